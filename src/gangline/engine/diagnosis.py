@@ -1,0 +1,112 @@
+"""Say why pods found no place, from the same checks that refused them."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+
+from gangline.engine import affinity
+from gangline.engine.batch import Batch
+from gangline.engine.cluster import Cluster
+from gangline.engine.eligibility import Check
+from gangline.engine.placement import fill, narrow
+from gangline.engine.search import most_pods, overdrawn
+from gangline.model.quantity import GPU
+from gangline.model.reasons import (
+    Cause,
+    Excluded,
+    NeverFits,
+    NoArrangement,
+    NoRoom,
+    Reason,
+    TooLarge,
+)
+from gangline.model.shape import HostPort, Share
+
+_CAUSES_SHOWN = 6
+
+
+def diagnose(cluster: Cluster, batches: list[Batch]) -> Reason:
+    """The reason that would be hardest to cure, for batches that `place` has just refused."""
+    if hopeless := _hopeless(cluster, batches):
+        return hopeless
+    for batch in batches:
+        # Judged alone, pods that run beside the rest of their gang would fail for its absence.
+        follows_gang = any(
+            term.selector in other.selectors and term.selector not in batch.selectors
+            for term in batch.required(anti=False)
+            for other in batches
+        )
+        if not follows_gang and (reason := shortage(cluster, batch)).fitting < reason.needed:
+            return reason
+    return NoArrangement(sum(len(batch.pods) for batch in batches), len(batches))
+
+
+def shortage(cluster: Cluster, batch: Batch) -> NoRoom:
+    with cluster.trial():
+        if not _only_keeps_apart(batch):
+            fitting = len(fill(cluster, batch))
+        else:
+            repulsion = affinity.repulsion_checks(cluster, batch)
+            fitting = most_pods(cluster, batch, *narrow(*batch.footprint.slots(cluster), repulsion))
+        excluded = _excluded(cluster, batch, empty=False)
+    free = np.zeros(0, np.int64)
+    if batch.shape.request(GPU):
+        free = cluster.table.free(GPU)[cluster.eligibility.allowed(batch.shape.nodes)]
+    gpus, nodes = int(free.sum()), int(np.count_nonzero(free))
+    return NoRoom(batch.shape, len(batch.pods), fitting, excluded, gpus, nodes)
+
+
+def _only_keeps_apart(batch: Batch) -> bool:
+    """Whether counting slots gives the number of pods that fit, with no need to book them."""
+    return not (
+        batch.required(anti=False)
+        or any(spread.required for spread in batch.shape.spreads)
+        or len(batch.footprint.apart) > 1
+    )
+
+
+def _hopeless(cluster: Cluster, batches: list[Batch]) -> Reason | None:
+    usable = {}
+    for batch in batches:
+        rows, slots = batch.footprint.slots(cluster, empty=True)
+        usable[batch] = rows
+        if (most := most_pods(cluster, batch, rows, slots)) < len(batch.pods):
+            excluded = _excluded(cluster, batch, empty=True)
+            return NeverFits(batch.shape, len(batch.pods), most, excluded)
+    if len(batches) > 1:
+        counts = {batch: len(batch.pods) for batch in batches}
+        match overdrawn(cluster, counts, usable, empty=True):
+            case (str(resource), needed, capacity):
+                return TooLarge(resource, needed, capacity)
+    return None
+
+
+def _excluded(cluster: Cluster, batch: Batch, *, empty: bool) -> tuple[Excluded, ...]:
+    remaining = cluster.table.everywhere()
+    counts: Counter[tuple[Cause, str]] = Counter()
+    before = cluster.table.size
+    for cause, subject, passes in _checks(cluster, batch, empty=empty):
+        remaining &= passes
+        after = int(np.count_nonzero(remaining))
+        counts[cause, subject] += before - after
+        before = after
+    if batch.footprint.apart:
+        counts[Cause.ONE_EACH, " and ".join(batch.footprint.apart)] = before
+    return tuple(Excluded(n, *cause) for cause, n in counts.most_common(_CAUSES_SHOWN) if n)
+
+
+def _checks(cluster: Cluster, batch: Batch, *, empty: bool) -> Iterator[Check]:
+    table = cluster.table
+    yield from cluster.eligibility.checks(batch.shape.nodes)
+    for need, amount in batch.footprint.needs:
+        enough = (table.capacity(need) if empty else table.free(need)) >= amount
+        if isinstance(need, Share):
+            yield Check(Cause.SHARING, "", table.shares_gpus | (table.capacity(GPU) == 0))
+            yield Check(Cause.RESOURCE, "GPU memory", enough)
+        elif isinstance(need, HostPort):
+            yield Check(Cause.PORT, str(need), enough)
+        else:
+            yield Check(Cause.RESOURCE, "GPUs" if need == GPU else need, enough)
+    if not empty:
+        yield from affinity.checks(cluster, batch)

@@ -1,0 +1,115 @@
+"""Which nodes a pod may use, and which it prefers, whatever runs on them."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from gangline.engine.table import Domains, Ints, Mask, Table
+from gangline.model.reasons import Cause
+from gangline.model.selectors import (
+    CORDON,
+    Effect,
+    NodeSelector,
+    Operator,
+    Requirement,
+    Selector,
+    Toleration,
+    tolerates,
+)
+from gangline.model.shape import NodeRules
+
+# kube-scheduler's default plugin weights, so that preferences trade off as users know them to.
+_TAINT_WEIGHT = 3
+_NODE_AFFINITY_WEIGHT = 2
+
+
+class Check(NamedTuple):
+    """One rule's verdict on every node. Placing and explaining read the same checks."""
+
+    cause: Cause
+    subject: str
+    passes: Mask
+
+
+class Eligibility:
+    """Cached answers about one table. Callers must not write to the arrays."""
+
+    def __init__(self, table: Table) -> None:
+        self._table = table
+        self.allowed = lru_cache(maxsize=2048)(self._allowed)
+        self.preference = lru_cache(maxsize=512)(self._preference)
+        self._satisfying = lru_cache(maxsize=2048)(self._find_satisfying)
+
+    def checks(self, rules: NodeRules) -> Iterator[Check]:
+        table = self._table
+        if rules.selectors:
+            yield Check(Cause.SELECTOR, "", self.selected(rules.selectors))
+        if rules.gpu_models:
+            wanted = Requirement("", Operator.IN, rules.gpu_models)
+            yield Check(
+                Cause.GPU_MODEL, " or ".join(wanted.values), _pick(table.gpu_models, wanted)
+            )
+        if rules.volumes:
+            yield Check(Cause.VOLUME, "", self.selected(rules.volumes))
+        if not tolerates(rules.tolerations, CORDON):
+            yield Check(Cause.CORDON, "", ~table.cordoned)
+        yield from self.taint_checks(rules.tolerations)
+
+    def taint_checks(self, tolerations: tuple[Toleration, ...]) -> Iterator[Check]:
+        for taint, rows in self._table.taints:
+            if taint.effect is not Effect.PREFER_NO_SCHEDULE and not tolerates(tolerations, taint):
+                passes = self._table.everywhere()
+                passes[rows] = False
+                yield Check(Cause.TAINT, str(taint), passes)
+
+    def selected(self, selectors: tuple[NodeSelector, ...]) -> Mask:
+        mask = self._table.everywhere()
+        for alternatives in selectors:
+            some = ~self._table.everywhere()
+            for selector in alternatives:
+                some |= self._matching(selector)
+            mask &= some
+        return mask
+
+    def _allowed(self, rules: NodeRules) -> Mask:
+        mask = self._table.everywhere()
+        for check in self.checks(rules):
+            mask &= check.passes
+        return mask
+
+    def _preference(self, rules: NodeRules) -> Ints | None:
+        """Higher is better. None if all nodes are alike."""
+        weights = np.zeros(self._table.size, np.int64)
+        for weight, selector in rules.preferences:
+            weights += weight * self._matching(selector)
+        taints = np.zeros(self._table.size, np.int64)
+        for taint, rows in self._table.taints:
+            if taint.effect is Effect.PREFER_NO_SCHEDULE:
+                taints[rows] += not tolerates(rules.tolerations, taint)
+        score = _NODE_AFFINITY_WEIGHT * percent(weights) - _TAINT_WEIGHT * percent(taints)
+        return score if score.any() else None
+
+    def _matching(self, selector: Selector) -> Mask:
+        mask = self._table.everywhere()
+        for requirement in selector:
+            mask &= self._satisfying(requirement)
+        return mask
+
+    def _find_satisfying(self, requirement: Requirement) -> Mask:
+        return _pick(self._table.domains(requirement.key), requirement)
+
+
+def percent(scores: Ints) -> Ints:
+    """Stretch scores over 0 to 100."""
+    if not scores.size:
+        return scores
+    lifted: Ints = scores - scores.min()
+    return 100 * lifted // max(int(lifted.max()), 1)
+
+
+def _pick(domains: Domains, requirement: Requirement) -> Mask:
+    """Judge each distinct value once. The last verdict is for nodes that have none."""
+    verdicts = np.array([*map(requirement.accepts, domains.names), requirement.accepts(None)])
+    return verdicts[domains.ids]

@@ -1,0 +1,243 @@
+"""One gang's pods, and what it lacks."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from gangline.engine.host import Booking
+from gangline.engine.line import Rank, Turn
+from gangline.model.decisions import Phase, Progress
+from gangline.model.facts import Gang, GangKey, Late, Pod, Stage
+from gangline.model.reasons import BindRefused, OwnerMissing, PodsMissing, Reason
+from gangline.model.shape import Shape
+
+_FIRST_BACKOFF = 1.0
+_LONGEST_BACKOFF = 60.0
+
+
+@dataclass(slots=True)
+class Lack:
+    """What a gang needs to reach its minimums."""
+
+    pods: list[Pod] = field(default_factory=list)
+    """Pods that can be bound now."""
+    absent: list[Pod] = field(default_factory=list)
+    """Stand-ins for pods that are expected, and so get holds."""
+    overdue: Reason | None = None
+    """Set if some of those should be here by now."""
+    missing: Reason | None = None
+    """Set if pods are lacking that nothing is known about."""
+
+    def __bool__(self) -> bool:
+        return bool(self.pods or self.absent or self.missing)
+
+
+@dataclass(frozen=True, slots=True)
+class _Backoff:
+    reason: BindRefused
+    until: float
+    length: float
+
+
+class GangState:
+    def __init__(self, key: GangKey) -> None:
+        self.key = key
+        self.gang = undeclared(key)
+        self.pods: dict[str, Pod] = {}
+        self.placed: dict[str, Pod] = {}
+        """The pods that have a node, by our booking or by fact, and are not on their way out."""
+        self.holds: list[Booking] = []
+        self.reason: Reason | None = None
+        self.damaged_since: float | None = None
+        self.stopping: set[str] = set()
+        self.retained: set[Shape] = set()
+        self._unplaced: dict[str, Pod] = {}
+        self._succeeded: dict[str, Pod] = {}
+        self._lost: dict[str, Pod] = {}
+        self._backoffs: dict[str, _Backoff] = {}
+
+    def rank(self, turn: Turn) -> Rank:
+        return Rank(turn, -self.gang.priority, self.gang.created, self.key)
+
+    @property
+    def has_unplaced(self) -> bool:
+        return bool(self._unplaced)
+
+    def shapes_with_selectors(self) -> set[Shape]:
+        """Of the pods that the gang has yet to place, or may have to hold room for."""
+        shapes = {pod.shape for pod in self._unplaced.values()}
+        if self.placed:
+            shapes.update(pod.shape for pod in self._lost.values())
+        shapes.update(role.late.shape for role in self.gang.roles if role.late)
+        return {shape for shape in shapes if shape.terms or shape.spreads}
+
+    def set_pod(self, pod: Pod, *, booked: bool) -> None:
+        """File a pod under what it now means to the gang."""
+        uid = pod.uid
+        is_new = uid not in self.pods
+        self.pods[uid] = pod
+        was_placed = self.placed.pop(uid, None)
+        self._unplaced.pop(uid, None)
+        if not pod.finished and not pod.terminating:
+            (self.placed if booked else self._unplaced)[uid] = pod
+            return
+        self.stopping.discard(uid)
+        if pod.stage is Stage.SUCCEEDED and (not pod.terminating or uid in self._succeeded):
+            self._succeeded[uid] = pod
+        elif was_placed or (is_new and pod.node):
+            self._lost[uid] = pod
+
+    def place(self, pod: Pod) -> None:
+        """Count a pod as placed, and strike off the loss that it makes good."""
+        self.placed[pod.uid] = self._unplaced.pop(pod.uid)
+        if self._lost and (alike := [p for p in self._lost.values() if p.role == pod.role]):
+            del self._lost[max(alike, key=lambda lost: lost.shape == pod.shape).uid]
+
+    def remove_pod(self, uid: str, *, moved: bool = False) -> None:
+        """A success is remembered, since cleaning up after a pod does not damage its gang."""
+        pod = self.pods.pop(uid)
+        self._unplaced.pop(uid, None)
+        self._backoffs.pop(uid, None)
+        self.stopping.discard(uid)
+        if self.placed.pop(uid, None) and not moved:
+            self._lost[uid] = pod
+
+    def back_off(self, pod: Pod, message: str, now: float) -> None:
+        last = self._backoffs.get(pod.uid)
+        length = min(2 * last.length, _LONGEST_BACKOFF) if last else _FIRST_BACKOFF
+        self._backoffs[pod.uid] = _Backoff(BindRefused(pod.name, message), now + length, length)
+
+    def next_retry(self, now: float) -> float | None:
+        return min((b.until for b in self._backoffs.values() if b.until > now), default=None)
+
+    def settle(self) -> None:
+        """Forget losses, once the gang is whole again or has nothing left to mend."""
+        self._lost.clear()
+        # A bind is no repair until it is confirmed: it may be refused every time.
+        if all(pod.node for pod in self.placed.values()):
+            self.damaged_since = None
+        if len(self._succeeded) > (self.gang.minimum if self.placed else 0):
+            gone = [uid for uid in self._succeeded if uid not in self.pods]
+            for uid in gone[self.gang.minimum if self.placed else 0 :]:
+                del self._succeeded[uid]
+
+    def placeable(self, now: float) -> list[Pod]:
+        """Unplaced pods that nothing blocks, in the order they were made."""
+        return _in_order(pod for pod in self._unplaced.values() if not self._blocker(pod, now))
+
+    def blocker(self, now: float, role: str | None = None) -> Reason | None:
+        """Why the first blocked pod is."""
+        blocked = self._blocked(now)
+        return next((self._blocker(p, now) for p in blocked if role in (None, p.role)), None)
+
+    def lack(self, candidates: list[Pod], now: float) -> Lack:
+        """Meet each role's minimum and then the gang's, from the first candidates that serve."""
+        gang, lack = self.gang, Lack()
+        done = [pod for pod in self._succeeded.values() if pod.created >= gang.counts_since]
+        have = len(self.placed) + max(len(done), gang.succeeded)
+        if have >= gang.minimum and not gang.roles:
+            return lack
+        expected = self._expected(candidates, now)
+        by_role = Counter(pod.role for pod in (*self.placed.values(), *done)) if gang.roles else {}
+        for role in gang.roles:
+            short = max(0, role.minimum - by_role.get(role.name, 0))
+            pods, candidates = _take(candidates, role.name, short)
+            lack.pods += pods
+            have += short
+            if (short := short - len(pods)) and role.late:
+                lack.absent += [self._stand_in(role.name, role.late)] * short
+                if self._is_due(role.late):
+                    lack.overdue = lack.overdue or self._absence(
+                        role.name, role.minimum, short, now
+                    )
+            elif short:
+                stand_ins, expected = _take(expected, role.name, short)
+                _expect(lack, stand_ins, short, self._absence(role.name, role.minimum, short, now))
+        short = max(0, gang.minimum - have)
+        lack.pods += candidates[:short]
+        if (short := short - len(candidates)) > 0:
+            _expect(lack, expected[:short], short, self._absence(None, gang.minimum, short, now))
+        return lack
+
+    def progress(self) -> Progress:
+        stages = Counter(pod.stage for pod in self.pods.values())
+        return Progress(
+            self._phase(),
+            self.reason,
+            tuple(_in_order(self._unplaced.values())),
+            running=stages[Stage.RUNNING] + stages[Stage.READY],
+            succeeded=stages[Stage.SUCCEEDED],
+            failed=stages[Stage.FAILED],
+        )
+
+    def _phase(self) -> Phase:
+        if self.stopping:
+            return Phase.STOPPING
+        if not self.placed:
+            ended = not self._unplaced and any(pod.finished for pod in self.pods.values())
+            return Phase.DONE if ended else Phase.WAITING
+        if self.damaged_since is not None:
+            return Phase.DAMAGED
+        bound = sum(pod.node is not None for pod in self.placed.values())
+        return (
+            Phase.RUNNING if bound >= min(len(self.placed), self.gang.minimum) else Phase.STARTING
+        )
+
+    def _blocker(self, pod: Pod, now: float) -> Reason | None:
+        backoff = self._backoffs.get(pod.uid)
+        return pod.blocker or (backoff.reason if backoff and backoff.until > now else None)
+
+    def _blocked(self, now: float) -> list[Pod]:
+        return _in_order(pod for pod in self._unplaced.values() if self._blocker(pod, now))
+
+    def _expected(self, candidates: list[Pod], now: float) -> list[Pod]:
+        """Stand-ins for what a started gang is owed: its blocked pods, and its losses' heirs."""
+        if not self.placed:
+            return []
+        blocked = self._blocked(now)
+        heirs = Counter((pod.role, pod.shape) for pod in (*candidates, *blocked))
+        unreplaced = []
+        for pod in _in_order(self._lost.values()):
+            heirs[pod.role, pod.shape] -= 1
+            if heirs[pod.role, pod.shape] < 0:
+                unreplaced.append(pod)
+        return [self._stand_in(pod.role, pod) for pod in (*blocked, *unreplaced)]
+
+    def _stand_in(self, role: str, like: Pod | Late) -> Pod:
+        return Pod("", self.key.namespace, "", like.shape, like.labels, self.key, role)
+
+    def _is_due(self, late: Late) -> bool:
+        """A hold's time runs only once its pod should exist, not while others pull images."""
+        members = (*self.placed.values(), *self._succeeded.values())
+        reached = sum(pod.role == late.after and pod.stage >= late.stage for pod in members)
+        minimums = (role.minimum for role in self.gang.roles if role.name == late.after)
+        return reached >= max(1, next(minimums, 1))
+
+    def _absence(self, role: str | None, needed: int, short: int, now: float) -> Reason:
+        return self.blocker(now, role) or PodsMissing(needed - short, needed, role or "")
+
+
+def undeclared(key: GangKey) -> Gang:
+    return Gang(key, blocker=OwnerMissing(key.kind or "gang", key.name))
+
+
+def _expect(lack: Lack, stand_ins: list[Pod], short: int, reason: Reason) -> None:
+    lack.absent += stand_ins
+    if stand_ins:
+        lack.overdue = lack.overdue or reason
+    if len(stand_ins) < short:
+        lack.missing = lack.missing or reason
+
+
+def _take(pods: list[Pod], role: str, count: int) -> tuple[list[Pod], list[Pod]]:
+    """The first `count` pods of the role, and all the others."""
+    taken: list[Pod] = []
+    others: list[Pod] = []
+    for pod in pods:
+        (taken if pod.role == role and len(taken) < count else others).append(pod)
+    return taken, others
+
+
+def _in_order(pods: Iterable[Pod]) -> list[Pod]:
+    # Shorter names first puts worker-9 before worker-10.
+    return sorted(pods, key=lambda pod: (pod.created, len(pod.name), pod.name, pod.uid))

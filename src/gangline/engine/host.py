@@ -1,0 +1,158 @@
+"""One node, and what is booked on it. This is the truth that the arrays are derived from."""
+
+from dataclasses import dataclass
+from itertools import islice
+from typing import TypeAlias
+
+from gangline.model.facts import Node, Pod
+from gangline.model.quantity import GPU, MAX_AMOUNT
+from gangline.model.shape import HostPort, Share
+
+Need: TypeAlias = str | Share | HostPort
+"""Anything that a node has a countable supply of. A string names a resource."""
+
+# Lets fractions be booked on a card whose memory no label gives.
+_NOMINAL_CARD_MIB = 1_000_000
+
+# Past this the count is of time slices or the like, and listing them would only cost time.
+_MAX_NAMED_CARDS = 1024
+
+
+@dataclass(slots=True, eq=False)
+class Booking:
+    """Room taken by a pod, or held for one."""
+
+    pod: Pod
+    host: "Host"
+    devices: tuple[int, ...]
+
+
+class Host:
+    """A node's bookings. It outlives its node, and may precede it, as bound pods do.
+
+    Cards are numbered, but the kubelet chooses whole cards itself, so a whole-GPU pod that was
+    bound elsewhere has no numbers: it stands on any card that nothing else names.
+    """
+
+    __slots__ = ("_ports", "_shared", "_used", "_whole", "bookings", "name", "node", "row")
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.node = Node(name, {})
+        self.row = -1
+        """Its place in the table, or -1 while the node is unknown."""
+        self.bookings: set[Booking] = set()
+        self._used: dict[str, int] = {}
+        self._ports: list[HostPort] = []
+        self._whole: set[int] = set()
+        self._shared: dict[int, list[Share]] = {}
+
+    def add(self, booking: Booking) -> None:
+        shape, used = booking.pod.shape, self._used
+        self.bookings.add(booking)
+        for resource, amount in shape.requests:
+            used[resource] = used.get(resource, 0) + amount
+        self._ports += shape.ports
+        if shape.share:
+            for card in booking.devices:
+                self._shared.setdefault(card, []).append(shape.share)
+        else:
+            self._whole.update(booking.devices)
+
+    def remove(self, booking: Booking) -> None:
+        shape = booking.pod.shape
+        self.bookings.remove(booking)
+        for resource, amount in shape.requests:
+            self._used[resource] -= amount
+        for port in shape.ports:
+            self._ports.remove(port)
+        if shape.share:
+            for card in booking.devices:
+                self._shared[card].remove(shape.share)
+                if not self._shared[card]:
+                    del self._shared[card]
+        else:
+            self._whole.difference_update(booking.devices)
+
+    def capacity(self, need: Need) -> int:
+        """The supply with nothing booked."""
+        if isinstance(need, str):
+            # One below the ceiling, so that a request which was cut down to it never fits.
+            return min(self.node.allocatable.get(need, 0), MAX_AMOUNT - 1)
+        if isinstance(need, HostPort):
+            return 1
+        return self.capacity(GPU) * self._shares_per_card(need)
+
+    def free(self, need: Need) -> int:
+        """The supply that is left. A node over its allocatable has none, rather than a debt."""
+        if isinstance(need, str):
+            left = self.capacity(need) - self._used.get(need, 0)
+            if need == GPU:
+                left -= len(self._shared)
+            return left if left > 0 else 0
+        if isinstance(need, HostPort):
+            return int(not any(need.clashes(port) for port in self._ports))
+        return self.free(GPU) * self._shares_per_card(need) + self.gaps(need)
+
+    def overbooked(self, resource: str) -> bool:
+        shared = len(self._shared) if resource == GPU else 0
+        return self._used.get(resource, 0) + shared > self.capacity(resource)
+
+    def free_gpu_milli(self) -> int:
+        """Free cards and the unbooked parts of shared ones, in thousandths of a card."""
+        whole = 1000 * self.free(GPU)
+        if not self._shared:
+            return whole
+        return whole + 1000 * sum(self._spare().values()) // self._card_mib
+
+    def gaps(self, share: Share) -> int:
+        """How many such shares fit on the cards that are shared already."""
+        if not self._shared or not self._shares_per_card(share):
+            return 0
+        size = share.of(self._card_mib)
+        return sum(spare // size for spare in self._spare().values())
+
+    def tightest_gap(self, share: Share) -> int:
+        """The thousandths of a card that the share would leave in the best gap, if it has one."""
+        gap = self._best_gap(share)
+        return 1000 * gap[0] // self._card_mib if gap else 0
+
+    def choose_devices(self, pod: Pod) -> tuple[int, ...]:
+        share = pod.shape.share
+        if share and (gap := self._best_gap(share)):
+            return (gap[1],)
+        count = 1 if share else pod.shape.request(GPU)
+        if not 0 < count <= _MAX_NAMED_CARDS:
+            return ()
+        if not self._whole and not self._shared:
+            return tuple(range(count))
+        cards = range(self.capacity(GPU))
+        unnamed = (card for card in cards if card not in self._whole and card not in self._shared)
+        return tuple(islice(unnamed, count))
+
+    @property
+    def _card_mib(self) -> int:
+        return self.node.gpu_mib or _NOMINAL_CARD_MIB
+
+    def _shares_per_card(self, share: Share) -> int:
+        if not self.node.shares_gpus or (share.mib and not self.node.gpu_mib):
+            return 0
+        return self._card_mib // share.of(self._card_mib)
+
+    def _spare(self) -> dict[int, int]:
+        """Unbooked MiB on each shared card. With a card gone, we cannot tell which still work."""
+        if self.overbooked(GPU):
+            return {}
+        size = self._card_mib
+        return {
+            card: max(0, size - sum(share.of(size) for share in shares))
+            for card, shares in self._shared.items()
+        }
+
+    def _best_gap(self, share: Share) -> tuple[int, int] | None:
+        """The MiB that would be left on the fullest shared card with room, and its number."""
+        if not self._shared:
+            return None
+        size = share.of(self._card_mib)
+        gaps = [(spare - size, card) for card, spare in self._spare().items() if spare >= size]
+        return min(gaps, default=None)

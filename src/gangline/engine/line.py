@@ -1,0 +1,147 @@
+"""The line: which gang to try next. A refused gang sleeps until something could change the answer.
+
+Most gangs sleep at a gate, which stands for "so many pods of this footprint". A shut gate is one
+comparison however many wait behind it, so a pass costs what changed and not what is waiting.
+"""
+
+from bisect import bisect_left, insort
+from collections.abc import Hashable
+from enum import Enum, IntEnum
+from heapq import heappop, heappush
+from typing import NamedTuple, TypeAlias
+
+from gangline.engine.batch import Footprint
+from gangline.engine.cluster import Changes, Cluster
+from gangline.engine.room import Room
+from gangline.model.facts import GangKey
+from gangline.model.selectors import PodSelector
+
+
+class Turn(IntEnum):
+    """The parts of a pass, in order."""
+
+    MEND = 0
+    START = 1
+    GROW = 2
+
+
+class Rank(NamedTuple):
+    turn: Turn
+    lateness: int
+    """The priority, negated."""
+    created: float
+    gang: GangKey
+
+
+class Gate(NamedTuple):
+    footprint: Footprint
+    pods: int
+
+
+class Signal(Enum):
+    NODES = "a node came, went or changed"
+    NAMESPACES = "the labels of a namespace changed"
+
+
+Topic: TypeAlias = Footprint | PodSelector | Signal
+"""Room was freed for this footprint; the pods this selector sees changed; or the signal."""
+
+
+class Sleep(NamedTuple):
+    """When to try a gang again, besides whenever its own pods change."""
+
+    topics: tuple[Topic, ...] = ()
+    gate: Gate | None = None
+
+
+class Line:
+    def __init__(self, cluster: Cluster) -> None:
+        self.room = Room(cluster)
+        self._awake: dict[GangKey, Rank] = {}
+        self._asleep: dict[GangKey, tuple[Rank, Sleep]] = {}
+        self._listeners: dict[Hashable, set[GangKey]] = {}
+        self._gates: dict[Footprint, dict[int, list[Rank]]] = {}
+        self._next: list[Rank] = []
+        """A heap of awake gangs and of the first at gates that were open. It may be out of date."""
+
+    def __bool__(self) -> bool:
+        """Whether there may be a gang to try."""
+        return bool(self._next)
+
+    def wake(self, rank: Rank) -> None:
+        if self._awake.get(rank.gang) != rank:
+            self.remove(rank.gang)
+            self._awake[rank.gang] = rank
+            heappush(self._next, rank)
+
+    def sleep(self, rank: Rank, sleep: Sleep) -> None:
+        self._asleep[rank.gang] = rank, sleep
+        for topic in sleep.topics:
+            self._listeners.setdefault(topic, set()).add(rank.gang)
+            if isinstance(topic, Footprint):
+                self.room.watch(topic)
+        if gate := sleep.gate:
+            self.room.watch(gate.footprint)
+            insort(self._gates.setdefault(gate.footprint, {}).setdefault(gate.pods, []), rank)
+
+    def remove(self, gang: GangKey) -> None:
+        self._awake.pop(gang, None)
+        if gang not in self._asleep:
+            return
+        rank, sleep = self._asleep.pop(gang)
+        for topic in sleep.topics:
+            self._listeners[topic].remove(gang)
+            if not self._listeners[topic]:
+                del self._listeners[topic]
+            if isinstance(topic, Footprint):
+                self.room.unwatch(topic)
+        if sleep.gate:
+            self._leave(sleep.gate, rank)
+
+    def notice(self, changes: Changes) -> None:
+        """Wake the gangs, and open the gates, that these changes concern."""
+        for footprint in self.room.update(changes):
+            if gates := self._gates.get(footprint):
+                total = self.room.total(footprint)
+                for pods, ranks in gates.items():
+                    if pods <= total:
+                        heappush(self._next, ranks[0])
+            self._announce(footprint)
+        for selector in changes.selectors:
+            self._announce(selector)
+        if changes.nodes:
+            self._announce(Signal.NODES)
+        if changes.namespaces:
+            self._announce(Signal.NAMESPACES)
+
+    def pop(self) -> Rank | None:
+        """Take out the first gang that is worth a try."""
+        while self._next:
+            rank = heappop(self._next)
+            if self._awake.get(rank.gang) == rank or self._at_open_gate(rank):
+                self.remove(rank.gang)
+                return rank
+        return None
+
+    def _at_open_gate(self, rank: Rank) -> bool:
+        current, sleep = self._asleep.get(rank.gang, (None, Sleep()))
+        if current != rank or not sleep.gate:
+            return False
+        return self.room.total(sleep.gate.footprint) >= sleep.gate.pods
+
+    def _leave(self, gate: Gate, rank: Rank) -> None:
+        gates = self._gates[gate.footprint]
+        ranks = gates[gate.pods]
+        position = bisect_left(ranks, rank)
+        del ranks[position]
+        if not ranks:
+            del gates[gate.pods]
+        elif position == 0:
+            heappush(self._next, ranks[0])  # The gate may still be open.
+        if not gates:
+            del self._gates[gate.footprint]
+        self.room.unwatch(gate.footprint)
+
+    def _announce(self, topic: Topic) -> None:
+        for gang in list(self._listeners.get(topic, ())):
+            self.wake(self._asleep[gang][0])

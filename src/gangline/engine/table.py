@@ -1,0 +1,122 @@
+"""All nodes as arrays, so that a question about every node is a few NumPy calls."""
+
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gangline.engine.host import Host, Need
+from gangline.model.selectors import NODE_NAME, Taint
+
+Ints: TypeAlias = NDArray[np.int64]
+Mask: TypeAlias = NDArray[np.bool_]
+
+# The journal is dropped, with the columns, once replaying it would cost more than rebuilding them.
+_JOURNAL_ENTRIES_PER_NODE = 16
+
+
+@dataclass(slots=True)
+class _Column:
+    values: Ints
+    replayed: int
+
+
+@dataclass(frozen=True, slots=True)
+class Domains:
+    """The nodes grouped by one label. A node without it has the id -1."""
+
+    ids: Ints
+    names: list[str]
+
+    def totals(self, rows: Ints, amounts: Ints) -> Ints:
+        """Sum amounts by domain. The result ends with a zero, for `ids` of -1 to pick."""
+        totals = np.zeros(len(self.names) + 1, np.int64)
+        np.add.at(totals, self.ids[rows], amounts)
+        totals[-1] = 0
+        return totals
+
+
+class Table:
+    """One row per node, in name order, so that ties never depend on the order of events.
+
+    A table lasts until a node comes, goes or changes. Columns are built when first read; those
+    that follow bookings catch up from a journal of touched hosts, so an unread one costs nothing.
+    """
+
+    def __init__(self, hosts: Iterable[Host]) -> None:
+        self.hosts = sorted(hosts, key=lambda host: host.name)
+        for row, host in enumerate(self.hosts):
+            host.row = row
+        self.size = len(self.hosts)
+        self._journal: list[Host] = []
+        self._columns: dict[Hashable, _Column] = {}
+        self._capacities: dict[Need, Ints] = {}
+        self._domains: dict[str, Domains] = {}
+
+    def touch(self, host: Host) -> None:
+        if len(self._journal) > _JOURNAL_ENTRIES_PER_NODE * self.size + 1024:
+            self._journal.clear()
+            self._columns.clear()
+            self._capacities.clear()
+        if host.row >= 0:
+            self._journal.append(host)
+
+    def column(self, measure: Callable[..., int], *arguments: Any) -> Ints:
+        """A `Host` method's current value on every node. Callers must not write to it."""
+        column = self._columns.get((measure, arguments))
+        if column is None:
+            values = np.array([measure(host, *arguments) for host in self.hosts], np.int64)
+            column = self._columns[measure, arguments] = _Column(values, len(self._journal))
+        elif column.replayed < len(self._journal):
+            for host in set(self._journal[column.replayed :]):
+                column.values[host.row] = measure(host, *arguments)
+            column.replayed = len(self._journal)
+        return column.values
+
+    def free(self, need: Need) -> Ints:
+        return self.column(Host.free, need)
+
+    def capacity(self, need: Need) -> Ints:
+        if need not in self._capacities:
+            self._capacities[need] = np.array([h.capacity(need) for h in self.hosts], np.int64)
+        return self._capacities[need]
+
+    def domains(self, key: str) -> Domains:
+        if key not in self._domains:
+            self._domains[key] = _group(
+                host.name if key == NODE_NAME else host.node.labels.get(key) for host in self.hosts
+            )
+        return self._domains[key]
+
+    @cached_property
+    def gpu_models(self) -> Domains:
+        return _group(host.node.gpu_model or None for host in self.hosts)
+
+    @cached_property
+    def cordoned(self) -> Mask:
+        return np.array([host.node.cordoned for host in self.hosts], np.bool_)
+
+    @cached_property
+    def shares_gpus(self) -> Mask:
+        return np.array([host.node.shares_gpus for host in self.hosts], np.bool_)
+
+    @cached_property
+    def taints(self) -> list[tuple[Taint, Ints]]:
+        """Each distinct taint, with the rows that carry it."""
+        rows: dict[Taint, list[int]] = {}
+        for host in self.hosts:
+            for taint in host.node.taints:
+                rows.setdefault(taint, []).append(host.row)
+        return [(taint, np.array(rows[taint], np.int64)) for taint in sorted(rows)]
+
+    def everywhere(self) -> Mask:
+        return np.ones(self.size, np.bool_)
+
+
+def _group(values: Iterable[str | None]) -> Domains:
+    numbers: dict[str, int] = {}
+    ids = [-1 if value is None else numbers.setdefault(value, len(numbers)) for value in values]
+    return Domains(np.array(ids, np.int64), list(numbers))

@@ -1,0 +1,18 @@
+"""Errors that a person can act on. Commands print them as one line, with no traceback."""
+
+
+class GanglineError(Exception):
+    """Something outside Gangline failed: the cluster, the network, a child process."""
+
+    exit_code = 1
+
+
+class InputError(GanglineError):
+    """What the user gave us is wrong: a flag, a file, a field of an object."""
+
+    exit_code = 2
+
+    def __init__(self, message: str, *, value: object = "") -> None:
+        super().__init__(message)
+        self.value = str(value)
+        """The offending text, by which a reader of files finds the line."""

@@ -1,0 +1,1 @@
+"""Private. The records that all layers share: facts, reasons and decisions."""

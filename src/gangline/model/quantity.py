@@ -1,0 +1,92 @@
+"""Kubernetes quantities and Go-style durations, to and from text."""
+
+import math
+import re
+from fractions import Fraction
+from functools import lru_cache
+
+from gangline.errors import InputError
+
+CPU = "cpu"
+MEMORY = "memory"
+PODS = "pods"
+GPU = "nvidia.com/gpu"
+
+MIB = 2**20
+
+# Far above any machine, and low enough that sums and scores stay inside int64.
+MAX_AMOUNT = 2**50
+MAX_SECONDS = 10**10
+
+_NUMBER = r"(?:[0-9]{1,40}(?:\.[0-9]{0,40})?|\.[0-9]{1,40})"
+_QUANTITY = re.compile(rf"\+?({_NUMBER})(?:[eE]([+-]?[0-9]{{1,3}})|([KMGTPE]i|[numkMGTPE])?)")
+_BINARY = {f"{letter}i": 1024**power for power, letter in enumerate("KMGTPE", 1)}
+_DECIMAL = {
+    letter: Fraction(1000) ** power
+    for power, letter in enumerate(["n", "u", "m", None, "k", "M", "G", "T", "P", "E"], -3)
+}
+_SECONDS = {"d": 86400, "h": 3600, "ms": 0.001, "m": 60, "s": 1}
+_DURATION_PART = re.compile(rf"({_NUMBER})({'|'.join(_SECONDS)})")
+
+
+@lru_cache(maxsize=4096)
+def parse_milli(quantity: str | float) -> int:
+    """Read a quantity in thousandths, rounded up, as the API server stores it."""
+    match = _QUANTITY.fullmatch(str(quantity).strip())
+    if not match:
+        raise InputError(
+            f"{quantity!r} is not a quantity; write it like 4, 500m or 16Gi", value=quantity
+        )
+    number, exponent, suffix = match.groups()
+    scale = Fraction(10) ** int(exponent) if exponent else _BINARY.get(suffix) or _DECIMAL[suffix]
+    return math.ceil(Fraction(number) * scale * 1000)
+
+
+def to_amount(resource: str, milli: int) -> int:
+    """Convert thousandths to the engine's unit: millicores for CPU, whole units for the rest."""
+    return min(milli if resource == CPU else -(-milli // 1000), MAX_AMOUNT)
+
+
+def parse_amount(resource: str, quantity: str | float) -> int:
+    return to_amount(resource, parse_milli(quantity))
+
+
+def parse_duration(text: str) -> float:
+    """Read `90s`, `1h30m` or a bare number as seconds."""
+    text = text.strip()
+    if re.fullmatch(_NUMBER, text):
+        seconds = float(text)
+    elif text and not _DURATION_PART.sub("", text):
+        seconds = sum(float(n) * _SECONDS[unit] for n, unit in _DURATION_PART.findall(text))
+    else:
+        raise InputError(f"{text!r} is not a duration; write it like 90s, 2h or 1h30m", value=text)
+    if seconds > MAX_SECONDS:
+        raise InputError(f"{text!r} is longer than 300 years; give a shorter duration", value=text)
+    return seconds
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def format_amount(resource: str, amount: int) -> str:
+    if resource == GPU:
+        return counted(amount, "GPU")
+    if resource == CPU:
+        return f"{amount}m CPU" if amount % 1000 else counted(amount // 1000, "CPU")
+    if resource in (MEMORY, "ephemeral-storage") or resource.startswith("hugepages-"):
+        for suffix, scale in reversed(_BINARY.items()):
+            if amount >= scale:
+                return f"{amount / scale:.4g}{suffix} {resource}"
+    return f"{amount:,} {resource}"
+
+
+def format_duration(seconds: float) -> str:
+    """The two largest units, such as `3h20m`."""
+    whole = round(seconds)
+    for large, small in ("dh", "hm", "ms"):
+        if whole >= _SECONDS[large]:
+            head, rest = divmod(whole, int(_SECONDS[large]))
+            tail = rest // int(_SECONDS[small])
+            return f"{head}{large}{tail}{small}" if tail else f"{head}{large}"
+    return f"{whole}s"

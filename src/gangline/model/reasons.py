@@ -1,0 +1,210 @@
+"""Why a gang waits. Tests compare the fields, metrics count the types, people read the sentence."""
+
+from enum import StrEnum
+from typing import ClassVar
+
+from msgspec import Struct
+
+from gangline.model.quantity import counted, format_amount, format_duration
+from gangline.model.shape import Shape
+
+
+class Cause(StrEnum):
+    """What keeps pods off a node. The value labels a count of nodes."""
+
+    CORDON = "cordoned"
+    TAINT = "with the untolerated taint {}"
+    SELECTOR = "outside the node selector or affinity"
+    VOLUME = "out of reach of a volume"
+    GPU_MODEL = "without GPU model {}"
+    SHARING = "unable to share GPUs"
+    RESOURCE = "short of {}"
+    PORT = "with {} in use"
+    AFFINITY = "ruled out by pod affinity on {}"
+    ANTI_AFFINITY = "ruled out by pod anti-affinity on {}"
+    REPELLED = "ruled out by another pod's anti-affinity on {}"
+    ONE_EACH = "limited by anti-affinity to one pod per {}"
+    SPREAD = "ruled out by topology spread on {}"
+
+
+class Excluded(Struct, frozen=True):
+    """Nodes that pods are kept off, each counted under the first cause that applies."""
+
+    nodes: int
+    cause: Cause
+    subject: str = ""
+
+    def __str__(self) -> str:
+        return f"{counted(self.nodes, 'node')} {self.cause.format(self.subject)}"
+
+
+class Reason(Struct, frozen=True):
+    more_nodes_would_help: ClassVar[bool] = False
+
+    @property
+    def code(self) -> str:
+        return type(self).__name__
+
+
+class _Shortage(Reason, frozen=True):
+    more_nodes_would_help: ClassVar[bool] = True
+
+    shape: Shape
+    needed: int
+    fitting: int
+    excluded: tuple[Excluded, ...]
+
+    def _pods(self) -> str:
+        return f"{counted(self.needed, 'pod')} ({self.shape}{' each' * (self.needed > 1)})"
+
+    def _nodes(self) -> str:
+        return f": {', '.join(map(str, self.excluded))}" if self.excluded else ""
+
+
+class NoRoom(_Shortage, frozen=True):
+    """The gang would fit if other pods left."""
+
+    free_gpus: int = 0
+    free_gpu_nodes: int = 0
+
+    def __str__(self) -> str:
+        free = (
+            f" ({counted(self.free_gpus, 'GPU')} free, on {counted(self.free_gpu_nodes, 'node')})"
+            if self.free_gpus
+            else ""
+        )
+        return (
+            f"it needs room for {self._pods()} and there is room for {self.fitting:,}"
+            f"{free}{self._nodes()}"
+        )
+
+
+class NeverFits(_Shortage, frozen=True):
+    """No departure would help. The nodes or the request must change."""
+
+    def __str__(self) -> str:
+        return (
+            f"it can never fit on these nodes: it needs {self._pods()} and even an empty cluster "
+            f"has room for {self.fitting:,} in all{self._nodes()}"
+        )
+
+
+class TooLarge(Reason, frozen=True):
+    """Each kind of pod would fit an empty cluster, but their sum does not."""
+
+    more_nodes_would_help: ClassVar[bool] = True
+
+    resource: str
+    needed: int
+    capacity: int
+
+    def __str__(self) -> str:
+        return (
+            f"it can never fit on these nodes: it needs {format_amount(self.resource, self.needed)}"
+            f" and the nodes it may use have {format_amount(self.resource, self.capacity)} in all"
+        )
+
+
+class NoArrangement(Reason, frozen=True):
+    more_nodes_would_help: ClassVar[bool] = True
+
+    pods: int
+    shapes: int
+
+    def __str__(self) -> str:
+        return (
+            f"each of its {self.shapes} kinds of pod has room, but no arrangement was found for "
+            f"all {self.pods:,} pods together"
+        )
+
+
+class PodsMissing(Reason, frozen=True):
+    present: int
+    needed: int
+    role: str = ""
+
+    def __str__(self) -> str:
+        role = f" of role {self.role}" if self.role else ""
+        return (
+            f"it needs {counted(self.needed, 'pod')}{role} and has {self.present:,}: "
+            f"{self.needed - self.present:,} missing"
+        )
+
+
+class OwnerMissing(Reason, frozen=True):
+    kind: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"its {self.kind} {self.name} does not exist"
+
+
+class Gated(Reason, frozen=True):
+    pod: str
+    gates: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return f"pod {self.pod} is held by the scheduling gate {', '.join(self.gates)}"
+
+
+class ClaimMissing(Reason, frozen=True):
+    claim: str
+
+    def __str__(self) -> str:
+        return f"the volume claim {self.claim} does not exist"
+
+
+class ClaimUnusable(Reason, frozen=True):
+    claim: str
+    problem: str
+
+    def __str__(self) -> str:
+        return f"the volume claim {self.claim} {self.problem}"
+
+
+class Inactive(Reason, frozen=True):
+    """The job is suspended or over, and its controller is about to remove the pods."""
+
+    state: str
+
+    def __str__(self) -> str:
+        return f"it is {self.state}"
+
+
+class Invalid(Reason, frozen=True):
+    subject: str
+    problem: str
+    value: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.subject}: {self.problem}"
+
+
+class Unsupported(Reason, frozen=True):
+    """A hard constraint that Gangline cannot honour, and so must not ignore."""
+
+    subject: str
+    constraint: str
+
+    def __str__(self) -> str:
+        return f"{self.subject} sets {self.constraint}, which Gangline cannot honour"
+
+
+class BindRefused(Reason, frozen=True):
+    pod: str
+    message: str
+
+    def __str__(self) -> str:
+        return f"pod {self.pod} could not be bound, and will be tried again: {self.message}"
+
+
+class Stopping(Reason, frozen=True):
+    placed: int
+    needed: int
+    deadline: float
+
+    def __str__(self) -> str:
+        return (
+            f"it had {self.placed:,} of the {counted(self.needed, 'pod')} it needs for "
+            f"{format_duration(self.deadline)}, so it is being stopped and will wait in line again"
+        )

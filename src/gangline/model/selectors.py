@@ -1,0 +1,112 @@
+"""Label selectors, taints and tolerations, with Kubernetes' meaning."""
+
+import re
+from collections.abc import Mapping
+from enum import StrEnum
+from typing import TypeAlias
+
+from msgspec import Struct
+
+Labels: TypeAlias = Mapping[str, str]
+
+# Selects on the node's name. No label key can be spelled like this.
+NODE_NAME = "@name"
+
+_INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
+
+
+class Operator(StrEnum):
+    IN = "In"
+    NOT_IN = "NotIn"
+    EXISTS = "Exists"
+    DOES_NOT_EXIST = "DoesNotExist"
+    GT = "Gt"
+    LT = "Lt"
+
+
+class Requirement(Struct, frozen=True, order=True):
+    key: str
+    operator: Operator
+    values: tuple[str, ...] = ()
+
+    def accepts(self, value: str | None) -> bool:
+        """Judge the label's value, which is None where the label is absent."""
+        match self.operator:
+            case Operator.IN:
+                return value in self.values
+            case Operator.NOT_IN:
+                return value not in self.values
+            case Operator.EXISTS:
+                return value is not None
+            case Operator.DOES_NOT_EXIST:
+                return value is None
+        if value is None or len(self.values) != 1:
+            return False
+        if not (_INTEGER.fullmatch(value) and _INTEGER.fullmatch(self.values[0])):
+            return False
+        difference = int(value) - int(self.values[0])
+        return difference > 0 if self.operator is Operator.GT else difference < 0
+
+
+Selector: TypeAlias = tuple[Requirement, ...]
+"""Every requirement must hold."""
+
+NodeSelector: TypeAlias = tuple[Selector, ...]
+"""At least one selector must hold."""
+
+NOTHING: Selector = (Requirement("", Operator.IN),)
+
+
+def matches(selector: Selector, labels: Labels) -> bool:
+    return all(requirement.accepts(labels.get(requirement.key)) for requirement in selector)
+
+
+class Scope(Struct, frozen=True):
+    """Namespaces, by name or by their labels."""
+
+    names: tuple[str, ...]
+    selector: Selector = NOTHING
+
+
+class PodSelector(Struct, frozen=True, cache_hash=True):
+    """Pods that match `labels`, in a namespace that lies in every scope."""
+
+    labels: Selector
+    scopes: tuple[Scope, ...]
+    counts_terminating: bool = True
+
+
+class Effect(StrEnum):
+    NO_SCHEDULE = "NoSchedule"
+    PREFER_NO_SCHEDULE = "PreferNoSchedule"
+    NO_EXECUTE = "NoExecute"
+
+
+class Taint(Struct, frozen=True, order=True):
+    key: str
+    value: str
+    effect: Effect
+
+    def __str__(self) -> str:
+        return f"{self.key}={self.value}" if self.value else self.key
+
+
+# A pod that tolerates this may use a cordoned node, whether or not the node carries it.
+CORDON = Taint("node.kubernetes.io/unschedulable", "", Effect.NO_SCHEDULE)
+
+
+class Toleration(Struct, frozen=True):
+    """A field that is None matches anything."""
+
+    key: str | None = None
+    value: str | None = None
+    effect: Effect | None = None
+
+
+def tolerates(tolerations: tuple[Toleration, ...], taint: Taint) -> bool:
+    return any(
+        toleration.key in (None, taint.key)
+        and toleration.value in (None, taint.value)
+        and toleration.effect in (None, taint.effect)
+        for toleration in tolerations
+    )
