@@ -1,0 +1,71 @@
+"""What it takes to teach Gangline one more way of saying "these pods go together"."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection
+from typing import Any, ClassVar, Generic, NamedTuple, TypeAlias, TypeVar
+
+from gangline.dialects import keys
+from gangline.dialects.objects import Kind, Object, OwnerReference, PodObject
+from gangline.dialects.store import Store
+from gangline.errors import InputError
+from gangline.model.decisions import Progress
+from gangline.model.facts import MAX_GANG_PODS, Gang, GangKey, Pod
+
+Owner = TypeVar("Owner", bound=Object)
+Json: TypeAlias = dict[str, Any]
+
+
+class Member(NamedTuple):
+    """A pod, with what dialects read from it beyond the fact."""
+
+    pod: Pod
+    min_pods: str | None
+    job: OwnerReference | None
+    submitted: float
+    """When its Job was made, if it has one: a pod that is made again keeps its place in line."""
+    ended: float
+
+
+class Dialect(ABC, Generic[Owner]):
+    name: ClassVar[str]
+    """The `kind` in its gangs' keys, as people would write it."""
+    kind: ClassVar[Kind | None] = None
+    """The object that declares a gang, if there is one."""
+    scheduler_name: ClassVar[str] = ""
+    """Under this name, groups that have no pods yet are ours to answer too."""
+    status_path: ClassVar[str] = "/status"
+
+    @abstractmethod
+    def join(self, pod: PodObject) -> tuple[GangKey, str] | None:
+        """The gang and role that the pod claims, if it speaks this dialect."""
+
+    @abstractmethod
+    def declare(self, gang: Gang, owner: Owner, members: Collection[Member], store: Store) -> Gang:
+        """Complete the gang, whose key, priority and age are filled in. May raise InputError."""
+
+    def key(self, owner: Object) -> GangKey:
+        return GangKey(owner.metadata.namespace, owner.metadata.name, self.name)
+
+    def is_sweep(self, owner: Owner) -> bool:
+        """Whether the pods are independent, each a gang of one."""
+        return False
+
+    def status(self, owner: Owner, progress: Progress, now: float) -> Json | None:
+        """The status to write, unless the owner shows it already."""
+        return None
+
+
+def parse_min_pods(text: str) -> int:
+    number = text.strip()
+    if not number.isascii() or not number.isdecimal() or len(number) > 20 or int(number) < 1:
+        raise InputError(f"{keys.MIN_PODS} is {text!r}; give a whole number from 1 up", value=text)
+    return checked_size(int(number))
+
+
+def checked_size(pods: int) -> int:
+    if pods > MAX_GANG_PODS:
+        raise InputError(
+            f"a gang of {pods:,} pods is over the limit of {MAX_GANG_PODS:,}; ask for fewer",
+            value=pods,
+        )
+    return pods

@@ -1,0 +1,318 @@
+"""The fields of Kubernetes' own objects that scheduling reads. The rest is never decoded."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import TypeAlias
+
+from msgspec import Struct, field
+
+Quantities: TypeAlias = dict[str, str | int | float]
+
+
+class Fields(Struct, rename="camel", kw_only=True, gc=False):
+    """Decoded JSON holds no cycles, so the garbage collector need not visit it."""
+
+
+class OwnerReference(Fields):
+    api_version: str = ""
+    kind: str = ""
+    name: str = ""
+    uid: str = ""
+    controller: bool = False
+
+
+class Metadata(Fields):
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    creation_timestamp: datetime | None = None
+    deletion_timestamp: datetime | None = None
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    owner_references: tuple[OwnerReference, ...] = ()
+
+    @property
+    def created(self) -> float:
+        return self.creation_timestamp.timestamp() if self.creation_timestamp else 0.0
+
+    @property
+    def controller(self) -> OwnerReference | None:
+        return next((owner for owner in self.owner_references if owner.controller), None)
+
+    @property
+    def job(self) -> OwnerReference | None:
+        """The batch/v1 Job that controls the object, if one does."""
+        owner = self.controller
+        return owner if owner and (owner.api_version, owner.kind) == ("batch/v1", "Job") else None
+
+
+class Object(Fields):
+    metadata: Metadata
+
+
+class Condition(Fields):
+    type: str = ""
+    status: str = ""
+    reason: str = ""
+    message: str = ""
+    last_transition_time: str | None = None
+
+
+class Expression(Fields):
+    key: str
+    operator: str
+    values: tuple[str, ...] = ()
+
+
+class LabelSelector(Fields):
+    match_labels: dict[str, str] = {}
+    match_expressions: tuple[Expression, ...] = ()
+
+
+class NodeSelectorTerm(Fields):
+    match_expressions: tuple[Expression, ...] = ()
+    match_fields: tuple[Expression, ...] = ()
+
+
+class NodeSelectorTerms(Fields):
+    node_selector_terms: tuple[NodeSelectorTerm, ...] = ()
+
+
+class NodePreference(Fields):
+    weight: int
+    preference: NodeSelectorTerm
+
+
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+
+
+class NodeAffinity(Fields):
+    required: NodeSelectorTerms | None = field(default=None, name=_REQUIRED)
+    preferred: tuple[NodePreference, ...] = field(default=(), name=_PREFERRED)
+
+
+class AffinityTerm(Fields):
+    topology_key: str
+    label_selector: LabelSelector | None = None
+    namespaces: tuple[str, ...] = ()
+    namespace_selector: LabelSelector | None = None
+    match_label_keys: tuple[str, ...] = ()
+    mismatch_label_keys: tuple[str, ...] = ()
+
+
+class WeightedAffinityTerm(Fields):
+    weight: int
+    pod_affinity_term: AffinityTerm
+
+
+class PodAffinity(Fields):
+    required: tuple[AffinityTerm, ...] = field(default=(), name=_REQUIRED)
+    preferred: tuple[WeightedAffinityTerm, ...] = field(default=(), name=_PREFERRED)
+
+
+class Affinity(Fields):
+    node_affinity: NodeAffinity | None = None
+    pod_affinity: PodAffinity | None = None
+    pod_anti_affinity: PodAffinity | None = None
+
+
+class SpreadConstraint(Fields):
+    max_skew: int
+    topology_key: str
+    when_unsatisfiable: str = "DoNotSchedule"
+    label_selector: LabelSelector | None = None
+    match_label_keys: tuple[str, ...] = ()
+    min_domains: int = 1
+    node_affinity_policy: str = "Honor"
+    node_taints_policy: str = "Ignore"
+
+
+class TolerationSpec(Fields):
+    key: str = ""
+    operator: str = "Equal"
+    value: str = ""
+    effect: str = ""
+
+
+class ResourceRequirements(Fields):
+    requests: Quantities = {}
+    limits: Quantities = {}
+
+
+class ContainerPort(Fields):
+    container_port: int = 0
+    host_port: int = 0
+    protocol: str = "TCP"
+    host_ip: str = field(default="", name="hostIP")
+
+
+class Container(Fields):
+    name: str = ""
+    image: str = ""
+    command: tuple[str, ...] = ()
+    args: tuple[str, ...] = ()
+    resources: ResourceRequirements | None = None
+    ports: tuple[ContainerPort, ...] = ()
+    restart_policy: str = ""
+
+
+class Named(Fields):
+    name: str = ""
+
+
+class ClaimSource(Fields):
+    claim_name: str
+
+
+class Volume(Fields):
+    name: str = ""
+    persistent_volume_claim: ClaimSource | None = None
+    ephemeral: Fields | None = None
+
+
+class PodSpec(Fields):
+    containers: tuple[Container, ...] = ()
+    init_containers: tuple[Container, ...] = ()
+    resources: ResourceRequirements | None = None
+    overhead: Quantities = {}
+    node_name: str = ""
+    scheduler_name: str = "default-scheduler"
+    priority: int | None = None
+    priority_class_name: str = ""
+    runtime_class_name: str = ""
+    restart_policy: str = "Always"
+    active_deadline_seconds: int | None = None
+    host_network: bool = False
+    node_selector: dict[str, str] = {}
+    affinity: Affinity | None = None
+    tolerations: tuple[TolerationSpec, ...] = ()
+    topology_spread_constraints: tuple[SpreadConstraint, ...] = ()
+    scheduling_gates: tuple[Named, ...] = ()
+    resource_claims: tuple[Named, ...] = ()
+    volumes: tuple[Volume, ...] = ()
+
+
+class Terminated(Fields):
+    finished_at: datetime | None = None
+
+
+class ContainerState(Fields):
+    terminated: Terminated | None = None
+
+
+class ContainerStatus(Fields):
+    name: str = ""
+    state: ContainerState | None = None
+    resources: ResourceRequirements | None = None
+    allocated_resources: Quantities = {}
+
+
+class PodStatus(Fields):
+    phase: str = "Pending"
+    start_time: datetime | None = None
+    conditions: tuple[Condition, ...] = ()
+    container_statuses: tuple[ContainerStatus, ...] = ()
+    init_container_statuses: tuple[ContainerStatus, ...] = ()
+
+
+class PodObject(Object):
+    spec: PodSpec
+    status: PodStatus = field(default_factory=PodStatus)
+
+
+class TaintSpec(Fields):
+    key: str
+    effect: str
+    value: str = ""
+
+
+class NodeSpec(Fields):
+    unschedulable: bool = False
+    taints: tuple[TaintSpec, ...] = ()
+
+
+class NodeStatus(Fields):
+    allocatable: Quantities = {}
+    capacity: Quantities = {}
+
+
+class NodeObject(Object):
+    spec: NodeSpec = field(default_factory=NodeSpec)
+    status: NodeStatus = field(default_factory=NodeStatus)
+
+
+class ClaimSpec(Fields):
+    volume_name: str = ""
+    access_modes: tuple[str, ...] = ()
+
+
+class ClaimStatus(Fields):
+    phase: str = "Pending"
+
+
+class ClaimObject(Object):
+    spec: ClaimSpec = field(default_factory=ClaimSpec)
+    status: ClaimStatus = field(default_factory=ClaimStatus)
+
+
+class VolumeAffinity(Fields):
+    required: NodeSelectorTerms | None = None
+
+
+class VolumeSpec(Fields):
+    node_affinity: VolumeAffinity | None = None
+
+
+class VolumeObject(Object):
+    spec: VolumeSpec = field(default_factory=VolumeSpec)
+
+
+class PriorityClassObject(Object):
+    value: int
+    global_default: bool = False
+
+
+class Malformed(Object):
+    """Stands in for an object that does not decode, so that it blocks only itself."""
+
+    problem: str
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Kind:
+    api_version: str
+    name: str
+    plural: str
+    fields: type[Object]
+    namespaced: bool = True
+    custom: bool = False
+    """Defined by a CRD, so a cluster may not serve it."""
+
+    def path(self, namespace: str = "", name: str = "") -> str:
+        root = "apis" if "/" in self.api_version else "api"
+        scope = f"/namespaces/{namespace}" if namespace else ""
+        return f"/{root}/{self.api_version}{scope}/{self.plural}{f'/{name}' if name else ''}"
+
+
+POD = Kind("v1", "Pod", "pods", PodObject)
+NODE = Kind("v1", "Node", "nodes", NodeObject, namespaced=False)
+NAMESPACE = Kind("v1", "Namespace", "namespaces", Object, namespaced=False)
+CLAIM = Kind("v1", "PersistentVolumeClaim", "persistentvolumeclaims", ClaimObject)
+VOLUME = Kind("v1", "PersistentVolume", "persistentvolumes", VolumeObject, namespaced=False)
+PRIORITY_CLASS = Kind(
+    "scheduling.k8s.io/v1",
+    "PriorityClass",
+    "priorityclasses",
+    PriorityClassObject,
+    namespaced=False,
+)
+
+
+def find_condition(conditions: tuple[Condition, ...], kind: str) -> Condition | None:
+    return next((condition for condition in conditions if condition.type == kind), None)
+
+
+def timestamp(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

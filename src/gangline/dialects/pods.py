@@ -1,0 +1,119 @@
+"""Pods, as facts."""
+
+import re
+import sys
+from fractions import Fraction
+from math import ceil
+
+from msgspec.structs import replace
+
+from gangline.dialects import constraints, keys
+from gangline.dialects.objects import PodObject, find_condition
+from gangline.dialects.size import host_ports, pod_requests
+from gangline.errors import InputError
+from gangline.model.facts import Pod, Stage
+from gangline.model.quantity import GPU, MEMORY, MIB, parse_amount
+from gangline.model.reasons import Gated, Invalid, Reason, Unsupported
+from gangline.model.selectors import NodeSelector
+from gangline.model.shape import Shape, Share, intern
+
+_STAGES = {"Running": Stage.RUNNING, "Succeeded": Stage.SUCCEEDED, "Failed": Stage.FAILED}
+
+# Other schedulers' ways to say "together", "close by" or "part of a GPU". Binding such a pod as if
+# it had said nothing would break a hard constraint.
+_UNSUPPORTED = frozenset(
+    {
+        "gpu-fraction",
+        "gpu-memory",
+        "pod-group-name",
+        "kai.scheduler/topology-required-placement",
+        "kueue.x-k8s.io/pod-group-total-count",
+        "kueue.x-k8s.io/podset-required-topology",
+        "kueue.x-k8s.io/podset-slice-required-topology",
+        "yunikorn.apache.org/task-groups",
+    }
+)
+
+
+def read_pod(pod: PodObject, volumes: tuple[NodeSelector, ...] = ()) -> Pod:
+    """Never raises: what cannot be read becomes the pod's blocker."""
+    meta, spec = pod.metadata, pod.spec
+    shape, blocker = Shape(), None
+    try:
+        # Step by step, so that a bound pod with a bad annotation still takes its room.
+        shape = Shape(pod_requests(pod), ports=host_ports(pod))
+        shape = replace(
+            shape,
+            nodes=constraints.node_rules(spec, volumes),
+            terms=constraints.pod_terms(pod),
+            spreads=tuple(constraints.spreads(pod)),
+        )
+        if share := _share(meta.annotations, shape):
+            shape = replace(shape, share=share)
+        blocker = _blocker(pod)
+    except InputError as error:
+        blocker = Invalid(f"pod {meta.name}", str(error), error.value)
+    return Pod(
+        meta.uid,
+        sys.intern(meta.namespace),
+        meta.name,
+        intern(shape),
+        meta.labels,
+        priority=spec.priority or 0,
+        created=meta.created,
+        node=spec.node_name or None,
+        devices=_devices(meta.annotations) if shape.share and spec.node_name else (),
+        stage=stage_of(pod),
+        terminating=meta.deletion_timestamp is not None,
+        blocker=None if spec.node_name else blocker,
+    )
+
+
+def stage_of(pod: PodObject) -> Stage:
+    stage = _STAGES.get(pod.status.phase, Stage.PENDING)
+    ready = find_condition(pod.status.conditions, "Ready") if stage is Stage.RUNNING else None
+    return Stage.READY if ready and ready.status == "True" else stage
+
+
+def bind_annotations(pod: Pod, devices: tuple[int, ...]) -> dict[str, str]:
+    return {keys.DEVICES: ",".join(map(str, devices))} if pod.shape.share else {}
+
+
+def parse_fraction(text: str) -> Share:
+    if not re.fullmatch(r"[01]?\.?[0-9]{1,20}", text.strip()) or not 0 < Fraction(text) <= 1:
+        raise InputError(f"{text!r} is not a part of a GPU; write it like 0.25", value=text)
+    # Down, so that three of 0.3333 fill a card.
+    return Share(milli=max(1, int(1000 * Fraction(text))))
+
+
+def _share(annotations: dict[str, str], shape: Shape) -> Share | None:
+    fraction, memory = annotations.get(keys.GPU_FRACTION), annotations.get(keys.GPU_MEMORY)
+    if fraction is None and memory is None:
+        return None
+    if shape.request(GPU) or (fraction is not None and memory is not None):
+        raise InputError(
+            f"ask for only one of {GPU}, {keys.GPU_FRACTION} and {keys.GPU_MEMORY}",
+            value=fraction or memory,
+        )
+    if memory is None:
+        return parse_fraction(fraction or "")
+    size = parse_amount(MEMORY, memory)
+    if size < MIB:
+        raise InputError(f"{keys.GPU_MEMORY} is {size} bytes; write it like 20Gi", value=memory)
+    return Share(mib=ceil(size / MIB))
+
+
+def _devices(annotations: dict[str, str]) -> tuple[int, ...]:
+    text = annotations.get(keys.DEVICES, "")
+    return (int(text),) if text.isdecimal() and len(text) < 5 else ()
+
+
+def _blocker(pod: PodObject) -> Reason | None:
+    meta, spec = pod.metadata, pod.spec
+    if spec.scheduling_gates:
+        return Gated(meta.name, tuple(gate.name for gate in spec.scheduling_gates))
+    if spec.resource_claims:
+        return Unsupported(f"pod {meta.name}", "resourceClaims")
+    if foreign := _UNSUPPORTED.intersection(meta.annotations):
+        return Unsupported(f"pod {meta.name}", f"the annotation {min(foreign)}")
+    return None

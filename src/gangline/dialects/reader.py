@@ -1,0 +1,232 @@
+"""Turns a stream of changing objects into a stream of facts, for `serve` and `simulate` alike."""
+
+import math
+from collections.abc import Container
+from dataclasses import dataclass, field
+from typing import Any
+
+from msgspec.structs import replace
+
+from gangline.dialects import keys
+from gangline.dialects.batch import JOB, Batch, JobObject
+from gangline.dialects.coscheduling import Coscheduling
+from gangline.dialects.dialect import Dialect, Member
+from gangline.dialects.native import Labelled, Lone
+from gangline.dialects.nodes import read_node
+from gangline.dialects.objects import (
+    CLAIM,
+    NAMESPACE,
+    NODE,
+    POD,
+    PRIORITY_CLASS,
+    VOLUME,
+    Kind,
+    Malformed,
+    Metadata,
+    NodeObject,
+    Object,
+    PodObject,
+)
+from gangline.dialects.pods import read_pod, stage_of
+from gangline.dialects.store import Name, Store
+from gangline.dialects.volcano import Volcano
+from gangline.dialects.volumes import Volumes
+from gangline.errors import InputError
+from gangline.model import facts
+from gangline.model.facts import Fact, Gang, GangKey, Stage
+from gangline.model.reasons import Invalid
+
+# A pod belongs to the first dialect that claims it: an explicit group outranks its owner.
+DIALECTS: dict[str, Dialect[Any]] = {
+    each.name: each for each in (Volcano(), Coscheduling(), Labelled(), Batch(), Lone())
+}
+_OWNER_KINDS = {dialect.kind: dialect for dialect in DIALECTS.values() if dialect.kind}
+KINDS = (NODE, POD, NAMESPACE, CLAIM, VOLUME, PRIORITY_CLASS, *_OWNER_KINDS)
+
+_NO_OWNER = Object(metadata=Metadata())
+
+
+@dataclass(slots=True)
+class _Group:
+    """The pods that claim one gang key."""
+
+    members: dict[str, Member] = field(default_factory=dict)
+    unsent: set[str] = field(default_factory=set)
+    is_sweep: bool = False
+
+
+class Reader:
+    """Call `update` and `delete` in any order, then `take` the facts."""
+
+    def __init__(self, scheduler_names: Container[str] | None = None) -> None:
+        """Without names, every pod is ours."""
+        self.store = Store()
+        self.unbound: dict[str, PodObject] = {}
+        """Our pods that have no node yet, by UID."""
+        self._names = scheduler_names
+        self._volumes = Volumes(self.store)
+        self._groups: dict[GangKey, _Group] = {}
+        self._claimed: dict[str, GangKey] = {}
+        self._stale: dict[GangKey, None] = {}
+        self._unread: set[str] = set()
+        self._facts: list[Fact] = []
+
+    def update(self, kind: Kind, item: Object) -> None:
+        meta = item.metadata
+        if isinstance(item, PodObject):
+            self._read(item)
+        elif isinstance(item, NodeObject):
+            self._facts.append(read_node(item))
+        elif kind is NAMESPACE:
+            self._facts.append(facts.Namespace(meta.name, meta.labels))
+        elif kind in (POD, NODE):
+            self.delete(kind, (meta.namespace, meta.name), meta.uid)
+        else:
+            self.store.put(kind, item)
+            self._changed(kind, item)
+
+    def delete(self, kind: Kind, name: Name, uid: str) -> None:
+        if kind is POD:
+            self.unbound.pop(uid, None)
+            self._unread |= self._volumes.forget(uid)
+            self._facts.append(facts.PodGone(uid))
+            self._leave(uid)
+        elif kind is NODE:
+            self._facts.append(facts.NodeGone(name[1]))
+        elif kind is NAMESPACE:
+            self._facts.append(facts.NamespaceGone(name[1]))
+        elif item := self.store.pop(kind, name):
+            self._changed(kind, item)
+
+    def take(self) -> list[Fact]:
+        while self._unread:
+            if pod := self.unbound.get(self._unread.pop()):
+                self._read(pod)
+        for key in self._stale:
+            self._send(key)
+        self._stale.clear()
+        taken, self._facts = self._facts, []
+        return taken
+
+    def owner(self, key: GangKey) -> Object | None:
+        """The object that declares the gang."""
+        dialect = DIALECTS[key.kind]
+        if not dialect.kind:
+            return None
+        owner = self.store.get(dialect.kind, (key.namespace, key.name), Object)
+        return owner if owner and dialect.key(owner) == key else None
+
+    def job_of(self, pod: facts.Pod) -> JobObject | None:
+        """The Job that controls one of our pods."""
+        key = self._claimed.get(pod.uid)
+        reference = self._groups[key].members[pod.uid].job if key else None
+        job = reference and self.store.get(JOB, (pod.namespace, reference.name), JobObject)
+        return job if job and reference and job.metadata.uid == reference.uid else None
+
+    def serves(self, scheduler_name: str) -> bool:
+        return self._names is None or scheduler_name in self._names
+
+    def _changed(self, kind: Kind, item: Object) -> None:
+        meta = item.metadata
+        if kind is CLAIM:
+            self._unread |= self._volumes.users_of_claim((meta.namespace, meta.name))
+        elif kind is VOLUME:
+            self._unread |= self._volumes.users_of_volume(meta.name)
+        elif kind is PRIORITY_CLASS:
+            self._stale |= dict.fromkeys(key for key in self._groups if DIALECTS[key.kind].kind)
+        elif (key := _OWNER_KINDS[kind].key(item)) in self._groups:
+            self._stale[key] = None
+
+    def _read(self, item: PodObject) -> None:
+        meta, bound = item.metadata, bool(item.spec.node_name)
+        ours, finished = self.serves(item.spec.scheduler_name), stage_of(item) >= Stage.SUCCEEDED
+        self._unread |= self._volumes.track(item, wanted=(ours or bound) and not finished)
+        if not ours:
+            self._facts.append(
+                read_pod(item) if bound and not finished else facts.PodGone(meta.uid)
+            )
+            return
+        reach, blocker = ((), None) if bound else self._volumes.resolve(item)
+        if bound or finished:
+            self.unbound.pop(meta.uid, None)
+        else:
+            self.unbound[meta.uid] = item
+
+        key, role = next(filter(None, (dialect.join(item) for dialect in DIALECTS.values())))
+        pod = read_pod(item, reach)
+        pod = replace(pod, gang=key, role=role, blocker=pod.blocker or blocker)
+        if self._claimed.get(meta.uid, key) != key:
+            self._leave(meta.uid)
+        self._claimed[meta.uid] = key
+        if key not in self._groups:
+            self._groups[key] = _Group()
+        group = self._groups[key]
+        ended = _ended(item) if finished else math.inf
+        min_pods = meta.annotations.get(keys.MIN_PODS)
+        group.members[meta.uid] = Member(pod, min_pods, meta.job, pod.created, ended)
+        group.unsent.add(meta.uid)
+        self._stale[key] = None
+
+    def _leave(self, uid: str) -> None:
+        if key := self._claimed.pop(uid, None):
+            group = self._groups[key]
+            member = group.members.pop(uid)
+            group.unsent.discard(uid)
+            if group.is_sweep:
+                self._facts.append(facts.GangGone(_alone(member.pod)))
+            self._stale[key] = None
+
+    def _send(self, key: GangKey) -> None:
+        group, dialect, owner = self._groups[key], DIALECTS[key.kind], self.owner(key)
+        # A sweep stays one while its pods outlive it.
+        is_sweep = group.is_sweep
+        if owner and not isinstance(owner, Malformed):
+            is_sweep = dialect.is_sweep(owner)
+        if is_sweep != group.is_sweep:
+            group.is_sweep, group.unsent = is_sweep, set(group.members)
+            self._facts += [facts.GangGone(_alone(each.pod)) for each in group.members.values()]
+        for uid in sorted(group.unsent):
+            pod = group.members[uid].pod
+            if is_sweep:
+                pod = replace(pod, gang=_alone(pod))
+                self._facts.append(Gang(_alone(pod), priority=pod.priority, created=pod.created))
+            self._facts.append(pod)
+        group.unsent.clear()
+        if not group.members:
+            del self._groups[key]
+        if is_sweep or not group.members or (dialect.kind and not owner):
+            self._facts.append(facts.GangGone(key))
+        else:
+            self._facts.append(self._declare(key, owner, group))
+
+    def _declare(self, key: GangKey, owner: Object | None, group: _Group) -> Gang:
+        members = list(group.members.values())
+        if not owner:
+            members = [self._dated_by_job(member) if member.job else member for member in members]
+        current = [member for member in members if not member.pod.finished] or members
+        gang = Gang(
+            key,
+            priority=max(member.pod.priority for member in current),
+            created=owner.metadata.created if owner else min(each.submitted for each in current),
+        )
+        subject = f"{key.kind.partition('.')[0]} {key.name}"
+        if isinstance(owner, Malformed):
+            return replace(gang, blocker=Invalid(subject, owner.problem))
+        try:
+            return DIALECTS[key.kind].declare(gang, owner or _NO_OWNER, members, self.store)
+        except InputError as error:
+            return replace(gang, blocker=Invalid(subject, str(error), error.value))
+
+    def _dated_by_job(self, member: Member) -> Member:
+        job = self.job_of(member.pod)
+        return member._replace(submitted=job.metadata.created) if job else member
+
+
+def _alone(pod: facts.Pod) -> GangKey:
+    return GangKey(pod.namespace, pod.name, Lone.name, pod.uid)
+
+
+def _ended(pod: PodObject) -> float:
+    states = (status.state for status in pod.status.container_statuses)
+    ends = (state.terminated.finished_at for state in states if state and state.terminated)
+    return max((end.timestamp() for end in ends if end), default=pod.metadata.created)

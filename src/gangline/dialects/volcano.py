@@ -1,0 +1,126 @@
+"""Volcano's PodGroup."""
+
+from collections.abc import Collection
+
+from msgspec import field
+from msgspec.structs import replace
+
+from gangline.dialects.dialect import Dialect, Json, Member, checked_size
+from gangline.dialects.objects import Condition, Fields, Kind, Object, PodObject, timestamp
+from gangline.dialects.store import Store
+from gangline.model.decisions import Phase, Progress
+from gangline.model.facts import Gang, GangKey, Role
+from gangline.model.reasons import Invalid, PodsMissing, Reason, Unsupported
+
+_GROUP = "scheduling.k8s.io/group-name"
+_TASK = "volcano.sh/task-spec"
+
+# Operators create no pods until a group is Inqueue, so every sound group gets there at once.
+_PHASES = {
+    Phase.WAITING: "Inqueue",
+    Phase.STARTING: "Inqueue",
+    Phase.RUNNING: "Running",
+    Phase.DAMAGED: "Unknown",
+    Phase.STOPPING: "Unknown",
+    Phase.DONE: "Completed",
+}
+
+
+class NetworkTopology(Fields):
+    mode: str = "hard"
+
+
+class GroupSpec(Fields):
+    min_member: int = 0
+    min_task_member: dict[str, int] = {}
+    priority_class_name: str = ""
+    network_topology: NetworkTopology | None = None
+    sub_group_policy: tuple[Fields, ...] = ()
+
+
+class GroupStatus(Fields):
+    phase: str = ""
+    running: int = 0
+    succeeded: int = 0
+    failed: int = 0
+    conditions: tuple[Condition, ...] = ()
+
+
+class GroupObject(Object):
+    spec: GroupSpec = field(default_factory=GroupSpec)
+    status: GroupStatus = field(default_factory=GroupStatus)
+
+
+class Volcano(Dialect[GroupObject]):
+    name = "PodGroup.scheduling.volcano.sh"
+    kind = Kind("scheduling.volcano.sh/v1beta1", "PodGroup", "podgroups", GroupObject, custom=True)
+    scheduler_name = "volcano"
+    status_path = ""  # Its CRD has no status subresource.
+
+    def join(self, pod: PodObject) -> tuple[GangKey, str] | None:
+        meta = pod.metadata
+        if not (group := meta.annotations.get(_GROUP)):
+            return None
+        task = meta.annotations.get(_TASK) or meta.labels.get(_TASK, "")
+        return GangKey(meta.namespace, group, self.name), task
+
+    def declare(
+        self, gang: Gang, owner: GroupObject, members: Collection[Member], store: Store
+    ) -> Gang:
+        spec = owner.spec
+        tasks = {task: pods for task, pods in spec.min_task_member.items() if pods > 0}
+        # Volcano ignores the tasks' minimums when the group's own is below their sum.
+        if spec.min_member < sum(tasks.values()):
+            tasks = {}
+        priority = store.priority(spec.priority_class_name)
+        return replace(
+            gang,
+            minimum=checked_size(max(1, spec.min_member)),
+            roles=tuple(Role(task, pods) for task, pods in sorted(tasks.items())),
+            priority=gang.priority if priority is None else priority,
+            blocker=_unsupported(owner),
+        )
+
+    def status(self, owner: GroupObject, progress: Progress, now: float) -> Json | None:
+        old = owner.status
+        reason = progress.reason or _unsupported(owner)
+        phase = _PHASES[progress.phase]
+        if progress.phase is Phase.WAITING and isinstance(reason, Invalid | Unsupported):
+            phase = "Pending"
+        elif progress == Progress() and old.phase == "Completed":
+            return None  # Its pods have been cleaned up.
+
+        condition = None
+        if progress.phase in (Phase.RUNNING, Phase.DONE):
+            condition = Condition(type="Scheduled", status="True", reason="tasks in gang are ready")
+        elif reason:
+            condition = Condition(
+                type="Unschedulable", status="True", reason=_code(reason), message=str(reason)
+            )
+        counts = progress.running, progress.succeeded, progress.failed
+        shown = tuple(replace(each, last_transition_time=None) for each in old.conditions)
+        wanted = (condition,) if condition else ()
+        if (phase, counts, wanted) == (old.phase, (old.running, old.succeeded, old.failed), shown):
+            return None
+        since = {each.type: each.last_transition_time for each in old.conditions}
+        return {
+            "phase": phase,
+            **dict(zip(("running", "succeeded", "failed"), counts, strict=True)),
+            "conditions": [
+                replace(each, last_transition_time=since.get(each.type) or timestamp(now))
+                for each in wanted
+            ],
+        }
+
+
+def _unsupported(owner: GroupObject) -> Reason | None:
+    spec, subject = owner.spec, f"PodGroup {owner.metadata.name}"
+    if spec.network_topology and spec.network_topology.mode == "hard":
+        return Unsupported(subject, "a hard networkTopology")
+    return Unsupported(subject, "subGroupPolicy") if spec.sub_group_policy else None
+
+
+def _code(reason: Reason) -> str:
+    if isinstance(reason, PodsMissing):
+        return "NotEnoughPodsOfTask" if reason.role else "NotEnoughTasks"
+    return "NotEnoughResources" if reason.more_nodes_would_help else reason.code
