@@ -16,3 +16,10 @@ class InputError(GanglineError):
         super().__init__(message)
         self.value = str(value)
         """The offending text, by which a reader of files finds the line."""
+
+
+def first_error(error: BaseException) -> BaseException:
+    """Of tasks that failed together, the one that failed first."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return error

@@ -6,8 +6,8 @@ from msgspec import field
 from msgspec.structs import replace
 
 from gangline.dialects import keys
-from gangline.dialects.dialect import Dialect, Json, Member, checked_size, parse_min_pods
-from gangline.dialects.objects import Condition, Fields, Kind, Object, PodObject
+from gangline.dialects.dialect import Dialect, Member, checked_size, parse_min_pods
+from gangline.dialects.objects import Condition, Fields, Json, Kind, Object, PodObject
 from gangline.dialects.store import Store
 from gangline.errors import InputError
 from gangline.model.facts import Gang, GangKey

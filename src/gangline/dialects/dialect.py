@@ -2,17 +2,16 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection
-from typing import Any, ClassVar, Generic, NamedTuple, TypeAlias, TypeVar
+from typing import ClassVar, Generic, NamedTuple, TypeVar
 
 from gangline.dialects import keys
-from gangline.dialects.objects import Kind, Object, OwnerReference, PodObject
+from gangline.dialects.objects import Json, Kind, Object, OwnerReference, PodObject
 from gangline.dialects.store import Store
 from gangline.errors import InputError
 from gangline.model.decisions import Progress
 from gangline.model.facts import MAX_GANG_PODS, Gang, GangKey, Pod
 
 Owner = TypeVar("Owner", bound=Object)
-Json: TypeAlias = dict[str, Any]
 
 
 class Member(NamedTuple):

@@ -5,7 +5,7 @@ from sys import intern
 
 from gangline.dialects import keys
 from gangline.dialects.constraints import choose
-from gangline.dialects.objects import NodeObject
+from gangline.dialects.objects import NodeObject, TaintSpec
 from gangline.errors import InputError
 from gangline.model.facts import Node
 from gangline.model.quantity import parse_amount
@@ -26,10 +26,14 @@ def read_node(node: NodeObject) -> Node:
         node.metadata.name,
         allocatable,
         labels,
-        tuple(Taint(t.key, t.value, choose(Effect, t.effect)) for t in node.spec.taints),
+        tuple(map(read_taint, node.spec.taints)),
         cordoned=node.spec.unschedulable,
         gpu_model=labels.get(GPU_PRODUCT, ""),
         gpu_mib=int(memory) if memory.isdecimal() and len(memory) < 10 else 0,
         # On a real node nothing would hand the card to the pod, or keep the kubelet off it.
         shares_gpus=labels.get(keys.FAKE) == "true",
     )
+
+
+def read_taint(taint: TaintSpec) -> Taint:
+    return Taint(taint.key, taint.value, choose(Effect, taint.effect))

@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from msgspec import Struct, field
 
+Json: TypeAlias = dict[str, Any]
 Quantities: TypeAlias = dict[str, str | int | float]
 
 
@@ -211,7 +212,6 @@ class ContainerStatus(Fields):
 
 class PodStatus(Fields):
     phase: str = "Pending"
-    start_time: datetime | None = None
     conditions: tuple[Condition, ...] = ()
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
@@ -236,6 +236,7 @@ class NodeSpec(Fields):
 class NodeStatus(Fields):
     allocatable: Quantities = {}
     capacity: Quantities = {}
+    addresses: tuple[Fields, ...] = ()
 
 
 class NodeObject(Object):

@@ -8,9 +8,10 @@ from math import ceil
 from msgspec.structs import replace
 
 from gangline.dialects import constraints, keys
-from gangline.dialects.objects import PodObject, find_condition
+from gangline.dialects.objects import Json, PodObject, find_condition
 from gangline.dialects.size import host_ports, pod_requests
 from gangline.errors import InputError
+from gangline.model.decisions import Placement
 from gangline.model.facts import Pod, Stage
 from gangline.model.quantity import GPU, MEMORY, MIB, parse_amount
 from gangline.model.reasons import Gated, Invalid, Reason, Unsupported
@@ -75,8 +76,22 @@ def stage_of(pod: PodObject) -> Stage:
     return Stage.READY if ready and ready.status == "True" else stage
 
 
-def bind_annotations(pod: Pod, devices: tuple[int, ...]) -> dict[str, str]:
-    return {keys.DEVICES: ",".join(map(str, devices))} if pod.shape.share else {}
+def binding(placement: Placement) -> Json:
+    """The UID keeps it from binding another pod of the same name. Its annotations go to the pod."""
+    pod = placement.pod
+    metadata: Json = {"name": pod.name, "uid": pod.uid}
+    if pod.shape.share:
+        metadata["annotations"] = {keys.DEVICES: ",".join(map(str, placement.devices))}
+    return {"metadata": metadata, "target": {"kind": "Node", "name": placement.node}}
+
+
+def eviction(pod: Pod) -> Json:
+    return {
+        "apiVersion": "policy/v1",
+        "kind": "Eviction",
+        "metadata": {"name": pod.name},
+        "deleteOptions": {"preconditions": {"uid": pod.uid}},
+    }
 
 
 def parse_fraction(text: str) -> Share:

@@ -134,7 +134,7 @@ class Reader:
             self._unread |= self._volumes.users_of_volume(meta.name)
         elif kind is PRIORITY_CLASS:
             self._stale |= dict.fromkeys(key for key in self._groups if DIALECTS[key.kind].kind)
-        elif (key := _OWNER_KINDS[kind].key(item)) in self._groups:
+        elif (key := declared_by(kind, item)) and key in self._groups:
             self._stale[key] = None
 
     def _read(self, item: PodObject) -> None:
@@ -220,6 +220,10 @@ class Reader:
     def _dated_by_job(self, member: Member) -> Member:
         job = self.job_of(member.pod)
         return member._replace(submitted=job.metadata.created) if job else member
+
+
+def declared_by(kind: Kind, item: Object) -> GangKey | None:
+    return _OWNER_KINDS[kind].key(item) if kind in _OWNER_KINDS else None
 
 
 def _alone(pod: facts.Pod) -> GangKey:

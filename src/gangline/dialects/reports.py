@@ -1,14 +1,24 @@
 """How a gang's state is shown on its pods, and as events."""
 
+from typing import NamedTuple
+
 from gangline.dialects import keys
-from gangline.dialects.dialect import Json
-from gangline.dialects.objects import Condition, Kind, PodObject, find_condition, timestamp
+from gangline.dialects.objects import Condition, Json, Kind, PodObject, find_condition, timestamp
 from gangline.model.decisions import Phase
 from gangline.model.facts import GangKey
 from gangline.model.reasons import Reason
 
 _AS_OF = " (as of "
 _MAX_MESSAGE = 1000
+
+
+class Subject(NamedTuple):
+    """The object that an event is about."""
+
+    kind: Kind
+    namespace: str
+    name: str
+    uid: str
 
 
 def sentence(gang: GangKey, phase: Phase, reason: Reason) -> str:
@@ -48,9 +58,8 @@ def waiting_patch(pod: PodObject, reason: Reason, message: str, now: float) -> J
     }
 
 
-def event(
-    kind: Kind, namespace: str, name: str, uid: str, reason: str, message: str, now: float
-) -> Json:
+def event(subject: Subject, reason: str, message: str, now: float) -> Json:
+    kind, namespace, name, uid = subject
     return {
         "metadata": {"generateName": f"{name[:57].rstrip('.-')}-"},
         "involvedObject": {

@@ -5,8 +5,8 @@ from collections.abc import Collection
 from msgspec import field
 from msgspec.structs import replace
 
-from gangline.dialects.dialect import Dialect, Json, Member, checked_size
-from gangline.dialects.objects import Condition, Fields, Kind, Object, PodObject, timestamp
+from gangline.dialects.dialect import Dialect, Member, checked_size
+from gangline.dialects.objects import Condition, Fields, Json, Kind, Object, PodObject, timestamp
 from gangline.dialects.store import Store
 from gangline.model.decisions import Phase, Progress
 from gangline.model.facts import Gang, GangKey, Role

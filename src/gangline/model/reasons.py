@@ -40,14 +40,20 @@ class Excluded(Struct, frozen=True):
 
 class Reason(Struct, frozen=True):
     more_nodes_would_help: ClassVar[bool] = False
+    numbers_drift: ClassVar[bool] = False
 
     @property
     def code(self) -> str:
         return type(self).__name__
 
+    def is_like(self, other: "Reason") -> bool:
+        """Whether the two differ at most in numbers that move with the cluster."""
+        return self.code == other.code if self.numbers_drift else self == other
+
 
 class _Shortage(Reason, frozen=True):
     more_nodes_would_help: ClassVar[bool] = True
+    numbers_drift: ClassVar[bool] = True
 
     shape: Shape
     needed: int
@@ -119,6 +125,8 @@ class NoArrangement(Reason, frozen=True):
 
 
 class PodsMissing(Reason, frozen=True):
+    numbers_drift: ClassVar[bool] = True
+
     present: int
     needed: int
     role: str = ""

@@ -1,0 +1,1 @@
+"""Private. The Kubernetes transport: credentials, requests and watches."""

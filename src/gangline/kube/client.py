@@ -1,0 +1,172 @@
+"""Requests to the API server."""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator, Callable, Mapping
+from contextlib import suppress
+from http import HTTPStatus
+from typing import Self
+
+import aiohttp
+import msgspec
+
+from gangline import __version__
+from gangline.errors import GanglineError
+from gangline.kube.credentials import Credentials
+
+MERGE_PATCH = "application/merge-patch+json"
+STRATEGIC_PATCH = "application/strategic-merge-patch+json"
+
+_CONNECT_SECONDS = 5.0
+_THROTTLED_TRIES = 5
+_LONGEST_RETRY_AFTER = 30.0
+
+
+class ApiError(GanglineError):
+    """A refusal, or with status 0 no answer at all, in which case a write may still have landed."""
+
+    def __init__(self, status: int, message: str, retry_after: float = 0.0) -> None:
+        super().__init__(message)
+        self.status = status
+        self.retry_after = retry_after
+
+    @property
+    def transient(self) -> bool:
+        return self.status in (0, 401, 408, 429) or self.status >= 500
+
+
+class Status(msgspec.Struct):
+    code: int = 0
+    message: str = ""
+
+
+class Client:
+    def __init__(self, login: Callable[[], Credentials], *, patience: float = 30.0) -> None:
+        """`patience` is how many seconds of silence mean that a connection is dead."""
+        self.patience = patience
+        self._login = login
+        self._credentials: Credentials | None = None
+        self._renewing = asyncio.Lock()
+        self._timeout = aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS, sock_read=patience)
+
+    async def __aenter__(self) -> Self:
+        await self._renew(None)
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            # Unzipping large lists costs both ends more than sending them does.
+            headers={"User-Agent": f"gangline/{__version__}", "Accept-Encoding": "identity"},
+            timeout=self._timeout,
+            read_bufsize=2**18,
+        )
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await self._session.close()
+
+    @property
+    def server(self) -> str:
+        return self._credentials.server if self._credentials else ""
+
+    async def get(self, path: str, params: Mapping[str, str] | None = None) -> bytes:
+        return await self.request("GET", path, params=params)
+
+    async def post(self, path: str, body: object) -> bytes:
+        return await self.request("POST", path, body)
+
+    async def patch(self, path: str, body: object, content_type: str = MERGE_PATCH) -> bytes:
+        return await self.request("PATCH", path, body, content_type)
+
+    async def request(
+        self,
+        method: str,
+        path: str,
+        body: object = None,
+        content_type: str = "application/json",
+        params: Mapping[str, str] | None = None,
+    ) -> bytes:
+        data = None if body is None else msgspec.json.encode(body)
+        try:
+            async with await self._open(method, path, params, data, content_type) as response:
+                return await response.read()
+        except (aiohttp.ClientError, OSError) as error:
+            raise self._unreachable(error) from error
+
+    async def lines(self, path: str, params: Mapping[str, str]) -> AsyncGenerator[list[bytes]]:
+        """Yield an empty list once connected, then the whole lines that have come."""
+        try:
+            async with await self._open("GET", path, params, None, "") as response:
+                yield []
+                rest = b""
+                async for chunk in response.content.iter_any():
+                    *lines, rest = (rest + chunk).split(b"\n")
+                    yield [line for line in lines if line]
+        except (aiohttp.ClientError, OSError) as error:
+            raise self._unreachable(error) from error
+
+    async def _open(
+        self,
+        method: str,
+        path: str,
+        params: Mapping[str, str] | None,
+        data: bytes | None,
+        content_type: str,
+    ) -> aiohttp.ClientResponse:
+        """Retries only what the server says it did not act on: 401 once, and 429."""
+        renewed, tries = False, 0
+        while True:
+            credentials = self._credentials
+            if not credentials or credentials.renew_at <= time.time():
+                credentials = await self._renew(credentials)
+            headers = {"Content-Type": content_type} if data else {}
+            if credentials.authorization:
+                headers["Authorization"] = credentials.authorization
+            response = await self._session.request(
+                method,
+                credentials.server + path,
+                params=params,
+                data=data,
+                headers=headers,
+                ssl=credentials.tls,
+                server_hostname=credentials.server_name,
+                proxy=credentials.proxy,
+                allow_redirects=False,
+            )
+            if response.status < HTTPStatus.MULTIPLE_CHOICES:
+                return response
+            error = await _refusal(response)
+            tries += 1
+            if error.status == HTTPStatus.UNAUTHORIZED and not renewed:
+                await self._renew(credentials)
+                renewed = True
+            elif error.status == HTTPStatus.TOO_MANY_REQUESTS and tries < _THROTTLED_TRIES:
+                await asyncio.sleep(error.retry_after or 0.25 * tries)
+            else:
+                raise error
+
+    async def _renew(self, stale: Credentials | None) -> Credentials:
+        async with self._renewing:
+            if not self._credentials or self._credentials is stale:
+                try:
+                    self._credentials = await asyncio.to_thread(self._login)
+                except GanglineError as error:
+                    if not stale:
+                        raise
+                    raise ApiError(HTTPStatus.UNAUTHORIZED, str(error)) from error
+            return self._credentials
+
+    def _unreachable(self, error: Exception) -> ApiError:
+        cause = getattr(error, "os_error", error)
+        detail = "no answer" if isinstance(error, TimeoutError) else str(cause) or repr(cause)
+        return ApiError(0, f"cannot reach the API server at {self.server}: {detail}")
+
+
+async def _refusal(response: aiohttp.ClientResponse) -> ApiError:
+    async with response:
+        body = await response.read()
+    message = body[:200].decode(errors="replace").strip() or response.reason or ""
+    with suppress(msgspec.DecodeError):
+        message = msgspec.json.decode(body, type=Status).message or message
+    wait = response.headers.get("Retry-After", "")
+    seconds = min(float(wait), _LONGEST_RETRY_AFTER) if wait.isdecimal() else 0.0
+    return ApiError(response.status, message, seconds)

@@ -1,0 +1,126 @@
+"""Where the API server is and who we are, from a kubeconfig or the pod's service account."""
+
+import logging
+import math
+import os
+import ssl
+import time
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from gangline.errors import GanglineError, InputError
+
+# Tokens in files are rotated in place.
+_REREAD_SECONDS = 60.0
+
+
+@dataclass(frozen=True, slots=True)
+class Credentials:
+    server: str
+    tls: ssl.SSLContext
+    authorization: str | None = None
+    server_name: str | None = None
+    proxy: str | None = None
+    renew_at: float = math.inf
+
+
+class Login:
+    """A source of credentials. It settles on a context once, and so never changes cluster."""
+
+    def __init__(self, kubeconfig: Path | None = None, context: str | None = None) -> None:
+        listed = os.environ.get("KUBECONFIG") or "~/.kube/config"
+        paths = [kubeconfig] if kubeconfig else [Path(p) for p in listed.split(os.pathsep) if p]
+        self._paths = [path.expanduser() for path in paths if path.expanduser().is_file()]
+        self._context = context
+        if not self._paths and (kubeconfig or "KUBERNETES_SERVICE_HOST" not in os.environ):
+            raise InputError(
+                f"there is no kubeconfig at {kubeconfig or listed}; pass --kubeconfig, "
+                "or start a cluster with `gangline sandbox up`"
+            )
+
+    def load(self) -> Credentials:
+        """Blocks, perhaps on an exec plugin."""
+        # The package takes half a second to import, which `--help` should not pay.
+        from kubernetes.client import Configuration
+        from kubernetes.config import load_incluster_config
+
+        found = Configuration()
+        try:
+            if self._paths:
+                renew_at = self._load_kubeconfig(found)
+            else:
+                load_incluster_config(found)
+                renew_at = time.time() + _REREAD_SECONDS
+            files = (found.ssl_ca_cert, found.cert_file, found.key_file)
+            versions = tuple(name and Path(name).stat().st_mtime_ns for name in files)
+            tls = _tls(*files, found.verify_ssl, versions)
+        except GanglineError:
+            raise
+        except Exception as error:  # The loader raises whatever a malformed file leads it to.
+            source = ", ".join(map(str, self._paths)) or "the service account"
+            raise InputError(f"{source}: cannot load credentials: {error}") from error
+        token = found.api_key.get("BearerToken") or found.api_key.get("authorization")
+        return Credentials(
+            found.host, tls, token and token.strip(), found.tls_server_name, found.proxy, renew_at
+        )
+
+    def _load_kubeconfig(self, found: Any) -> float:
+        from kubernetes.config.kube_config import KubeConfigLoader, KubeConfigMerger
+
+        merger = KubeConfigMerger(os.pathsep.join(map(str, self._paths)))
+        if not self._context:
+            # kubectl obeys the first file that names a context, and this package the last.
+            named = (config.get("current-context") for config in merger.config_files.values())
+            self._context = next(filter(None, named), None)
+        if not self._context:
+            raise InputError(f"{self._paths[0]} names no current context; pass --context")
+        loader = KubeConfigLoader(merger.config, self._context, config_base_path=None)
+        with _Complaints() as complaints:
+            loader.load_and_set(found)
+        if complaints.messages:
+            raise GanglineError(
+                f"the credential plugin of context {self._context} failed: {complaints.messages[0]}"
+            )
+        now = time.time()
+        if expiry := getattr(loader, "expiry", None):
+            return now + max(1.0, 0.8 * (float(expiry.timestamp()) - now))
+        has_plugin = "exec" in (loader._user or ())
+        return math.inf if has_plugin else now + _REREAD_SECONDS
+
+
+class _Complaints(logging.Filter):
+    """A failing exec plugin is only logged by the loader, which then goes on with no identity."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.messages: list[str] = []
+
+    def __enter__(self) -> "_Complaints":
+        logging.root.addFilter(self)
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        logging.root.removeFilter(self)
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        if record.levelno < logging.ERROR:
+            return True
+        self.messages.append(record.getMessage())
+        return False
+
+
+@lru_cache(maxsize=8)
+def _tls(
+    authority: str | None, cert: str | None, key: str | None, verify: bool, versions: object
+) -> ssl.SSLContext:
+    """Cached by the files' versions, since a new context means all new connections."""
+    context = ssl.create_default_context(cafile=authority)
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # Many clusters' authorities predate it.
+    if cert:
+        context.load_cert_chain(cert, key)
+    if not verify:
+        context.check_hostname = False
+        context.verify_mode = ssl.CERT_NONE
+    return context

@@ -1,0 +1,196 @@
+"""Keep a consumer in step with one kind of object: list it in pages, then watch, for ever."""
+
+import asyncio
+import logging
+import random
+from collections.abc import Mapping
+from contextlib import aclosing
+from http import HTTPStatus
+from typing import Generic, Protocol, TypeVar
+
+import msgspec
+
+from gangline.kube.client import ApiError, Client, Status
+
+log = logging.getLogger(__name__)
+
+Item = TypeVar("Item")
+_Taken = TypeVar("_Taken", contravariant=True)
+
+_PAGE_SIZE = 500
+_FIRST_PAUSE = 0.1
+_LONGEST_PAUSE = 3.0
+_ABSENT_PAUSE = 2.0
+
+
+class Identity(msgspec.Struct, rename="camel", gc=False):
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    next_page: str = msgspec.field(default="", name="continue")
+
+
+class Consumer(Protocol[_Taken]):
+    def update(self, item: _Taken) -> None: ...
+
+    def malformed(self, identity: Identity, problem: str) -> None: ...
+
+    def delete(self, identity: Identity) -> None: ...
+
+    def flush(self) -> None:
+        """A burst of changes is over, or `Watch.current` has changed."""
+
+
+class _Head(msgspec.Struct, gc=False):
+    metadata: Identity
+
+
+class _Page(msgspec.Struct):
+    metadata: Identity
+    items: list[msgspec.Raw] | None = None
+
+
+class _Event(msgspec.Struct, gc=False):
+    type: str
+    object: msgspec.Raw
+
+
+_decode_head = msgspec.json.Decoder(_Head).decode
+_decode_event = msgspec.json.Decoder(_Event).decode
+
+
+class Watch(Generic[Item]):
+    def __init__(
+        self,
+        client: Client,
+        path: str,
+        fields: type[Item],
+        consumer: Consumer[Item],
+        *,
+        params: Mapping[str, str] | None = None,
+        optional: bool = False,
+    ) -> None:
+        """An `optional` kind that is not served, or not ours to read, is empty until it is."""
+        self.current = False
+        """Whether the consumer has a whole list, and no change can have been missed since."""
+        self._client = client
+        self._path = path
+        self._params = params or {}
+        self._decode = msgspec.json.Decoder(fields).decode
+        self._consumer = consumer
+        self._optional = optional
+        self._uids: dict[tuple[str, str], str] = {}
+        self._version = ""
+        self._pause = _FIRST_PAUSE
+        self._complaint = ""
+        self._has_listed = False
+
+    async def run(self) -> None:
+        """Raises only if the first list is refused outright."""
+        while True:
+            try:
+                if not self._version:
+                    await self._list()
+                await self._watch()
+            except ApiError as error:
+                await asyncio.sleep(self._recover(error))
+            except msgspec.DecodeError as error:
+                await asyncio.sleep(self._recover(ApiError(HTTPStatus.GONE, f"garbled: {error}")))
+
+    async def _list(self) -> None:
+        unseen = set(self._uids)
+        params = {**self._params, "limit": str(_PAGE_SIZE)}
+        while True:
+            page = msgspec.json.decode(await self._client.get(self._path, params), type=_Page)
+            self.current = False
+            for raw in page.items or ():
+                identity = _decode_head(raw).metadata
+                unseen.discard((identity.namespace, identity.name))
+                self._update(identity, raw)
+            if not page.metadata.next_page:
+                break
+            params["continue"] = page.metadata.next_page
+        for namespace, name in unseen:
+            self._delete(namespace, name)
+        self._version, self._has_listed = page.metadata.resource_version, True
+
+    async def _watch(self) -> None:
+        # The server ends each watch before our patience does, so silence means a dead connection.
+        seconds = max(1, int(self._client.patience * random.uniform(0.6, 0.8)))
+        params = {
+            **self._params,
+            "watch": "true",
+            "allowWatchBookmarks": "true",
+            "resourceVersion": self._version,
+            "timeoutSeconds": str(seconds),
+        }
+        began = asyncio.get_running_loop().time()
+        async with aclosing(self._client.lines(self._path, params)) as bursts:
+            async for lines in bursts:
+                for line in lines:
+                    self._apply(_decode_event(line))
+                self._set_current(True)
+        self._complaint = ""
+        if asyncio.get_running_loop().time() - began < 1:  # Do not spin on a server that hangs up.
+            await asyncio.sleep(self._next_pause())
+        else:
+            self._pause = _FIRST_PAUSE
+
+    def _apply(self, event: _Event) -> None:
+        if event.type == "ERROR":
+            status = msgspec.json.decode(event.object, type=Status)
+            # Whatever went wrong, the stream cannot be trusted to resume from our version.
+            raise ApiError(HTTPStatus.GONE, status.message)
+        identity = _decode_head(event.object).metadata
+        if event.type == "DELETED":
+            self._delete(identity.namespace, identity.name)
+        elif event.type != "BOOKMARK":
+            self._update(identity, event.object)
+        self._version, self._pause = identity.resource_version, _FIRST_PAUSE
+
+    def _update(self, identity: Identity, raw: msgspec.Raw) -> None:
+        name = identity.namespace, identity.name
+        if self._uids.get(name, identity.uid) != identity.uid:
+            self._delete(*name)  # Deleted and made again while we were not looking.
+        self._uids[name] = identity.uid
+        try:
+            item = self._decode(raw)
+        except msgspec.ValidationError as error:
+            log.warning("cannot read %s %s: %s", self._path, "/".join(filter(None, name)), error)
+            self._consumer.malformed(identity, str(error))
+        else:
+            self._consumer.update(item)
+
+    def _delete(self, namespace: str, name: str) -> None:
+        if (uid := self._uids.pop((namespace, name), None)) is not None:
+            self._consumer.delete(Identity(name, namespace, uid))
+
+    def _recover(self, error: ApiError) -> float:
+        """Prepare for the next try, and return how long to wait for it."""
+        absent = self._optional and error.status in (HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND)
+        expired = error.status in (HTTPStatus.GONE, HTTPStatus.GATEWAY_TIMEOUT)
+        if not (self._has_listed or absent or expired or error.transient):
+            raise ApiError(error.status, f"cannot list {self._path}: {error}")
+        if str(error) != self._complaint and not (absent and error.status == HTTPStatus.NOT_FOUND):
+            log.log(logging.INFO if expired else logging.WARNING, "%s: %s", self._path, error)
+        self._complaint = str(error)
+        if absent or expired:
+            self._version = ""
+        if absent and not self._uids:
+            self._set_current(True)
+            return _ABSENT_PAUSE
+        self._set_current(False)
+        # A server that is starting denies its custom kinds for a moment, so ask a few times.
+        if absent and self._pause >= _LONGEST_PAUSE:
+            for name in list(self._uids):
+                self._delete(*name)
+        return max(error.retry_after, self._next_pause())
+
+    def _next_pause(self) -> float:
+        pause, self._pause = self._pause, min(2 * self._pause, _LONGEST_PAUSE)
+        return pause * random.uniform(0.5, 1)
+
+    def _set_current(self, current: bool) -> None:
+        self.current = current
+        self._consumer.flush()
