@@ -1,0 +1,109 @@
+"""Binds pods, many at a time and gang after gang."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+from http import HTTPStatus
+
+import msgspec
+
+from gangline.dialects.objects import POD, PodObject
+from gangline.dialects.pods import binding
+from gangline.kube.client import ApiError, Client
+from gangline.live import metrics
+from gangline.model.decisions import Bind, Placement
+from gangline.model.facts import BindFailed, Pod
+
+log = logging.getLogger(__name__)
+
+_CONCURRENCY = 64
+_TRIES = 3
+_FIRST_PAUSE = 0.1
+_LONGEST_PAUSE = 2.0
+
+# Enough to keep every connection busy. More would be placed on facts that age while it queues.
+_FULL_BACKLOG = 4 * _CONCURRENCY
+
+
+class Binder:
+    def __init__(
+        self, client: Client, failed: Callable[[BindFailed], None], has_room: Callable[[], None]
+    ) -> None:
+        self.idle = asyncio.Event()
+        self.idle.set()
+        self._client = client
+        self._failed = failed
+        self._has_room = has_room
+        self._queue: asyncio.Queue[Placement] = asyncio.Queue()
+        self._unfinished = 0
+
+    @property
+    def full(self) -> bool:
+        return self._unfinished >= _FULL_BACKLOG
+
+    def submit(self, bind: Bind) -> None:
+        self.idle.clear()
+        self._unfinished += len(bind.placements)
+        for placement in bind.placements:
+            self._queue.put_nowait(placement)
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as group:
+            for _ in range(_CONCURRENCY):
+                group.create_task(self._work())
+
+    async def _work(self) -> None:
+        while True:
+            placement = await self._queue.get()
+            if refusal := await self._bind(placement):
+                pod = placement.pod
+                log.warning("cannot bind %s/%s: %s", pod.namespace, pod.name, refusal)
+                metrics.BIND_FAILURES.inc()
+                self._failed(BindFailed(pod.uid, str(refusal), time.time()))
+            self._unfinished -= 1
+            if self._unfinished == _FULL_BACKLOG - 1:
+                self._has_room()
+            if not self._unfinished:
+                self.idle.set()
+
+    async def _bind(self, placement: Placement) -> ApiError | None:
+        """Returns the refusal if the pod is known to be still unbound.
+
+        In every other case its booking stands, and the watch brings the truth.
+        """
+        pod = placement.pod
+        tries = 0
+        while True:
+            try:
+                await self._client.post(
+                    f"{POD.path(pod.namespace, pod.name)}/binding", binding(placement)
+                )
+            except ApiError as error:
+                tries += 1
+                if not await self._is_unbound(pod):
+                    return None
+                if not error.transient or tries == _TRIES:
+                    return error
+                await asyncio.sleep(_FIRST_PAUSE * 2**tries)
+            else:
+                metrics.BINDS.inc()
+                return None
+
+    async def _is_unbound(self, pod: Pod) -> bool:
+        pause = _FIRST_PAUSE
+        while True:
+            try:
+                body = await self._client.get(POD.path(pod.namespace, pod.name))
+                found = msgspec.json.decode(body, type=PodObject)
+            except msgspec.DecodeError:
+                return True
+            except ApiError as error:
+                if not error.transient:
+                    # If we may not read it, the watch will still correct a wrong guess.
+                    return error.status != HTTPStatus.NOT_FOUND
+                await asyncio.sleep(pause)
+                pause = min(2 * pause, _LONGEST_PAUSE)
+            else:
+                meta = found.metadata
+                return meta.uid == pod.uid and not (found.spec.node_name or meta.deletion_timestamp)
