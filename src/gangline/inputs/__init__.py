@@ -1,0 +1,1 @@
+"""Private. Readers of the files that users give us. Every error names a file and a line."""

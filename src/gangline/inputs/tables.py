@@ -1,0 +1,116 @@
+"""CSV files, however a person or a spreadsheet saved them."""
+
+import csv
+import io
+import re
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import TypeVar
+
+from gangline.errors import InputError
+
+_Value = TypeVar("_Value")
+
+_SEPARATORS = ",;\t|"
+_HEADER_WITHIN = 20
+_NUMBER = re.compile(r"\+?([0-9]{1,15}(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]{1,2})?")
+_GROUPED = re.compile(r"[1-9][0-9]{0,2}(,[0-9]{3})+")
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    path: Path
+    line: int
+    cells: dict[str, str]
+    separator: str
+
+    def error(self, problem: str) -> InputError:
+        return InputError(f"{self.path}:{self.line}: {problem}")
+
+    def text(self, column: str) -> str:
+        if not (text := self.cells.get(column)):
+            raise self.error(f"{column} is empty; fill it in")
+        return text
+
+    def parse(self, column: str, parser: Callable[[str], _Value]) -> _Value:
+        text = self.text(column)
+        try:
+            return parser(_with_decimal_point(text, self.separator))
+        except InputError as error:
+            raise self.error(f"{column}: {error}") from error
+
+    def number(self, column: str) -> float:
+        return self.parse(column, _number)
+
+    def whole(self, column: str, default: int | None = None) -> int:
+        if default is not None and not self.cells.get(column):
+            return default
+        if not (number := self.number(column)).is_integer():
+            raise self.error(f"{column} is {self.cells[column]!r}; give a whole number")
+        return int(number)
+
+
+def find_header(text: str, layouts: Sequence[Collection[str]]) -> tuple[str, int, int] | None:
+    """The separator, the header's record number and the first layout whose columns it has."""
+    head = "\n".join(text.split("\n", _HEADER_WITHIN)[:_HEADER_WITHIN])[:100_000]
+    for separator in _SEPARATORS:
+        for number, (_, record) in enumerate(_records(head, separator)):
+            names = set(map(_column_name, record))
+            for index, layout in enumerate(layouts):
+                if names.issuperset(layout):
+                    return separator, number, index
+    return None
+
+
+def read_rows(path: Path, text: str, separator: str, header: int) -> Iterator[Row]:
+    """The rows under the header. Title lines above it, and blank rows, are passed over."""
+    records = islice(_records(text, separator), header, None)
+    line, record = next(records)
+    names = list(map(_column_name, record))
+    while not names[-1]:
+        names.pop()
+    if twice := {name for name in names if name and names.count(name) > 1}:
+        raise InputError(f"{path}:{line}: two columns are called {min(twice)}; rename one")
+    try:
+        for line, record in records:
+            cells = [cell.strip() for cell in record]
+            if not any(cells):
+                continue
+            if len(cells) < len(names) or any(cells[len(names) :]):
+                raise InputError(
+                    f"{path}:{line}: this row has {len(cells)} fields and the header has "
+                    f"{len(names)}; complete it or remove it"
+                )
+            yield Row(path, line, dict(zip(names, cells, strict=False)), separator)
+    except csv.Error as error:
+        raise InputError(f"{path}:{line + 1}: {error}; look for an unclosed quote") from error
+
+
+def _records(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
+    """Each record, with the line that it starts on."""
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+    line = 1
+    for record in reader:
+        yield line, record
+        line = reader.line_num + 1
+
+
+def _column_name(cell: str) -> str:
+    return re.sub(r"[\s_-]+", "_", cell.strip().lower())
+
+
+def _with_decimal_point(text: str, separator: str) -> str:
+    """Files that separate with semicolons write decimals with commas; elsewhere it is in doubt."""
+    if not re.fullmatch(r"[0-9]+(,[0-9]+)+[A-Za-z]*", text):
+        return text
+    if text.count(",") > 1 or (separator != ";" and _GROUPED.fullmatch(text)):
+        raise InputError(f"the comma in {text!r} could mean two things; write it without one")
+    return text.replace(",", ".")
+
+
+def _number(text: str) -> float:
+    if not _NUMBER.fullmatch(text) or float(text) >= 1e15:
+        raise InputError(f"{text!r} is not a number from 0 up; correct it")
+    return float(text)
