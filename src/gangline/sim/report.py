@@ -1,0 +1,129 @@
+"""What a simulation found: waits by job size, GPU allocation, and what never ran."""
+
+import csv
+from collections.abc import Iterable
+from typing import TextIO
+
+import numpy as np
+from msgspec import Struct
+
+from gangline.model.quantity import GPU
+from gangline.sim.simulation import Job, Run, Simulation
+
+_SIZES = (
+    ("no GPU", 0),
+    ("part of a GPU", 0.9999),
+    ("1 GPU", 1),
+    ("2 to 4 GPUs", 4),
+    ("5 to 8 GPUs", 8),
+    ("9 to 32 GPUs", 32),
+    ("over 32 GPUs", float("inf")),
+)
+
+
+class Waits(Struct):
+    """Seconds from submission to start, of the jobs of one size that started."""
+
+    size: str
+    jobs: int
+    mean: float
+    p50: float
+    p99: float
+    max: float
+
+
+class JobResult(Struct):
+    name: str
+    pods: int
+    gpus: float
+    submitted: float
+    started: float | None
+    ended: float | None
+    waiting_pods: int
+    reason: str | None
+    message: str | None
+
+
+class Report(Struct):
+    nodes: int
+    gpus: int
+    seconds: float
+    """From the first submission to the last event."""
+    gpu_hours: float
+    mean_allocation: float
+    peak_allocation: float
+    final_allocation: float
+    waits: list[Waits]
+    jobs: list[JobResult]
+    notes: list[str]
+
+
+def summarise(simulation: Simulation, notes: list[str], *, filled: bool) -> Report:
+    jobs, runs = list(simulation.jobs.values()), simulation.runs
+    capacity = sum(node.allocatable.get(GPU, 0) for node in simulation.nodes.values())
+    end = simulation.now
+    seconds = 0.0 if filled else end - min((job.submitted for job in jobs), default=end)
+    busy = sum(run.gpus * ((end if run.end is None else run.end) - run.start) for run in runs)
+    final = sum(run.gpus for run in runs if run.end is None) / max(capacity, 1)
+    placed = {run.placement.pod.uid for run in runs}
+    return Report(
+        nodes=len(simulation.nodes),
+        gpus=capacity,
+        seconds=seconds,
+        gpu_hours=0.0 if filled else busy / 3600,
+        mean_allocation=busy / (capacity * seconds) if capacity and seconds else final,
+        peak_allocation=_peak(runs) / max(capacity, 1),
+        final_allocation=final,
+        waits=[] if filled else _waits(jobs),
+        jobs=[_result(job, len(job.unfinished - placed)) for job in jobs],
+        notes=notes,
+    )
+
+
+def write_placements(runs: Iterable[Run], file: TextIO) -> None:
+    writer = csv.writer(file, lineterminator="\n")
+    writer.writerow(("job", "node", "devices", "start", "end", "outcome"))
+    for run in runs:
+        devices = "|".join(map(str, run.placement.devices))
+        times = ("" if time is None else _seconds(time) for time in (run.start, run.end))
+        writer.writerow((run.job, run.placement.node, devices, *times, run.outcome))
+
+
+def _seconds(time: float) -> str:
+    return f"{time:.6f}".rstrip("0").rstrip(".")
+
+
+def _result(job: Job, waiting_pods: int) -> JobResult:
+    reason = job.reason if waiting_pods else None
+    return JobResult(
+        job.name,
+        job.pods,
+        round(job.gpus, 3),
+        job.submitted,
+        job.started,
+        job.ended,
+        waiting_pods,
+        reason.code if reason else None,
+        str(reason) if reason else None,
+    )
+
+
+def _waits(jobs: list[Job]) -> list[Waits]:
+    by_size: dict[str, list[float]] = {size: [] for size, _ in _SIZES}
+    for job in jobs:
+        if job.started is not None:
+            size = next(size for size, most in _SIZES if job.gpus <= most)
+            by_size[size].append(job.started - job.submitted)
+    return [
+        Waits(
+            size, len(waits), sum(waits) / len(waits), *np.percentile(waits, (50, 99, 100)).tolist()
+        )
+        for size, waits in by_size.items()
+        if waits
+    ]
+
+
+def _peak(runs: list[Run]) -> float:
+    steps = [(run.start, run.gpus) for run in runs]
+    steps += [(run.end, -run.gpus) for run in runs if run.end is not None]
+    return round(float(np.cumsum([step for _, step in sorted(steps)]).max(initial=0)), 6)

@@ -1,0 +1,53 @@
+"""One simulation, from files to a report."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+
+from gangline.dialects.nodes import read_node
+from gangline.dialects.objects import Json, NodeObject
+from gangline.errors import InputError
+from gangline.inputs.documents import read_documents
+from gangline.sim.manifests import Manifests
+from gangline.sim.report import Report, summarise, write_placements
+from gangline.sim.simulation import Simulation, Source
+from gangline.sim.traces import read_trace
+from gangline.sim.workloads import Contents
+
+
+def simulate(
+    nodes: list[Json],
+    manifests: Sequence[Path] = (),
+    trace: Path | None = None,
+    *,
+    fill: bool = False,
+    placements: Path | None = None,
+) -> Report:
+    contents = Contents(read_documents(manifests))
+    sources: list[Source] = [Manifests(contents)] if contents.workloads else []
+    if trace:
+        sources += read_trace(trace, timed=not fill)
+    if not sources:
+        hint = contents.notes[0] if contents.notes else "give manifests with pods, or --trace"
+        raise InputError(f"there is nothing to simulate: {hint}")
+    if placements:
+        _check_writable(placements)
+
+    simulation = Simulation(read_node(msgspec.convert(node, NodeObject)) for node in nodes)
+    if fill:
+        simulation.fill(sources)
+    else:
+        simulation.replay(sources)
+    if placements:
+        with placements.open("w", encoding="utf-8", newline="") as file:
+            write_placements(simulation.runs, file)
+    return summarise(simulation, contents.notes, filled=fill)
+
+
+def _check_writable(path: Path) -> None:
+    """Before the run, which may be long."""
+    try:
+        path.open("a").close()
+    except OSError as error:
+        raise InputError(f"{path}: cannot write it: {error.strerror}") from error

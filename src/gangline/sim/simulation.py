@@ -1,0 +1,178 @@
+"""The virtual clock. It plays the cluster's part; every scheduling choice is the engine's."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from heapq import heappop, heappush
+from itertools import count
+from typing import Protocol
+
+from gangline.engine import Engine
+from gangline.model.decisions import Bind, Placement, Release, Wait
+from gangline.model.facts import Fact, GangKey, Node, Pod, PodGone
+from gangline.model.quantity import GPU
+from gangline.model.reasons import Reason
+
+
+class Source(Protocol):
+    """Something that makes pods, and alone knows how long they will run."""
+
+    @property
+    def submitted(self) -> float: ...
+
+    def changes(self) -> list[Fact]:
+        """The facts since the last call. The first call is the submission."""
+
+    def start(self, placement: Placement) -> float:
+        """Returns the seconds until the pod ends."""
+
+    def end(self, pod: Pod, now: float, *, evicted: bool) -> None: ...
+
+    def job_name(self, pod: Pod) -> str: ...
+
+
+@dataclass(slots=True)
+class Job:
+    """One gang's history."""
+
+    name: str
+    submitted: float
+    pods: int = 0
+    gpus: float = 0.0
+    started: float | None = None
+    ended: float | None = None
+    reason: Reason | None = None
+    unfinished: set[str] = field(default_factory=set)
+
+
+@dataclass(slots=True)
+class Run:
+    """One pod's stay on a node."""
+
+    job: str
+    placement: Placement
+    gpus: float
+    start: float
+    end: float | None = None
+    outcome: str = "running"
+
+
+class Simulation:
+    def __init__(self, nodes: Iterable[Node]) -> None:
+        self.nodes: dict[str, Node] = {}
+        self.jobs: dict[GangKey, Job] = {}
+        self.runs: list[Run] = []
+        self.now = 0.0
+        self._engine = Engine()
+        self._sources: dict[str, Source] = {}
+        self._changed: dict[Source, None] = {}
+        self._running: dict[str, Run] = {}
+        self._endings: list[tuple[float, int, Run]] = []
+        self._order = count()
+        for node in nodes:
+            self._engine.learn(node)
+            self.nodes[node.name] = node
+
+    def replay(self, sources: Iterable[Source]) -> None:
+        """Run until nothing more can happen."""
+        arrivals = sorted(sources, key=lambda source: source.submitted)[::-1]
+        while True:
+            now = min(
+                arrivals[-1].submitted if arrivals else math.inf,
+                self._endings[0][0] if self._endings else math.inf,
+                self._engine.next_alarm or math.inf,
+            )
+            if now == math.inf:
+                break
+            self.now = now
+            while self._endings and self._endings[0][0] == now:
+                self._end(heappop(self._endings)[2], evicted=False)
+            while arrivals and arrivals[-1].submitted == now:
+                self._changed[arrivals.pop()] = None
+            self._settle()
+        self._engine.reconsider(self._engine.reasons())
+        self._settle()
+
+    def fill(self, sources: Iterable[Source]) -> None:
+        """Offer each request once, in the order given. Nothing ends, and nothing is tried again."""
+        for source in sources:
+            self.now = source.submitted
+            arrived = source.changes()
+            self._learn(source, arrived)
+            self._settle()
+            for fact in arrived:
+                if isinstance(fact, Pod) and fact.uid not in self._running:
+                    self._engine.learn(PodGone(fact.uid))
+
+    def _settle(self) -> None:
+        while True:
+            changed, self._changed = self._changed, {}
+            for source in changed:
+                self._learn(source, source.changes())
+            decisions = self._engine.decide(self.now)
+            if not decisions and not self._changed:
+                return
+            for decision in decisions:
+                match decision:
+                    case Bind(_, placements, _):
+                        for placement in placements:
+                            self._start(placement)
+                    case Wait(gang, reason):
+                        self.jobs[gang].reason = reason
+                    case Release(_, pods, _):
+                        for pod in pods:
+                            self._end(self._running[pod.uid], evicted=True)
+
+    def _learn(self, source: Source, facts: Iterable[Fact]) -> None:
+        bound_already = []
+        for fact in facts:
+            self._engine.learn(fact)
+            if isinstance(fact, Pod) and fact.gang and fact.uid not in self._sources:
+                self._sources[fact.uid] = source
+                if fact.gang not in self.jobs:
+                    self.jobs[fact.gang] = Job(source.job_name(fact), self.now)
+                job = self.jobs[fact.gang]
+                job.unfinished.add(fact.uid)
+                job.ended = None
+                if job.started is None:
+                    job.pods += 1
+                    job.gpus += self._gpus(fact, None)
+                if fact.node:
+                    bound_already.append(Placement(fact, fact.node, fact.devices))
+        for placement in bound_already:
+            self._start(placement)
+
+    def _start(self, placement: Placement) -> None:
+        pod = placement.pod
+        assert pod.gang
+        source, job = self._sources[pod.uid], self.jobs[pod.gang]
+        job.started = self.now if job.started is None else job.started
+        gpus = self._gpus(pod, self.nodes.get(placement.node))
+        run = self._running[pod.uid] = Run(job.name, placement, gpus, self.now)
+        self.runs.append(run)
+        self._changed[source] = None
+        if (seconds := source.start(placement)) < math.inf:
+            heappush(self._endings, (self.now + seconds, next(self._order), run))
+
+    def _end(self, run: Run, *, evicted: bool) -> None:
+        if run.end is not None:
+            return
+        pod = run.placement.pod
+        assert pod.gang
+        run.end, run.outcome = self.now, "evicted" if evicted else "finished"
+        del self._running[pod.uid]
+        job, source = self.jobs[pod.gang], self._sources[pod.uid]
+        job.unfinished.discard(pod.uid)
+        source.end(pod, self.now, evicted=evicted)
+        self._changed[source] = None
+        if not job.unfinished:
+            job.ended = self.now
+
+    @staticmethod
+    def _gpus(pod: Pod, node: Node | None) -> float:
+        """A share given in MiB is a known part of a GPU only once it has a card."""
+        if not (share := pod.shape.share):
+            return pod.shape.request(GPU)
+        return (
+            share.mib / node.gpu_mib if share.mib and node and node.gpu_mib else share.milli / 1000
+        )

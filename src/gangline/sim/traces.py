@@ -1,0 +1,183 @@
+"""Job traces: Gangline's own CSV, Alibaba's pod lists and Microsoft's job lists."""
+
+import math
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from gangline.dialects.dialect import checked_size
+from gangline.errors import InputError
+from gangline.inputs.tables import Row, find_header, read_rows
+from gangline.inputs.text import read_text
+from gangline.model.decisions import Placement
+from gangline.model.facts import Fact, Gang, GangGone, GangKey, Pod, PodGone, Stage
+from gangline.model.quantity import (
+    CPU,
+    GPU,
+    MAX_AMOUNT,
+    MEMORY,
+    MIB,
+    PODS,
+    parse_amount,
+    parse_duration,
+)
+from gangline.model.shape import NodeRules, Shape, Share, intern, resources
+
+MAX_PODS = 5_000_000
+_GPUS_PER_POD = 8
+
+
+@dataclass(slots=True, eq=False)
+class TraceJob:
+    name: str
+    line: int
+    submitted: float
+    duration: float
+    pods: list[tuple[Shape, int]]
+    priority: int = 0
+    minimum: int = 0
+    """If not all of its pods."""
+    _unfinished: int = 0
+    _facts: list[Fact] | None = None
+
+    @property
+    def size(self) -> int:
+        return sum(count for _, count in self.pods)
+
+    def changes(self) -> list[Fact]:
+        facts, self._facts = list(self._submit()) if self._facts is None else self._facts, []
+        return facts
+
+    def start(self, placement: Placement) -> float:
+        self._tell(replace(placement.pod, node=placement.node, stage=Stage.READY))
+        return self.duration
+
+    def end(self, pod: Pod, now: float, *, evicted: bool) -> None:
+        assert pod.gang
+        self._tell(replace(pod, stage=Stage.FAILED if evicted else Stage.SUCCEEDED))
+        self._unfinished -= 1
+        if not self._unfinished:
+            self._tell(*(PodGone(self._uid(i)) for i in range(self.size)), GangGone(pod.gang))
+
+    def job_name(self, pod: Pod) -> str:
+        return self.name
+
+    def _submit(self) -> Iterator[Fact]:
+        # Jobs submitted in the same second keep the order of the file.
+        key = GangKey("trace", f"{self.line:09}")
+        self._unfinished = self.size
+        yield Gang(key, self.minimum or self.size, priority=self.priority, created=self.submitted)
+        shapes = (shape for shape, count in self.pods for _ in range(count))
+        for index, shape in enumerate(shapes):
+            yield Pod(self._uid(index), "trace", f"{self.name}-{index}", shape, gang=key)
+
+    def _uid(self, index: int) -> str:
+        return f"{self.line}.{index}"
+
+    def _tell(self, *facts: Fact) -> None:
+        assert self._facts is not None
+        self._facts += facts
+
+
+def read_trace(path: Path, *, timed: bool) -> list[TraceJob]:
+    """If not `timed`, a list that has no times is good too."""
+    text = read_text(path)
+    header = find_header(text, list(_LAYOUTS))
+    if not header:
+        raise InputError(
+            f"{path}:1: no header of a known trace; use the columns job,submit,duration,gpus, "
+            "or an Alibaba pod list or a Microsoft ITP job list"
+        )
+    read = list(_LAYOUTS.values())[header[2]]
+    jobs, lines, pods = [], dict[str, int](), 0
+    for row in read_rows(path, text, *header[:2]):
+        job = read(row)
+        if timed and job.duration == math.inf:
+            raise row.error("this list has no times to replay; add --fill")
+        if (first := lines.setdefault(job.name, row.line)) != row.line:
+            raise row.error(f"job {job.name} is on line {first} too; rename one")
+        if (pods := pods + job.size) > MAX_PODS:
+            raise row.error(f"the trace passes {MAX_PODS:,} pods here; split it")
+        jobs.append(job)
+    if not jobs:
+        raise InputError(f"{path}: there is no job under the header")
+    return jobs
+
+
+def _own(row: Row) -> TraceJob:
+    gpus, cells = row.number("gpus"), row.cells
+    if gpus > 1 and not gpus.is_integer():
+        raise row.error(f"gpus is {gpus:g}; give a whole number, or a fraction below 1")
+    pods = _checked(row, row.whole("pods", default=1))
+    minimum = row.whole("min_pods", default=pods)
+    if not 1 <= minimum <= pods:
+        raise row.error(f"{minimum} of {pods} pods make no gang; pods and min_pods start at 1")
+    amounts = {r: row.parse(r, partial(parse_amount, r)) for r in (CPU, MEMORY) if cells.get(r)}
+    priority = row.parse("priority", _integer) if cells.get("priority") else 0
+    milli = max(round(1000 * gpus), gpus > 0)
+    shape = _shape(amounts, milli, cells.get("gpu_model", ""))
+    submit, duration = row.parse("submit", parse_duration), row.parse("duration", parse_duration)
+    return TraceJob(row.text("job"), row.line, submit, duration, [(shape, pods)], priority, minimum)
+
+
+def _alibaba(row: Row) -> TraceJob:
+    gpus, milli = row.whole("num_gpu"), row.whole("gpu_milli")
+    if gpus and (not 0 < milli <= 1000 or (gpus > 1 and milli < 1000)):
+        raise row.error(f"gpu_milli is {milli}; give 1 to 1000, and 1000 for several GPUs")
+    amounts = {CPU: row.whole("cpu_milli"), MEMORY: row.whole("memory_mib") * MIB}
+    shape = _shape(amounts, gpus * milli, row.cells.get("gpu_spec", ""))
+    submit, duration = 0.0, math.inf
+    if "creation_time" in row.cells:
+        submit = row.number("creation_time")
+        # The time that a pod spent waiting in Alibaba's cluster is not work.
+        began = row.number("scheduled_time") if row.cells.get("scheduled_time") else submit
+        if (duration := row.number("deletion_time") - began) < 0:
+            raise row.error("deletion_time is before the pod began; correct it")
+    return TraceJob(row.text("name"), row.line, submit, duration, [(shape, 1)])
+
+
+def _microsoft(submit_column: str, row: Row) -> TraceJob:
+    full, rest = divmod(row.whole("num_gpu"), _GPUS_PER_POD)
+    pods = [(_shape({}, 1000 * _GPUS_PER_POD), _checked(row, full))]
+    if rest or not full:
+        pods.append((_shape({}, 1000 * rest), 1))
+    submit, duration = row.number(submit_column), row.number("duration")
+    return TraceJob(row.text("job_id"), row.line, submit, duration, pods)
+
+
+_LAYOUTS: dict[tuple[str, ...], Callable[[Row], TraceJob]] = {
+    ("job", "submit", "duration", "gpus"): _own,
+    ("name", "cpu_milli", "memory_mib", "num_gpu", "gpu_milli"): _alibaba,
+    ("job_id", "submission_time", "duration", "num_gpu"): partial(_microsoft, "submission_time"),
+    ("job_id", "submit_time", "duration", "num_gpu"): partial(_microsoft, "submit_time"),
+}
+
+
+def _shape(amounts: dict[str, int], gpu_milli: int, models: str = "") -> Shape:
+    gpus, part = divmod(gpu_milli, 1000)
+    amounts = {name: min(amount, MAX_AMOUNT) for name, amount in amounts.items()}
+    wanted = tuple(sorted({model.strip() for model in models.split("|")} - {""}))
+    return intern(
+        Shape(
+            resources(amounts | {GPU: gpus, PODS: 1}),
+            share=Share(milli=part) if part else None,
+            nodes=NodeRules(gpu_models=wanted if gpu_milli else ()),
+        )
+    )
+
+
+def _checked(row: Row, pods: int) -> int:
+    try:
+        return checked_size(pods)
+    except InputError as error:
+        raise row.error(str(error)) from error
+
+
+def _integer(text: str) -> int:
+    if not re.fullmatch(r"[-+]?[0-9]{1,10}", text):
+        raise InputError(f"{text!r} is not a whole number; correct it")
+    return int(text)
