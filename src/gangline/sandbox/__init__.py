@@ -1,0 +1,1 @@
+"""Private. A real control plane on this machine, with fake GPU nodes."""

@@ -1,0 +1,85 @@
+"""The sandbox's child processes. None outlives the process that started it."""
+
+import asyncio
+import ctypes
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import NoReturn
+
+from gangline.errors import GanglineError
+from gangline.sandbox.folder import Folder, Process, Record
+from gangline.sandbox.pki import LOOPBACK
+
+_PR_SET_PDEATHSIG = 1
+
+# A child that dies this soon after a restart would only do so again.
+_SETTLING_SECONDS = 3.0
+
+
+class Children:
+    def __init__(self, folder: Folder, record: Record) -> None:
+        self._folder = folder
+        self._record = record
+        self._running: dict[str, subprocess.Popen[bytes]] = {}
+        self._commands: dict[str, Sequence[str | Path]] = {}
+        self._restarted: dict[str, float] = {}
+
+    def start(self, name: str, command: Sequence[str | Path]) -> None:
+        # etcd takes settings from these, which could open a port or move its data.
+        environment = {k: v for k, v in os.environ.items() if not k.startswith("ETCD_")}
+        try:
+            with self._folder.log(name).open("ab") as log:
+                child = subprocess.Popen(
+                    command,
+                    cwd=self._folder.state,
+                    env=environment,
+                    stdin=subprocess.DEVNULL,
+                    stdout=log,
+                    stderr=log,
+                    preexec_fn=_die_with_parent(),
+                )
+        except OSError as error:
+            raise GanglineError(f"cannot run {command[0]}: {error.strerror}") from error
+        self._running[name], self._commands[name] = child, command
+        self._record.processes[name] = Process.of(child.pid)
+        self._folder.save(self._record)
+
+    async def watch(self) -> NoReturn:
+        """Restart what dies in a sandbox that is ready, as a kubelet would. Otherwise raise."""
+        while True:
+            await asyncio.sleep(0.1)
+            for name, child in list(self._running.items()):
+                if child.poll() is None:
+                    continue
+                now = time.monotonic()
+                if not self._record.ready or now < self._restarted.get(name, 0) + _SETTLING_SECONDS:
+                    raise GanglineError(f"{name} exited: {self._folder.last_words(name)}")
+                self._restarted[name] = now
+                self.start(name, self._commands[name])
+
+    def stop(self) -> None:
+        """Nothing here is worth saving, and an API server takes a minute to stop politely."""
+        for child in self._running.values():
+            child.kill()
+        while self._running:
+            self._running.popitem()[1].wait()
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind((LOOPBACK, 0))
+        return int(probe.getsockname()[1])
+
+
+def _die_with_parent() -> Callable[[], object] | None:
+    """On Linux even a SIGKILL of the parent leaves no child. Elsewhere `down` finds them."""
+    if sys.platform != "linux":
+        return None
+    return partial(ctypes.CDLL(None).prctl, _PR_SET_PDEATHSIG, int(signal.SIGKILL))

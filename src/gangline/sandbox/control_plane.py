@@ -1,0 +1,138 @@
+"""etcd, kube-apiserver and kube-controller-manager: their credentials and their flags."""
+
+import asyncio
+from pathlib import Path
+
+import yaml
+
+from gangline.kube.client import ApiError, Client
+from gangline.sandbox import pki
+from gangline.sandbox.children import Children, free_port
+from gangline.sandbox.folder import Folder, write_private
+from gangline.sandbox.pki import LOOPBACK
+
+# Sockets in the private working directory: with a TCP port, any local user could read etcd.
+_ETCD = "unix://etcd.sock:0"
+_ETCD_PEER = "unix://peer.sock:0"
+
+# Node lifecycle is left out, so that fake nodes stay Ready with no heartbeat.
+_CONTROLLERS = (
+    "clusterrole-aggregation",
+    "cronjob",
+    "daemonset",
+    "deployment",
+    "disruption",
+    "endpointslice",
+    "ephemeral-volume",
+    "garbage-collector",
+    "job",
+    "namespace",
+    "persistentvolume-binder",
+    "persistentvolume-protection",
+    "persistentvolumeclaim-protection",
+    "pod-garbage-collector",
+    "replicaset",
+    "resourcequota",
+    "root-ca-certificate-publisher",
+    "serviceaccount",
+    "statefulset",
+    "ttl-after-finished",
+)
+
+
+def write_credentials(folder: Folder) -> tuple[str, int]:
+    """Returns the API server's URL and port."""
+    authority, port = pki.Authority(), free_port()
+    server, admin = authority.server(), authority.administrator()
+    files = {
+        "ca.crt": authority.certificate,
+        "server.crt": server.certificate,
+        "server.key": server.key,
+        "admin.crt": admin.certificate,
+        "admin.key": admin.key,
+        "tokens.key": pki.key_bytes(pki.new_key()),
+    }
+    for name, content in files.items():
+        write_private(folder.state / name, content)
+    url = f"https://{LOOPBACK}:{port}"
+    config = pki.kubeconfig(url, authority.certificate, admin)
+    write_private(folder.kubeconfig, yaml.safe_dump(config).encode())
+    return url, port
+
+
+async def start(
+    children: Children, folder: Folder, bin_dir: Path, port: int, client: Client
+) -> None:
+    children.start("etcd", _etcd(bin_dir))
+    await asyncio.sleep(0.2)  # The API server would back off for a second from a missing socket.
+    children.start("kube-apiserver", _api_server(bin_dir, port))
+    await _until_served(client, "/readyz")
+    children.start("kube-controller-manager", _controller_manager(bin_dir, folder))
+    await _until_served(client, "/api/v1/namespaces/default/serviceaccounts/default")
+
+
+async def _until_served(client: Client, path: str) -> None:
+    while True:
+        try:
+            await client.get(path)
+            return
+        except ApiError:
+            await asyncio.sleep(0.1)
+
+
+def _etcd(bin_dir: Path) -> list[str | Path]:
+    return [
+        bin_dir / "etcd",
+        "--data-dir=etcd",
+        f"--listen-client-urls={_ETCD}",
+        f"--advertise-client-urls={_ETCD}",
+        f"--listen-peer-urls={_ETCD_PEER}",
+        f"--initial-advertise-peer-urls={_ETCD_PEER}",
+        f"--initial-cluster=default={_ETCD_PEER}",
+        f"--quota-backend-bytes={8 * 2**30}",
+        "--unsafe-no-fsync",
+    ]
+
+
+def _api_server(bin_dir: Path, port: int) -> list[str | Path]:
+    return [
+        bin_dir / "kube-apiserver",
+        f"--etcd-servers={_ETCD}",
+        f"--bind-address={LOOPBACK}",
+        f"--advertise-address={LOOPBACK}",
+        f"--secure-port={port}",
+        "--endpoint-reconciler-type=none",
+        "--service-cluster-ip-range=10.96.0.0/16",
+        "--tls-cert-file=server.crt",
+        "--tls-private-key-file=server.key",
+        "--client-ca-file=ca.crt",
+        "--anonymous-auth=false",
+        "--authorization-mode=RBAC",
+        "--service-account-issuer=https://kubernetes.default.svc",
+        "--service-account-key-file=tokens.key",
+        "--service-account-signing-key-file=tokens.key",
+        "--kubelet-certificate-authority=ca.crt",
+        "--kubelet-client-certificate=admin.crt",
+        "--kubelet-client-key=admin.key",
+        "--kubelet-preferred-address-types=InternalIP",
+        "--allow-privileged=true",
+        # Only the node lifecycle controller would lift the taint that this one adds.
+        "--disable-admission-plugins=TaintNodesByCondition",
+        # Streaming lists need watch progress reports, which an etcd before 3.4.31 lacks.
+        "--feature-gates=WatchList=false",
+    ]
+
+
+def _controller_manager(bin_dir: Path, folder: Folder) -> list[str | Path]:
+    return [
+        bin_dir / "kube-controller-manager",
+        f"--kubeconfig={folder.kubeconfig}",
+        f"--controllers={','.join(f'{name}-controller' for name in _CONTROLLERS)}",
+        "--secure-port=0",
+        "--leader-elect=false",
+        "--root-ca-file=ca.crt",
+        "--flex-volume-plugin-dir=volume-plugins",
+        # At the default rate a Job gets 20 pods a second.
+        "--kube-api-qps=2000",
+        "--kube-api-burst=4000",
+    ]

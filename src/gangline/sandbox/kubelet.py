@@ -1,0 +1,214 @@
+"""One process that plays the kubelet of every fake node. No container runs."""
+
+import asyncio
+import logging
+import math
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from http import HTTPStatus
+from ipaddress import IPv4Address
+from itertools import count
+from typing import Generic, TypeVar
+
+from gangline.dialects import keys
+from gangline.dialects.fake import Lifetime, lifetime
+from gangline.dialects.nodes import read_node
+from gangline.dialects.objects import NODE, POD, Json, NodeObject, PodObject
+from gangline.dialects.pods import read_pod
+from gangline.errors import InputError
+from gangline.kube.client import STRATEGIC_PATCH, ApiError, Client
+from gangline.kube.watch import Identity, Watch
+from gangline.model.facts import Node
+from gangline.model.shape import Shape
+from gangline.sandbox import statuses
+from gangline.sandbox.admission import refusal
+
+log = logging.getLogger(__name__)
+
+_Item = TypeVar("_Item")
+
+_KWOK_NODE = "kwok.x-k8s.io/node"
+_WRITERS = 16
+_KILLED = 143
+_POD_NETWORK = IPv4Address("10.128.0.1")
+
+
+@dataclass(slots=True, eq=False)
+class FakePod:
+    item: PodObject
+    started: float | None = None
+    outcome: str = ""
+    """How it ended, in words. Empty until it has."""
+    ended: asyncio.Event = field(default_factory=asyncio.Event)
+    deleting: bool = False
+    timer: asyncio.TimerHandle | None = None
+    writing: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+
+class Kubelet:
+    def __init__(self, client: Client) -> None:
+        self.pods: dict[tuple[str, str], FakePod] = {}
+        self._log_port = 0
+        self._client = client
+        self._nodes: dict[str, Node] = {}
+        self._admitted: defaultdict[str, dict[FakePod, Shape]] = defaultdict(dict)
+        self._addresses = count()
+        self._tasks = asyncio.TaskGroup()
+        self._writers = asyncio.Semaphore(_WRITERS)
+        nodes = _Handlers(self._node_changed, self._node_deleted)
+        pods = _Handlers(self._pod_changed, self._pod_deleted)
+        self._watches: list[Watch[NodeObject] | Watch[PodObject]] = [
+            Watch(client, NODE.path(), NodeObject, nodes),
+            Watch(client, POD.path(), PodObject, pods, params={"fieldSelector": "spec.nodeName!="}),
+        ]
+
+    async def run(self, log_port: int) -> None:
+        self._log_port = log_port
+        async with self._tasks:
+            for watch in self._watches:
+                self._tasks.create_task(watch.run())
+
+    def _node_changed(self, item: NodeObject) -> None:
+        meta = item.metadata
+        if meta.labels.get(keys.FAKE) != "true" and meta.annotations.get(_KWOK_NODE) != "fake":
+            self._nodes.pop(meta.name, None)
+            return
+        is_new = meta.name not in self._nodes
+        self._nodes[meta.name] = read_node(item)
+        if is_new and not item.status.addresses:  # A node that a user has added.
+            status = {"status": statuses.node_ready(self._log_port, time.time())}
+            self._tasks.create_task(
+                self._send("PATCH", f"{NODE.path('', meta.name)}/status", status)
+            )
+        if is_new:
+            for pod in [p for p in self.pods.values() if p.item.spec.node_name == meta.name]:
+                self._step(pod)
+
+    def _node_deleted(self, identity: Identity) -> None:
+        self._nodes.pop(identity.name, None)
+
+    def _pod_changed(self, item: PodObject) -> None:
+        name = item.metadata.namespace, item.metadata.name
+        if name not in self.pods:
+            self.pods[name] = FakePod(item)
+        self.pods[name].item = item
+        self._step(self.pods[name])
+
+    def _pod_deleted(self, identity: Identity) -> None:
+        if pod := self.pods.pop((identity.namespace, identity.name), None):
+            self._finish(pod, "deleted", None)
+
+    def _step(self, pod: FakePod) -> None:
+        item, now = pod.item, time.time()
+        if not (node := self._nodes.get(item.spec.node_name)):
+            return
+        if item.status.phase in ("Succeeded", "Failed"):
+            self._finish(pod, item.status.phase.lower(), None)
+        if item.metadata.deletion_timestamp:
+            self._delete(pod)
+        elif not pod.outcome:
+            try:
+                plan = lifetime(item)
+            except InputError as error:
+                self._finish(
+                    pod, "rejected", statuses.rejected("InvalidFakeAnnotation", str(error))
+                )
+                return
+            if pod.started or self._admit(pod, node, now):
+                self._set_timer(pod, plan, now)
+
+    def _admit(self, pod: FakePod, node: Node, now: float) -> bool:
+        shape, admitted = read_pod(pod.item).shape, self._admitted[node.name]
+        if refused := refusal(node, shape, admitted.values()):
+            self._finish(pod, f"rejected: {refused[1]}", statuses.rejected(*refused))
+            return False
+        admitted[pod] = shape
+        pod.started = now
+        address = str(_POD_NETWORK + next(self._addresses) % 2**22)
+        self._write_status(pod, statuses.running(pod.item, now, address))
+        return True
+
+    def _set_timer(self, pod: FakePod, plan: Lifetime, now: float) -> None:
+        """Set again at every change, so that a running pod can be told to fail."""
+        assert pod.started
+        if pod.timer:
+            pod.timer.cancel()
+        seconds, end = plan.seconds, partial(self._exit, pod, plan.exit_code)
+        if (deadline := pod.item.spec.active_deadline_seconds) and deadline < seconds:
+            seconds, end = deadline, partial(self._exit, pod, _KILLED, "DeadlineExceeded")
+        if seconds < math.inf:
+            pod.timer = asyncio.get_running_loop().call_later(pod.started + seconds - now, end)
+
+    def _exit(self, pod: FakePod, exit_code: int, reason: str = "") -> None:
+        now = time.time()
+        status = statuses.ended(pod.item, pod.started or now, now, exit_code, reason)
+        self._finish(pod, f"exited with code {exit_code}", status)
+
+    def _delete(self, pod: FakePod) -> None:
+        meta = pod.item.metadata
+        if pod.deleting:
+            return
+        pod.deleting = True
+        if meta.job:  # The Job controller waits for a last phase.
+            self._exit(pod, _KILLED)
+        self._finish(pod, "deleted", None)
+        options = {"gracePeriodSeconds": 0, "preconditions": {"uid": meta.uid}}
+        self._write(pod, "DELETE", POD.path(meta.namespace, meta.name), options)
+
+    def _finish(self, pod: FakePod, outcome: str, status: Json | None) -> None:
+        if pod.outcome:
+            return
+        pod.outcome = outcome
+        pod.ended.set()
+        if pod.timer:
+            pod.timer.cancel()
+        self._admitted[pod.item.spec.node_name].pop(pod, None)
+        if status:
+            self._write_status(pod, status)
+
+    def _write_status(self, pod: FakePod, status: Json) -> None:
+        meta = pod.item.metadata
+        body = {"metadata": {"uid": meta.uid}, "status": status}
+        self._write(pod, "PATCH", f"{POD.path(meta.namespace, meta.name)}/status", body)
+
+    def _write(self, pod: FakePod, method: str, path: str, body: Json) -> None:
+        async def in_turn() -> None:
+            async with pod.writing:
+                await self._send(method, path, body)
+
+        self._tasks.create_task(in_turn())
+
+    async def _send(self, method: str, path: str, body: Json) -> None:
+        content_type = STRATEGIC_PATCH if method == "PATCH" else "application/json"
+        while True:
+            try:
+                async with self._writers:
+                    await self._client.request(method, path, body, content_type)
+                return
+            except ApiError as error:
+                if not error.transient:
+                    if error.status not in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT):
+                        log.warning("cannot write to %s: %s", path, error)
+                    return
+            await asyncio.sleep(1)
+
+
+@dataclass(frozen=True, slots=True)
+class _Handlers(Generic[_Item]):
+    changed: Callable[[_Item], None]
+    deleted: Callable[[Identity], None]
+
+    def update(self, item: _Item) -> None:
+        self.changed(item)
+
+    def delete(self, identity: Identity) -> None:
+        self.deleted(identity)
+
+    def malformed(self, identity: Identity, problem: str) -> None:
+        self.deleted(identity)
+
+    def flush(self) -> None:
+        pass

@@ -1,0 +1,101 @@
+"""Starting, finding and stopping a sandbox, from outside it."""
+
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import msgspec
+import psutil
+
+from gangline.dialects.objects import Json
+from gangline.errors import GanglineError
+from gangline.model.quantity import GPU, parse_amount
+from gangline.sandbox.folder import Folder, Process, Record
+
+READY = "ready"
+DETACH = "detach"
+
+_SUPERVISOR = "supervisor"
+_STOP_SECONDS = 10.0
+
+
+class Plan(msgspec.Struct):
+    nodes: list[Json]
+    scheduler: bool = True
+
+
+@contextmanager
+def sandbox(
+    folder: Folder, binaries: Path, plan: Plan, *, detach: bool = False
+) -> Iterator[Record]:
+    """Run a sandbox for the block or, with `detach`, until `down`."""
+    if running(folder):
+        raise GanglineError(f"a sandbox runs in {folder.path} already; stop it with `sandbox down`")
+    down(folder)  # What a crash or a reboot left.
+    gpus = sum(parse_amount(GPU, node["status"]["allocatable"].get(GPU, 0)) for node in plan.nodes)
+    record = Record(str(binaries), len(plan.nodes), gpus)
+    folder.create(record)
+    detached = False
+    try:
+        with folder.log(_SUPERVISOR).open("wb") as log:
+            supervisor = subprocess.Popen(
+                [sys.executable, "-P", "-m", "gangline.sandbox.supervisor", folder.path],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                start_new_session=True,
+            )
+        assert supervisor.stdin and supervisor.stdout
+        with supervisor.stdin as orders, supervisor.stdout as answers:
+            record.processes[_SUPERVISOR] = Process.of(supervisor.pid)
+            folder.save(record)
+            with suppress(BrokenPipeError):
+                orders.write(msgspec.json.encode(plan) + b"\n")
+                orders.flush()
+            if (answer := answers.readline().decode().strip()) != READY:
+                cause = answer or folder.last_words(_SUPERVISOR)
+                raise GanglineError(f"the sandbox did not start: {cause}")
+            yield folder.load() or record
+            if detach:
+                orders.write(f"{DETACH}\n".encode())
+                detached = True
+    finally:
+        if not detached:
+            down(folder)
+
+
+def running(folder: Folder) -> Record | None:
+    record = folder.load()
+    supervisor = record.processes.get(_SUPERVISOR) if record else None
+    return record if supervisor and supervisor.find() else None
+
+
+def down(folder: Folder) -> bool:
+    """Stop the sandbox and delete its cluster. Returns whether there was one."""
+    if not (record := folder.load()):
+        return False
+    if (supervisor := record.processes.get(_SUPERVISOR)) and (process := supervisor.find()):
+        with suppress(psutil.Error):
+            process.terminate()
+        _wait_for([supervisor])
+    # The supervisor ends its children, unless it was killed or is stuck.
+    processes = list((folder.load() or record).processes.values())
+    for survivor in filter(None, map(Process.find, processes)):
+        with suppress(psutil.Error):
+            survivor.kill()
+    if not _wait_for(processes):
+        raise GanglineError(f"some processes of {folder.path} do not end; are they another user's?")
+    folder.remove()
+    return True
+
+
+def _wait_for(processes: list[Process]) -> bool:
+    deadline = time.monotonic() + _STOP_SECONDS
+    while any(map(Process.find, processes)):
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.02)
+    return True

@@ -1,0 +1,103 @@
+"""Fresh certificates for one sandbox. The authority's key is never written down."""
+
+from base64 import b64encode
+from datetime import UTC, datetime, timedelta
+from ipaddress import ip_address
+from typing import NamedTuple
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+
+from gangline.dialects.objects import Json
+
+LOOPBACK = "127.0.0.1"
+
+_NAME = "gangline-sandbox"
+
+
+class Pair(NamedTuple):
+    certificate: bytes
+    key: bytes
+
+
+class Authority:
+    def __init__(self) -> None:
+        self._key = new_key()
+        self._name = _name(_NAME)
+        public = self._key.public_key()
+        usage = x509.KeyUsage(True, False, False, False, False, True, True, False, False)
+        self.certificate = self._sign(
+            self._builder(self._name, public)
+            .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
+            .add_extension(usage, critical=True)
+        )
+
+    def server(self) -> Pair:
+        names = [x509.IPAddress(ip_address(LOOPBACK)), x509.DNSName("localhost")]
+        purpose = x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH])
+        return self._issue(_name("localhost"), purpose, x509.SubjectAlternativeName(names))
+
+    def administrator(self) -> Pair:
+        purpose = x509.ExtendedKeyUsage([ExtendedKeyUsageOID.CLIENT_AUTH])
+        return self._issue(_name("admin", "system:masters"), purpose)
+
+    def _issue(self, subject: x509.Name, *extensions: x509.ExtensionType) -> Pair:
+        key = new_key()
+        builder = self._builder(subject, key.public_key())
+        issuer = x509.AuthorityKeyIdentifier.from_issuer_public_key(self._key.public_key())
+        for extension in (*extensions, issuer):
+            builder = builder.add_extension(extension, critical=False)
+        return Pair(self._sign(builder), key_bytes(key))
+
+    def _builder(
+        self, subject: x509.Name, key: ec.EllipticCurvePublicKey
+    ) -> x509.CertificateBuilder:
+        now = datetime.now(UTC)
+        return (
+            x509.CertificateBuilder()
+            .subject_name(subject)
+            .issuer_name(self._name)
+            .public_key(key)
+            .serial_number(x509.random_serial_number())
+            .not_valid_before(now - timedelta(hours=1))
+            .not_valid_after(now + timedelta(days=365))
+            .add_extension(x509.SubjectKeyIdentifier.from_public_key(key), critical=False)
+        )
+
+    def _sign(self, builder: x509.CertificateBuilder) -> bytes:
+        return builder.sign(self._key, hashes.SHA256()).public_bytes(serialization.Encoding.PEM)
+
+
+def new_key() -> ec.EllipticCurvePrivateKey:
+    return ec.generate_private_key(ec.SECP256R1())
+
+
+def key_bytes(key: ec.EllipticCurvePrivateKey) -> bytes:
+    return key.private_bytes(
+        serialization.Encoding.PEM,
+        serialization.PrivateFormat.TraditionalOpenSSL,
+        serialization.NoEncryption(),
+    )
+
+
+def kubeconfig(server: str, authority: bytes, user: Pair) -> Json:
+    cluster = {"server": server, "certificate-authority-data": b64encode(authority).decode()}
+    identity = {
+        "client-certificate-data": b64encode(user.certificate).decode(),
+        "client-key-data": b64encode(user.key).decode(),
+    }
+    return {
+        "apiVersion": "v1",
+        "kind": "Config",
+        "current-context": _NAME,
+        "clusters": [{"name": _NAME, "cluster": cluster}],
+        "users": [{"name": _NAME, "user": identity}],
+        "contexts": [{"name": _NAME, "context": {"cluster": _NAME, "user": _NAME}}],
+    }
+
+
+def _name(common: str, group: str | None = None) -> x509.Name:
+    groups = [x509.NameAttribute(NameOID.ORGANIZATION_NAME, group)] if group else []
+    return x509.Name([*groups, x509.NameAttribute(NameOID.COMMON_NAME, common)])

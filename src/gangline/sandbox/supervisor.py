@@ -1,0 +1,130 @@
+"""The process that is a sandbox: it starts the parts, plays the kubelets, and stops it all.
+
+It reads its plan as one line, and answers with one line: `ready`, or what went wrong. It stops
+when its input closes, so it cannot outlive a starter that dies, unless it was told `detach` first.
+"""
+
+import asyncio
+import logging
+import signal
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import aiohttp
+import msgspec
+import uvloop
+
+from gangline.dialects.objects import NODE, Json
+from gangline.errors import GanglineError, first_error
+from gangline.kube.client import ApiError, Client
+from gangline.kube.credentials import Login
+from gangline.sandbox import control_plane, statuses
+from gangline.sandbox.children import Children, free_port
+from gangline.sandbox.folder import Folder, Record
+from gangline.sandbox.kubelet import Kubelet
+from gangline.sandbox.lifecycle import DETACH, READY, Plan
+from gangline.sandbox.logs import serving_logs
+from gangline.sandbox.pki import LOOPBACK
+
+# With no kube-scheduler here, even the default name is free to take.
+_SCHEDULER_NAMES = (
+    "gangline",
+    "default-scheduler",
+    "volcano",
+    "yunikorn",
+    "kai-scheduler",
+    "hami-scheduler",
+    "scheduler-plugins-scheduler",
+)
+_START_SECONDS = 90
+_NODES_AT_ONCE = 32
+
+
+async def _run(folder: Folder, record: Record, plan: Plan, children: Children) -> None:
+    record.server, port = control_plane.write_credentials(folder)
+    async with Client(Login(folder.kubeconfig).load) as client:
+        kubelet = Kubelet(client)
+        async with serving_logs(kubelet, folder.state) as log_port, asyncio.TaskGroup() as tasks:
+            tasks.create_task(children.watch())
+            try:
+                async with asyncio.timeout(_START_SECONDS + len(plan.nodes) / 50):
+                    await control_plane.start(children, folder, Path(record.binaries), port, client)
+                    await _create_nodes(client, plan.nodes, log_port)
+                    tasks.create_task(kubelet.run(log_port))
+                    if plan.scheduler:
+                        record.scheduler = await _start_scheduler(children, folder)
+            except TimeoutError:
+                last = list(record.processes)[-1]
+                raise GanglineError(
+                    f"{last} did not get ready: {folder.last_words(last)}"
+                ) from None
+            record.ready = True
+            folder.save(record)
+            print(READY, flush=True)
+
+
+async def _create_nodes(client: Client, nodes: list[Json], log_port: int) -> None:
+    ready, remaining = statuses.node_ready(log_port, time.time()), iter(nodes)
+
+    async def create() -> None:
+        for node in remaining:
+            try:
+                await client.post(NODE.path(), node | {"status": node["status"] | ready})
+            except ApiError as error:
+                raise GanglineError(f"node {node['metadata']['name']}: {error}") from error
+
+    async with asyncio.TaskGroup() as tasks:
+        for _ in range(_NODES_AT_ONCE):
+            tasks.create_task(create())
+
+
+async def _start_scheduler(children: Children, folder: Folder) -> str:
+    address = f"{LOOPBACK}:{free_port()}"
+    command = [sys.executable, "-P", "-m", "gangline", "serve", f"--listen={address}"]
+    names = [f"--scheduler-name={name}" for name in _SCHEDULER_NAMES]
+    children.start("scheduler", [*command, f"--kubeconfig={folder.kubeconfig}", *names])
+    async with aiohttp.ClientSession(raise_for_status=True) as session:
+        while True:
+            with suppress(aiohttp.ClientError):
+                async with session.get(f"http://{address}/readyz"):
+                    return f"http://{address}"
+            await asyncio.sleep(0.1)
+
+
+async def _supervise(folder: Folder, record: Record, plan: Plan) -> None:
+    loop = asyncio.get_running_loop()
+    children = Children(folder, record)
+    running = asyncio.create_task(_run(folder, record, plan, children))
+
+    def hear_starter() -> None:
+        loop.remove_reader(sys.stdin)
+        if sys.stdin.buffer.readline().strip() != DETACH.encode():
+            running.cancel()
+
+    loop.add_reader(sys.stdin, hear_starter)
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        loop.add_signal_handler(number, running.cancel)
+    try:
+        with suppress(asyncio.CancelledError):
+            await running
+    finally:
+        children.stop()
+
+
+def main() -> None:
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    folder = Folder(Path(sys.argv[1]))
+    line, record = sys.stdin.buffer.readline(), folder.load()
+    try:
+        if line and record:
+            uvloop.run(_supervise(folder, record, msgspec.json.decode(line, type=Plan)))
+    except* GanglineError as errors:
+        logging.error("%s", first_error(errors))
+        with suppress(OSError):
+            print(first_error(errors), flush=True)
+
+
+if __name__ == "__main__":
+    main()
