@@ -1,0 +1,3 @@
+from gangline.cli.main import main
+
+main()

@@ -1,0 +1,45 @@
+"""The `gangline` command. Each subcommand imports what it needs only when it runs."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from gangline import __version__
+from gangline.cli import demo, sandbox, serve, simulate
+from gangline.errors import GanglineError
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command()(demo.demo)
+app.command()(serve.serve)
+app.command()(simulate.simulate)
+app.add_typer(sandbox.app, name="sandbox")
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"gangline {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _gangline(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """A GPU batch scheduler for Kubernetes that starts a whole job or none of it."""
+
+
+def main() -> None:
+    try:
+        app(prog_name="gangline")
+    except GanglineError as error:
+        print("gangline:", *str(error).split(), file=sys.stderr)
+        sys.exit(error.exit_code)

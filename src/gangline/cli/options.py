@@ -1,0 +1,34 @@
+"""Flags that several commands share."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+
+class Format(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+
+
+Output = Annotated[Format, Option("--output", "-o", help="How to print the result.")]
+Nodes = Annotated[
+    int | None,
+    Option("--nodes", help="This many nodes of 8 H100s. Four if not given.", metavar="N"),
+]
+Cluster = Annotated[
+    Path | None,
+    Option("--cluster", help="Nodes from a file: pools, Node manifests or a CSV.", metavar="FILE"),
+]
+BinDir = Annotated[
+    Path | None,
+    Option(
+        "--bin-dir",
+        help="A folder with etcd, kube-apiserver, kube-controller-manager and kubectl. "
+        "If neither this nor GANGLINE_BIN_DIR is given, they are installed once.",
+        metavar="DIR",
+    ),
+]
+
+DEFAULT_NODES = 4

@@ -1,0 +1,114 @@
+"""`gangline sandbox up`, `status` and `down`."""
+
+import shlex
+import signal
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Exit, Option, Typer
+
+from gangline.cli.options import DEFAULT_NODES, BinDir, Cluster, Format, Nodes, Output
+
+if TYPE_CHECKING:
+    from gangline.sandbox.folder import Folder, Record
+
+app = Typer(no_args_is_help=True, help="A real Kubernetes control plane with fake GPU nodes.")
+
+Dir = Annotated[
+    Path | None,
+    Option(
+        "--dir",
+        help="The sandbox's folder. [default: ~/.local/state/gangline/sandbox]",
+        metavar="D",
+    ),
+]
+
+
+@app.command()
+def up(
+    path: Dir = None,
+    nodes: Nodes = None,
+    cluster: Cluster = None,
+    no_scheduler: Annotated[bool, Option("--no-scheduler", help="Start no scheduler.")] = False,
+    bin_dir: BinDir = None,
+    output: Output = Format.TEXT,
+) -> None:
+    """Start a sandbox, and return when it is ready."""
+    from gangline.inputs.cluster import cluster_nodes
+    from gangline.sandbox.binaries import find_binaries
+    from gangline.sandbox.folder import Folder
+    from gangline.sandbox.lifecycle import Plan, sandbox
+
+    treat_termination_as_interrupt()
+    folder = Folder(path)
+    plan = Plan(cluster_nodes(nodes, cluster, DEFAULT_NODES), scheduler=not no_scheduler)
+    with sandbox(folder, find_binaries(bin_dir), plan, detach=True) as record:
+        pass
+    _describe(folder, record, output)
+
+
+@app.command()
+def status(path: Dir = None, output: Output = Format.TEXT) -> None:
+    """Say whether a sandbox runs, and how to reach it. Exits 1 if none does."""
+    from gangline.sandbox.folder import Folder
+    from gangline.sandbox.lifecycle import running
+
+    folder = Folder(path)
+    record = running(folder)
+    _describe(folder, record, output)
+    if not record or not record.ready:
+        raise Exit(1)
+
+
+@app.command()
+def down(path: Dir = None) -> None:
+    """Stop a sandbox, and delete its cluster."""
+    from gangline.sandbox import lifecycle
+    from gangline.sandbox.folder import Folder
+
+    folder = Folder(path)
+    stopped = lifecycle.down(folder)
+    print(f"{'Stopped the' if stopped else 'There is no'} sandbox in {folder.path}.")
+
+
+def treat_termination_as_interrupt() -> None:
+    """So that cleaning up happens however we are asked to stop."""
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
+
+
+def _describe(folder: "Folder", record: "Record | None", output: Format) -> None:
+    from gangline.cli.printing import print_json
+    from gangline.model.quantity import counted
+
+    if output is Format.JSON:
+        print_json({"running": bool(record), "dir": str(folder.path)} | _details(folder, record))
+    elif not record:
+        print(f"No sandbox runs in {folder.path}. Start one with `gangline sandbox up`.")
+    elif not record.ready:
+        print(f"The sandbox in {folder.path} is starting.")
+    else:
+        print(
+            f"The sandbox is running, with {counted(record.nodes, 'fake node')} "
+            f"and {counted(record.gpus, 'GPU')}.\n"
+            f"  API server  {record.server}\n"
+            f"  scheduler   {record.scheduler or 'none'}\n"
+            f"  logs        {folder.state}\n\n"
+            f"  export KUBECONFIG={shlex.quote(str(folder.kubeconfig))}\n"
+            f'  export PATH="$PATH":{shlex.quote(record.binaries)}'
+        )
+
+
+def _details(folder: "Folder", record: "Record | None") -> dict[str, object]:
+    if not record:
+        return {}
+    return {
+        "ready": record.ready,
+        "kubeconfig": str(folder.kubeconfig),
+        "kubectl": str(Path(record.binaries) / "kubectl"),
+        "server": record.server,
+        "scheduler": record.scheduler,
+        "nodes": record.nodes,
+        "gpus": record.gpus,
+        "processes": {name: each.pid for name, each in record.processes.items()},
+    }

@@ -1,0 +1,24 @@
+# Elastic: it starts with at least two pods, and takes more as room appears.
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: evaluate
+  annotations:
+    gangline.dev/min-pods: "2"
+spec:
+  parallelism: 4
+  completions: 4
+  completionMode: Indexed
+  template:
+    metadata:
+      annotations:
+        gangline.dev/fake-duration: 5s
+    spec:
+      schedulerName: gangline
+      restartPolicy: Never
+      containers:
+        - name: main
+          image: busybox
+          resources:
+            limits:
+              nvidia.com/gpu: 2
