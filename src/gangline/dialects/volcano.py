@@ -18,7 +18,6 @@ _TASK = "volcano.sh/task-spec"
 # Operators create no pods until a group is Inqueue, so every sound group gets there at once.
 _PHASES = {
     Phase.WAITING: "Inqueue",
-    Phase.STARTING: "Inqueue",
     Phase.RUNNING: "Running",
     Phase.DAMAGED: "Unknown",
     Phase.STOPPING: "Unknown",
@@ -82,6 +81,8 @@ class Volcano(Dialect[GroupObject]):
         )
 
     def status(self, owner: GroupObject, progress: Progress, now: float) -> Json | None:
+        if progress.phase is Phase.STARTING:
+            return None  # It will be Running in a moment.
         old = owner.status
         reason = progress.reason or _unsupported(owner)
         phase = _PHASES[progress.phase]

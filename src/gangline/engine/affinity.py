@@ -1,6 +1,5 @@
 """Pod affinity, anti-affinity and topology spread, as kube-scheduler applies them."""
 
-from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
@@ -29,7 +28,7 @@ def repulsion_checks(cluster: Cluster, batch: Batch) -> Iterator[Check]:
     table = cluster.table
     for term in batch.required(anti=True):
         if selected := cluster.neighbours.tallies[term.selector].per_host:
-            yield Check(Cause.ANTI_AFFINITY, term.key, _nearby(table, selected, term.key) == 0)
+            yield Check(Cause.ANTI_AFFINITY, term.key, _clear_of(table, selected, term.key))
     repelling = [
         (term.key, carriers)
         for tally in batch.seen_by
@@ -37,7 +36,7 @@ def repulsion_checks(cluster: Cluster, batch: Batch) -> Iterator[Check]:
         if term.anti and not term.weight
     ]
     for key, carriers in sorted(repelling, key=lambda pair: pair[0]):
-        yield Check(Cause.REPELLED, key, _nearby(table, carriers, key) == 0)
+        yield Check(Cause.REPELLED, key, _clear_of(table, carriers, key))
 
 
 def attraction_checks(cluster: Cluster, batch: Batch) -> Iterator[Check]:
@@ -46,7 +45,7 @@ def attraction_checks(cluster: Cluster, batch: Batch) -> Iterator[Check]:
     for term in batch.required(anti=False):
         selected = cluster.neighbours.tallies[term.selector].per_host
         passes = (
-            table.domains(term.key).ids >= 0 if first else _nearby(table, selected, term.key) > 0
+            table.domains(term.key).ids >= 0 if first else ~_clear_of(table, selected, term.key)
         )
         yield Check(Cause.AFFINITY, term.key, passes)
 
@@ -75,6 +74,14 @@ def spread_checks(cluster: Cluster, batch: Batch) -> Iterator[Check]:
             least = totals[present].min() if present.sum() >= spread.min_domains else 0
             skew = totals[ids] + (spread.selector in batch.selectors) - least
             yield Check(Cause.SPREAD, spread.key, (ids >= 0) & (skew <= spread.max_skew))
+
+
+def has_preference(batch: Batch) -> bool:
+    return batch.has_neighbour_rules and (
+        any(term.weight for term in batch.shape.terms)
+        or any(not spread.required for spread in batch.shape.spreads)
+        or any(term.weight or not term.anti for t in batch.seen_by for term in t.carriers)
+    )
 
 
 def preference(cluster: Cluster, batch: Batch, rows: Ints) -> Ints:
@@ -130,13 +137,22 @@ def _spread_totals(cluster: Cluster, batch: Batch, spread: Spread) -> tuple[Ints
     return table.domains(spread.key).totals(rows, pods * counted[rows]), counted
 
 
-def _nearby(table: Table, per_host: Counter[Host], key: str) -> Ints:
+def _nearby(table: Table, per_host: dict[Host, int], key: str) -> Ints:
     """For each node, how many of the counted pods are in its domain."""
     domains = table.domains(key)
     return domains.totals(*_as_arrays(per_host))[domains.ids]
 
 
-def _as_arrays(per_host: Counter[Host]) -> tuple[Ints, Ints]:
+def _clear_of(table: Table, per_host: dict[Host, int], key: str) -> Mask:
+    """The nodes that have none of the counted pods in their domain."""
+    domains = table.domains(key)
+    clear = np.ones(len(domains.names) + 1, np.bool_)
+    clear[domains.ids[[host.row for host in per_host if host.row >= 0]]] = False
+    clear[-1] = True
+    return clear.take(domains.ids)
+
+
+def _as_arrays(per_host: dict[Host, int]) -> tuple[Ints, Ints]:
     rows = np.array([host.row for host in per_host], np.int64)
     pods = np.fromiter(per_host.values(), np.int64, len(per_host))
     known = rows >= 0

@@ -27,21 +27,23 @@ class Footprint(NamedTuple):
     apart: tuple[str, ...]
     """The labels in whose domains at most one of these pods may run."""
 
-    def slots(self, cluster: Cluster, *, empty: bool = False) -> tuple[Ints, Ints]:
-        """The rows that could take such pods, and how many each; with `empty`, if nothing ran."""
-        table = cluster.table
-        supply = table.capacity if empty else table.free
-        columns = [(supply(need), amount) for need, amount in self.needs]
+    def rows(self, cluster: Cluster, *, empty: bool = False) -> Ints:
+        """The nodes that could take such a pod; with `empty`, if nothing ran on them."""
+        supply = cluster.table.capacity if empty else cluster.table.free
         fits: Mask = cluster.eligibility.allowed(self.nodes).copy()
-        for column, amount in columns:
-            fits &= column >= amount
-        rows = fits.nonzero()[0]
+        for need, amount in self.needs:
+            fits &= supply(need) >= amount
+        return fits.nonzero()[0]
+
+    def slots(self, cluster: Cluster, rows: Ints, *, empty: bool = False) -> Ints:
+        """How many such pods each of those rows could take."""
+        supply = cluster.table.capacity if empty else cluster.table.free
         slots = np.full(rows.size, UNLIMITED)
-        for column, amount in columns:
-            np.minimum(slots, column[rows] // amount, out=slots)
+        for need, amount in self.needs:
+            np.minimum(slots, supply(need)[rows] // amount, out=slots)
         for key in self.apart:
-            slots[table.domains(key).ids[rows] >= 0] = 1
-        return rows, slots
+            slots[cluster.table.domains(key).ids[rows] >= 0] = 1
+        return slots
 
 
 @dataclass(slots=True, eq=False)
@@ -69,12 +71,9 @@ class Batch:
 def batches_of(cluster: Cluster, pods: Iterable[Pod]) -> list[Batch]:
     """Group pods, the largest first: small pods fit around large ones, and not the reverse."""
     groups: dict[tuple[Shape, frozenset[Tally]], list[Pod]] = {}
-    previous: Pod | None = None
+    selecting = cluster.neighbours.selecting
     for pod in pods:
-        if not previous or (pod.shape, pod.labels) != (previous.shape, previous.labels):
-            group = groups.setdefault((pod.shape, cluster.neighbours.selecting(pod)), [])
-        group.append(pod)
-        previous = pod
+        groups.setdefault((pod.shape, selecting(pod)), []).append(pod)
     batches = [Batch(shape, seen_by, members) for (shape, seen_by), members in groups.items()]
     if len(batches) > 1:
         batches = _merged(batches)

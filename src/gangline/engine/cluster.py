@@ -28,7 +28,7 @@ class Cluster:
         self._hosts: dict[str, Host] = {}
         self._known: set[Host] = set()
         self._view: tuple[Table, Eligibility] | None = None
-        self._log: list[tuple[Booking, bool, tuple[Tally, ...]]] = []
+        self._log: list[tuple[Booking, bool, frozenset[Tally]]] = []
         """Each booking made (True) or released, with the tallies that it changed."""
         self._changes: Changes | None = None
 
@@ -48,7 +48,7 @@ class Cluster:
     def set_node(self, node: Node) -> None:
         host = self.host(node.name)
         if host not in self._known or host.node != node:
-            host.node = node
+            host.set_node(node)
             self._known.add(host)
             self._nodes_changed()
 
@@ -56,7 +56,8 @@ class Cluster:
         host = self._hosts.get(name)
         if host and host in self._known:
             self._known.remove(host)
-            host.node, host.row = Node(name, {}), -1
+            host.set_node(Node(name, {}))
+            host.row = -1
             self._nodes_changed()
             self._pending_changes().freed.add(host)
 
@@ -91,12 +92,10 @@ class Cluster:
         """Make the log final, and say what has changed since the last call."""
         if self._log:
             changes = self._pending_changes()
-            for booking, made, tallies in self._log:
-                changes.touched.add(booking.host)
-                if not made:
-                    changes.freed.add(booking.host)
-                for tally in tallies:
-                    changes.selectors.add(tally.selector)
+            changes.touched.update([booking.host for booking, _, _ in self._log])
+            changes.freed.update([booking.host for booking, made, _ in self._log if not made])
+            for tallies in {tallies for _, _, tallies in self._log}:
+                changes.selectors.update(tally.selector for tally in tallies)
             self._log.clear()
         committed, self._changes = self._changes, None
         for host in committed.freed if committed else ():
@@ -104,13 +103,13 @@ class Cluster:
                 self._hosts.pop(host.name, None)
         return committed
 
-    def _add(self, booking: Booking) -> tuple[Tally, ...]:
+    def _add(self, booking: Booking) -> frozenset[Tally]:
         booking.host.add(booking)
         if self._view:
             self._view[0].touch(booking.host)
         return self.neighbours.add(booking)
 
-    def _remove(self, booking: Booking) -> tuple[Tally, ...]:
+    def _remove(self, booking: Booking) -> frozenset[Tally]:
         booking.host.remove(booking)
         if self._view:
             self._view[0].touch(booking.host)

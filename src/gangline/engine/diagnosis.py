@@ -9,7 +9,7 @@ from gangline.engine import affinity
 from gangline.engine.batch import Batch
 from gangline.engine.cluster import Cluster
 from gangline.engine.eligibility import Check
-from gangline.engine.placement import fill, narrow
+from gangline.engine.placement import fill, unrepelled
 from gangline.engine.search import most_pods, overdrawn
 from gangline.model.quantity import GPU
 from gangline.model.reasons import (
@@ -47,8 +47,8 @@ def shortage(cluster: Cluster, batch: Batch) -> NoRoom:
         if not _only_keeps_apart(batch):
             fitting = len(fill(cluster, batch))
         else:
-            repulsion = affinity.repulsion_checks(cluster, batch)
-            fitting = most_pods(cluster, batch, *narrow(*batch.footprint.slots(cluster), repulsion))
+            rows = unrepelled(cluster, batch)
+            fitting = most_pods(cluster, batch, rows, batch.footprint.slots(cluster, rows))
         excluded = _excluded(cluster, batch, empty=False)
     free = np.zeros(0, np.int64)
     if batch.shape.request(GPU):
@@ -69,8 +69,8 @@ def _only_keeps_apart(batch: Batch) -> bool:
 def _hopeless(cluster: Cluster, batches: list[Batch]) -> Reason | None:
     usable = {}
     for batch in batches:
-        rows, slots = batch.footprint.slots(cluster, empty=True)
-        usable[batch] = rows
+        rows = usable[batch] = batch.footprint.rows(cluster, empty=True)
+        slots = batch.footprint.slots(cluster, rows, empty=True)
         if (most := most_pods(cluster, batch, rows, slots)) < len(batch.pods):
             excluded = _excluded(cluster, batch, empty=True)
             return NeverFits(batch.shape, len(batch.pods), most, excluded)

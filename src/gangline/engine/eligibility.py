@@ -1,8 +1,7 @@
 """Which nodes a pod may use, and which it prefers, whatever runs on them."""
 
-from collections.abc import Iterator
-from functools import lru_cache
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -24,6 +23,11 @@ from gangline.model.shape import NodeRules
 _TAINT_WEIGHT = 3
 _NODE_AFFINITY_WEIGHT = 2
 
+_CACHE_SIZE = 2048
+
+_Key = TypeVar("_Key")
+_Value = TypeVar("_Value")
+
 
 class Check(NamedTuple):
     """One rule's verdict on every node. Placing and explaining read the same checks."""
@@ -38,9 +42,16 @@ class Eligibility:
 
     def __init__(self, table: Table) -> None:
         self._table = table
-        self.allowed = lru_cache(maxsize=2048)(self._allowed)
-        self.preference = lru_cache(maxsize=512)(self._preference)
-        self._satisfying = lru_cache(maxsize=2048)(self._find_satisfying)
+        self._allowed: dict[NodeRules, Mask] = {}
+        self._preferred: dict[NodeRules, Ints | None] = {}
+        self._satisfying: dict[Requirement, Mask] = {}
+
+    def allowed(self, rules: NodeRules) -> Mask:
+        return _cached(self._allowed, rules, self._find_allowed)
+
+    def preference(self, rules: NodeRules) -> Ints | None:
+        """Higher is better. None if all nodes are alike."""
+        return _cached(self._preferred, rules, self._find_preference)
 
     def checks(self, rules: NodeRules) -> Iterator[Check]:
         table = self._table
@@ -73,14 +84,13 @@ class Eligibility:
             mask &= some
         return mask
 
-    def _allowed(self, rules: NodeRules) -> Mask:
+    def _find_allowed(self, rules: NodeRules) -> Mask:
         mask = self._table.everywhere()
         for check in self.checks(rules):
             mask &= check.passes
         return mask
 
-    def _preference(self, rules: NodeRules) -> Ints | None:
-        """Higher is better. None if all nodes are alike."""
+    def _find_preference(self, rules: NodeRules) -> Ints | None:
         weights = np.zeros(self._table.size, np.int64)
         for weight, selector in rules.preferences:
             weights += weight * self._matching(selector)
@@ -94,7 +104,7 @@ class Eligibility:
     def _matching(self, selector: Selector) -> Mask:
         mask = self._table.everywhere()
         for requirement in selector:
-            mask &= self._satisfying(requirement)
+            mask &= _cached(self._satisfying, requirement, self._find_satisfying)
         return mask
 
     def _find_satisfying(self, requirement: Requirement) -> Mask:
@@ -107,6 +117,15 @@ def percent(scores: Ints) -> Ints:
         return scores
     lifted: Ints = scores - scores.min()
     return 100 * lifted // max(int(lifted.max()), 1)
+
+
+def _cached(cache: dict[_Key, _Value], key: _Key, find: Callable[[_Key], _Value]) -> _Value:
+    """Unlike `lru_cache` on a method, this makes no cycle to keep an old table's arrays alive."""
+    if key not in cache:
+        if len(cache) == _CACHE_SIZE:
+            del cache[next(iter(cache))]
+        cache[key] = find(key)
+    return cache[key]
 
 
 def _pick(domains: Domains, requirement: Requirement) -> Mask:

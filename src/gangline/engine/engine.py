@@ -10,7 +10,7 @@ from gangline.engine.diagnosis import diagnose, shortage
 from gangline.engine.gang import GangState, Lack
 from gangline.engine.host import Booking
 from gangline.engine.ledger import Ledger
-from gangline.engine.line import Gate, Line, Signal, Sleep, Topic, Turn
+from gangline.engine.line import Gate, Line, Rank, Signal, Sleep, Topic, Turn
 from gangline.engine.mending import drop_holds, mend
 from gangline.engine.neighbours import selectors_of
 from gangline.engine.placement import fill
@@ -72,7 +72,7 @@ class Engine:
             sleep = self._TURNS[rank.turn](self, state, now)
             self._commit()
             if sleep:
-                self._line.sleep(rank, sleep)
+                self._put_to_sleep(state, rank, sleep)
             self._set_alarm(state, now)
         decisions, self._decisions = self._decisions, []
         return decisions
@@ -96,6 +96,13 @@ class Engine:
 
     def reasons(self) -> dict[GangKey, Reason]:
         return {key: state.reason for key, state in self._ledger.gangs.items() if state.reason}
+
+    def _put_to_sleep(self, state: GangState, rank: Rank, sleep: Sleep) -> None:
+        if state.holds:  # A change where they are may spoil one, or let it grow.
+            hosts = {hold.host for hold in state.holds}
+            topics = tuple({*sleep.topics, *hosts, Signal.NODES})
+            rank, sleep = state.rank(Turn.MEND), sleep._replace(topics=topics)
+        self._line.sleep(rank, sleep)
 
     def _admit(self, state: GangState, now: float) -> None:
         """Put a gang that has changed where it belongs: in line, or out of it."""
@@ -174,7 +181,7 @@ class Engine:
         if bookings and any(batch.has_neighbour_rules for batch in left):
             self._line.wake(state.rank(Turn.GROW))  # What was booked may have let others in.
             return None
-        if len(left) == 1 and not state.holds:
+        if len(left) == 1:
             return self._sleep_for([(left[0], 1)], reason)
         return Sleep(_topics(left)) if left or state.holds else None
 
@@ -186,7 +193,7 @@ class Engine:
             self._line.wake(state.rank(Turn.GROW))
             return None
         state.reason = None
-        return Sleep((Signal.NODES,)) if state.holds else None
+        return Sleep() if state.holds else None
 
     def _easiest(self, state: GangState, choice: list[Batch], now: float) -> Lack:
         """The minimum made of the smallest pods, with those that have no room at all last."""

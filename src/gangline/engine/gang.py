@@ -78,7 +78,7 @@ class GangState:
         self.pods[uid] = pod
         was_placed = self.placed.pop(uid, None)
         self._unplaced.pop(uid, None)
-        if not pod.finished and not pod.terminating:
+        if pod.stage < Stage.SUCCEEDED and not pod.terminating:
             (self.placed if booked else self._unplaced)[uid] = pod
             return
         self.stopping.discard(uid)
@@ -123,7 +123,8 @@ class GangState:
 
     def placeable(self, now: float) -> list[Pod]:
         """Unplaced pods that nothing blocks, in the order they were made."""
-        return _in_order(pod for pod in self._unplaced.values() if not self._blocker(pod, now))
+        pods = [pod for pod in self._unplaced.values() if not pod.blocker]
+        return _in_order([p for p in pods if not self._blocker(p, now)] if self._backoffs else pods)
 
     def blocker(self, now: float, role: str | None = None) -> Reason | None:
         """Why the first blocked pod is."""

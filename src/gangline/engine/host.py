@@ -1,7 +1,7 @@
 """One node, and what is booked on it. This is the truth that the arrays are derived from."""
 
 from dataclasses import dataclass
-from itertools import islice
+from itertools import filterfalse, islice
 from typing import TypeAlias
 
 from gangline.model.facts import Node, Pod
@@ -34,73 +34,83 @@ class Host:
     bound elsewhere has no numbers: it stands on any card that nothing else names.
     """
 
-    __slots__ = ("_ports", "_shared", "_used", "_whole", "bookings", "name", "node", "row")
+    __slots__ = ("_left", "_ports", "_shared", "_whole", "bookings", "cards", "name", "node", "row")
 
     def __init__(self, name: str) -> None:
         self.name = name
         self.node = Node(name, {})
         self.row = -1
         """Its place in the table, or -1 while the node is unknown."""
-        self.bookings: set[Booking] = set()
-        self._used: dict[str, int] = {}
+        self.bookings = 0
+        self.cards = 0
+        self._left: dict[str, int] = {}
+        """Allocatable less what is booked. A shared card counts as one booked GPU."""
         self._ports: list[HostPort] = []
         self._whole: set[int] = set()
         self._shared: dict[int, list[Share]] = {}
 
+    def set_node(self, node: Node) -> None:
+        for sign, each in ((-1, self.node), (1, node)):
+            self.node = each
+            for resource in each.allocatable:
+                self._left[resource] = self._left.get(resource, 0) + sign * self.capacity(resource)
+        self.cards = self.capacity(GPU)
+
     def add(self, booking: Booking) -> None:
-        shape, used = booking.pod.shape, self._used
-        self.bookings.add(booking)
+        shape, left = booking.pod.shape, self._left
+        self.bookings += 1
         for resource, amount in shape.requests:
-            used[resource] = used.get(resource, 0) + amount
-        self._ports += shape.ports
-        if shape.share:
-            for card in booking.devices:
-                self._shared.setdefault(card, []).append(shape.share)
-        else:
+            left[resource] = left.get(resource, 0) - amount
+        if shape.ports:
+            self._ports += shape.ports
+        if not shape.share:
             self._whole.update(booking.devices)
+            return
+        for card in booking.devices:
+            left[GPU] = left.get(GPU, 0) - (card not in self._shared)
+            self._shared.setdefault(card, []).append(shape.share)
 
     def remove(self, booking: Booking) -> None:
-        shape = booking.pod.shape
-        self.bookings.remove(booking)
+        shape, left = booking.pod.shape, self._left
+        self.bookings -= 1
         for resource, amount in shape.requests:
-            self._used[resource] -= amount
+            left[resource] += amount
         for port in shape.ports:
             self._ports.remove(port)
-        if shape.share:
-            for card in booking.devices:
-                self._shared[card].remove(shape.share)
-                if not self._shared[card]:
-                    del self._shared[card]
-        else:
+        if not shape.share:
             self._whole.difference_update(booking.devices)
+            return
+        for card in booking.devices:
+            self._shared[card].remove(shape.share)
+            if not self._shared[card]:
+                del self._shared[card]
+                left[GPU] += 1
 
     def capacity(self, need: Need) -> int:
         """The supply with nothing booked."""
         if isinstance(need, str):
-            # One below the ceiling, so that a request which was cut down to it never fits.
-            return min(self.node.allocatable.get(need, 0), MAX_AMOUNT - 1)
+            amount = self.node.allocatable.get(need, 0)
+            # Below the ceiling, so that a request which was cut down to it never fits.
+            return amount if amount < MAX_AMOUNT else MAX_AMOUNT - 1
         if isinstance(need, HostPort):
             return 1
-        return self.capacity(GPU) * self._shares_per_card(need)
+        return self.cards * self._shares_per_card(need)
 
     def free(self, need: Need) -> int:
         """The supply that is left. A node over its allocatable has none, rather than a debt."""
         if isinstance(need, str):
-            left = self.capacity(need) - self._used.get(need, 0)
-            if need == GPU:
-                left -= len(self._shared)
+            left = self._left.get(need, 0)
             return left if left > 0 else 0
         if isinstance(need, HostPort):
             return int(not any(need.clashes(port) for port in self._ports))
         return self.free(GPU) * self._shares_per_card(need) + self.gaps(need)
 
     def overbooked(self, resource: str) -> bool:
-        shared = len(self._shared) if resource == GPU else 0
-        return self._used.get(resource, 0) + shared > self.capacity(resource)
+        return self._left.get(resource, 0) < 0
 
     def free_gpu_milli(self) -> int:
         """Free cards and the unbooked parts of shared ones, in thousandths of a card."""
-        whole = 1000 * self.free(GPU)
+        whole = 1000 * left if (left := self._left.get(GPU, 0)) > 0 else 0
         if not self._shared:
             return whole
         return whole + 1000 * sum(self._spare().values()) // self._card_mib
@@ -126,9 +136,8 @@ class Host:
             return ()
         if not self._whole and not self._shared:
             return tuple(range(count))
-        cards = range(self.capacity(GPU))
-        unnamed = (card for card in cards if card not in self._whole and card not in self._shared)
-        return tuple(islice(unnamed, count))
+        named = self._whole.union(self._shared) if self._shared else self._whole
+        return tuple(islice(filterfalse(named.__contains__, range(count + len(named))), count))
 
     @property
     def _card_mib(self) -> int:

@@ -17,14 +17,15 @@ class Ledger:
         self._cluster = cluster
         self._pods: dict[str, Pod] = {}
         self._bookings: dict[str, Booking] = {}
-        self._changed: set[GangKey] = set()
+        self._changed: dict[GangKey, GangState] = {}
 
     def set_pod(self, pod: Pod) -> None:
         old = self._pods.get(pod.uid)
-        if pod == old:
+        if old and pod == old:
             return
         self._pods[pod.uid] = pod
-        self._rebook(pod)
+        if old or pod.node:
+            self._rebook(pod)
         if old and old.gang and old.gang != pod.gang:
             self._state(old.gang).remove_pod(old.uid, moved=True)
         if pod.gang:
@@ -59,7 +60,7 @@ class Ledger:
             state.place(booking.pod)
 
     def touch(self, keys: Iterable[GangKey]) -> None:
-        self._changed.update(key for key in keys if key in self.gangs)
+        self._changed.update((key, self.gangs[key]) for key in keys if key in self.gangs)
 
     def take_changed(self) -> list[GangState]:
         """The gangs that changed since the last call. This is the last sight of any that ended."""
@@ -81,10 +82,11 @@ class Ledger:
         state.retained = wanted
 
     def _state(self, key: GangKey) -> GangState:
-        self._changed.add(key)
-        if key not in self.gangs:
-            self.gangs[key] = GangState(key)
-        return self.gangs[key]
+        """The gang, which the caller is about to change."""
+        state = self._changed.get(key)
+        if not state:
+            state = self._changed[key] = self.gangs[key] = self.gangs.get(key) or GangState(key)
+        return state
 
     def _rebook(self, pod: Pod) -> None:
         booking = self._bookings.get(pod.uid)

@@ -12,6 +12,7 @@ from typing import NamedTuple, TypeAlias
 
 from gangline.engine.batch import Footprint
 from gangline.engine.cluster import Changes, Cluster
+from gangline.engine.host import Host
 from gangline.engine.room import Room
 from gangline.model.facts import GangKey
 from gangline.model.selectors import PodSelector
@@ -43,8 +44,8 @@ class Signal(Enum):
     NAMESPACES = "the labels of a namespace changed"
 
 
-Topic: TypeAlias = Footprint | PodSelector | Signal
-"""Room was freed for this footprint; the pods this selector sees changed; or the signal."""
+Topic: TypeAlias = Footprint | PodSelector | Host | Signal
+"""Room was freed for the footprint, or the pods that the selector or the host has changed."""
 
 
 class Sleep(NamedTuple):
@@ -109,6 +110,8 @@ class Line:
             self._announce(footprint)
         for selector in changes.selectors:
             self._announce(selector)
+        for host in filter(self._listeners.__contains__, changes.touched):
+            self._announce(host)
         if changes.nodes:
             self._announce(Signal.NODES)
         if changes.namespaces:

@@ -4,8 +4,8 @@ Selectors and bookings are both indexed by label, so neither a new pod nor a new
 compared with all of the other kind.
 """
 
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import TypeAlias, TypeVar
@@ -21,6 +21,9 @@ _Key = TypeVar("_Key")
 # Where selectors that name no label value are filed. Every pod is compared with those.
 _ANY: _Label = ("", "")
 
+_NONE: "frozenset[Tally]" = frozenset()
+_MAX_ANSWERS = 4096
+
 
 @dataclass(slots=True, eq=False)
 class Tally:
@@ -30,8 +33,8 @@ class Tally:
     filed_under: list[_Label]
     users: int = 0
     selected: set[Booking] = field(default_factory=set)
-    per_host: Counter[Host] = field(default_factory=Counter)
-    carriers: dict[PodTerm, Counter[Host]] = field(default_factory=dict)
+    per_host: dict[Host, int] = field(default_factory=dict)
+    carriers: dict[PodTerm, dict[Host, int]] = field(default_factory=dict)
     """Where the pods are that have a term with this selector: terms bind in both directions."""
 
 
@@ -39,10 +42,13 @@ class Neighbours:
     def __init__(self) -> None:
         self.tallies: dict[PodSelector, Tally] = {}
         self._namespaces: dict[str, Labels] = {}
-        self._seen_by: dict[Booking, tuple[Tally, ...]] = {}
+        self._seen_by: dict[Booking, frozenset[Tally]] = {}
         self._tallies_by_label: dict[_Label, set[Tally]] = {}
-        self._bookings_by_label: dict[_Label, set[Booking]] = {}
+        self._bookings_by_label: defaultdict[_Label, set[Booking]] = defaultdict(set)
         self._indexed_keys: set[str] = set()
+        self._read_keys: dict[str, None] = {}
+        self._answers: dict[Hashable, frozenset[Tally]] = {}
+        """What `selecting` found, by all that the selectors can see of a pod."""
 
     def retain(self, shape: Shape) -> None:
         """Keep count of what the shape's selectors select, until as many calls to `drop`."""
@@ -72,68 +78,65 @@ class Neighbours:
 
     def selecting(self, pod: Pod) -> frozenset[Tally]:
         if not self.tallies:
-            return frozenset()
-        filed = self._tallies_by_label
-        return frozenset(
-            tally
-            for label in (_ANY, *pod.labels.items())
-            for tally in filed.get(label, ())
-            if self._selects(tally.selector, pod)
-        )
+            return _NONE
+        looks = pod.namespace, pod.terminating, *map(pod.labels.get, self._read_keys)
+        answer = self._answers.get(looks)
+        if answer is None:
+            if len(self._answers) == _MAX_ANSWERS:
+                self._answers.clear()
+            answer = self._answers[looks] = frozenset(
+                tally
+                for label in (_ANY, *pod.labels.items())
+                for tally in self._tallies_by_label.get(label, ())
+                if self._selects(tally.selector, pod)
+            )
+        return answer
 
-    def add(self, booking: Booking) -> tuple[Tally, ...]:
+    def add(self, booking: Booking) -> frozenset[Tally]:
         """Returns the tallies that changed."""
         pod, host = booking.pod, booking.host
+        carried = []
         for term in pod.shape.terms:
-            self._retain(term.selector)
-        seen_by = self._seen_by[booking] = tuple(self.selecting(pod))
+            carried.append(tally := self._retain(term.selector))
+            carriers = tally.carriers.setdefault(term, {})
+            carriers[host] = carriers.get(host, 0) + 1
+        seen_by = self._seen_by[booking] = self.selecting(pod)
         for tally in seen_by:
             tally.selected.add(booking)
-            tally.per_host[host] += 1
-        for label in self._indexed_labels(pod):
-            self._bookings_by_label.setdefault(label, set()).add(booking)
-        if not pod.shape.terms:
-            return seen_by
-        carried = self._carried(pod)
-        for term, tally in carried:
-            if term not in tally.carriers:
-                tally.carriers[term] = Counter()
-            tally.carriers[term][host] += 1
-        return (*seen_by, *(tally for _, tally in carried))
+            tally.per_host[host] = tally.per_host.get(host, 0) + 1
+        for key in self._indexed_keys:
+            if key in pod.labels:
+                self._bookings_by_label[key, pod.labels[key]].add(booking)
+        return seen_by if not carried or seen_by.issuperset(carried) else seen_by.union(carried)
 
-    def remove(self, booking: Booking) -> tuple[Tally, ...]:
+    def remove(self, booking: Booking) -> frozenset[Tally]:
         """Returns the tallies that changed."""
         pod, host = booking.pod, booking.host
         seen_by = self._seen_by.pop(booking)
         for tally in seen_by:
             tally.selected.remove(booking)
             _decrement(tally.per_host, host)
-        for label in self._indexed_labels(pod):
-            _discard(self._bookings_by_label, label, booking)
-        if not pod.shape.terms:
-            return seen_by
-        carried = self._carried(pod)
-        for term, tally in carried:
+        for key in self._indexed_keys:
+            if key in pod.labels:
+                _discard(self._bookings_by_label, (key, pod.labels[key]), booking)
+        carried = []
+        for term in pod.shape.terms:
+            carried.append(tally := self.tallies[term.selector])
             _decrement(tally.carriers[term], host)
             if not tally.carriers[term]:
                 del tally.carriers[term]
             self._drop(tally)
-        return (*seen_by, *(tally for _, tally in carried))
+        return seen_by.union(carried) if carried else seen_by
 
-    def _retain(self, selector: PodSelector) -> None:
+    def _retain(self, selector: PodSelector) -> Tally:
         tally = self.tallies.get(selector) or self._open(selector)
         tally.users += 1
+        return tally
 
     def _drop(self, tally: Tally) -> None:
         tally.users -= 1
         if not tally.users:
             self._close(tally)
-
-    def _carried(self, pod: Pod) -> list[tuple[PodTerm, Tally]]:
-        return [(term, self.tallies[term.selector]) for term in pod.shape.terms]
-
-    def _indexed_labels(self, pod: Pod) -> list[_Label]:
-        return [(key, pod.labels[key]) for key in self._indexed_keys if key in pod.labels]
 
     def _selects(self, selector: PodSelector, pod: Pod) -> bool:
         if pod.terminating and not selector.counts_terminating:
@@ -158,6 +161,7 @@ class Neighbours:
             self._tallies_by_label.setdefault(label, set()).add(tally)
             if label != _ANY:
                 self._index(label[0])
+        self._read_keys |= dict.fromkeys(requirement.key for requirement in selector.labels)
         self._count(tally)
         return tally
 
@@ -175,21 +179,23 @@ class Neighbours:
             self._indexed_keys.add(key)
             for booking in self._seen_by:
                 if (value := booking.pod.labels.get(key)) is not None:
-                    self._bookings_by_label.setdefault((key, value), set()).add(booking)
+                    self._bookings_by_label[key, value].add(booking)
 
     def _count(self, tally: Tally) -> None:
+        self._answers.clear()
         candidates: Iterable[Booking] = chain.from_iterable(
             self._seen_by if label == _ANY else self._bookings_by_label.get(label, ())
             for label in tally.filed_under
         )
         tally.selected = {each for each in candidates if self._selects(tally.selector, each.pod)}
         for booking in tally.selected:
-            self._seen_by[booking] += (tally,)
-            tally.per_host[booking.host] += 1
+            self._seen_by[booking] |= {tally}
+            tally.per_host[booking.host] = tally.per_host.get(booking.host, 0) + 1
 
     def _clear(self, tally: Tally) -> None:
+        self._answers.clear()
         for booking in tally.selected:
-            self._seen_by[booking] = tuple(t for t in self._seen_by[booking] if t is not tally)
+            self._seen_by[booking] -= {tally}
         tally.selected.clear()
         tally.per_host.clear()
 
@@ -201,7 +207,7 @@ def selectors_of(shape: Shape) -> Iterator[PodSelector]:
         yield spread.selector
 
 
-def _decrement(counts: Counter[Host], host: Host) -> None:
+def _decrement(counts: dict[Host, int], host: Host) -> None:
     counts[host] -= 1
     if not counts[host]:
         counts.pop(host)

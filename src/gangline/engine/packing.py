@@ -1,7 +1,7 @@
 """What it costs to put a pod on a node, in thousandths of a GPU. The cheapest node wins.
 
-Three things cost: the GPUs that the node has left, so the tightest fit wins; breaking into an
-untouched node; and stranding GPUs, by taking the CPU or memory that they would need.
+Three things cost: the node's free GPUs, so the tightest fit wins; breaking into an untouched node;
+and stranding GPUs, by taking the CPU or memory that they would need.
 """
 
 import numpy as np
@@ -13,33 +13,34 @@ from gangline.model.shape import Shape
 
 MAX_COST = 2**30
 
-# A GPU counts as stranded when less than this fraction of its part of the node is left for it.
-_USABLE_FRACTION = 2
+# A GPU is stranded when less than this percentage of its part of the node is left for it.
+_KEPT_PERCENT = 50
 _STRANDING_WEIGHT = 3
 _TIE_STEPS = 1024
 
 
+def base_cost(table: Table, rows: Ints) -> Ints:
+    """The part that is the same for all pods. No pod costs less, unless it shares a card."""
+    return table.column(_base_cost)[rows]
+
+
 def cost(table: Table, shape: Shape, rows: Ints) -> Ints:
-    cards = table.capacity(GPU)[rows]
-    free = table.column(Host.free_gpu_milli)[rows]
-    taken = _gpu_milli(table, shape, rows)
-    left = free - taken
-    total = left + (free == 1000 * cards) * (left > 0) * free
+    total = base_cost(table, rows)
     if shape.share:
         in_gap = table.column(Host.gaps, shape.share)[rows] > 0
-        total = np.where(in_gap, table.column(Host.tightest_gap, shape.share)[rows], 1000 + total)
+        gap = table.column(Host.tightest_gap, shape.share)[rows]
+        total = np.where(in_gap, _TIE_STEPS * gap + total % _TIE_STEPS, total)
 
-    usable, usable_after = free, left
+    taken = _gpu_milli(table, shape, rows)
+    usable = table.column(Host.free_gpu_milli)[rows]
+    usable_after = usable - taken
     for resource in (CPU, MEMORY):
         if request := shape.request(resource):
             supply, per_card = table.free(resource)[rows], _per_card(table, resource)[rows]
             usable = np.minimum(usable, 1000 * supply // per_card)
             usable_after = np.minimum(usable_after, 1000 * (supply - request) // per_card)
-    total += _STRANDING_WEIGHT * np.maximum(usable - usable_after - taken, 0)
-
-    # Among equals, spare the nodes with more cards, and then those with more CPU.
-    cores = np.minimum(table.free(CPU)[rows] // 1000, _TIE_STEPS - 1)
-    costs: Ints = np.minimum((total + cards) * _TIE_STEPS + cores, MAX_COST)
+    stranded = np.clip(usable - usable_after - taken, 0, MAX_COST)
+    costs: Ints = np.minimum(total + _STRANDING_WEIGHT * _TIE_STEPS * stranded, MAX_COST)
     return costs
 
 
@@ -58,6 +59,15 @@ def cheap_slots(table: Table, shape: Shape, rows: Ints, slots: Ints) -> Ints:
     return np.where(cheap > 0, np.minimum(cheap, slots), slots)
 
 
+def _base_cost(host: Host) -> int:
+    cards, free = host.cards, host.free_gpu_milli()
+    milli = 2 * free if free == 1000 * cards else free
+    # Among equals, spare the nodes with more cards, and then those with more CPU.
+    cores = host.free(CPU) // 1000
+    total = (milli + cards) * _TIE_STEPS + (cores if cores < _TIE_STEPS else _TIE_STEPS - 1)
+    return total if total < MAX_COST else MAX_COST
+
+
 def _gpu_milli(table: Table, shape: Shape, rows: Ints) -> Ints | int:
     if not shape.share:
         return 1000 * shape.request(GPU)
@@ -67,8 +77,8 @@ def _gpu_milli(table: Table, shape: Shape, rows: Ints) -> Ints | int:
 
 
 def _per_card(table: Table, resource: str) -> Ints:
-    return table.column(_kept_per_card, resource)
+    return table.constant(_kept_per_card, resource)
 
 
 def _kept_per_card(host: Host, resource: str) -> int:
-    return max(1, host.capacity(resource) // max(1, _USABLE_FRACTION * host.capacity(GPU)))
+    return max(1, _KEPT_PERCENT * host.capacity(resource) // (100 * max(1, host.cards)))

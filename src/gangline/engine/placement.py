@@ -9,7 +9,10 @@ from gangline.engine.batch import Batch
 from gangline.engine.cluster import Cluster
 from gangline.engine.eligibility import Check
 from gangline.engine.host import Booking, Host
-from gangline.engine.table import Ints, Table
+from gangline.engine.table import Ints
+
+# How many more nodes than are needed get a full score before all of them have to.
+_SHORTLIST_MARGIN = 32
 
 
 def fill(
@@ -21,40 +24,40 @@ def fill(
     later: Iterable[Batch] = (),
 ) -> list[Booking]:
     """Book as many of the pods as fit. With `whole`, give up as soon as some cannot."""
-    table = cluster.table
+    table, footprint = cluster.table, batch.footprint
     bookings: list[Booking] = []
-    pods = iter(batch.pods)
     while wanted := len(batch.pods) - len(bookings):
-        rows, slots = batch.footprint.slots(cluster)
-        if whole and slots.sum() < wanted:
+        rows = footprint.rows(cluster)
+        if whole and rows.size < wanted and footprint.slots(cluster, rows).sum() < wanted:
             break
         if only:
-            rows, slots = rows[rows == only.row], slots[rows == only.row]
+            rows = rows[rows == only.row]
         step = wanted
         if batch.has_neighbour_rules:
             unplaced = {batch: wanted} | {other: len(other.pods) for other in later}
-            rows, slots = narrow(rows, slots, affinity.checks(cluster, batch))
-            rows, slots = toward_roomy_domains(cluster, batch, rows, slots, unplaced)
+            rows = narrow(rows, affinity.checks(cluster, batch))
+            rows = toward_roomy_domains(cluster, batch, rows, unplaced)
             step = 1 if affinity.one_at_a_time(cluster, batch) else wanted
         if not rows.size:
             break
+        rows = _best(cluster, batch, rows, step)
         if step > 1:
-            slots = packing.cheap_slots(table, batch.shape, rows, slots)
-        chosen = _cheapest(table, batch, rows, ranking(cluster, batch, rows), step)
-        for row, room in zip(rows[chosen].tolist(), slots[chosen].tolist(), strict=True):
-            host = table.hosts[row]
-            for _ in range(min(room, step)):
-                bookings.append(cluster.book(next(pods), host))
-            if (step := step - room) <= 0:
-                break
+            slots = packing.cheap_slots(table, batch.shape, rows, footprint.slots(cluster, rows))
+            rows = rows.repeat(np.diff(np.minimum(slots.cumsum(), step), prepend=0))
+        pods = batch.pods[len(bookings) : len(bookings) + rows.size]
+        bookings += map(cluster.book, pods, map(table.hosts.__getitem__, rows.tolist()))
     return bookings
 
 
-def narrow(rows: Ints, slots: Ints, checks: Iterable[Check]) -> tuple[Ints, Ints]:
+def narrow(rows: Ints, checks: Iterable[Check]) -> Ints:
     for check in checks:
-        passes = check.passes[rows]
-        rows, slots = rows[passes], slots[passes]
-    return rows, slots
+        rows = rows[check.passes[rows]]
+    return rows
+
+
+def unrepelled(cluster: Cluster, batch: Batch) -> Ints:
+    """The rows with room for the pods, less those that anti-affinity forbids."""
+    return narrow(batch.footprint.rows(cluster), affinity.repulsion_checks(cluster, batch))
 
 
 def ranking(cluster: Cluster, batch: Batch, rows: Ints) -> Ints:
@@ -62,14 +65,14 @@ def ranking(cluster: Cluster, batch: Batch, rows: Ints) -> Ints:
     cost = packing.cost(cluster.table, batch.shape, rows)
     if (liked := cluster.eligibility.preference(batch.shape.nodes)) is not None:
         cost -= (packing.MAX_COST + 1) * liked[rows]
-    if batch.has_neighbour_rules:
+    if affinity.has_preference(batch):
         cost -= (packing.MAX_COST + 1) * affinity.preference(cluster, batch, rows)
     return cost * cluster.table.size + rows
 
 
 def toward_roomy_domains(
-    cluster: Cluster, batch: Batch, rows: Ints, slots: Ints, unplaced: Mapping[Batch, int]
-) -> tuple[Ints, Ints]:
+    cluster: Cluster, batch: Batch, rows: Ints, unplaced: Mapping[Batch, int]
+) -> Ints:
     """If the next pod fixes the domain for others, keep to the domains with room for them."""
     for follower, count in unplaced.items():
         if follower is not batch and unplaced[batch] > 1:
@@ -78,31 +81,39 @@ def toward_roomy_domains(
             if not rows.size or term.selector not in batch.selectors:
                 continue
             if not affinity.is_anchored(cluster, term):
-                domains = cluster.table.domains(term.key)
-                repulsion = affinity.repulsion_checks(cluster, follower)
-                open_to_it = narrow(*follower.footprint.slots(cluster), repulsion)
-                room = domains.totals(*open_to_it)[domains.ids[rows]]
-                roomy = room >= min(count, room.max())
-                rows, slots = rows[roomy], slots[roomy]
-    return rows, slots
+                domains, theirs = cluster.table.domains(term.key), unrepelled(cluster, follower)
+                room = domains.totals(theirs, follower.footprint.slots(cluster, theirs))
+                room = room[domains.ids[rows]]
+                rows = rows[room >= min(count, room.max())]
+    return rows
 
 
-def _cheapest(table: Table, batch: Batch, rows: Ints, ranks: Ints, count: int) -> Ints:
-    """Positions of the `count` best rows, in order, no two in a domain that allows one pod."""
-    shared = [
-        domains
-        for domains in map(table.domains, batch.footprint.apart)
-        if len(domains.names) < table.size
-    ]
-    if count == 1:
-        return np.array([ranks.argmin()])
-    if not shared and count < ranks.size:
-        best = ranks.argpartition(count)[:count]
-        return best[ranks[best].argsort()]
-    order = ranks.argsort()
-    for domains in shared:
-        ids = domains.ids[rows[order]]
-        keep = ids < 0
-        keep[np.unique(ids, return_index=True)[1]] = True
-        order = order[keep]
-    return order[:count]
+def _best(cluster: Cluster, batch: Batch, rows: Ints, count: int) -> Ints:
+    """The `count` best rows, in order, no two in a domain that allows one pod."""
+    table, shape = cluster.table, batch.shape
+    liked = cluster.eligibility.preference(shape.nodes)
+    by_cost_alone = liked is None and not shape.share and not affinity.has_preference(batch)
+    shortlist = count + _SHORTLIST_MARGIN
+    while by_cost_alone and 4 * shortlist < rows.size:
+        # The answer is the same as from scoring every row, if no other row could beat these.
+        bounds = packing.base_cost(table, rows) * table.size + rows
+        lowest = np.partition(bounds, shortlist)
+        best, worst_rank = _sorted(cluster, batch, lowest[:shortlist] % table.size, count)
+        if best.size == count and worst_rank < lowest[shortlist]:
+            return best
+        shortlist *= 8
+    return _sorted(cluster, batch, rows, count)[0]
+
+
+def _sorted(cluster: Cluster, batch: Batch, rows: Ints, count: int) -> tuple[Ints, int]:
+    """The `count` best of the rows, and the rank of the last."""
+    size = cluster.table.size
+    ranks = np.sort(ranking(cluster, batch, rows))
+    for domains in map(cluster.table.domains, batch.footprint.apart):
+        if len(domains.names) < size:
+            ids = domains.ids[ranks % size]
+            keep = ids < 0
+            keep[np.unique(ids, return_index=True)[1]] = True
+            ranks = ranks[keep]
+    ranks = ranks[:count]
+    return ranks % size, int(ranks[-1])

@@ -86,7 +86,7 @@ class Room:
                 self._amounts[need] = np.zeros(self._totals.size, np.int64)
                 self._free[need] = table.free(need).copy()
             self._amounts[need][lane] = amount
-        self._totals[lane] = footprint.slots(self._cluster)[1].sum()
+        self._totals[lane] = footprint.slots(self._cluster, footprint.rows(self._cluster)).sum()
 
     def _catch_up(self) -> None:
         if self._stale:

@@ -13,11 +13,11 @@ from gangline.engine import affinity
 from gangline.engine.batch import UNLIMITED, Batch
 from gangline.engine.cluster import Cluster
 from gangline.engine.host import Booking, Host, Need
-from gangline.engine.placement import fill, narrow, ranking, toward_roomy_domains
+from gangline.engine.placement import fill, narrow, ranking, toward_roomy_domains, unrepelled
 from gangline.engine.table import Ints, Mask
 
 # How many times the search may size up a batch, beyond two straight descents, and in all.
-_SPARE_STEPS = 2_000
+_SPARE_STEPS = 1_000
 _MAX_STEPS = 20_000
 
 
@@ -46,7 +46,7 @@ def most_pods(cluster: Cluster, batch: Batch, rows: Ints, slots: Ints) -> int:
     most = int(slots.sum())
     for key in batch.footprint.apart:
         ids = cluster.table.domains(key).ids[rows]
-        most = min(most, np.unique(ids[ids >= 0]).size + int(slots[ids < 0].sum()))
+        most = min(most, int(np.count_nonzero(np.bincount(ids + 1)[1:]) + slots[ids < 0].sum()))
     return most
 
 
@@ -79,11 +79,16 @@ class _Search:
     def __init__(self, cluster: Cluster, batches: list[Batch]) -> None:
         self._cluster = cluster
         self._left = {batch: len(batch.pods) for batch in batches}
+        self._numbers = {batch: number for number, batch in enumerate(batches)}
         self._pods = sum(self._left.values())
         self._steps = min(2 * self._pods * len(batches) + _SPARE_STEPS, _MAX_STEPS)
         self._ruled_out = {batch: ~cluster.table.everywhere() for batch in batches}
         self._keys = sorted(set().union(*map(_hard_keys, batches)))
+        # Affinity and spread can admit a pod after another that they would refuse before it.
+        self._order_matters = any(b.shape.spreads or b.required(anti=False) for b in batches)
         self._bookings: list[Booking] = []
+        self._path: list[tuple[int, int]] = []
+        self._visited: set[int] = set()
 
     def run(self) -> list[Booking] | None:
         stack = [self._moves()]
@@ -92,72 +97,75 @@ class _Search:
                 stack.pop()
             elif len(self._bookings) == self._pods:
                 return self._bookings
-            else:
+            elif self._is_new():
                 stack.append(self._moves())
         return None
 
+    def _is_new(self) -> bool:
+        """Different orders of booking lead to the same arrangements."""
+        if not self._order_matters:
+            return True
+        self._steps -= 1
+        known = len(self._visited)
+        self._visited.add(hash(tuple(sorted(self._path))))
+        return len(self._visited) > known
+
     def _moves(self) -> Iterator[Booking]:
-        """Book the next pod on each kind of node in turn, taking it back when resumed."""
+        """Book each possible next pod in turn, taking it back when resumed."""
         cluster = self._cluster
-        choice = self._choose()
-        if not choice:
+        left = {batch: count for batch, count in self._left.items() if count}
+        self._steps -= len(left)
+        room = {batch: self._room(batch, left) for batch in left}
+        if any(most_pods(cluster, batch, *room[batch]) < left[batch] for batch in left):
             return
-        batch, rows, kinds = choice
-        # Equal pods and equal nodes are interchangeable, so what failed for one fails for all.
-        # That does not hold where the order of booking matters.
-        order_matters = bool(batch.shape.spreads or batch.required(anti=False))
-        ruled_out, tried = self._ruled_out[batch], []
-        while rows.size:
+        if overdrawn(cluster, left, {batch: room[batch][0] for batch in left}, empty=False):
+            return
+        for batch in left:
+            rows = narrow(room[batch][0], affinity.checks(cluster, batch))
+            rows = toward_roomy_domains(cluster, batch, rows, left)
+            if rows.size:
+                rows = rows[
+                    np.lexsort((ranking(cluster, batch, rows), self._harm(batch, rows, room)))
+                ]
+                yield from self._try(batch, rows, self._kinds(rows, room))
+            if not self._order_matters:
+                return
+
+    def _try(self, batch: Batch, rows: Ints, kinds: Ints) -> Iterator[Booking]:
+        """Equal pods and equal nodes are interchangeable, so what fails for one fails for all."""
+        cluster, ruled_out = self._cluster, self._ruled_out[batch]
+        untried = rows
+        while untried.size:
             mark = cluster.mark()
             pod = batch.pods[-self._left[batch]]
-            self._bookings.append(cluster.book(pod, cluster.table.hosts[rows[0]]))
+            self._bookings.append(cluster.book(pod, cluster.table.hosts[untried[0]]))
+            self._path.append((self._numbers[batch], int(untried[0])))
             self._left[batch] -= 1
             yield self._bookings[-1]
             self._left[batch] += 1
             self._bookings.pop()
+            self._path.pop()
             cluster.undo(mark)
             alike = kinds == kinds[0]
-            if not order_matters:
-                tried.append(rows[alike])
-                ruled_out[tried[-1]] = True
-            rows, kinds = rows[~alike], kinds[~alike]
-        for alike_rows in tried:
-            ruled_out[alike_rows] = False
-
-    def _choose(self) -> tuple[Batch, Ints, Ints] | None:
-        """The batch to go next, its rows from best to worst, and which of those are alike."""
-        cluster = self._cluster
-        left = {batch: count for batch, count in self._left.items() if count}
-        self._steps -= len(left)
-        room: dict[Batch, tuple[Ints, Ints]] = {}
-        for batch, count in left.items():
-            room[batch] = self._room(batch, left)
-            if most_pods(cluster, batch, *room[batch]) < count:
-                return None
-        if overdrawn(cluster, left, {batch: room[batch][0] for batch in left}, empty=False):
-            return None
-        for batch in left:
-            rows, slots = narrow(*room[batch], affinity.checks(cluster, batch))
-            rows, _ = toward_roomy_domains(cluster, batch, rows, slots, left)
-            if rows.size:
-                harm = self._harm(batch, rows, room)
-                rows = rows[np.lexsort((ranking(cluster, batch, rows), harm))]
-                return batch, rows, self._kinds(rows, room)
-        return None
+            ruled_out[untried[alike]] = not self._order_matters
+            untried, kinds = untried[~alike], kinds[~alike]
+        ruled_out[rows] = False
 
     def _room(self, batch: Batch, left: Mapping[Batch, int]) -> tuple[Ints, Ints]:
         """The batch's slots, under the rules that no further booking can relax."""
         cluster = self._cluster
-        rows, slots = batch.footprint.slots(cluster)
-        still_open = ~self._ruled_out[batch][rows]
-        checks = [*affinity.repulsion_checks(cluster, batch)]
-        if not any(
-            term.selector in other.selectors and term not in other.shape.terms
+        rows = unrepelled(cluster, batch)
+        rows = rows[~self._ruled_out[batch][rows]]
+        may_widen = any(
+            not affinity.is_anchored(cluster, term)
+            or any(
+                term.selector in other.selectors and term not in other.shape.terms for other in left
+            )
             for term in batch.required(anti=False)
-            for other in left
-        ) and all(affinity.is_anchored(cluster, term) for term in batch.required(anti=False)):
-            checks += affinity.attraction_checks(cluster, batch)
-        return narrow(rows[still_open], slots[still_open], checks)
+        )
+        if not may_widen:
+            rows = narrow(rows, affinity.attraction_checks(cluster, batch))
+        return rows, batch.footprint.slots(cluster, rows)
 
     def _harm(self, batch: Batch, rows: Ints, room: Mapping[Batch, tuple[Ints, Ints]]) -> Ints:
         """The slots that one more pod would cost the other batches, the scarcest counting most."""

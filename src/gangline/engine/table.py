@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import repeat
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,8 +15,8 @@ from gangline.model.selectors import NODE_NAME, Taint
 Ints: TypeAlias = NDArray[np.int64]
 Mask: TypeAlias = NDArray[np.bool_]
 
-# The journal is dropped, with the columns, once replaying it would cost more than rebuilding them.
-_JOURNAL_ENTRIES_PER_NODE = 16
+_JOURNAL_ENTRIES_PER_NODE = 8
+_MAX_CONSTANTS = 256
 
 
 @dataclass(slots=True)
@@ -52,37 +53,42 @@ class Table:
             host.row = row
         self.size = len(self.hosts)
         self._journal: list[Host] = []
+        self._journal_limit = _JOURNAL_ENTRIES_PER_NODE * self.size + 1024
+        self._recent: tuple[tuple[int, int], list[Host], Ints] | None = None
         self._columns: dict[Hashable, _Column] = {}
-        self._capacities: dict[Need, Ints] = {}
+        self._constants: dict[Hashable, Ints] = {}
         self._domains: dict[str, Domains] = {}
 
     def touch(self, host: Host) -> None:
-        if len(self._journal) > _JOURNAL_ENTRIES_PER_NODE * self.size + 1024:
-            self._journal.clear()
-            self._columns.clear()
-            self._capacities.clear()
         if host.row >= 0:
             self._journal.append(host)
+            if len(self._journal) > self._journal_limit:
+                self._trim()
 
     def column(self, measure: Callable[..., int], *arguments: Any) -> Ints:
-        """A `Host` method's current value on every node. Callers must not write to it."""
+        """A measure of a host, for every node, as it is now. Callers must not write to it."""
         column = self._columns.get((measure, arguments))
         if column is None:
-            values = np.array([measure(host, *arguments) for host in self.hosts], np.int64)
+            values = _measured(self.hosts, measure, arguments)
             column = self._columns[measure, arguments] = _Column(values, len(self._journal))
         elif column.replayed < len(self._journal):
-            for host in set(self._journal[column.replayed :]):
-                column.values[host.row] = measure(host, *arguments)
+            hosts, rows = self._touched_since(column.replayed)
+            column.values[rows] = _measured(hosts, measure, arguments)
             column.replayed = len(self._journal)
         return column.values
+
+    def constant(self, measure: Callable[..., int], *arguments: Any) -> Ints:
+        """Like `column`, for a measure that bookings do not change."""
+        values = self._constants.get((measure, arguments))
+        if values is None:
+            values = self._constants[measure, arguments] = _measured(self.hosts, measure, arguments)
+        return values
 
     def free(self, need: Need) -> Ints:
         return self.column(Host.free, need)
 
     def capacity(self, need: Need) -> Ints:
-        if need not in self._capacities:
-            self._capacities[need] = np.array([h.capacity(need) for h in self.hosts], np.int64)
-        return self._capacities[need]
+        return self.constant(Host.capacity, need)
 
     def domains(self, key: str) -> Domains:
         if key not in self._domains:
@@ -114,6 +120,29 @@ class Table:
 
     def everywhere(self) -> Mask:
         return np.ones(self.size, np.bool_)
+
+    def _touched_since(self, entry: int) -> tuple[list[Host], Ints]:
+        """Columns are read together, so the last answer usually serves again."""
+        span = entry, len(self._journal)
+        if not self._recent or self._recent[0] != span:
+            hosts = list(dict.fromkeys(self._journal[entry:]))
+            self._recent = span, hosts, np.array([host.row for host in hosts], np.int64)
+        return self._recent[1:]
+
+    def _trim(self) -> None:
+        """Drop the older half of the journal, and the columns that were not read during it."""
+        half = len(self._journal) // 2
+        del self._journal[:half]
+        self._recent = None
+        self._columns = {key: each for key, each in self._columns.items() if each.replayed >= half}
+        for column in self._columns.values():
+            column.replayed -= half
+        if len(self._constants) > _MAX_CONSTANTS:
+            self._constants.clear()
+
+
+def _measured(hosts: list[Host], measure: Callable[..., int], arguments: tuple[Any, ...]) -> Ints:
+    return np.fromiter(map(measure, hosts, *map(repeat, arguments)), np.int64, len(hosts))
 
 
 def _group(values: Iterable[str | None]) -> Domains:

@@ -121,7 +121,7 @@ class Reporter:
                 self.review(key)
                 continue
             self._busy.add(key)
-            for write in self._writes(key, time.time()):
+            for write in list(self._writes(key, time.time())):
                 await self._budget.spend()
                 if not await self._send(key, write):
                     break

@@ -27,14 +27,18 @@ _FIRST_CONTACT_SECONDS = 8.0
 async def serve(
     login: Login, names: Collection[str], address: tuple[str, int] | None, repair_deadline: float
 ) -> None:
-    # The heap is large, long-lived and nearly free of cycles, so collections are pure pause.
-    gc.set_threshold(50_000, 20, 100)
+    relax_garbage_collector()
     async with Client(login.load) as client:
         await _first_contact(client)
         scheduler = Scheduler(client, names, Engine(repair_deadline=repair_deadline))
         async with _endpoints(scheduler, address) as url:
             log.info("serving as %s; health and metrics are at %s", ", ".join(names), url)
             await _run_until_signalled(scheduler)
+
+
+def relax_garbage_collector() -> None:
+    """The heap is large, long-lived and nearly free of cycles, so look at all of it rarely."""
+    gc.set_threshold(10_000, 2, 100)
 
 
 async def _first_contact(client: Client) -> None:

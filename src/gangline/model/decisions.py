@@ -9,7 +9,7 @@ from gangline.model.facts import GangKey, Pod
 from gangline.model.reasons import Reason
 
 
-class Placement(Struct, frozen=True):
+class Placement(Struct, frozen=True, gc=False):
     pod: Pod
     node: str
     devices: tuple[int, ...] = ()

@@ -51,7 +51,7 @@ class Stage(IntEnum):
     FAILED = 4
 
 
-class Pod(Struct, frozen=True):
+class Pod(Struct, frozen=True, gc=False):
     uid: str
     namespace: str
     name: str

@@ -60,14 +60,18 @@ def write_credentials(folder: Folder) -> tuple[str, int]:
     return url, port
 
 
-async def start(
-    children: Children, folder: Folder, bin_dir: Path, port: int, client: Client
-) -> None:
+async def start_api_server(children: Children, bin_dir: Path, port: int, client: Client) -> None:
     children.start("etcd", _etcd(bin_dir))
     await asyncio.sleep(0.2)  # The API server would back off for a second from a missing socket.
     children.start("kube-apiserver", _api_server(bin_dir, port))
     await _until_served(client, "/readyz")
+
+
+async def start_controllers(
+    children: Children, bin_dir: Path, folder: Folder, client: Client
+) -> None:
     children.start("kube-controller-manager", _controller_manager(bin_dir, folder))
+    # No pod is accepted until the controllers have made this.
     await _until_served(client, "/api/v1/namespaces/default/serviceaccounts/default")
 
 

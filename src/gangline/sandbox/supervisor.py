@@ -43,6 +43,7 @@ _NODES_AT_ONCE = 32
 
 
 async def _run(folder: Folder, record: Record, plan: Plan, children: Children) -> None:
+    binaries = Path(record.binaries)
     record.server, port = control_plane.write_credentials(folder)
     async with Client(Login(folder.kubeconfig).load) as client:
         kubelet = Kubelet(client)
@@ -50,7 +51,8 @@ async def _run(folder: Folder, record: Record, plan: Plan, children: Children) -
             tasks.create_task(children.watch())
             try:
                 async with asyncio.timeout(_START_SECONDS + len(plan.nodes) / 50):
-                    await control_plane.start(children, folder, Path(record.binaries), port, client)
+                    await control_plane.start_api_server(children, binaries, port, client)
+                    await control_plane.start_controllers(children, binaries, folder, client)
                     await _create_nodes(client, plan.nodes, log_port)
                     tasks.create_task(kubelet.run(log_port))
                     if plan.scheduler:

@@ -1,0 +1,23 @@
+"""Run the benchmarks, and print a Markdown table. Exits 1 if a target is missed."""
+
+import argparse
+import os
+import platform
+import sys
+
+from bench import engine, live, replay
+
+parser = argparse.ArgumentParser(prog="bench", description=__doc__)
+parser.add_argument("--rounds", type=int, default=3, help="how often each live contender runs")
+parts = {"engine": engine.run, "replay": replay.run, "live": lambda: live.run(options.rounds)}
+parser.add_argument("--only", choices=parts, action="append", help="run just this part")
+options = parser.parse_args()
+
+print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}\n")
+print("| Work | Measured | Target | |\n|---|---|---|---|")
+missed = False
+for name in options.only or parts:
+    for result in parts[name]():
+        print(result, flush=True)
+        missed |= result.met is False
+sys.exit(missed)

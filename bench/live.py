@@ -1,0 +1,159 @@
+"""Gangline, kube-scheduler and a client that only posts bindings, each on a real API server."""
+
+import asyncio
+import json
+import re
+import statistics
+import sys
+import time
+from collections import defaultdict
+from pathlib import Path
+
+import aiohttp
+import uvloop
+
+from bench.arena import GANG_SIZE, SCHEDULER, concurrently, fresh_arena
+from bench.results import Result, latency
+from gangline.dialects.objects import POD
+from gangline.dialects.volcano import Volcano
+from gangline.sandbox.children import free_port
+
+NODES, PODS = 5000, 10_000
+IDLE_GANGS = 200
+
+
+def run(rounds):
+    runs = defaultdict(list)
+    contenders = {
+        "ceiling": (ceiling, NODES, PODS),
+        "gangline": (gangline, NODES, PODS),
+        "kube": (kube_scheduler, NODES, PODS),
+        "small": (gangline, NODES // 10, PODS // 10),
+    }
+    for _ in range(rounds):
+        for name, contest in contenders.items():
+            runs[name].append(uvloop.run(_contest(*contest)))
+            shown = {key: round(v, 2) for key, v in runs[name][-1].items() if key != "idle"}
+            print(name, shown, file=sys.stderr)
+
+    def median(name, figure):
+        return statistics.median(each[figure] for each in runs[name])
+
+    def rate(name):
+        rates = [each["rate"] for each in runs[name]]
+        return f"{median(name, 'rate'):,.0f} binds/s ({min(rates):,.0f} to {max(rates):,.0f})"
+
+    def cost(name):
+        return (
+            f"{rate(name)}; all bound {median(name, 'seconds'):.1f} s after its start; "
+            f"{1000 * median(name, 'cpu') / PODS:.2f} ms of CPU per pod"
+        )
+
+    yield Result("Ready-made bindings", rate("ceiling"))
+    yield Result("kube-scheduler", cost("kube"))
+    last_write = f"last event or status {median('gangline', 'reported'):.1f} s after the last bind"
+    yield Result("Gangline", f"{cost('gangline')}; {last_write}")
+    for peer, title, least in (
+        ("kube", "kube-scheduler", 3),
+        ("ceiling", "ready-made bindings", 0.6),
+    ):
+        ratio = median("gangline", "rate") / median(peer, "rate")
+        yield Result(f"Against {title}", f"{ratio:.2f}x", f"at least {least}x", ratio >= least)
+    ours, theirs = median("gangline", "memory"), median("kube", "memory")
+    yield Result(
+        "Peak memory", f"{ours:.0f} MB", f"kube-scheduler's {theirs:.0f} MB", ours <= theirs
+    )
+    idle = [seconds for each in runs["gangline"] for seconds in each["idle"]]
+    yield latency("Idle cluster: a gang's last pod created, to its first bind", idle, 50)
+    growth = [median("gangline", key) / median("small", key) for key in ("seconds", "memory")]
+    yield Result(
+        "Live, from 500 nodes and 1,000 pods to ten times both",
+        f"time from start {growth[0]:.1f}x, memory {growth[1]:.1f}x",
+        "at most 12x",
+        max(growth) <= 12,
+    )
+
+
+async def _contest(contender, nodes, pods):
+    async with fresh_arena(nodes, pods) as arena:
+        return await contender(arena, pods)
+
+
+async def _timed(arena, pods):
+    """The rate runs from the first bind to the last, so that starting up counts against no one."""
+    began = time.perf_counter()
+    await arena.stopwatch.until(pods)
+    first, last = min(arena.stopwatch.times.values()), max(arena.stopwatch.times.values())
+    return {"rate": (pods - 1) / (last - first), "seconds": last - began}
+
+
+async def ceiling(arena, pods):
+    posts = (
+        arena.client.post(
+            f"{POD.path('default', name)}/binding",
+            {"metadata": {"name": name, "uid": uid}, "target": {"name": arena.nodes[index // 8]}},
+        )
+        for index, (name, uid) in enumerate(arena.uids.items())
+    )
+    figures, _ = await asyncio.gather(_timed(arena, pods), concurrently(posts))
+    return figures
+
+
+async def kube_scheduler(arena, pods):
+    config = arena.folder.state / "scheduler.json"
+    settings = {
+        "apiVersion": "kubescheduler.config.k8s.io/v1",
+        "kind": "KubeSchedulerConfiguration",
+        "clientConnection": {
+            "kubeconfig": str(arena.folder.kubeconfig),
+            "qps": 1e4,
+            "burst": 20000,
+        },
+        "leaderElection": {"leaderElect": False},
+        "profiles": [{"schedulerName": SCHEDULER}],
+    }
+    config.write_text(json.dumps(settings))
+    program = Path(arena.record.binaries) / "kube-scheduler"
+    arena.children.start(SCHEDULER, [program, f"--config={config}", "--secure-port=0"])
+    figures = await _timed(arena, pods)
+    figures["memory"], figures["cpu"] = arena.usage()
+    return figures
+
+
+async def gangline(arena, pods):
+    address = f"127.0.0.1:{free_port()}"
+    flags = [f"--kubeconfig={arena.folder.kubeconfig}", f"--scheduler-name={SCHEDULER}"]
+    arena.children.start(
+        SCHEDULER, [sys.executable, "-m", "gangline", "serve", f"--listen={address}", *flags]
+    )
+    figures = await _timed(arena, pods)
+    figures["reported"] = await _all_reported(address) - max(arena.stopwatch.times.values())
+    figures["memory"], figures["cpu"] = arena.usage()
+    groups = json.loads(await arena.client.get(Volcano.kind.path()))["items"]
+    events = json.loads(await arena.client.get("/api/v1/events"))["items"]
+    assert all(group["status"]["phase"] == "Running" for group in groups)
+    assert sum(event["reason"] == "Scheduled" for event in events) == len(groups)
+    figures["idle"] = [await _idle_gang(arena, f"idle-{index}") for index in range(IDLE_GANGS)]
+    return figures
+
+
+async def _all_reported(address):
+    async with aiohttp.ClientSession() as session, asyncio.timeout(300):
+        while True:
+            async with session.get(f"http://{address}/metrics") as response:
+                if re.search("^gangline_reports_due 0.0$", await response.text(), re.M):
+                    return time.perf_counter()
+            await asyncio.sleep(0.1)
+
+
+async def _idle_gang(arena, gang):
+    """From before the last pod is sent, until the watch shows a bind."""
+    bound = len(arena.stopwatch.times)
+    await arena.create_group(gang)
+    for index in range(GANG_SIZE - 1):
+        await arena.create_pod(gang, index)
+    await asyncio.sleep(0.05)
+    began = time.perf_counter()
+    await arena.create_pod(gang, GANG_SIZE - 1)
+    await arena.stopwatch.until(bound + GANG_SIZE)
+    return min(arena.stopwatch.times[f"{gang}-{index}"] for index in range(GANG_SIZE)) - began
