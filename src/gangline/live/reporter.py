@@ -22,7 +22,7 @@ from gangline.engine import Engine
 from gangline.kube.client import MERGE_PATCH, STRATEGIC_PATCH, ApiError, Client
 from gangline.live import metrics
 from gangline.live.budget import Budget
-from gangline.model.decisions import Bind, Phase, Progress
+from gangline.model.decisions import Bind, Phase, Progress, Release
 from gangline.model.facts import GangKey, Pod
 from gangline.model.quantity import counted
 from gangline.model.reasons import Gated, OwnerMissing, PodsMissing, Reason
@@ -87,6 +87,7 @@ class Reporter:
         self._more = asyncio.Event()
         self._stories: OrderedDict[GangKey, _Story] = OrderedDict()
         self._starts: dict[GangKey, tuple[Pod, str, float]] = {}
+        self._news: dict[GangKey, list[_Write]] = {}
         metrics.REPORTS_DUE.set_function(lambda: len(self._due) + len(self._busy))
 
     def review(self, key: GangKey) -> None:
@@ -99,6 +100,11 @@ class Reporter:
         shown = ", ".join(nodes[:4]) + (f" and {len(nodes) - 4:,} more" if len(nodes) > 4 else "")
         message = f"{bind.gang.name} starts with {counted(len(bind.placements), 'pod')} on {shown}"
         self._starts[bind.gang] = bind.placements[0].pod, message, now
+
+    def released(self, release: Release, now: float) -> None:
+        message = reports.sentence(release.gang, Phase.STOPPING, release.reason)
+        subject = self._subjects(release.gang, release.pods)[0]
+        self._news.setdefault(release.gang, []).append(_event(subject, "Released", message, now))
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
@@ -175,6 +181,7 @@ class Reporter:
             pod, message, then = self._starts.pop(key)
             if progress.phase in (Phase.RUNNING, Phase.DONE):
                 yield _event(self._subjects(key, [pod])[0], "Scheduled", message, then)
+        yield from self._news.pop(key, ())
         if story:
             yield from self._tell(key, story, progress.unplaced, now)
 
@@ -215,11 +222,10 @@ class Reporter:
             patch = reports.waiting_patch(item, reason, _sentence(key, story, pod), now)
             path = f"{POD.path(pod.namespace, pod.name)}/status"
             yield _Write("PATCH", path, patch, STRATEGIC_PATCH)
-        kind = "Released" if story.phase is Phase.STOPPING else "FailedScheduling"
         for subject in self._subjects(key, pods[:_PODS_WITH_EVENTS]):
             if now - story.events.get(subject.uid, 0) > _EVENT_AGE:
                 story.events[subject.uid] = now
-                yield _event(subject, kind, message, now)
+                yield _event(subject, "FailedScheduling", message, now)
         if len(stale) > _PODS_PER_TURN:
             self.review(key)
 

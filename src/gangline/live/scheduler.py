@@ -101,6 +101,7 @@ class Scheduler:
             case Release(gang, _, reason):
                 log.warning("releasing %s: %s", gang, reason)
                 self._stopper.submit(decision)
+                self._reporter.released(decision, now)
 
     def _bind_failed(self, failure: BindFailed) -> None:
         self.engine.learn(failure)

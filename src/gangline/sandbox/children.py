@@ -19,8 +19,8 @@ from gangline.sandbox.pki import LOOPBACK
 
 _PR_SET_PDEATHSIG = 1
 
-# A child that dies this soon after a restart would only do so again.
-_SETTLING_SECONDS = 3.0
+# Children that die more often than this would only go on doing so.
+_RESTARTS_PER_MINUTE = 10
 
 
 class Children:
@@ -29,7 +29,7 @@ class Children:
         self._record = record
         self._running: dict[str, subprocess.Popen[bytes]] = {}
         self._commands: dict[str, Sequence[str | Path]] = {}
-        self._restarted: dict[str, float] = {}
+        self._restarts: list[float] = []
 
     def start(self, name: str, command: Sequence[str | Path]) -> None:
         # etcd takes settings from these, which could open a port or move its data.
@@ -59,9 +59,9 @@ class Children:
                 if child.poll() is None:
                     continue
                 now = time.monotonic()
-                if not self._record.ready or now < self._restarted.get(name, 0) + _SETTLING_SECONDS:
+                self._restarts = [then for then in self._restarts if now - then < 60] + [now]
+                if not self._record.ready or len(self._restarts) > _RESTARTS_PER_MINUTE:
                     raise GanglineError(f"{name} exited: {self._folder.last_words(name)}")
-                self._restarted[name] = now
                 self.start(name, self._commands[name])
 
     def stop(self) -> None:

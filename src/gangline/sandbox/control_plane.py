@@ -136,6 +136,7 @@ def _controller_manager(bin_dir: Path, folder: Folder) -> list[str | Path]:
         "--leader-elect=false",
         "--root-ca-file=ca.crt",
         "--flex-volume-plugin-dir=volume-plugins",
+        "--pvclaimbinder-sync-period=2s",
         # At the default rate a Job gets 20 pods a second.
         "--kube-api-qps=2000",
         "--kube-api-burst=4000",

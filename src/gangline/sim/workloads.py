@@ -136,9 +136,7 @@ class Contents:
         """Give the object a name, a namespace, a UID, and an age that follows the files' order."""
         meta, number = item.metadata, len(self.documents)
         prefix = document.data["metadata"].get("generateName")
-        if not meta.name and not prefix:
-            raise document.error("it needs a metadata.name")
-        name = meta.name or f"{prefix}{number}"
+        name = meta.name or f"{prefix or f'{document.path.stem}-'}{number}"
         namespace = (meta.namespace or "default") if namespaced else ""
         identity = document.data["apiVersion"], document.data["kind"], namespace, name
         first = self.documents.setdefault(identity, document)

@@ -1,0 +1,26 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from gangline.errors import GanglineError
+from gangline.sandbox.binaries import find_binaries
+
+
+@pytest.fixture(scope="session")
+def binaries():
+    try:
+        return find_binaries()
+    except GanglineError as error:
+        if os.environ.get("GANGLINE_REQUIRE_SANDBOX"):
+            raise
+        pytest.skip(str(error))
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """Public traces and other projects' manifests, which are not ours to ship."""
+    folder = Path(os.environ.get("GANGLINE_SHARED_DIR", Path(__file__).parents[2] / "shared"))
+    if not folder.is_dir():
+        pytest.skip(f"there is no {folder}; set GANGLINE_SHARED_DIR")
+    return folder

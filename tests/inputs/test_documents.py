@@ -1,0 +1,53 @@
+import json
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from gangline.errors import InputError
+from gangline.inputs.documents import parse_documents, read_documents
+
+SCALARS = "y N yes Off true ~ 1e3 0o755 0755 08 0x1F 1_000 +5 .5 1.0 12:30:00 2001-01-01 = 500m '7'"
+
+
+def parse(text):
+    return [document.data for document in parse_documents(Path("f.yaml"), text)]
+
+
+def test_scalars_read_as_the_real_kubectl_reads_them(binaries, tmp_path):
+    fields = "".join(f"  k{index}: {text}\n" for index, text in enumerate(SCALARS.split()))
+    text = f"apiVersion: x/v1\nkind: X\nmetadata: {{name: x}}\nspec:\n{fields}"
+    command = [binaries / "kubectl", "label", "--local", "-f-", "a=b", "-ojson"]
+    output = subprocess.check_output(command, input=text.encode(), env={"HOME": str(tmp_path)})
+    theirs = {key: value for key, value in json.loads(output)["spec"].items() if value is not None}
+    assert json.dumps(parse(text)[0]["spec"], sort_keys=True) == json.dumps(theirs, sort_keys=True)
+
+
+def test_lists_anchors_merges_and_empty_documents():
+    text = "---\n---\nkind: List\nitems:\n- &a {kind: A, x: 1, gone: null}\n- {<<: *a, kind: B}\n"
+    assert parse(text) == [{"kind": "A", "x": 1}, {"kind": "B", "x": 1}]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_json_with_tabs_and_windows_line_ends(tmp_path, encoding):
+    (tmp_path / "a.json").write_bytes('{\r\n\t"kind": "é"\r\n}\r\n'.encode(encoding))
+    assert [document.data for document in read_documents([tmp_path])] == [{"kind": "é"}]
+
+
+BOMB = "a0: &a0 [x]\n" + "".join(f"a{i + 1}: &a{i + 1} [{f'*a{i},' * 9}]\n" for i in range(12))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("a: 1\nb: [\n", r"f.yaml:3: this is not valid YAML"),
+        ("a: 1\n---\njust words\n", "f.yaml:3: expected an object"),
+        ("[" * 100_000, "f.yaml:1: .*nest"),
+        (BOMB, "aliases expand too far"),
+        ("a: &a [*a]", "aliases expand too far"),
+    ],
+    ids=["syntax", "not an object", "deep", "bomb", "cycle"],
+)
+def test_bad_yaml_is_refused_with_its_line(text, message):
+    with pytest.raises(InputError, match=message):
+        parse(text)

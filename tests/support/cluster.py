@@ -1,0 +1,136 @@
+"""A plain, blocking client for a sandbox's real API server, and schedulers to run against it."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import urllib.request
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import urllib3
+
+from gangline.kube.credentials import Login
+from gangline.sandbox.children import free_port
+from tests.support.commands import GANGLINE, eventually
+
+_CLUSTER_WIDE = re.compile("Node|Namespace|PersistentVolume$|.*Class|Cluster|Custom|Validating")
+
+
+class Cluster:
+    def __init__(self, folder, namespace="default"):
+        self.folder, self.namespace = folder, namespace
+        self.made = []
+        credentials = Login(folder.kubeconfig).load()
+        self.server = credentials.server
+        self._http = urllib3.PoolManager(ssl_context=credentials.tls, maxsize=8, timeout=30)
+
+    def call(self, method, path, body=None, content_type="application/json", allow=()):
+        headers = {"Content-Type": content_type}
+        data = None if body is None else json.dumps(body)
+        response = self._http.request(method, self.server + path, body=data, headers=headers)
+        assert response.status < 300 or response.status in allow, response.data
+        return response.json() if response.status < 300 else None
+
+    def path(self, manifest):
+        version, kind = manifest["apiVersion"], manifest["kind"]
+        plural = re.sub("ys$", "ies", re.sub("sss$", "sses", f"{kind.lower()}s"))
+        namespace = manifest["metadata"].get("namespace", self.namespace)
+        scope = "" if _CLUSTER_WIDE.match(kind) else f"/namespaces/{namespace}"
+        return f"/{'apis' if '/' in version else 'api'}/{version}{scope}/{plural}"
+
+    def address(self, manifest):
+        return f"{self.path(manifest)}/{manifest['metadata']['name']}"
+
+    def create(self, *manifests):
+        for manifest in manifests:
+            self.call("POST", self.path(manifest), manifest)
+            self.made.append(manifest)
+
+    def each(self, action, items):
+        with ThreadPoolExecutor(8) as pool:
+            list(pool.map(action, items))
+
+    def get(self, manifest):
+        return self.call("GET", self.address(manifest), allow=[404])
+
+    def patch(self, manifest, change, part=""):
+        self.call("PATCH", self.address(manifest) + part, change, "application/merge-patch+json")
+
+    def delete(self, manifest, grace=0):
+        self.call("DELETE", self.address(manifest), {"gracePeriodSeconds": grace}, allow=[404])
+
+    def add_namespace(self, name, labels=None):
+        meta = {"name": name, "labels": labels}
+        self.call("POST", "/api/v1/namespaces", {"metadata": meta})
+        account = f"/api/v1/namespaces/{name}/serviceaccounts/default"
+        eventually(lambda: self.call("GET", account, allow=[404]))
+
+    def list(self, plural):
+        items = self.call("GET", f"/api/v1/namespaces/{self.namespace}/{plural}")["items"]
+        return {item["metadata"]["name"]: item for item in items}
+
+    def bound(self):
+        nodes = {name: pod["spec"].get("nodeName") for name, pod in self.list("pods").items()}
+        return {name: node for name, node in nodes.items() if node}
+
+    def await_bound(self, *names):
+        eventually(lambda: self.bound().keys() >= set(names))
+        assert sorted(self.bound()) == sorted(names)
+
+    def await_message(self, name, words):
+        """Returns the pod's PodScheduled condition, once it says these words."""
+        return eventually(
+            lambda: (
+                words in (found := scheduled(self.list("pods")[name])).get("message", "") and found
+            )
+        )
+
+    def events(self, kind, name):
+        return [
+            (event["reason"], event["message"])
+            for event in self.list("events").values()
+            if (event["involvedObject"]["kind"], event["involvedObject"]["name"]) == (kind, name)
+        ]
+
+    def restart_api_server(self):
+        """Kill it. The sandbox starts another, whose watch cache knows no earlier version."""
+
+        def is_ready():
+            with suppress(urllib3.exceptions.HTTPError):
+                return self._http.request("GET", f"{self.server}/readyz").status == 200
+
+        old = self.folder.load().processes["kube-apiserver"]
+        os.kill(old.pid, signal.SIGKILL)
+        eventually(lambda: self.folder.load().processes["kube-apiserver"] != old and is_ready())
+
+    def clean(self):
+        self.call("DELETE", f"/apis/batch/v1/namespaces/{self.namespace}/jobs")
+        pods = f"/api/v1/namespaces/{self.namespace}/pods?gracePeriodSeconds=0"
+        self.call("DELETE", pods)
+        self.each(self.delete, self.made)
+
+
+def scheduled(pod):
+    conditions = pod["status"].get("conditions", ())
+    return next((each for each in conditions if each["type"] == "PodScheduled"), {})
+
+
+class Serve:
+    """A `gangline serve` process."""
+
+    def __init__(self, kubeconfig, log, *flags):
+        self.address, self.log = f"127.0.0.1:{free_port()}", log
+        command = [*GANGLINE, "serve", f"--kubeconfig={kubeconfig}", f"--listen={self.address}"]
+        with log.open("wb") as output:
+            self.process = subprocess.Popen([*command, *flags], stderr=output)
+
+    def fetch(self, path):
+        assert self.process.poll() is None, self.log.read_text()
+        with suppress(OSError), urllib.request.urlopen(f"http://{self.address}{path}") as response:
+            return response.read().decode()
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
