@@ -1,3 +1,5 @@
+import re
+
 import pytest
 import yaml
 
@@ -139,5 +141,7 @@ def test_every_example_in_the_corpus_is_simulated_or_plainly_refused(shared):
             assert simulate(nodes, [path]).jobs
             simulated += 1
         except InputError as error:
-            assert not kinds & {("v1", "Pod"), ("batch/v1", "Job")} or "is suspended" in str(error)
+            # Spark's pod templates are fragments that kubectl refuses too.
+            excused = re.search("is suspended|spark-.*needs a metadata.name", str(error))
+            assert excused or not kinds & {("v1", "Pod"), ("batch/v1", "Job")}
     assert simulated > 80

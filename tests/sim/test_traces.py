@@ -26,12 +26,13 @@ def replay(tmp_path):
     "text",
     [
         OWN,
+        OWN.replace("100.5", "1.005E+02"),
         OWN.replace("\n", "\r\n").encode("utf-8-sig"),
         OWN.replace(",", "\t").encode("utf-16"),
         OWN.replace(",", ";").replace(".", ","),
         "My jobs\n\n" + OWN.replace("job,submit", " Job , SUBMIT").replace("\nb", "\n,,,,\nb"),
     ],
-    ids=["plain", "windows", "unicode text", "semicolons", "title and blank rows"],
+    ids=["plain", "exponent", "windows", "unicode text", "semicolons", "title and blank rows"],
 )
 def test_our_own_format_however_it_was_saved(replay, text):
     report, rows = replay(text)
@@ -68,15 +69,21 @@ def test_fill_keeps_file_order_and_never_tries_again(replay):
         ("c,1,2,many,1", "gpus: 'many' is not a number"),
         ("c,-1,2,1,1", "submit: '-1' is not a duration"),
         ("c,1,nan,1,1", "duration: 'nan' is not a duration"),
-        ('c,"1,200",2,1,1', "submit: the comma in '1,200' could mean two things"),
+        ('c,"1,200",2,1,1', "submit: the ',' in '1,200' could mean two things"),
         ("c,1,2,1.5,1", "gpus is 1.5"),
         ("c,1,2,1,1000000000", "a gang of 1,000,000,000 pods is over the limit"),
+        ("Total,1,2,1,1", "this looks like a row of totals"),
         ("a,1,2,1,1", "job a is on line 2 too"),
     ],
 )
 def test_a_broken_row_is_named(replay, row, message):
     with pytest.raises(InputError, match=f"t.csv:4: {message}"):
         replay(f"{OWN}{row}\n")
+
+
+def test_a_point_that_may_group_thousands_is_not_guessed(replay):
+    with pytest.raises(InputError, match=r"t.csv:2: duration: the '.' in '1.200' could mean two"):
+        replay("job;submit;duration;gpus\na;0;1.200;1\n")
 
 
 def read(path):

@@ -1,6 +1,7 @@
 """The `gangline` command. Each subcommand imports what it needs only when it runs."""
 
 import sys
+from io import TextIOWrapper
 from typing import Annotated
 
 import typer
@@ -38,6 +39,8 @@ def _gangline(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, TextIOWrapper):  # Names from files may not suit the locale.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="gangline")
     except GanglineError as error:

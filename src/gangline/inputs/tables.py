@@ -16,7 +16,8 @@ _Value = TypeVar("_Value")
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 20
 _NUMBER = re.compile(r"\+?([0-9]{1,15}(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]{1,2})?")
-_GROUPED = re.compile(r"[1-9][0-9]{0,2}(,[0-9]{3})+")
+_GROUPED = re.compile(r"[1-9][0-9]{0,2}([,.][0-9]{3})+")
+_TOTALS = ("total", "totals", "sum", "grand total")
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,6 +79,8 @@ def read_rows(path: Path, text: str, separator: str, header: int) -> Iterator[Ro
             cells = [cell.strip() for cell in record]
             if not any(cells):
                 continue
+            if cells[0].lower().rstrip(":") in _TOTALS:
+                raise InputError(f"{path}:{line}: this looks like a row of totals; remove it")
             if len(cells) < len(names) or any(cells[len(names) :]):
                 raise InputError(
                     f"{path}:{line}: this row has {len(cells)} fields and the header has "
@@ -102,12 +105,11 @@ def _column_name(cell: str) -> str:
 
 
 def _with_decimal_point(text: str, separator: str) -> str:
-    """Files that separate with semicolons write decimals with commas; elsewhere it is in doubt."""
-    if not re.fullmatch(r"[0-9]+(,[0-9]+)+[A-Za-z]*", text):
-        return text
-    if text.count(",") > 1 or (separator != ";" and _GROUPED.fullmatch(text)):
-        raise InputError(f"the comma in {text!r} could mean two things; write it without one")
-    return text.replace(",", ".")
+    """Files that separate with semicolons mark decimals with a comma, and others with a point."""
+    grouping = "." if separator == ";" else ","
+    if grouping in text and _GROUPED.fullmatch(text):
+        raise InputError(f"the {grouping!r} in {text!r} could mean two things; write it without")
+    return text.replace(",", ".") if re.fullmatch(r"[0-9]+,[0-9]+[A-Za-z]*", text) else text
 
 
 def _number(text: str) -> float:

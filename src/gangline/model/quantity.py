@@ -54,7 +54,7 @@ def parse_amount(resource: str, quantity: str | float) -> int:
 def parse_duration(text: str) -> float:
     """Read `90s`, `1h30m` or a bare number as seconds."""
     text = text.strip()
-    if re.fullmatch(_NUMBER, text):
+    if re.fullmatch(rf"{_NUMBER}([eE][+-]?[0-9]{{1,2}})?", text):
         seconds = float(text)
     elif text and not _DURATION_PART.sub("", text):
         seconds = sum(float(n) * _SECONDS[unit] for n, unit in _DURATION_PART.findall(text))

@@ -136,7 +136,9 @@ class Contents:
         """Give the object a name, a namespace, a UID, and an age that follows the files' order."""
         meta, number = item.metadata, len(self.documents)
         prefix = document.data["metadata"].get("generateName")
-        name = meta.name or f"{prefix or f'{document.path.stem}-'}{number}"
+        if not meta.name and not prefix:
+            raise document.error("it needs a metadata.name")
+        name = meta.name or f"{prefix}{number}"
         namespace = (meta.namespace or "default") if namespaced else ""
         identity = document.data["apiVersion"], document.data["kind"], namespace, name
         first = self.documents.setdefault(identity, document)
