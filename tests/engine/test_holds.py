@@ -1,7 +1,7 @@
 from gangline.model.decisions import Phase
-from gangline.model.facts import BindFailed, Late, NodeGone, Role, Stage
+from gangline.model.facts import BindFailed, Gang, Late, NodeGone, Role, Stage
 from gangline.model.reasons import BindRefused, PodsMissing
-from tests.support.facts import Scene, node, shape
+from tests.support.facts import Scene, key, node, shape
 
 LAUNCHER = shape(cpus=1)
 MPI = (Role("worker", 2), Role("launcher", 1, Late(LAUNCHER, after="worker")))
@@ -172,3 +172,33 @@ def test_a_bind_that_is_always_refused_ends_in_release():
         now = scene.engine.next_alarm
         scene.decide(now, confirm=False)
     assert (now, scene.released) == (300, ["g-0"])
+
+
+def test_a_replacement_mends_the_gang_though_a_larger_elastic_pod_has_waited_longer():
+    scene = Scene(node("n"))
+    scene.gang("g", [shape(1), shape(1), shape(8)], minimum=2)
+    scene.decide()
+    scene.change("g-1", stage=Stage.FAILED)
+    scene.pod("heir", shape(1), "g", created=5)
+    assert scene.decide() == {"heir": "n"}
+
+
+def test_after_a_restart_a_failure_that_was_made_good_is_no_damage():
+    scene = Scene(node("n"))
+    scene.gang("g", [shape(1)] * 2, minimum=3)
+    scene.change("g-0", node="n")
+    scene.delete("g-1")
+    scene.pod("failed", shape(1), "g", node="n", stage=Stage.FAILED)
+    scene.pod("heir", shape(1), "g", node="n", created=5)
+    scene.decide()
+    scene.decide(now=10_000)
+    assert scene.released == []
+
+
+def test_raising_a_running_gangs_minimum_is_no_damage():
+    scene = pair()
+    scene.learn(Gang(key("g"), minimum=3))
+    scene.pod("extra", shape(1), "g")
+    scene.decide()
+    scene.decide(now=10_000)
+    assert (scene.phase("g"), scene.released) == (Phase.RUNNING, [])

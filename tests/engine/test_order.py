@@ -89,3 +89,11 @@ def test_pods_wait_for_their_gang_to_be_declared():
     scene.pod("p", shape(1), "late")
     assert scene.decide() == {}
     assert scene.reason("late") == OwnerMissing("gang", "late")
+
+
+def test_a_cordon_is_not_for_ever():
+    scene = Scene(node("a"), node("b", cordoned=True))
+    scene.gang("g", [shape(8)] * 2)
+    scene.decide()
+    assert isinstance(scene.reason("g"), NoRoom)
+    assert "1 node cordoned" in str(scene.reason("g"))

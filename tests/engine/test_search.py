@@ -3,7 +3,7 @@ from collections import Counter
 
 import pytest
 
-from gangline.model.reasons import NoArrangement
+from gangline.model.reasons import NeverFits, NoArrangement
 from gangline.model.shape import Spread
 from tests.support.facts import Scene, apart, near, node, selecting, shape
 
@@ -124,3 +124,24 @@ def test_a_waiting_gang_starts_when_the_pod_it_needs_comes_or_the_one_it_shuns_g
     assert list(scene.decide()) == ["cache-0", "follower-0"]
     scene.delete("rival")
     assert list(scene.decide()) == ["shunned-0"]
+
+
+def test_topology_that_no_departure_could_satisfy_is_reported_as_never():
+    scene = racks(2, 2)
+    scene.gang("unlabelled", [shape(spreads=(Spread(selecting("job", "x"), "zone"),))])
+    scene.gang("too-wide", [shape(8, terms=(near("too-wide", "rack"),))] * 3)
+    scene.decide()
+    assert "4 nodes without the topology label zone" in str(scene.reason("unlabelled"))
+    assert (type(scene.reason("too-wide")), scene.reason("too-wide").fitting) == (NeverFits, 2)
+
+
+def test_a_gang_that_needs_one_rack_is_tried_only_when_one_has_room():
+    scene = racks(2, 2)
+    for name in ("r0-0", "r0-1", "r1-0"):
+        scene.pod(name, shape(8), node=name)
+    scene.gang("g", [shape(8, terms=(near("g", "rack"),))] * 2)
+    scene.decide()
+    scene.delete("r0-0")
+    assert scene.engine.decide(0) == []  # A try would have brought new numbers.
+    scene.delete("r0-1")
+    assert sorted(scene.decide().values()) == ["r0-0", "r0-1"]

@@ -7,7 +7,8 @@ It does no I/O, reads no clock and knows no API's labels. From the bottom up:
     cluster                    all of the above, behind an undo log
     batch, packing, placement  equal pods; what a node costs; booking a batch
     search, diagnosis          booking a whole gang; saying why that failed
-    gang, ledger, mending      what a gang lacks; facts into bookings; a started gang's holds
+    gang, losses, mending      what a gang lacks; what it has lost; the holds for that
+    ledger                     facts about pods, into bookings and gangs
     room, line                 which waiting gang is worth a try, and in what order
     engine                     the pass
 """

@@ -28,9 +28,11 @@ class Footprint(NamedTuple):
     """The labels in whose domains at most one of these pods may run."""
 
     def rows(self, cluster: Cluster, *, empty: bool = False) -> Ints:
-        """The nodes that could take such a pod; with `empty`, if nothing ran on them."""
+        """The nodes that could take such a pod; with `empty`, if all were idle and in service."""
         supply = cluster.table.capacity if empty else cluster.table.free
-        fits: Mask = cluster.eligibility.allowed(self.nodes).copy()
+        fits: Mask = cluster.eligibility.allowed(
+            self.nodes.lasting() if empty else self.nodes
+        ).copy()
         for need, amount in self.needs:
             fits &= supply(need) >= amount
         return fits.nonzero()[0]

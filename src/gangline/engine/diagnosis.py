@@ -9,7 +9,7 @@ from gangline.engine import affinity
 from gangline.engine.batch import Batch
 from gangline.engine.cluster import Cluster
 from gangline.engine.eligibility import Check
-from gangline.engine.placement import fill, unrepelled
+from gangline.engine.placement import fill, narrow, unrepelled
 from gangline.engine.search import most_pods, overdrawn
 from gangline.model.quantity import GPU
 from gangline.model.reasons import (
@@ -69,10 +69,16 @@ def _only_keeps_apart(batch: Batch) -> bool:
 def _hopeless(cluster: Cluster, batches: list[Batch]) -> Reason | None:
     usable = {}
     for batch in batches:
-        rows = usable[batch] = batch.footprint.rows(cluster, empty=True)
+        rows = batch.footprint.rows(cluster, empty=True)
+        rows = usable[batch] = narrow(rows, _topology_checks(cluster, batch))
         slots = batch.footprint.slots(cluster, rows, empty=True)
-        if (most := most_pods(cluster, batch, rows, slots)) < len(batch.pods):
-            excluded = _excluded(cluster, batch, empty=True)
+        most, limit = most_pods(cluster, batch, rows, slots), []
+        if len(batches) == 1 and affinity.goes_first(cluster, batch):
+            for term in batch.required(anti=False):
+                if (room := int(cluster.table.domains(term.key).totals(rows, slots).max())) < most:
+                    most, limit = room, [Excluded(rows.size, Cause.ONE_DOMAIN, term.key)]
+        if most < len(batch.pods):
+            excluded = (*limit, *_excluded(cluster, batch, empty=True))
             return NeverFits(batch.shape, len(batch.pods), most, excluded)
     if len(batches) > 1:
         counts = {batch: len(batch.pods) for batch in batches}
@@ -98,7 +104,9 @@ def _excluded(cluster: Cluster, batch: Batch, *, empty: bool) -> tuple[Excluded,
 
 def _checks(cluster: Cluster, batch: Batch, *, empty: bool) -> Iterator[Check]:
     table = cluster.table
-    yield from cluster.eligibility.checks(batch.shape.nodes)
+    rules = batch.shape.nodes
+    yield from cluster.eligibility.checks(rules.lasting() if empty else rules)
+    yield from _topology_checks(cluster, batch)
     for need, amount in batch.footprint.needs:
         enough = (table.capacity(need) if empty else table.free(need)) >= amount
         if isinstance(need, Share):
@@ -110,3 +118,10 @@ def _checks(cluster: Cluster, batch: Batch, *, empty: bool) -> Iterator[Check]:
             yield Check(Cause.RESOURCE, "GPUs" if need == GPU else need, enough)
     if not empty:
         yield from affinity.checks(cluster, batch)
+
+
+def _topology_checks(cluster: Cluster, batch: Batch) -> Iterator[Check]:
+    """Affinity and spread refuse a node that lacks their label, whatever runs on it."""
+    keys = [term.key for term in batch.required(anti=False)]
+    for key in keys + [spread.key for spread in batch.shape.spreads if spread.required]:
+        yield Check(Cause.TOPOLOGY, key, cluster.table.domains(key).ids >= 0)

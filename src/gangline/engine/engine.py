@@ -4,13 +4,14 @@ import math
 from collections.abc import Iterable
 from typing import assert_never
 
+from gangline.engine import affinity
 from gangline.engine.batch import Batch, batches_of, size_of
 from gangline.engine.cluster import Cluster
 from gangline.engine.diagnosis import diagnose, shortage
 from gangline.engine.gang import GangState, Lack
 from gangline.engine.host import Booking
 from gangline.engine.ledger import Ledger
-from gangline.engine.line import Gate, Line, Rank, Signal, Sleep, Topic, Turn
+from gangline.engine.line import Gain, Gate, Line, Rank, Signal, Sleep, Topic, Turn
 from gangline.engine.mending import drop_holds, mend
 from gangline.engine.neighbours import selectors_of
 from gangline.engine.placement import fill
@@ -123,7 +124,7 @@ class Engine:
             self._line.wake(state.rank(Turn.START))
 
     def _mend(self, state: GangState, now: float) -> Sleep | None:
-        lack = state.lack(state.placeable(now), now)
+        lack = state.lack(state.heirs_first(state.placeable(now)), now)
         bookings, misfits = mend(self._cluster, state, lack) if lack or state.holds else ([], [])
         self._bind(state, bookings, starts=False)
         reason = diagnose(self._cluster, misfits) if misfits else lack.missing or lack.overdue
@@ -155,13 +156,13 @@ class Engine:
             easiest = self._easiest(state, choice, now)
             bookings = place(cluster, batches_of(cluster, easiest.pods + easiest.absent))
         if bookings is None:
-            reason = diagnose(cluster, batches)
-            self._wait(state, reason)
+            self._wait(state, diagnose(cluster, batches))
             if len(choice) > 1:
                 return Sleep(_topics(batches + choice))
-            return self._sleep_for([(batch, len(batch.pods)) for batch in batches], reason)
+            return self._sleep_for(state, [(batch, len(batch.pods)) for batch in batches])
         state.holds = [booking for booking in bookings if not booking.pod.uid]
         self._bind(state, [booking for booking in bookings if booking.pod.uid], starts=True)
+        state.settle()
         if state.holds:  # Their time may be running already.
             self._line.wake(state.rank(Turn.MEND))
             return None
@@ -182,7 +183,7 @@ class Engine:
             self._line.wake(state.rank(Turn.GROW))  # What was booked may have let others in.
             return None
         if len(left) == 1:
-            return self._sleep_for([(left[0], 1)], reason)
+            return self._sleep_for(state, [(left[0], 1)])
         return Sleep(_topics(left)) if left or state.holds else None
 
     _TURNS = (_mend, _start, _grow)
@@ -205,13 +206,18 @@ class Engine:
             others += batch.pods[room:]
         return state.lack(fitting + others, now)
 
-    def _sleep_for(self, wanted: list[tuple[Batch, int]], reason: Reason | None) -> Sleep:
+    def _sleep_for(self, state: GangState, wanted: list[tuple[Batch, int]]) -> Sleep:
+        """Sleep at a gate if one is shut. Otherwise any relevant change is worth a try."""
         self._commit()
+        # A change of nodes can turn "never" into "not now" without opening the gate.
+        topics = (Signal.NODES,) if isinstance(state.reason, NeverFits | TooLarge) else ()
         for batch, pods in wanted:
-            if self._line.room.total(batch.footprint) < pods:
-                # A change of nodes can change "never" to "not now" without opening the gate.
-                topics = (Signal.NODES,) if isinstance(reason, NeverFits | TooLarge) else ()
-                return Sleep(topics, Gate(batch.footprint, pods))
+            if len(wanted) == 1 and affinity.goes_first(self._cluster, batch):
+                for term in batch.required(anti=False):
+                    if not self._line.is_open(gate := Gate(batch.footprint, pods, term.key)):
+                        return Sleep((*topics, term.selector, Signal.NAMESPACES), gate)
+            if not self._line.is_open(gate := Gate(batch.footprint, pods)):
+                return Sleep(topics, gate)
         return Sleep(_topics([batch for batch, _ in wanted]))
 
     def _bind(self, state: GangState, bookings: list[Booking], *, starts: bool) -> None:
@@ -250,7 +256,7 @@ def _topics(batches: list[Batch]) -> tuple[Topic, ...]:
     """All that could make room for these batches."""
     topics: set[Topic] = {Signal.NODES}
     for batch in batches:
-        topics.add(batch.footprint)
+        topics.add(batch.footprint if len(batches) > 1 else Gain(batch.footprint))
         if batch.has_neighbour_rules:
             topics.update(batch.selectors, selectors_of(batch.shape), [Signal.NAMESPACES])
     return tuple(topics)

@@ -4,8 +4,10 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from gangline.engine.batch import size_of
 from gangline.engine.host import Booking
 from gangline.engine.line import Rank, Turn
+from gangline.engine.losses import Losses
 from gangline.model.decisions import Phase, Progress
 from gangline.model.facts import Gang, GangKey, Late, Pod, Stage
 from gangline.model.reasons import BindRefused, OwnerMissing, PodsMissing, Reason
@@ -53,7 +55,9 @@ class GangState:
         self.retained: set[Shape] = set()
         self._unplaced: dict[str, Pod] = {}
         self._succeeded: dict[str, Pod] = {}
-        self._lost: dict[str, Pod] = {}
+        self._losses = Losses()
+        self._met: Gang | None = None
+        """The declaration that the running gang last met. Raising a minimum is no damage."""
         self._backoffs: dict[str, _Backoff] = {}
 
     def rank(self, turn: Turn) -> Rank:
@@ -67,7 +71,7 @@ class GangState:
         """Of the pods that the gang has yet to place, or may have to hold room for."""
         shapes = {pod.shape for pod in self._unplaced.values()}
         if self.placed:
-            shapes.update(pod.shape for pod in self._lost.values())
+            shapes.update(self._losses.shapes())
         shapes.update(role.late.shape for role in self.gang.roles if role.late)
         return {shape for shape in shapes if shape.terms or shape.spreads}
 
@@ -84,14 +88,15 @@ class GangState:
         self.stopping.discard(uid)
         if pod.stage is Stage.SUCCEEDED and (not pod.terminating or uid in self._succeeded):
             self._succeeded[uid] = pod
-        elif was_placed or (is_new and pod.node):
-            self._lost[uid] = pod
+        elif was_placed:
+            self._losses.add(was_placed)
+        elif is_new and pod.node:
+            self._losses.add(pod, witnessed=False)
 
     def place(self, pod: Pod) -> None:
         """Count a pod as placed, and strike off the loss that it makes good."""
         self.placed[pod.uid] = self._unplaced.pop(pod.uid)
-        if self._lost and (alike := [p for p in self._lost.values() if p.role == pod.role]):
-            del self._lost[max(alike, key=lambda lost: lost.shape == pod.shape).uid]
+        self._losses.make_good(pod)
 
     def remove_pod(self, uid: str, *, moved: bool = False) -> None:
         """A success is remembered, since cleaning up after a pod does not damage its gang."""
@@ -100,7 +105,7 @@ class GangState:
         self._backoffs.pop(uid, None)
         self.stopping.discard(uid)
         if self.placed.pop(uid, None) and not moved:
-            self._lost[uid] = pod
+            self._losses.add(pod)
 
     def back_off(self, pod: Pod, message: str, now: float) -> None:
         last = self._backoffs.get(pod.uid)
@@ -112,7 +117,11 @@ class GangState:
 
     def settle(self) -> None:
         """Forget losses, once the gang is whole again or has nothing left to mend."""
-        self._lost.clear()
+        self._losses = Losses()
+        if not self.placed:
+            self._met = None
+        elif not self._met or len(self.placed) + len(self._succeeded) >= self.gang.minimum:
+            self._met = self.gang
         # A bind is no repair until it is confirmed: it may be refused every time.
         if all(pod.node for pod in self.placed.values()):
             self.damaged_since = None
@@ -126,6 +135,11 @@ class GangState:
         pods = [pod for pod in self._unplaced.values() if not pod.blocker]
         return _in_order([p for p in pods if not self._blocker(p, now)] if self._backoffs else pods)
 
+    def heirs_first(self, pods: list[Pod]) -> list[Pod]:
+        """Order pods for mending: those like the lost ones, which have holds, then the smallest."""
+        lost = self._losses.shapes()
+        return sorted(pods, key=lambda pod: (pod.shape not in lost, size_of(pod.shape)))
+
     def blocker(self, now: float, role: str | None = None) -> Reason | None:
         """Why the first blocked pod is."""
         blocked = self._blocked(now)
@@ -134,13 +148,14 @@ class GangState:
     def lack(self, candidates: list[Pod], now: float) -> Lack:
         """Meet each role's minimum and then the gang's, from the first candidates that serve."""
         gang, lack = self.gang, Lack()
+        goal = self._met if self._met and self._met.minimum < gang.minimum else gang
         done = [pod for pod in self._succeeded.values() if pod.created >= gang.counts_since]
         have = len(self.placed) + max(len(done), gang.succeeded)
-        if have >= gang.minimum and not gang.roles:
+        if have >= goal.minimum and not goal.roles:
             return lack
         expected = self._expected(candidates, now)
-        by_role = Counter(pod.role for pod in (*self.placed.values(), *done)) if gang.roles else {}
-        for role in gang.roles:
+        by_role = Counter(pod.role for pod in (*self.placed.values(), *done)) if goal.roles else {}
+        for role in goal.roles:
             short = max(0, role.minimum - by_role.get(role.name, 0))
             pods, candidates = _take(candidates, role.name, short)
             lack.pods += pods
@@ -154,10 +169,10 @@ class GangState:
             elif short:
                 stand_ins, expected = _take(expected, role.name, short)
                 _expect(lack, stand_ins, short, self._absence(role.name, role.minimum, short, now))
-        short = max(0, gang.minimum - have)
+        short = max(0, goal.minimum - have)
         lack.pods += candidates[:short]
         if (short := short - len(candidates)) > 0:
-            _expect(lack, expected[:short], short, self._absence(None, gang.minimum, short, now))
+            _expect(lack, expected[:short], short, self._absence(None, goal.minimum, short, now))
         return lack
 
     def progress(self) -> Progress:
@@ -196,13 +211,8 @@ class GangState:
         if not self.placed:
             return []
         blocked = self._blocked(now)
-        heirs = Counter((pod.role, pod.shape) for pod in (*candidates, *blocked))
-        unreplaced = []
-        for pod in _in_order(self._lost.values()):
-            heirs[pod.role, pod.shape] -= 1
-            if heirs[pod.role, pod.shape] < 0:
-                unreplaced.append(pod)
-        return [self._stand_in(pod.role, pod) for pod in (*blocked, *unreplaced)]
+        lost = self._losses.unreplaced([*candidates, *blocked], self.placed.values())
+        return [self._stand_in(pod.role, pod) for pod in (*blocked, *_in_order(lost))]
 
     def _stand_in(self, role: str, like: Pod | Late) -> Pod:
         return Pod("", self.key.namespace, "", like.shape, like.labels, self.key, role)

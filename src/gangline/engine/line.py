@@ -37,6 +37,8 @@ class Rank(NamedTuple):
 class Gate(NamedTuple):
     footprint: Footprint
     pods: int
+    within: str = ""
+    """If set, they must all fit in one domain of this label."""
 
 
 class Signal(Enum):
@@ -44,8 +46,15 @@ class Signal(Enum):
     NAMESPACES = "the labels of a namespace changed"
 
 
-Topic: TypeAlias = Footprint | PodSelector | Host | Signal
-"""Room was freed for the footprint, or the pods that the selector or the host has changed."""
+class Gain(NamedTuple):
+    """Some node can take more pods of the footprint than before."""
+
+    footprint: Footprint
+
+
+Topic: TypeAlias = Footprint | Gain | PodSelector | Host | Signal
+"""A footprint stands for any room freed where it fits, which may let it share that node with
+other pods. A selector or a host stands for any change to its pods."""
 
 
 class Sleep(NamedTuple):
@@ -57,11 +66,11 @@ class Sleep(NamedTuple):
 
 class Line:
     def __init__(self, cluster: Cluster) -> None:
-        self.room = Room(cluster)
+        self._room = Room(cluster)
         self._awake: dict[GangKey, Rank] = {}
         self._asleep: dict[GangKey, tuple[Rank, Sleep]] = {}
         self._listeners: dict[Hashable, set[GangKey]] = {}
-        self._gates: dict[Footprint, dict[int, list[Rank]]] = {}
+        self._gates: dict[Footprint, dict[Gate, list[Rank]]] = {}
         self._next: list[Rank] = []
         """A heap of awake gangs and of the first at gates that were open. It may be out of date."""
 
@@ -79,11 +88,11 @@ class Line:
         self._asleep[rank.gang] = rank, sleep
         for topic in sleep.topics:
             self._listeners.setdefault(topic, set()).add(rank.gang)
-            if isinstance(topic, Footprint):
-                self.room.watch(topic)
+            if isinstance(topic, Footprint | Gain):
+                self._room.watch(_footprint_of(topic))
         if gate := sleep.gate:
-            self.room.watch(gate.footprint)
-            insort(self._gates.setdefault(gate.footprint, {}).setdefault(gate.pods, []), rank)
+            self._room.watch(gate.footprint)
+            insort(self._gates.setdefault(gate.footprint, {}).setdefault(gate, []), rank)
 
     def remove(self, gang: GangKey) -> None:
         self._awake.pop(gang, None)
@@ -94,20 +103,21 @@ class Line:
             self._listeners[topic].remove(gang)
             if not self._listeners[topic]:
                 del self._listeners[topic]
-            if isinstance(topic, Footprint):
-                self.room.unwatch(topic)
+            if isinstance(topic, Footprint | Gain):
+                self._room.unwatch(_footprint_of(topic))
         if sleep.gate:
             self._leave(sleep.gate, rank)
 
     def notice(self, changes: Changes) -> None:
         """Wake the gangs, and open the gates, that these changes concern."""
-        for footprint in self.room.update(changes):
-            if gates := self._gates.get(footprint):
-                total = self.room.total(footprint)
-                for pods, ranks in gates.items():
-                    if pods <= total:
-                        heappush(self._next, ranks[0])
+        for footprint, gained in self._room.update(changes):
             self._announce(footprint)
+            if gained:
+                self._announce(Gain(footprint))
+                total = self._room.total(footprint)
+                for gate, ranks in self._gates.get(footprint, {}).items():
+                    if gate.pods <= total:
+                        heappush(self._next, ranks[0])
         for selector in changes.selectors:
             self._announce(selector)
         for host in filter(self._listeners.__contains__, changes.touched):
@@ -116,6 +126,12 @@ class Line:
             self._announce(Signal.NODES)
         if changes.namespaces:
             self._announce(Signal.NAMESPACES)
+
+    def is_open(self, gate: Gate) -> bool:
+        footprint, pods, within = gate
+        if self._room.total(footprint) < pods:
+            return False
+        return not within or self._room.most_in_one(footprint, within) >= pods
 
     def pop(self) -> Rank | None:
         """Take out the first gang that is worth a try."""
@@ -130,21 +146,25 @@ class Line:
         current, sleep = self._asleep.get(rank.gang, (None, Sleep()))
         if current != rank or not sleep.gate:
             return False
-        return self.room.total(sleep.gate.footprint) >= sleep.gate.pods
+        return self.is_open(sleep.gate)
 
     def _leave(self, gate: Gate, rank: Rank) -> None:
         gates = self._gates[gate.footprint]
-        ranks = gates[gate.pods]
+        ranks = gates[gate]
         position = bisect_left(ranks, rank)
         del ranks[position]
         if not ranks:
-            del gates[gate.pods]
+            del gates[gate]
         elif position == 0:
             heappush(self._next, ranks[0])  # The gate may still be open.
         if not gates:
             del self._gates[gate.footprint]
-        self.room.unwatch(gate.footprint)
+        self._room.unwatch(gate.footprint)
 
     def _announce(self, topic: Topic) -> None:
         for gang in list(self._listeners.get(topic, ())):
             self.wake(self._asleep[gang][0])
+
+
+def _footprint_of(topic: Footprint | Gain) -> Footprint:
+    return topic.footprint if isinstance(topic, Gain) else topic

@@ -23,12 +23,12 @@ class Room:
         self._cluster = cluster
         self._users: dict[Footprint, int] = {}
         self._stale: set[Host] = set()
+        self._roomiest: dict[tuple[Footprint, str], int] = {}
         self._reset()
 
     def watch(self, footprint: Footprint) -> None:
         self._users[footprint] = self._users.get(footprint, 0) + 1
-        if footprint not in self._lanes:
-            self.total(footprint)
+        self.total(footprint)  # From here on, a gain is a gain on what the watcher saw.
 
     def unwatch(self, footprint: Footprint) -> None:
         self._users[footprint] -= 1
@@ -41,19 +41,33 @@ class Room:
             self._add(footprint)
         return int(self._totals[self._lanes[footprint]])
 
-    def update(self, changes: Changes) -> list[Footprint]:
-        """Returns the watched footprints that may have more room than before."""
+    def most_in_one(self, footprint: Footprint, key: str) -> int:
+        """The total in the roomiest domain of a label."""
+        if (footprint, key) not in self._roomiest:
+            rows = footprint.rows(self._cluster)
+            slots = footprint.slots(self._cluster, rows)
+            totals = self._cluster.table.domains(key).totals(rows, slots)
+            self._roomiest[footprint, key] = int(totals.max())
+        return self._roomiest[footprint, key]
+
+    def update(self, changes: Changes) -> list[tuple[Footprint, bool]]:
+        """The watched footprints that fit where room was freed, and whether they gained a slot."""
+        self._roomiest.clear()
         if changes.nodes or len(self._lanes) > 2 * len(self._users) + 256:
             self._reset()
-            return list(self._users)
+            return [(footprint, True) for footprint in self._users]
         if self._lanes:
             self._stale |= changes.touched
         freed = _rows(changes.freed)
         if not freed.size or not self._users:
             return []
+        before = self._slots(freed)
         self._catch_up()
-        gained = np.flatnonzero(self._slots(freed).any(axis=0)).tolist()
-        return [each for each in map(self._footprints.__getitem__, gained) if each in self._users]
+        after = self._slots(freed)
+        lanes = np.flatnonzero(after.any(axis=0))
+        gained = np.any(after[:, lanes] > before[:, lanes], axis=0).tolist()
+        fitting = zip(map(self._footprints.__getitem__, lanes.tolist()), gained, strict=True)
+        return [each for each in fitting if each[0] in self._users]
 
     def _reset(self) -> None:
         """Start again, which also drops the lanes that nobody watches any more."""

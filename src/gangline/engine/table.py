@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gangline.engine.host import Host, Need
-from gangline.model.selectors import NODE_NAME, Taint
+from gangline.model.selectors import CLUSTER_WIDE, NODE_NAME, Taint
 
 Ints: TypeAlias = NDArray[np.int64]
 Mask: TypeAlias = NDArray[np.bool_]
@@ -92,6 +92,8 @@ class Table:
 
     def domains(self, key: str) -> Domains:
         if key not in self._domains:
+            if key.startswith(CLUSTER_WIDE):
+                return Domains(np.zeros(self.size, np.int64), [key])
             self._domains[key] = _group(
                 host.name if key == NODE_NAME else host.node.labels.get(key) for host in self.hosts
             )

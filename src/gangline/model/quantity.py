@@ -61,7 +61,7 @@ def parse_duration(text: str) -> float:
     else:
         raise InputError(f"{text!r} is not a duration; write it like 90s, 2h or 1h30m", value=text)
     if seconds > MAX_SECONDS:
-        raise InputError(f"{text!r} is longer than 300 years; give a shorter duration", value=text)
+        raise InputError(f"{text!r} is over 300 years; a bare number means seconds", value=text)
     return seconds
 
 
@@ -70,6 +70,8 @@ def counted(number: int, noun: str) -> str:
 
 
 def format_amount(resource: str, amount: int) -> str:
+    if amount >= MAX_AMOUNT:
+        return f"more {resource} than any machine has"
     if resource == GPU:
         return counted(amount, "GPU")
     if resource == CPU:

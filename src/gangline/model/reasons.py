@@ -6,6 +6,7 @@ from typing import ClassVar
 from msgspec import Struct
 
 from gangline.model.quantity import counted, format_amount, format_duration
+from gangline.model.selectors import CLUSTER_WIDE
 from gangline.model.shape import Shape
 
 
@@ -23,6 +24,8 @@ class Cause(StrEnum):
     AFFINITY = "ruled out by pod affinity on {}"
     ANTI_AFFINITY = "ruled out by pod anti-affinity on {}"
     REPELLED = "ruled out by another pod's anti-affinity on {}"
+    TOPOLOGY = "without the topology label {}"
+    ONE_DOMAIN = "limited by pod affinity to one value of {}"
     ONE_EACH = "limited by anti-affinity to one pod per {}"
     SPREAD = "ruled out by topology spread on {}"
 
@@ -35,7 +38,9 @@ class Excluded(Struct, frozen=True):
     subject: str = ""
 
     def __str__(self) -> str:
-        return f"{counted(self.nodes, 'node')} {self.cause.format(self.subject)}"
+        return (
+            f"{counted(self.nodes, 'node')} {self.cause.format(self.subject.lstrip(CLUSTER_WIDE))}"
+        )
 
 
 class Reason(Struct, frozen=True):
@@ -68,7 +73,7 @@ class _Shortage(Reason, frozen=True):
 
 
 class NoRoom(_Shortage, frozen=True):
-    """The gang would fit if other pods left."""
+    """The gang would fit if other pods left, or nodes came back into service."""
 
     free_gpus: int = 0
     free_gpu_nodes: int = 0

@@ -12,6 +12,9 @@ Labels: TypeAlias = Mapping[str, str]
 # Selects on the node's name. No label key can be spelled like this.
 NODE_NAME = "@name"
 
+# A topology key that starts with this puts all nodes in one domain. The rest describes it.
+CLUSTER_WIDE = "*"
+
 _INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
 
 

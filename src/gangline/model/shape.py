@@ -4,6 +4,7 @@ from functools import lru_cache
 from typing import TypeAlias
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from gangline.model.quantity import GPU, PODS, format_amount
 from gangline.model.selectors import NodeSelector, PodSelector, Selector, Toleration
@@ -12,6 +13,11 @@ Resources: TypeAlias = tuple[tuple[str, int], ...]
 """Positive amounts, sorted by resource name."""
 
 ANY_ADDRESS = "0.0.0.0"
+
+_PASSING = tuple(
+    Toleration(f"node.kubernetes.io/{state}")
+    for state in ("unschedulable", "not-ready", "unreachable")
+)
 
 
 class Share(Struct, frozen=True):
@@ -50,6 +56,10 @@ class NodeRules(Struct, frozen=True, cache_hash=True):
     gpu_models: tuple[str, ...] = ()
     tolerations: tuple[Toleration, ...] = ()
     preferences: tuple[tuple[int, Selector], ...] = ()
+
+    def lasting(self) -> "NodeRules":
+        """The same rules, blind to the cordons and outages that pass by themselves."""
+        return replace(self, tolerations=(*self.tolerations, *_PASSING))
 
 
 class PodTerm(Struct, frozen=True, cache_hash=True):
