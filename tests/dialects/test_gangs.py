@@ -6,6 +6,7 @@ from tests.support.manifests import (
     claim,
     gang,
     job,
+    label_is,
     mounts,
     node,
     pod,
@@ -81,12 +82,12 @@ def test_a_label_used_again_starts_a_new_whole_gang():
     ended = {"name": "main", "state": {"terminated": {"finishedAt": timestamp(3)}}}
     for name in world.decide():
         world.edit("Pod", name, status={"phase": "Succeeded", "containerStatuses": [ended]})
-    first, second = gang("g", 4, 4, minimum=2)[2:]
+    *first, second = gang("g", 5, 2, minimum=3)[2:]
 
-    world.apply(first)
+    world.apply(*first)
     assert world.decide() == {}
     world.apply(second)
-    assert len(world.decide()) == 2
+    assert len(world.decide()) == 3
 
 
 @pytest.mark.parametrize(("minimum", "bound"), [(3, []), (2, ["w0", "w1", "w2"])])
@@ -131,9 +132,10 @@ def test_an_unbound_claim_is_waited_for():
 
 def test_a_claim_for_one_pod_is_given_to_one_pod_at_a_time():
     world = World(node("n"), volume("pv"), claim("data", "pv", ["ReadWriteOncePod"], status=BOUND))
+    world.apply(pod("too-big", 9, volumes=mounts("data")))
     world.apply(*(pod(name, volumes=mounts("data")) for name in "ab"))
     assert world.decide() == {"a": "n"}
-    assert world.decide() == {}
+    assert "the ReadWriteOncePod claim data" in str(world.reason("b"))
     world.edit("Pod", "a", status={"phase": "Succeeded"})
     assert world.decide() == {"b": "n"}
 
@@ -157,3 +159,28 @@ def test_relabelling_a_namespace_changes_what_its_pods_repel():
     assert world.decide() == {}
     world.edit("Namespace", "default", metadata={"labels": {}})
     assert world.decide() == {"p": "n"}
+
+
+def test_a_success_counts_though_it_is_cleaned_up_before_the_next_pass():
+    world = World(node("n"), *gang("g", 2, 4))
+    world.decide()
+    world.decide()
+    world.edit("Pod", "g-0", status={"phase": "Succeeded"})
+    world.edit("Pod", "g-0", metadata={"deletionTimestamp": timestamp(9)})
+    world.delete("Pod", "g-0")
+    world.apply(pod("next", 4))
+    assert world.decide() == {"next": "n"}
+
+
+def test_a_lost_pods_room_is_held_where_its_volume_can_be_reached():
+    disk = volume("pv", [label_is("kubernetes.io/hostname", "a")])
+    world = World(node("a", gpus=16), node("b"), disk, claim("data", "pv", status=BOUND))
+    world.apply(*gang("g", 2, 8, volumes=mounts("data")))
+    world.decide()
+    world.restart()
+    world.decide()
+    world.edit("Pod", "g-1", metadata={"deletionTimestamp": timestamp(9)})
+    world.decide()
+    world.delete("Pod", "g-1")
+    world.apply(pod("x", 8), pod("y", 8))
+    assert world.decide() == {"x": "b"}

@@ -93,6 +93,7 @@ spec:
     ("old", "new", "message"),
     [
         ("16Gi", "16GB", "m.yaml:12: Pod p: '16GB' is not a quantity; write it like"),
+        ("memory: 16Gi", "nvidia.com/gpu: 0.5", "m.yaml:12: Pod p: nvidia.com/gpu is 0.5; give a"),
         ("1m", "soon", "m.yaml:6: Pod p: 'soon' is not a duration"),
         (
             "name: main",
@@ -145,3 +146,29 @@ def test_every_example_in_the_corpus_is_simulated_or_plainly_refused(shared):
             excused = re.search("is suspended|spark-.*needs a metadata.name", str(error))
             assert excused or not kinds & {("v1", "Pod"), ("batch/v1", "Job")}
     assert simulated > 80
+
+
+def test_a_jobs_deadline_runs_while_it_waits_and_while_it_runs(run):
+    report = run(
+        job("cut-short", 1, 8, "1h", activeDeadlineSeconds=60),
+        job("too-late", 1, 8, "1h", activeDeadlineSeconds=30),
+        job("in-time", 1, 8, "10s", activeDeadlineSeconds=9000),
+    )
+    assert timeline(report) == [(0, 60, "cut-short"), (60, 70, "in-time")]
+    assert report.seconds == 70
+
+
+def test_slips_that_change_the_result_are_noted(run):
+    slips = {"gangline.dev/minpods": "1", "gangline.dev/fake-duration": "1s"}
+    manifest = job("j", 1, annotations=slips, template={"nodeSelectors": {}, "hostname": "h"})
+    assert [note.partition("Job j ")[2] for note in run(manifest).notes] == [
+        "has gangline.dev/fake-duration, which works only on its pod template",
+        "has gangline.dev/minpods, which Gangline does not read",
+        "has the unknown field nodeSelectors; did you mean nodeSelector?",
+    ]
+
+
+def test_placements_never_overwrite_an_input(tmp_path):
+    (path := tmp_path / "m.yaml").write_text(POD)
+    assert "would overwrite" in one_line_error(gangline("simulate", path, "--placements", path))
+    assert path.read_text() == POD

@@ -44,7 +44,11 @@ def serve(
 
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("gangline").setLevel(logging.DEBUG if verbose else logging.INFO)
-    address, deadline = _address(listen) if listen else None, parse_duration(repair_deadline)
+    address = _address(listen) if listen else None
+    try:
+        deadline = parse_duration(repair_deadline)
+    except InputError as error:
+        raise InputError(f"--repair-deadline: {error}") from error
     names = scheduler_names or [SCHEDULER_NAME]
     uvloop.run(live.serve(Login(kubeconfig, context), names, address, deadline))
 

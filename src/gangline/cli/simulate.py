@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from gangline.cli.options import DEFAULT_NODES, Cluster, Format, Nodes, Output
+from gangline.errors import InputError
 
 
 def simulate(
@@ -14,7 +15,9 @@ def simulate(
     ] = None,
     nodes: Nodes = None,
     cluster: Cluster = None,
-    trace: Annotated[Path | None, Option(help="A list of jobs to replay.", metavar="CSV")] = None,
+    traces: Annotated[
+        list[Path] | None, Option("--trace", help="A list of jobs to replay.", metavar="CSV")
+    ] = None,
     fill: Annotated[
         bool, Option("--fill", help="Place requests in file order, with no departure or retry.")
     ] = False,
@@ -28,6 +31,12 @@ def simulate(
     from gangline.inputs.cluster import cluster_nodes
     from gangline.sim import run
 
+    if traces and len(traces) > 1:
+        raise InputError("--trace is given more than once; join the files into one")
+    trace = traces[0] if traces else None
+    inputs = [*(manifests or ()), trace, cluster]
+    if placements and placements.resolve() in [path.resolve() for path in inputs if path]:
+        raise InputError(f"--placements would overwrite {placements}; name another file")
     described = cluster_nodes(nodes, cluster, DEFAULT_NODES)
     report = run.simulate(described, manifests or (), trace, fill=fill, placements=placements)
     if output is Format.JSON:

@@ -20,6 +20,7 @@ class JobSpec(Fields):
     parallelism: int = 1
     completions: int | None = None
     suspend: bool = False
+    active_deadline_seconds: int | None = None
 
 
 class JobStatus(Fields):

@@ -45,7 +45,7 @@ class _Unsatisfiable(StrEnum):
     ALLOW = "ScheduleAnyway"
 
 
-def node_rules(spec: PodSpec, volumes: tuple[NodeSelector, ...] = ()) -> NodeRules:
+def node_rules(spec: PodSpec) -> NodeRules:
     selectors: list[NodeSelector] = [(_equal_to(spec.node_selector),)] if spec.node_selector else []
     affinity = spec.affinity.node_affinity if spec.affinity else None
     if affinity and affinity.required:
@@ -58,7 +58,6 @@ def node_rules(spec: PodSpec, volumes: tuple[NodeSelector, ...] = ()) -> NodeRul
     tolerations = [_toleration(t.key, t.operator, t.value, t.effect) for t in spec.tolerations]
     return NodeRules(
         selectors=tuple(selectors),
-        volumes=volumes,
         tolerations=tuple(tolerations),
         preferences=tuple(preferences),
     )

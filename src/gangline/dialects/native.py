@@ -1,6 +1,7 @@
 """Plain pods: grouped by Gangline's own label, or alone."""
 
 from collections.abc import Collection
+from contextlib import suppress
 
 from msgspec.structs import replace
 
@@ -29,7 +30,7 @@ class Labelled(Dialect[Object]):
                 value=gang.key.name,
             )
         minimum = max(map(parse_min_pods, sorted(sizes)))
-        return replace(gang, minimum=minimum, counts_since=_run_began(members, minimum))
+        return replace(gang, minimum=minimum, counts_since=_run_began(members))
 
 
 class Lone(Dialect[Object]):
@@ -43,13 +44,15 @@ class Lone(Dialect[Object]):
         return gang
 
 
-def _run_began(members: Collection[Member], minimum: int) -> float:
+def _run_began(members: Collection[Member]) -> float:
     """People reuse a label. Pods made after a whole gang has succeeded are a new gang."""
-    began, all_ended, successes = 0.0, 0.0, 0
+    began, all_ended, successes, minimum = 0.0, 0.0, 0, 1
     if any(member.pod.stage is Stage.SUCCEEDED for member in members):
         for member in sorted(members, key=lambda member: (member.submitted, member.ended)):
             if successes >= minimum and all_ended <= member.submitted:
-                began, successes = member.submitted, 0
+                began, successes, minimum = member.submitted, 0, 1
             successes += member.pod.stage is Stage.SUCCEEDED
             all_ended = max(all_ended, member.ended)
+            with suppress(InputError):
+                minimum = max(minimum, parse_min_pods(member.min_pods or "1"))
     return began

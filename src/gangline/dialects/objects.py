@@ -192,6 +192,8 @@ class PodSpec(Fields):
     topology_spread_constraints: tuple[SpreadConstraint, ...] = ()
     scheduling_gates: tuple[Named, ...] = ()
     resource_claims: tuple[Named, ...] = ()
+    scheduling_group: Fields | None = None
+    workload_ref: Fields | None = None
     volumes: tuple[Volume, ...] = ()
 
 

@@ -15,7 +15,6 @@ from gangline.model.decisions import Placement
 from gangline.model.facts import Pod, Stage
 from gangline.model.quantity import GPU, MEMORY, MIB, parse_amount
 from gangline.model.reasons import Gated, Invalid, Reason, Unsupported
-from gangline.model.selectors import NodeSelector
 from gangline.model.shape import Shape, Share, intern
 
 _STAGES = {"Running": Stage.RUNNING, "Succeeded": Stage.SUCCEEDED, "Failed": Stage.FAILED}
@@ -36,7 +35,7 @@ _UNSUPPORTED = frozenset(
 )
 
 
-def read_pod(pod: PodObject, volumes: tuple[NodeSelector, ...] = ()) -> Pod:
+def read_pod(pod: PodObject) -> Pod:
     """Never raises: what cannot be read becomes the pod's blocker."""
     meta, spec = pod.metadata, pod.spec
     shape, blocker = Shape(), None
@@ -45,7 +44,7 @@ def read_pod(pod: PodObject, volumes: tuple[NodeSelector, ...] = ()) -> Pod:
         shape = Shape(pod_requests(pod), ports=host_ports(pod))
         shape = replace(
             shape,
-            nodes=constraints.node_rules(spec, volumes),
+            nodes=constraints.node_rules(spec),
             terms=constraints.pod_terms(pod),
             spreads=tuple(constraints.spreads(pod)),
         )
@@ -129,6 +128,8 @@ def _blocker(pod: PodObject) -> Reason | None:
         return Gated(meta.name, tuple(gate.name for gate in spec.scheduling_gates))
     if spec.resource_claims:
         return Unsupported(f"pod {meta.name}", "resourceClaims")
+    if spec.scheduling_group or spec.workload_ref:
+        return Unsupported(f"pod {meta.name}", "a group of Kubernetes' Workload API")
     if foreign := _UNSUPPORTED.intersection(meta.annotations):
         return Unsupported(f"pod {meta.name}", f"the annotation {min(foreign)}")
     return None

@@ -88,7 +88,8 @@ class Reader:
     def delete(self, kind: Kind, name: Name, uid: str) -> None:
         if kind is POD:
             self.unbound.pop(uid, None)
-            self._unread |= self._volumes.forget(uid)
+            self._volumes.forget(uid)
+            self._send_ending(uid)
             self._facts.append(facts.PodGone(uid))
             self._leave(uid)
         elif kind is NODE:
@@ -100,7 +101,7 @@ class Reader:
 
     def take(self) -> list[Fact]:
         while self._unread:
-            if pod := self.unbound.get(self._unread.pop()):
+            if pod := self._volumes.pods.get(self._unread.pop()):
                 self._read(pod)
         for key in self._stale:
             self._send(key)
@@ -127,11 +128,10 @@ class Reader:
         return self._names is None or scheduler_name in self._names
 
     def _changed(self, kind: Kind, item: Object) -> None:
-        meta = item.metadata
         if kind is CLAIM:
-            self._unread |= self._volumes.users_of_claim((meta.namespace, meta.name))
+            self._unread |= self._volumes.claim_changed(item)
         elif kind is VOLUME:
-            self._unread |= self._volumes.users_of_volume(meta.name)
+            self._unread |= self._volumes.volume_changed(item.metadata.name)
         elif kind is PRIORITY_CLASS:
             self._stale |= dict.fromkeys(key for key in self._groups if DIALECTS[key.kind].kind)
         elif (key := declared_by(kind, item)) and key in self._groups:
@@ -140,21 +140,25 @@ class Reader:
     def _read(self, item: PodObject) -> None:
         meta, bound = item.metadata, bool(item.spec.node_name)
         ours, finished = self.serves(item.spec.scheduler_name), stage_of(item) >= Stage.SUCCEEDED
-        self._unread |= self._volumes.track(item, wanted=(ours or bound) and not finished)
-        if not ours:
-            self._facts.append(
-                read_pod(item) if bound and not finished else facts.PodGone(meta.uid)
-            )
+        if ours and not finished:
+            self._volumes.track(item)
+        else:
+            self._volumes.forget(meta.uid)
+        if not ours and (finished or not bound):
+            self._facts.append(facts.PodGone(meta.uid))
             return
-        reach, blocker = ((), None) if bound else self._volumes.resolve(item)
+        pod = self._volumes.constrain(read_pod(item), item)
+        if not ours:
+            self._facts.append(pod)
+            return
         if bound or finished:
             self.unbound.pop(meta.uid, None)
         else:
             self.unbound[meta.uid] = item
 
         key, role = next(filter(None, (dialect.join(item) for dialect in DIALECTS.values())))
-        pod = read_pod(item, reach)
-        pod = replace(pod, gang=key, role=role, blocker=pod.blocker or blocker)
+        pod = replace(pod, gang=key, role=role)
+        self._send_ending(meta.uid)
         if self._claimed.get(meta.uid, key) != key:
             self._leave(meta.uid)
         self._claimed[meta.uid] = key
@@ -166,6 +170,13 @@ class Reader:
         group.members[meta.uid] = Member(pod, min_pods, meta.job, pod.created, ended)
         group.unsent.add(meta.uid)
         self._stale[key] = None
+
+    def _send_ending(self, uid: str) -> None:
+        """Facts are merged between passes, but a success must be heard before its clean-up."""
+        if (key := self._claimed.get(uid)) and uid in (group := self._groups[key]).unsent:
+            pod = group.members[uid].pod
+            if pod.finished and not group.is_sweep:
+                self._facts.append(pod)
 
     def _leave(self, uid: str) -> None:
         if key := self._claimed.pop(uid, None):

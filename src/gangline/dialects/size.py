@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import TypeAlias
 
+from gangline.dialects import keys
 from gangline.dialects.objects import (
     Container,
     ContainerStatus,
@@ -11,7 +12,8 @@ from gangline.dialects.objects import (
     ResourceRequirements,
     find_condition,
 )
-from gangline.model.quantity import CPU, MEMORY, PODS, parse_milli, to_amount
+from gangline.errors import InputError
+from gangline.model.quantity import CPU, GPU, MEMORY, PODS, parse_milli, to_amount
 from gangline.model.shape import ANY_ADDRESS, HostPort, Resources, resources
 
 _Milli: TypeAlias = dict[str, int]
@@ -44,6 +46,11 @@ def pod_requests(pod: PodObject) -> Resources:
             if (resource in (CPU, MEMORY) and overrides) or resource.startswith("hugepages-"):
                 peak[resource] = milli
     _add(peak, _milli(spec.overhead))
+    if peak.get(GPU, 0) % 1000:
+        part = f"{peak[GPU] / 1000:g}"
+        raise InputError(
+            f"{GPU} is {part}; give a whole number, or use {keys.GPU_FRACTION}", value=part
+        )
     amounts = {resource: to_amount(resource, milli) for resource, milli in peak.items()}
     return resources(amounts | {PODS: 1})
 

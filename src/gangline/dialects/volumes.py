@@ -1,10 +1,21 @@
 """What a pod's volume claims mean for where, and whether, it can run."""
 
+from msgspec.structs import replace
+
 from gangline.dialects.constraints import node_selector
-from gangline.dialects.objects import CLAIM, VOLUME, ClaimObject, PodObject, VolumeObject
+from gangline.dialects.objects import CLAIM, VOLUME, ClaimObject, Object, PodObject, VolumeObject
 from gangline.dialects.store import Name, Store
-from gangline.model.reasons import ClaimMissing, ClaimUnusable, Reason
-from gangline.model.selectors import NodeSelector, Operator, Requirement
+from gangline.model.facts import Pod
+from gangline.model.reasons import ClaimMissing, ClaimUnusable
+from gangline.model.selectors import (
+    CLUSTER_WIDE,
+    NodeSelector,
+    Operator,
+    PodSelector,
+    Requirement,
+    Scope,
+)
+from gangline.model.shape import PodTerm, intern
 
 # Volumes from before node affinity give their place by label. The old names stand for the new.
 _ZONE, _REGION = "topology.kubernetes.io/zone", "topology.kubernetes.io/region"
@@ -20,82 +31,60 @@ class Volumes:
     """Knows which pods use which claims, so that a change to a claim reaches just those."""
 
     def __init__(self, store: Store) -> None:
+        self.pods: dict[str, PodObject] = {}
+        """The tracked pods that have claims, by UID."""
         self._store = store
-        self._users: dict[Name, dict[str, bool]] = {}
-        """For each claim, the UIDs of its pods in order of arrival, and whether each is bound."""
-        self._claims: dict[str, list[Name]] = {}
+        self._users: dict[Name, set[str]] = {}
+        self._claim_of_volume: dict[str, Name] = {}
 
-    def track(self, pod: PodObject, *, wanted: bool) -> set[str]:
-        """Record the pod's claims. Returns the other pods whose turn may have changed."""
-        uid, bound = pod.metadata.uid, bool(pod.spec.node_name)
-        if not wanted:
-            return self.forget(uid)
-        changed = []
-        if claims := claims_of(pod):
-            self._claims[uid] = claims
-        for claim in claims:
-            users = self._users.setdefault(claim, {})
-            if users.get(uid) != bound:
-                users[uid] = bound
-                changed.append(claim)
-        return self._rivals(changed) - {uid}
+    def track(self, pod: PodObject) -> None:
+        for claim in claims_of(pod):
+            self.pods[pod.metadata.uid] = pod
+            self._users.setdefault(claim, set()).add(pod.metadata.uid)
 
-    def forget(self, uid: str) -> set[str]:
-        claims = self._claims.pop(uid, [])
-        for claim in claims:
-            del self._users[claim][uid]
+    def forget(self, uid: str) -> None:
+        for claim in claims_of(pod) if (pod := self.pods.pop(uid, None)) else ():
+            self._users[claim].remove(uid)
             if not self._users[claim]:
                 del self._users[claim]
-        return self._rivals(claims)
 
-    def users_of_claim(self, claim: Name) -> set[str]:
-        return set(self._users.get(claim, ()))
+    def claim_changed(self, claim: Object) -> set[str]:
+        """Returns the pods to read again."""
+        name = claim.metadata.namespace, claim.metadata.name
+        if isinstance(claim, ClaimObject) and (volume := claim.spec.volume_name):
+            if self._store.get(CLAIM, name, ClaimObject):
+                self._claim_of_volume[volume] = name
+            elif self._claim_of_volume.get(volume) == name:
+                del self._claim_of_volume[volume]
+        return self._users.get(name, set())
 
-    def users_of_volume(self, volume: str) -> set[str]:
-        return {
-            uid
-            for name, users in self._users.items()
-            if (claim := self._claim(name)) and claim.spec.volume_name == volume
-            for uid in users
-        }
+    def volume_changed(self, volume: str) -> set[str]:
+        """Returns the pods to read again."""
+        return self._users.get(self._claim_of_volume.get(volume, ("", "")), set())
 
-    def resolve(self, pod: PodObject) -> tuple[tuple[NodeSelector, ...], Reason | None]:
-        """The nodes that can reach the pod's volumes, or why none can yet."""
-        selectors: list[NodeSelector] = []
-        for name in self._claims.get(pod.metadata.uid, ()):
-            claim = self._claim(name)
-            if not claim:
-                return (), ClaimMissing(name[1])
+    def constrain(self, pod: Pod, item: PodObject) -> Pod:
+        """Add what the claims ask of the pod's place, or else why it cannot have one yet."""
+        if not (names := claims_of(item)):
+            return pod
+        reach: list[NodeSelector] = []
+        terms, blocker = list(pod.shape.terms), pod.blocker
+        for name in names:
+            if not (claim := self._store.get(CLAIM, name, ClaimObject)):
+                blocker = blocker or ClaimMissing(name[1])
+                continue
             volume = self._store.get(VOLUME, ("", claim.spec.volume_name), VolumeObject)
-            if problem := self._problem(claim, volume, pod):
-                return (), ClaimUnusable(name[1], problem)
-            selectors += _reach(volume) if volume else []
-        return tuple(selectors), None
-
-    def _problem(self, claim: ClaimObject, volume: VolumeObject | None, pod: PodObject) -> str:
-        meta = claim.metadata
-        if meta.deletion_timestamp:
-            return "is being deleted"
-        if claim.status.phase == "Lost" or (claim.status.phase == "Bound" and not volume):
-            return f"is bound to the volume {claim.spec.volume_name}, which does not exist"
-        if claim.status.phase != "Bound":
-            return "is not bound (Gangline does not provision volumes for their first consumer)"
-        if _is_exclusive(claim):
-            users = self._users[meta.namespace, meta.name]
-            if max(users, key=users.__getitem__) != pod.metadata.uid:
-                return "is ReadWriteOncePod, and another pod has it"
-        return ""
-
-    def _rivals(self, claims: list[Name]) -> set[str]:
-        return {
-            uid
-            for name in claims
-            if (claim := self._claim(name)) and _is_exclusive(claim)
-            for uid in self._users.get(name, ())
-        }
-
-    def _claim(self, name: Name) -> ClaimObject | None:
-        return self._store.get(CLAIM, name, ClaimObject)
+            if problem := _problem(claim, volume):
+                blocker = blocker or ClaimUnusable(name[1], problem)
+            reach += _reach(volume) if volume else []
+            if "ReadWriteOncePod" in claim.spec.access_modes:
+                terms.append(_sole_user(name))
+        nodes = replace(pod.shape.nodes, volumes=tuple(reach))
+        return replace(
+            pod,
+            shape=intern(replace(pod.shape, nodes=nodes, terms=tuple(terms))),
+            labels={**pod.labels, **{_user_label(name): "" for name in names}},
+            blocker=None if pod.node else blocker,
+        )
 
 
 def claims_of(pod: PodObject) -> list[Name]:
@@ -107,8 +96,25 @@ def claims_of(pod: PodObject) -> list[Name]:
     return [(pod.metadata.namespace, name) for name in dict.fromkeys(names)]
 
 
-def _is_exclusive(claim: ClaimObject) -> bool:
-    return "ReadWriteOncePod" in claim.spec.access_modes
+def _problem(claim: ClaimObject, volume: VolumeObject | None) -> str:
+    if claim.metadata.deletion_timestamp:
+        return "is being deleted"
+    if claim.status.phase == "Lost" or (claim.status.phase == "Bound" and not volume):
+        return f"is bound to the volume {claim.spec.volume_name}, which does not exist"
+    if claim.status.phase != "Bound":
+        return "is not bound (Gangline does not provision volumes for their first consumer)"
+    return ""
+
+
+def _sole_user(claim: Name) -> PodTerm:
+    """One pod at a time is anti-affinity to the claim's other users, across the whole cluster."""
+    users = Requirement(_user_label(claim), Operator.IN, ("",))
+    key = f"{CLUSTER_WIDE}the ReadWriteOncePod claim {claim[1]}"
+    return PodTerm(PodSelector((users,), (Scope((claim[0],)),)), key, anti=True)
+
+
+def _user_label(claim: Name) -> str:
+    return f"@claim/{claim[1]}"
 
 
 def _reach(volume: VolumeObject) -> list[NodeSelector]:

@@ -34,7 +34,7 @@ _CARD_MIB = {
     "V100M32": 32768,
 }
 _NODE_LIST = ("sn", "cpu_milli", "memory_mib", "gpu", "model")
-_NAME = r"^[a-z0-9]([-a-z0-9.]{0,52}[a-z0-9])?$"
+_NAME = r"[a-z0-9]([-a-z0-9.]{0,52}[a-z0-9])?"
 _MAX_GPUS = 1024
 
 
@@ -42,7 +42,7 @@ class Pool(Struct, rename="camel", forbid_unknown_fields=True):
     """Equal nodes. By default, each is a server with eight H100s."""
 
     nodes: Annotated[int, Meta(ge=0, le=MAX_NODES)]
-    name: Annotated[str, Meta(pattern=_NAME)] = "h100"
+    name: str = "h100"
     gpus: Annotated[int, Meta(ge=0, le=_MAX_GPUS)] = 8
     gpu_model: str = H100
     gpu_memory: str | int | None = None
@@ -109,6 +109,11 @@ def described_nodes(document: Document) -> list[Json]:
 
 
 def pool_nodes(pool: Pool) -> Iterator[Json]:
+    if not re.fullmatch(_NAME, pool.name):
+        raise InputError(
+            f"{pool.name!r} cannot begin a node's name; use lower-case letters, digits and dashes",
+            value=pool.name,
+        )
     resources = {CPU: pool.cpu, MEMORY: pool.memory, PODS: pool.pods, **pool.resources}
     card_mib = parse_milli(pool.gpu_memory) // 1000 >> 20 if pool.gpu_memory else None
     if card_mib == 0:

@@ -103,7 +103,8 @@ def _objects(path: Path, data: object, node: yaml.Node) -> Iterator[Document]:
         return
     if not isinstance(data, dict):
         line = node.start_mark.line + 1
-        raise InputError(f"{path}:{line}: expected an object, with apiVersion and kind")
+        hint = "; a list of jobs goes after --trace" if path.suffix.lower() == ".csv" else ""
+        raise InputError(f"{path}:{line}: expected an object, with apiVersion and kind{hint}")
     if str(data.get("kind")).endswith("List") and isinstance(data.get("items"), list):
         for index, item in enumerate(data["items"]):
             yield from _objects(path, item, _descend(node, ["items", str(index)]))

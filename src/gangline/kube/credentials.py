@@ -76,6 +76,12 @@ class Login:
             self._context = next(filter(None, named), None)
         if not self._context:
             raise InputError(f"{self._paths[0]} names no current context; pass --context")
+        known = [entry["name"] for entry in merger.config["contexts"]]
+        if self._context not in known:
+            raise InputError(
+                f"{self._paths[0]} has no context {self._context}; "
+                f"pass --context with one of: {', '.join(known) or '(it has none)'}"
+            )
         loader = KubeConfigLoader(merger.config, self._context, config_base_path=None)
         with _Complaints() as complaints:
             loader.load_and_set(found)

@@ -30,6 +30,7 @@ from gangline.model.reasons import Invalid
 from gangline.sim.workloads import Contents, Workload
 
 _READY = PodStatus(phase="Running", conditions=(Condition(type="Ready", status="True"),))
+_FAILED = Condition(type="Failed", status="True")
 
 
 class Manifests:
@@ -53,6 +54,11 @@ class Manifests:
         for workload in contents.workloads:
             for _ in range(workload.at_once):
                 self._make_pod(workload, 0.0)
+        self._deadlines = {
+            job.metadata.uid: (job.spec.active_deadline_seconds, workload)
+            for workload in contents.workloads
+            if isinstance(job := workload.owner, JobObject) and job.spec.active_deadline_seconds
+        }
         self._unsent = self._reader.take()
         for fact in self._unsent:
             # What `serve` reports on the object is, in a file, an error with a line.
@@ -73,19 +79,44 @@ class Manifests:
         item, workload = self._pods[pod.uid]
         status = PodStatus(phase="Failed" if evicted else "Succeeded")
         self._put(replace(item, status=status), workload)
-        if isinstance(job := workload.owner, JobObject):
+        if isinstance(job := workload.owner, JobObject) and not job.is_("Failed"):
             succeeded = job.status.succeeded + (not evicted)
             workload.owner = replace(job, status=replace(job.status, succeeded=succeeded))
-            workload.in_all += evicted
+            workload.made_again += evicted
             self._reader.update(JOB, workload.owner)
-            if workload.made < workload.in_all:
+            if workload.made < workload.in_all + workload.made_again:
                 self._make_pod(workload, now)
+            elif succeeded == workload.in_all:
+                self._deadlines.pop(job.metadata.uid, None)
+
+    @property
+    def deadline(self) -> float:
+        return min((seconds for seconds, _ in self._deadlines.values()), default=math.inf)
+
+    def expire(self, now: float) -> list[str]:
+        """A Job's deadline runs while its pods wait, too."""
+        running = []
+        for uid, (seconds, workload) in list(self._deadlines.items()):
+            if seconds <= now and isinstance(job := workload.owner, JobObject):
+                del self._deadlines[uid]
+                workload.owner = replace(job, status=replace(job.status, conditions=(_FAILED,)))
+                self._reader.update(JOB, workload.owner)
+                for pod, _ in (self._pods[f"{uid}.{index}"] for index in range(workload.made)):
+                    if pod.status is _READY:
+                        running.append(pod.metadata.uid)
+                    elif not pod.spec.node_name:
+                        self._put(replace(pod, status=PodStatus(phase="Failed")), workload)
+        return running
+
+    def gang_name(self, pod: Pod) -> str:
+        assert pod.gang
+        return _qualified(pod.namespace, pod.gang.name)
 
     def job_name(self, pod: Pod) -> str:
         assert pod.gang
         alone = pod.gang.uid == pod.uid
         name = self._pods[pod.uid][1].owner.metadata.name if alone else pod.gang.name
-        return name if pod.namespace == "default" else f"{pod.namespace}/{name}"
+        return _qualified(pod.namespace, name)
 
     def _make_pod(self, workload: Workload, now: float) -> None:
         owner, template, index = workload.owner.metadata, workload.template, workload.made
@@ -136,3 +167,7 @@ class Manifests:
         if kind := DIALECTS[key.kind].kind:
             return self._contents.documents[kind.api_version, kind.name, key.namespace, key.name]
         return next(self._blame(f) for f in self._unsent if isinstance(f, Pod) and f.gang == key)
+
+
+def _qualified(namespace: str, name: str) -> str:
+    return name if namespace == "default" else f"{namespace}/{name}"

@@ -1,7 +1,9 @@
 """One simulation, from files to a report."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Literal, TextIO
 
 import msgspec
 
@@ -27,12 +29,13 @@ def simulate(
     contents = Contents(read_documents(manifests))
     sources: list[Source] = [Manifests(contents)] if contents.workloads else []
     if trace:
-        sources += read_trace(trace, timed=not fill)
+        sources += read_trace(trace, contents.notes, timed=not fill)
     if not sources:
         hint = contents.notes[0] if contents.notes else "give manifests with pods, or --trace"
         raise InputError(f"there is nothing to simulate: {hint}")
     if placements:
-        _check_writable(placements)
+        with _writing(placements, "a"):  # Fail before the run, which may be long.
+            pass
 
     simulation = Simulation(read_node(msgspec.convert(node, NodeObject)) for node in nodes)
     if fill:
@@ -40,14 +43,15 @@ def simulate(
     else:
         simulation.replay(sources)
     if placements:
-        with placements.open("w", encoding="utf-8", newline="") as file:
+        with _writing(placements, "w") as file:
             write_placements(simulation.runs, file)
     return summarise(simulation, contents.notes, filled=fill)
 
 
-def _check_writable(path: Path) -> None:
-    """Before the run, which may be long."""
+@contextmanager
+def _writing(path: Path, mode: Literal["a", "w"]) -> Iterator[TextIO]:
     try:
-        path.open("a").close()
+        with path.open(mode, encoding="utf-8", newline="") as file:
+            yield file
     except OSError as error:
         raise InputError(f"{path}: cannot write it: {error.strerror}") from error

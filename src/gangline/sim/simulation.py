@@ -28,7 +28,17 @@ class Source(Protocol):
 
     def end(self, pod: Pod, now: float, *, evicted: bool) -> None: ...
 
+    @property
+    def deadline(self) -> float:
+        """When a job is next due to be given up."""
+
+    def expire(self, now: float) -> list[str]:
+        """Give up the jobs that are due. Returns the UIDs of their running pods."""
+
     def job_name(self, pod: Pod) -> str: ...
+
+    def gang_name(self, pod: Pod) -> str:
+        """The same as the job's, unless each of its pods is a gang."""
 
 
 @dataclass(slots=True)
@@ -76,8 +86,12 @@ class Simulation:
     def replay(self, sources: Iterable[Source]) -> None:
         """Run until nothing more can happen."""
         arrivals = sorted(sources, key=lambda source: source.submitted)[::-1]
+        mortal = [source for source in arrivals if source.deadline < math.inf]
         while True:
+            while self._endings and self._endings[0][2].end is not None:
+                heappop(self._endings)  # It was cut short.
             now = min(
+                min((source.deadline for source in mortal), default=math.inf),
                 arrivals[-1].submitted if arrivals else math.inf,
                 self._endings[0][0] if self._endings else math.inf,
                 self._engine.next_alarm or math.inf,
@@ -87,6 +101,9 @@ class Simulation:
             self.now = now
             while self._endings and self._endings[0][0] == now:
                 self._end(heappop(self._endings)[2], evicted=False)
+            for uid in [uid for source in mortal for uid in source.expire(now)]:
+                self._end(self._running[uid], evicted=True)
+            self._changed |= dict.fromkeys(mortal)
             while arrivals and arrivals[-1].submitted == now:
                 self._changed[arrivals.pop()] = None
             self._settle()
@@ -130,7 +147,7 @@ class Simulation:
             if isinstance(fact, Pod) and fact.gang and fact.uid not in self._sources:
                 self._sources[fact.uid] = source
                 if fact.gang not in self.jobs:
-                    self.jobs[fact.gang] = Job(source.job_name(fact), self.now)
+                    self.jobs[fact.gang] = Job(source.gang_name(fact), self.now)
                 job = self.jobs[fact.gang]
                 job.unfinished.add(fact.uid)
                 job.ended = None
@@ -148,7 +165,7 @@ class Simulation:
         source, job = self._sources[pod.uid], self.jobs[pod.gang]
         job.started = self.now if job.started is None else job.started
         gpus = self._gpus(pod, self.nodes.get(placement.node))
-        run = self._running[pod.uid] = Run(job.name, placement, gpus, self.now)
+        run = self._running[pod.uid] = Run(source.job_name(pod), placement, gpus, self.now)
         self.runs.append(run)
         self._changed[source] = None
         if (seconds := source.start(placement)) < math.inf:

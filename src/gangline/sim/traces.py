@@ -29,6 +29,10 @@ from gangline.model.shape import NodeRules, Shape, Share, intern, resources
 
 MAX_PODS = 5_000_000
 _GPUS_PER_POD = 8
+_OWN_COLUMNS = {
+    *("", "job", "submit", "duration", "gpus", "pods", "min_pods"),
+    *("cpu", "memory", "gpu_model", "priority"),
+}
 
 
 @dataclass(slots=True, eq=False)
@@ -41,6 +45,7 @@ class TraceJob:
     priority: int = 0
     minimum: int = 0
     """If not all of its pods."""
+    deadline: float = math.inf
     _unfinished: int = 0
     _facts: list[Fact] | None = None
 
@@ -66,6 +71,11 @@ class TraceJob:
     def job_name(self, pod: Pod) -> str:
         return self.name
 
+    gang_name = job_name
+
+    def expire(self, now: float) -> list[str]:
+        return []
+
     def _submit(self) -> Iterator[Fact]:
         # Jobs submitted in the same second keep the order of the file.
         key = GangKey("trace", f"{self.line:09}")
@@ -83,7 +93,7 @@ class TraceJob:
         self._facts += facts
 
 
-def read_trace(path: Path, *, timed: bool) -> list[TraceJob]:
+def read_trace(path: Path, notes: list[str], *, timed: bool) -> list[TraceJob]:
     """If not `timed`, a list that has no times is good too."""
     text = read_text(path)
     header = find_header(text, list(_LAYOUTS))
@@ -105,6 +115,8 @@ def read_trace(path: Path, *, timed: bool) -> list[TraceJob]:
         jobs.append(job)
     if not jobs:
         raise InputError(f"{path}: there is no job under the header")
+    if read is _own and (unread := sorted(row.cells.keys() - _OWN_COLUMNS)):
+        notes.append(f"{path}: the columns {', '.join(unread)} are not read")
     return jobs
 
 
@@ -179,5 +191,5 @@ def _checked(row: Row, pods: int) -> int:
 
 def _integer(text: str) -> int:
     if not re.fullmatch(r"[-+]?[0-9]{1,10}", text):
-        raise InputError(f"{text!r} is not a whole number; correct it")
+        raise InputError(f"{text!r} is not a whole number of up to 10 digits")
     return int(text)

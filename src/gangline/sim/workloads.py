@@ -25,6 +25,7 @@ from gangline.dialects.objects import (
 from gangline.dialects.reader import KINDS
 from gangline.errors import InputError
 from gangline.inputs.documents import Document
+from gangline.sim.mistakes import likely_mistakes
 
 MAX_PODS = 1_000_000
 
@@ -66,6 +67,7 @@ class Workload:
     at_once: int = 1
     in_all: int = 1
     made: int = 0
+    made_again: int = 0
 
 
 class Contents:
@@ -85,6 +87,8 @@ class Contents:
         pods = 0
         for workload in self.workloads:
             pods += workload.in_all
+            for mistake in likely_mistakes(workload.document.data):
+                self._note(workload.document, mistake)
             try:
                 _check(workload, pods)
                 workload.template = replace(workload.template, spec=self._admit(workload))

@@ -1,0 +1,42 @@
+"""Slips in a manifest that would change a simulation without a word."""
+
+from collections.abc import Iterator
+from difflib import get_close_matches
+from typing import Any
+
+from gangline.dialects import keys
+from gangline.dialects.objects import Container, Fields, Json, PodSpec, ResourceRequirements
+
+_OUR_KEYS = {value for name, value in vars(keys).items() if name.isupper()}
+_FOR_PODS = {keys.FAKE_DURATION, keys.GANG, keys.GPU_FRACTION, keys.GPU_MEMORY}
+
+# Above the likeness of any two real fields.
+_LIKENESS = 0.86
+
+
+def likely_mistakes(workload: Json) -> Iterator[str]:
+    """The workload has been checked to have the right types."""
+    template = workload["spec"].get("template", workload)
+    if template is not workload:
+        for key in sorted(_FOR_PODS & _keys_of(workload)):
+            yield f"has {key}, which works only on its pod template"
+    for key in sorted((_keys_of(workload) | _keys_of(template)) - _OUR_KEYS):
+        if key.startswith("gangline.dev/"):
+            yield f"has {key}, which Gangline does not read"
+    spec = template["spec"]
+    yield from _misspelt(spec, PodSpec)
+    for container in spec.get("containers", []) + spec.get("initContainers", []):
+        yield from _misspelt(container, Container)
+        yield from _misspelt(container.get("resources", {}), ResourceRequirements)
+
+
+def _keys_of(item: Json) -> set[str]:
+    meta = item.get("metadata", {})
+    return {*meta.get("labels", ()), *meta.get("annotations", ())}
+
+
+def _misspelt(data: dict[str, Any], fields: type[Fields]) -> Iterator[str]:
+    known = fields.__struct_encode_fields__
+    for key in data:
+        if key not in known and (meant := get_close_matches(key, known, 1, _LIKENESS)):
+            yield f"has the unknown field {key}; did you mean {meant[0]}?"
