@@ -5,11 +5,17 @@ import os
 import platform
 import sys
 
-from bench import engine, live, replay
+from bench import engine, live, orders, replay, sharing
 
 parser = argparse.ArgumentParser(prog="bench", description=__doc__)
 parser.add_argument("--rounds", type=int, default=3, help="how often each live contender runs")
-parts = {"engine": engine.run, "replay": replay.run, "live": lambda: live.run(options.rounds)}
+parts = {
+    "engine": engine.run,
+    "sharing": sharing.run,
+    "replay": replay.run,
+    "orders": orders.run,
+    "live": lambda: live.run(options.rounds),
+}
 parser.add_argument("--only", choices=parts, action="append", help="run just this part")
 options = parser.parse_args()
 

@@ -16,20 +16,23 @@ def run():
     if not TRACES.is_dir():
         yield Result("Trace replays", f"not run: there is no {TRACES}")
         return
-    seconds, measured = _simulate("--nodes=72", f"--trace={TRACES}/itp/cluster04.csv")
+    seconds, measured = _replay("--nodes=72", f"--trace={TRACES}/itp/cluster04.csv")
     yield Result("ITP cluster04 replay", measured, "under 30 s", seconds < 30)
-    _, measured = _simulate(
+    _, measured = _replay(
         f"--cluster={TRACES}/openb/openb_node_list_gpu_node.csv",
         f"--trace={TRACES}/openb/openb_pod_list_default.csv",
     )
     yield Result("Alibaba default replay", measured)
 
 
-def _simulate(*arguments):
+def simulate(*arguments):
     began = time.perf_counter()
     command = [sys.executable, "-m", "gangline", "simulate", "-o", "json", *arguments]
     output = subprocess.run(command, capture_output=True, check=True).stdout
-    seconds = time.perf_counter() - began
-    jobs = json.loads(output)["jobs"]
-    ran = sum(job["ended"] is not None for job in jobs)
-    return seconds, f"{seconds:.1f} s; {ran:,} of {len(jobs):,} jobs ran"
+    return time.perf_counter() - began, json.loads(output)
+
+
+def _replay(*arguments):
+    seconds, report = simulate(*arguments)
+    ran = sum(job["ended"] is not None for job in report["jobs"])
+    return seconds, f"{seconds:.1f} s; {ran:,} of {len(report['jobs']):,} jobs ran"

@@ -5,7 +5,7 @@ import pytest
 
 from gangline.dialects.objects import PodObject
 from gangline.dialects.size import pod_requests
-from gangline.model.reasons import ClaimMissing, NeverFits, NoRoom, PodsMissing
+from gangline.model.reasons import ClaimMissing, NeverFits, PodsMissing, Scattered
 from tests.support import facts
 from tests.support.manifests import GPU, claim, container, gang, mounts, node, pod, volume
 from tests.support.world import World
@@ -50,7 +50,7 @@ def test_c8_free_gpus_on_the_wrong_nodes_are_reported_as_such():
 
     assert world.decide() == {"s": "c"}
     reason = world.reason("g")
-    assert (type(reason), reason.free_gpus, reason.fitting, reason.needed) == (NoRoom, 22, 1, 2)
+    assert (type(reason), reason.free_gpus, reason.fitting, reason.needed) == (Scattered, 22, 1, 2)
 
 
 def test_c13_a_pod_is_counted_once_while_its_bind_is_in_flight():

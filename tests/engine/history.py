@@ -33,7 +33,11 @@ class History:
         return [self._node(name) for name in NODES[:5]]
 
     def step(self):
-        events = {
+        events = self.events()
+        return self.random.choices(list(events), list(events.values()))[0]()
+
+    def events(self):
+        return {
             self.submit: 8,
             self.confirm: 12,
             self.finish: 6,
@@ -44,7 +48,6 @@ class History:
             self.change_node: 1,
             self.wait: 3,
         }
-        return self.random.choices(list(events), list(events.values()))[0]()
 
     def submit(self):
         draw, name = self.random, f"g{next(self._numbers)}"
@@ -63,11 +66,11 @@ class History:
         pods = [self._pod(gang, role, each) for role, (each, n) in roles.items() for _ in range(n)]
         return [gang, *pods]
 
-    def confirm(self):
+    def confirm(self, refusing=0.05):
         changed = []
         for uid in [uid for uid in self.in_flight if self.random.random() < 0.8]:
             placement = self.in_flight.pop(uid)
-            if self.random.random() < 0.05:
+            if self.random.random() < refusing:
                 changed.append(facts.BindFailed(uid, "refused", self.now))
             else:
                 devices = placement.devices if placement.pod.shape.share else ()

@@ -8,7 +8,7 @@ MPI = (Role("worker", 2), Role("launcher", 1, Late(LAUNCHER, after="worker")))
 
 
 def mpi_job(cpus=9):
-    scene = Scene(node("a", cpus=cpus), node("b", cpus=8))
+    scene = Scene(node("a", cpus=cpus), node("b", cpus=8), eviction=False)
     scene.gang("mpi", [shape(8, cpus=8)] * 2, minimum=3, role="worker", roles=MPI)
     return scene
 
@@ -46,7 +46,7 @@ def test_a_holds_time_runs_only_once_its_pod_is_due():
     scene.decide(now=6000)
     assert scene.engine.next_alarm == 6300
     scene.decide(now=6300)
-    assert scene.released == ["mpi-0", "mpi-1"]
+    assert list(scene.stopped) == ["mpi-0", "mpi-1"]
 
 
 def test_after_a_restart_holds_come_back_before_anything_starts():
@@ -59,7 +59,7 @@ def test_after_a_restart_holds_come_back_before_anything_starts():
 
 
 def pair():
-    scene = Scene(node("a", gpus=1), node("b", gpus=1))
+    scene = Scene(node("a", gpus=1), node("b", gpus=1), eviction=False)
     scene.gang("g", [shape(1)] * 2)
     assert scene.decide() == {"g-0": "a", "g-1": "b"}
     scene.gang("rival", [shape(1)], priority=100)
@@ -75,7 +75,7 @@ def test_a_failed_workers_room_is_held_for_its_replacement():
     scene.pod("heir", shape(1), "g")
     assert scene.decide(now=299) == {"heir": "b"}
     scene.decide(now=1000)
-    assert (scene.phase("g"), scene.released) == (Phase.RUNNING, [])
+    assert (scene.phase("g"), list(scene.stopped)) == (Phase.RUNNING, [])
 
 
 def test_a_pod_that_succeeded_counts_even_after_it_is_cleaned_up():
@@ -85,7 +85,7 @@ def test_a_pod_that_succeeded_counts_even_after_it_is_cleaned_up():
     scene.delete("g-1")
     scene.decide(now=1)
     scene.decide(now=1000)
-    assert (scene.phase("g"), scene.released) == (Phase.RUNNING, [])
+    assert (scene.phase("g"), list(scene.stopped)) == (Phase.RUNNING, [])
 
 
 def test_deleting_a_gang_leaves_no_hold():
@@ -116,9 +116,9 @@ def test_c7_a_gang_that_is_not_mended_in_time_is_released_and_keeps_its_place():
     scene.delete("rival-0")
     scene.gang("younger", [shape(1)] * 2)
     scene.decide(now=299)
-    assert scene.released == []
+    assert list(scene.stopped) == []
     scene.decide(now=300)
-    assert (scene.released, scene.phase("g")) == (["g-0"], Phase.STOPPING)
+    assert (list(scene.stopped), scene.phase("g")) == (["g-0"], Phase.STOPPING)
 
     scene.delete("g-0")
     scene.pod("again", shape(1), "g")
@@ -127,7 +127,7 @@ def test_c7_a_gang_that_is_not_mended_in_time_is_released_and_keeps_its_place():
 
 
 def test_a_half_bound_gang_gathers_room_but_binds_only_when_all_of_it_fits():
-    scene = Scene(node("n", gpus=3))
+    scene = Scene(node("n", gpus=3), eviction=False)
     scene.pod("other", shape(1), node="n")
     scene.gang("g", [shape(1)] * 3)
     scene.change("g-0", node="n")
@@ -139,16 +139,16 @@ def test_a_half_bound_gang_gathers_room_but_binds_only_when_all_of_it_fits():
 
 
 def test_pods_that_were_never_seen_are_no_ground_for_stopping_the_rest():
-    scene = Scene(node("n"))
+    scene = Scene(node("n"), eviction=False)
     scene.gang("g", [shape(1)], minimum=2)
     scene.change("g-0", node="n")
     scene.decide()
     scene.decide(now=10_000)
-    assert scene.released == []
+    assert list(scene.stopped) == []
 
 
 def test_a_refused_bind_keeps_its_room_and_is_tried_again_after_a_pause():
-    scene = Scene(node("n", gpus=2))
+    scene = Scene(node("n", gpus=2), eviction=False)
     scene.gang("g", [shape(1)] * 2)
     scene.decide(confirm=False)
     scene.change("g-0", node="n")
@@ -161,21 +161,21 @@ def test_a_refused_bind_keeps_its_room_and_is_tried_again_after_a_pause():
 
 
 def test_a_bind_that_is_always_refused_ends_in_release():
-    scene = Scene(node("n", gpus=2))
+    scene = Scene(node("n", gpus=2), eviction=False)
     scene.gang("g", [shape(1)] * 2)
     scene.decide(confirm=False)
     scene.change("g-0", node="n")
     now = 0
-    while not scene.released:
+    while not list(scene.stopped):
         scene.learn(BindFailed("g-1", "denied", now))
         scene.decide(now)
         now = scene.engine.next_alarm
         scene.decide(now, confirm=False)
-    assert (now, scene.released) == (300, ["g-0"])
+    assert (now, list(scene.stopped)) == (300, ["g-0"])
 
 
 def test_a_replacement_mends_the_gang_though_a_larger_elastic_pod_has_waited_longer():
-    scene = Scene(node("n"))
+    scene = Scene(node("n"), eviction=False)
     scene.gang("g", [shape(1), shape(1), shape(8)], minimum=2)
     scene.decide()
     scene.change("g-1", stage=Stage.FAILED)
@@ -184,7 +184,7 @@ def test_a_replacement_mends_the_gang_though_a_larger_elastic_pod_has_waited_lon
 
 
 def test_after_a_restart_a_failure_that_was_made_good_is_no_damage():
-    scene = Scene(node("n"))
+    scene = Scene(node("n"), eviction=False)
     scene.gang("g", [shape(1)] * 2, minimum=3)
     scene.change("g-0", node="n")
     scene.delete("g-1")
@@ -192,7 +192,7 @@ def test_after_a_restart_a_failure_that_was_made_good_is_no_damage():
     scene.pod("heir", shape(1), "g", node="n", created=5)
     scene.decide()
     scene.decide(now=10_000)
-    assert scene.released == []
+    assert list(scene.stopped) == []
 
 
 def test_raising_a_running_gangs_minimum_is_no_damage():
@@ -201,4 +201,4 @@ def test_raising_a_running_gangs_minimum_is_no_damage():
     scene.pod("extra", shape(1), "g")
     scene.decide()
     scene.decide(now=10_000)
-    assert (scene.phase("g"), scene.released) == (Phase.RUNNING, [])
+    assert (scene.phase("g"), list(scene.stopped)) == (Phase.RUNNING, [])

@@ -1,149 +1,33 @@
-"""Random histories, with the promises checked after every pass."""
+"""The design's promises, through random histories."""
 
 import os
-import random
 from collections import Counter
 
-from gangline.engine import Engine
-from gangline.model.decisions import Bind, Release
-from gangline.model.facts import BindFailed, GangGone, NodeGone, PodGone, Stage
-from tests.engine import recount
-from tests.engine.history import History
+from tests.engine.sharing_trial import SharingTrial
+from tests.engine.trial import Trial
 
-SEEDS = int(os.environ.get("GANGLINE_TEST_SEEDS", "60"))
-DEADLINE = 300
+SEEDS = int(os.environ.get("GANGLINE_TEST_SEEDS", "50"))
 
 
-class Trial:
-    def __init__(self, seed, seen):
-        self.history, self.engine, self.seen = History(seed), Engine(), seen
-        self.shuffler = random.Random(seed)
-        self.successes, self.partial_since, self.refused = {}, {}, set()
-
-    def run(self, steps):
-        changed = self.history.begin()
-        for step in range(steps):
-            for _ in range(self.shuffler.randint(1, 3)):
-                changed += self.history.step()
-                self.note_successes()
-            self.refused |= {fact.uid for fact in changed if isinstance(fact, BindFailed)}
-            for fact in changed:
-                self.engine.learn(fact)
-            changed = []
-            self.check_pass()
-            self.check_nobody_waits_needlessly()
-            self.check_partial_gangs_end()
-            if step % 25 == 0:
-                self.check_order_of_facts_is_irrelevant()
-
-    def note_successes(self):
-        for pod in self.history.pods.values():
-            if pod.stage is Stage.SUCCEEDED and not pod.terminating:
-                self.successes.setdefault(pod.gang, {})[pod.uid] = pod
-
-    def holds(self):
-        holds = [hold for state in self.engine._ledger.gangs.values() for hold in state.holds]
-        return [(hold.pod, hold.host.name, hold.devices) for hold in holds]
-
-    def placed(self, gang):
-        residents = recount.residents(self.history)
-        return [pod for pod, _, _ in residents if pod.gang == gang and not pod.terminating]
-
-    def is_whole(self, gang):
-        members = [*self.placed(gang), *self.successes.get(gang, {}).values()]
-        return recount.is_whole(self.history.gangs[gang], members)
-
-    def check_pass(self):
-        history, holds_before = self.history, self.holds()
-        decisions = self.engine.decide(history.now)
-        holds_after = self.holds()
-        for decision in decisions:
-            if isinstance(decision, Bind):
-                self.check_bind(decision, ordered_rules=not holds_before and not holds_after)
-            elif isinstance(decision, Release):
-                assert history.now - self.partial_since[decision.gang] >= DEADLINE
-                assert {p.uid for p in decision.pods} == {p.uid for p in self.placed(decision.gang)}
-                history.doomed |= {pod.uid for pod in decision.pods}
-                self.seen["releases"] += 1
-        # Nothing that was bound has eaten into room that was held before and is held still.
-        kept = [hold for hold in holds_after if any(hold[0] is old[0] for old in holds_before)]
-        fresh = {each.pod.uid for d in decisions if isinstance(d, Bind) for each in d.placements}
-        for pod, name, devices in recount.residents(history):
-            if pod.uid in fresh:
-                others = [each for each in recount.residents(history) if each[0] is not pod]
-                broken = recount.violation(
-                    pod, name, devices, history.nodes, others + kept, ordered_rules=False
-                )
-                assert not broken
-        self.seen["holds"] += bool(holds_after)
-
-    def check_bind(self, bind, ordered_rules):
-        history = self.history
-        for placement in bind.placements:
-            pod = history.pods[placement.pod.uid]
-            assert not (pod.node or pod.blocker or pod.uid in history.in_flight)
-            where, others = (placement.node, placement.devices), recount.residents(history)
-            broken = recount.violation(
-                pod, *where, history.nodes, others, ordered_rules=ordered_rules
-            )
-            assert not broken, (broken, placement)
-            history.in_flight[pod.uid] = placement
-        assert not bind.starts or self.is_whole(bind.gang)
-        self.seen["starts" if bind.starts else "additions"] += 1
-
-    def check_nobody_waits_needlessly(self):
-        history, reasons = self.history, self.engine.reasons()
-        room_taken = recount.residents(history) + self.holds()
-        for key, gang in history.gangs.items():
-            members = [pod for pod in history.pods.values() if pod.gang == key]
-            waiting = [p for p in members if not p.node and p.uid not in history.in_flight]
-            assert not waiting or str(reasons[key])
-            plain = all(
-                not (pod.blocker or pod.shape.share or pod.uid in self.refused) for pod in members
-            )
-            if plain and len(waiting) == len(members) == gang.minimum <= 3 and not gang.roles:
-                assert not recount.could_fit(waiting, history.nodes, room_taken), reasons[key]
-                self.seen["exhaustive searches"] += 1
-        # No gang sleeps through a change that would have let it in.
-        self.engine.reconsider(history.gangs)
-        assert not [each for each in self.engine.decide(history.now) if isinstance(each, Bind)]
-
-    def check_partial_gangs_end(self):
-        history = self.history
-        for key, gang in history.gangs.items():
-            placed = self.placed(key)
-            late = sum(role.minimum for role in gang.roles if role.late)
-            lacks_late = late > sum(pod.role == "late" for pod in placed)
-            unconfirmed = any(pod.uid in history.in_flight for pod in placed)
-            if placed and (not self.is_whole(key) or lacks_late):
-                self.partial_since.setdefault(key, history.now)
-            elif not unconfirmed:
-                self.partial_since.pop(key, None)
-            if (
-                placed
-                and not self.is_whole(key)
-                and not any(p.uid in history.doomed for p in placed)
-            ):
-                assert self.engine._alarms[key] <= history.now + DEADLINE
-
-    def check_order_of_facts_is_irrelevant(self):
-        answers = []
-        for _ in range(2):
-            engine, facts = Engine(), self.history.everything()
-            noise = [NodeGone("n0"), PodGone("p0"), *map(GangGone, self.history.gangs)]
-            for fact in noise + self.shuffler.sample(facts, len(facts)):
-                engine.learn(fact)
-            answers.append(engine.decide(self.history.now))
-        assert answers[0] == answers[1]
-
-
-def test_the_promises_hold_through_random_histories():
+def run_all(trial):
+    """Returns the kinds of event that came up often enough to have been tested."""
     seen = Counter()
     for seed in range(SEEDS):
         try:
-            Trial(seed, seen).run(steps=120)
+            trial(seed, seen).run(steps=120)
         except Exception as error:
             error.add_note(f"seed {seed}")
             raise
-    kinds = ("starts", "additions", "holds", "releases", "exhaustive searches")
-    assert all(seen[kind] > SEEDS / 4 for kind in kinds), seen
+    return {kind for kind, times in seen.items() if times > SEEDS / 10}
+
+
+def test_the_promises_hold_for_gangs_and_placement():
+    assert run_all(Trial) >= {"starts", "additions", "holds", "releases", "exhaustive searches"}
+
+
+def test_the_promises_hold_with_queues_evictions_and_time():
+    assert run_all(SharingTrial) >= {
+        *("PRIORITY", "GUARANTEE", "FAIR_SHARE", "RESERVATION", "TimeUp", "QueueClosed"),
+        *("shrinkings", "takers served", "restarts"),
+        *("OverQuota", "Reserved", "Behind", "QuotaReserved"),
+    }

@@ -3,6 +3,7 @@ from collections import Counter
 
 import pytest
 
+from gangline.model.policy import Order
 from gangline.model.reasons import NeverFits, NoArrangement
 from gangline.model.shape import Spread
 from tests.support.facts import Scene, apart, near, node, selecting, shape
@@ -73,13 +74,14 @@ def test_an_elastic_gang_of_unequal_pods_starts_with_those_that_fit():
     assert sorted(scene.decide()) == ["g-2", "g-3"]
 
 
-def racks(*sizes):
+def racks(*sizes, **policy):
     return Scene(
         *(
             node(f"r{rack}-{i}", labels={"rack": str(rack)})
             for rack, size in enumerate(sizes)
             for i in range(size)
-        )
+        ),
+        **policy,
     )
 
 
@@ -136,7 +138,7 @@ def test_topology_that_no_departure_could_satisfy_is_reported_as_never():
 
 
 def test_a_gang_that_needs_one_rack_is_tried_only_when_one_has_room():
-    scene = racks(2, 2)
+    scene = racks(2, 2, order=Order.GREEDY)
     for name in ("r0-0", "r0-1", "r1-0"):
         scene.pod(name, shape(8), node=name)
     scene.gang("g", [shape(8, terms=(near("g", "rack"),))] * 2)

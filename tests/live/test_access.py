@@ -3,41 +3,13 @@
 import json
 import re
 import sys
-from pathlib import Path
 
 import pytest
-import yaml
 
 from gangline.sandbox.children import free_port
+from tests.support.cluster import kubeconfig_as
 from tests.support.commands import gangline, one_line_error
-from tests.support.manifests import node, pod, resource
-
-RBAC = "rbac.authorization.k8s.io/v1"
-
-
-@pytest.fixture
-def token(cluster):
-    path = f"/api/v1/namespaces/{cluster.namespace}/serviceaccounts/default/token"
-    return cluster.call("POST", path, {"spec": {}})["status"]["token"]
-
-
-@pytest.fixture
-def documented_rights(cluster):
-    manual = (Path(__file__).parents[2] / "docs" / "serve.md").read_text()
-    role = yaml.safe_load(re.search(r"```yaml\n(apiVersion: rbac.*?)```", manual, re.S)[1])
-    account = {"kind": "ServiceAccount", "name": "default", "namespace": cluster.namespace}
-    reference = {"kind": "ClusterRole", "name": role["metadata"]["name"]}
-    binding = resource(
-        RBAC, "ClusterRoleBinding", "gangline", subjects=[account], roleRef=reference
-    )
-    cluster.create(role, binding)
-
-
-def kubeconfig_as(cluster, path, user):
-    config = yaml.safe_load(cluster.folder.kubeconfig.read_text())
-    config["users"][0]["user"] = user
-    path.write_text(yaml.safe_dump(config))
-    return path
+from tests.support.manifests import node, pod
 
 
 def plugin(script):

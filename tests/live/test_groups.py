@@ -1,43 +1,10 @@
 """PodGroups, under their projects' own CRDs."""
 
-import pytest
-import yaml
-
 from tests.support.commands import eventually
 from tests.support.manifests import coscheduling_group, node, pod, volcano_group, volcano_pod
 
 VOLCANO = "volcano/scheduling.volcano.sh_podgroups.yaml"
 COSCHEDULING = "scheduler-plugins/scheduling.x-k8s.io_podgroups.yaml"
-
-
-@pytest.fixture
-def install(cluster, shared):
-    installed = []
-
-    def install(name, loosen=False):
-        crd = yaml.safe_load((shared / "corpus" / "crds" / name).read_text())
-        version = crd["spec"]["versions"][0]
-        if loosen:
-            version["schema"]["openAPIV3Schema"]["properties"]["spec"] = {
-                "x-kubernetes-preserve-unknown-fields": True
-            }
-        cluster.call("POST", cluster.path(crd), crd)
-        installed.append(crd)
-        path = f"/apis/{crd['spec']['group']}/{version['name']}/podgroups"
-        eventually(lambda: cluster.call("GET", path, allow=[404]))
-
-    yield install
-    for crd in installed:
-        cluster.delete(crd)
-        eventually(lambda crd=crd: not cluster.get(crd))
-
-
-def await_status(cluster, group, **wanted):
-    return eventually(
-        lambda: (
-            (status := cluster.get(group).get("status", {})).items() >= wanted.items() and status
-        )
-    )
 
 
 def set_phase(cluster, pods, phase):
@@ -50,7 +17,7 @@ def test_a_volcano_group_installed_after_the_start_goes_through_its_phases(clust
     install(VOLCANO)
     group = volcano_group("train", minMember=3, minTaskMember={"ps": 1, "worker": 2})
     cluster.create(node("n"), group)
-    await_status(cluster, group, phase="Inqueue")
+    cluster.await_status(group, phase="Inqueue")
 
     workers = [volcano_pod(f"worker-{i}", "train", "worker", gpus=4) for i in range(3)]
     cluster.create(*workers)
@@ -62,12 +29,12 @@ def test_a_volcano_group_installed_after_the_start_goes_through_its_phases(clust
     cluster.create(members[-1])
     cluster.await_bound("worker-0", "worker-1", "ps")
     set_phase(cluster, members, "Running")
-    status = await_status(cluster, group, phase="Running", running=3)
+    status = cluster.await_status(group, phase="Running", running=3)
     assert [each["type"] for each in status["conditions"]] == ["Scheduled"]
 
     cluster.delete(workers[2])
     set_phase(cluster, members, "Succeeded")
-    await_status(cluster, group, phase="Completed", running=0, succeeded=3)
+    cluster.await_status(group, phase="Completed", running=0, succeeded=3)
 
 
 def test_a_scheduler_plugins_group_waits_for_its_object(cluster, serve, install):
@@ -83,11 +50,11 @@ def test_a_scheduler_plugins_group_waits_for_its_object(cluster, serve, install)
 
     cluster.create(group)
     cluster.await_bound("a", "b")
-    await_status(cluster, group, phase="Scheduling")
+    cluster.await_status(group, phase="Scheduling")
     set_phase(cluster, members, "Running")
-    await_status(cluster, group, phase="Running", running=2)
+    cluster.await_status(group, phase="Running", running=2)
     set_phase(cluster, members, "Succeeded")
-    await_status(cluster, group, phase="Finished", succeeded=2)
+    cluster.await_status(group, phase="Finished", succeeded=2)
     assert "status" not in cluster.get(theirs)
 
 

@@ -60,7 +60,7 @@ def test_a_gang_left_half_bound_by_a_crash_is_completed_before_a_higher_priority
     pods[0]["spec"]["nodeName"] = "n"
     high = resource("scheduling.k8s.io/v1", "PriorityClass", "higher", value=10)
     cluster.create(node("n"), high, *pods, pod("urgent", 2, priorityClassName="higher"))
-    serve()
+    serve("--no-eviction")
     cluster.await_message("urgent", "room for 0")
     cluster.await_bound("g-0", "g-1", "g-2", "g-3")
 
@@ -121,7 +121,7 @@ def test_a_released_job_spends_no_retries_and_runs_again_whole(cluster, serve):
     cluster.patch(nodes[3], {"spec": {"unschedulable": True}})
     cluster.delete(pod(next(name for name, where in first_run.items() if where == "d")), grace=30)
     eventually(lambda: "Resumed" in dict(cluster.events("Job", "train")))
-    assert "so it is being stopped" in dict(cluster.events("Job", "train"))["Released"]
+    assert "will wait in line again" in dict(cluster.events("Job", "train"))["Released"]
     cluster.patch(nodes[3], {"spec": {"unschedulable": False}})
 
     eventually(lambda: cluster.get(train)["status"].get("ready") == 4)

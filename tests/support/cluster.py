@@ -10,12 +10,15 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import urllib3
+import yaml
 
 from gangline.kube.credentials import Login
 from gangline.sandbox.children import free_port
 from tests.support.commands import GANGLINE, eventually
 
-_CLUSTER_WIDE = re.compile("Node|Namespace|PersistentVolume$|.*Class|Cluster|Custom|Validating")
+_CLUSTER_WIDE = re.compile(
+    "Node|Namespace|Queue|PersistentVolume$|.*Class|Cluster|Custom|Validating"
+)
 
 
 class Cluster:
@@ -87,6 +90,21 @@ class Cluster:
             )
         )
 
+    def await_status(self, manifest, **wanted):
+        def status():
+            shown = self.get(manifest).get("status", {})
+            return shown.items() >= wanted.items() and shown
+
+        return eventually(status)
+
+    def grant(self, role):
+        """To the namespace's own service account."""
+        account = {"kind": "ServiceAccount", "name": "default", "namespace": self.namespace}
+        reference = {"kind": role["kind"], "name": role["metadata"]["name"]}
+        binding = role | {"kind": f"{role['kind']}Binding", "subjects": [account]}
+        del binding["rules"]
+        self.create(role, binding | {"roleRef": reference})
+
     def events(self, kind, name):
         return [
             (event["reason"], event["message"])
@@ -110,6 +128,14 @@ class Cluster:
         pods = f"/api/v1/namespaces/{self.namespace}/pods?gracePeriodSeconds=0"
         self.call("DELETE", pods)
         self.each(self.delete, self.made)
+        self.call("DELETE", "/api/v1/namespaces/kube-system/configmaps/gangline-state", allow=[404])
+
+
+def kubeconfig_as(cluster, path, user):
+    config = yaml.safe_load(cluster.folder.kubeconfig.read_text())
+    config["users"][0]["user"] = user
+    path.write_text(yaml.safe_dump(config))
+    return path
 
 
 def scheduled(pod):

@@ -29,11 +29,12 @@ def gang(name, pods, gpus=0, minimum=None, annotations=(), **fields):
     ]
 
 
-def job(name, pods, gpus=0, duration="1h", annotations=(), template=(), **spec):
+def job(name, pods, gpus=0, duration="1h", annotations=(), template=(), queue=None, **spec):
+    labels = {"gangline.dev/queue": queue} if queue else {}
     return {
         "apiVersion": "batch/v1",
         "kind": "Job",
-        "metadata": {"name": name, "annotations": dict(annotations)},
+        "metadata": {"name": name, "labels": labels, "annotations": dict(annotations)},
         "spec": {
             "parallelism": pods,
             "completions": pods,
@@ -59,6 +60,18 @@ def node(name, gpus=8, cpu=64, labels=(), resources=(), **spec):
 
 def resource(api_version, kind, name, **fields):
     return {"apiVersion": api_version, "kind": kind, "metadata": {"name": name}, **fields}
+
+
+def queue(name, **spec):
+    return resource("gangline.dev/v1", "Queue", name, spec=spec)
+
+
+def volcano_queue(name, **spec):
+    return resource("scheduling.volcano.sh/v1beta1", "Queue", name, spec=spec)
+
+
+def priority_class(name, value, **fields):
+    return resource("scheduling.k8s.io/v1", "PriorityClass", name, value=value, **fields)
 
 
 def volcano_group(name, **spec):

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from gangline import __version__
-from gangline.cli import demo, sandbox, serve, simulate
+from gangline.cli import demo, reading, sandbox, serve, simulate
 from gangline.errors import GanglineError
 
 app = typer.Typer(
@@ -20,6 +20,9 @@ app = typer.Typer(
 app.command()(demo.demo)
 app.command()(serve.serve)
 app.command()(simulate.simulate)
+app.command()(reading.why)
+app.command()(reading.queues)
+app.command()(reading.crd)
 app.add_typer(sandbox.app, name="sandbox")
 
 

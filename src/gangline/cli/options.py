@@ -30,5 +30,11 @@ BinDir = Annotated[
         metavar="DIR",
     ),
 ]
+Kubeconfig = Annotated[Path | None, Option(help="As for kubectl.", metavar="FILE")]
+Context = Annotated[str | None, Option(help="As for kubectl.", metavar="NAME")]
+StateNamespace = Annotated[
+    str, Option(help="Where `serve` keeps the ConfigMap gangline-state.", metavar="NAME")
+]
 
 DEFAULT_NODES = 4
+STATE_NAMESPACE = "kube-system"

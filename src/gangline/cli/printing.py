@@ -29,7 +29,10 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     for row in rows:
         table.add_row(*(Text(plain(cell)) for cell in row))
     print()
-    Console().print(table)
+    console = Console()
+    if not console.is_terminal:  # A pipe has no width, and a folded row is hard to read back.
+        console.width = 1000
+    console.print(table)
 
 
 def plain(value: object) -> str:
@@ -51,6 +54,12 @@ def print_report(report: "Report", *, filled: bool) -> None:
             f"GPU allocation: {report.mean_allocation:.1%} on average, "
             f"{report.peak_allocation:.1%} at the peak, {report.gpu_hours:,.1f} GPU-hours."
         )
+    if evictions := sum(job.evictions for job in report.jobs):
+        lost = report.lost_gpu_hours
+        part = f" ({lost / report.gpu_hours:.2%})" if report.gpu_hours else ""
+        print(f"{counted(evictions, 'eviction')} lost {lost:,.1f} of those GPU-hours{part}.")
+    if late := sum(job.out_of_time for job in report.jobs):
+        print(f"{counted(late, 'job')} ran out of time.")
     if report.waits:
         print_table(
             ("JOB SIZE", "JOBS", "MEAN WAIT", "MEDIAN", "P99", "LONGEST"),

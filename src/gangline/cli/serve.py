@@ -1,11 +1,12 @@
 """`gangline serve`."""
 
 import logging
-from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
+from gangline.cli import policy
+from gangline.cli.options import STATE_NAMESPACE, Context, Kubeconfig, StateNamespace
 from gangline.errors import InputError
 
 
@@ -29,28 +30,38 @@ def serve(
     repair_deadline: Annotated[
         str,
         Option(help="How long a gang may stay below its minimum.", metavar="DURATION"),
-    ] = "5m",
-    kubeconfig: Annotated[Path | None, Option(help="As for kubectl.", metavar="FILE")] = None,
-    context: Annotated[str | None, Option(help="As for kubectl.", metavar="NAME")] = None,
+    ] = policy.REPAIR_DEADLINE,
+    order: policy.Order = policy.OrderName.BACKFILL,
+    eviction: policy.Eviction = True,
+    max_evictions: policy.MaxEvictions = None,
+    min_run_time: policy.MinRunTime = policy.MIN_RUN_TIME,
+    half_life: policy.HalfLife = policy.HALF_LIFE,
+    growable: policy.Growable = None,
+    state_namespace: StateNamespace = STATE_NAMESPACE,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
     verbose: Annotated[bool, Option("--verbose", "-v", help="Log every gang's binds.")] = False,
 ) -> None:
     """Run the scheduler."""
     import uvloop
 
     from gangline.dialects.keys import SCHEDULER_NAME
+    from gangline.inputs.growable import read_growable
     from gangline.kube.credentials import Login
     from gangline.live import serve as live
-    from gangline.model.quantity import parse_duration
+    from gangline.live.notebook import Settings
 
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("gangline").setLevel(logging.DEBUG if verbose else logging.INFO)
     address = _address(listen) if listen else None
-    try:
-        deadline = parse_duration(repair_deadline)
-    except InputError as error:
-        raise InputError(f"--repair-deadline: {error}") from error
-    names = scheduler_names or [SCHEDULER_NAME]
-    uvloop.run(live.serve(Login(kubeconfig, context), names, address, deadline))
+    settings = Settings(
+        tuple(scheduler_names or [SCHEDULER_NAME]),
+        policy.read_policy(
+            order, eviction, max_evictions, min_run_time, half_life, repair_deadline
+        ),
+        tuple(read_growable(growable)),
+    )
+    uvloop.run(live.serve(Login(kubeconfig, context), settings, address, state_namespace))
 
 
 def _address(text: str) -> tuple[str, int]:

@@ -1,6 +1,8 @@
 """batch/v1 Jobs. A Job's pods are one gang, unless it has more completions than parallelism."""
 
+import math
 from collections.abc import Collection
+from datetime import datetime
 
 from msgspec import field
 from msgspec.structs import replace
@@ -14,6 +16,8 @@ from gangline.model.facts import Gang, GangKey
 from gangline.model.reasons import Inactive
 
 _OVER = ("Complete", "Failed", "FailureTarget", "SuccessCriteriaMet")
+_TRACKING = "batch.kubernetes.io/job-tracking"
+_FOR_NOW, _TIME_UP = "true", "time-limit"
 
 
 class JobSpec(Fields):
@@ -24,6 +28,7 @@ class JobSpec(Fields):
 
 
 class JobStatus(Fields):
+    start_time: datetime | None = None
     active: int = 0
     terminating: int = 0
     succeeded: int = 0
@@ -34,6 +39,13 @@ class JobStatus(Fields):
 class JobObject(Object):
     spec: JobSpec
     status: JobStatus = field(default_factory=JobStatus)
+
+    @property
+    def deadline(self) -> float:
+        """Kubernetes counts from when the Job was made or resumed, though its pods may wait."""
+        began = self.status.start_time.timestamp() if self.status.start_time else None
+        seconds = self.spec.active_deadline_seconds
+        return (self.metadata.created if began is None else began) + (seconds or math.inf)
 
     def is_(self, *states: str) -> bool:
         return any(c.type in states and c.status == "True" for c in self.status.conditions)
@@ -84,26 +96,37 @@ class Batch(Dialect[JobObject]):
         )
 
 
-def suspension(job: JobObject) -> Json | None:
+def suspension(job: JobObject, *, for_good: bool = False) -> Json | None:
     """The patch that stops a Job without spending its retries, marked so that we resume it."""
     if job.spec.suspend or job.is_(*_OVER):
         return None
-    return _suspend_patch(job, suspend=True)
+    return _suspend_patch(job, suspend=True, mark=_TIME_UP if for_good else _FOR_NOW)
 
 
 def resumption(job: JobObject) -> Json | None:
     """The patch that puts a Job that we suspended back in line, once its pods are gone."""
-    if keys.SUSPENDED not in job.metadata.annotations:
+    if not (mark := job.metadata.annotations.get(keys.SUSPENDED)):
         return None
     stopped = job.is_("Suspended") and not job.status.active and not job.status.terminating
-    return _suspend_patch(job, suspend=False) if stopped or not job.spec.suspend else None
+    is_due = not job.spec.suspend or (stopped and mark == _FOR_NOW)
+    return _suspend_patch(job, suspend=False, mark=None) if is_due else None
 
 
-def _suspend_patch(job: JobObject, *, suspend: bool) -> Json:
+def is_out_of_time(job: JobObject) -> bool:
+    return job.spec.suspend and job.metadata.annotations.get(keys.SUSPENDED) == _TIME_UP
+
+
+def tracking(*, counted: bool) -> Json:
+    """Metadata for a strategic patch of a Job's pod. The controller counts a pod's failure only
+    while it has this finalizer, and takes it off in the same way before it suspends a Job."""
+    return {"finalizers" if counted else "$deleteFromPrimitiveList/finalizers": [_TRACKING]}
+
+
+def _suspend_patch(job: JobObject, *, suspend: bool, mark: str | None) -> Json:
     return {
         "metadata": {
             "resourceVersion": job.metadata.resource_version,
-            "annotations": {keys.SUSPENDED: "true" if suspend else None},
+            "annotations": {keys.SUSPENDED: mark},
         },
         "spec": {"suspend": suspend},
     }

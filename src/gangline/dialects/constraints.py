@@ -88,7 +88,7 @@ def pod_terms(pod: PodObject) -> tuple[PodTerm, ...]:
 def spreads(pod: PodObject) -> Iterator[Spread]:
     meta = pod.metadata
     for each in pod.spec.topology_spread_constraints:
-        labels = _label_selector(each.label_selector)
+        labels = label_selector(each.label_selector)
         labels += _like_own(meta, each.match_label_keys, Operator.IN)
         # kube-scheduler counts no pod for an empty selector here.
         selector = PodSelector(
@@ -128,11 +128,11 @@ def _all_at_once(terms: list[PodTerm]) -> list[PodTerm]:
 
 
 def _pod_term(term: AffinityTerm, meta: Metadata, anti: bool) -> PodTerm:
-    labels = _label_selector(term.label_selector)
+    labels = label_selector(term.label_selector)
     labels += _like_own(meta, term.match_label_keys, Operator.IN)
     labels += _like_own(meta, term.mismatch_label_keys, Operator.NOT_IN)
     if term.namespaces or term.namespace_selector:
-        scope = Scope(term.namespaces, _label_selector(term.namespace_selector))
+        scope = Scope(term.namespaces, label_selector(term.namespace_selector))
     else:
         scope = Scope((meta.namespace,))
     return PodTerm(PodSelector(_tidy(labels), (scope,)), term.topology_key, anti)
@@ -142,7 +142,7 @@ def _like_own(meta: Metadata, keys: tuple[str, ...], operator: Operator) -> Sele
     return tuple(Requirement(k, operator, (meta.labels[k],)) for k in keys if k in meta.labels)
 
 
-def _label_selector(selector: LabelSelector | None) -> Selector:
+def label_selector(selector: LabelSelector | None) -> Selector:
     if selector is None:
         return NOTHING
     return _equal_to(selector.match_labels) + tuple(map(_requirement, selector.match_expressions))

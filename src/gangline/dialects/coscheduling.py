@@ -33,7 +33,7 @@ class GroupObject(Object):
 
 class Coscheduling(Dialect[GroupObject]):
     name = "PodGroup.scheduling.x-k8s.io"
-    kind = Kind("scheduling.x-k8s.io/v1alpha1", "PodGroup", "podgroups", GroupObject, custom=True)
+    kind = Kind("scheduling.x-k8s.io/v1alpha1", "PodGroup", "podgroups", GroupObject, optional=True)
     scheduler_name = "scheduler-plugins-scheduler"
 
     def join(self, pod: PodObject) -> tuple[GangKey, str] | None:

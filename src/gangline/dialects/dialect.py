@@ -7,6 +7,7 @@ from typing import ClassVar, Generic, NamedTuple, TypeVar
 from gangline.dialects import keys
 from gangline.dialects.objects import Json, Kind, Object, OwnerReference, PodObject
 from gangline.dialects.store import Store
+from gangline.dialects.terms import Wishes
 from gangline.errors import InputError
 from gangline.model.decisions import Progress
 from gangline.model.facts import MAX_GANG_PODS, Gang, GangKey, Pod
@@ -23,6 +24,7 @@ class Member(NamedTuple):
     submitted: float
     """When its Job was made, if it has one: a pod that is made again keeps its place in line."""
     ended: float
+    wishes: Wishes
 
 
 class Dialect(ABC, Generic[Owner]):
@@ -40,7 +42,7 @@ class Dialect(ABC, Generic[Owner]):
 
     @abstractmethod
     def declare(self, gang: Gang, owner: Owner, members: Collection[Member], store: Store) -> Gang:
-        """Complete the gang, whose key, priority and age are filled in. May raise InputError."""
+        """Complete the gang, which has its key, priority, age and terms. May raise InputError."""
 
     def key(self, owner: Object) -> GangKey:
         return GangKey(owner.metadata.namespace, owner.metadata.name, self.name)

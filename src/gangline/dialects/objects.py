@@ -182,6 +182,8 @@ class PodSpec(Fields):
     scheduler_name: str = "default-scheduler"
     priority: int | None = None
     priority_class_name: str = ""
+    preemption_policy: str = ""
+    termination_grace_period_seconds: int = 30
     runtime_class_name: str = ""
     restart_policy: str = "Always"
     active_deadline_seconds: int | None = None
@@ -275,6 +277,7 @@ class VolumeObject(Object):
 class PriorityClassObject(Object):
     value: int
     global_default: bool = False
+    preemption_policy: str = ""
 
 
 class Malformed(Object):
@@ -290,8 +293,14 @@ class Kind:
     plural: str
     fields: type[Object]
     namespaced: bool = True
-    custom: bool = False
-    """Defined by a CRD, so a cluster may not serve it."""
+    optional: bool = False
+    """A cluster may not serve it, or not to us."""
+    only: str = ""
+    """If set, objects of any other name are of no concern."""
+
+    @property
+    def params(self) -> dict[str, str]:
+        return {"fieldSelector": f"metadata.name={self.only}"} if self.only else {}
 
     def path(self, namespace: str = "", name: str = "") -> str:
         root = "apis" if "/" in self.api_version else "api"
@@ -315,6 +324,14 @@ PRIORITY_CLASS = Kind(
 
 def find_condition(conditions: tuple[Condition, ...], kind: str) -> Condition | None:
     return next((condition for condition in conditions if condition.type == kind), None)
+
+
+def parse_timestamp(text: str | None) -> float | None:
+    try:
+        moment = datetime.fromisoformat(text or "")
+        return moment.timestamp() if moment.tzinfo else None
+    except (ValueError, OverflowError):
+        return None
 
 
 def timestamp(seconds: float) -> str:

@@ -3,16 +3,17 @@
 import re
 import sys
 from fractions import Fraction
-from math import ceil
+from functools import lru_cache
+from math import ceil, inf
 
 from msgspec.structs import replace
 
 from gangline.dialects import constraints, keys
-from gangline.dialects.objects import Json, PodObject, find_condition
+from gangline.dialects.objects import Json, PodObject, find_condition, parse_timestamp, timestamp
 from gangline.dialects.size import host_ports, pod_requests
 from gangline.errors import InputError
-from gangline.model.decisions import Placement
-from gangline.model.facts import Pod, Stage
+from gangline.model.decisions import Bind, Placement
+from gangline.model.facts import Pod, Stage, Tenure
 from gangline.model.quantity import GPU, MEMORY, MIB, parse_amount
 from gangline.model.reasons import Gated, Invalid, Reason, Unsupported
 from gangline.model.shape import Shape, Share, intern
@@ -66,6 +67,7 @@ def read_pod(pod: PodObject) -> Pod:
         stage=stage_of(pod),
         terminating=meta.deletion_timestamp is not None,
         blocker=None if spec.node_name else blocker,
+        tenure=_tenure(pod),
     )
 
 
@@ -75,21 +77,24 @@ def stage_of(pod: PodObject) -> Stage:
     return Stage.READY if ready and ready.status == "True" else stage
 
 
-def binding(placement: Placement) -> Json:
+def binding(placement: Placement, bind: Bind) -> Json:
     """The UID keeps it from binding another pod of the same name. Its annotations go to the pod."""
     pod = placement.pod
-    metadata: Json = {"name": pod.name, "uid": pod.uid}
+    notes = {keys.STARTED: timestamp(bind.started)}
+    if bind.guest:
+        notes[keys.GUEST] = "true"
     if pod.shape.share:
-        metadata["annotations"] = {keys.DEVICES: ",".join(map(str, placement.devices))}
+        notes[keys.DEVICES] = ",".join(map(str, placement.devices))
+    metadata = {"name": pod.name, "uid": pod.uid, "annotations": notes}
     return {"metadata": metadata, "target": {"kind": "Node", "name": placement.node}}
 
 
-def eviction(pod: Pod) -> Json:
+def eviction(pod: Pod, *, dry_run: bool = False) -> Json:
     return {
         "apiVersion": "policy/v1",
         "kind": "Eviction",
         "metadata": {"name": pod.name},
-        "deleteOptions": {"preconditions": {"uid": pod.uid}},
+        "deleteOptions": {"preconditions": {"uid": pod.uid}, "dryRun": ["All"] * dry_run},
     }
 
 
@@ -98,6 +103,33 @@ def parse_fraction(text: str) -> Share:
         raise InputError(f"{text!r} is not a part of a GPU; write it like 0.25", value=text)
     # Down, so that three of 0.3333 fill a card.
     return Share(milli=max(1, int(1000 * Fraction(text))))
+
+
+def _tenure(pod: PodObject) -> Tenure:
+    spec, notes = pod.spec, pod.metadata.annotations
+    scheduled = find_condition(pod.status.conditions, "PodScheduled") if spec.node_name else None
+    return _shared_tenure(
+        (notes.get(keys.STARTED), scheduled.last_transition_time if scheduled else None),
+        spec.active_deadline_seconds,
+        spec.termination_grace_period_seconds,
+        spec.restart_policy == "Always" and keys.FAKE_DURATION not in notes,
+        keys.GUEST in notes,
+        notes.get(keys.EVICTED_FOR, ""),
+    )
+
+
+@lru_cache(maxsize=1024)
+def _shared_tenure(
+    times: tuple[str | None, ...],
+    deadline: int | None,
+    grace: int,
+    endless: bool,
+    guest: bool,
+    evicted_for: str,
+) -> Tenure:
+    # Its owner can edit the annotation, but not past the time of the bind.
+    started = min((t for t in map(parse_timestamp, times) if t is not None), default=None)
+    return Tenure(started, deadline or inf, max(0, grace), endless, guest, evicted_for)
 
 
 def _share(annotations: dict[str, str], shape: Shape) -> Share | None:

@@ -28,12 +28,15 @@ from gangline.dialects.objects import (
     PodObject,
 )
 from gangline.dialects.pods import read_pod, stage_of
+from gangline.dialects.rules import RULE_KINDS, changed_rules
 from gangline.dialects.store import Name, Store
+from gangline.dialects.terms import named_queue, queue_of, read_terms, wishes_of
 from gangline.dialects.volcano import Volcano
+from gangline.dialects.volcano_settings import SETTINGS
 from gangline.dialects.volumes import Volumes
 from gangline.errors import InputError
 from gangline.model import facts
-from gangline.model.facts import Fact, Gang, GangKey, Stage
+from gangline.model.facts import Fact, Gang, GangKey, Stage, Terms
 from gangline.model.reasons import Invalid
 
 # A pod belongs to the first dialect that claims it: an explicit group outranks its owner.
@@ -41,7 +44,7 @@ DIALECTS: dict[str, Dialect[Any]] = {
     each.name: each for each in (Volcano(), Coscheduling(), Labelled(), Batch(), Lone())
 }
 _OWNER_KINDS = {dialect.kind: dialect for dialect in DIALECTS.values() if dialect.kind}
-KINDS = (NODE, POD, NAMESPACE, CLAIM, VOLUME, PRIORITY_CLASS, *_OWNER_KINDS)
+KINDS = (NODE, POD, NAMESPACE, CLAIM, VOLUME, PRIORITY_CLASS, *_OWNER_KINDS, *RULE_KINDS)
 
 _NO_OWNER = Object(metadata=Metadata())
 
@@ -53,6 +56,8 @@ class _Group:
     members: dict[str, Member] = field(default_factory=dict)
     unsent: set[str] = field(default_factory=set)
     is_sweep: bool = False
+    sweep_terms: object = None
+    """What the owner of a sweep last said for all of its pods."""
 
 
 class Reader:
@@ -67,6 +72,8 @@ class Reader:
         self._volumes = Volumes(self.store)
         self._groups: dict[GangKey, _Group] = {}
         self._claimed: dict[str, GangKey] = {}
+        self._by_job: dict[str, GangKey] = {}
+        """For a Job whose pods joined another gang than its own, by its UID: that gang."""
         self._stale: dict[GangKey, None] = {}
         self._unread: set[str] = set()
         self._facts: list[Fact] = []
@@ -78,7 +85,7 @@ class Reader:
         elif isinstance(item, NodeObject):
             self._facts.append(read_node(item))
         elif kind is NAMESPACE:
-            self._facts.append(facts.Namespace(meta.name, meta.labels))
+            self._facts.append(facts.Namespace(meta.name, meta.labels, queue_of(meta)))
         elif kind in (POD, NODE):
             self.delete(kind, (meta.namespace, meta.name), meta.uid)
         else:
@@ -98,6 +105,7 @@ class Reader:
             self._facts.append(facts.NamespaceGone(name[1]))
         elif item := self.store.pop(kind, name):
             self._changed(kind, item)
+            self._by_job.pop(uid, None)
 
     def take(self) -> list[Fact]:
         while self._unread:
@@ -124,6 +132,11 @@ class Reader:
         job = reference and self.store.get(JOB, (pod.namespace, reference.name), JobObject)
         return job if job and reference and job.metadata.uid == reference.uid else None
 
+    def first_member(self, key: GangKey) -> Member | None:
+        group = self._groups.get(self._claimed.get(key.uid, key))
+        members = group.members if group else {}
+        return members.get(key.uid) or next(iter(members.values()), None)
+
     def serves(self, scheduler_name: str) -> bool:
         return self._names is None or scheduler_name in self._names
 
@@ -132,10 +145,13 @@ class Reader:
             self._unread |= self._volumes.claim_changed(item)
         elif kind is VOLUME:
             self._unread |= self._volumes.volume_changed(item.metadata.name)
-        elif kind is PRIORITY_CLASS:
+        elif kind in RULE_KINDS:
+            self._facts += changed_rules(kind, item, self.store)
+        if kind in (PRIORITY_CLASS, SETTINGS):
             self._stale |= dict.fromkeys(key for key in self._groups if DIALECTS[key.kind].kind)
-        elif (key := declared_by(kind, item)) and key in self._groups:
-            self._stale[key] = None
+        for key in (declared_by(kind, item), self._by_job.get(item.metadata.uid)):
+            if key and key in self._groups:
+                self._stale[key] = None
 
     def _read(self, item: PodObject) -> None:
         meta, bound = item.metadata, bool(item.spec.node_name)
@@ -167,7 +183,11 @@ class Reader:
         group = self._groups[key]
         ended = _ended(item) if finished else math.inf
         min_pods = meta.annotations.get(keys.MIN_PODS)
-        group.members[meta.uid] = Member(pod, min_pods, meta.job, pod.created, ended)
+        wishes = wishes_of(meta, never_preempts=item.spec.preemption_policy == "Never")
+        job = meta.job
+        group.members[meta.uid] = Member(pod, min_pods, job, pod.created, ended, wishes)
+        if job and job.uid != key.uid:
+            self._by_job[job.uid] = key
         group.unsent.add(meta.uid)
         self._stale[key] = None
 
@@ -196,22 +216,25 @@ class Reader:
         if is_sweep != group.is_sweep:
             group.is_sweep, group.unsent = is_sweep, set(group.members)
             self._facts += [facts.GangGone(_alone(each.pod)) for each in group.members.values()]
-        for uid in sorted(group.unsent):
-            pod = group.members[uid].pod
+        if is_sweep and isinstance(owner, JobObject):
+            terms = wishes_of(owner.metadata), owner.deadline
+            if terms != group.sweep_terms:
+                group.sweep_terms, group.unsent = terms, set(group.members)
+        for member in map(group.members.__getitem__, sorted(group.unsent)):
             if is_sweep:
-                pod = replace(pod, gang=_alone(pod))
-                self._facts.append(Gang(_alone(pod), priority=pod.priority, created=pod.created))
-            self._facts.append(pod)
+                self._facts.append(self._declare(_alone(member.pod), None, [member]))
+            self._facts.append(
+                replace(member.pod, gang=_alone(member.pod)) if is_sweep else member.pod
+            )
         group.unsent.clear()
         if not group.members:
             del self._groups[key]
         if is_sweep or not group.members or (dialect.kind and not owner):
             self._facts.append(facts.GangGone(key))
         else:
-            self._facts.append(self._declare(key, owner, group))
+            self._facts.append(self._declare(key, owner, list(group.members.values())))
 
-    def _declare(self, key: GangKey, owner: Object | None, group: _Group) -> Gang:
-        members = list(group.members.values())
+    def _declare(self, key: GangKey, owner: Object | None, members: list[Member]) -> Gang:
         if not owner:
             members = [self._dated_by_job(member) if member.job else member for member in members]
         current = [member for member in members if not member.pod.finished] or members
@@ -220,10 +243,24 @@ class Reader:
             priority=max(member.pod.priority for member in current),
             created=owner.metadata.created if owner else min(each.submitted for each in current),
         )
+        jobs = list(
+            filter(None, map(self.job_of, {m.job and m.job.uid: m.pod for m in current}.values()))
+        )
+        levels = (
+            frozenset([wishes_of(owner.metadata)] if owner else ()),
+            frozenset(wishes_of(job.metadata) for job in jobs),
+            frozenset(member.wishes for member in current),
+        )
+        # If the rest cannot be read, what runs is still charged to the right queue.
+        gang = replace(gang, terms=Terms(named_queue(*levels)))
         subject = f"{key.kind.partition('.')[0]} {key.name}"
         if isinstance(owner, Malformed):
             return replace(gang, blocker=Invalid(subject, owner.problem))
         try:
+            terms = read_terms(*levels)
+            if jobs and (deadline := max(job.deadline for job in jobs)) < math.inf:
+                terms = replace(terms, deadline=deadline)
+            gang = replace(gang, terms=terms)
             return DIALECTS[key.kind].declare(gang, owner or _NO_OWNER, members, self.store)
         except InputError as error:
             return replace(gang, blocker=Invalid(subject, str(error), error.value))

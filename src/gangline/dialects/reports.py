@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 from gangline.dialects import keys
 from gangline.dialects.objects import Condition, Json, Kind, PodObject, find_condition, timestamp
-from gangline.model.decisions import Phase
+from gangline.model.decisions import Phase, Stop
 from gangline.model.facts import GangKey
-from gangline.model.reasons import Reason
+from gangline.model.quantity import counted
+from gangline.model.reasons import Reason, Stopping, TimeUp
 
 _AS_OF = " (as of "
 _MAX_MESSAGE = 1000
@@ -25,9 +26,16 @@ def sentence(gang: GangKey, phase: Phase, reason: Reason) -> str:
     state = {
         Phase.WAITING: "waits",
         Phase.DAMAGED: "is below its minimum",
-        Phase.STOPPING: "was released",
+        Phase.STOPPING: "is being stopped",
     }.get(phase, "runs, but not all of its pods do")
     return f"{gang.name} {state}: {reason}"[:_MAX_MESSAGE]
+
+
+def stop_event(stop: Stop) -> tuple[str, str]:
+    """The event's reason and message."""
+    word = {Stopping: "Released", TimeUp: "TimeUp"}.get(type(stop.reason), "Evicted")
+    what = "is being stopped" if stop.whole else f"loses {counted(len(stop.pods), 'pod')}"
+    return word, f"{stop.gang.name} {what}: {stop.reason}"[:_MAX_MESSAGE]
 
 
 def condition_reason(reason: Reason) -> str:
@@ -69,7 +77,7 @@ def event(subject: Subject, reason: str, message: str, now: float) -> Json:
             "name": name,
             "uid": uid,
         },
-        "type": "Normal" if reason == "Scheduled" else "Warning",
+        "type": "Normal" if reason in ("Scheduled", "Evicting") else "Warning",
         "reason": reason,
         "message": message,
         "source": {"component": keys.SCHEDULER_NAME},

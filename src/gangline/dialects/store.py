@@ -29,6 +29,5 @@ class Store:
     def all(self, kind: Kind) -> Iterable[Object]:
         return self._objects[kind].values()
 
-    def priority(self, class_name: str) -> int | None:
-        found = self.get(PRIORITY_CLASS, ("", class_name), PriorityClassObject)
-        return found.value if found else None
+    def priority_class(self, name: str) -> PriorityClassObject | None:
+        return self.get(PRIORITY_CLASS, ("", name), PriorityClassObject)

@@ -8,6 +8,8 @@ from msgspec.structs import replace
 from gangline.dialects.dialect import Dialect, Member, checked_size
 from gangline.dialects.objects import Condition, Fields, Json, Kind, Object, PodObject, timestamp
 from gangline.dialects.store import Store
+from gangline.dialects.terms import unless_default
+from gangline.dialects.volcano_settings import allowed_grounds
 from gangline.model.decisions import Phase, Progress
 from gangline.model.facts import Gang, GangKey, Role
 from gangline.model.reasons import Invalid, PodsMissing, Reason, Unsupported
@@ -32,6 +34,7 @@ class NetworkTopology(Fields):
 class GroupSpec(Fields):
     min_member: int = 0
     min_task_member: dict[str, int] = {}
+    queue: str = ""
     priority_class_name: str = ""
     network_topology: NetworkTopology | None = None
     sub_group_policy: tuple[Fields, ...] = ()
@@ -52,7 +55,9 @@ class GroupObject(Object):
 
 class Volcano(Dialect[GroupObject]):
     name = "PodGroup.scheduling.volcano.sh"
-    kind = Kind("scheduling.volcano.sh/v1beta1", "PodGroup", "podgroups", GroupObject, custom=True)
+    kind = Kind(
+        "scheduling.volcano.sh/v1beta1", "PodGroup", "podgroups", GroupObject, optional=True
+    )
     scheduler_name = "volcano"
     status_path = ""  # Its CRD has no status subresource.
 
@@ -71,12 +76,15 @@ class Volcano(Dialect[GroupObject]):
         # Volcano ignores the tasks' minimums when the group's own is below their sum.
         if spec.min_member < sum(tasks.values()):
             tasks = {}
-        priority = store.priority(spec.priority_class_name)
+        terms, rank = gang.terms, store.priority_class(spec.priority_class_name)
+        never_preempts = rank and rank.preemption_policy == "Never"
+        grounds = frozenset() if never_preempts else terms.grounds & allowed_grounds(store)
         return replace(
             gang,
             minimum=checked_size(max(1, spec.min_member)),
             roles=tuple(Role(task, pods) for task, pods in sorted(tasks.items())),
-            priority=gang.priority if priority is None else priority,
+            priority=rank.value if rank else gang.priority,
+            terms=replace(terms, queue=terms.queue or unless_default(spec.queue), grounds=grounds),
             blocker=_unsupported(owner),
         )
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gangline.engine.cluster import Cluster
-from gangline.engine.host import Need
+from gangline.engine.host import Host, Need
 from gangline.engine.neighbours import Tally, selectors_of
 from gangline.engine.table import Ints, Mask
 from gangline.model.facts import MAX_GANG_PODS, Pod
@@ -29,7 +29,7 @@ class Footprint(NamedTuple):
 
     def rows(self, cluster: Cluster, *, empty: bool = False) -> Ints:
         """The nodes that could take such a pod; with `empty`, if all were idle and in service."""
-        supply = cluster.table.capacity if empty else cluster.table.free
+        supply = cluster.table.capacity if empty else cluster.supply
         fits: Mask = cluster.eligibility.allowed(
             self.nodes.lasting() if empty else self.nodes
         ).copy()
@@ -39,13 +39,25 @@ class Footprint(NamedTuple):
 
     def slots(self, cluster: Cluster, rows: Ints, *, empty: bool = False) -> Ints:
         """How many such pods each of those rows could take."""
-        supply = cluster.table.capacity if empty else cluster.table.free
+        supply = cluster.table.capacity if empty else cluster.supply
         slots = np.full(rows.size, UNLIMITED)
         for need, amount in self.needs:
             np.minimum(slots, supply(need)[rows] // amount, out=slots)
         for key in self.apart:
-            slots[cluster.table.domains(key).ids[rows] >= 0] = 1
+            slots[(cluster.table.domains(key).ids[rows] >= 0) & (slots > 0)] = 1
         return slots
+
+    def slots_on(self, cluster: Cluster, host: Host) -> int:
+        """The same for one node, which needs no arrays."""
+        row, fence = host.row, cluster.fence
+        if row < 0 or not cluster.eligibility.allowed(self.nodes)[row]:
+            return 0
+        supply = host.spare if fence and host.future and row in fence.reserved else host.free
+        slots = min([UNLIMITED, *(supply(need) // amount for need, amount in self.needs)])
+        if fence and fence.barred is not None and fence.barred[row]:
+            slots *= not any(fence.bars(need) for need, _ in self.needs)
+        is_apart = any(cluster.table.domains(key).ids[row] >= 0 for key in self.apart)
+        return min(slots, 1) if is_apart else slots
 
 
 @dataclass(slots=True, eq=False)

@@ -1,14 +1,18 @@
 """The nodes and every booking on them, behind an undo log."""
 
+from collections.abc import Container, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Self
+from typing import NamedTuple, Self
 
 from gangline.engine.eligibility import Eligibility
-from gangline.engine.host import Booking, Host
+from gangline.engine.host import Booking, Host, Need, Tenant
 from gangline.engine.neighbours import Neighbours, Tally
-from gangline.engine.table import Table
+from gangline.engine.table import Ints, Mask, Table
 from gangline.model.facts import Node, Pod
+from gangline.model.quantity import GPU
 from gangline.model.selectors import Labels, PodSelector
+from gangline.model.shape import Share
 
 
 @dataclass(slots=True)
@@ -17,14 +21,32 @@ class Changes:
 
     nodes: bool = False
     namespaces: bool = False
+    services: bool = False
     touched: set[Host] = field(default_factory=set)
     freed: set[Host] = field(default_factory=set)
+    reopened: set[Host] = field(default_factory=set)
+    """Where a reservation may keep out fewer gangs than before."""
     selectors: set[PodSelector] = field(default_factory=set)
+
+
+class Fence(NamedTuple):
+    """What one gang may not use of the room that is free."""
+
+    reserved: Ints
+    """The rows where it may take only what their reservation can spare."""
+    barred: Mask | None = None
+    """The nodes whose GPUs it has no quota for."""
+    whole: bool = False
+    """Whether the reserved rows have nothing to spare."""
+
+    def bars(self, need: Need) -> bool:
+        return self.barred is not None and (need == GPU or isinstance(need, Share))
 
 
 class Cluster:
     def __init__(self) -> None:
         self.neighbours = Neighbours()
+        self.fence: Fence | None = None
         self._hosts: dict[str, Host] = {}
         self._known: set[Host] = set()
         self._view: tuple[Table, Eligibility] | None = None
@@ -40,6 +62,44 @@ class Cluster:
     def eligibility(self) -> Eligibility:
         return (self._view or self._build_view())[1]
 
+    @property
+    def has_new_nodes(self) -> bool:
+        """Whether a node has come, gone or changed since the last commit."""
+        return bool(self._changes and self._changes.nodes)
+
+    def supply(self, need: Need) -> Ints:
+        """What is free on each node, within the fence."""
+        free = self.table.free(need)
+        if fence := self.fence:
+            free = free.copy()
+            if fence.reserved.size:
+                spare = 0 if fence.whole else self.table.column(Host.spare, need)[fence.reserved]
+                free[fence.reserved] = spare
+            if fence.bars(need):
+                free[fence.barred] = 0
+        return free
+
+    @contextmanager
+    def fenced(self, fence: Fence | None) -> Iterator[None]:
+        outer, self.fence = self.fence, fence
+        try:
+            yield
+        finally:
+            self.fence = outer
+
+    def set_future(
+        self, host: Host, future: Host | None, passing: Container[Tenant], *, reopens: bool = False
+    ) -> None:
+        host.future, host.passing = future, passing
+        self.table.touch(host)
+        if reopens:
+            self._pending_changes().reopened.add(host)
+
+    def let_pass(self, booking: Booking) -> None:
+        if (future := booking.host.future) and booking in future.bookings:
+            future.remove(booking)
+            self.table.touch(booking.host)
+
     def host(self, name: str) -> Host:
         if name not in self._hosts:
             self._hosts[name] = Host(name)
@@ -50,7 +110,7 @@ class Cluster:
         if host not in self._known or host.node != node:
             host.set_node(node)
             self._known.add(host)
-            self._nodes_changed()
+            self.nodes_changed()
 
     def remove_node(self, name: str) -> None:
         host = self._hosts.get(name)
@@ -58,7 +118,7 @@ class Cluster:
             self._known.remove(host)
             host.set_node(Node(name, {}))
             host.row = -1
-            self._nodes_changed()
+            self.nodes_changed()
             self._pending_changes().freed.add(host)
 
     def label_namespace(self, name: str, labels: Labels) -> None:
@@ -73,6 +133,9 @@ class Cluster:
 
     def release(self, booking: Booking) -> None:
         self._log.append((booking, False, self._remove(booking)))
+
+    def restore(self, booking: Booking) -> None:
+        self._log.append((booking, True, self._add(booking)))
 
     def trial(self) -> "Trial":
         return Trial(self)
@@ -93,10 +156,14 @@ class Cluster:
         if self._log:
             changes = self._pending_changes()
             changes.touched.update([booking.host for booking, _, _ in self._log])
-            changes.freed.update([booking.host for booking, made, _ in self._log if not made])
+            released = [booking for booking, made, _ in self._log if not made]
+            changes.freed.update([booking.host for booking in released])
+            changes.reopened.update([host for host in changes.freed if host.future])
+            changes.services |= any(booking.pod.tenure.endless for booking in released)
             for tallies in {tallies for _, _, tallies in self._log}:
                 changes.selectors.update(tally.selector for tally in tallies)
             self._log.clear()
+        self.neighbours.tidy()
         committed, self._changes = self._changes, None
         for host in committed.freed if committed else ():
             if not host.bookings and host not in self._known:
@@ -119,7 +186,7 @@ class Cluster:
         self._changes = self._changes or Changes()
         return self._changes
 
-    def _nodes_changed(self) -> None:
+    def nodes_changed(self) -> None:
         self._view = None
         self._pending_changes().nodes = True
 

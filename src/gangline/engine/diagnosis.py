@@ -19,6 +19,7 @@ from gangline.model.reasons import (
     NoArrangement,
     NoRoom,
     Reason,
+    Scattered,
     TooLarge,
 )
 from gangline.model.shape import HostPort, Share
@@ -28,8 +29,10 @@ _CAUSES_SHOWN = 6
 
 def diagnose(cluster: Cluster, batches: list[Batch]) -> Reason:
     """The reason that would be hardest to cure, for batches that `place` has just refused."""
-    if hopeless := _hopeless(cluster, batches):
-        return hopeless
+    return hopeless(cluster, batches) or obstacle(cluster, batches)
+
+
+def obstacle(cluster: Cluster, batches: list[Batch]) -> Reason:
     for batch in batches:
         # Judged alone, pods that run beside the rest of their gang would fail for its absence.
         follows_gang = any(
@@ -51,10 +54,12 @@ def shortage(cluster: Cluster, batch: Batch) -> NoRoom:
             fitting = most_pods(cluster, batch, rows, batch.footprint.slots(cluster, rows))
         excluded = _excluded(cluster, batch, empty=False)
     free = np.zeros(0, np.int64)
-    if batch.shape.request(GPU):
+    if each := batch.shape.request(GPU):
         free = cluster.table.free(GPU)[cluster.eligibility.allowed(batch.shape.nodes)]
     gpus, nodes = int(free.sum()), int(np.count_nonzero(free))
-    return NoRoom(batch.shape, len(batch.pods), fitting, excluded, gpus, nodes)
+    is_scattered = each and (free // each).sum() < len(batch.pods) <= gpus // each
+    kind = Scattered if is_scattered else NoRoom
+    return kind(batch.shape, len(batch.pods), fitting, excluded, gpus, nodes)
 
 
 def _only_keeps_apart(batch: Batch) -> bool:
@@ -66,7 +71,7 @@ def _only_keeps_apart(batch: Batch) -> bool:
     )
 
 
-def _hopeless(cluster: Cluster, batches: list[Batch]) -> Reason | None:
+def hopeless(cluster: Cluster, batches: list[Batch]) -> NeverFits | TooLarge | None:
     usable = {}
     for batch in batches:
         rows = batch.footprint.rows(cluster, empty=True)
@@ -108,7 +113,7 @@ def _checks(cluster: Cluster, batch: Batch, *, empty: bool) -> Iterator[Check]:
     yield from cluster.eligibility.checks(rules.lasting() if empty else rules)
     yield from _topology_checks(cluster, batch)
     for need, amount in batch.footprint.needs:
-        enough = (table.capacity(need) if empty else table.free(need)) >= amount
+        enough = (table.capacity(need) if empty else cluster.supply(need)) >= amount
         if isinstance(need, Share):
             yield Check(Cause.SHARING, "", table.shares_gpus | (table.capacity(GPU) == 0))
             yield Check(Cause.RESOURCE, "GPU memory", enough)

@@ -6,12 +6,12 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from gangline.engine.table import Domains, Ints, Mask, Table
+from gangline.model.quantity import GPU
 from gangline.model.reasons import Cause
 from gangline.model.selectors import (
     CORDON,
     Effect,
     NodeSelector,
-    Operator,
     Requirement,
     Selector,
     Toleration,
@@ -44,6 +44,7 @@ class Eligibility:
         self._table = table
         self._allowed: dict[NodeRules, Mask] = {}
         self._preferred: dict[NodeRules, Ints | None] = {}
+        self._models: dict[NodeRules, tuple[str, ...]] = {}
         self._satisfying: dict[Requirement, Mask] = {}
 
     def allowed(self, rules: NodeRules) -> Mask:
@@ -53,15 +54,17 @@ class Eligibility:
         """Higher is better. None if all nodes are alike."""
         return _cached(self._preferred, rules, self._find_preference)
 
+    def models(self, rules: NodeRules) -> tuple[str, ...]:
+        """Of the GPUs on the nodes that it may use, in service or not."""
+        return _cached(self._models, rules, self._find_models)
+
     def checks(self, rules: NodeRules) -> Iterator[Check]:
         table = self._table
         if rules.selectors:
             yield Check(Cause.SELECTOR, "", self.selected(rules.selectors))
         if rules.gpu_models:
-            wanted = Requirement("", Operator.IN, rules.gpu_models)
-            yield Check(
-                Cause.GPU_MODEL, " or ".join(wanted.values), _pick(table.gpu_models, wanted)
-            )
+            models = rules.gpu_models
+            yield Check(Cause.GPU_MODEL, " or ".join(models), table.has_model(models))
         if rules.volumes:
             yield Check(Cause.VOLUME, "", self.selected(rules.volumes))
         if not tolerates(rules.tolerations, CORDON):
@@ -89,6 +92,11 @@ class Eligibility:
         for check in self.checks(rules):
             mask &= check.passes
         return mask
+
+    def _find_models(self, rules: NodeRules) -> tuple[str, ...]:
+        models = self._table.gpu_models
+        ids = np.unique(models.ids[self.allowed(rules.lasting()) & (self._table.capacity(GPU) > 0)])
+        return tuple(sorted(models.names[number] for number in ids.tolist()))
 
     def _find_preference(self, rules: NodeRules) -> Ints | None:
         weights = np.zeros(self._table.size, np.int64)

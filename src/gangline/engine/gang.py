@@ -1,13 +1,15 @@
 """One gang's pods, and what it lacks."""
 
+import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from gangline.engine.batch import size_of
 from gangline.engine.host import Booking
-from gangline.engine.line import Rank, Turn
 from gangline.engine.losses import Losses
+from gangline.engine.order import Rank, Turn
+from gangline.engine.queues import Enrolment
 from gangline.model.decisions import Phase, Progress
 from gangline.model.facts import Gang, GangKey, Late, Pod, Stage
 from gangline.model.reasons import BindRefused, OwnerMissing, PodsMissing, Reason
@@ -42,18 +44,34 @@ class _Backoff:
 
 
 class GangState:
-    def __init__(self, key: GangKey) -> None:
+    def __init__(self, key: GangKey, enrolment: Enrolment) -> None:
         self.key = key
+        self.enrolment = enrolment
         self.gang = undeclared(key)
         self.pods: dict[str, Pod] = {}
         self.placed: dict[str, Pod] = {}
         """The pods that have a node, by our booking or by fact, and are not on their way out."""
         self.holds: list[Booking] = []
+        self.owed: list[Pod] = []
+        """Pods that have a hold in the quota alone, since no node has room for them."""
+        self.awaited: set[str] | None = None
+        """If its holds are on room that others were stopped for: those pods."""
+        self.outstayed: set[str] = set()
+        """Pods that it has awaited in vain."""
         self.reason: Reason | None = None
+        self.started: float | None = None
+        self.time_limit = math.inf
+        self.lifetime = math.inf
+        """The seconds after which Kubernetes ends its pods."""
+        self.guest = False
+        self.evicted_for = ""
+        self.spared_until = -math.inf
+        self.review_at = math.inf
         self.damaged_since: float | None = None
         self.stopping: set[str] = set()
         self.retained: set[Shape] = set()
         self._unplaced: dict[str, Pod] = {}
+        self._shed: set[str] = set()
         self._succeeded: dict[str, Pod] = {}
         self._losses = Losses()
         self._met: Gang | None = None
@@ -61,7 +79,77 @@ class GangState:
         self._backoffs: dict[str, _Backoff] = {}
 
     def rank(self, turn: Turn) -> Rank:
-        return Rank(turn, -self.gang.priority, self.gang.created, self.key)
+        return Rank(turn, -self.gang.priority, self.gang.created, self.key, self.enrolment.lane)
+
+    def enrol(self, enrolment: Enrolment, now: float) -> bool:
+        """Bring its terms and its clock up to date. Returns whether its end may have moved."""
+        was = self.started is not None and (self.ends, self.enrolment.preemptible)
+        self.enrolment = enrolment
+        if not self.placed:
+            self.started, self.guest = None, False
+        elif self.started is None:
+            tenures = {pod.tenure for pod in self.placed.values()}
+            self.started = min(now, *(now if t.started is None else t.started for t in tenures))
+            self.lifetime = max(tenure.deadline for tenure in tenures)
+            self.guest = any(tenure.guest for tenure in tenures)
+        if not (was and self.gang.blocker):  # A slip in editing the limit must not end the job.
+            self.time_limit = enrolment.time_limit
+        return bool(was and self.placed and was != (self.ends, enrolment.preemptible))
+
+    @property
+    def ends(self) -> float:
+        """The latest time at which it will be told to stop."""
+        if self.started is None:
+            return math.inf
+        return min(self.started + min(self.time_limit, self.lifetime), self.gang.terms.deadline)
+
+    def times(self, repair_deadline: float) -> Iterator[float]:
+        """When it may need a turn, though nothing has changed."""
+        yield from (self.review_at, self.spared_until)
+        yield from (backoff.until for backoff in self._backoffs.values())
+        if self.damaged_since is not None:
+            yield self.damaged_since + repair_deadline
+        if self.started is not None:
+            yield self.started + self.time_limit
+
+    @property
+    def unplaced(self) -> Iterable[Pod]:
+        return self._unplaced.values()
+
+    def is_leaving(self, pod: Pod) -> bool:
+        return pod.terminating or pod.uid in self.stopping or pod.uid in self._shed
+
+    def elastic(self) -> set[str]:
+        """The placed pods that it could lose and still run: the last that were made."""
+        spare = (
+            len(self.placed) + max(len(self._succeeded), self.gang.succeeded) - self.gang.minimum
+        )
+        if spare <= 0 or len(self.placed) == 1:
+            return set()
+        spare = min(spare, len(self.placed) - 1)
+        by_role = Counter(pod.role for pod in self.placed.values())
+        by_role.subtract({role.name: role.minimum for role in self.gang.roles})
+        found: set[str] = set()
+        for pod in reversed(_in_order(self.placed.values())):
+            if len(found) < spare and by_role[pod.role] > 0:
+                by_role[pod.role] -= 1
+                found.add(pod.uid)
+        return found
+
+    def stop(self, *, waiting_too: bool) -> tuple[Pod, ...]:
+        pods = self.placed | self._unplaced if waiting_too else self.placed
+        self.stopping, self.damaged_since = set(pods), None
+        return tuple(pods[uid] for uid in sorted(pods))
+
+    def shed(self, pods: Iterable[Pod]) -> None:
+        for pod in pods:
+            self._shed.add(pod.uid)
+            del self.placed[pod.uid]
+
+    def reprieve(self, pod: Pod, *, booked: bool) -> None:
+        self.stopping.discard(pod.uid)
+        self._shed.discard(pod.uid)
+        self.set_pod(pod, booked=booked)
 
     @property
     def has_unplaced(self) -> bool:
@@ -82,6 +170,8 @@ class GangState:
         self.pods[uid] = pod
         was_placed = self.placed.pop(uid, None)
         self._unplaced.pop(uid, None)
+        if uid in self._shed:
+            return
         if pod.stage < Stage.SUCCEEDED and not pod.terminating:
             (self.placed if booked else self._unplaced)[uid] = pod
             return
@@ -103,6 +193,7 @@ class GangState:
         pod = self.pods.pop(uid)
         self._unplaced.pop(uid, None)
         self._backoffs.pop(uid, None)
+        self._shed.discard(uid)
         self.stopping.discard(uid)
         if self.placed.pop(uid, None) and not moved:
             self._losses.add(pod)
@@ -111,9 +202,6 @@ class GangState:
         last = self._backoffs.get(pod.uid)
         length = min(2 * last.length, _LONGEST_BACKOFF) if last else _FIRST_BACKOFF
         self._backoffs[pod.uid] = _Backoff(BindRefused(pod.name, message), now + length, length)
-
-    def next_retry(self, now: float) -> float | None:
-        return min((b.until for b in self._backoffs.values() if b.until > now), default=None)
 
     def settle(self) -> None:
         """Forget losses, once the gang is whole again or has nothing left to mend."""

@@ -1,15 +1,19 @@
 """One node, and what is booked on it. This is the truth that the arrays are derived from."""
 
+from collections.abc import Container, Iterable
 from dataclasses import dataclass
 from itertools import filterfalse, islice
 from typing import TypeAlias
 
-from gangline.model.facts import Node, Pod
+from gangline.model.facts import GangKey, Node, Pod
 from gangline.model.quantity import GPU, MAX_AMOUNT
-from gangline.model.shape import HostPort, Share
+from gangline.model.shape import HostPort, Shape, Share
 
 Need: TypeAlias = str | Share | HostPort
 """Anything that a node has a countable supply of. A string names a resource."""
+
+Tenant: TypeAlias = GangKey | str
+"""What comes and goes as one: a gang, or the UID of a pod that has none."""
 
 # Lets fractions be booked on a card whose memory no label gives.
 _NOMINAL_CARD_MIB = 1_000_000
@@ -34,14 +38,20 @@ class Host:
     bound elsewhere has no numbers: it stands on any card that nothing else names.
     """
 
-    __slots__ = ("_left", "_ports", "_shared", "_whole", "bookings", "cards", "name", "node", "row")
+    __slots__ = (
+        *("_left", "_ports", "_shared", "_whole"),
+        *("bookings", "cards", "future", "name", "node", "passing", "row"),
+    )
 
     def __init__(self, name: str) -> None:
         self.name = name
         self.node = Node(name, {})
         self.row = -1
         """Its place in the table, or -1 while the node is unknown."""
-        self.bookings = 0
+        self.bookings: set[Booking] = set()
+        self.future: Host | None = None
+        """If it is reserved: the node as it will be, with the holder and without the `passing`."""
+        self.passing: Container[Tenant] = ()
         self.cards = 0
         self._left: dict[str, int] = {}
         """Allocatable less what is booked. A shared card counts as one booked GPU."""
@@ -58,7 +68,9 @@ class Host:
 
     def add(self, booking: Booking) -> None:
         shape, left = booking.pod.shape, self._left
-        self.bookings += 1
+        self.bookings.add(booking)
+        if self.future and tenant_of(booking.pod) not in self.passing:
+            self.future.add(booking)
         for resource, amount in shape.requests:
             left[resource] = left.get(resource, 0) - amount
         if shape.ports:
@@ -72,7 +84,9 @@ class Host:
 
     def remove(self, booking: Booking) -> None:
         shape, left = booking.pod.shape, self._left
-        self.bookings -= 1
+        self.bookings.remove(booking)
+        if self.future and booking in self.future.bookings:
+            self.future.remove(booking)
         for resource, amount in shape.requests:
             left[resource] += amount
         for port in shape.ports:
@@ -104,6 +118,31 @@ class Host:
         if isinstance(need, HostPort):
             return int(not any(need.clashes(port) for port in self._ports))
         return self.free(GPU) * self._shares_per_card(need) + self.gaps(need)
+
+    def spare(self, need: Need) -> int:
+        """The supply that is left, and that no reservation counts on."""
+        return min(self.free(need), self.future.free(need)) if self.future else self.free(need)
+
+    def balance(self, resource: str) -> int:
+        """What is left, or the debt. GPUs are in thousandths."""
+        left = self._left.get(resource, 0)
+        if resource != GPU:
+            return left
+        return self.free_gpu_milli() if left >= 0 else 1000 * left
+
+    def as_it_will_be(self, passing: Container[Tenant], coming: Iterable[Booking]) -> "Host":
+        future = Host(self.name)
+        future.set_node(self.node)
+        for booking in (*(b for b in self.bookings if tenant_of(b.pod) not in passing), *coming):
+            future.add(booking)
+        return future
+
+    def is_overbooked_for(self, shape: Shape) -> bool:
+        resources = [resource for resource, _ in shape.requests] + [GPU] * bool(shape.share)
+        return any(map(self.overbooked, resources))
+
+    def future_overbooked(self, shape: Shape) -> bool:
+        return bool(self.future and self.future.is_overbooked_for(shape))
 
     def overbooked(self, resource: str) -> bool:
         return self._left.get(resource, 0) < 0
@@ -165,3 +204,7 @@ class Host:
         size = share.of(self._card_mib)
         gaps = [(spare - size, card) for card, spare in self._spare().items() if spare >= size]
         return min(gaps, default=None)
+
+
+def tenant_of(pod: Pod) -> Tenant:
+    return pod.gang or pod.uid

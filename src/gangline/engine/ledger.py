@@ -1,23 +1,48 @@
 """Keeps bookings and gangs in step with the facts about pods."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from gangline.engine.cluster import Cluster
 from gangline.engine.gang import GangState, undeclared
 from gangline.engine.host import Booking
-from gangline.model.facts import BindFailed, Gang, GangKey, Pod
+from gangline.engine.queues import Queues
+from gangline.model.facts import BindFailed, Gang, GangKey, Node, Pod
 from gangline.model.shape import Shape
 
 
 class Ledger:
     """Pods are known by UID, so a new pod with an old name is never mistaken for the old one."""
 
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: Cluster, queues: Queues) -> None:
         self.gangs: dict[GangKey, GangState] = {}
-        self._cluster = cluster
+        self.takers: set[str] = set()
+        """Gangs that had a claim on room before this engine began, as `str` shows their keys."""
+        self._cluster, self._queues = cluster, queues
         self._pods: dict[str, Pod] = {}
-        self._bookings: dict[str, Booking] = {}
+        self.bookings: dict[str, Booking] = {}
         self._changed: dict[GangKey, GangState] = {}
+        self._foreign: set[str] = set()
+        """The pods of other schedulers whose bookings have changed."""
+
+    @property
+    def has_changes(self) -> bool:
+        return bool(self._changed or self._foreign)
+
+    def bookings_of(self, state: GangState) -> list[Booking]:
+        return [self.bookings[uid] for uid in state.pods if uid in self.bookings]
+
+    def is_leaving(self, pod: Pod) -> bool:
+        return self.gangs[pod.gang].is_leaving(pod) if pod.gang else pod.terminating
+
+    def set_node(self, node: Node) -> None:
+        host = self._cluster.host(node.name)
+        if (host.node.gpu_model, host.node.gpu_mib) != (node.gpu_model, node.gpu_mib):
+            self._touch_pods(booking.pod for booking in host.bookings)
+        self._cluster.set_node(node)
+
+    def remove_node(self, name: str) -> None:
+        self._touch_pods(booking.pod for booking in self._cluster.host(name).bookings)
+        self._cluster.remove_node(name)
 
     def set_pod(self, pod: Pod) -> None:
         old = self._pods.get(pod.uid)
@@ -29,21 +54,43 @@ class Ledger:
         if old and old.gang and old.gang != pod.gang:
             self._state(old.gang).remove_pod(old.uid, moved=True)
         if pod.gang:
-            self._state(pod.gang).set_pod(pod, booked=pod.uid in self._bookings)
+            self._state(pod.gang).set_pod(pod, booked=pod.uid in self.bookings)
+        if pod.gang and not old and pod.terminating and pod.tenure.evicted_for:
+            self.takers.add(pod.tenure.evicted_for)
+            self.gangs[pod.gang].evicted_for = pod.tenure.evicted_for
+        if not pod.gang or (old and not old.gang):
+            self._foreign.add(pod.uid)
 
     def remove_pod(self, uid: str) -> None:
         if pod := self._pods.pop(uid, None):
             self._unbook(uid)
             if pod.gang:
                 self._state(pod.gang).remove_pod(uid)
+            else:
+                self._foreign.add(uid)
 
     def unbind(self, failure: BindFailed) -> None:
         pod = self._pods.get(failure.uid)
-        if pod and pod.gang and not pod.node and pod.uid in self._bookings:
-            self._unbook(pod.uid)
-            state = self._state(pod.gang)
-            state.set_pod(pod, booked=False)
-            state.back_off(pod, failure.message, failure.at)
+        if pod and pod.gang and not pod.node and pod.uid in self.bookings:
+            self.take_back(pod.uid)
+            self.gangs[pod.gang].back_off(pod, failure.message, failure.at)
+
+    def take_back(self, uid: str) -> None:
+        pod = self._pods[uid]
+        assert pod.gang
+        self._unbook(uid)
+        self._state(pod.gang).set_pod(pod, booked=False)
+
+    def reprieve(self, uids: Collection[str], until: float) -> None:
+        """The pods stay after all, so whoever waited for them must plan again."""
+        for pod in filter(None, map(self._pods.get, uids)):
+            if pod.gang:
+                state = self._state(pod.gang)
+                state.reprieve(pod, booked=pod.uid in self.bookings)
+                state.spared_until = until
+        for state in self.gangs.values():
+            if state.awaited and not state.awaited.isdisjoint(uids):
+                self._state(state.key).awaited = set()
 
     def declare(self, gang: Gang) -> None:
         if gang.key not in self.gangs or self.gangs[gang.key].gang != gang:
@@ -56,11 +103,22 @@ class Ledger:
     def adopt(self, state: GangState, bookings: list[Booking]) -> None:
         """Record the bookings that a pass made for pods, ahead of their binds."""
         for booking in bookings:
-            self._bookings[booking.pod.uid] = booking
+            self.bookings[booking.pod.uid] = booking
             state.place(booking.pod)
 
     def touch(self, keys: Iterable[GangKey]) -> None:
         self._changed.update((key, self.gangs[key]) for key in keys if key in self.gangs)
+
+    def touch_all(self) -> None:
+        self.touch(self.gangs)
+        self._touch_pods(booking.pod for booking in self.bookings.values())
+
+    def touch_namespace(self, namespace: str) -> None:
+        self._touch_pods(pod for pod in self._pods.values() if pod.namespace == namespace)
+
+    def take_foreign(self) -> list[str]:
+        uids, self._foreign = list(self._foreign), set()
+        return uids
 
     def take_changed(self) -> list[GangState]:
         """The gangs that changed since the last call. This is the last sight of any that ended."""
@@ -71,6 +129,13 @@ class Ledger:
             if not state.pods and state.gang == undeclared(state.key):
                 del self.gangs[state.key]
         return states
+
+    def _touch_pods(self, pods: Iterable[Pod]) -> None:
+        for pod in pods:
+            if pod.gang:
+                self._state(pod.gang)
+            else:
+                self._foreign.add(pod.uid)
 
     def _retain_shapes(self, state: GangState) -> None:
         """Have selectors counted for as long as the gang may want to place pods that use them."""
@@ -85,11 +150,12 @@ class Ledger:
         """The gang, which the caller is about to change."""
         state = self._changed.get(key)
         if not state:
-            state = self._changed[key] = self.gangs[key] = self.gangs.get(key) or GangState(key)
+            state = self.gangs.get(key) or GangState(key, self._queues.enrol(Gang(key)))
+            self._changed[key] = self.gangs[key] = state
         return state
 
     def _rebook(self, pod: Pod) -> None:
-        booking = self._bookings.get(pod.uid)
+        booking = self.bookings.get(pod.uid)
         # Until the bind is confirmed, facts show the pod without its node.
         node = pod.node or (booking.host.name if booking else None)
         if node is None or pod.finished:
@@ -102,10 +168,10 @@ class Ledger:
                 booking.pod = pod
                 return
         self._unbook(pod.uid)
-        self._bookings[pod.uid] = self._cluster.book(pod, self._cluster.host(node), devices)
+        self.bookings[pod.uid] = self._cluster.book(pod, self._cluster.host(node), devices)
 
     def _unbook(self, uid: str) -> None:
-        if booking := self._bookings.pop(uid, None):
+        if booking := self.bookings.pop(uid, None):
             self._cluster.release(booking)
 
 

@@ -1,88 +1,76 @@
-"""Holds: the room kept for a started gang's pods until they can be bound."""
+"""A started gang's turn: stop it if its time is up, and else keep it whole."""
 
-from gangline.engine.batch import Batch, batches_of
-from gangline.engine.cluster import Cluster
+from collections import Counter
+
+from gangline.engine.admission import topics
+from gangline.engine.batch import batches_of
+from gangline.engine.charges import charge_for, combined, sort_of
+from gangline.engine.context import Context
+from gangline.engine.diagnosis import diagnose
 from gangline.engine.gang import GangState, Lack
-from gangline.engine.host import Booking
-from gangline.engine.placement import fill
-from gangline.engine.search import place
+from gangline.engine.gates import QuotaGate
+from gangline.engine.holds import hold, redeem
+from gangline.engine.line import Sleep
+from gangline.engine.order import Turn
+from gangline.engine.request import Request, Verdict
+from gangline.engine.starting import carry_on
+from gangline.engine.stopping import enforce, stop
 from gangline.model.facts import Pod
-from gangline.model.quantity import GPU
+from gangline.model.reasons import Reason, Stopping
 
 
-def mend(cluster: Cluster, state: GangState, lack: Lack) -> tuple[list[Booking], list[Batch]]:
-    """Find room for all that the gang lacks, starting from its holds.
-
-    Returns the bookings of pods to bind, and the batches that found no room. Nothing is bound
-    until all has room, but what room there is gets held: a damaged gang has first call on it.
-    """
-    pairs, unheld = _match(cluster, state, lack.pods + lack.absent)
-    loose = list(unheld)
-    if not lack.missing:
-        with cluster.trial() as trial:
-            bookings: list[Booking] = []
-            for pod, hold in pairs:
-                if redeemed := _redeem(cluster, pod, hold):
-                    bookings.append(redeemed)
-                else:
-                    loose.append(pod)
-            if (rest := place(cluster, batches_of(cluster, loose))) is not None:
-                trial.keep()
-                state.holds = [booking for booking in bookings + rest if not booking.pod.uid]
-                return [booking for booking in bookings + rest if booking.pod.uid], []
-
-    misfits = loose[len(unheld) :]
-    for batch in batches_of(cluster, unheld):
-        holds = fill(cluster, batch)
-        state.holds += holds
-        misfits += batch.pods[len(holds) :]
-    return [], batches_of(cluster, misfits)
-
-
-def drop_holds(cluster: Cluster, state: GangState) -> None:
-    while state.holds:
-        cluster.release(state.holds.pop())
+def mend(context: Context, state: GangState) -> Sleep | None:
+    now, deadline = context.now, context.policy.repair_deadline
+    if enforce(context, state):
+        return None
+    if blocker := state.gang.blocker:
+        context.drop_holds(state)
+        state.settle()
+        context.wait(state, blocker if state.has_unplaced else None)
+        return None
+    lack = state.lack(state.heirs_first(state.placeable(now)), now)
+    refusal = _make_good(context, state, lack) if lack or state.holds or state.owed else None
+    reason, sleep = refusal or (lack.missing or lack.overdue, Sleep())
+    if not reason:
+        state.settle()
+        return carry_on(context, state)
+    # Pods that were never seen may have succeeded and been cleaned up, so that alone is no ground
+    # for stopping the rest.
+    if state.damaged_since is None and (lack.pods or lack.overdue or refusal):
+        state.damaged_since = now
+    if state.damaged_since is not None and now >= state.damaged_since + deadline:
+        context.decisions.append(
+            stop(context, state, Stopping(len(state.placed), state.gang.minimum, deadline))
+        )
+        return None
+    context.wait(state, reason)
+    return sleep
 
 
-def _match(
-    cluster: Cluster, state: GangState, wanted: list[Pod]
-) -> tuple[list[tuple[Pod, Booking]], list[Pod]]:
-    """Pair pods with holds of their role, like shapes first, and release the holds left over."""
-    spare: dict[str, list[Booking]] = {}
-    for hold in state.holds:
-        if _is_sound(cluster, hold):
-            spare.setdefault(hold.pod.role, []).append(hold)
+def _make_good(context: Context, state: GangState, lack: Lack) -> tuple[Reason, Sleep] | None:
+    """Nothing is bound until all has room, but what room there is gets held, reserved or not."""
+    cluster, terms = context.cluster, state.enrolment
+    request = Request.of(cluster, state.rank(Turn.MEND), terms, lack.pods + lack.absent, False)
+    verdict = request.verdict(_credit(context, state)) if terms.lane.limited else Verdict()
+    gates = tuple(QuotaGate(terms.account, meter, need) for _, meter, need in verdict.shortfalls)
+    if verdict.refused:
+        context.drop_holds(state)
+        return verdict.shortfalls[0].reason(terms.lane), Sleep(gates=gates)
+    state.owed, outgrown = [], list[Pod]()
+    with cluster.fenced(context.reservations.fence([], verdict.barred)):
+        bookings = None if lack.missing else redeem(cluster, state, lack)
+        if bookings is None:
+            state.owed, outgrown = hold(cluster, state, lack)
         else:
-            cluster.release(hold)
-    pairs: list[tuple[Pod, Booking]] = []
-    for exact in (True, False):
-        unheld = []
-        for pod in wanted:
-            holds = spare.get(pod.role, [])
-            if found := next((h for h in holds if not exact or h.pod.shape == pod.shape), None):
-                holds.remove(found)
-                pairs.append((pod, found))
-            else:
-                unheld.append(pod)
-        wanted = unheld
-    for holds in spare.values():
-        for hold in holds:
-            cluster.release(hold)
-    state.holds = [hold for _, hold in pairs]
-    return pairs, wanted
+            state.holds = [booking for booking in bookings if not booking.pod.uid]
+        misfits = batches_of(cluster, outgrown + state.owed)
+        reason = diagnose(cluster, misfits) if misfits else None
+    context.bind(state, [booking for booking in bookings or () if booking.pod.uid], starts=False)
+    return (reason, Sleep(topics(misfits), gates)) if reason else None
 
 
-def _is_sound(cluster: Cluster, hold: Booking) -> bool:
-    """Nodes change, and other schedulers know nothing of holds."""
-    shape, host = hold.pod.shape, hold.host
-    allowed = cluster.eligibility.allowed(shape.nodes)
-    resources = [resource for resource, _ in shape.requests] + [GPU] * bool(shape.share)
-    return host.row >= 0 and bool(allowed[host.row]) and not any(map(host.overbooked, resources))
-
-
-def _redeem(cluster: Cluster, pod: Pod, hold: Booking) -> Booking | None:
-    """Put the pod in the hold's place, if it fits there. It may not be what was declared."""
-    if not pod.uid and pod == hold.pod:
-        return hold
-    cluster.release(hold)
-    return next(iter(fill(cluster, batches_of(cluster, [pod])[0], only=hold.host)), None)
+def _credit(context: Context, state: GangState) -> dict[str, int]:
+    """A replacement takes over the charge of its hold, and of the pod that it replaces."""
+    kept = Counter([*map(sort_of, state.holds), *((pod.shape, "", 0) for pod in state.owed)])
+    bill = context.charges.bill(state.key)
+    return combined(charge_for(kept), bill.leaving if bill else {})

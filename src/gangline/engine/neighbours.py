@@ -41,6 +41,7 @@ class Tally:
 class Neighbours:
     def __init__(self) -> None:
         self.tallies: dict[PodSelector, Tally] = {}
+        self._unused: set[Tally] = set()
         self._namespaces: dict[str, Labels] = {}
         self._seen_by: dict[Booking, frozenset[Tally]] = {}
         self._tallies_by_label: dict[_Label, set[Tally]] = {}
@@ -58,6 +59,12 @@ class Neighbours:
     def drop(self, shape: Shape) -> None:
         for selector in selectors_of(shape):
             self._drop(self.tallies[selector])
+
+    def tidy(self) -> None:
+        """Never in a trial: a pod that is put back must rejoin the tallies that batches hold."""
+        while self._unused:
+            if not (tally := self._unused.pop()).users:
+                self._close(tally)
 
     def label_namespace(self, name: str, labels: Labels) -> bool:
         """Returns whether any selector cares."""
@@ -136,15 +143,13 @@ class Neighbours:
     def _drop(self, tally: Tally) -> None:
         tally.users -= 1
         if not tally.users:
-            self._close(tally)
+            self._unused.add(tally)
 
     def _selects(self, selector: PodSelector, pod: Pod) -> bool:
         if pod.terminating and not selector.counts_terminating:
             return False
         for scope in selector.scopes:
-            if pod.namespace not in scope.names and not matches(
-                scope.selector, self._namespaces.get(pod.namespace, {})
-            ):
+            if not scope.includes(pod.namespace, self._namespaces.get(pod.namespace, {})):
                 return False
         return matches(selector.labels, pod.labels)
 

@@ -1,5 +1,7 @@
 """Running totals of how many pods of each waited-for footprint the cluster could take."""
 
+from collections.abc import Iterable
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -58,10 +60,12 @@ class Room:
             return [(footprint, True) for footprint in self._users]
         if self._lanes:
             self._stale |= changes.touched
-        freed = _rows(changes.freed)
+        hosts = [host for host in changes.freed | changes.reopened if host.row >= 0]
+        freed = _rows(hosts)
         if not freed.size or not self._users:
             return []
         before = self._slots(freed)
+        before[[host in changes.reopened for host in hosts]] = 0
         self._catch_up()
         after = self._slots(freed)
         lanes = np.flatnonzero(after.any(axis=0))
@@ -122,5 +126,5 @@ class Room:
         return slots
 
 
-def _rows(hosts: set[Host]) -> Ints:
+def _rows(hosts: Iterable[Host]) -> Ints:
     return np.array([host.row for host in hosts if host.row >= 0], np.int64)

@@ -62,7 +62,7 @@ def overdrawn(
             demand[need] += amount * count
             usable.setdefault(need, np.zeros(table.size, np.bool_))[rows[batch]] = True
     for need, total in demand.items():
-        supply = (table.capacity(need) if empty else table.free(need))[usable[need]]
+        supply = (table.capacity(need) if empty else cluster.supply(need))[usable[need]]
         # Summed as floats, which cannot overflow; the margin covers their rounding.
         if supply.sum(dtype=np.float64) * (1 + 1e-12) < total:
             return need, total, sum(supply.tolist())
@@ -169,7 +169,6 @@ class _Search:
 
     def _harm(self, batch: Batch, rows: Ints, room: Mapping[Batch, tuple[Ints, Ints]]) -> Ints:
         """The slots that one more pod would cost the other batches, the scarcest counting most."""
-        table = self._cluster.table
         taken = dict(batch.footprint.needs)
         harm = np.zeros(rows.size, np.int64)
         for other, (other_rows, slots) in room.items():
@@ -178,7 +177,7 @@ class _Search:
                 after = np.full(rows.size, UNLIMITED)
                 for need, amount in other.footprint.needs:
                     after = np.minimum(
-                        after, (table.free(need)[rows] - taken.get(need, 0)) // amount
+                        after, (self._cluster.supply(need)[rows] - taken.get(need, 0)) // amount
                     )
                 scarcity = 1 + 10**6 * self._left[other] // int(slots.sum())
                 harm += scarcity * np.maximum(before - after, 0)
@@ -188,7 +187,7 @@ class _Search:
         """A hash of all that the remaining pods can notice about each row."""
         table = self._cluster.table
         needs = dict.fromkeys(need for batch in room for need, _ in batch.footprint.needs)
-        columns = [*map(table.free, needs), table.column(Host.free_gpu_milli)]
+        columns = [*map(self._cluster.supply, needs), table.column(Host.free_gpu_milli)]
         columns += [self._by_row(*slots) for slots in room.values()]
         for domains in map(table.domains, self._keys):
             if len(domains.names) < table.size:

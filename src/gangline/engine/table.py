@@ -1,6 +1,6 @@
 """All nodes as arrays, so that a question about every node is a few NumPy calls."""
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Container, Hashable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import repeat
@@ -101,7 +101,15 @@ class Table:
 
     @cached_property
     def gpu_models(self) -> Domains:
-        return _group(host.node.gpu_model or None for host in self.hosts)
+        return _group(host.node.gpu_model for host in self.hosts)
+
+    def has_model(self, models: Container[str]) -> Mask:
+        is_wanted = np.array([*(name in models for name in self.gpu_models.names), False])
+        return is_wanted[self.gpu_models.ids]
+
+    @cached_property
+    def largest_card_mib(self) -> int:
+        return max((host.node.gpu_mib for host in self.hosts), default=0)
 
     @cached_property
     def cordoned(self) -> Mask:

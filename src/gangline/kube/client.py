@@ -84,10 +84,14 @@ class Client:
         body: object = None,
         content_type: str = "application/json",
         params: Mapping[str, str] | None = None,
+        *,
+        waits: bool = True,
     ) -> bytes:
+        """Unless it `waits`, a 429 is final. That is how a disruption budget refuses."""
         data = None if body is None else msgspec.json.encode(body)
         try:
-            async with await self._open(method, path, params, data, content_type) as response:
+            opening = self._open(method, path, params, data, content_type, waits)
+            async with await opening as response:
                 return await response.read()
         except (aiohttp.ClientError, OSError) as error:
             raise self._unreachable(error) from error
@@ -111,6 +115,7 @@ class Client:
         params: Mapping[str, str] | None,
         data: bytes | None,
         content_type: str,
+        waits: bool = True,
     ) -> aiohttp.ClientResponse:
         """Retries only what the server says it did not act on: 401 once, and 429."""
         renewed, tries = False, 0
@@ -139,7 +144,9 @@ class Client:
             if error.status == HTTPStatus.UNAUTHORIZED and not renewed:
                 await self._renew(credentials)
                 renewed = True
-            elif error.status == HTTPStatus.TOO_MANY_REQUESTS and tries < _THROTTLED_TRIES:
+            elif (
+                error.status == HTTPStatus.TOO_MANY_REQUESTS and waits and tries < _THROTTLED_TRIES
+            ):
                 await asyncio.sleep(error.retry_after or 0.25 * tries)
             else:
                 raise error

@@ -13,6 +13,7 @@ from typing import Any
 from gangline.errors import GanglineError, InputError
 
 # Tokens in files are rotated in place.
+_OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _REREAD_SECONDS = 60.0
 
 
@@ -34,6 +35,8 @@ class Login:
         paths = [kubeconfig] if kubeconfig else [Path(p) for p in listed.split(os.pathsep) if p]
         self._paths = [path.expanduser() for path in paths if path.expanduser().is_file()]
         self._context = context
+        self.namespace = "default"
+        """The context's, once it has been loaded."""
         if not self._paths and (kubeconfig or "KUBERNETES_SERVICE_HOST" not in os.environ):
             raise InputError(
                 f"there is no kubeconfig at {kubeconfig or listed}; pass --kubeconfig, "
@@ -52,6 +55,8 @@ class Login:
                 renew_at = self._load_kubeconfig(found)
             else:
                 load_incluster_config(found)
+                if _OWN_NAMESPACE.is_file():
+                    self.namespace = _OWN_NAMESPACE.read_text().strip()
                 renew_at = time.time() + _REREAD_SECONDS
             files = (found.ssl_ca_cert, found.cert_file, found.key_file)
             versions = tuple(name and Path(name).stat().st_mtime_ns for name in files)
@@ -83,6 +88,7 @@ class Login:
                 f"pass --context with one of: {', '.join(known) or '(it has none)'}"
             )
         loader = KubeConfigLoader(merger.config, self._context, config_base_path=None)
+        self.namespace = loader.current_context["context"].get("namespace") or self.namespace
         with _Complaints() as complaints:
             loader.load_and_set(found)
         if complaints.messages:

@@ -91,14 +91,14 @@ class Watch(Generic[Item]):
         while True:
             try:
                 if not self._version:
-                    await self._list()
+                    await self.list()
                 await self._watch()
             except ApiError as error:
                 await asyncio.sleep(self._recover(error))
             except msgspec.DecodeError as error:
                 await asyncio.sleep(self._recover(ApiError(HTTPStatus.GONE, f"garbled: {error}")))
 
-    async def _list(self) -> None:
+    async def list(self) -> None:
         unseen = set(self._uids)
         params = {**self._params, "limit": str(_PAGE_SIZE)}
         while True:
@@ -183,7 +183,7 @@ class Watch(Generic[Item]):
         self._set_current(False)
         # A server that is starting denies its custom kinds for a moment, so ask a few times.
         if absent and self._pause >= _LONGEST_PAUSE:
-            for name in list(self._uids):
+            for name in tuple(self._uids):
                 self._delete(*name)
         return max(error.retry_after, self._next_pause())
 

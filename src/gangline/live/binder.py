@@ -35,7 +35,7 @@ class Binder:
         self._client = client
         self._failed = failed
         self._has_room = has_room
-        self._queue: asyncio.Queue[Placement] = asyncio.Queue()
+        self._queue: asyncio.Queue[tuple[Placement, Bind]] = asyncio.Queue()
         self._unfinished = 0
 
     @property
@@ -46,7 +46,7 @@ class Binder:
         self.idle.clear()
         self._unfinished += len(bind.placements)
         for placement in bind.placements:
-            self._queue.put_nowait(placement)
+            self._queue.put_nowait((placement, bind))
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
@@ -55,8 +55,8 @@ class Binder:
 
     async def _work(self) -> None:
         while True:
-            placement = await self._queue.get()
-            if refusal := await self._bind(placement):
+            placement, bind = await self._queue.get()
+            if refusal := await self._bind(placement, bind):
                 pod = placement.pod
                 log.warning("cannot bind %s/%s: %s", pod.namespace, pod.name, refusal)
                 metrics.BIND_FAILURES.inc()
@@ -67,7 +67,7 @@ class Binder:
             if not self._unfinished:
                 self.idle.set()
 
-    async def _bind(self, placement: Placement) -> ApiError | None:
+    async def _bind(self, placement: Placement, bind: Bind) -> ApiError | None:
         """Returns the refusal if the pod is known to be still unbound.
 
         In every other case its booking stands, and the watch brings the truth.
@@ -77,7 +77,7 @@ class Binder:
         while True:
             try:
                 await self._client.post(
-                    f"{POD.path(pod.namespace, pod.name)}/binding", binding(placement)
+                    f"{POD.path(pod.namespace, pod.name)}/binding", binding(placement, bind)
                 )
             except ApiError as error:
                 tries += 1

@@ -7,6 +7,7 @@ ProcessCollector(registry=REGISTRY)
 
 BINDS = Counter("gangline_binds", "Pods bound", registry=REGISTRY)
 BIND_FAILURES = Counter("gangline_bind_failures", "Binds refused", registry=REGISTRY)
+STOPS = Counter("gangline_stops", "Gangs stopped or shrunk", ["reason"], registry=REGISTRY)
 REPORTS = Counter("gangline_reports", "Status updates and events written", registry=REGISTRY)
 REPORTS_DUE = Gauge("gangline_reports_due", "Gangs with status to write", registry=REGISTRY)
 WAITING = Gauge(

@@ -10,19 +10,23 @@ import time
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from heapq import nsmallest
 from http import HTTPStatus
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from gangline.dialects import reports
-from gangline.dialects.objects import POD, Json, Malformed
+from gangline.dialects import keys, reports
+from gangline.dialects.answer import annotations, answer_from
+from gangline.dialects.batch import JOB
+from gangline.dialects.objects import POD, Json, Kind, Malformed, Object
 from gangline.dialects.reader import DIALECTS, Reader
 from gangline.engine import Engine
 from gangline.kube.client import MERGE_PATCH, STRATEGIC_PATCH, ApiError, Client
 from gangline.live import metrics
 from gangline.live.budget import Budget
-from gangline.model.decisions import Bind, Phase, Progress, Release
+from gangline.model.decisions import Bind, Phase, Progress, Stop
+from gangline.model.explanation import Explanation
 from gangline.model.facts import GangKey, Pod
 from gangline.model.quantity import counted
 from gangline.model.reasons import Gated, OwnerMissing, PodsMissing, Reason
@@ -38,6 +42,8 @@ _PODS_PER_TURN = 64
 _ARRIVAL_SECONDS = 1.0
 
 _REFRESH_AGE = 3.0
+_ADVISED_AT_ONCE = 100
+_EVICTIONS_NAMED = 8
 _REFRESHED_PODS_PER_SECOND = 20
 
 # `kubectl describe pod` prints events but not conditions' messages. Events last an hour.
@@ -62,10 +68,12 @@ class _Story:
     refreshed: float
     pods: int = 1
     wants_refresh: bool = False
+    advice: Explanation | None = None
+    advised: float = 0.0
     events: dict[str, float] = field(default_factory=dict)
     """When each object, by UID, last got an event."""
     patched: dict[str, str] = field(default_factory=dict)
-    """The version of each pod that was patched. Until the watch shows another, it is done."""
+    """The version of each object that was patched. Until the watch shows another, it is done."""
 
 
 class Reporter:
@@ -101,10 +109,35 @@ class Reporter:
         message = f"{bind.gang.name} starts with {counted(len(bind.placements), 'pod')} on {shown}"
         self._starts[bind.gang] = bind.placements[0].pod, message, now
 
-    def released(self, release: Release, now: float) -> None:
-        message = reports.sentence(release.gang, Phase.STOPPING, release.reason)
-        subject = self._subjects(release.gang, release.pods)[0]
-        self._news.setdefault(release.gang, []).append(_event(subject, "Released", message, now))
+    def stopped(self, stop: Stop, taker: GangKey | None) -> None:
+        """Both sides hear of an eviction, and each is told the other's name."""
+        now = time.time()
+        self._announce(stop.gang, stop.pods[:1], *reports.stop_event(stop), now)
+        if taker and len(self._news.get(taker, ())) < _EVICTIONS_NAMED:
+            what = "" if stop.whole else f"{counted(len(stop.pods), 'pod')} of "
+            member = self._reader.first_member(taker)
+            pods = [member.pod] if member else []
+            self._announce(taker, pods, "Evicting", f"{taker.name} evicts {what}{stop.gang}", now)
+
+    def waiting(self) -> list[GangKey]:
+        """The gangs that have gone longest without advice."""
+        stories = self._stories
+        in_line = (key for key, story in stories.items() if story.phase is Phase.WAITING)
+        return nsmallest(_ADVISED_AT_ONCE, in_line, key=lambda key: stories[key].advised)
+
+    def advise(self, advice: Explanation) -> None:
+        if story := self._stories.get(advice.gang):
+            story.advised = time.time()
+            if advice.reason and advice.reason.is_like(story.reason) and advice != story.advice:
+                story.advice = advice
+                self.review(advice.gang)
+
+    def _announce(
+        self, key: GangKey, pods: Iterable[Pod], reason: str, message: str, now: float
+    ) -> None:
+        for subject in self._subjects(key, pods)[:1]:
+            self._news.setdefault(key, []).append(_event(subject, reason, message, now))
+            self.review(key)
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
@@ -155,7 +188,7 @@ class Reporter:
         while True:
             await asyncio.sleep(1)
             allowance = min(allowance, 0) + _REFRESHED_PODS_PER_SECOND
-            now, keys = time.time(), []
+            now, due = time.time(), []
             while allowance > 0 and self._stories:
                 key, story = next(iter(self._stories.items()))
                 if now - story.refreshed < _REFRESH_AGE:
@@ -163,9 +196,9 @@ class Reporter:
                 self._stories.move_to_end(key)
                 story.refreshed, story.wants_refresh = now, True
                 allowance -= story.pods
-                keys.append(key)
+                due.append(key)
                 self.review(key)
-            self._reconsider(keys)
+            self._reconsider(due)
 
     def _writes(self, key: GangKey, now: float) -> Iterator[_Write]:
         progress = self._engine.progress(key) or Progress()
@@ -184,11 +217,13 @@ class Reporter:
         yield from self._news.pop(key, ())
         if story:
             yield from self._tell(key, story, progress.unplaced, now)
+        yield from self._annotate(key, story, now)
 
     def _story(self, key: GangKey, progress: Progress, now: float) -> _Story | None:
         """Bring the story up to date, and return it if it is to be told."""
         reason, story = progress.reason, self._stories.get(key)
-        if not reason or (progress.phase is Phase.RUNNING and not progress.unplaced):
+        is_whole = progress.phase is Phase.RUNNING and not progress.unplaced
+        if not reason or is_whole or progress.phase is Phase.STOPPING:
             self._stories.pop(key, None)
             return None
         if not story or story.phase is not progress.phase or not reason.is_like(story.reason):
@@ -228,6 +263,34 @@ class Reporter:
                 yield _event(subject, "FailedScheduling", message, now)
         if len(stale) > _PODS_PER_TURN:
             self.review(key)
+
+    def _annotate(self, key: GangKey, story: _Story | None, now: float) -> Iterator[_Write]:
+        """Put the whole answer where its submitter will look, and take it off again."""
+        if not (found := self._submitted(key)):
+            return
+        kind, meta = found[0], found[1].metadata
+        answer = None
+        if story and (story.advice or kind is not POD):  # A pod has the reason already.
+            advice = story.advice or Explanation(key, story.phase)
+            answer = answer_from(replace(advice, reason=story.reason), now, discreet=True)
+        notes = annotations(answer)
+        if notes[keys.WHY] == meta.annotations.get(keys.WHY):
+            return
+        if not story or story.patched.get(f"why {meta.uid}") != meta.resource_version:
+            if story:
+                story.patched[f"why {meta.uid}"] = meta.resource_version
+            patch = {"metadata": {"uid": meta.uid, "annotations": notes}}
+            yield _Write("PATCH", kind.path(meta.namespace, meta.name), patch, MERGE_PATCH)
+
+    def _submitted(self, key: GangKey) -> tuple[Kind, Object] | None:
+        """The Job, PodGroup or pod that stands for the gang."""
+        member = self._reader.first_member(key)
+        if member and key.uid != member.pod.uid and (job := self._reader.job_of(member.pod)):
+            return JOB, job
+        if (kind := DIALECTS[key.kind].kind) and (owner := self._reader.owner(key)):
+            return kind, owner
+        pod = self._reader.unbound.get(member.pod.uid) if member else None
+        return (POD, pod) if pod else None
 
     def _subjects(self, key: GangKey, pods: Iterable[Pod]) -> list[reports.Subject]:
         """What to attach events to: the gang's own object first."""

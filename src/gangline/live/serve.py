@@ -5,17 +5,17 @@ import gc
 import logging
 import signal
 from collections import Counter
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from aiohttp import web
 from prometheus_client.aiohttp import make_aiohttp_handler
 
-from gangline.engine import Engine
 from gangline.errors import GanglineError, first_error
 from gangline.kube.client import ApiError, Client
 from gangline.kube.credentials import Login
 from gangline.live import metrics
+from gangline.live.notebook import Notebook, Settings
 from gangline.live.scheduler import Scheduler
 
 log = logging.getLogger(__name__)
@@ -25,14 +25,15 @@ _FIRST_CONTACT_SECONDS = 8.0
 
 
 async def serve(
-    login: Login, names: Collection[str], address: tuple[str, int] | None, repair_deadline: float
+    login: Login, settings: Settings, address: tuple[str, int] | None, state_namespace: str
 ) -> None:
     relax_garbage_collector()
     async with Client(login.load) as client:
-        await _first_contact(client)
-        scheduler = Scheduler(client, names, Engine(repair_deadline=repair_deadline))
+        await first_contact(client)
+        scheduler = Scheduler(client, settings, Notebook(client, state_namespace))
         async with _endpoints(scheduler, address) as url:
-            log.info("serving as %s; health and metrics are at %s", ", ".join(names), url)
+            names = ", ".join(settings.scheduler_names)
+            log.info("serving as %s; health and metrics are at %s", names, url)
             await _run_until_signalled(scheduler)
 
 
@@ -41,7 +42,7 @@ def relax_garbage_collector() -> None:
     gc.set_threshold(10_000, 2, 100)
 
 
-async def _first_contact(client: Client) -> None:
+async def first_contact(client: Client) -> None:
     """Later outages are waited out, but a cluster that was never there is a mistake."""
     try:
         async with asyncio.timeout(_FIRST_CONTACT_SECONDS):

@@ -1,68 +1,156 @@
-"""Stops a released gang's pods: a Job's by suspending it, the others by eviction."""
+"""Stops pods in the way that costs their job least: a whole Job by suspending it."""
 
 import asyncio
 import logging
-from collections.abc import Callable
+import math
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from http import HTTPStatus
 
-from gangline.dialects.batch import JOB, JobObject, resumption, suspension
+from gangline.dialects import keys
+from gangline.dialects.batch import JOB, JobObject, resumption, suspension, tracking
 from gangline.dialects.objects import POD, Json
 from gangline.dialects.pods import eviction
 from gangline.dialects.reader import Reader
-from gangline.kube.client import ApiError, Client
-from gangline.model.decisions import Release
-from gangline.model.facts import Pod
+from gangline.kube.client import STRATEGIC_PATCH, ApiError, Client
+from gangline.live import metrics
+from gangline.model.decisions import Evict, Stop
+from gangline.model.facts import GangKey, Pod, StopRefused
+from gangline.model.reasons import TimeUp
 
 log = logging.getLogger(__name__)
 
+_CONCURRENCY = 32
 _RETRY_SECONDS = 2.0
 
 
 class Stopper:
-    def __init__(self, client: Client, reader: Reader, tasks: asyncio.TaskGroup) -> None:
-        self._client = client
-        self._reader = reader
-        self._tasks = tasks
+    def __init__(
+        self,
+        client: Client,
+        reader: Reader,
+        tasks: asyncio.TaskGroup,
+        refused: Callable[[StopRefused], None],
+        stopped: Callable[[Stop, GangKey | None], None],
+    ) -> None:
+        self._client, self._reader, self._tasks = client, reader, tasks
+        self._refused, self._stopped = refused, stopped
+        self._slots = asyncio.Semaphore(_CONCURRENCY)
 
-    def submit(self, release: Release) -> None:
-        jobs = {}
-        for pod in release.pods:
-            if job := self._reader.job_of(pod):
-                jobs[job.metadata.uid] = job
-            else:
-                self._tasks.create_task(self._evict(pod))
-        for job in jobs.values():
-            self._tasks.create_task(self._patch(job, suspension))
+    def submit(self, decision: Stop | Evict) -> None:
+        if isinstance(decision, Evict):
+            self._tasks.create_task(self._stop_all(decision.stops, decision.gang))
+        else:
+            self._tasks.create_task(self._stop_all([decision], None))
 
     def review(self, job: JobObject) -> None:
         """Resume a Job that we suspended, even if that was before a restart."""
         if resumption(job):
             self._tasks.create_task(self._patch(job, resumption))
 
-    async def _evict(self, pod: Pod) -> None:
-        while True:
-            try:
-                await self._client.post(
-                    f"{POD.path(pod.namespace, pod.name)}/eviction", eviction(pod)
-                )
-                return
-            except ApiError as error:
-                if error.status in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT):
-                    return
-                log.warning("cannot evict %s/%s yet: %s", pod.namespace, pod.name, error)
-            await asyncio.sleep(_RETRY_SECONDS)
+    async def _stop_all(self, stops: Sequence[Stop], taker: GangKey | None) -> None:
+        """If the API server would refuse one, the others would be stopped for nothing."""
+        verdicts = await asyncio.gather(*map(self._may_stop, stops))
+        if all(verdicts):
+            await asyncio.gather(*(self._stop(stop, taker) for stop in stops))
+            return
+        for stop, allowed in zip(stops, verdicts, strict=True):
+            uids = tuple(pod.uid for pod in stop.pods)
+            self._refused(StopRefused(uids, -math.inf if allowed else time.time()))
 
-    async def _patch(self, job: JobObject, change: Callable[[JobObject], Json | None]) -> None:
-        """Keep at it, from the Job's latest version, until it is done or no longer called for."""
-        meta = job.metadata
+    async def _may_stop(self, stop: Stop) -> bool:
+        if isinstance(stop.reason, TimeUp):
+            return True
+        pods = [pod for pod in stop.pods if not self._job_to_suspend(stop, pod)]
+        return all(await asyncio.gather(*(self._evict(pod, dry_run=True) for pod in pods)))
+
+    async def _stop(self, stop: Stop, taker: GangKey | None) -> None:
+        is_final = isinstance(stop.reason, TimeUp)
+        jobs: dict[str, JobObject] = {}
+        by_job: dict[str, list[Pod]] = {}
+        steps: list[tuple[list[Pod], Awaitable[bool]]] = []
+        for pod in stop.pods:
+            if job := self._job_to_suspend(stop, pod):
+                jobs[job.metadata.uid] = job
+                by_job.setdefault(job.metadata.uid, []).append(pod)
+            else:
+                steps.append(([pod], self._delete(pod) if is_final else self._remove(pod, taker)))
+        steps += [
+            (by_job[uid], self._suspend(jobs[uid], by_job[uid], taker, is_final)) for uid in jobs
+        ]
+        outcomes = await asyncio.gather(*(step for _, step in steps))
+        left = [
+            p.uid for (pods, _), done in zip(steps, outcomes, strict=True) for p in pods if not done
+        ]
+        if left:
+            self._refused(StopRefused(tuple(left), time.time()))
+        if len(left) < len(stop.pods):
+            metrics.STOPS.labels(stop.reason.code).inc()
+            self._stopped(stop, taker)
+
+    def _job_to_suspend(self, stop: Stop, pod: Pod) -> JobObject | None:
+        """Not if other pods of the Job are to run on, as a sweep's and an elastic gang's are."""
+        return self._reader.job_of(pod) if stop.whole and stop.gang.uid != pod.uid else None
+
+    async def _suspend(
+        self, job: JobObject, pods: list[Pod], taker: GangKey | None, for_good: bool
+    ) -> bool:
+        if taker:
+            await asyncio.gather(*(self._mark(pod, taker, {}) for pod in pods))
+        return await self._patch(job, partial(suspension, for_good=for_good))
+
+    async def _remove(self, pod: Pod, taker: GangKey | None) -> bool:
+        has_job = bool(self._reader.job_of(pod))
+        if (taker or has_job) and not await self._mark(
+            pod, taker, tracking(counted=False) if has_job else {}
+        ):
+            return False
+        if await self._evict(pod):
+            return True
+        await self._mark(pod, None, tracking(counted=True) if has_job else {})
+        return False
+
+    async def _mark(self, pod: Pod, taker: GangKey | None, metadata: Json) -> bool:
+        """The taker's name tells a restarted scheduler whom the room is for."""
+        notes = {keys.EVICTED_FOR: str(taker) if taker else None}
+        patch = {"metadata": {"uid": pod.uid, "annotations": notes, **metadata}}
+        return await self._send(pod, "PATCH", "", patch, STRATEGIC_PATCH)
+
+    async def _evict(self, pod: Pod, *, dry_run: bool = False) -> bool:
+        return await self._send(pod, "POST", "/eviction", eviction(pod, dry_run=dry_run))
+
+    async def _delete(self, pod: Pod) -> bool:
+        """A disruption budget is no way around a time limit."""
+        return await self._send(pod, "DELETE", "", {"preconditions": {"uid": pod.uid}})
+
+    async def _send(
+        self, pod: Pod, method: str, part: str, body: Json, content_type: str = "application/json"
+    ) -> bool:
+        path = POD.path(pod.namespace, pod.name) + part
+        try:
+            async with self._slots:
+                await self._client.request(method, path, body, content_type, waits=False)
+        except ApiError as error:
+            if error.status not in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT):  # Else it is gone.
+                log.warning("cannot stop %s/%s: %s", pod.namespace, pod.name, error)
+                return False
+        return True
+
+    async def _patch(self, job: JobObject, change: Callable[[JobObject], Json | None]) -> bool:
+        """Keep at it, from the Job's latest version, until it is done, refused or needless."""
+        meta, pause = job.metadata, 0.05
         name = meta.namespace, meta.name
         while (latest := self._reader.store.get(JOB, name, JobObject)) and (
             latest.metadata.uid == meta.uid and (patch := change(latest))
         ):
             try:
                 await self._client.patch(JOB.path(*name), patch)
-                return
+                break
             except ApiError as error:
-                if error.status != HTTPStatus.CONFLICT:
-                    log.warning("cannot update Job %s/%s yet: %s", *name, error)
-            await asyncio.sleep(_RETRY_SECONDS)
+                if error.status not in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
+                    log.warning("cannot update Job %s/%s: %s", *name, error)
+                    if not error.transient and change is not resumption:
+                        return False
+            await asyncio.sleep(pause := min(2 * pause, _RETRY_SECONDS))
+        return True

@@ -1,1 +1,5 @@
-"""Private. The records that all layers share: facts, reasons and decisions."""
+"""Private. The records that every layer shares: facts, rules, reasons and decisions."""
+
+from msgspec.structs import replace
+
+__all__ = ["replace"]

@@ -6,6 +6,8 @@ from typing import TypeAlias
 from msgspec import Struct
 
 from gangline.model.facts import GangKey, Pod
+from gangline.model.policy import State
+from gangline.model.quota import Charge
 from gangline.model.reasons import Reason
 
 
@@ -22,6 +24,8 @@ class Bind(Struct, frozen=True):
     placements: tuple[Placement, ...]
     starts: bool
     """True for the pods that start the gang; False for late, replacement and elastic pods."""
+    started: float = 0.0
+    guest: bool = False
 
 
 class Wait(Struct, frozen=True):
@@ -31,15 +35,24 @@ class Wait(Struct, frozen=True):
     reason: Reason
 
 
-class Release(Struct, frozen=True):
-    """Stop these pods: their gang stayed below its minimum past the deadline."""
+class Stop(Struct, frozen=True):
+    """Stop these pods. Their room stays booked until facts say that they are gone."""
 
     gang: GangKey
     pods: tuple[Pod, ...]
     reason: Reason
+    whole: bool = True
+    """False if the gang runs on without them."""
 
 
-Decision: TypeAlias = Bind | Wait | Release
+class Evict(Struct, frozen=True):
+    """Carry out all of these stops or none. The room that they free is held for the gang."""
+
+    gang: GangKey
+    stops: tuple[Stop, ...]
+
+
+Decision: TypeAlias = Bind | Wait | Stop | Evict
 
 
 class Phase(StrEnum):
@@ -60,3 +73,23 @@ class Progress(Struct, frozen=True):
     running: int = 0
     succeeded: int = 0
     failed: int = 0
+
+
+class QueueStatus(Struct, frozen=True):
+    """Where a queue stands, counting the queues below it."""
+
+    name: str
+    parent: str
+    state: State
+    weight: int
+    guarantee: Charge
+    cap: Charge
+    used: Charge
+    borrowed: Charge
+    waiting: Charge
+    running_jobs: int
+    waiting_jobs: int
+    share: float
+    """The largest part of any of the cluster's resources that it uses."""
+    past_share: float
+    problem: str

@@ -1,15 +1,19 @@
 """What the engine is told. A fact replaces any earlier one about the same thing."""
 
+import math
 from enum import IntEnum
 from typing import NamedTuple, TypeAlias
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from gangline.model.policy import ALL_GROUNDS, Ground, Queue
 from gangline.model.reasons import Reason
-from gangline.model.selectors import Labels, Taint
+from gangline.model.selectors import Labels, Selector, Taint
 from gangline.model.shape import Shape
 
 MAX_GANG_PODS = 100_000
+HOSTNAME = "kubernetes.io/hostname"
 
 
 class Node(Struct, frozen=True):
@@ -25,9 +29,21 @@ class Node(Struct, frozen=True):
     """Whether a pod can be given part of a card here."""
 
 
+class GrowablePool(Struct, frozen=True):
+    """Nodes that an autoscaler would add. Those that have the template's labels exist already."""
+
+    template: Node
+    most: int
+
+    def node(self, number: int) -> Node:
+        name = f"{self.template.name}+{number}"
+        return replace(self.template, name=name, labels={**self.template.labels, HOSTNAME: name})
+
+
 class Namespace(Struct, frozen=True):
     name: str
     labels: Labels = {}
+    queue: str = ""
 
 
 class GangKey(NamedTuple):
@@ -51,6 +67,22 @@ class Stage(IntEnum):
     FAILED = 4
 
 
+class Tenure(Struct, frozen=True, gc=False):
+    """How long a pod stays, and on what terms."""
+
+    started: float | None = None
+    """When its gang did."""
+    deadline: float = math.inf
+    """The seconds after which Kubernetes itself ends it."""
+    grace: float = 0.0
+    endless: bool = False
+    """It is started again whenever it exits, as a service is."""
+    guest: bool = False
+    """It was let onto reserved nodes because it may be evicted."""
+    evicted_for: str = ""
+    """The gang that it was stopped for, as `str` shows a key."""
+
+
 class Pod(Struct, frozen=True, gc=False):
     uid: str
     namespace: str
@@ -68,6 +100,7 @@ class Pod(Struct, frozen=True, gc=False):
     terminating: bool = False
     blocker: Reason | None = None
     """Why the pod cannot be placed, however much room there is."""
+    tenure: Tenure = Tenure()
 
     @property
     def finished(self) -> bool:
@@ -89,6 +122,19 @@ class Role(Struct, frozen=True):
     late: Late | None = None
 
 
+class Terms(Struct, frozen=True):
+    """What a job says about its share of the cluster. Its queue fills in the rest."""
+
+    queue: str = ""
+    submitter: str = ""
+    time_limit: float | None = None
+    deadline: float = math.inf
+    """The time at which Kubernetes itself ends it, started or not."""
+    preemptible: bool | None = None
+    grounds: frozenset[Ground] = ALL_GROUNDS
+    """On which it may evict others."""
+
+
 class Gang(Struct, frozen=True):
     """Pods that start together: `minimum` in all, and each role's own minimum among them."""
 
@@ -102,6 +148,27 @@ class Gang(Struct, frozen=True):
     counts_since: float = 0.0
     """Pods created before this belong to an earlier run under the same name."""
     blocker: Reason | None = None
+    terms: Terms = Terms()
+
+
+class Count(Struct, frozen=True):
+    number: int
+    percent: bool = False
+
+    def of(self, total: int) -> int:
+        return -(-self.number * total // 100) if self.percent else self.number
+
+
+class Budget(Struct, frozen=True):
+    """A disruption budget: how many of the selected pods must stay ready."""
+
+    namespace: str
+    name: str
+    selector: Selector
+    min_available: Count = Count(0)
+    max_unavailable: Count | None = None
+    expected: int = 0
+    """How many pods there should be, if more than there are."""
 
 
 class NodeGone(Struct, frozen=True):
@@ -120,6 +187,22 @@ class GangGone(Struct, frozen=True):
     key: GangKey
 
 
+class QueueGone(Struct, frozen=True):
+    name: str
+
+
+class BudgetGone(Struct, frozen=True):
+    namespace: str
+    name: str
+
+
+class StopRefused(Struct, frozen=True):
+    """Pods that the engine meant to stop are still running, and will be left so."""
+
+    uids: tuple[str, ...]
+    at: float
+
+
 class BindFailed(Struct, frozen=True):
     """A pod that the engine placed is known to be unbound."""
 
@@ -129,5 +212,7 @@ class BindFailed(Struct, frozen=True):
 
 
 Fact: TypeAlias = (
-    Node | Namespace | Pod | Gang | NodeGone | NamespaceGone | PodGone | GangGone | BindFailed
+    (Node | GrowablePool | Namespace | Queue | Budget | Pod | Gang)
+    | (NodeGone | NamespaceGone | QueueGone | BudgetGone | PodGone | GangGone)
+    | (BindFailed | StopRefused)
 )

@@ -1,11 +1,14 @@
 """Why a gang waits. Tests compare the fields, metrics count the types, people read the sentence."""
 
+import math
 from enum import StrEnum
 from typing import ClassVar
 
 from msgspec import Struct
 
+from gangline.model.policy import Ground, State
 from gangline.model.quantity import counted, format_amount, format_duration
+from gangline.model.quota import format_meter
 from gangline.model.selectors import CLUSTER_WIDE
 from gangline.model.shape import Shape
 
@@ -78,6 +81,9 @@ class NoRoom(_Shortage, frozen=True):
     free_gpus: int = 0
     free_gpu_nodes: int = 0
 
+    def is_like(self, other: Reason) -> bool:
+        return isinstance(other, NoRoom)
+
     def __str__(self) -> str:
         free = (
             f" ({counted(self.free_gpus, 'GPU')} free, on {counted(self.free_gpu_nodes, 'node')})"
@@ -88,6 +94,13 @@ class NoRoom(_Shortage, frozen=True):
             f"it needs room for {self._pods()} and there is room for {self.fitting:,}"
             f"{free}{self._nodes()}"
         )
+
+
+class Scattered(NoRoom, frozen=True):
+    """As many GPUs are free as the gang needs, but not where its pods can use them."""
+
+    def __str__(self) -> str:
+        return f"enough GPUs are free, but scattered: {super().__str__()}"
 
 
 class NeverFits(_Shortage, frozen=True):
@@ -113,6 +126,156 @@ class TooLarge(Reason, frozen=True):
         return (
             f"it can never fit on these nodes: it needs {format_amount(self.resource, self.needed)}"
             f" and the nodes it may use have {format_amount(self.resource, self.capacity)} in all"
+        )
+
+
+class NeedsNodes(Reason, frozen=True):
+    """It would not fit the nodes that there are, but would fit those that there could be."""
+
+    more_nodes_would_help: ClassVar[bool] = True
+
+    pods: int
+
+    def __str__(self) -> str:
+        return f"its {counted(self.pods, 'pod')} would fit only once a node pool has grown"
+
+
+class BeyondPools(Reason, frozen=True):
+    """Since the pools that can grow are known, so is the fact that no new node would help."""
+
+    refusal: NeverFits | TooLarge
+
+    def __str__(self) -> str:
+        return f"even with every node pool at its largest, {self.refusal}"
+
+
+class OverQuota(Reason, frozen=True):
+    numbers_drift: ClassVar[bool] = True
+
+    queue: str
+    """Empty if the limit is what other queues have kept back."""
+    meter: str
+    needed: int
+    used: int
+    limit: int
+
+    def __str__(self) -> str:
+        needed, used, limit, left = (
+            format_meter(self.meter, amount)
+            for amount in (self.needed, self.used, self.limit, max(0, self.limit - self.used))
+        )
+        if not self.queue:
+            return f"it needs {needed}, and queues that do not lend their guarantees leave {left}"
+        return f"queue {self.queue} is over quota: it needs {needed}, with {used} in use of {limit}"
+
+
+class NeverInQuota(Reason, frozen=True):
+    queue: str
+    meter: str
+    needed: int
+    limit: int
+
+    def __str__(self) -> str:
+        return (
+            f"it can never fit its quota: it needs {format_meter(self.meter, self.needed)}, and "
+            f"queue {self.queue} may use {format_meter(self.meter, self.limit)} in all"
+        )
+
+
+class Reserved(Reason, frozen=True):
+    """It would fit, but for room that is promised to a gang ahead of it."""
+
+    more_nodes_would_help: ClassVar[bool] = True
+    numbers_drift: ClassVar[bool] = True
+
+    rival: str
+    nodes: int
+    seconds: float = math.inf
+    """Until the room is due to be taken."""
+
+    def __str__(self) -> str:
+        return (
+            f"it is not its turn: the room that it would fit, on {counted(self.nodes, 'node')}, "
+            f"is reserved for {self.rival}{_due(self.seconds)}"
+        )
+
+
+class QuotaReserved(Reason, frozen=True):
+    numbers_drift: ClassVar[bool] = True
+
+    rival: str
+    meter: str
+    amount: int
+    seconds: float = math.inf
+
+    def __str__(self) -> str:
+        return (
+            f"it is not its turn: quota for {format_meter(self.meter, self.amount)} is reserved "
+            f"for {self.rival}{_due(self.seconds)}"
+        )
+
+
+class Behind(Reason, frozen=True):
+    numbers_drift: ClassVar[bool] = True
+
+    queue: str
+    rival: str
+
+    def __str__(self) -> str:
+        return (
+            f"it is not its turn: queue {self.queue} keeps strict order, and {self.rival} is first"
+        )
+
+
+class AwaitingExits(Reason, frozen=True):
+    numbers_drift: ClassVar[bool] = True
+
+    pods: int
+
+    def __str__(self) -> str:
+        return f"room is held for it, and {counted(self.pods, 'pod')} there must exit first"
+
+
+class QueueMissing(Reason, frozen=True):
+    queue: str
+
+    def __str__(self) -> str:
+        return f"its queue {self.queue} does not exist"
+
+
+class QueueBroken(Reason, frozen=True):
+    queue: str
+    problem: str
+
+    def __str__(self) -> str:
+        return f"its queue {self.queue} is broken: {self.problem}"
+
+
+class QueueForbidden(Reason, frozen=True):
+    queue: str
+    namespace: str
+
+    def __str__(self) -> str:
+        return f"namespace {self.namespace} may not submit to queue {self.queue}"
+
+
+class QueueClosed(Reason, frozen=True):
+    queue: str
+    state: State
+
+    def __str__(self) -> str:
+        return f"queue {self.queue} is {'on hold' if self.state is State.HOLD else 'being drained'}"
+
+
+class LimitTooLong(Reason, frozen=True):
+    queue: str
+    limit: float
+    most: float
+
+    def __str__(self) -> str:
+        return (
+            f"its time limit is {format_duration(self.limit)}, and queue {self.queue} allows "
+            f"{format_duration(self.most)} at most"
         )
 
 
@@ -211,6 +374,22 @@ class BindRefused(Reason, frozen=True):
         return f"pod {self.pod} could not be bound, and will be tried again: {self.message}"
 
 
+class Evicted(Reason, frozen=True):
+    rival: str
+    ground: Ground | None = None
+
+    def __str__(self) -> str:
+        ground = f", for the sake of {self.ground}" if self.ground else ""
+        return f"it makes room for {self.rival}{ground}"
+
+
+class TimeUp(Reason, frozen=True):
+    limit: float
+
+    def __str__(self) -> str:
+        return f"it has reached its time limit of {format_duration(self.limit)}"
+
+
 class Stopping(Reason, frozen=True):
     placed: int
     needed: int
@@ -219,5 +398,9 @@ class Stopping(Reason, frozen=True):
     def __str__(self) -> str:
         return (
             f"it had {self.placed:,} of the {counted(self.needed, 'pod')} it needs for "
-            f"{format_duration(self.deadline)}, so it is being stopped and will wait in line again"
+            f"{format_duration(self.deadline)}, so it will wait in line again"
         )
+
+
+def _due(seconds: float) -> str:
+    return f", which is due in {format_duration(seconds)}" if seconds < math.inf else ""

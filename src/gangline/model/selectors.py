@@ -70,6 +70,9 @@ class Scope(Struct, frozen=True):
     names: tuple[str, ...]
     selector: Selector = NOTHING
 
+    def includes(self, namespace: str, labels: Labels) -> bool:
+        return namespace in self.names or matches(self.selector, labels)
+
 
 class PodSelector(Struct, frozen=True, cache_hash=True):
     """Pods that match `labels`, in a namespace that lies in every scope."""

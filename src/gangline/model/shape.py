@@ -61,6 +61,9 @@ class NodeRules(Struct, frozen=True, cache_hash=True):
         """The same rules, blind to the cordons and outages that pass by themselves."""
         return replace(self, tolerations=(*self.tolerations, *_PASSING))
 
+    def among(self, gpu_models: tuple[str, ...]) -> "NodeRules":
+        return replace(self, gpu_models=gpu_models)
+
 
 class PodTerm(Struct, frozen=True, cache_hash=True):
     """Run in the same domain as the selected pods or, if `anti`, in another.
@@ -99,6 +102,10 @@ class Shape(Struct, frozen=True, cache_hash=True):
             if name == resource:
                 return amount
         return 0
+
+    @property
+    def uses_gpus(self) -> bool:
+        return bool(self.share or self.request(GPU))
 
     def __str__(self) -> str:
         ordered = sorted(self.requests, key=lambda request: request[0] != GPU)

@@ -64,7 +64,7 @@ async def start_api_server(children: Children, bin_dir: Path, port: int, client:
     children.start("etcd", _etcd(bin_dir))
     await asyncio.sleep(0.2)  # The API server would back off for a second from a missing socket.
     children.start("kube-apiserver", _api_server(bin_dir, port))
-    await _until_served(client, "/readyz")
+    await until_served(client, "/readyz")
 
 
 async def start_controllers(
@@ -72,10 +72,10 @@ async def start_controllers(
 ) -> None:
     children.start("kube-controller-manager", _controller_manager(bin_dir, folder))
     # No pod is accepted until the controllers have made this.
-    await _until_served(client, "/api/v1/namespaces/default/serviceaccounts/default")
+    await until_served(client, "/api/v1/namespaces/default/serviceaccounts/default")
 
 
-async def _until_served(client: Client, path: str) -> None:
+async def until_served(client: Client, path: str) -> None:
     while True:
         try:
             await client.get(path)

@@ -15,8 +15,11 @@ from pathlib import Path
 import aiohttp
 import msgspec
 import uvloop
+import yaml
 
+from gangline.crd import QUEUE_CRD
 from gangline.dialects.objects import NODE, Json
+from gangline.dialects.queue import NativeQueue
 from gangline.errors import GanglineError, first_error
 from gangline.kube.client import ApiError, Client
 from gangline.kube.credentials import Login
@@ -53,6 +56,7 @@ async def _run(folder: Folder, record: Record, plan: Plan, children: Children) -
                 async with asyncio.timeout(_START_SECONDS + len(plan.nodes) / 50):
                     await control_plane.start_api_server(children, binaries, port, client)
                     await control_plane.start_controllers(children, binaries, folder, client)
+                    await _install_queues(client)
                     await _create_nodes(client, plan.nodes, log_port)
                     tasks.create_task(kubelet.run(log_port))
                     if plan.scheduler:
@@ -65,6 +69,12 @@ async def _run(folder: Folder, record: Record, plan: Plan, children: Children) -
             record.ready = True
             folder.save(record)
             print(READY, flush=True)
+
+
+async def _install_queues(client: Client) -> None:
+    crds = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
+    await client.post(crds, yaml.safe_load(QUEUE_CRD.read_text()))
+    await control_plane.until_served(client, NativeQueue.kind.path())
 
 
 async def _create_nodes(client: Client, nodes: list[Json], log_port: int) -> None:

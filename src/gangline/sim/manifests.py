@@ -27,6 +27,7 @@ from gangline.inputs.documents import Document
 from gangline.model.decisions import Placement
 from gangline.model.facts import Fact, Gang, Pod
 from gangline.model.reasons import Invalid
+from gangline.sim.simulation import Outcome
 from gangline.sim.workloads import Contents, Workload
 
 _READY = PodStatus(phase="Running", conditions=(Condition(type="Ready", status="True"),))
@@ -75,19 +76,27 @@ class Manifests:
         self._put(replace(pod, spec=spec, status=_READY), workload)
         return min(lifetime(pod).seconds, spec.active_deadline_seconds or math.inf)
 
-    def end(self, pod: Pod, now: float, *, evicted: bool) -> None:
+    def end(self, pod: Pod, now: float, outcome: Outcome) -> None:
         item, workload = self._pods[pod.uid]
-        status = PodStatus(phase="Failed" if evicted else "Succeeded")
-        self._put(replace(item, status=status), workload)
-        if isinstance(job := workload.owner, JobObject) and not job.is_("Failed"):
-            succeeded = job.status.succeeded + (not evicted)
-            workload.owner = replace(job, status=replace(job.status, succeeded=succeeded))
-            workload.made_again += evicted
+        if outcome is Outcome.FINISHED:
+            self._put(replace(item, status=PodStatus(phase="Succeeded")), workload)
+        else:
+            self._pods[pod.uid] = replace(item, status=PodStatus(phase="Failed")), workload
+            self._reader.delete(POD, (pod.namespace, pod.name), pod.uid)
+        owner = workload.owner
+        if isinstance(owner, PodObject) or (isinstance(owner, JobObject) and owner.is_("Failed")):
+            return
+        workload.made_again += outcome is Outcome.EVICTED
+        if isinstance(owner, JobObject):
+            succeeded = owner.status.succeeded + (outcome is Outcome.FINISHED)
+            workload.owner = replace(owner, status=replace(owner.status, succeeded=succeeded))
             self._reader.update(JOB, workload.owner)
-            if workload.made < workload.in_all + workload.made_again:
-                self._make_pod(workload, now)
-            elif succeeded == workload.in_all:
-                self._deadlines.pop(job.metadata.uid, None)
+            if succeeded == workload.in_all:
+                self._deadlines.pop(owner.metadata.uid, None)
+        # A Job that runs out of time stays suspended, but a sweep loses just that pod.
+        is_over = outcome is Outcome.OUT_OF_TIME and pod.gang and pod.gang.uid != pod.uid
+        if not is_over and workload.made < workload.in_all + workload.made_again:
+            self._make_pod(workload, now)
 
     @property
     def deadline(self) -> float:

@@ -6,6 +6,7 @@ from typing import Any
 
 from gangline.dialects import keys
 from gangline.dialects.objects import Container, Fields, Json, PodSpec, ResourceRequirements
+from gangline.dialects.queue import QueueSpec
 
 _OUR_KEYS = {value for name, value in vars(keys).items() if name.isupper()}
 _FOR_PODS = {keys.FAKE_DURATION, keys.GANG, keys.GPU_FRACTION, keys.GPU_MEMORY}
@@ -28,6 +29,12 @@ def likely_mistakes(workload: Json) -> Iterator[str]:
     for container in spec.get("containers", []) + spec.get("initContainers", []):
         yield from _misspelt(container, Container)
         yield from _misspelt(container.get("resources", {}), ResourceRequirements)
+
+
+def queue_mistakes(queue: Json) -> Iterator[str]:
+    for key in queue.get("spec", {}):
+        if key not in QueueSpec.__struct_encode_fields__:
+            yield f"has the unknown field {key}; docs/queues.md lists them"
 
 
 def _keys_of(item: Json) -> set[str]:

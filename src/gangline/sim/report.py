@@ -8,7 +8,7 @@ import numpy as np
 from msgspec import Struct
 
 from gangline.model.quantity import GPU
-from gangline.sim.simulation import Job, Run, Simulation
+from gangline.sim.simulation import Job, Outcome, Run, Simulation
 
 _SIZES = (
     ("no GPU", 0),
@@ -19,10 +19,16 @@ _SIZES = (
     ("9 to 32 GPUs", 32),
     ("over 32 GPUs", float("inf")),
 )
+_OUTCOMES = {
+    None: "running",
+    Outcome.FINISHED: "finished",
+    Outcome.EVICTED: "evicted",
+    Outcome.OUT_OF_TIME: "evicted",
+}
 
 
 class Waits(Struct):
-    """Seconds from submission to start, of the jobs of one size that started."""
+    """Seconds from submission to the last start, of the jobs of one size that started."""
 
     size: str
     jobs: int
@@ -39,6 +45,9 @@ class JobResult(Struct):
     submitted: float
     started: float | None
     ended: float | None
+    wait: float | None
+    evictions: int
+    out_of_time: bool
     waiting_pods: int
     reason: str | None
     message: str | None
@@ -50,6 +59,8 @@ class Report(Struct):
     seconds: float
     """From the first submission to the last event."""
     gpu_hours: float
+    lost_gpu_hours: float
+    """The part of those that evicted pods had used."""
     mean_allocation: float
     peak_allocation: float
     final_allocation: float
@@ -63,7 +74,8 @@ def summarise(simulation: Simulation, notes: list[str], *, filled: bool) -> Repo
     capacity = sum(node.allocatable.get(GPU, 0) for node in simulation.nodes.values())
     end = simulation.now
     seconds = 0.0 if filled else end - min((job.submitted for job in jobs), default=end)
-    busy = sum(run.gpus * ((end if run.end is None else run.end) - run.start) for run in runs)
+    busy = sum(_gpu_seconds(run, end) for run in runs)
+    evicted = [run for run in runs if run.outcome is Outcome.EVICTED]
     final = sum(run.gpus for run in runs if run.end is None) / max(capacity, 1)
     placed = {run.placement.pod.uid for run in runs}
     return Report(
@@ -71,12 +83,14 @@ def summarise(simulation: Simulation, notes: list[str], *, filled: bool) -> Repo
         gpus=capacity,
         seconds=seconds,
         gpu_hours=0.0 if filled else busy / 3600,
+        lost_gpu_hours=sum(_gpu_seconds(run, end) for run in evicted) / 3600,
         mean_allocation=busy / (capacity * seconds) if capacity and seconds else final,
         peak_allocation=_peak(runs) / max(capacity, 1),
         final_allocation=final,
         waits=[] if filled else _waits(jobs),
         jobs=[_result(job, len(job.unfinished - placed)) for job in jobs],
-        notes=notes,
+        notes=notes
+        + [f"queue {q.name}: {q.problem}" for q in simulation.engine.queues() if q.problem],
     )
 
 
@@ -86,7 +100,11 @@ def write_placements(runs: Iterable[Run], file: TextIO) -> None:
     for run in runs:
         devices = "|".join(map(str, run.placement.devices))
         times = ("" if time is None else _seconds(time) for time in (run.start, run.end))
-        writer.writerow((run.job, run.placement.node, devices, *times, run.outcome))
+        writer.writerow((run.job, run.placement.node, devices, *times, _OUTCOMES[run.outcome]))
+
+
+def _gpu_seconds(run: Run, end: float) -> float:
+    return run.gpus * ((end if run.end is None else run.end) - run.start)
 
 
 def _seconds(time: float) -> str:
@@ -102,6 +120,9 @@ def _result(job: Job, waiting_pods: int) -> JobResult:
         job.submitted,
         job.started,
         job.ended,
+        job.wait,
+        job.evictions,
+        job.out_of_time,
         waiting_pods,
         reason.code if reason else None,
         str(reason) if reason else None,
@@ -111,9 +132,9 @@ def _result(job: Job, waiting_pods: int) -> JobResult:
 def _waits(jobs: list[Job]) -> list[Waits]:
     by_size: dict[str, list[float]] = {size: [] for size, _ in _SIZES}
     for job in jobs:
-        if job.started is not None:
+        if job.wait is not None:
             size = next(size for size, most in _SIZES if job.gpus <= most)
-            by_size[size].append(job.started - job.submitted)
+            by_size[size].append(job.wait)
     return [
         Waits(
             size, len(waits), sum(waits) / len(waits), *np.percentile(waits, (50, 99, 100)).tolist()

@@ -11,6 +11,9 @@ from gangline.dialects.nodes import read_node
 from gangline.dialects.objects import Json, NodeObject
 from gangline.errors import InputError
 from gangline.inputs.documents import read_documents
+from gangline.model import replace
+from gangline.model.facts import Fact, GrowablePool
+from gangline.model.policy import Order, Policy, Queue
 from gangline.sim.manifests import Manifests
 from gangline.sim.report import Report, summarise, write_placements
 from gangline.sim.simulation import Simulation, Source
@@ -23,21 +26,29 @@ def simulate(
     manifests: Sequence[Path] = (),
     trace: Path | None = None,
     *,
+    policy: Policy | None = None,
+    growable: Sequence[GrowablePool] = (),
     fill: bool = False,
+    preemptible: bool = False,
     placements: Path | None = None,
 ) -> Report:
     contents = Contents(read_documents(manifests))
-    sources: list[Source] = [Manifests(contents)] if contents.workloads else []
-    if trace:
-        sources += read_trace(trace, contents.notes, timed=not fill)
-    if not sources:
+    jobs = read_trace(trace, contents.notes, timed=not fill) if trace else []
+    sources: list[Source] = [Manifests(contents), *jobs]
+    if not jobs and not contents.workloads:
         hint = contents.notes[0] if contents.notes else "give manifests with pods, or --trace"
         raise InputError(f"there is nothing to simulate: {hint}")
     if placements:
         with _writing(placements, "a"):  # Fail before the run, which may be long.
             pass
 
-    simulation = Simulation(read_node(msgspec.convert(node, NodeObject)) for node in nodes)
+    # A trace's queues need no manifests, and those that have one are replaced by it.
+    facts: list[Fact] = [*map(Queue, sorted({job.terms.queue for job in jobs} - {""})), *growable]
+    facts += (read_node(msgspec.convert(node, NodeObject)) for node in nodes)
+    policy = policy or Policy()
+    if fill:
+        policy = replace(policy, order=Order.GREEDY, eviction=False)
+    simulation = Simulation(facts, policy, preemptible=preemptible)
     if fill:
         simulation.fill(sources)
     else:

@@ -3,15 +3,25 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from enum import StrEnum
 from heapq import heappop, heappush
 from itertools import count
 from typing import Protocol
 
 from gangline.engine import Engine
-from gangline.model.decisions import Bind, Placement, Release, Wait
-from gangline.model.facts import Fact, GangKey, Node, Pod, PodGone
+from gangline.model import replace
+from gangline.model.decisions import Bind, Decision, Evict, Placement, Stop, Wait
+from gangline.model.facts import Fact, Gang, GangKey, Node, Pod, PodGone
+from gangline.model.policy import Policy
 from gangline.model.quantity import GPU
-from gangline.model.reasons import Reason
+from gangline.model.reasons import Reason, TimeUp
+
+
+class Outcome(StrEnum):
+    FINISHED = "finished"
+    EVICTED = "evicted"
+    """To be made again, if anything makes it."""
+    OUT_OF_TIME = "out of time"
 
 
 class Source(Protocol):
@@ -26,7 +36,7 @@ class Source(Protocol):
     def start(self, placement: Placement) -> float:
         """Returns the seconds until the pod ends."""
 
-    def end(self, pod: Pod, now: float, *, evicted: bool) -> None: ...
+    def end(self, pod: Pod, now: float, outcome: Outcome) -> None: ...
 
     @property
     def deadline(self) -> float:
@@ -50,9 +60,17 @@ class Job:
     pods: int = 0
     gpus: float = 0.0
     started: float | None = None
+    last_started: float | None = None
     ended: float | None = None
+    evictions: int = 0
+    out_of_time: bool = False
     reason: Reason | None = None
     unfinished: set[str] = field(default_factory=set)
+
+    @property
+    def wait(self) -> float | None:
+        """Work that was lost to eviction counts as waiting."""
+        return None if self.last_started is None else self.last_started - self.submitted
 
 
 @dataclass(slots=True)
@@ -64,27 +82,30 @@ class Run:
     gpus: float
     start: float
     end: float | None = None
-    outcome: str = "running"
+    outcome: Outcome | None = None
 
 
 class Simulation:
-    def __init__(self, nodes: Iterable[Node]) -> None:
+    def __init__(self, facts: Iterable[Fact], policy: Policy, *, preemptible: bool = False) -> None:
+        """`preemptible` marks every job so."""
+        self.engine = Engine(policy)
         self.nodes: dict[str, Node] = {}
         self.jobs: dict[GangKey, Job] = {}
         self.runs: list[Run] = []
         self.now = 0.0
-        self._engine = Engine()
+        self._preemptible = preemptible
         self._sources: dict[str, Source] = {}
         self._changed: dict[Source, None] = {}
         self._running: dict[str, Run] = {}
         self._endings: list[tuple[float, int, Run]] = []
         self._order = count()
-        for node in nodes:
-            self._engine.learn(node)
-            self.nodes[node.name] = node
+        for fact in facts:
+            self.engine.learn(fact)
+            if isinstance(fact, Node):
+                self.nodes[fact.name] = fact
 
-    def replay(self, sources: Iterable[Source]) -> None:
-        """Run until nothing more can happen."""
+    def replay(self, sources: Iterable[Source], until: float = math.inf) -> None:
+        """Run until nothing more can happen, or else pause at `until`."""
         arrivals = sorted(sources, key=lambda source: source.submitted)[::-1]
         mortal = [source for source in arrivals if source.deadline < math.inf]
         while True:
@@ -94,20 +115,22 @@ class Simulation:
                 min((source.deadline for source in mortal), default=math.inf),
                 arrivals[-1].submitted if arrivals else math.inf,
                 self._endings[0][0] if self._endings else math.inf,
-                self._engine.next_alarm or math.inf,
+                math.inf if (alarm := self.engine.next_alarm) is None else alarm,
             )
             if now == math.inf:
                 break
+            if now > until:
+                return
             self.now = now
             while self._endings and self._endings[0][0] == now:
-                self._end(heappop(self._endings)[2], evicted=False)
+                self._end(heappop(self._endings)[2], Outcome.FINISHED)
             for uid in [uid for source in mortal for uid in source.expire(now)]:
-                self._end(self._running[uid], evicted=True)
+                self._end(self._running[uid], Outcome.OUT_OF_TIME)
             self._changed |= dict.fromkeys(mortal)
             while arrivals and arrivals[-1].submitted == now:
                 self._changed[arrivals.pop()] = None
             self._settle()
-        self._engine.reconsider(self._engine.reasons())
+        self.engine.reconsider(self.engine.reasons())
         self._settle()
 
     def fill(self, sources: Iterable[Source]) -> None:
@@ -119,31 +142,46 @@ class Simulation:
             self._settle()
             for fact in arrived:
                 if isinstance(fact, Pod) and fact.uid not in self._running:
-                    self._engine.learn(PodGone(fact.uid))
+                    self.engine.learn(PodGone(fact.uid))
 
     def _settle(self) -> None:
         while True:
             changed, self._changed = self._changed, {}
             for source in changed:
                 self._learn(source, source.changes())
-            decisions = self._engine.decide(self.now)
+            decisions = self.engine.decide(self.now)
             if not decisions and not self._changed:
                 return
             for decision in decisions:
-                match decision:
-                    case Bind(_, placements, _):
-                        for placement in placements:
-                            self._start(placement)
-                    case Wait(gang, reason):
-                        self.jobs[gang].reason = reason
-                    case Release(_, pods, _):
-                        for pod in pods:
-                            self._end(self._running[pod.uid], evicted=True)
+                self._carry_out(decision)
+
+    def _carry_out(self, decision: Decision) -> None:
+        job = self.jobs[decision.gang]
+        match decision:
+            case Bind(_, placements, starts):
+                job.last_started = self.now if starts else job.last_started
+                for placement in placements:
+                    self._start(placement)
+            case Wait(_, reason):
+                job.reason = reason
+            case Evict(_, stops):
+                for stop in stops:
+                    self._carry_out(stop)
+            case Stop(_, pods, reason):
+                outcome = Outcome.OUT_OF_TIME if isinstance(reason, TimeUp) else Outcome.EVICTED
+                job.evictions += outcome is Outcome.EVICTED
+                for pod in pods:
+                    if run := self._running.get(pod.uid):
+                        self._end(run, outcome)
+                    else:
+                        self._remove(pod, outcome)
 
     def _learn(self, source: Source, facts: Iterable[Fact]) -> None:
         bound_already = []
         for fact in facts:
-            self._engine.learn(fact)
+            if isinstance(fact, Gang) and self._preemptible:
+                fact = replace(fact, terms=replace(fact.terms, preemptible=True))
+            self.engine.learn(fact)
             if isinstance(fact, Pod) and fact.gang and fact.uid not in self._sources:
                 self._sources[fact.uid] = source
                 if fact.gang not in self.jobs:
@@ -163,7 +201,8 @@ class Simulation:
         pod = placement.pod
         assert pod.gang
         source, job = self._sources[pod.uid], self.jobs[pod.gang]
-        job.started = self.now if job.started is None else job.started
+        if job.started is None:
+            job.started = job.last_started = self.now
         gpus = self._gpus(pod, self.nodes.get(placement.node))
         run = self._running[pod.uid] = Run(source.job_name(pod), placement, gpus, self.now)
         self.runs.append(run)
@@ -171,16 +210,18 @@ class Simulation:
         if (seconds := source.start(placement)) < math.inf:
             heappush(self._endings, (self.now + seconds, next(self._order), run))
 
-    def _end(self, run: Run, *, evicted: bool) -> None:
-        if run.end is not None:
-            return
-        pod = run.placement.pod
+    def _end(self, run: Run, outcome: Outcome) -> None:
+        if run.end is None:
+            run.end, run.outcome = self.now, outcome
+            del self._running[run.placement.pod.uid]
+            self._remove(run.placement.pod, outcome)
+
+    def _remove(self, pod: Pod, outcome: Outcome) -> None:
         assert pod.gang
-        run.end, run.outcome = self.now, "evicted" if evicted else "finished"
-        del self._running[pod.uid]
         job, source = self.jobs[pod.gang], self._sources[pod.uid]
         job.unfinished.discard(pod.uid)
-        source.end(pod, self.now, evicted=evicted)
+        job.out_of_time |= outcome is Outcome.OUT_OF_TIME
+        source.end(pod, self.now, outcome)
         self._changed[source] = None
         if not job.unfinished:
             job.ended = self.now

@@ -3,18 +3,19 @@
 import math
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from gangline.dialects.dialect import checked_size
+from gangline.dialects.terms import parse_preemptible, parse_time_limit
 from gangline.errors import InputError
 from gangline.inputs.tables import Row, find_header, read_rows
 from gangline.inputs.text import read_text
 from gangline.model.decisions import Placement
-from gangline.model.facts import Fact, Gang, GangGone, GangKey, Pod, PodGone, Stage
+from gangline.model.facts import Fact, Gang, GangGone, GangKey, Pod, PodGone, Stage, Terms
 from gangline.model.quantity import (
     CPU,
     GPU,
@@ -26,12 +27,13 @@ from gangline.model.quantity import (
     parse_duration,
 )
 from gangline.model.shape import NodeRules, Shape, Share, intern, resources
+from gangline.sim.simulation import Outcome
 
 MAX_PODS = 5_000_000
 _GPUS_PER_POD = 8
 _OWN_COLUMNS = {
     *("", "job", "submit", "duration", "gpus", "pods", "min_pods"),
-    *("cpu", "memory", "gpu_model", "priority"),
+    *("cpu", "memory", "gpu_model", "priority", "queue", "user", "time_limit", "preemptible"),
 }
 
 
@@ -45,8 +47,10 @@ class TraceJob:
     priority: int = 0
     minimum: int = 0
     """If not all of its pods."""
+    terms: Terms = field(default_factory=Terms)
     deadline: float = math.inf
     _unfinished: int = 0
+    _ended: list[str] = field(default_factory=list)
     _facts: list[Fact] | None = None
 
     @property
@@ -61,12 +65,18 @@ class TraceJob:
         self._tell(replace(placement.pod, node=placement.node, stage=Stage.READY))
         return self.duration
 
-    def end(self, pod: Pod, now: float, *, evicted: bool) -> None:
+    def end(self, pod: Pod, now: float, outcome: Outcome) -> None:
+        """An evicted pod is made again, and starts its work from nothing."""
         assert pod.gang
-        self._tell(replace(pod, stage=Stage.FAILED if evicted else Stage.SUCCEEDED))
+        if outcome is Outcome.EVICTED:
+            again = Pod(f"{pod.uid}+", pod.namespace, pod.name, pod.shape, gang=pod.gang)
+            self._tell(PodGone(pod.uid), again)
+            return
+        self._ended.append(pod.uid)
+        self._tell(replace(pod, stage=Stage.SUCCEEDED))
         self._unfinished -= 1
         if not self._unfinished:
-            self._tell(*(PodGone(self._uid(i)) for i in range(self.size)), GangGone(pod.gang))
+            self._tell(*map(PodGone, self._ended), GangGone(pod.gang))
 
     def job_name(self, pod: Pod) -> str:
         return self.name
@@ -80,13 +90,12 @@ class TraceJob:
         # Jobs submitted in the same second keep the order of the file.
         key = GangKey("trace", f"{self.line:09}")
         self._unfinished = self.size
-        yield Gang(key, self.minimum or self.size, priority=self.priority, created=self.submitted)
+        yield Gang(
+            key, self.minimum or self.size, (), self.priority, self.submitted, terms=self.terms
+        )
         shapes = (shape for shape, count in self.pods for _ in range(count))
         for index, shape in enumerate(shapes):
-            yield Pod(self._uid(index), "trace", f"{self.name}-{index}", shape, gang=key)
-
-    def _uid(self, index: int) -> str:
-        return f"{self.line}.{index}"
+            yield Pod(f"{self.line}.{index}", "trace", f"{self.name}-{index}", shape, gang=key)
 
     def _tell(self, *facts: Fact) -> None:
         assert self._facts is not None
@@ -133,7 +142,17 @@ def _own(row: Row) -> TraceJob:
     milli = max(round(1000 * gpus), gpus > 0)
     shape = _shape(amounts, milli, cells.get("gpu_model", ""))
     submit, duration = row.parse("submit", parse_duration), row.parse("duration", parse_duration)
-    return TraceJob(row.text("job"), row.line, submit, duration, [(shape, pods)], priority, minimum)
+    terms = Terms(
+        cells.get("queue", ""),
+        cells.get("user", ""),
+        row.parse("time_limit", parse_time_limit) if cells.get("time_limit") else None,
+        preemptible=row.parse("preemptible", parse_preemptible)
+        if cells.get("preemptible")
+        else None,
+    )
+    return TraceJob(
+        row.text("job"), row.line, submit, duration, [(shape, pods)], priority, minimum, terms
+    )
 
 
 def _alibaba(row: Row) -> TraceJob:
@@ -158,7 +177,8 @@ def _microsoft(submit_column: str, row: Row) -> TraceJob:
     if rest or not full:
         pods.append((_shape({}, 1000 * rest), 1))
     submit, duration = row.number(submit_column), row.number("duration")
-    return TraceJob(row.text("job_id"), row.line, submit, duration, pods)
+    terms = Terms(submitter=row.cells.get("user", ""))
+    return TraceJob(row.text("job_id"), row.line, submit, duration, pods, terms=terms)
 
 
 _LAYOUTS: dict[tuple[str, ...], Callable[[Row], TraceJob]] = {

@@ -8,6 +8,7 @@ from msgspec import field
 from msgspec.structs import replace
 
 from gangline.dialects.batch import JobObject, JobStatus
+from gangline.dialects.budget import BudgetObject, read_budget
 from gangline.dialects.dialect import checked_size
 from gangline.dialects.fake import lifetime
 from gangline.dialects.objects import (
@@ -22,10 +23,13 @@ from gangline.dialects.objects import (
     Quantities,
     TolerationSpec,
 )
+from gangline.dialects.queue import NativeQueue
 from gangline.dialects.reader import KINDS
+from gangline.dialects.rules import QUEUE_DIALECTS, RULE_KINDS
+from gangline.dialects.store import Store
 from gangline.errors import InputError
 from gangline.inputs.documents import Document
-from gangline.sim.mistakes import likely_mistakes
+from gangline.sim.mistakes import likely_mistakes, queue_mistakes
 
 MAX_PODS = 1_000_000
 
@@ -81,6 +85,8 @@ class Contents:
             "system-cluster-critical": 2 * 10**9,
             "system-node-critical": 2000001000,
         }
+        self._polite: set[str] = set()
+        """The priority classes that never preempt."""
         self._runtimes: dict[str, _RuntimeClass] = {}
         for document in documents:
             self._add(document)
@@ -99,7 +105,8 @@ class Contents:
         version, name = (str(document.data.get(key, "")) for key in ("apiVersion", "kind"))
         if not version or not name:
             raise document.error("it needs an apiVersion and a kind")
-        if kind := _KINDS.get((version, name)):
+        kind = _KINDS.get((version, name))
+        if kind and (not kind.only or document.title == f"{name} {kind.only}"):
             self._add_object(document, kind)
         elif (version, name) in _REPLICATED:
             owner = self._identify(document, document.convert(Object), namespaced=True)
@@ -134,6 +141,12 @@ class Contents:
             self._priorities[item.metadata.name] = item.value
             if item.global_default:
                 self._priorities[""] = item.value
+            if item.preemption_policy == "Never":
+                self._polite |= {item.metadata.name, *[""] * item.global_default}
+        elif kind in RULE_KINDS:
+            _check_rule(document, kind, item)
+            for mistake in queue_mistakes(document.data) if kind is NativeQueue.kind else ():
+                self._note(document, mistake)
         self.objects.append((kind, item))
 
     def _identify(self, document: Document, item: Object, *, namespaced: bool) -> Object:
@@ -160,6 +173,8 @@ class Contents:
                 missing = f"PriorityClass {spec.priority_class_name}"
                 self._note(workload.document, f"gets priority 0: {missing} is not in the files")
             spec = replace(spec, priority=self._priorities.get(spec.priority_class_name, 0))
+        if spec.priority_class_name in self._polite:
+            spec = replace(spec, preemption_policy="Never")
         if runtime := self._runtimes.get(spec.runtime_class_name):
             spec = replace(
                 spec,
@@ -183,6 +198,18 @@ def _check(workload: Workload, pods_so_far: int) -> None:
     if pods_so_far > MAX_PODS:
         raise InputError(f"this passes {MAX_PODS:,} pods in all; use fewer", value=workload.in_all)
     lifetime(PodObject(metadata=template.metadata, spec=template.spec))
+
+
+def _check_rule(document: Document, kind: Kind, item: Object) -> None:
+    """What `serve` reports in the object's status is, in a file, an error with a line."""
+    try:
+        if isinstance(item, BudgetObject):
+            read_budget(item)
+        for dialect in QUEUE_DIALECTS:
+            if dialect.kind is kind:
+                dialect.read(item, Store())
+    except InputError as error:
+        raise document.error(str(error), error.value) from error
 
 
 def _has_pods(data: object) -> bool:

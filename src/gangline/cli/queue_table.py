@@ -1,0 +1,65 @@
+"""`gangline queues`, for the terminal and for scripts."""
+
+from collections.abc import Iterator
+
+from gangline.cli import printing
+from gangline.model.decisions import QueueStatus
+from gangline.model.quantity import CPU, GPU, format_amount
+from gangline.model.quota import JOBS, MILLI, Charge, counts_gpus, format_gpus, model_of
+
+_HEADER = (
+    *("QUEUE", "STATE", "WEIGHT", "GUARANTEE", "CAP", "USED", "BORROWED", "WAITING"),
+    *("JOBS", "QUEUED", "SHARE", "PAST"),
+)
+
+
+def print_tree(statuses: list[QueueStatus]) -> None:
+    print("Amounts are GPUs, unless a row names a model or another resource.")
+    depths: dict[str, int] = {}
+    rows: list[tuple[object, ...]] = []
+    for status in statuses:
+        depth = depths[status.name] = depths.get(status.parent, -1) + 1
+        rows += _rows(status, "  " * depth)
+    printing.print_table(_HEADER, rows)
+    for status in statuses:
+        if status.problem:
+            print(printing.plain(f"{status.name}: {status.problem}"))
+
+
+def print_json(statuses: list[QueueStatus]) -> None:
+    queues = []
+    for status in statuses:
+        fields = {name: getattr(status, name) for name in status.__struct_fields__}
+        queues.append({k: _in_units(v) if isinstance(v, dict) else v for k, v in fields.items()})
+    printing.print_json({"queues": queues})
+
+
+def _rows(status: QueueStatus, indent: str) -> Iterator[tuple[object, ...]]:
+    jobs = (
+        f"{status.running_jobs}/{status.cap[JOBS]}" if JOBS in status.cap else status.running_jobs
+    )
+    yield (
+        *(indent + status.name, status.state, status.weight, *_amounts(status, GPU)),
+        *(jobs, status.waiting_jobs, f"{status.share:.0%}", f"{status.past_share:.0%}"),
+    )
+    for meter in sorted({*status.guarantee, *status.cap} - {GPU, JOBS}):
+        yield (f"{indent}  ({model_of(meter) or meter})", "", "", *_amounts(status, meter))
+
+
+def _amounts(status: QueueStatus, meter: str) -> Iterator[str]:
+    for bound in (status.guarantee, status.cap):
+        yield _amount(meter, bound[meter]) if meter in bound else "-"
+    yield _amount(meter, status.used.get(meter, 0))
+    yield _amount(meter, status.borrowed.get(meter, 0))
+    yield "" if model_of(meter) else _amount(meter, status.waiting.get(meter, 0))
+
+
+def _amount(meter: str, amount: int) -> str:
+    if counts_gpus(meter) or meter == CPU:
+        return format_gpus(amount)
+    return format_amount(meter, amount).partition(" ")[0]
+
+
+def _in_units(charge: Charge) -> dict[str, float]:
+    """GPUs, cores and bytes."""
+    return {m: n / MILLI if counts_gpus(m) or m == CPU else n for m, n in charge.items()}

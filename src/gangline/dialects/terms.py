@@ -1,0 +1,91 @@
+"""A job's queue, submitter, time limit and stand on eviction, from wherever they are written."""
+
+from collections.abc import Collection
+from functools import lru_cache
+from typing import NamedTuple
+
+from gangline.dialects import keys
+from gangline.dialects.objects import Metadata
+from gangline.errors import InputError
+from gangline.model.facts import Terms
+from gangline.model.policy import ALL_GROUNDS, DEFAULT_QUEUE
+from gangline.model.quantity import parse_duration
+
+_VOLCANO_QUEUE = "scheduling.volcano.sh/queue-name"
+_VOLCANO_PREEMPTABLE = "volcano.sh/preemptable"
+
+
+class Wishes(NamedTuple):
+    """What one object says, unparsed. An empty string says nothing."""
+
+    queue: str = ""
+    user: str = ""
+    time_limit: str = ""
+    preemptible: str = ""
+    never_preempts: bool = False
+
+
+_NO_WISHES = Wishes()
+
+
+def wishes_of(meta: Metadata, *, never_preempts: bool = False) -> Wishes:
+    said = meta.labels | meta.annotations
+    wishes = Wishes(
+        queue_of(meta),
+        said.get(keys.USER, ""),
+        said.get(keys.TIME_LIMIT, ""),
+        said.get(keys.PREEMPTIBLE) or said.get(_VOLCANO_PREEMPTABLE, ""),
+        never_preempts,
+    )
+    return _NO_WISHES if wishes == _NO_WISHES else wishes
+
+
+def queue_of(meta: Metadata) -> str:
+    own = meta.labels.get(keys.QUEUE) or meta.annotations.get(keys.QUEUE)
+    return own or unless_default(meta.annotations.get(_VOLCANO_QUEUE, ""))
+
+
+def unless_default(queue: str) -> str:
+    """Volcano fills in `default`, which then gives way to the namespace's queue."""
+    return "" if queue == DEFAULT_QUEUE else queue
+
+
+@lru_cache(maxsize=4096)
+def read_terms(*levels: frozenset[Wishes]) -> Terms:
+    """Each field comes from the first level that sets it. Raises InputError."""
+
+    def said(field: str) -> Collection[str]:
+        values = ({getattr(wishes, field) for wishes in level} - {""} for level in levels)
+        return sorted(next(filter(None, values), ()))
+
+    never_preempts = any(wishes.never_preempts for level in levels for wishes in level)
+    return Terms(
+        queue=named_queue(*levels, must_agree=True),
+        submitter=min(said("user"), default=""),
+        # A limit is extended on one pod after another.
+        time_limit=max(map(parse_time_limit, said("time_limit")), default=None),
+        preemptible=min(map(parse_preemptible, said("preemptible")), default=None),
+        grounds=frozenset() if never_preempts else ALL_GROUNDS,
+    )
+
+
+def named_queue(*levels: frozenset[Wishes], must_agree: bool = False) -> str:
+    named = ({wishes.queue for wishes in level} - {""} for level in levels)
+    queues = sorted(next(filter(None, named), ()))
+    if must_agree and len(queues) > 1:
+        raise InputError(
+            f"its pods name the queues {' and '.join(queues)}; choose one", value=queues[1]
+        )
+    return queues[0] if queues else ""
+
+
+def parse_time_limit(text: str) -> float:
+    if not (seconds := parse_duration(text)):
+        raise InputError(f"a time limit of {text!r} leaves no time; write it like 2h", value=text)
+    return seconds
+
+
+def parse_preemptible(text: str) -> bool:
+    if (word := text.strip().lower()) not in ("true", "false"):
+        raise InputError(f'preemptible is {text!r}; write "true" or "false"', value=text)
+    return word == "true"

@@ -1,0 +1,193 @@
+"""What one queue, or one submitter in a queue, uses and may use."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from gangline.model.policy import Queue
+from gangline.model.quantity import CPU, GPU, MEMORY
+from gangline.model.quota import Charge, counts_gpus
+
+SHARED = (GPU, CPU, MEMORY)
+"""The meters by which shares are compared."""
+
+# Shares are compared as whole numbers, so that rounding cannot break a tie.
+_SHARE_STEPS = 10**9
+
+
+@dataclass(slots=True)
+class Scale:
+    """What all accounts measure against."""
+
+    capacity: Callable[[str], int]
+    half_life: float
+    now: float = -math.inf
+
+
+class Standing(NamedTuple):
+    """The least goes first."""
+
+    has_guarantee: bool
+    lateness: int
+    share: int
+
+
+class Account:
+    def __init__(
+        self,
+        queue: Queue,
+        parent: "Account | None",
+        scale: Scale,
+        guarantee: Charge,
+        submitter: str = "",
+    ) -> None:
+        self.queue, self.parent, self.submitter = queue, parent, submitter
+        self.path: tuple[Account, ...] = (self, *parent.path) if parent else (self,)
+        self.number = 0
+        """Its place among the queues, for arrays."""
+        self.guarantee = guarantee
+        """As much of the declared one as can be honoured, or else the sum of its children's."""
+        self.limits = dict(queue.cap)
+        for meter, amount in queue.borrowing_limit.items():
+            most = guarantee.get(meter, 0) + amount
+            self.limits[meter] = min(most, self.limits.get(meter, most))
+        self.kept = {m: n for m, n in _less(guarantee, queue.lending_limit).items() if n > 0}
+        """What others may not have even while it is idle."""
+        self.limited: frozenset[str] = frozenset(self.limits).union(
+            parent.limited if parent else ()
+        )
+        self.used: defaultdict[str, int] = defaultdict(int)
+        self.leaving: defaultdict[str, int] = defaultdict(int)
+        self._idle: defaultdict[str, int] = defaultdict(int)
+        """What the queues below keep and do not use."""
+        self._scale = scale
+        self._past: Charge | dict[str, float] = {}
+        self._past_as_of = scale.now
+        self._standing: tuple[float, Standing] | None = None
+        for meter, amount in self.kept.items() if parent else ():
+            self.path[1]._pass_up(meter, 0, amount)
+
+    def __lt__(self, other: "Account") -> bool:
+        return (self.name, self.submitter) < (other.name, other.submitter)
+
+    @property
+    def name(self) -> str:
+        return self.queue.name
+
+    def add(self, charge: Charge, sign: int = 1, *, leaving: bool = False) -> None:
+        """Count the charge, here and in every account above."""
+        for account in self.path:
+            if account._past_as_of != self._scale.now:
+                account.remember(account.past(), self._scale.now)
+            account._standing = None
+        kept = self.path[-1].limits
+        for meter, amount in charge.items():
+            if meter in kept:
+                self._pass_up(meter, sign * amount, 0)
+            else:
+                for account in self.path:
+                    account.used[meter] += sign * amount
+            for account in self.path if leaving else ():
+                account.leaving[meter] += sign * amount
+
+    def staying(self, meter: str) -> int:
+        return self.used[meter] - self.leaving[meter]
+
+    def load(self, meter: str) -> int:
+        """What counts against its limit."""
+        return self.used[meter] + self._idle[meter]
+
+    def headroom(self, meter: str) -> tuple[float, "Account"]:
+        """How much more it may use, and whose limit says so."""
+        room, tightest = math.inf, self
+        for account in reversed(self.path):
+            load = account.load(meter)
+            room += max(0, account.kept.get(meter, 0) - load)
+            if (own := max(0, account.limits.get(meter, math.inf) - load)) <= room:
+                room, tightest = own, account
+        return room, tightest
+
+    def covers(self, charge: Charge) -> bool:
+        """Whether its guarantee has room for the charge."""
+        return bool(self._deciding(charge)) and all(
+            self.staying(meter) + charge[meter] <= amount
+            for meter, amount in self.guarantee.items()
+            if meter in charge
+        )
+
+    def shields(self, charge: Charge) -> bool:
+        """Whether a running gang with this charge is within the guarantee."""
+        meters = self._deciding(charge)
+        return bool(meters) and all(self.staying(m) <= self.guarantee[m] for m in meters)
+
+    def can_spare(self, charge: Charge) -> bool:
+        """Whether it would still have its guarantee without the charge."""
+        meters = self._deciding(charge)
+        return not meters or any(self.staying(m) - charge[m] >= self.guarantee[m] for m in meters)
+
+    def borrowed(self) -> Charge:
+        """What it uses beyond its guarantee. With none for all GPUs, the models' add up to one."""
+        borrowed = {meter: used - self.guarantee.get(meter, 0) for meter, used in self.used.items()}
+        if GPU in borrowed and GPU not in self.guarantee:
+            models = filter(counts_gpus, self.guarantee)
+            borrowed[GPU] -= sum(min(self.used[meter], self.guarantee[meter]) for meter in models)
+        return {m: n for m, n in borrowed.items() if m == GPU or m in self.guarantee}
+
+    def share(self, charge: Charge, sign: int = 1) -> int:
+        """Its weighted dominant share, once leavers are gone and with the charge added."""
+        return self._weigh([self.staying(m) + sign * charge.get(m, 0) for m in SHARED])
+
+    def standing(self) -> Standing:
+        """Its place among its siblings. Present and past use count alike."""
+        if not self._standing or self._standing[0] != self._scale.now:
+            past = self.past()
+            share = self._weigh([self.staying(meter) + past[meter] for meter in SHARED])
+            standing = Standing(not self._lacks_guarantee(), -self.queue.priority, share)
+            self._standing = self._scale.now, standing
+        return self._standing[1]
+
+    def past(self) -> dict[str, float]:
+        """The average use until now, with each half-life counting half as much as the next."""
+        elapsed = self._scale.now - self._past_as_of
+        weight = 0.5 ** (elapsed / self._scale.half_life) if elapsed > 0 else 1.0
+        return {m: weight * self._past.get(m, 0) + (1 - weight) * self.used[m] for m in SHARED}
+
+    def remember(self, past: dict[str, float], as_of: float) -> None:
+        self._past, self._past_as_of, self._standing = past, as_of, None
+
+    def _pass_up(self, meter: str, used: int, idle: int) -> None:
+        """Use of what a queue keeps adds nothing to the load above it."""
+        for account in self.path:
+            kept = account.kept.get(meter, 0)
+            unused = max(0, kept - account.load(meter))
+            account.used[meter] += used
+            account._idle[meter] += idle
+            idle += max(0, kept - account.load(meter)) - unused
+
+    def _deciding(self, charge: Charge) -> list[str]:
+        """A guarantee of CPUs says nothing about a gang that has GPUs."""
+        meters = [meter for meter in self.guarantee if meter in charge]
+        return list(filter(counts_gpus, meters)) if GPU in charge else meters
+
+    def _lacks_guarantee(self) -> bool:
+        meters = list(filter(counts_gpus, self.guarantee)) or self.guarantee
+        return sum(map(self.staying, meters)) < sum(self.guarantee[meter] for meter in meters)
+
+    def _weigh(self, amounts: list[float]) -> int:
+        capacities = map(self._scale.capacity, SHARED)
+        share = max(n / whole if whole else 0 for n, whole in zip(amounts, capacities, strict=True))
+        return round(_SHARE_STEPS * share / self.queue.weight)
+
+
+def fork(ours: Account, theirs: Account) -> tuple[Account, tuple[Account, ...]]:
+    """Where two paths part: our account there, and theirs from the bottom up to there."""
+    depth = 1
+    while ours.path[-depth] is theirs.path[-depth]:
+        depth += 1
+    return ours.path[-depth], theirs.path[: len(theirs.path) - depth + 1]
+
+
+def _less(amounts: Charge, others: Charge) -> Charge:
+    return {meter: amounts.get(meter, 0) - amount for meter, amount in others.items()}

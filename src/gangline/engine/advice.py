@@ -1,0 +1,127 @@
+"""Puts a waiting gang's reason in context: its place in line, its quota, and who is in its way."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cache
+
+from gangline.engine.account import Account
+from gangline.engine.charges import pod_charge, sort_of
+from gangline.engine.context import Context
+from gangline.engine.gang import GangState
+from gangline.engine.host import Booking, Host, tenant_of
+from gangline.engine.order import place_in_line
+from gangline.engine.pools import Pool
+from gangline.engine.request import Request
+from gangline.engine.suggestions import suggestions
+from gangline.model import replace
+from gangline.model.explanation import Explanation, Holder, QuotaUse
+from gangline.model.facts import GangKey
+from gangline.model.quantity import GPU
+from gangline.model.quota import counts_gpus, model_meter
+from gangline.model.reasons import NoArrangement, NoRoom, OverQuota
+
+_HOLDERS_SHOWN = 3
+
+
+def explain(
+    context: Context, keys: Iterable[GangKey], starts: Mapping[GangKey, float]
+) -> Iterator[Explanation]:
+    adviser = _Adviser(context)
+    for state in filter(None, map(context.ledger.gangs.get, keys)):
+        yield replace(adviser.explain(state), estimated_start=starts.get(state.key))
+
+
+class _Adviser:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._positions = self._number_the_line()
+        self._in_pool, self._in_account = cache(self._find_in_pool), cache(self._find_in_account)
+
+    def explain(self, state: GangState) -> Explanation:
+        context, key = self._context, state.key
+        plain = Explanation(key, state.progress().phase, state.reason)
+        if state.awaited is not None:
+            return replace(plain, position=1, reserved=_names(hold.host for hold in state.holds))
+        plain = replace(plain, suggestions=tuple(suggestions(context, state)))
+        if not (request := context.patrol.requests.get(key)):
+            return plain
+        plain = replace(plain, position=self._positions[key], quota=_quota(request))
+        if isinstance(state.reason, OverQuota):
+            account = context.queues.accounts.get(state.reason.queue)
+            holders = self._in_account(account, state.reason.meter) if account else ()
+            return replace(plain, holders=holders)
+        held = context.reservations.nodes_of(key)
+        if held and held.hosts and context.now >= held.timing.firm_from:
+            bookings = (booking for host in held.hosts for booking in host.bookings)
+            holders = self._largest(b for b in bookings if tenant_of(b.pod) in held.passing)
+            return replace(
+                plain, holders=holders, reserved=_names(held.hosts), free_by=held.timing.due
+            )
+        if isinstance(state.reason, NoRoom | NoArrangement):
+            return replace(plain, holders=self._in_pool(request.pool))
+        return plain
+
+    def _number_the_line(self) -> dict[GangKey, int]:
+        context = self._context
+        first = set(context.reservations.entitled())
+        line = sorted(
+            context.patrol.requests.values(),
+            key=lambda request: (request.key not in first, place_in_line(request.rank)),
+        )
+        ahead: Counter[Pool] = Counter()
+        positions = {}
+        for request in line:
+            ahead[request.pool] += 1
+            rivals = (n for pool, n in ahead.items() if context.pools.overlap(pool, request.pool))
+            positions[request.key] = max(1, sum(rivals))
+        return positions
+
+    def _find_in_pool(self, pool: Pool) -> tuple[Holder, ...]:
+        hosts, mask = self._context.cluster.table.hosts, self._context.pools.mask(pool)
+        bookings = (each for row in mask.nonzero()[0].tolist() for each in hosts[row].bookings)
+        return self._largest(b for b in bookings if b.pod.shape.uses_gpus or not pool.gpus)
+
+    def _find_in_account(self, account: Account, meter: str) -> tuple[Holder, ...]:
+        return self._largest(
+            booking
+            for booking in self._context.ledger.bookings.values()
+            if (lane := self._lane(booking))
+            and account in lane.path
+            and (not counts_gpus(meter) or meter in pod_charge(sort_of(booking)))
+        )
+
+    def _lane(self, booking: Booking) -> Account | None:
+        pod = booking.pod
+        if pod.gang:
+            return self._context.ledger.gangs[pod.gang].enrolment.lane
+        return self._context.queues.lane_of(pod.namespace) if pod.shape.uses_gpus else None
+
+    def _largest(self, bookings: Iterable[Booking]) -> tuple[Holder, ...]:
+        gpus: Counter[Holder] = Counter()
+        for booking in bookings:
+            pod, lane = booking.pod, self._lane(booking)
+            ends = self._context.ledger.gangs[pod.gang].ends if pod.gang else math.inf
+            name = pod.gang.name if pod.gang else pod.name
+            holder = Holder(pod.namespace, name, lane.name if lane else "", 0, ends)
+            gpus[holder] += pod_charge(sort_of(booking)).get(GPU, 0)
+        order = sorted(gpus, key=lambda each: (-gpus[each], each.ends, each.namespace, each.name))
+        return tuple(replace(each, gpus=gpus[each]) for each in order[:_HOLDERS_SHOWN])
+
+
+def _quota(request: Request) -> QuotaUse | None:
+    """The fullest limit that the gang is within. None if it has none, or is over one."""
+    verdict = request.verdict()
+    by_model = {model_meter(m): n for m, n in request.by_model.items() if m not in verdict.barred}
+    uses = [
+        QuotaUse(account.name, meter, account.load(meter) + amount, account.limits[meter])
+        for account in request.lane.path[:-1]
+        for meter, amount in {**request.charge, **by_model}.items()
+        if account.limits.get(meter)
+    ]
+    fullest = max(uses, key=lambda use: use.would_use / use.limit, default=None)
+    return None if verdict.refused else fullest
+
+
+def _names(hosts: Iterable[Host]) -> tuple[str, ...]:
+    return tuple(sorted({host.name for host in hosts}))

@@ -1,0 +1,65 @@
+"""How large the cluster is, and how large an autoscaler could make it."""
+
+from collections.abc import Iterator
+
+from gangline.engine.cluster import Cluster
+from gangline.engine.table import Table
+from gangline.model.facts import GrowablePool, Node
+from gangline.model.quantity import GPU
+from gangline.model.quota import MILLI, counts_gpus, model_of
+
+
+class Capacity:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._pools: dict[str, GrowablePool] = {}
+        self._table: Table | None = None
+        self._grown: Cluster | None = None
+        self._totals: dict[tuple[str, bool], int] = {}
+
+    def declare(self, pool: GrowablePool) -> None:
+        self._pools[pool.template.name] = pool
+        self._cluster.nodes_changed()
+
+    def present(self, meter: str) -> int:
+        self._catch_up()
+        if (meter, False) not in self._totals:
+            self._totals[meter, False] = _total(self._cluster.table, meter)
+        return self._totals[meter, False]
+
+    def possible(self, meter: str) -> int:
+        if not (grown := self.grown()):
+            return self.present(meter)
+        if (meter, True) not in self._totals:
+            self._totals[meter, True] = _total(grown.table, meter)
+        return self._totals[meter, True]
+
+    def grown(self) -> Cluster | None:
+        """An idle copy of the cluster with every pool at its largest, if any can grow."""
+        if not self._pools:
+            return None
+        self._catch_up()
+        if not self._grown:
+            self._grown = Cluster()
+            self._grown.neighbours = self._cluster.neighbours
+            nodes = [host.node for host in self._cluster.table.hosts]
+            for node in (*nodes, *self._additions(nodes)):
+                self._grown.set_node(node)
+        return self._grown
+
+    def _additions(self, nodes: list[Node]) -> Iterator[Node]:
+        for pool in self._pools.values():
+            labels = pool.template.labels.items()
+            existing = sum(labels <= node.labels.items() for node in nodes)
+            yield from map(pool.node, range(pool.most - existing))
+
+    def _catch_up(self) -> None:
+        if self._table is not self._cluster.table:
+            self._table, self._grown, self._totals = self._cluster.table, None, {}
+
+
+def _total(table: Table, meter: str) -> int:
+    if not counts_gpus(meter):
+        return sum(table.capacity(meter).tolist())
+    cards, model = table.capacity(GPU), model_of(meter)
+    return MILLI * sum((cards if model is None else cards[table.has_model((model,))]).tolist())

@@ -1,0 +1,110 @@
+"""Keeps the accounts in step with the bookings."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import NamedTuple, TypeAlias
+
+from gangline.engine.account import Account
+from gangline.engine.host import Booking
+from gangline.model.quantity import GPU
+from gangline.model.quota import MILLI, Charge, model_meter
+from gangline.model.shape import Shape
+
+Sort: TypeAlias = tuple[Shape, str, int]
+"""All that a pod's charge depends on: its shape, and the model and MiB of its cards."""
+
+
+class Bill(NamedTuple):
+    """What one gang, or one namespace's other pods, are charged."""
+
+    lane: Account
+    staying: Charge = {}
+    leaving: Charge = {}
+
+
+class Charges:
+    def __init__(self) -> None:
+        self._bills: dict[object, Bill] = {}
+        self._changed: dict[Account, bool] = {}
+
+    def bill(self, payer: object) -> Bill | None:
+        return self._bills.get(payer)
+
+    def set(self, payer: object, bill: Bill | None) -> None:
+        old = self._bills.pop(payer, None)
+        if bill and (bill.staying or bill.leaving):
+            self._bills[payer] = bill
+        else:
+            bill = None
+        if old != bill:
+            if old:
+                _post(old, -1)
+                self._changed |= {account: True for account in old.lane.path if account.limits}
+            if bill:
+                _post(bill, 1)
+                for account in bill.lane.path:
+                    if account.limits:
+                        self._changed.setdefault(account, False)
+
+    @contextmanager
+    def lifted(self, payer: object) -> Iterator[None]:
+        """For a moment, let the accounts be as if the payer's pods that stay were not there."""
+        bill = self._bills.get(payer)
+        if bill:
+            bill.lane.add(bill.staying, -1)
+        try:
+            yield
+        finally:
+            if bill:
+                bill.lane.add(bill.staying)
+
+    def take_changed(self) -> dict[Account, bool]:
+        """The accounts with limits whose use has changed, each with whether it may have fallen."""
+        changed, self._changed = self._changed, {}
+        return changed
+
+
+def sort_of(booking: Booking) -> Sort:
+    node = booking.host.node
+    return booking.pod.shape, node.gpu_model, node.gpu_mib
+
+
+def charge_of(bookings: Iterable[Booking]) -> dict[str, int]:
+    return charge_for(Counter(map(sort_of, bookings)))
+
+
+def charge_for(counts: Mapping[Sort, int]) -> dict[str, int]:
+    charge: dict[str, int] = {}
+    for sort, pods in counts.items():
+        for meter, amount in pod_charge(sort).items():
+            charge[meter] = charge.get(meter, 0) + pods * amount
+    return charge
+
+
+def combined(*charges: Charge) -> dict[str, int]:
+    total: defaultdict[str, int] = defaultdict(int)
+    for charge in charges:
+        for meter, amount in charge.items():
+            total[meter] += amount
+    return dict(total)
+
+
+@lru_cache(maxsize=8192)
+def pod_charge(sort: Sort) -> Charge:
+    shape, model, card_mib = sort
+    charge = dict(shape.requests)
+    if share := shape.share:
+        charge[GPU] = share.milli or max(1, MILLI * share.mib // max(card_mib, share.mib))
+    elif GPU in charge:
+        charge[GPU] *= MILLI
+    if model and GPU in charge:
+        charge[model_meter(model)] = charge[GPU]
+    return charge
+
+
+def _post(bill: Bill, sign: int) -> None:
+    bill.lane.add(bill.staying, sign)
+    if bill.leaving:
+        bill.lane.add(bill.leaving, sign, leaving=True)

@@ -1,0 +1,215 @@
+"""Find which running pods would have to go for a gang to fit, the cheapest first.
+
+Evicting and reserving differ only in who may go and what that costs. Arrays suggest the nodes, and
+real placement has the last word.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gangline.engine import affinity
+from gangline.engine.batch import UNLIMITED, Batch
+from gangline.engine.charges import pod_charge
+from gangline.engine.cluster import Cluster
+from gangline.engine.host import Booking, Host
+from gangline.engine.placement import fill, narrow
+from gangline.engine.search import place
+from gangline.engine.table import Ints, Mask
+from gangline.model.quantity import CPU, GPU, MEMORY
+
+# Each round asks for twice as much as the last, so this bounds the work on a hopeless gang.
+_ROUNDS = 11
+
+
+class Candidates(NamedTuple):
+    """Entries of the roster. Any number of a lower tier are cheaper than one of a higher."""
+
+    entries: Ints
+    tier: NDArray[np.float64]
+    cost: Ints
+
+    def where(self, chosen: Mask | Ints) -> "Candidates":
+        return Candidates(self.entries[chosen], self.tier[chosen], self.cost[chosen])
+
+
+class Occupants(Protocol):
+    roster: NDArray[np.void]
+
+    def candidates(self) -> Candidates:
+        """Those that may yet be taken."""
+
+    def take(self, entries: list[int]) -> bool:
+        """Release their bookings, all or none."""
+
+
+@dataclass(frozen=True, slots=True)
+class Steps:
+    """Ways to gain slots, the cheapest first. Each takes the cheapest entries of one node."""
+
+    rows: Ints
+    slots: Ints
+    tier: NDArray[np.float64]
+    entries: Ints
+    """By node, cheapest first. A step takes those from its `first` to its `last`."""
+    first: Ints
+    last: Ints
+
+    def __iter__(self) -> Iterator[tuple[list[int], int]]:
+        for step in range(self.rows.size):
+            taken = self.entries[self.first[step] : self.last[step] + 1]
+            yield taken.tolist(), int(self.slots[step])
+
+
+class Fit:
+    """Keeps room for a gang while pods are put back, mostly by counting slots on their nodes."""
+
+    def __init__(self, cluster: Cluster, batches: list[Batch]) -> None:
+        self._cluster, self._batches = cluster, batches
+        self._counting_is_exact = len(batches) == 1 and not batches[0].has_neighbour_rules
+        self._surplus = [
+            int(batch.footprint.slots(cluster, batch.footprint.rows(cluster)).sum())
+            - len(batch.pods)
+            for batch in batches
+        ]
+
+    def try_with(self, bookings: list[Booking]) -> bool:
+        """Restore the bookings, unless the gang would then not fit."""
+        mark, surplus = self._cluster.mark(), self._surplus
+        self._change(bookings, self._cluster.restore)
+        if min(self._surplus) >= 0:
+            with self._cluster.trial():
+                if self._counting_is_exact or place(self._cluster, self._batches) is not None:
+                    return True
+        self._cluster.undo(mark)
+        self._surplus = surplus
+        return False
+
+    def drop(self, bookings: list[Booking]) -> None:
+        self._change(bookings, self._cluster.release)
+
+    def _change(self, bookings: list[Booking], change: Callable[[Booking], None]) -> None:
+        hosts = {booking.host for booking in bookings}
+        before = self._slots(hosts)
+        for booking in bookings:
+            change(booking)
+        changes = zip(self._surplus, before, self._slots(hosts), strict=True)
+        self._surplus = [surplus - was + now for surplus, was, now in changes]
+
+    def _slots(self, hosts: set[Host]) -> list[int]:
+        return [sum(b.footprint.slots_on(self._cluster, h) for h in hosts) for b in self._batches]
+
+
+def clear(cluster: Cluster, batches: list[Batch], occupants: Occupants) -> list[Booking] | None:
+    """Book the batches, taking more or less what it needs. The caller must be in a trial."""
+    for round_ in range(_ROUNDS):
+        booked: list[Booking] = []
+        progress = False
+        for batch in batches:
+            if short := len(batch.pods) - fitting(cluster, batch):
+                progress |= _free_slots(cluster, batch, occupants, short << round_)
+            booked += fill(cluster, batch, whole=True) if batch is not batches[-1] else ()
+        for booking in booked:
+            cluster.release(booking)
+        if (bookings := place(cluster, batches)) is not None:
+            return bookings
+        if not progress and not _free_any(cluster, batches, occupants, 4 << round_):
+            break
+    return None
+
+
+def fitting(cluster: Cluster, batch: Batch) -> int:
+    if not batch.has_neighbour_rules:
+        slots = batch.footprint.slots(cluster, batch.footprint.rows(cluster))
+        return min(int(slots.sum()), len(batch.pods))
+    with cluster.trial():
+        return len(fill(cluster, batch))
+
+
+def usable(cluster: Cluster, batch: Batch) -> Mask:
+    """The nodes that could take one of the pods, if others left."""
+    rows = batch.footprint.rows(cluster, empty=True)
+    if batch.required(anti=False):
+        rows = narrow(rows, affinity.attraction_checks(cluster, batch))
+    mask = np.zeros(cluster.table.size, np.bool_)
+    mask[rows] = True
+    mask &= cluster.eligibility.allowed(batch.shape.nodes)
+    if fence := cluster.fence:
+        mask[fence.reserved] = False
+        if fence.barred is not None and batch.shape.uses_gpus:
+            mask &= ~fence.barred
+    return mask
+
+
+def steps(cluster: Cluster, batch: Batch, roster: NDArray[np.void], found: Candidates) -> Steps:
+    """This counts GPUs, CPU and memory alone. The candidates must be on usable nodes."""
+    needs = pod_charge((batch.shape, "", cluster.table.largest_card_mib))
+    rows = roster["row"][found.entries]
+    useful = np.clip(roster[GPU][found.entries], 1, needs.get(GPU, 1))
+    order = np.lexsort((found.cost / useful, found.tier, rows))
+    found, rows = found.where(order), rows[order]
+    is_first = np.ones(rows.size, np.bool_)
+    is_first[1:] = rows[1:] != rows[:-1]
+    first = np.maximum.accumulate(np.arange(rows.size) * is_first)
+
+    def running_total(amounts: Ints) -> Ints:
+        total = amounts.cumsum()
+        return total - (total - amounts)[first]  # type: ignore[no-any-return]
+
+    now = after = np.full(rows.size, 1 if batch.footprint.apart else UNLIMITED)
+    for resource in (GPU, CPU, MEMORY):
+        if need := needs.get(resource):
+            left = cluster.table.column(Host.balance, resource)[rows]
+            now = np.minimum(now, left // need)
+            after = np.minimum(
+                after, (left + running_total(roster[resource][found.entries])) // need
+            )
+    gained = np.maximum(after, 0) - np.maximum(now, 0)
+    slots = gained.copy()
+    slots[1:] -= gained[:-1] * ~is_first[1:]
+    last = slots.nonzero()[0]
+    cost = running_total(found.cost)[last] // gained[last]
+    last = last[np.lexsort((cost, found.tier[last]))]
+    return Steps(rows[last], slots[last], found.tier[last], found.entries, first[last], last)
+
+
+def _free_slots(cluster: Cluster, batch: Batch, occupants: Occupants, wanted: int) -> bool:
+    """Returns whether any were tried."""
+    found, roster = occupants.candidates(), occupants.roster
+    found = found.where(usable(cluster, batch)[roster["row"][found.entries]])
+    ways = steps(cluster, batch, roster, found)
+    if affinity.goes_first(cluster, batch):
+        domain = _cheapest_domain(cluster, batch, ways)
+        ways = steps(cluster, batch, roster, found.where(domain[roster["row"][found.entries]]))
+    for entries, slots in ways:
+        if occupants.take(entries) and (wanted := wanted - slots) <= 0:
+            break
+    return bool(ways.rows.size)
+
+
+def _cheapest_domain(cluster: Cluster, batch: Batch, ways: Steps) -> Mask:
+    """For pods that must stay together: the nodes of the domain that is first to have room."""
+    keys = [term.key for term in batch.required(anti=False)]
+    domains = max(map(cluster.table.domains, keys), key=lambda domains: len(domains.names))
+    rows = batch.footprint.rows(cluster)
+    room = domains.totals(rows, batch.footprint.slots(cluster, rows)).tolist()
+    for domain, slots in zip(domains.ids[ways.rows].tolist(), ways.slots.tolist(), strict=True):
+        room[domain] += slots
+        if room[domain] >= len(batch.pods):
+            return domains.ids == domain  # type: ignore[no-any-return]
+    return ~cluster.table.everywhere()
+
+
+def _free_any(cluster: Cluster, batches: list[Batch], occupants: Occupants, count: int) -> bool:
+    """For what the arrays cannot see: ports, other resources, and rules between pods."""
+    found = occupants.candidates()
+    rows = occupants.roster["row"][found.entries]
+    if not any(batch.has_neighbour_rules for batch in batches):
+        near = np.logical_or.reduce([usable(cluster, batch) for batch in batches])
+        found, rows = found.where(near[rows]), rows[near[rows]]
+    for entry in found.entries[np.lexsort((rows, found.cost, found.tier))[:count]].tolist():
+        occupants.take([entry])
+    return bool(rows.size)

@@ -1,0 +1,109 @@
+"""All of the engine's state, and the few acts that change several parts of it together."""
+
+import math
+
+from gangline.engine.alarms import Alarms
+from gangline.engine.billing import Billing, Census
+from gangline.engine.budgets import Budgets
+from gangline.engine.capacity import Capacity
+from gangline.engine.ceiling import Ceiling
+from gangline.engine.charges import Charges
+from gangline.engine.cluster import Cluster
+from gangline.engine.gang import GangState
+from gangline.engine.gates import Gates
+from gangline.engine.host import Booking
+from gangline.engine.ledger import Ledger
+from gangline.engine.line import Line
+from gangline.engine.patrol import Patrol
+from gangline.engine.pools import Pools
+from gangline.engine.precedence import Precedence
+from gangline.engine.queues import Queues
+from gangline.engine.reservations import Reservations
+from gangline.engine.roster import Roster
+from gangline.model.decisions import Bind, Decision, Placement, Wait
+from gangline.model.facts import GangKey
+from gangline.model.memory import Memory
+from gangline.model.policy import Policy
+from gangline.model.reasons import Reason
+
+
+class Context:
+    def __init__(self, policy: Policy) -> None:
+        self.policy = policy
+        self.decisions: list[Decision] = []
+        self.memory: Memory | None = None
+        """From an earlier engine, until the first pass takes it in."""
+        self.cluster = Cluster()
+        self.capacity = Capacity(self.cluster)
+        self.pools = Pools(self.cluster)
+        self.queues = Queues(self.capacity, policy)
+        self.ledger = Ledger(self.cluster, self.queues)
+        self.roster = Roster(self.cluster, self.ledger)
+        self.charges = Charges()
+        self.billing = Billing(self.ledger, self.queues, self.charges)
+        self.census = Census()
+        self.budgets = Budgets()
+        self.ceiling = Ceiling(policy.evictions_per_hour)
+        self.reservations = Reservations(self.cluster, self.pools)
+        self.precedence = Precedence(self.pools, self.reservations)
+        self.gates = Gates(self.cluster, self.reservations, self.precedence)
+        self.line = Line(self.gates, self.queues.scale)
+        self.patrol = Patrol()
+        self.alarms = Alarms()
+
+    @property
+    def now(self) -> float:
+        return self.queues.scale.now
+
+    def advance(self, now: float) -> None:
+        """Time never runs backwards here, whatever the clock does."""
+        self.queues.scale.now = max(now, self.now)
+
+    def bind(self, state: GangState, bookings: list[Booking], *, starts: bool) -> None:
+        if bookings:
+            self.ledger.adopt(state, bookings)
+            state.started = self.now if state.started is None else state.started
+            placements = tuple(Placement(b.pod, b.host.name, b.devices) for b in bookings)
+            self.decisions.append(Bind(state.key, placements, starts, state.started, state.guest))
+        self.recount(state)
+
+    def wait(self, state: GangState, reason: Reason | None) -> None:
+        if reason and reason != state.reason:
+            self.decisions.append(Wait(state.key, reason))
+        state.reason = reason
+
+    def drop_holds(self, state: GangState) -> None:
+        while state.holds:
+            self.cluster.release(state.holds.pop())
+        state.owed, state.awaited = [], None
+        self.recount(state)
+
+    def stand_down(self, gang: GangKey) -> None:
+        """The gang no longer has any claim on others, or on what they will free."""
+        self.reservations.withdraw(gang)
+        self.precedence.remove_head(gang)
+        self.patrol.remove(gang)
+
+    def recount(self, state: GangState) -> None:
+        """Call it whenever a gang's bookings or terms have changed."""
+        self.billing.bill_gang(state)
+        self.census.count(state)
+        self.roster.touch(state.key, exists=self.charges.bill(state.key) is not None)
+
+    def set_alarm(self, state: GangState) -> None:
+        times = state.times(self.policy.repair_deadline)
+        self.alarms.set(state.key, min((t for t in times if t > self.now), default=math.inf))
+
+    def commit(self) -> None:
+        """Make the bookings final, and wake the gangs that what has changed concerns."""
+        changes = self.cluster.commit()
+        accounts = self.charges.take_changed()
+        if changes and changes.nodes:
+            accounts[self.queues.root] = True
+        self.reservations.notice(changes, accounts)
+        if changes:
+            self.patrol.stir()
+            self.line.notice(changes)
+        if relieved := {*filter(accounts.get, accounts)} | self.reservations.lifted:
+            self.reservations.lifted = set()
+            self.line.relieve(relieved)

@@ -1,0 +1,249 @@
+"""Plan an eviction: a complete placement, and the victims without which there is none."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gangline.engine.budgets import Disruptions
+from gangline.engine.charges import charge_of
+from gangline.engine.clearing import Candidates, Fit, clear
+from gangline.engine.context import Context
+from gangline.engine.gang import GangState
+from gangline.engine.grounds import Claim, has_ground
+from gangline.engine.host import Booking, Host
+from gangline.engine.request import Request, shortfalls
+from gangline.engine.reservation import Reservation
+from gangline.engine.roster import TIE_STEPS
+from gangline.engine.search import place
+from gangline.engine.table import Ints
+from gangline.model.policy import Ground
+from gangline.model.quantity import GPU
+from gangline.model.quota import JOBS, MILLI, Charge
+
+# Tiers: pods that are leaving anyway, then guests, elastic pods and whole gangs, each by priority.
+_PRIORITIES = 2.0**33
+
+
+@dataclass(slots=True, eq=False)
+class Victim:
+    """What goes together: a gang's minimum, one of its elastic pods, or pods that are leaving."""
+
+    state: GangState | None
+    entries: list[int]
+    bookings: list[Booking]
+    charge: Charge
+    whole: bool
+    ground: Ground | None = None
+    """None if they are leaving anyway."""
+
+
+class Plan(NamedTuple):
+    victims: list[Victim]
+    bookings: list[Booking]
+    """Where the gang would go. They are not booked."""
+
+
+def plan(
+    context: Context, state: GangState, request: Request, respected: list[Reservation]
+) -> Plan | None:
+    capped = request.verdict().barred
+    covered = next(filter(None, map(request.covered_on, request.lane.path)), request.by_model)
+    uncovered = tuple(model for model in request.by_model if model not in covered)
+    # Keep to the models that are guaranteed, and to those that have quota left, if that works.
+    for barred in dict.fromkeys((uncovered + capped, uncovered, capped, ())):
+        if request.can_avoid(barred):
+            planner = _Planner(context, request, barred, state.outstayed)
+            with context.cluster.fenced(context.reservations.fence(respected, barred)):
+                found = planner.run()
+            context.patrol.retry_at(planner.claim.retry)
+            if found and context.ceiling.allows(_jobs(found), context.now):
+                return found
+            if found:
+                context.patrol.retry_at(context.ceiling.next_opening())
+    return None
+
+
+def is_worth_a_try(context: Context, request: Request) -> bool:
+    """Whether it has gained rank, or as many GPUs could be had as it needs, wherever they are."""
+    if request.is_covered != request.ticket.covered:
+        return True
+    if not has_ground(context, request):
+        return False
+    covered = next(filter(None, map(request.covered_on, request.lane.path)), request.by_model)
+    claim = Claim(context, request, tuple(m for m in request.by_model if m not in covered))
+    roster = context.roster.read()
+    chosen = claim.candidates(roster)
+    context.patrol.retry_at(claim.retry)
+    if not chosen.any():
+        return False
+    rows, mask = roster["row"], context.pools.mask(request.pool)
+    taken = roster[GPU][(chosen | roster["leaving"]) & (rows >= 0) & mask[rows]].sum()
+    free = context.cluster.table.column(Host.free_gpu_milli)[mask].sum()
+    return bool(taken + free >= request.charge.get(GPU, 0))
+
+
+def _jobs(found: Plan) -> int:
+    return len({victim.state for victim in found.victims if victim.ground})
+
+
+class _Planner:
+    def __init__(
+        self, context: Context, request: Request, barred: tuple[str, ...], stuck: set[str]
+    ) -> None:
+        self.claim = Claim(context, request, barred)
+        self.roster = context.roster.read()
+        self._context, self._cluster, self._request = context, context.cluster, request
+        self._stuck = stuck
+        self._disruptions = Disruptions(context.budgets, context.ledger)
+        self._victims: dict[Victim, None] = {}
+        self._open = self.roster["row"] >= 0
+        """The entries that have been neither taken nor refused."""
+        self._taken: set[int] = set()
+        self._tier, self._cost = self._price()
+
+    def run(self) -> Plan | None:
+        cluster, request = self._cluster, self._request
+        try:
+            with cluster.trial():
+                if not self._make_quota(request.charge):
+                    return None
+                if (bookings := clear(cluster, request.batches, self)) is None:
+                    return None
+                for booking in bookings:
+                    cluster.release(booking)
+                charge = {**request.charge, **charge_of(bookings)}
+                if not self._make_quota(charge):
+                    return None
+                self._spare(bookings, charge)
+                final = place(cluster, request.batches)
+                if final is None or shortfalls(request.lane, charge_of(final)):
+                    return None
+                return Plan(list(self._victims), final)
+        finally:
+            for victim in self._victims:
+                self._charge(victim, 1)
+
+    def candidates(self) -> Candidates:
+        chosen = (self.claim.candidates(self.roster) | self.roster["leaving"]) & self._open
+        entries = chosen.nonzero()[0]
+        return Candidates(entries, self._tier[entries], self._cost[entries])
+
+    def take(self, entries: list[int]) -> bool:
+        taken: list[Victim] = []
+        for entry in entries:
+            if entry in self._taken:
+                continue
+            for victim in self._victims_at(entry) if self._open[entry] else [None]:
+                if victim and self._may_go(victim):
+                    self._remove(victim)
+                    taken.append(victim)
+                    continue
+                for each in taken:
+                    self._put_back(each)
+                    self._open[each.entries] = True
+                self._open[victim.entries if victim else entry] = False
+                self._open[entry] = False
+                return False
+        return True
+
+    def _price(self) -> tuple[NDArray[np.float64], Ints]:
+        """The work that would be lost, shared among as many of a gang's GPUs as can be used."""
+        roster, wanted = self.roster, max(self._request.charge.get(GPU, 0), 1)
+        elastic, gpus = roster["elastic"], np.maximum(roster[GPU], 1)
+        size = np.where(elastic, gpus, np.maximum(roster["gang_gpus"], 1))
+        age = 1 + np.clip(self._context.now - roster["started"], 0, None)
+        lost = age * size / MILLI * np.minimum(gpus, wanted) / np.minimum(size, wanted)
+        cost = np.minimum(np.ceil(lost), 2**36).astype(np.int64) * TIE_STEPS + roster["tie"]
+        kind = np.where(elastic, 2, 3) - (roster["guest"] & ~elastic) * 0.5
+        tier = (kind * _PRIORITIES * 2 + roster["priority"]) * ~roster["leaving"]
+        return tier, cost
+
+    def _victims_at(self, entry: int) -> list[Victim]:
+        """To take a gang's minimum is to take its elastic pods first."""
+        roster = self._context.roster
+        key = roster.bookings[entry].pod.gang
+        state = self._context.ledger.gangs[key] if key else None
+        leaving = self.roster["leaving"]
+        if not key or (self.roster["elastic"][entry] and not leaving[entry]):
+            return [self._victim(state, [entry], whole=False)]
+        span = [i for i in roster.span(key) if leaving[i] == leaving[entry]]
+        if leaving[entry] or len(span) == 1:
+            return [self._victim(state, span, whole=not leaving[entry])]
+        elastic = self.roster["elastic"]
+        extras = [[i] for i in span if elastic[i] and i not in self._taken]
+        core = self._victim(state, [i for i in span if not elastic[i]], whole=True)
+        return [core, *(self._victim(state, extra, whole=False) for extra in extras)]
+
+    def _victim(self, state: GangState | None, entries: list[int], *, whole: bool) -> Victim:
+        bookings = [self._context.roster.bookings[entry] for entry in entries]
+        charge = charge_of(bookings) if state else {}
+        return Victim(state, entries, bookings, charge | {JOBS: 1} if whole else charge, whole)
+
+    def _may_go(self, victim: Victim) -> bool:
+        if self.roster["leaving"][victim.entries[0]]:
+            return not any(booking.pod.uid in self._stuck for booking in victim.bookings)
+        assert victim.state
+        victim.ground = self.claim.ground(victim.state, victim.charge)
+        return bool(victim.ground) and self._disruptions.allow(b.pod for b in victim.bookings)
+
+    def _remove(self, victim: Victim) -> None:
+        self._victims[victim] = None
+        self._taken.update(victim.entries)
+        for entry, booking in zip(victim.entries, victim.bookings, strict=True):
+            self._open[entry] = False
+            self._cluster.release(booking)
+        self._charge(victim, -1)
+
+    def _put_back(self, victim: Victim) -> None:
+        del self._victims[victim]
+        self._taken.difference_update(victim.entries)
+        for booking in victim.bookings:
+            self._cluster.restore(booking)
+        self._charge(victim, 1)
+
+    def _charge(self, victim: Victim, sign: int) -> None:
+        if victim.state:
+            victim.state.enrolment.lane.add(victim.charge, sign, leaving=not victim.ground)
+        if victim.ground:
+            self._disruptions.spend((booking.pod for booking in victim.bookings), -sign)
+
+    def _make_quota(self, charge: Charge) -> bool:
+        lane, accounts = self._request.lane, self._context.queues.accounts.values()
+        for account, meter, amount in shortfalls(lane, charge):
+            below = np.array([*(account in each.path for each in accounts), False])
+            found = self.candidates()
+            found = found.where(below[self.roster["queue"][found.entries]])
+            for entry in found.entries[np.lexsort((found.cost, found.tier))].tolist():
+                if lane.headroom(meter)[0] >= amount:
+                    break
+                if meter == JOBS or meter in charge_of([self._context.roster.bookings[entry]]):
+                    self.take([entry])
+        return not shortfalls(lane, charge)
+
+    def _spare(self, bookings: list[Booking], charge: Charge) -> None:
+        """Put back every victim that the gang can do without, the dearest first."""
+        cluster, request = self._cluster, self._request
+        limited = bool(request.lane.limited)
+        slots = Fit(cluster, request.batches)
+        hosts = {booking.host for booking in bookings}
+
+        def price(victim: Victim) -> tuple[object, ...]:
+            entry = victim.entries[0]
+            elsewhere = hosts.isdisjoint(booking.host for booking in victim.bookings)
+            return self._tier[entry], elsewhere, self._cost[entry], victim.bookings[0].pod.uid
+
+        stopped: set[GangState | None] = set()
+        for victim in sorted(self._victims, key=price, reverse=True):
+            if victim.ground and victim.state in stopped:
+                continue
+            if slots.try_with(victim.bookings):
+                self._charge(victim, 1)
+                if not (limited and shortfalls(request.lane, charge)):
+                    del self._victims[victim]
+                    continue
+                self._charge(victim, -1)
+                slots.drop(victim.bookings)
+            if victim.whole:
+                stopped.add(victim.state)

@@ -1,0 +1,154 @@
+"""Whom a gang may evict, and on what ground.
+
+Eviction settles because no ground undoes a stronger one: a gang within its guarantee is safe from
+other queues, fair share never evicts a higher priority, and it never leaves the taker's queue with
+a larger share than the victim's.
+"""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gangline.engine.account import Account, fork
+from gangline.engine.context import Context
+from gangline.engine.gang import GangState
+from gangline.engine.request import Request
+from gangline.engine.table import Mask
+from gangline.model.policy import Ground
+from gangline.model.quantity import GPU
+from gangline.model.quota import Charge, model_meter
+
+# Standings move with time alone, by about this part of a half-life before it shows.
+_DRIFT = 1 / 24
+
+# A gang's age is by the API server's clock, and a start is by ours.
+_CLOCK_SLACK = 60.0
+
+
+class Claim:
+    """One gang's right to evict, given the models that it keeps to."""
+
+    def __init__(self, context: Context, request: Request, barred: tuple[str, ...]) -> None:
+        self.retry = math.inf
+        """When time alone may give it more victims."""
+        self._context, self._request = context, request
+        self._grounds, self._priority = request.enrolment.grounds, -request.rank.lateness
+        models = [model for model in request.by_model if model not in barred] or [""]
+        self._covering = {
+            account
+            for account in request.lane.path
+            if Ground.GUARANTEE in self._grounds and set(request.covered_on(account)) >= {*models}
+        }
+        self._sample = {**request.charge, **{model_meter(model): 1 for model in models}}
+        self._hosts_guests = Ground.RESERVATION in self._grounds and bool(
+            context.reservations.nodes_of(request.key)
+        )
+        self._fair: dict[Account, bool] = {}
+
+    def candidates(self, roster: NDArray[np.void]) -> Mask:
+        """A quick sieve. It lets through all that `ground` would, and some that it would not."""
+        accounts = self._context.queues.accounts.values()
+        # The last row is for pods that have no queue.
+        rights = np.array([*map(self._rights, accounts), (False, False, False)]).T
+        reclaims, outranks, shares = rights[:, roster["queue"]]
+        priority, now = roster["priority"], self._context.now
+        chosen = reclaims | (outranks & (priority < self._priority))
+        ripe = roster["started"] + np.nan_to_num(roster["min_run_time"])
+        if shares.any():
+            shares &= ~chosen & roster["preemptible"] & (priority <= self._priority)
+            ripe += shares * np.isnan(roster["min_run_time"]) * self._context.policy.min_run_time
+            chosen |= shares
+        chosen &= roster["evictable"] & (roster["row"] >= 0)
+        self.retry = min(self.retry, ripe[chosen & (ripe > now)].min(initial=math.inf))
+        chosen &= ripe <= now
+        if self._hosts_guests:
+            chosen |= guests_of(self._request, roster)
+        return chosen  # type: ignore[no-any-return]
+
+    def ground(self, victim: GangState, charge: Charge) -> Ground | None:
+        terms, now = victim.enrolment, self._context.now
+        if terms.preemptible is False or victim.started is None:
+            return None
+        if now < victim.spared_until:
+            self.retry = min(self.retry, victim.spared_until)
+            return None
+        no_higher = victim.gang.priority <= self._priority
+        is_guest = victim.guest and victim.started >= self._request.rank.created - _CLOCK_SLACK
+        if self._hosts_guests and terms.preemptible and is_guest and no_higher:
+            return Ground.RESERVATION
+        if now < victim.started + (terms.min_run_time or 0):
+            return None
+        outranks = Ground.PRIORITY in self._grounds and victim.gang.priority < self._priority
+        if terms.account is self._request.enrolment.account:
+            return Ground.PRIORITY if outranks else None
+        ours, theirs = fork(self._request.lane, terms.lane)
+        reclaimable = all(account.queue.reclaimable for account in theirs)
+        if ours in self._covering and reclaimable and not any(a.shields(charge) for a in theirs):
+            return Ground.GUARANTEE
+        if not all(account.can_spare(charge) for account in theirs):
+            return None
+        if outranks:
+            return Ground.PRIORITY
+        least = self._context.policy.min_run_time if terms.min_run_time is None else 0
+        is_willing = terms.preemptible and reclaimable and now >= victim.started + least
+        if not (is_willing and no_higher and self._is_owed(ours, theirs[-1])):
+            return None
+        is_fair = ours.share(self._request.charge) <= theirs[-1].share(charge, -1)
+        return Ground.FAIR_SHARE if is_fair else None
+
+    def _rights(self, account: Account) -> tuple[bool, bool, bool]:
+        """Whether the queue's gangs could go for a guarantee, for priority, and for fair share."""
+        outranks = Ground.PRIORITY in self._grounds
+        if account is self._request.enrolment.account or account in self._request.lane.path:
+            return False, outranks, False
+        if not any(account.used.values()):
+            return False, False, False
+        ours, theirs = fork(self._request.lane, account)
+        # Its gangs may be on other models or need no GPU, so only the total can rule them out.
+        borrows = not any(GPU in a.guarantee and a.shields(self._sample) for a in theirs)
+        fair = borrows and self._context.census.has_preemptible and self._is_owed(ours, theirs[-1])
+        return borrows and ours in self._covering, borrows and outranks, fair
+
+    def _is_owed(self, ours: Account, theirs: Account) -> bool:
+        if Ground.FAIR_SHARE not in self._grounds:
+            return False
+        if ours.share(self._request.charge) >= theirs.share({}):
+            return False
+        # Past use counts too, or the gang would evict one that the line has just put before it.
+        if theirs not in self._fair:
+            mine, other = ours.standing(), theirs.standing()
+            self._fair[theirs] = (mine.lateness, mine.share) < (other.lateness, other.share)
+            if not self._fair[theirs] and mine.lateness == other.lateness:
+                drift = _DRIFT * self._context.policy.half_life
+                self.retry = min(self.retry, self._context.now + drift)
+        return self._fair[theirs]
+
+
+def guests_of(request: Request, roster: NDArray[np.void]) -> Mask:
+    """The entries that were let onto reserved nodes while this gang waited."""
+    if Ground.RESERVATION not in request.enrolment.grounds:
+        return np.zeros(roster.size, np.bool_)
+    since, priority = request.rank.created - _CLOCK_SLACK, -request.rank.lateness
+    guests: Mask = roster["guest"] & (roster["started"] >= since) & (roster["priority"] <= priority)
+    return guests
+
+
+def could_evict(context: Context, account: Account, priority: int) -> bool:
+    """Whether any gang of this queue and priority could have a ground."""
+    census = context.census
+    return (
+        census.lowest_priority < priority
+        or any(each.staying(m) < n for each in account.path for m, n in each.guarantee.items())
+        or census.has_preemptible_outside(account)
+    )
+
+
+def has_ground(context: Context, request: Request) -> bool:
+    """A test that costs next to nothing, and that most gangs fail."""
+    grounds, census = request.enrolment.grounds, context.census
+    return (
+        (Ground.PRIORITY in grounds and census.lowest_priority < -request.rank.lateness)
+        or (Ground.GUARANTEE in grounds and request.is_covered)
+        or (Ground.FAIR_SHARE in grounds and census.has_preemptible_outside(request.lane.path[1]))
+    )

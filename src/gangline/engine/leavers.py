@@ -1,0 +1,93 @@
+"""Which running pods a reservation may count on, and when they will be gone."""
+
+import math
+
+import numpy as np
+
+from gangline.engine.clearing import Candidates
+from gangline.engine.context import Context
+from gangline.engine.grounds import guests_of
+from gangline.engine.host import Booking, tenant_of
+from gangline.engine.request import Request
+from gangline.engine.reservation import Timing
+from gangline.engine.roster import TIE_STEPS
+from gangline.engine.table import Mask
+
+_DAY = 86400.0
+
+# Nodes that wait for jobs with no limit may idle for days, and the more of them the longer. So such
+# a reservation binds only once its gang has waited this many times the running pods' mean age, and
+# far less if it needs a small part of the pool. docs/performance.md has the evidence.
+_PATIENCE_IN_AGES = 12
+_LONGEST_PATIENCE = 4 * _DAY
+
+# A job with no limit that has run this long is taken for a service.
+_OLD_AGE = 30 * _DAY
+
+_UNKNOWN = 1e15
+_COST_OF_AN_UNKNOWN = 2**31
+
+# How many pods that will be gone anyway are looked at, for each pod of the gang.
+_SURPLUS_SOUGHT = 16
+
+
+class Leavers:
+    def __init__(self, context: Context, request: Request, scope: Mask | None = None) -> None:
+        self._context, self._request = context, request
+        roster = self.roster = context.roster.read()
+        self.guests = guests_of(request, roster)
+        self.ends = np.where(roster["leaving"] | self.guests, -math.inf, roster["gone_by"])
+        self._ages = np.clip(context.now - roster["started"], 0, _OLD_AGE)
+        is_service = np.isnan(self.ends) | ((self.ends == math.inf) & (self._ages == _OLD_AGE))
+        self.mortal: Mask = (roster["row"] >= 0) & ~is_service
+        self._open = self.mortal.copy() if scope is None else self.mortal & scope[roster["row"]]
+        self._taken: list[int] = []
+
+    def candidates(self) -> Candidates:
+        """The soonest first. Where no limit tells, the fewest and then the youngest."""
+        entries = self._open.nonzero()[0]
+        ends = self.ends[entries]
+        cost = _COST_OF_AN_UNKNOWN * (ends == math.inf) + self._ages[entries].astype(np.int64)
+        tier = np.clip(ends, -_UNKNOWN, _UNKNOWN)
+        return Candidates(entries, tier, cost * TIE_STEPS + self.roster["tie"][entries])
+
+    def take(self, entries: list[int]) -> bool:
+        for entry in entries:
+            if self._open[entry]:
+                self._open[entry] = False
+                self._taken.append(entry)
+                self._context.cluster.release(self._context.roster.bookings[entry])
+        return True
+
+    def in_the_way_of(self, bookings: list[Booking]) -> list[int]:
+        roster, hosts = self._context.roster, {booking.host for booking in bookings}
+        return [entry for entry in self._taken if roster.bookings[entry].host in hosts]
+
+    def take_the_rest(self, bookings: list[Booking]) -> None:
+        """Take what else will be gone by the time that these bookings have room."""
+        roster, needed = self._context.roster, self.in_the_way_of(bookings)
+        early = (self._open & self.gone_by(self._horizon(needed))).nonzero()[0]
+        latest_first = early[np.lexsort((self.roster["row"][early], -self.ends[early]))]
+        self.take(latest_first[: _SURPLUS_SOUGHT * len(bookings)].tolist())
+        for tenant in {tenant_of(roster.bookings[entry].pod) for entry in needed}:
+            self.take(list(roster.span(tenant)))
+
+    def gone_by(self, time: float) -> Mask:
+        """Guests are not counted, since they go only if they must."""
+        return self.mortal & ~self.guests & (self.ends <= time)
+
+    def timing(self, needed: list[int], among: Mask, part: float) -> Timing:
+        """The gang competes with the entries `among`, and needs `part` of their room."""
+        now, horizon = self._context.now, self._horizon(needed)
+        unknown = np.array(needed, np.int64)[self.ends[needed] == math.inf]
+        if needed and not unknown.size:
+            return Timing(max(now, horizon), horizon)
+        ages = self._ages[among & self.mortal]
+        patience = _PATIENCE_IN_AGES * min(1, 2 * part) ** 2 * ages.sum() / max(ages.size, 1)
+        firm_from = self._request.rank.created + round(min(patience, _LONGEST_PATIENCE))
+        lapses = now + _OLD_AGE - self._ages[unknown].max() if unknown.size else math.inf
+        return Timing(math.inf, horizon, firm_from, float(lapses))
+
+    def _horizon(self, needed: list[int]) -> float:
+        ends = self.ends[needed]
+        return float(ends[ends < math.inf].max(initial=-math.inf))

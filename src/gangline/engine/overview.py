@@ -1,0 +1,63 @@
+"""The queues at a glance, and what is worth keeping over a restart."""
+
+from collections import Counter, defaultdict
+
+from gangline.engine.account import SHARED, Account
+from gangline.engine.charges import charge_for
+from gangline.engine.context import Context
+from gangline.model.decisions import QueueStatus
+from gangline.model.memory import Memory
+from gangline.model.quota import JOBS, Charge
+
+
+def queues(context: Context) -> list[QueueStatus]:
+    waiting: defaultdict[Account, Counter[str]] = defaultdict(Counter)
+    for state in context.ledger.gangs.values():
+        if state.has_unplaced and not state.stopping:
+            sorts = Counter((pod.shape, "", 0) for pod in state.unplaced)
+            waiting[state.enrolment.account].update(charge_for(sorts), **{JOBS: not state.placed})
+    totals: defaultdict[Account, Counter[str]] = defaultdict(Counter)
+    for account, amounts in waiting.items():
+        for each in account.path:
+            totals[each].update(amounts)
+    return [_status(context, each, totals[each]) for each in context.queues.accounts.values()]
+
+
+def memory(context: Context) -> Memory:
+    gangs = context.ledger.gangs.values()
+    context.queues.forget_idle({state.enrolment.lane for state in gangs})
+    return Memory(
+        context.now,
+        tuple(context.queues.past_usage()),
+        context.ceiling.recent(context.now),
+        tuple(context.reservations.entitled()),
+    )
+
+
+def _status(context: Context, account: Account, waiting: Counter[str]) -> QueueStatus:
+    queue, used = context.queues.declared[account.name], _amounts(account.used)
+
+    def share(amounts: Charge | dict[str, float]) -> float:
+        wholes = {meter: context.capacity.present(meter) for meter in SHARED}
+        return max((amounts.get(m, 0) / whole for m, whole in wholes.items() if whole), default=0)
+
+    return QueueStatus(
+        name=queue.name,
+        parent=queue.parent,
+        state=queue.state,
+        weight=queue.weight,
+        guarantee=account.guarantee,
+        cap=account.limits,
+        used=used,
+        borrowed=_amounts(account.borrowed()),
+        waiting=_amounts(waiting),
+        running_jobs=account.used[JOBS],
+        waiting_jobs=waiting[JOBS],
+        share=share(used),
+        past_share=share(account.past()),
+        problem=context.queues.problem(queue.name),
+    )
+
+
+def _amounts(charge: Charge) -> Charge:
+    return {meter: charge[meter] for meter in sorted(charge) if meter != JOBS and charge[meter] > 0}

@@ -1,0 +1,92 @@
+"""What is promised to a blocked gang: room on some nodes, or part of a queue's limit."""
+
+import math
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from gangline.engine.account import Account
+from gangline.engine.batch import Footprint
+from gangline.engine.cluster import Cluster, Fence
+from gangline.engine.host import Host, Tenant
+from gangline.engine.pools import Pool
+from gangline.engine.request import Request, Ticket
+from gangline.engine.table import Ints
+
+
+class Limit(NamedTuple):
+    account: Account
+    meter: str
+
+
+Contest: TypeAlias = Pool | Limit
+"""What blocked gangs line up for. One gang at a time has a reservation in it."""
+
+
+class Timing(NamedTuple):
+    due: float = math.inf
+    """When all of it will be free, if time limits tell."""
+    horizon: float = -math.inf
+    """It is not expected to be free before this, so whatever is gone by then does no harm."""
+    firm_from: float = -math.inf
+    """Until then it holds up nobody, and only makes guests of those who are willing."""
+    lapses: float = math.inf
+    """When a job that it waits for is no longer expected to end."""
+
+
+@dataclass(slots=True, eq=False)
+class Reservation:
+    contest: Contest
+    request: Request
+    timing: Timing
+    entitled: bool = False
+    """Whether some of it was free when the gang's turn came. If not, it lasts only while the gang
+    stays first in line, or else the queue that came first would get every next turn."""
+    takes_guests: bool = False
+    amount: int = 0
+    """Of a limit."""
+    hosts: list[Host] = field(default_factory=list)
+    passing: set[Tenant] = field(default_factory=set)
+    """Those on the hosts who will be gone by then."""
+    guests: set[Tenant] = field(default_factory=set)
+    sound: bool = True
+    freed: set[Host] = field(default_factory=set)
+    """Where the pool has gained room since the hosts were chosen."""
+    withheld: dict[Footprint, int] = field(default_factory=dict)
+
+    def succeed(self, old: "Reservation | None", now: float) -> None:
+        """A gang loses nothing by having its reservation chosen again."""
+        if old and old.request.key == self.request.key and old.timing != Timing():
+            self.entitled |= old.entitled
+            if old.timing.firm_from <= now:
+                self.timing = self.timing._replace(firm_from=-math.inf)
+
+    def concerns(self, ticket: Ticket, now: float) -> bool:
+        """Whether a gang with this ticket could delay the holder, and has no right to."""
+        return (
+            self.entitled
+            and ticket.gone_by(now) > self.timing.horizon
+            and not ticket.outranks(self.request.ticket)
+        )
+
+    def has_guest(self, ticket: Ticket, now: float) -> bool:
+        return ticket.guest and self.takes_guests and self.concerns(ticket, now)
+
+    def bars(self, ticket: Ticket, now: float) -> bool:
+        is_guest = ticket.guest and self.takes_guests
+        return now >= self.timing.firm_from and not is_guest and self.concerns(ticket, now)
+
+    def rows(self) -> Ints:
+        return np.array([host.row for host in self.hosts if host.row >= 0], np.int64)
+
+    def slots_withheld(self, cluster: Cluster, footprint: Footprint) -> int:
+        if footprint not in self.withheld:
+            rows = self.rows()
+            rows = rows[cluster.eligibility.allowed(footprint.nodes)[rows]]
+            slots = int(footprint.slots(cluster, rows).sum())
+            if slots:
+                with cluster.fenced(Fence(rows)):
+                    slots -= int(footprint.slots(cluster, rows).sum())
+            self.withheld[footprint] = slots
+        return self.withheld[footprint]

@@ -1,0 +1,150 @@
+"""Every booking as a row of arrays, so that choosing among all pods is a few NumPy calls."""
+
+import math
+from zlib import crc32
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gangline.engine.charges import pod_charge, sort_of
+from gangline.engine.cluster import Cluster
+from gangline.engine.gang import GangState
+from gangline.engine.host import Booking, Tenant
+from gangline.engine.ledger import Ledger
+from gangline.engine.table import Table
+from gangline.model.facts import GangKey
+from gangline.model.quantity import CPU, GPU, MEMORY
+
+TIE_STEPS = 1024
+
+_COLUMNS = np.dtype(
+    [
+        ("row", np.int64),  # -1 once the entry is outdated
+        (GPU, np.int64),
+        (CPU, np.int64),
+        (MEMORY, np.int64),
+        ("tie", np.int16),
+        ("leaving", np.bool_),
+        ("elastic", np.bool_),
+        ("gone_by", np.float64),  # NaN for a service
+        ("started", np.float64),
+        # The rest describes the pod's gang.
+        ("gang_gpus", np.int64),
+        ("priority", np.int64),
+        ("queue", np.int32),
+        ("evictable", np.bool_),
+        ("preemptible", np.bool_),
+        ("guest", np.bool_),
+        ("min_run_time", np.float64),  # NaN for the default
+    ]
+)
+_NO_GANG = (0, 0, -1, False, False, False, math.nan)
+
+
+class Roster:
+    """It catches up only when read, so a cluster in which nothing waits never pays for it."""
+
+    def __init__(self, cluster: Cluster, ledger: Ledger) -> None:
+        self.bookings: list[Booking] = []
+        self._cluster, self._ledger = cluster, ledger
+        self._entries = np.zeros(0, _COLUMNS)
+        self._spans: dict[Tenant, range] = {}
+        self._stale: set[Tenant] = set()
+        self._outdated = 0
+        self._table: Table | None = None
+
+    def touch(self, tenant: Tenant, *, exists: bool) -> None:
+        if exists or tenant in self._spans:
+            self._stale.add(tenant)
+        else:
+            self._stale.discard(tenant)
+
+    def span(self, tenant: Tenant) -> range:
+        return self._spans[tenant]
+
+    def read(self) -> NDArray[np.void]:
+        """Indices into this, and into `bookings`, hold until a booking next changes for good."""
+        if self._stale:
+            self._catch_up()
+        entries = self._entries[: len(self.bookings)]
+        if self._table is not self._cluster.table:
+            self._table = self._cluster.table
+            rows = np.array([booking.host.row for booking in self.bookings], np.int64)
+            for span in self._spans.values():
+                entries["row"][span.start : span.stop] = rows[span.start : span.stop]
+        return entries
+
+    def _catch_up(self) -> None:
+        self._table = self._table if self.bookings else self._cluster.table
+        rows = self._entries["row"]
+        for tenant in self._stale:
+            if span := self._spans.pop(tenant, None):
+                rows[span.start : span.stop] = -1
+                self._outdated += len(span)
+        if 2 * self._outdated > len(self.bookings) + 64:
+            self._compact()
+        first, fresh = len(self.bookings), list[tuple[object, ...]]()
+        for tenant in self._stale:
+            if described := self._describe(tenant):
+                self._spans[tenant] = range(first + len(fresh), len(self.bookings))
+                fresh += described
+        self._stale.clear()
+        if len(self.bookings) > self._entries.size:
+            self._entries = np.resize(self._entries, 2 * len(self.bookings))
+        self._entries[first : len(self.bookings)] = fresh
+
+    def _compact(self) -> None:
+        kept: list[int] = []
+        for tenant, span in self._spans.items():
+            self._spans[tenant] = range(len(kept), len(kept) + len(span))
+            kept += span
+        self._entries[: len(kept)] = self._entries[kept]
+        self.bookings, self._outdated = [self.bookings[index] for index in kept], 0
+
+    def _describe(self, tenant: Tenant) -> list[tuple[object, ...]]:
+        if isinstance(tenant, GangKey):
+            state = self._ledger.gangs.get(tenant)
+            return self._describe_gang(state) if state else []
+        booking = self._ledger.bookings.get(tenant)
+        if not booking or booking.pod.gang:
+            return []
+        self.bookings.append(booking)
+        pod, started = booking.pod, booking.pod.tenure.started or booking.pod.created
+        gone_by = started + pod.tenure.deadline + pod.tenure.grace
+        end = _end(gone_by, endless=pod.tenure.endless)
+        return [(*_room(booking, pod.uid), pod.terminating, False, end, started, *_NO_GANG)]
+
+    def _describe_gang(self, state: GangState) -> list[tuple[object, ...]]:
+        bookings, terms = [*self._ledger.bookings_of(state), *state.holds], state.enrolment
+        self.bookings += bookings
+        amounts = [_room(booking, booking.pod.uid or state.key.name) for booking in bookings]
+        gang = (
+            sum(each[1] for each in amounts),
+            state.gang.priority,
+            terms.account.number,
+            terms.preemptible is not False and bool(state.placed),
+            terms.preemptible is True,
+            terms.preemptible is True and state.guest,
+            math.nan if terms.min_run_time is None else terms.min_run_time,
+        )
+        elastic, started, ends = state.elastic(), state.started or 0.0, state.ends
+        return [
+            (
+                *room,
+                state.is_leaving(pod),
+                pod.uid in elastic,
+                _end(ends + pod.tenure.grace, endless=pod.tenure.endless),
+                started,
+                *gang,
+            )
+            for room, pod in zip(amounts, (booking.pod for booking in bookings), strict=True)
+        ]
+
+
+def _room(booking: Booking, name: str) -> tuple[int, ...]:
+    charge, tie = pod_charge(sort_of(booking)), crc32(name.encode()) % TIE_STEPS
+    return booking.host.row, charge.get(GPU, 0), charge.get(CPU, 0), charge.get(MEMORY, 0), tie
+
+
+def _end(gone_by: float, *, endless: bool) -> float:
+    return math.nan if endless and gone_by == math.inf else gone_by

@@ -1,0 +1,166 @@
+"""A waiting gang's turn: start it, or evict for it, or reserve for it, and record why it waits."""
+
+import math
+
+from gangline.engine import admission, eviction, reserving
+from gangline.engine.batch import Batch, batches_of, size_of
+from gangline.engine.context import Context
+from gangline.engine.diagnosis import shortage
+from gangline.engine.gang import GangState, Lack
+from gangline.engine.grounds import has_ground
+from gangline.engine.holds import redeem
+from gangline.engine.host import Booking
+from gangline.engine.line import Signal, Sleep
+from gangline.engine.order import Turn
+from gangline.engine.request import Request
+from gangline.engine.stopping import evict
+from gangline.model.facts import Pod
+from gangline.model.policy import Order
+from gangline.model.reasons import AwaitingExits, Behind, QuotaReserved
+
+
+def start(context: Context, state: GangState, *, has_claim: bool = False) -> Sleep | None:
+    """With `has_claim`, pods may be leaving for this gang's sake already."""
+    cluster, now = context.cluster, context.now
+    candidates = state.placeable(now)
+    lack = state.lack(candidates, now)
+    if lack.missing or not lack.pods:
+        context.stand_down(state.key)
+        context.wait(state, lack.missing)
+        # If past successes make up the minimum, any pod may go alone.
+        return None if lack.missing else carry_on(context, state)
+    requests = [_request(context, state, lack)]
+    choice = batches_of(cluster, candidates) if len(candidates) > len(lack.pods) else []
+    if len(choice) > 1:
+        requests.append(_request(context, state, _easiest(context, state, choice)))
+    for request in requests:
+        if (bookings := admission.admit(context, request)) is not None:
+            return _begin(context, state, request, bookings)
+    refusals = [admission.refusal(context, each, _in_full(each)) for each in requests]
+    request, refusal = min(zip(requests, refusals, strict=True), key=lambda r: not r[1].contest)
+    sleep = refusal.sleep
+    if len(choice) > 1:
+        sleep = refusals[0].sleep | refusals[1].sleep | Sleep(admission.topics(choice))
+    is_behind = isinstance(refusal.reason, Behind | QuotaReserved)
+    if refusal.contest:
+        has_claim = has_claim or has_ground(context, request)
+    if has_claim and (refusal.contest or is_behind) and _make_room(context, state, request):
+        return None
+    if not refusal.contest:
+        context.stand_down(state.key)
+        if is_behind:
+            context.patrol.add(request)  # It may come to be within a guarantee.
+    elif _block(context, state, request, refusal):
+        if _is_kept_out_by_guests(context, state) and _make_room(context, state, request):
+            return None
+    else:
+        sleep |= Sleep((Signal.NODES, Signal.SERVICES))
+    context.wait(state, refusal.reason)
+    return sleep
+
+
+def take(context: Context, state: GangState) -> Sleep | None:
+    """The turn of a gang that others were stopped for. It binds only once they are gone."""
+    if state.awaited is None:
+        return start(context, state, has_claim=True)
+    now, bookings = context.now, context.ledger.bookings
+    state.awaited = {uid for uid in state.awaited if uid in bookings}
+    lack = state.lack(state.placeable(now), now)
+    if lack.pods and not lack.missing:
+        request = _request(context, state, lack)
+        with context.charges.lifted(state.key):
+            if state.awaited:
+                found = admission.admit(context, request)
+            else:
+                found = None if request.verdict().refused else redeem(context.cluster, state, lack)
+        if found is not None:
+            context.drop_holds(state)
+            return _begin(context, state, request, found)
+        if state.awaited and now < state.review_at:
+            context.wait(state, AwaitingExits(len(state.awaited)))
+            hosts = Sleep(tuple({bookings[uid].host for uid in state.awaited}))
+            return hosts | Sleep(admission.topics(request.batches))
+    if now >= state.review_at:
+        state.outstayed |= state.awaited
+    context.drop_holds(state)
+    context.commit()
+    return start(context, state, has_claim=True)
+
+
+def carry_on(context: Context, state: GangState) -> Sleep | None:
+    """The gang has its minimum. What is left to do is to grow, or to watch over its holds."""
+    if state.has_unplaced:
+        context.line.wake(state.rank(Turn.GROW))
+        return None
+    state.reason = None
+    return Sleep() if state.holds else None
+
+
+def _request(context: Context, state: GangState, lack: Lack) -> Request:
+    rank, pods = state.rank(Turn.START), lack.pods + lack.absent
+    return admission.request_to_start(context, rank, state.gang, state.enrolment, pods)
+
+
+def _in_full(request: Request) -> list[tuple[Batch, int]]:
+    return [(batch, len(batch.pods)) for batch in request.batches]
+
+
+def _begin(
+    context: Context, state: GangState, request: Request, bookings: list[Booking]
+) -> Sleep | None:
+    context.stand_down(state.key)
+    state.guest = context.reservations.let_pass(request, bookings, context.now)
+    state.holds = [booking for booking in bookings if not booking.pod.uid]
+    state.lifetime = max(booking.pod.tenure.deadline for booking in bookings)
+    state.review_at, state.outstayed = math.inf, set()
+    context.bind(state, [booking for booking in bookings if booking.pod.uid], starts=True)
+    state.settle()
+    if state.holds:  # Their time may be running already.
+        context.line.wake(state.rank(Turn.MEND))
+        return None
+    return carry_on(context, state)
+
+
+def _make_room(context: Context, state: GangState, request: Request) -> bool:
+    context.commit()
+    plan = eviction.plan(context, state, request, admission.respected(context, request))
+    if not plan or not plan.victims:
+        return False
+    context.stand_down(state.key)
+    context.patrol.refund()
+    evict(context, state, plan)
+    context.line.wake(state.rank(Turn.TAKE))
+    return True
+
+
+def _block(
+    context: Context, state: GangState, request: Request, refusal: admission.Refusal
+) -> bool:
+    """Have others wait for the gang as its queue says. False if nothing can be reserved for it."""
+    order = state.enrolment.order
+    context.patrol.add(request)
+    if order is Order.GREEDY:
+        return True
+    if order is not Order.BACKFILL:
+        context.precedence.add_head(request)
+    is_possible = reserving.reserve(context, request, refusal)
+    held = context.reservations.held_by(state.key)
+    times = (time for each in held for time in (each.timing.firm_from, each.timing.lapses))
+    state.review_at = min((time for time in times if time > context.now), default=math.inf)
+    return is_possible
+
+
+def _is_kept_out_by_guests(context: Context, state: GangState) -> bool:
+    held = context.reservations.nodes_of(state.key)
+    return bool(held and held.guests and reserving.waits_only_for_guests(held))
+
+
+def _easiest(context: Context, state: GangState, choice: list[Batch]) -> Lack:
+    """The minimum made of the smallest pods, with those that have no room at all last."""
+    fitting: list[Pod] = []
+    others: list[Pod] = []
+    for batch in sorted(choice, key=lambda batch: size_of(batch.shape)):
+        room = shortage(context.cluster, batch).fitting
+        fitting += batch.pods[:room]
+        others += batch.pods[room:]
+    return state.lack(fitting + others, context.now)

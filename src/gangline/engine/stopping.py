@@ -1,0 +1,107 @@
+"""Every way in which the engine stops pods."""
+
+import math
+
+from gangline.engine.budgets import Disruptions
+from gangline.engine.context import Context
+from gangline.engine.eviction import Plan
+from gangline.engine.gang import GangState
+from gangline.engine.host import Booking
+from gangline.model.decisions import Bind, Evict, Stop
+from gangline.model.facts import Pod
+from gangline.model.policy import State
+from gangline.model.reasons import Evicted, QueueClosed, Reason, TimeUp
+
+RETRY_SECONDS = 30.0
+
+
+def stop(context: Context, state: GangState, reason: Reason, *, waiting_too: bool = False) -> Stop:
+    pods = state.stop(waiting_too=waiting_too)
+    state.reason = reason
+    context.line.remove(state.key)
+    context.drop_holds(state)
+    return Stop(state.key, pods, reason)
+
+
+def enforce(context: Context, state: GangState) -> bool:
+    """Stop a gang that may not run on. Returns whether it was."""
+    terms, now = state.enrolment, context.now
+    taker, state.evicted_for = state.evicted_for, ""
+    state.review_at = math.inf
+    assert state.started is not None
+    if now < state.spared_until:
+        return False
+    if now >= state.started + state.time_limit:
+        decision = stop(context, state, TimeUp(state.time_limit), waiting_too=True)
+    elif taker and state.lack([], now):  # An eviction was cut short by a restart.
+        decision = stop(context, state, Evicted(taker))
+    elif isinstance(terms.refusal, QueueClosed) and terms.refusal.state is State.DRAIN:
+        if terms.preemptible is False or not context.policy.eviction:
+            return False
+        if not Disruptions(context.budgets, context.ledger).allow(state.placed.values()):
+            state.review_at = now + RETRY_SECONDS
+            return False
+        decision = stop(context, state, terms.refusal)
+    else:
+        return False
+    context.decisions.append(decision)
+    return True
+
+
+def evict(context: Context, taker: GangState, plan: Plan) -> None:
+    """Stop the victims, and hold their room. The holds overbook it until they have left."""
+    leaving = [
+        booking.pod for victim in plan.victims for booking in victim.bookings if booking.pod.uid
+    ]
+    unbound = _take_back(context, {pod.uid for pod in leaving})
+    by_gang: dict[GangState, list[Booking]] = {}
+    grounds, whole = {}, set()
+    for victim in plan.victims:
+        if victim.state and victim.ground:
+            by_gang.setdefault(victim.state, []).extend(victim.bookings)
+            grounds[victim.state] = victim.ground
+            if victim.whole:
+                whole.add(victim.state)
+    stops = []
+    for state in sorted(by_gang, key=lambda state: state.key):
+        reason = Evicted(str(taker.key), grounds[state])
+        if state in whole and state.placed:
+            stops.append(stop(context, state, reason))
+        elif state in whole:
+            context.drop_holds(state)
+        elif pods := tuple(b.pod for b in by_gang[state] if b.pod.uid not in unbound):
+            state.shed(pods)
+            context.recount(state)
+            stops.append(Stop(state.key, pods, reason, whole=False))
+    if stops:
+        context.decisions.append(Evict(taker.key, tuple(stops)))
+        context.ceiling.record([context.now] * len(stops))
+    taker.holds = [_hold(context, booking) for booking in plan.bookings]
+    taker.awaited = {pod.uid for pod in leaving} - unbound
+    grace = max((pod.tenure.grace for pod in leaving), default=0)
+    taker.review_at = context.now + grace + context.policy.repair_deadline
+    context.recount(taker)
+
+
+def _hold(context: Context, booking: Booking) -> Booking:
+    """The whole cards that it will get still bear the victims' names."""
+    pod: Pod = booking.pod
+    return context.cluster.book(pod, booking.host, booking.devices if pod.shape.share else ())
+
+
+def _take_back(context: Context, uids: set[str]) -> set[str]:
+    """Pods that were placed earlier in this very pass need not be bound only to be evicted."""
+    taken: set[str] = set()
+    decisions = []
+    for decision in context.decisions:
+        if isinstance(decision, Bind):
+            kept = tuple(each for each in decision.placements if each.pod.uid not in uids)
+            taken.update(each.pod.uid for each in decision.placements if each.pod.uid in uids)
+            if not kept:
+                continue
+            decision = Bind(decision.gang, kept, decision.starts, decision.started, decision.guest)
+        decisions.append(decision)
+    context.decisions[:] = decisions
+    for uid in taken:
+        context.ledger.take_back(uid)
+    return taken

@@ -1,0 +1,87 @@
+"""The smallest changes with which a waiting gang would start now. Each is proved by a trial."""
+
+from bisect import bisect_left
+from collections.abc import Iterator
+
+import numpy as np
+
+from gangline.engine.admission import admit, others, request_to_start
+from gangline.engine.batch import batches_of
+from gangline.engine.context import Context
+from gangline.engine.gang import GangState
+from gangline.engine.order import Turn
+from gangline.engine.request import Request
+from gangline.engine.table import Table
+from gangline.model import replace
+from gangline.model.explanation import FewerPods, OtherModel, Preemptible, ShorterLimit, Suggestion
+from gangline.model.facts import Pod, Terms
+from gangline.model.quantity import GPU
+from gangline.model.shape import Shape
+
+_MINUTE = 60
+
+
+def suggestions(context: Context, state: GangState) -> Iterator[Suggestion]:
+    lack = state.lack(state.placeable(context.now), context.now)
+    if state.placed or state.gang.blocker or state.holds or lack.missing or not lack.pods:
+        return
+    pods, terms = lack.pods + lack.absent, state.gang.terms
+
+    def starts(pods: list[Pod] = pods, terms: Terms = terms) -> bool:
+        with context.cluster.trial():
+            request = _request(context, state, pods, terms)
+            return not request.enrolment.refusal and admit(context, request) is not None
+
+    most = max(batches_of(context.cluster, pods), key=lambda batch: len(batch.pods)).pods
+    left_out = set(map(id, most))
+    rest = [pod for pod in pods if id(pod) not in left_out]
+    fitting = bisect_left(range(1, len(most)), True, key=lambda n: not starts(rest + most[:n]))
+    if fitting and starts(rest + most[:fitting]):
+        yield FewerPods(len(rest) + fitting)
+
+    request, table = _request(context, state, pods, terms), context.cluster.table
+    models = set(table.gpu_models.names) - {"", *request.by_model}
+    for model in sorted(models) if request.pool.gpus else ():
+        shapes = {shape: _on_model(table, shape, model) for shape in {pod.shape for pod in pods}}
+        if starts([replace(pod, shape=shapes[pod.shape]) for pod in pods]):
+            yield OtherModel(model)
+
+    for seconds in sorted(_shorter_limits(context, state, request), reverse=True):
+        if starts(terms=replace(terms, time_limit=seconds)):
+            yield ShorterLimit(seconds)
+            break
+    if not state.enrolment.preemptible and starts(terms=replace(terms, preemptible=True)):
+        yield Preemptible()
+
+
+def _request(context: Context, state: GangState, pods: list[Pod], terms: Terms) -> Request:
+    gang = replace(state.gang, terms=terms)
+    return request_to_start(context, state.rank(Turn.START), gang, context.queues.enrol(gang), pods)
+
+
+def _shorter_limits(context: Context, state: GangState, request: Request) -> set[float]:
+    """Those that end just before a reservation is due, and the longest that its queue allows."""
+    held = others(context, request)
+    for account in request.lane.path:
+        held += context.reservations.of_limits.get(account, {}).values()
+    gaps = [each.timing.horizon - context.now - request.ticket.grace for each in held]
+    limits = {gap // _MINUTE * _MINUTE or gap // 1 for gap in gaps if gap >= 1}
+    asked = state.gang.terms.time_limit or request.enrolment.time_limit
+    return {limit for limit in (*limits, request.enrolment.time_limit) if limit < asked}
+
+
+def _on_model(table: Table, shape: Shape, model: str) -> Shape:
+    if not shape.uses_gpus:
+        return shape
+    selectors = tuple(
+        tuple(tuple(r for r in selector if not _names_model(table, r.key)) for selector in choices)
+        for choices in shape.nodes.selectors
+    )
+    return replace(shape, nodes=replace(shape.nodes, selectors=selectors, gpu_models=(model,)))
+
+
+def _names_model(table: Table, key: str) -> bool:
+    """Whether the label's value follows from the GPU model alone, whatever the label is called."""
+    has_gpus = table.capacity(GPU) > 0
+    pairs = np.unique([table.gpu_models.ids[has_gpus], table.domains(key).ids[has_gpus]], axis=1)
+    return len(set(pairs[0].tolist())) == len(pairs[0])

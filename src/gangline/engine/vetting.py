@@ -1,0 +1,71 @@
+"""Make a sound tree of whatever queues were declared, so that a broken one harms no other."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+
+from gangline.model.policy import Queue
+from gangline.model.quota import Charge, format_meter
+
+MAX_DEPTH = 32
+
+
+class Vetted:
+    def __init__(self, declared: Mapping[str, Queue], capacity: Callable[[str], int]) -> None:
+        self.guarantees: dict[str, Charge] = {}
+        """Of the sound queues, parents first."""
+        self.broken: dict[str, str] = {}
+        """The queues that cannot be used, and why."""
+        self.warnings: dict[str, str] = {}
+        """The queues that work, but with less of a guarantee than they ask for."""
+        self._capacity = capacity
+        self._children: dict[str, list[Queue]] = {}
+        for queue in sorted(declared.values(), key=lambda queue: (queue.created, queue.name)):
+            if problem := _problem(queue, declared):
+                self.broken[queue.name] = problem
+            else:
+                self._children.setdefault(queue.parent, []).append(queue)
+        self._share_out("", {})
+
+    def _share_out(self, parent: str, available: dict[str, int]) -> Counter[str]:
+        """Older queues are served first, so a new one cannot take from those that are there."""
+        granted: Counter[str] = Counter()
+        for queue in self._children.get(parent, ()):
+            self.guarantees[queue.name] = {}
+            own = {meter: self._grant(queue, meter, available) for meter in queue.guarantee}
+            whole = {**self._share_out(queue.name, available | own), **own}
+            self.guarantees[queue.name] = {meter: n for meter, n in whole.items() if n}
+            granted.update(whole)
+            for meter, amount in whole.items():
+                available[meter] = available.get(meter, self._capacity(meter)) - amount
+        return granted
+
+    def _grant(self, queue: Queue, meter: str, available: Mapping[str, int]) -> int:
+        asked, capacity = queue.guarantee[meter], self._capacity(meter)
+        left, cap = available.get(meter, capacity), queue.cap.get(meter, asked)
+        granted = 0 if asked > capacity else min(asked, left, cap)
+        if granted < asked:
+            if asked > capacity:
+                bound = f"the cluster's {format_meter(meter, capacity)}"
+            else:
+                bound = "its cap" if cap < left else "what its parent and older queues leave"
+            self.warnings[queue.name] = (
+                f"its guarantee of {format_meter(meter, asked)} is above {bound}, "
+                f"so it counts as {format_meter(meter, granted)}"
+            )
+        return granted
+
+
+def _problem(queue: Queue, declared: Mapping[str, Queue]) -> str:
+    line = [queue.name]
+    while not queue.problem:
+        if not queue.parent:
+            return ""
+        if queue.parent in line:
+            return f"its parents form a cycle: {', '.join([*line, queue.parent])}"
+        if queue.parent not in declared:
+            return f"{queue.name}'s parent, {queue.parent}, does not exist"
+        if len(line) == MAX_DEPTH:
+            return f"it is more than {MAX_DEPTH} levels deep"
+        queue = declared[queue.parent]
+        line.append(queue.name)
+    return queue.problem if len(line) == 1 else f"{queue.name}, above it, is broken"

@@ -1,0 +1,59 @@
+"""The node pools that an autoscaler may grow."""
+
+from pathlib import Path
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from gangline.dialects.nodes import read_node
+from gangline.dialects.objects import (
+    Metadata,
+    NodeObject,
+    NodeSpec,
+    NodeStatus,
+    Quantities,
+    TaintSpec,
+)
+from gangline.errors import InputError
+from gangline.inputs.cluster import MAX_NODES
+from gangline.inputs.documents import parse_documents
+from gangline.inputs.text import read_text
+from gangline.model.facts import GrowablePool
+from gangline.model.quantity import PODS, parse_milli
+
+
+class _Pool(Struct, rename="camel", forbid_unknown_fields=True):
+    max_nodes: Annotated[int, Meta(ge=0, le=MAX_NODES)]
+    labels: Annotated[dict[str, str], Meta(min_length=1)]
+    allocatable: Annotated[Quantities, Meta(min_length=1)]
+    taints: tuple[TaintSpec, ...] = ()
+
+
+class _Pools(Struct, forbid_unknown_fields=True):
+    pools: list[_Pool]
+
+
+def read_growable(path: Path | None) -> list[GrowablePool]:
+    found: list[GrowablePool] = []
+    for document in parse_documents(path, read_text(path)) if path else ():
+        for pool in document.convert(_Pools).pools:
+            try:
+                found.append(_read(pool, f"pool-{len(found)}"))
+            except InputError as error:
+                raise document.error(str(error), error.value) from error
+        if sum(pool.most for pool in found) > MAX_NODES:
+            raise document.error(f"the pools could grow past {MAX_NODES:,} nodes; lower maxNodes")
+    if path and not found:
+        raise InputError(f"{path}: it describes no pool; list them under `pools`")
+    return found
+
+
+def _read(pool: _Pool, name: str) -> GrowablePool:
+    for quantity in pool.allocatable.values():
+        parse_milli(quantity)
+    template = NodeObject(
+        metadata=Metadata(name=name, labels=pool.labels),
+        spec=NodeSpec(taints=pool.taints),
+        status=NodeStatus(allocatable={PODS: 110, **pool.allocatable}),
+    )
+    return GrowablePool(read_node(template), pool.max_nodes)

@@ -1,0 +1,86 @@
+"""The one ConfigMap in which `serve` keeps what the cluster's other objects cannot tell."""
+
+import logging
+from http import HTTPStatus
+
+import msgspec
+from msgspec import Struct
+
+from gangline.dialects.keys import SCHEDULER_NAME
+from gangline.kube.client import ApiError, Client
+from gangline.model import replace
+from gangline.model.facts import GrowablePool
+from gangline.model.memory import Memory
+from gangline.model.policy import Policy
+from gangline.model.quantity import GPU
+
+log = logging.getLogger(__name__)
+
+NAME = "gangline-state"
+
+# A format that an older release could not read gets a key of its own.
+_KEY = "v1.json"
+
+# A ConfigMap holds 1 MiB.
+_MOST_ACCOUNTS = 4000
+
+
+class Settings(Struct, frozen=True):
+    """With these, a command that runs the engine itself reaches the same decisions."""
+
+    scheduler_names: tuple[str, ...] = (SCHEDULER_NAME,)
+    policy: Policy = Policy()
+    growable: tuple[GrowablePool, ...] = ()
+
+
+class Notes(Struct, frozen=True):
+    settings: Settings = Settings()
+    memory: Memory = Memory()
+
+
+class _ConfigMap(Struct):
+    data: dict[str, str] = {}
+
+
+class Notebook:
+    def __init__(self, client: Client, namespace: str) -> None:
+        self._client = client
+        self._collection = f"/api/v1/namespaces/{namespace}/configmaps"
+        self._saved: Notes | None = None
+        self._complaint = ""
+
+    async def load(self) -> Notes | None:
+        """None if there is nothing to be had. Raises ApiError only if it may be worth a retry."""
+        try:
+            body = await self._client.get(f"{self._collection}/{NAME}")
+            return msgspec.json.decode(
+                msgspec.json.decode(body, type=_ConfigMap).data[_KEY], type=Notes
+            )
+        except ApiError as error:
+            if error.transient:
+                raise
+        except (KeyError, msgspec.DecodeError) as error:
+            log.warning("cannot read the ConfigMap %s, so past usage starts at 0: %s", NAME, error)
+        return None
+
+    async def save(self, notes: Notes) -> None:
+        memory = notes.memory
+        largest = sorted(memory.usage, key=lambda each: (bool(each.submitter), -each.amounts[GPU]))
+        notes = replace(notes, memory=replace(memory, usage=tuple(largest[:_MOST_ACCOUNTS])))
+        if self._saved and notes == replace(
+            self._saved, memory=replace(self._saved.memory, at=memory.at)
+        ):
+            return
+        body = {"metadata": {"name": NAME}, "data": {_KEY: msgspec.json.encode(notes).decode()}}
+        try:
+            try:
+                await self._client.patch(f"{self._collection}/{NAME}", body)
+            except ApiError as error:
+                if error.status != HTTPStatus.NOT_FOUND:
+                    raise
+                await self._client.post(self._collection, body)
+            self._saved = notes
+        except ApiError as error:
+            if str(error) != self._complaint:
+                log.warning("past usage will not survive a restart: %s", error)
+            self._complaint = str(error)

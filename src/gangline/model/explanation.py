@@ -1,0 +1,119 @@
+"""All that can be said about one gang's wait, and how it reads."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+
+from msgspec import Struct
+
+from gangline.model.decisions import Phase
+from gangline.model.facts import GangKey
+from gangline.model.quantity import counted, format_duration
+from gangline.model.quota import format_gpus, format_meter
+from gangline.model.reasons import Reason
+
+_NAMES_SHOWN = 4
+
+
+class Holder(Struct, frozen=True):
+    """A running job that has some of what the gang needs."""
+
+    namespace: str
+    name: str
+    queue: str
+    gpus: int
+    """In thousandths."""
+    ends: float = math.inf
+
+
+class QuotaUse(Struct, frozen=True):
+    """The tightest limit, and how much of it would be in use if the gang started."""
+
+    queue: str
+    meter: str
+    would_use: int
+    limit: int
+
+
+class FewerPods(Struct, frozen=True, tag=True):
+    pods: int
+
+    def __str__(self) -> str:
+        return f"with {counted(self.pods, 'pod')}"
+
+
+class OtherModel(Struct, frozen=True, tag=True):
+    model: str
+
+    def __str__(self) -> str:
+        return f"on {self.model} GPUs"
+
+
+class ShorterLimit(Struct, frozen=True, tag=True):
+    seconds: float
+
+    def __str__(self) -> str:
+        return f"with a time limit of {format_duration(self.seconds)}"
+
+
+class Preemptible(Struct, frozen=True, tag=True):
+    def __str__(self) -> str:
+        return "as a preemptible job"
+
+
+Suggestion = FewerPods | OtherModel | ShorterLimit | Preemptible
+
+
+class Explanation(Struct, frozen=True):
+    gang: GangKey
+    phase: Phase
+    reason: Reason | None = None
+    quota: QuotaUse | None = None
+    position: int | None = None
+    """From 1, among the gangs that want the same nodes. None if it is not in line."""
+    reserved: tuple[str, ...] = ()
+    free_by: float = math.inf
+    holders: tuple[Holder, ...] = ()
+    estimated_start: float | None = None
+    suggestions: tuple[Suggestion, ...] = ()
+
+    def details(self, clock: Callable[[float], str], *, discreet: bool) -> Iterator[str]:
+        """The sentences that follow the reason. `discreet` names no other namespace's job."""
+        if quota := self.quota:
+            use, limit = (format_meter(quota.meter, n) for n in (quota.would_use, quota.limit))
+            yield f"Quota is fine: {quota.queue} would use {use} of its {limit}."
+        if self.holders:
+            holders = [self._holder(each, clock, discreet) for each in self.holders]
+            yield f"What it needs is held by {listed(holders)}."
+        if self.position:
+            place = "first" if self.position == 1 else f"number {self.position:,}"
+            yield f"It is {place} in line.{self._reservation(clock)}"
+        if self.estimated_start is not None:
+            yield f"It should start by {clock(self.estimated_start)}."
+        elif self.position:
+            yield "There is no basis for an estimate: time limits do not tell when there is room."
+        if self.suggestions:
+            yield f"It would start now {', or '.join(map(str, self.suggestions))}."
+
+    def _reservation(self, clock: Callable[[float], str]) -> str:
+        if not self.reserved:
+            return ""
+        verb = "is" if len(self.reserved) == 1 else "are"
+        free = f", and free by {clock(self.free_by)}" if self.free_by < math.inf else ""
+        return f" {listed(self.reserved)} {verb} reserved for it{free}."
+
+    def _holder(self, holder: Holder, clock: Callable[[float], str], discreet: bool) -> str:
+        name = holder.name
+        if holder.namespace != self.gang.namespace:
+            name = "a job" if discreet else f"{holder.namespace}/{name}"
+        facts = [f"queue {holder.queue}"] if holder.queue else []
+        if holder.gpus:
+            facts.append(f"{format_gpus(holder.gpus)} of the GPUs")
+        facts.append(f"until {clock(holder.ends)}" if holder.ends < math.inf else "no time limit")
+        return f"{name} ({', '.join(facts)})"
+
+
+def listed(names: Sequence[str]) -> str:
+    shown = list(names[:_NAMES_SHOWN])
+    if len(names) > _NAMES_SHOWN:
+        shown.append(f"{len(names) - _NAMES_SHOWN:,} more")
+    return " and ".join(filter(None, (", ".join(shown[:-1]), *shown[-1:])))

@@ -1,0 +1,78 @@
+"""The rules that an operator sets: for one queue, and for the whole cluster."""
+
+import math
+from enum import StrEnum
+
+from msgspec import Struct
+
+from gangline.model.quota import Charge
+from gangline.model.selectors import Scope
+
+DEFAULT_QUEUE = "default"
+
+
+class Order(StrEnum):
+    """What may pass a gang that is blocked."""
+
+    BACKFILL = "backfill"
+    """Whatever does not delay it."""
+    GREEDY = "greedy"
+    """Whatever fits."""
+    STRICT = "strict"
+    """Only gangs that have no node in common with it."""
+    SINGLE_FILE = "single-file"
+    """Nothing. This is what other schedulers mean by FIFO."""
+
+
+class State(StrEnum):
+    OPEN = "Open"
+    HOLD = "Hold"
+    DRAIN = "Drain"
+
+
+class Ground(StrEnum):
+    """What entitles one gang to evict another."""
+
+    RESERVATION = "the nodes that were reserved for it"
+    GUARANTEE = "its queue's guarantee"
+    PRIORITY = "its higher priority"
+    FAIR_SHARE = "its queue's fair share"
+
+
+ALL_GROUNDS = frozenset(Ground)
+
+
+class Queue(Struct, frozen=True):
+    """A field that is None is taken from the parent."""
+
+    name: str
+    parent: str = ""
+    weight: int = 1
+    priority: int = 0
+    guarantee: Charge = {}
+    cap: Charge = {}
+    """The meter `JOBS` limits how many run at once."""
+    borrowing_limit: Charge = {}
+    lending_limit: Charge = {}
+    namespaces: Scope | None = None
+    order: Order | None = None
+    state: State = State.OPEN
+    default_time_limit: float | None = None
+    max_time_limit: float = math.inf
+    min_run_time: float | None = None
+    preemptible: bool | None = None
+    reclaimable: bool = True
+    grounds: frozenset[Ground] = ALL_GROUNDS
+    created: float = 0.0
+    problem: str = ""
+    """Why it cannot be used, if its object cannot be read."""
+
+
+class Policy(Struct, frozen=True):
+    order: Order = Order.BACKFILL
+    eviction: bool = True
+    evictions_per_hour: int | None = None
+    min_run_time: float = 600.0
+    """Before a job may be evicted for fair share."""
+    half_life: float = 86400.0
+    repair_deadline: float = 300.0

@@ -1,0 +1,40 @@
+"""What queues count. A meter is a resource, a GPU model, or the number of running jobs."""
+
+from collections.abc import Mapping
+from typing import TypeAlias
+
+from gangline.model.quantity import GPU, counted, format_amount
+
+Charge: TypeAlias = Mapping[str, int]
+"""Amounts by meter. GPUs are in thousandths, so that a part of one counts as that."""
+
+NO_CHARGE: Charge = {}
+JOBS = "jobs"
+MILLI = 1000
+
+_MODEL = f"{GPU}:"
+
+
+def model_meter(model: str) -> str:
+    return _MODEL + model
+
+
+def model_of(meter: str) -> str | None:
+    return meter.removeprefix(_MODEL) if meter.startswith(_MODEL) else None
+
+
+def counts_gpus(meter: str) -> bool:
+    return meter == GPU or meter.startswith(_MODEL)
+
+
+def format_gpus(milli: int) -> str:
+    return f"{milli / MILLI:,.3f}".rstrip("0").rstrip(".")
+
+
+def format_meter(meter: str, amount: int) -> str:
+    if meter == JOBS:
+        return counted(amount, "running job")
+    if not counts_gpus(meter):
+        return format_amount(meter, amount)
+    noun = "GPU" if amount == MILLI else "GPUs"
+    return " ".join(filter(None, (format_gpus(amount), model_of(meter), noun)))
