@@ -81,27 +81,27 @@ def run():
     relax_garbage_collector()
     cluster = SharedCluster()
     cluster.now += HOUR
-    yield ordinary_passes(cluster)
+    yield from ordinary_passes(cluster)
     yield from eviction_plans(cluster)
 
 
 def ordinary_passes(cluster):
-    seconds, starts, evictions = [], 0, 0
+    seconds, evicting = [], []
     while len(seconds) < 500:
         cluster.now += 2
         ended = cluster.running.pop(cluster.source.random.choice(list(cluster.running)))
         arrivals = cluster.arrivals(int(len(cluster.waiting) < WAITING))
         took, decisions = cluster.timed_pass([*ending(ended), *arrivals])
-        seconds.append(took)
-        starts += sum(isinstance(each, Bind) for each in decisions)
-        evictions += sum(isinstance(each, Evict) for each in decisions)
+        evicts = any(isinstance(each, Evict) for each in decisions)
+        (evicting if evicts else seconds).append(took)
         cluster.settle()
     used = sum(each.used.get(GPU, 0) for each in cluster.engine.queues() if not each.parent)
     work = (
         f"200 queues, {len(cluster.waiting):,} gangs waiting, {used / 8000 / NODES:.0%} of GPUs in "
-        f"use: the pass after a job ends ({starts} starts and {evictions} eviction plans in all)"
+        "use: the pass after one job ends and another arrives"
     )
-    return latency(work, seconds, 50)
+    yield latency(work, seconds, 50)
+    yield latency("The same, when it also plans evictions", evicting, 250)
 
 
 def eviction_plans(cluster):

@@ -36,7 +36,8 @@ def test_c9_the_taker_binds_only_when_its_victim_is_gone_even_after_a_crash(clus
     eventually(
         lambda: ("Evicting", f"h evicts {cluster.namespace}/l") in cluster.events("Pod", "h-0")
     )
-    assert f"makes room for {cluster.namespace}/h" in dict(cluster.events("Pod", "l"))["Evicted"]
+    told = eventually(lambda: dict(cluster.events("Pod", "l")).get("Evicted"))
+    assert f"makes room for {cluster.namespace}/h" in told
 
     scheduler.kill()
     cluster.create(pod("sneak", 8, annotations={"gangline.dev/preemptible": "true"}))

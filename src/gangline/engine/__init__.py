@@ -2,15 +2,34 @@
 
 It does no I/O, reads no clock and knows no API's labels. From the bottom up:
 
-    host, table, eligibility   one node's bookings; all nodes as arrays; which nodes suit a pod
-    neighbours, affinity       who runs where, by selector; what that allows and favours
-    cluster                    all of the above, behind an undo log
-    batch, packing, placement  equal pods; what a node costs; booking a batch
-    search, diagnosis          booking a whole gang; saying why that failed
-    gang, losses, mending      what a gang lacks; what it has lost; the holds for that
-    ledger                     facts about pods, into bookings and gangs
-    room, line                 which waiting gang is worth a try, and in what order
-    engine                     the pass
+Placement
+    host, table, eligibility     one node's bookings; all nodes as arrays; which nodes suit a pod
+    neighbours, affinity         who runs where, by selector; what that allows and favours
+    cluster, capacity            all of the above, behind an undo log; how large it is and could be
+    batch, packing, placement    equal pods; what a node costs; booking a batch
+    search, diagnosis            booking a whole gang; saying why that failed
+Queues
+    account, vetting, queues     what a queue uses and may use; a sound tree; each gang's terms
+    charges, billing             keeping accounts in step with bookings
+    order, pools, request        whose turn it is; which gangs compete; what one asks for
+Gangs
+    gang, losses, holds, ledger  what a gang lacks; what it has lost; room for that; facts into these
+    reservation(s), contests     what is promised to a blocked gang; who is next for that
+    precedence                   who must let another go first
+    room, gates, doorway, line   which waiting gang is worth a try
+    alarms, patrol               which is worth one because time has passed, or it might evict
+Making room
+    roster, clearing             all bookings as arrays; which must go for a gang to fit
+    leavers, reserving           who will be gone when; choosing a reservation
+    grounds, budgets, ceiling    who may be evicted
+    eviction, stopping           choosing victims; stopping pods
+The pass
+    context, learning, passes    all state; facts in; decisions out
+    admission                    quota and placement as one decision
+    starting, mending, growing   a gang's turn
+Answers
+    overview, advice             the queues; one gang's wait
+    forecast, suggestions        when it will start; what would start it now
 """
 
 from gangline.engine.engine import Engine

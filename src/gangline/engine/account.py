@@ -2,13 +2,13 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable
 from dataclasses import dataclass
+from operator import truediv
 from typing import NamedTuple
 
 from gangline.model.policy import Queue
 from gangline.model.quantity import CPU, GPU, MEMORY
-from gangline.model.quota import Charge, counts_gpus
+from gangline.model.quota import Charge, counts_gpus, model_of
 
 SHARED = (GPU, CPU, MEMORY)
 """The meters by which shares are compared."""
@@ -21,8 +21,9 @@ _SHARE_STEPS = 10**9
 class Scale:
     """What all accounts measure against."""
 
-    capacity: Callable[[str], int]
     half_life: float
+    wholes: tuple[float, ...] = (math.inf,) * len(SHARED)
+    """The cluster's capacity of each shared meter, or infinity if it has none."""
     now: float = -math.inf
 
 
@@ -49,6 +50,7 @@ class Account:
         """Its place among the queues, for arrays."""
         self.guarantee = guarantee
         """As much of the declared one as can be honoured, or else the sum of its children's."""
+        self._guarantees_models = any(map(model_of, guarantee))
         self.limits = dict(queue.cap)
         for meter, amount in queue.borrowing_limit.items():
             most = guarantee.get(meter, 0) + amount
@@ -65,7 +67,7 @@ class Account:
         self._scale = scale
         self._past: Charge | dict[str, float] = {}
         self._past_as_of = scale.now
-        self._standing: tuple[float, Standing] | None = None
+        self._standing: tuple[object, Standing] | None = None
         for meter, amount in self.kept.items() if parent else ():
             self.path[1]._pass_up(meter, 0, amount)
 
@@ -135,17 +137,31 @@ class Account:
             borrowed[GPU] -= sum(min(self.used[meter], self.guarantee[meter]) for meter in models)
         return {m: n for m, n in borrowed.items() if m == GPU or m in self.guarantee}
 
+    def excess_gpus(self) -> float:
+        """No fewer than it could lose and still have its guarantee."""
+        if GPU not in self.guarantee or self._guarantees_models:
+            return math.inf
+        return max(0, self.staying(GPU) - self.guarantee[GPU])
+
+    def gpus_above(self, share: int) -> float:
+        """No fewer than it could lose and still have this share."""
+        if not self.staying(GPU) or self.share({GPU: self.staying(GPU)}, -1) >= share:
+            return math.inf
+        kept = max(0, share - 1) * self.queue.weight * self._scale.wholes[0] / _SHARE_STEPS
+        return self.staying(GPU) - kept
+
     def share(self, charge: Charge, sign: int = 1) -> int:
         """Its weighted dominant share, once leavers are gone and with the charge added."""
         return self._weigh([self.staying(m) + sign * charge.get(m, 0) for m in SHARED])
 
     def standing(self) -> Standing:
         """Its place among its siblings. Present and past use count alike."""
-        if not self._standing or self._standing[0] != self._scale.now:
+        moment = self._scale.now, self._scale.wholes
+        if not self._standing or self._standing[0] != moment:
             past = self.past()
             share = self._weigh([self.staying(meter) + past[meter] for meter in SHARED])
             standing = Standing(not self._lacks_guarantee(), -self.queue.priority, share)
-            self._standing = self._scale.now, standing
+            self._standing = moment, standing
         return self._standing[1]
 
     def past(self) -> dict[str, float]:
@@ -176,8 +192,7 @@ class Account:
         return sum(map(self.staying, meters)) < sum(self.guarantee[meter] for meter in meters)
 
     def _weigh(self, amounts: list[float]) -> int:
-        capacities = map(self._scale.capacity, SHARED)
-        share = max(n / whole if whole else 0 for n, whole in zip(amounts, capacities, strict=True))
+        share: float = max(map(truediv, amounts, self._scale.wholes))
         return round(_SHARE_STEPS * share / self.queue.weight)
 
 

@@ -66,7 +66,7 @@ def admit(context: Context, request: Request) -> list[Booking] | None:
 def refusal(context: Context, request: Request, wanted: list[tuple[Batch, int]]) -> Refusal:
     """Why `admit` has just refused, the hardest thing to cure first. `wanted` opens its gates."""
     if never := _never(context, request.batches):
-        return Refusal(never, Sleep((Signal.NODES,)) | _sleep_for_room(context, request, wanted))
+        return Refusal(never, Sleep((Signal.NODES,)) | sleep_for_room(context, request, wanted))
     verdict = request.verdict()
     over = _over_quota(request, verdict) if verdict.refused else None
     if over and isinstance(over.reason, NeverInQuota):
@@ -75,7 +75,7 @@ def refusal(context: Context, request: Request, wanted: list[tuple[Batch, int]])
         return Refusal(reason, Sleep((Signal.NODES,), (TurnGate.of(request),)))
     if over:
         return over
-    sleep = _sleep_for_room(context, request, wanted, verdict.barred) | _sleep_for_quota(
+    sleep = sleep_for_room(context, request, wanted, verdict.barred) | _sleep_for_quota(
         verdict, request
     )
     contest = context.reservations.contest_for(request.pool)
@@ -133,8 +133,11 @@ def _over_quota(request: Request, verdict: Verdict) -> Refusal:
 
 def _lack_of_room(context: Context, request: Request, verdict: Verdict) -> Reason:
     cluster, barring = context.cluster, respected(context, request)
-    is_limited = request.lane.limited
-    for barred in dict.fromkeys((verdict.barred, ())) if barring or is_limited else ():
+    room = context.gates.room
+    numbers = {batch: room.number(batch.footprint) for batch in request.batches}
+    might_fit = all(room.totals()[number] >= len(batch.pods) for batch, number in numbers.items())
+    is_restricted = barring or request.lane.limited
+    for barred in dict.fromkeys((verdict.barred, ())) if might_fit and is_restricted else ():
         with cluster.trial(), cluster.fenced(context.reservations.fence([], barred)):
             if (bookings := place(cluster, request.batches)) is None:
                 continue
@@ -157,7 +160,7 @@ def _sleep_for_quota(verdict: Verdict, request: Request) -> Sleep:
     return Sleep((Signal.NODES,) if verdict.barred else (), gates)
 
 
-def _sleep_for_room(
+def sleep_for_room(
     context: Context,
     request: Request,
     wanted: list[tuple[Batch, int]],

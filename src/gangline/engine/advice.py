@@ -13,10 +13,12 @@ from gangline.engine.host import Booking, Host, tenant_of
 from gangline.engine.order import place_in_line
 from gangline.engine.pools import Pool
 from gangline.engine.request import Request
+from gangline.engine.reserving import plan_nodes
 from gangline.engine.suggestions import suggestions
 from gangline.model import replace
 from gangline.model.explanation import Explanation, Holder, QuotaUse
 from gangline.model.facts import GangKey
+from gangline.model.policy import Order
 from gangline.model.quantity import GPU
 from gangline.model.quota import counts_gpus, model_meter
 from gangline.model.reasons import NoArrangement, NoRoom, OverQuota
@@ -52,15 +54,18 @@ class _Adviser:
             holders = self._in_account(account, state.reason.meter) if account else ()
             return replace(plain, holders=holders)
         held = context.reservations.nodes_of(key)
+        lacks_room = isinstance(state.reason, NoRoom | NoArrangement)
+        is_next = plain.position == 1 and state.enrolment.order is not Order.GREEDY
+        if not held and lacks_room and is_next:
+            # On a full cluster, nodes are chosen only when the first room comes free.
+            held, _ = plan_nodes(context, request, request.pool) or (None, None)
         if held and held.hosts and context.now >= held.timing.firm_from:
             bookings = (booking for host in held.hosts for booking in host.bookings)
             holders = self._largest(b for b in bookings if tenant_of(b.pod) in held.passing)
             return replace(
                 plain, holders=holders, reserved=_names(held.hosts), free_by=held.timing.due
             )
-        if isinstance(state.reason, NoRoom | NoArrangement):
-            return replace(plain, holders=self._in_pool(request.pool))
-        return plain
+        return replace(plain, holders=self._in_pool(request.pool)) if lacks_room else plain
 
     def _number_the_line(self) -> dict[GangKey, int]:
         context = self._context

@@ -15,14 +15,18 @@ from gangline.engine import affinity
 from gangline.engine.batch import UNLIMITED, Batch
 from gangline.engine.charges import pod_charge
 from gangline.engine.cluster import Cluster
+from gangline.engine.diagnosis import fitting
 from gangline.engine.host import Booking, Host
 from gangline.engine.placement import fill, narrow
+from gangline.engine.roster import Entries
 from gangline.engine.search import place
 from gangline.engine.table import Ints, Mask
 from gangline.model.quantity import CPU, GPU, MEMORY
+from gangline.model.quota import MILLI
 
 # Each round asks for twice as much as the last, so this bounds the work on a hopeless gang.
 _ROUNDS = 11
+_SHORTLIST_PER_SLOT = 32
 
 
 class Candidates(NamedTuple):
@@ -37,7 +41,7 @@ class Candidates(NamedTuple):
 
 
 class Occupants(Protocol):
-    roster: NDArray[np.void]
+    roster: Entries
 
     def candidates(self) -> Candidates:
         """Those that may yet be taken."""
@@ -109,8 +113,13 @@ def clear(cluster: Cluster, batches: list[Batch], occupants: Occupants) -> list[
         booked: list[Booking] = []
         progress = False
         for batch in batches:
-            if short := len(batch.pods) - fitting(cluster, batch):
-                progress |= _free_slots(cluster, batch, occupants, short << round_)
+            if (short := len(batch.pods) - fitting(cluster, batch)) > 0:
+                ways = _ways(cluster, batch, occupants, short << round_)
+                lacking = len(batch.pods) - int(ways.slots.sum())
+                if lacking > 0 and not booked and _most_slots(cluster, batch) < lacking:
+                    return None
+                progress |= bool(ways.rows.size)
+                _take(ways, occupants, short << round_)
             booked += fill(cluster, batch, whole=True) if batch is not batches[-1] else ()
         for booking in booked:
             cluster.release(booking)
@@ -119,14 +128,6 @@ def clear(cluster: Cluster, batches: list[Batch], occupants: Occupants) -> list[
         if not progress and not _free_any(cluster, batches, occupants, 4 << round_):
             break
     return None
-
-
-def fitting(cluster: Cluster, batch: Batch) -> int:
-    if not batch.has_neighbour_rules:
-        slots = batch.footprint.slots(cluster, batch.footprint.rows(cluster))
-        return min(int(slots.sum()), len(batch.pods))
-    with cluster.trial():
-        return len(fill(cluster, batch))
 
 
 def usable(cluster: Cluster, batch: Batch) -> Mask:
@@ -144,7 +145,7 @@ def usable(cluster: Cluster, batch: Batch) -> Mask:
     return mask
 
 
-def steps(cluster: Cluster, batch: Batch, roster: NDArray[np.void], found: Candidates) -> Steps:
+def steps(cluster: Cluster, batch: Batch, roster: Entries, found: Candidates) -> Steps:
     """This counts GPUs, CPU and memory alone. The candidates must be on usable nodes."""
     needs = pod_charge((batch.shape, "", cluster.table.largest_card_mib))
     rows = roster["row"][found.entries]
@@ -156,18 +157,11 @@ def steps(cluster: Cluster, batch: Batch, roster: NDArray[np.void], found: Candi
     first = np.maximum.accumulate(np.arange(rows.size) * is_first)
 
     def running_total(amounts: Ints) -> Ints:
-        total = amounts.cumsum()
-        return total - (total - amounts)[first]  # type: ignore[no-any-return]
+        total: Ints = amounts.cumsum()
+        return total - (total - amounts)[first]
 
-    now = after = np.full(rows.size, 1 if batch.footprint.apart else UNLIMITED)
-    for resource in (GPU, CPU, MEMORY):
-        if need := needs.get(resource):
-            left = cluster.table.column(Host.balance, resource)[rows]
-            now = np.minimum(now, left // need)
-            after = np.minimum(
-                after, (left + running_total(roster[resource][found.entries])) // need
-            )
-    gained = np.maximum(after, 0) - np.maximum(now, 0)
+    after = _slots(cluster, batch, rows, lambda name: running_total(roster[name][found.entries]))
+    gained = after - _slots(cluster, batch, rows, lambda _: 0)
     slots = gained.copy()
     slots[1:] -= gained[:-1] * ~is_first[1:]
     last = slots.nonzero()[0]
@@ -176,18 +170,62 @@ def steps(cluster: Cluster, batch: Batch, roster: NDArray[np.void], found: Candi
     return Steps(rows[last], slots[last], found.tier[last], found.entries, first[last], last)
 
 
-def _free_slots(cluster: Cluster, batch: Batch, occupants: Occupants, wanted: int) -> bool:
-    """Returns whether any were tried."""
+def _ways(cluster: Cluster, batch: Batch, occupants: Occupants, wanted: int) -> Steps:
     found, roster = occupants.candidates(), occupants.roster
     found = found.where(usable(cluster, batch)[roster["row"][found.entries]])
-    ways = steps(cluster, batch, roster, found)
     if affinity.goes_first(cluster, batch):
-        domain = _cheapest_domain(cluster, batch, ways)
-        ways = steps(cluster, batch, roster, found.where(domain[roster["row"][found.entries]]))
+        domain = _cheapest_domain(cluster, batch, steps(cluster, batch, roster, found))
+        found = found.where(domain[roster["row"][found.entries]])
+    shortlist = _SHORTLIST_PER_SLOT * (wanted + 8)
+    while 2 * shortlist < found.entries.size:
+        # The steps of the lower tiers come first, so if they are enough the rest need no sorting.
+        cheapest = found.where(found.tier <= np.partition(found.tier, shortlist)[shortlist])
+        if cheapest.tier.size > 4 * shortlist and batch.shape.request(GPU):
+            cheapest = _on_likeliest_nodes(cluster, batch, roster, cheapest, shortlist // 4)
+        ways = steps(cluster, batch, roster, cheapest)
+        if ways.slots.sum() >= len(batch.pods) + wanted:
+            return ways
+        shortlist = 4 * max(shortlist, cheapest.tier.size)
+    return steps(cluster, batch, roster, found)
+
+
+def _on_likeliest_nodes(
+    cluster: Cluster, batch: Batch, roster: Entries, found: Candidates, nodes: int
+) -> Candidates:
+    """Among very many of one tier, go by the GPUs that a node lacks and what they cost there."""
+    rows, gpus, size = roster["row"][found.entries], roster[GPU][found.entries], cluster.table.size
+    is_dear, need = found.tier == found.tier.max(), MILLI * batch.shape.request(GPU)
+    dear, cheap = (np.bincount(rows, gpus * each, size) for each in (is_dear, ~is_dear))
+    left = cluster.table.column(Host.balance, GPU)
+    lacking = np.maximum(need - np.where(left > 0, left % need, left) - cheap, 0)
+    price = lacking * np.bincount(rows, found.cost * is_dear, size) / np.maximum(dear, 1)
+    price[(lacking > dear) | (dear + cheap == 0)] = np.inf
+    return found.where(
+        price[rows] <= np.partition(price, min(nodes, size - 1))[min(nodes, size - 1)]
+    )
+
+
+def _take(ways: Steps, occupants: Occupants, wanted: int) -> None:
     for entries, slots in ways:
         if occupants.take(entries) and (wanted := wanted - slots) <= 0:
-            break
-    return bool(ways.rows.size)
+            return
+
+
+def _most_slots(cluster: Cluster, batch: Batch) -> int:
+    """The slots that there are now, counted as `steps` does."""
+    rows = cluster.eligibility.allowed(batch.shape.nodes).nonzero()[0]
+    return int(_slots(cluster, batch, rows, lambda _: 0).sum())
+
+
+def _slots(cluster: Cluster, batch: Batch, rows: Ints, freed: Callable[[str], Ints | int]) -> Ints:
+    needs = pod_charge((batch.shape, "", cluster.table.largest_card_mib))
+    slots: Ints = np.full(rows.size, UNLIMITED)
+    for key in batch.footprint.apart:
+        slots[cluster.table.domains(key).ids[rows] >= 0] = 1
+    for resource in filter(needs.get, (GPU, CPU, MEMORY)):
+        left = cluster.table.column(Host.balance, resource)[rows] + freed(resource)
+        np.minimum(slots, left // needs[resource], out=slots)
+    return slots.clip(0)
 
 
 def _cheapest_domain(cluster: Cluster, batch: Batch, ways: Steps) -> Mask:

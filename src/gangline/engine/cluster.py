@@ -92,8 +92,9 @@ class Cluster:
     ) -> None:
         host.future, host.passing = future, passing
         self.table.touch(host)
+        changes = self._pending_changes()
         if reopens:
-            self._pending_changes().reopened.add(host)
+            changes.reopened.add(host)
 
     def let_pass(self, booking: Booking) -> None:
         if (future := booking.host.future) and booking in future.bookings:

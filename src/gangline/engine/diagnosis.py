@@ -47,11 +47,7 @@ def obstacle(cluster: Cluster, batches: list[Batch]) -> Reason:
 
 def shortage(cluster: Cluster, batch: Batch) -> NoRoom:
     with cluster.trial():
-        if not _only_keeps_apart(batch):
-            fitting = len(fill(cluster, batch))
-        else:
-            rows = unrepelled(cluster, batch)
-            fitting = most_pods(cluster, batch, rows, batch.footprint.slots(cluster, rows))
+        pods = _count(cluster, batch)
         excluded = _excluded(cluster, batch, empty=False)
     free = np.zeros(0, np.int64)
     if each := batch.shape.request(GPU):
@@ -59,7 +55,20 @@ def shortage(cluster: Cluster, batch: Batch) -> NoRoom:
     gpus, nodes = int(free.sum()), int(np.count_nonzero(free))
     is_scattered = each and (free // each).sum() < len(batch.pods) <= gpus // each
     kind = Scattered if is_scattered else NoRoom
-    return kind(batch.shape, len(batch.pods), fitting, excluded, gpus, nodes)
+    return kind(batch.shape, len(batch.pods), pods, excluded, gpus, nodes)
+
+
+def fitting(cluster: Cluster, batch: Batch) -> int:
+    with cluster.trial():
+        return _count(cluster, batch)
+
+
+def _count(cluster: Cluster, batch: Batch) -> int:
+    """How many of the pods fit. It may book them to find out."""
+    if not _only_keeps_apart(batch):
+        return len(fill(cluster, batch))
+    rows = unrepelled(cluster, batch)
+    return most_pods(cluster, batch, rows, batch.footprint.slots(cluster, rows))
 
 
 def _only_keeps_apart(batch: Batch) -> bool:

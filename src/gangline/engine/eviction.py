@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gangline.engine.budgets import Disruptions
 from gangline.engine.charges import charge_of
@@ -101,7 +100,6 @@ class _Planner:
         self._open = self.roster["row"] >= 0
         """The entries that have been neither taken nor refused."""
         self._taken: set[int] = set()
-        self._tier, self._cost = self._price()
 
     def run(self) -> Plan | None:
         cluster, request = self._cluster, self._request
@@ -127,8 +125,7 @@ class _Planner:
 
     def candidates(self) -> Candidates:
         chosen = (self.claim.candidates(self.roster) | self.roster["leaving"]) & self._open
-        entries = chosen.nonzero()[0]
-        return Candidates(entries, self._tier[entries], self._cost[entries])
+        return self._priced(chosen.nonzero()[0])
 
     def take(self, entries: list[int]) -> bool:
         taken: list[Victim] = []
@@ -148,17 +145,18 @@ class _Planner:
                 return False
         return True
 
-    def _price(self) -> tuple[NDArray[np.float64], Ints]:
+    def _priced(self, entries: Ints) -> Candidates:
         """The work that would be lost, shared among as many of a gang's GPUs as can be used."""
-        roster, wanted = self.roster, max(self._request.charge.get(GPU, 0), 1)
+        roster = {name: column[entries] for name, column in self.roster.items()}
+        wanted = max(self._request.charge.get(GPU, 0), 1)
         elastic, gpus = roster["elastic"], np.maximum(roster[GPU], 1)
-        size = np.where(elastic, gpus, np.maximum(roster["gang_gpus"], 1))
+        size = np.maximum(roster["victim_gpus"], 1)
         age = 1 + np.clip(self._context.now - roster["started"], 0, None)
         lost = age * size / MILLI * np.minimum(gpus, wanted) / np.minimum(size, wanted)
         cost = np.minimum(np.ceil(lost), 2**36).astype(np.int64) * TIE_STEPS + roster["tie"]
         kind = np.where(elastic, 2, 3) - (roster["guest"] & ~elastic) * 0.5
         tier = (kind * _PRIORITIES * 2 + roster["priority"]) * ~roster["leaving"]
-        return tier, cost
+        return Candidates(entries, tier, cost)
 
     def _victims_at(self, entry: int) -> list[Victim]:
         """To take a gang's minimum is to take its elastic pods first."""
@@ -229,13 +227,19 @@ class _Planner:
         slots = Fit(cluster, request.batches)
         hosts = {booking.host for booking in bookings}
 
-        def price(victim: Victim) -> tuple[object, ...]:
-            entry = victim.entries[0]
-            elsewhere = hosts.isdisjoint(booking.host for booking in victim.bookings)
-            return self._tier[entry], elsewhere, self._cost[entry], victim.bookings[0].pod.uid
-
+        victims = list(self._victims)
+        _, tier, cost = self._priced(np.array([victim.entries[0] for victim in victims], np.int64))
+        prices = {
+            victim: (
+                tier,
+                hosts.isdisjoint(b.host for b in victim.bookings),
+                cost,
+                victim.bookings[0].pod.uid,
+            )
+            for victim, tier, cost in zip(victims, tier.tolist(), cost.tolist(), strict=True)
+        }
         stopped: set[GangState | None] = set()
-        for victim in sorted(self._victims, key=price, reverse=True):
+        for victim in sorted(victims, key=prices.__getitem__, reverse=True):
             if victim.ground and victim.state in stopped:
                 continue
             if slots.try_with(victim.bookings):

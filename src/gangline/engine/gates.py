@@ -1,9 +1,6 @@
-"""Gates: conditions that are cheap to test, and without which a gang cannot start.
+"""Gates: conditions that are cheap to test, and without which a gang cannot start."""
 
-A shut gate is one comparison however many wait behind it, so a pass costs what changed and not what
-is waiting.
-"""
-
+from collections.abc import Iterator
 from typing import NamedTuple, TypeAlias
 
 from gangline.engine.account import Account
@@ -12,8 +9,10 @@ from gangline.engine.cluster import Cluster
 from gangline.engine.order import Rank
 from gangline.engine.precedence import Precedence, TurnGate
 from gangline.engine.request import Ticket
+from gangline.engine.reservation import Reservation
 from gangline.engine.reservations import Reservations
 from gangline.engine.room import Room
+from gangline.engine.table import Ints
 
 
 class RoomGate(NamedTuple):
@@ -38,7 +37,7 @@ class Gates:
         self, cluster: Cluster, reservations: Reservations, precedence: Precedence
     ) -> None:
         self.room = Room(cluster)
-        self._cluster, self._reservations, self._precedence = cluster, reservations, precedence
+        self._reservations, self._precedence = reservations, precedence
 
     def is_open(self, gate: Gate, rank: Rank, now: float) -> bool:
         """If it is shut to a gang, it is shut to those behind it in the lane."""
@@ -47,10 +46,23 @@ class Gates:
         if isinstance(gate, TurnGate):
             return not self._precedence.obstacle(gate, rank, now)
         footprint, pods, ticket, within = gate
-        surplus = self.room.total(footprint) - pods
-        for reservation in self._reservations.of_nodes.values():
-            if surplus < 0:
-                break
-            if reservation.bars(ticket, now):
-                surplus -= reservation.slots_withheld(self._cluster, footprint)
-        return surplus >= 0 and (not within or self.room.most_in_one(footprint, within) >= pods)
+        number = self.room.number(footprint)
+        surplus = self.room.totals()[number] - pods
+        if surplus < 0 or surplus < self.withheld(number, ticket, now):
+            return False
+        return not within or self.room.most_in_one(footprint, within) >= pods
+
+    def withheld(self, footprints: Ints | int, ticket: Ticket, now: float) -> Ints | int:
+        """The slots that reservations keep from a gang. Given arrays, it answers for many."""
+        return sum(slots[footprints] * held.bars(ticket, now) for held, slots in self._firm(now))
+
+    def most_withheld(self, footprints: Ints, now: float) -> Ints | int:
+        return sum(slots[footprints] for _, slots in self._firm(now))
+
+    def _firm(self, now: float) -> Iterator[tuple[Reservation, Ints]]:
+        edition = self.room.numbering, len(self.room.footprints)
+        for held in self._reservations.of_nodes.values():
+            if held.entitled and now >= held.timing.firm_from:
+                if not held.withheld or held.withheld[0] != edition:
+                    held.withheld = edition, self.room.withheld(held.rows())
+                yield held, held.withheld[1]

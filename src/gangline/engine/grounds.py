@@ -14,13 +14,15 @@ from gangline.engine.account import Account, fork
 from gangline.engine.context import Context
 from gangline.engine.gang import GangState
 from gangline.engine.request import Request
+from gangline.engine.roster import Entries
 from gangline.engine.table import Mask
 from gangline.model.policy import Ground
-from gangline.model.quantity import GPU
-from gangline.model.quota import Charge, model_meter
+from gangline.model.quota import Charge
 
 # Standings move with time alone, by about this part of a half-life before it shows.
 _DRIFT = 1 / 24
+
+_NONE = -1.0
 
 # A gang's age is by the API server's clock, and a start is by ours.
 _CLOCK_SLACK = 60.0
@@ -40,25 +42,24 @@ class Claim:
             for account in request.lane.path
             if Ground.GUARANTEE in self._grounds and set(request.covered_on(account)) >= {*models}
         }
-        self._sample = {**request.charge, **{model_meter(model): 1 for model in models}}
         self._hosts_guests = Ground.RESERVATION in self._grounds and bool(
             context.reservations.nodes_of(request.key)
         )
         self._fair: dict[Account, bool] = {}
 
-    def candidates(self, roster: NDArray[np.void]) -> Mask:
+    def candidates(self, roster: Entries) -> Mask:
         """A quick sieve. It lets through all that `ground` would, and some that it would not."""
-        accounts = self._context.queues.accounts.values()
-        # The last row is for pods that have no queue.
-        rights = np.array([*map(self._rights, accounts), (False, False, False)]).T
-        reclaims, outranks, shares = rights[:, roster["queue"]]
-        priority, now = roster["priority"], self._context.now
-        chosen = reclaims | (outranks & (priority < self._priority))
-        ripe = roster["started"] + np.nan_to_num(roster["min_run_time"])
-        if shares.any():
-            shares &= ~chosen & roster["preemptible"] & (priority <= self._priority)
-            ripe += shares * np.isnan(roster["min_run_time"]) * self._context.policy.min_run_time
-            chosen |= shares
+        reclaims, for_priority, for_share = (each[roster["queue"]] for each in self._rights())
+        priority, size, now = roster["priority"], roster["victim_gpus"], self._context.now
+        chosen = (reclaims >= size) | ((for_priority >= size) & (priority < self._priority))
+        shares = (
+            (for_share >= size) & ~chosen & roster["preemptible"] & (priority <= self._priority)
+        )
+        least = roster["min_run_time"]
+        ripe = roster["started"] + np.where(
+            least < 0, shares * self._context.policy.min_run_time, least
+        )
+        chosen |= shares
         chosen &= roster["evictable"] & (roster["row"] >= 0)
         self.retry = min(self.retry, ripe[chosen & (ripe > now)].min(initial=math.inf))
         chosen &= ripe <= now
@@ -97,18 +98,32 @@ class Claim:
         is_fair = ours.share(self._request.charge) <= theirs[-1].share(charge, -1)
         return Ground.FAIR_SHARE if is_fair else None
 
-    def _rights(self, account: Account) -> tuple[bool, bool, bool]:
-        """Whether the queue's gangs could go for a guarantee, for priority, and for fair share."""
-        outranks = Ground.PRIORITY in self._grounds
-        if account is self._request.enrolment.account or account in self._request.lane.path:
-            return False, outranks, False
-        if not any(account.used.values()):
-            return False, False, False
-        ours, theirs = fork(self._request.lane, account)
-        # Its gangs may be on other models or need no GPU, so only the total can rule them out.
-        borrows = not any(GPU in a.guarantee and a.shields(self._sample) for a in theirs)
-        fair = borrows and self._context.census.has_preemptible and self._is_owed(ours, theirs[-1])
-        return borrows and ours in self._covering, borrows and outranks, fair
+    def _rights(self) -> NDArray[np.float64]:
+        """By queue: the most GPUs that one victim could have, on each ground but a reservation."""
+        path = self._request.lane.path
+        below = dict(zip(path[1:], path, strict=False))
+        outranks = math.inf if Ground.PRIORITY in self._grounds else _NONE
+        rights: dict[Account | None, tuple[float, float, float]] = {}
+        for account in self._context.queues.accounts.values():
+            if account in below:  # Its own gangs are compared with ours as one of its children.
+                rights[account] = (
+                    (math.inf,) * 3 if account is not path[1] else (_NONE, outranks, _NONE)
+                )
+                continue
+            if ours := below.get(account.path[1]):
+                reclaims = math.inf if ours in self._covering else _NONE
+                above = reclaims, outranks, self._owed_gpus(ours, account)
+            else:
+                above = rights[account.parent]
+            excess = account.excess_gpus()
+            reclaims = above[0] if excess > 0 else min(above[0], 0)
+            rights[account] = reclaims, min(above[1], excess), min(above[2], excess)
+        return np.array([*rights.values(), (_NONE,) * 3]).T  # The last is for pods with no queue.
+
+    def _owed_gpus(self, ours: Account, theirs: Account) -> float:
+        if not self._context.census.has_preemptible or not self._is_owed(ours, theirs):
+            return _NONE
+        return theirs.gpus_above(ours.share(self._request.charge))
 
     def _is_owed(self, ours: Account, theirs: Account) -> bool:
         if Ground.FAIR_SHARE not in self._grounds:
@@ -125,10 +140,10 @@ class Claim:
         return self._fair[theirs]
 
 
-def guests_of(request: Request, roster: NDArray[np.void]) -> Mask:
+def guests_of(request: Request, roster: Entries) -> Mask:
     """The entries that were let onto reserved nodes while this gang waited."""
     if Ground.RESERVATION not in request.enrolment.grounds:
-        return np.zeros(roster.size, np.bool_)
+        return np.zeros(roster["row"].size, np.bool_)
     since, priority = request.rank.created - _CLOCK_SLACK, -request.rank.lateness
     guests: Mask = roster["guest"] & (roster["started"] >= since) & (roster["priority"] <= priority)
     return guests
@@ -146,9 +161,13 @@ def could_evict(context: Context, account: Account, priority: int) -> bool:
 
 def has_ground(context: Context, request: Request) -> bool:
     """A test that costs next to nothing, and that most gangs fail."""
-    grounds, census = request.enrolment.grounds, context.census
-    return (
-        (Ground.PRIORITY in grounds and census.lowest_priority < -request.rank.lateness)
-        or (Ground.GUARANTEE in grounds and request.is_covered)
-        or (Ground.FAIR_SHARE in grounds and census.has_preemptible_outside(request.lane.path[1]))
-    )
+    terms = request.enrolment
+    is_shared = context.census.has_preemptible_outside(terms.account)
+    return (Ground.FAIR_SHARE in terms.grounds and is_shared) or has_firm_ground(context, request)
+
+
+def has_firm_ground(context: Context, request: Request) -> bool:
+    grounds, priority = request.enrolment.grounds, -request.rank.lateness
+    if Ground.PRIORITY in grounds and context.census.lowest_priority < priority:
+        return True
+    return Ground.GUARANTEE in grounds and request.is_covered

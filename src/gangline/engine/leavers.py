@@ -28,19 +28,24 @@ _UNKNOWN = 1e15
 _COST_OF_AN_UNKNOWN = 2**31
 
 # How many pods that will be gone anyway are looked at, for each pod of the gang.
-_SURPLUS_SOUGHT = 16
+_SURPLUS_SOUGHT = 8
 
 
 class Leavers:
     def __init__(self, context: Context, request: Request, scope: Mask | None = None) -> None:
+        """With a `scope` of nodes it gives candidates faster, but cannot take them."""
         self._context, self._request = context, request
-        roster = self.roster = context.roster.read()
+        roster = context.roster.read()
+        if scope is not None:
+            near = scope[roster["row"]].nonzero()[0]
+            roster = {name: column[near] for name, column in roster.items()}
+        self.roster = roster
         self.guests = guests_of(request, roster)
         self.ends = np.where(roster["leaving"] | self.guests, -math.inf, roster["gone_by"])
         self._ages = np.clip(context.now - roster["started"], 0, _OLD_AGE)
         is_service = np.isnan(self.ends) | ((self.ends == math.inf) & (self._ages == _OLD_AGE))
         self.mortal: Mask = (roster["row"] >= 0) & ~is_service
-        self._open = self.mortal.copy() if scope is None else self.mortal & scope[roster["row"]]
+        self._open = self.mortal.copy()
         self._taken: list[int] = []
 
     def candidates(self) -> Candidates:
@@ -63,14 +68,15 @@ class Leavers:
         roster, hosts = self._context.roster, {booking.host for booking in bookings}
         return [entry for entry in self._taken if roster.bookings[entry].host in hosts]
 
-    def take_the_rest(self, bookings: list[Booking]) -> None:
-        """Take what else will be gone by the time that these bookings have room."""
+    def take_the_rest(self, bookings: list[Booking]) -> bool:
+        """Take what else will be gone when these bookings have room. Returns whether anything."""
         roster, needed = self._context.roster, self.in_the_way_of(bookings)
         early = (self._open & self.gone_by(self._horizon(needed))).nonzero()[0]
         latest_first = early[np.lexsort((self.roster["row"][early], -self.ends[early]))]
         self.take(latest_first[: _SURPLUS_SOUGHT * len(bookings)].tolist())
         for tenant in {tenant_of(roster.bookings[entry].pod) for entry in needed}:
             self.take(list(roster.span(tenant)))
+        return len(self._taken) > len(needed)
 
     def gone_by(self, time: float) -> Mask:
         """Guests are not counted, since they go only if they must."""

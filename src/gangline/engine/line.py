@@ -3,12 +3,13 @@
 from bisect import bisect_left, insort
 from collections.abc import Collection, Hashable
 from enum import Enum
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from gangline.engine.account import Account, Scale
 from gangline.engine.batch import Footprint
 from gangline.engine.cluster import Changes
-from gangline.engine.gates import Gate, Gates, RoomGate
+from gangline.engine.doorway import Doorway
+from gangline.engine.gates import Gate, Gates, QuotaGate, RoomGate
 from gangline.engine.host import Host
 from gangline.engine.order import FairHeap, Rank, Turn
 from gangline.engine.precedence import TurnGate
@@ -51,14 +52,19 @@ class Line:
         self._awake: dict[GangKey, Rank] = {}
         self._asleep: dict[GangKey, tuple[Rank, Sleep]] = {}
         self._listeners: dict[Hashable, set[GangKey]] = {}
-        self._for_room: dict[Footprint, dict[Gate, _Lanes]] = {}
+        self._about_room: tuple[set[Footprint | Gain], ...] = set(), set()
+        """The footprints that are listened for, and the gains."""
+        self._doorway = Doorway(gates)
+        self._places: dict[GangKey, list[int]] = {}
+        self._called_at: float | None = None
+        """When the doorway's first gangs were pushed, if nothing has changed since."""
         self._for_queue: dict[Account, dict[Gate, _Lanes]] = {}
         self._next = [FairHeap() for _ in Turn]
         """The awake gangs, and the first at gates that were open. It may be out of date."""
 
     def __bool__(self) -> bool:
         """Whether there may be a gang to try."""
-        return any(self._next)
+        return any(self._next) or bool(self._doorway)
 
     def wake(self, rank: Rank) -> None:
         if self._awake.get(rank.gang) != rank:
@@ -76,13 +82,13 @@ class Line:
             self._listeners.setdefault(topic, set()).add(rank.gang)
             if isinstance(topic, Footprint | Gain):
                 self._room.watch(_footprint_of(topic))
+                self._about_room[isinstance(topic, Gain)].add(topic)
         for gate in sleep.gates:
             if isinstance(gate, RoomGate):
-                self._room.watch(gate.footprint)
-                siblings = self._for_room.setdefault(gate.footprint, {})
+                self._places.setdefault(rank.gang, []).append(self._doorway.add(rank, gate))
             else:
-                siblings = self._for_queue.setdefault(gate.account, {})
-            insort(siblings.setdefault(gate, {}).setdefault(rank.lane, []), rank)
+                lanes = self._for_queue.setdefault(gate.account, {}).setdefault(gate, {})
+                insort(lanes.setdefault(rank.lane, []), rank)
 
     def remove(self, gang: GangKey) -> None:
         self._awake.pop(gang, None)
@@ -93,21 +99,29 @@ class Line:
             self._listeners[topic].remove(gang)
             if not self._listeners[topic]:
                 del self._listeners[topic]
+                if isinstance(topic, Footprint | Gain):
+                    self._about_room[isinstance(topic, Gain)].remove(topic)
             if isinstance(topic, Footprint | Gain):
                 self._room.unwatch(_footprint_of(topic))
+        for place in self._places.pop(gang, ()):
+            self._doorway.remove(place)
+            self._called_at = None
         for gate in sleep.gates:
-            self._leave(gate, rank)
+            if not isinstance(gate, RoomGate):
+                self._leave(gate, rank)
 
     def notice(self, changes: Changes) -> None:
         """Wake the gangs, and open the gates, that these changes concern."""
-        for footprint, gained in self._room.update(changes):
-            self.announce(footprint)
-            if gained:
-                self.announce(Gain(footprint))
-                total = self._room.total(footprint)
-                for gate, lanes in self._for_room.get(footprint, {}).items():
-                    if isinstance(gate, RoomGate) and gate.pods <= total:
-                        self._open(gate, lanes)
+        fitting, gained = self._room.update(changes)
+        self._doorway.notice(gained)
+        self._called_at = None
+        for numbers, topics in zip((fitting, gained), self._about_room, strict=True):
+            if topics and numbers.size:
+                concerned = set(numbers.tolist())
+                for topic in [
+                    t for t in topics if self._room.number(_footprint_of(t)) in concerned
+                ]:
+                    self.announce(topic)
         for selector in changes.selectors:
             self.announce(selector)
         for host in filter(self._listeners.__contains__, changes.touched):
@@ -118,6 +132,10 @@ class Line:
             self.announce(Signal.NAMESPACES)
         if changes.services:
             self.announce(Signal.SERVICES)
+
+    def look_again(self) -> None:
+        """A gate that was open may have shut, though no booking has changed."""
+        self._called_at = None
 
     def relieve(self, accounts: Collection[Account]) -> None:
         """Open the gates at and below these accounts."""
@@ -132,6 +150,10 @@ class Line:
 
     def pop(self) -> Rank | None:
         """Take out the first gang that is worth a try."""
+        if self._doorway and self._called_at != self._scale.now:
+            self._called_at = self._scale.now
+            for first in self._doorway.first(self._scale.now):
+                self._next[first.turn].push(first)
         for heap in self._next:
             if rank := heap.first(self._is_worth_a_try):
                 self.remove(rank.gang)
@@ -145,30 +167,26 @@ class Line:
                 self._next[rank.turn].push(rank)
 
     def _is_worth_a_try(self, rank: Rank) -> bool:
-        if self._awake.get(rank.gang) == rank:
-            return True
-        current, sleep = self._asleep.get(rank.gang, (None, Sleep()))
-        now = self._scale.now
-        return current == rank and any(self._gates.is_open(g, rank, now) for g in sleep.gates)
+        if not (asleep := self._asleep.get(rank.gang)):
+            return self._awake.get(rank.gang) == rank
+        for gate in asleep[1].gates if asleep[0] == rank else ():
+            if self._gates.is_open(gate, rank, self._scale.now):
+                return True
+        return False
 
-    def _leave(self, gate: Gate, rank: Rank) -> None:
-        is_room = isinstance(gate, RoomGate)
-        index: dict[Any, dict[Gate, _Lanes]] = self._for_room if is_room else self._for_queue
-        subject = gate[0]
-        lanes = index[subject][gate]
-        ranks = lanes[rank.lane]
+    def _leave(self, gate: QuotaGate | TurnGate, rank: Rank) -> None:
+        gates = self._for_queue[gate.account]
+        ranks = gates[gate][rank.lane]
         position = bisect_left(ranks, rank)
         del ranks[position]
         if ranks and position == 0:
             self._next[ranks[0].turn].push(ranks[0])  # The gate may still be open.
         if not ranks:
-            del lanes[rank.lane]
-        if not lanes:
-            del index[subject][gate]
-        if not index[subject]:
-            del index[subject]
-        if isinstance(gate, RoomGate):
-            self._room.unwatch(gate.footprint)
+            del gates[gate][rank.lane]
+        if not gates[gate]:
+            del gates[gate]
+        if not gates:
+            del self._for_queue[gate.account]
 
 
 def _footprint_of(topic: Footprint | Gain) -> Footprint:

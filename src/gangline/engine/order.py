@@ -75,6 +75,27 @@ class FairHeap:
         return None
 
 
+def first_among(siblings: list[Account]) -> list[Account]:
+    return _in_groups(siblings)[0]
+
+
+def foremost(lanes: list[Account]) -> list[Account]:
+    """The lanes of the queues that come first, as a `FairHeap` would take them."""
+    found: list[Account] = []
+    branches, depth = [lanes], 2
+    while branches:
+        next_branches = []
+        for branch in branches:
+            below: dict[Account, list[Account]] = {}
+            for lane in branch:
+                below.setdefault(lane.path[-depth], []).append(lane)
+            first = first_among(list(below))
+            found += [account for account in first if account.submitter]
+            next_branches += [below[account] for account in first if not account.submitter]
+        branches, depth = next_branches, depth + 1
+    return found
+
+
 def place_in_line(rank: Rank) -> tuple[object, ...]:
     """A key that sorts ranks as a `FairHeap` would, if no share moved."""
     return [account.standing() for account in rank.lane.path[-2:0:-1]], _within_tie(rank)

@@ -26,6 +26,7 @@ class Patrol:
         self.requests: dict[GangKey, Request] = {}
         self._round: deque[Request] = deque()
         self._least_refused: dict[object, int] = {}
+        self._called: set[GangKey] = set()
         self._is_due = False
         self._retry = math.inf
         self._tries, self._counted_at = math.inf, -math.inf
@@ -42,6 +43,7 @@ class Patrol:
         self._blocked.setdefault(_class_of(request), {})[request.key] = request
 
     def remove(self, gang: GangKey) -> None:
+        self._called.discard(gang)
         if request := self.requests.pop(gang, None):
             del self._blocked[_class_of(request)][gang]
             if not self._blocked[_class_of(request)]:
@@ -53,6 +55,17 @@ class Patrol:
 
     def retry_at(self, time: float) -> None:
         self._retry = min(self._retry, time)
+
+    def may_try(self, gang: GangKey) -> bool:
+        """If not, the gang gets its try in a later round."""
+        if gang in self._called:
+            self._called.remove(gang)
+        elif self._tries >= 1:
+            self._tries -= 1
+        else:
+            self._is_due = True
+            return False
+        return True
 
     def refund(self) -> None:
         """The last try led to an eviction."""
@@ -68,8 +81,6 @@ class Patrol:
         """`could_evict` judges a queue's gangs of one priority, and must cost next to nothing."""
         if now >= self._retry:
             self._is_due, self._retry = True, math.inf
-        if not self._round and not self._is_due:
-            return
         earned = max(0.0, now - self._counted_at) * _NODES_PER_SECOND / max(nodes, 1)
         most = max(_LEAST_AT_ONCE, _NODES_AT_ONCE / max(nodes, 1))
         self._tries, self._counted_at = min(self._tries + earned, most), now
@@ -79,6 +90,7 @@ class Patrol:
                 continue
             self._tries -= 1
             if is_worth_a_try(request):
+                self._called.add(request.key)
                 yield request
             else:
                 self._least_refused[_like(request)] = request.charge.get(GPU, 0)

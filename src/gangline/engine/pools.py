@@ -7,8 +7,9 @@ import numpy as np
 
 from gangline.engine.batch import Batch
 from gangline.engine.cluster import Cluster
+from gangline.engine.host import Host
 from gangline.engine.table import Mask, Table
-from gangline.model.quantity import GPU
+from gangline.model.quantity import CPU, GPU
 from gangline.model.shape import NodeRules
 
 _CACHE_SIZE = 4096
@@ -19,6 +20,10 @@ class Pool(NamedTuple):
 
     rules: frozenset[NodeRules]
     gpus: bool
+
+    @property
+    def scarce(self) -> str:
+        return GPU if self.gpus else CPU
 
 
 def pool_of(batches: list[Batch]) -> Pool:
@@ -44,6 +49,11 @@ class Pools:
             mask = self._masks[pool] = mask & (table.capacity(GPU) > 0) if pool.gpus else mask
             self._bits[pool] = int.from_bytes(np.packbits(mask).tobytes())
         return self._masks[pool]
+
+    def has_room(self, pool: Pool) -> bool:
+        """Whether any of what its gangs compete for is free, and not reserved."""
+        spare = self._cluster.table.column(Host.spare, pool.scarce)
+        return bool(spare[self.mask(pool)].any())
 
     def overlap(self, one: Pool, other: Pool) -> bool:
         return bool(self._as_bits(one) & self._as_bits(other))

@@ -4,7 +4,7 @@ import math
 from collections.abc import Container, Iterable, Iterator
 from typing import NamedTuple, TypeVar
 
-from gangline.engine.account import Account, Scale
+from gangline.engine.account import SHARED, Account, Scale
 from gangline.engine.capacity import Capacity
 from gangline.engine.vetting import Vetted
 from gangline.model import reasons
@@ -39,7 +39,7 @@ class Enrolment(NamedTuple):
 
 class Queues:
     def __init__(self, capacity: Capacity, policy: Policy) -> None:
-        self.scale = Scale(capacity.present, policy.half_life)
+        self.scale = Scale(policy.half_life)
         self.accounts: dict[str, Account] = {}
         self._capacity, self._policy = capacity, policy
         self.declared = {DEFAULT_QUEUE: Queue(DEFAULT_QUEUE)}
@@ -69,6 +69,7 @@ class Queues:
         """Returns whether the accounts were made anew, and so are all empty."""
         if not self._is_stale and not nodes_changed:
             return False
+        self.scale.wholes = tuple(self._capacity.present(meter) or math.inf for meter in SHARED)
         old, self._vetted = self._vetted, Vetted(self.declared, self._capacity.possible)
         if self._is_stale or old.guarantees != self._vetted.guarantees:
             self._build()

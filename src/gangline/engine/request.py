@@ -21,7 +21,10 @@ from gangline.model.reasons import NeverInQuota, OverQuota
 
 
 class Ticket(NamedTuple):
-    """All that decides whether a gang may use what is reserved for another."""
+    """All that decides whether a gang may use what is reserved for another.
+
+    Its tests use operators alone, so that a ticket whose fields are arrays stands for many.
+    """
 
     covered: bool = False
     """By its queue's guarantee."""
@@ -36,10 +39,11 @@ class Ticket(NamedTuple):
         return self.covered, self.priority
 
     def outranks(self, other: "Ticket") -> bool:
-        return self.claim > other.claim
+        is_as_covered = self.covered == other.covered
+        return (self.covered > other.covered) | (is_as_covered & (self.priority > other.priority))
 
-    def gone_by(self, now: float) -> float:
-        return min(now + self.seconds, self.deadline) + self.grace
+    def is_gone_by(self, time: float, now: float) -> bool:
+        return (now + self.seconds + self.grace <= time) | (self.deadline + self.grace <= time)
 
 
 class Shortfall(NamedTuple):

@@ -7,8 +7,6 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from gangline.engine.account import Account
-from gangline.engine.batch import Footprint
-from gangline.engine.cluster import Cluster, Fence
 from gangline.engine.host import Host, Tenant
 from gangline.engine.pools import Pool
 from gangline.engine.request import Request, Ticket
@@ -53,7 +51,8 @@ class Reservation:
     sound: bool = True
     freed: set[Host] = field(default_factory=set)
     """Where the pool has gained room since the hosts were chosen."""
-    withheld: dict[Footprint, int] = field(default_factory=dict)
+    withheld: tuple[object, Ints] | None = None
+    """What `Room` last counted on the hosts, and for which of its numberings."""
 
     def succeed(self, old: "Reservation | None", now: float) -> None:
         """A gang loses nothing by having its reservation chosen again."""
@@ -64,29 +63,20 @@ class Reservation:
 
     def concerns(self, ticket: Ticket, now: float) -> bool:
         """Whether a gang with this ticket could delay the holder, and has no right to."""
-        return (
-            self.entitled
-            and ticket.gone_by(now) > self.timing.horizon
-            and not ticket.outranks(self.request.ticket)
-        )
+        is_in_time = ticket.is_gone_by(self.timing.horizon, now)
+        return self.entitled & (is_in_time + ticket.outranks(self.request.ticket) == 0)
 
     def has_guest(self, ticket: Ticket, now: float) -> bool:
         return ticket.guest and self.takes_guests and self.concerns(ticket, now)
 
     def bars(self, ticket: Ticket, now: float) -> bool:
-        is_guest = ticket.guest and self.takes_guests
-        return now >= self.timing.firm_from and not is_guest and self.concerns(ticket, now)
+        is_firm = now >= self.timing.firm_from
+        return is_firm & (ticket.guest * self.takes_guests == 0) & self.concerns(ticket, now)
+
+    @property
+    def withholds_room(self) -> bool:
+        scarce = self.request.pool.scarce
+        return any(host.spare(scarce) < host.free(scarce) for host in self.hosts)
 
     def rows(self) -> Ints:
         return np.array([host.row for host in self.hosts if host.row >= 0], np.int64)
-
-    def slots_withheld(self, cluster: Cluster, footprint: Footprint) -> int:
-        if footprint not in self.withheld:
-            rows = self.rows()
-            rows = rows[cluster.eligibility.allowed(footprint.nodes)[rows]]
-            slots = int(footprint.slots(cluster, rows).sum())
-            if slots:
-                with cluster.fenced(Fence(rows)):
-                    slots -= int(footprint.slots(cluster, rows).sum())
-            self.withheld[footprint] = slots
-        return self.withheld[footprint]

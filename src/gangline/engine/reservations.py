@@ -110,8 +110,10 @@ class Reservations:
         for host in reservation.hosts:
             del self._by_host[host]
             self._cluster.set_future(host, None, set(), reopens=reservation.entitled)
-        if reservation.hosts:
-            self._roused |= dict.fromkeys(self.of_nodes.values())
+        if reservation.entitled:
+            for other in self.of_nodes.values():
+                if self._pools.overlap(other.request.pool, reservation.request.pool):
+                    self._offer(other)
 
     def let_pass(self, request: Request, bookings: list[Booking], now: float) -> bool:
         """Note what a gang has taken of reserved room. Returns whether that makes it a guest."""
@@ -123,7 +125,7 @@ class Reservations:
                     continue
                 if as_guest:
                     reservation.guests.add(request.key)
-                if as_guest or request.ticket.gone_by(now) <= reservation.timing.horizon:
+                if as_guest or request.ticket.is_gone_by(reservation.timing.horizon, now):
                     reservation.passing.add(request.key)
                     self._cluster.let_pass(booking)
                 is_guest |= as_guest
@@ -147,12 +149,12 @@ class Reservations:
             return
         for host in filter(self._by_host.__contains__, changes.touched):
             reservation = self._by_host[host]
-            reservation.withheld.clear()
+            reservation.withheld = None
             if any(host.future_overbooked(batch.shape) for batch in reservation.request.batches):
                 self._spoil(reservation)
         for reservation in self.of_nodes.values():
             if changes.nodes:
-                reservation.withheld.clear()
+                reservation.withheld = None
                 self._spoil(reservation)
                 continue
             mask = self._pools.mask(reservation.request.pool)
@@ -165,6 +167,8 @@ class Reservations:
         roused, self._roused = self._roused, {}
         yield from (reservation.request.rank for reservation in roused)
         for contest in [each for each in self._vacant if not self._is_over_the_limit(each)]:
+            if isinstance(contest, Pool) and not self._has_room(contest):
+                continue  # There is nothing to keep for anyone yet.
             if first := self.contests.first(contest):
                 yield first.rank
             else:
@@ -175,6 +179,10 @@ class Reservations:
                 yield first.rank
             else:
                 del self._just_filled[contest]
+
+    def _has_room(self, pool: Pool) -> bool:
+        unearned = (each for each in self.of_nodes.values() if not each.entitled)
+        return self._pools.has_room(pool) or any(each.withholds_room for each in unearned)
 
     def _offer(self, reservation: Reservation) -> None:
         if reservation.entitled:

@@ -1,5 +1,7 @@
 """Choose what to reserve for a blocked gang: the nodes, or the quota, that will be free soonest."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from gangline.engine.admission import Refusal, others
@@ -12,10 +14,9 @@ from gangline.engine.leavers import Leavers
 from gangline.engine.pools import Pool
 from gangline.engine.request import Request
 from gangline.engine.reservation import Limit, Reservation, Timing
-from gangline.engine.search import place
-from gangline.engine.table import Ints
+from gangline.engine.search import fill_all
+from gangline.engine.table import Ints, Mask
 from gangline.model.policy import Ground
-from gangline.model.quantity import CPU, GPU
 from gangline.model.quota import JOBS, MILLI
 
 # A large reservation is chosen again only once this part of it could be bettered.
@@ -83,50 +84,70 @@ def _reserve_quota(context: Context, request: Request, limit: Limit, amount: int
     return True
 
 
-def _reserve_nodes(context: Context, request: Request, pool: Pool) -> bool:
-    cluster, reservations = context.cluster, context.reservations
-    old = reservations.nodes_of(request.key)
-    seniors = [each for each in others(context, request) if _is_senior(each, request, pool)]
-    with cluster.fenced(reservations.fence(seniors, request.verdict().barred, whole=True)):
-        if old and _is_good(context, request, old):
-            old.request, old.entitled = request, old.entitled or _withholds(old)
-            reservations.confirm(old)
-            return True
-        leavers = Leavers(context, request)
-        idle = cluster.table.column(Host.balance, _scarce(request)).copy()
-        with cluster.trial():
-            if bookings := clear(cluster, request.batches, leavers):
-                leavers.take_the_rest(bookings)
-                bookings = _sparing(cluster, request, bookings, idle)
-    if bookings:
-        _grant_nodes(context, request, pool, leavers, bookings)
-    elif seniors:  # It keeps its place until they have started.
-        reservations.grant(Reservation(pool, request, Timing(), sound=False))
-    return bool(bookings or seniors)
-
-
-def _grant_nodes(
-    context: Context, request: Request, pool: Pool, leavers: Leavers, bookings: list[Booking]
-) -> None:
+def plan_nodes(
+    context: Context, request: Request, pool: Pool
+) -> tuple[Reservation, list[Host]] | None:
+    """A reservation, and its hosts as they will be. This changes nothing."""
+    cluster, leavers = context.cluster, Leavers(context, request)
+    idle = cluster.table.column(Host.balance, pool.scarce).copy()
+    with cluster.fenced(_fence(context, request, pool)), cluster.trial():
+        if not (bookings := clear(cluster, request.batches, leavers)):
+            return None
+        takes_idle = (idle[[booking.host.row for booking in bookings]] > 0).any()
+        if takes_idle and leavers.take_the_rest(bookings):
+            bookings = _sparing(cluster, request, bookings, idle)
     planned: dict[Host, list[Booking]] = {}
     for booking in bookings:
         planned.setdefault(booking.host, []).append(booking)
     needed, rows = leavers.in_the_way_of(bookings), leavers.roster["row"]
-    mask, resource = context.pools.mask(request.pool), _scarce(request)
-    capacity = context.cluster.table.capacity(resource)[mask].sum() * (MILLI if pool.gpus else 1)
-    timing = leavers.timing(needed, mask[rows], request.charge.get(resource, 0) / max(capacity, 1))
-    new = Reservation(pool, request, timing, hosts=list(planned))
+    mask = context.pools.mask(request.pool)
+    capacity = cluster.table.capacity(pool.scarce)[mask].sum() * (MILLI if pool.gpus else 1)
+    part = request.charge.get(pool.scarce, 0) / max(capacity, 1)
+    new = Reservation(pool, request, leavers.timing(needed, mask[rows], part), hosts=list(planned))
     new.takes_guests = Ground.RESERVATION in request.enrolment.grounds
-    early = leavers.gone_by(timing.horizon) & np.isin(rows, new.rows())
-    for entry in (*needed, *early.nonzero()[0].tolist()):
+    early = (leavers.gone_by(new.timing.horizon) & _mask_of(cluster, new.hosts)[rows]).nonzero()[0]
+    for entry in (*needed, *early.tolist()):
         tenant = tenant_of(context.roster.bookings[entry].pod)
         new.passing.add(tenant)
         if leavers.guests[entry]:
             new.guests.add(tenant)
-    new.succeed(context.reservations.holder(pool), context.now)
-    futures = [host.as_it_will_be(new.passing, planned[host]) for host in planned]
-    context.reservations.grant(new, futures)
-    new.entitled = new.entitled or _withholds(new)
+    return new, [host.as_it_will_be(new.passing, planned[host]) for host in planned]
+
+
+def _reserve_nodes(context: Context, request: Request, pool: Pool) -> bool:
+    reservations = context.reservations
+    old = reservations.nodes_of(request.key)
+    if old and _is_good(context, request, old):
+        old.request, old.entitled = request, old.entitled or old.withholds_room
+        reservations.confirm(old)
+        context.line.look_again()
+    elif planned := plan_nodes(context, request, pool):
+        new, futures = planned
+        new.succeed(old, context.now)
+        reservations.grant(new, futures)
+        new.entitled = new.entitled or new.withholds_room
+    elif _seniors(context, request, pool):  # It keeps its place until they have started.
+        reservations.grant(Reservation(pool, request, Timing(), sound=False))
+    else:
+        return False
+    return True
+
+
+def _fence(context: Context, request: Request, pool: Pool) -> Fence | None:
+    seniors, barred = _seniors(context, request, pool), request.verdict().barred
+    return context.reservations.fence(seniors, barred, whole=True)
+
+
+def _seniors(context: Context, request: Request, pool: Pool) -> list[Reservation]:
+    rivals = (each for each in others(context, request) if each.contest != pool)
+    overlapping = (each for each in rivals if context.pools.overlap(each.request.pool, pool))
+    return [each for each in overlapping if _is_senior(each.request, request)]
+
+
+def _mask_of(cluster: Cluster, hosts: Iterable[Host]) -> Mask:
+    mask = np.zeros(cluster.table.size, np.bool_)
+    mask[[host.row for host in hosts]] = True
+    return mask
 
 
 def _sparing(
@@ -134,8 +155,6 @@ def _sparing(
 ) -> list[Booking]:
     """If more will be free than the gang needs, leave to others the nodes that are idle now."""
     footprint = request.batches[0].footprint
-    if not (idle[[booking.host.row for booking in bookings]] > 0).any():
-        return bookings
     with cluster.trial():
         for booking in bookings:
             cluster.release(booking)
@@ -147,13 +166,12 @@ def _sparing(
             return bookings
         reserved, barred, _ = cluster.fence or Fence(surplus)
         with cluster.fenced(Fence(np.concatenate([reserved, surplus]), barred, whole=True)):
-            return place(cluster, request.batches) or bookings
+            return fill_all(cluster, request.batches) or bookings
 
 
-def _is_senior(other: Reservation, request: Request, pool: Pool) -> bool:
+def _is_senior(theirs: Request, request: Request) -> bool:
     """Reservations of different pools never share a node, so one of the two must give way."""
-    theirs = other.request
-    if other.contest == pool or request.ticket.outranks(theirs.ticket):
+    if request.ticket.outranks(theirs.ticket):
         return False
     is_older = (theirs.rank.created, theirs.key) < (request.rank.created, request.key)
     return theirs.ticket.outranks(request.ticket) or is_older
@@ -169,9 +187,9 @@ def _is_good(context: Context, request: Request, old: Reservation) -> bool:
     if len(old.freed.difference(old.hosts)) < _WORTH_MOVING * len(old.hosts):
         return True
     cluster, batch = context.cluster, request.batches[0]
-    scope = np.zeros(cluster.table.size, np.bool_)
-    scope[[host.row for host in (*old.freed, *old.hosts)]] = True
-    scope &= usable(cluster, batch)
+    assert isinstance(old.contest, Pool)
+    with cluster.fenced(_fence(context, request, old.contest)):
+        scope = _mask_of(cluster, (*old.freed, *old.hosts)) & usable(cluster, batch)
     leavers = Leavers(context, request, scope)
     rows = batch.footprint.rows(cluster)
     rows = rows[scope[rows]]
@@ -181,15 +199,6 @@ def _is_good(context: Context, request: Request, old: Reservation) -> bool:
     better = best.difference(old.rows().tolist())
     old.freed = {cluster.table.hosts[row] for row in better}
     return len(better) < _WORTH_MOVING * len(old.hosts)
-
-
-def _withholds(reservation: Reservation) -> bool:
-    resource = _scarce(reservation.request)
-    return any(host.spare(resource) < host.free(resource) for host in reservation.hosts)
-
-
-def _scarce(request: Request) -> str:
-    return GPU if request.pool.gpus else CPU
 
 
 def _sizes(request: Request) -> list[tuple[object, int]]:

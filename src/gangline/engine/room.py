@@ -12,6 +12,7 @@ from gangline.engine.table import Ints
 
 # A node's limit for a footprint is stored as a byte that indexes this.
 _LIMITS = np.array([0, 1, UNLIMITED])
+_NONE: Ints = np.zeros(0, np.int64)
 
 
 class Room:
@@ -24,24 +25,39 @@ class Room:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._users: dict[Footprint, int] = {}
+        self.numbering = 0
         self._stale: set[Host] = set()
         self._roomiest: dict[tuple[Footprint, str], int] = {}
         self._reset()
 
     def watch(self, footprint: Footprint) -> None:
         self._users[footprint] = self._users.get(footprint, 0) + 1
-        self.total(footprint)  # From here on, a gain is a gain on what the watcher saw.
+        self.number(footprint)  # From here on, a gain is a gain on what the watcher saw.
 
     def unwatch(self, footprint: Footprint) -> None:
         self._users[footprint] -= 1
         if not self._users[footprint]:
             del self._users[footprint]
 
-    def total(self, footprint: Footprint) -> int:
+    def number(self, footprint: Footprint) -> int:
+        """Its place in the arrays, for as long as `numbering` stays the same."""
         self._catch_up()
-        if footprint not in self._lanes:
+        if footprint not in self._numbers:
             self._add(footprint)
-        return int(self._totals[self._lanes[footprint]])
+        return self._numbers[footprint]
+
+    def totals(self) -> Ints:
+        self._catch_up()
+        return self._totals[: len(self.footprints)]
+
+    def withheld(self, rows: Ints) -> Ints:
+        """By number: the slots on these reserved rows that their reservation cannot spare."""
+        self._catch_up()
+        slots = self._slots(rows, self._free)
+        rows = rows[slots.any(axis=1)]
+        spare = {need: self._cluster.table.column(Host.spare, need) for need in self._free}
+        withheld: Ints = slots.sum(axis=0) - self._slots(rows, spare).sum(axis=0)
+        return withheld
 
     def most_in_one(self, footprint: Footprint, key: str) -> int:
         """The total in the roomiest domain of a label."""
@@ -52,31 +68,29 @@ class Room:
             self._roomiest[footprint, key] = int(totals.max())
         return self._roomiest[footprint, key]
 
-    def update(self, changes: Changes) -> list[tuple[Footprint, bool]]:
-        """The watched footprints that fit where room was freed, and whether they gained a slot."""
+    def update(self, changes: Changes) -> tuple[Ints, Ints]:
+        """By number: the footprints that fit where room was freed, and those that gained a slot."""
         self._roomiest.clear()
-        if changes.nodes or len(self._lanes) > 2 * len(self._users) + 256:
+        if changes.nodes or len(self._numbers) > 2 * len(self._users) + 256:
             self._reset()
-            return [(footprint, True) for footprint in self._users]
-        if self._lanes:
+            return np.arange(len(self.footprints)), np.arange(len(self.footprints))
+        if self._numbers:
             self._stale |= changes.touched
         hosts = [host for host in changes.freed | changes.reopened if host.row >= 0]
-        freed = _rows(hosts)
-        if not freed.size or not self._users:
-            return []
-        before = self._slots(freed)
+        if not hosts or not self._users:
+            return _NONE, _NONE
+        rows = _rows(hosts)
+        before = self._slots(rows, self._free)
         before[[host in changes.reopened for host in hosts]] = 0
         self._catch_up()
-        after = self._slots(freed)
-        lanes = np.flatnonzero(after.any(axis=0))
-        gained = np.any(after[:, lanes] > before[:, lanes], axis=0).tolist()
-        fitting = zip(map(self._footprints.__getitem__, lanes.tolist()), gained, strict=True)
-        return [each for each in fitting if each[0] in self._users]
+        after = self._slots(rows, self._free)
+        return np.flatnonzero(after.any(axis=0)), np.flatnonzero(np.any(after > before, axis=0))
 
     def _reset(self) -> None:
-        """Start again, which also drops the lanes that nobody watches any more."""
-        self._lanes: dict[Footprint, int] = {}
-        self._footprints: list[Footprint] = []
+        """Start again, which also drops the footprints that nobody watches any more."""
+        self.numbering += 1
+        self._numbers: dict[Footprint, int] = {}
+        self.footprints: list[Footprint] = []
         self._totals: Ints = np.zeros(0, np.int64)
         self._limits: NDArray[np.int8] = np.zeros((self._cluster.table.size, 0), np.int8)
         self._amounts: dict[Need, Ints] = {}
@@ -88,40 +102,42 @@ class Room:
 
     def _add(self, footprint: Footprint) -> None:
         table = self._cluster.table
-        lane = self._lanes[footprint] = len(self._footprints)
-        self._footprints.append(footprint)
-        if lane == self._totals.size:
-            more = (0, max(lane, 8))
+        number = self._numbers[footprint] = len(self.footprints)
+        self.footprints.append(footprint)
+        if number == self._totals.size:
+            more = (0, max(number, 8))
             self._totals = np.pad(self._totals, more)
             self._limits = np.pad(self._limits, ((0, 0), more))
             self._amounts = {need: np.pad(each, more) for need, each in self._amounts.items()}
         limit = np.full(table.size, 2, np.int8)
         for key in footprint.apart:
             limit[table.domains(key).ids >= 0] = 1
-        self._limits[:, lane] = limit * self._cluster.eligibility.allowed(footprint.nodes)
+        self._limits[:, number] = limit * self._cluster.eligibility.allowed(footprint.nodes)
         for need, amount in footprint.needs:
             if need not in self._amounts:
                 self._amounts[need] = np.zeros(self._totals.size, np.int64)
                 self._free[need] = table.free(need).copy()
-            self._amounts[need][lane] = amount
-        self._totals[lane] = footprint.slots(self._cluster, footprint.rows(self._cluster)).sum()
+            self._amounts[need][number] = amount
+        self._totals[number] = footprint.slots(self._cluster, footprint.rows(self._cluster)).sum()
 
     def _catch_up(self) -> None:
         if self._stale:
             rows = _rows(self._stale)
             self._stale.clear()
-            before = self._slots(rows)
+            before = self._slots(rows, self._free)
             for need, free in self._free.items():
                 free[rows] = self._cluster.table.free(need)[rows]
-            self._totals[: len(self._footprints)] += (self._slots(rows) - before).sum(axis=0)
+            self._totals[: len(self.footprints)] += (self._slots(rows, self._free) - before).sum(
+                axis=0
+            )
 
-    def _slots(self, rows: Ints) -> Ints:
-        """Slots by row and lane."""
-        lanes = len(self._footprints)
-        slots: Ints = _LIMITS[self._limits[rows, :lanes]]
+    def _slots(self, rows: Ints, supply: dict[Need, Ints]) -> Ints:
+        """Slots by row and footprint."""
+        count = len(self.footprints)
+        slots: Ints = _LIMITS[self._limits[rows, :count]]
         for need, all_amounts in self._amounts.items():
-            amounts = all_amounts[:lanes]
-            fitting = self._free[need][rows, None] // np.maximum(amounts, 1)
+            amounts = all_amounts[:count]
+            fitting = supply[need][rows, None] // np.maximum(amounts, 1)
             np.minimum(slots, fitting, out=slots, where=amounts > 0)
         return slots
 

@@ -1,6 +1,7 @@
 """Every booking as a row of arrays, so that choosing among all pods is a few NumPy calls."""
 
 import math
+from typing import Any, TypeAlias
 from zlib import crc32
 
 import numpy as np
@@ -17,28 +18,28 @@ from gangline.model.quantity import CPU, GPU, MEMORY
 
 TIE_STEPS = 1024
 
-_COLUMNS = np.dtype(
-    [
-        ("row", np.int64),  # -1 once the entry is outdated
-        (GPU, np.int64),
-        (CPU, np.int64),
-        (MEMORY, np.int64),
-        ("tie", np.int16),
-        ("leaving", np.bool_),
-        ("elastic", np.bool_),
-        ("gone_by", np.float64),  # NaN for a service
-        ("started", np.float64),
-        # The rest describes the pod's gang.
-        ("gang_gpus", np.int64),
-        ("priority", np.int64),
-        ("queue", np.int32),
-        ("evictable", np.bool_),
-        ("preemptible", np.bool_),
-        ("guest", np.bool_),
-        ("min_run_time", np.float64),  # NaN for the default
-    ]
-)
-_NO_GANG = (0, 0, -1, False, False, False, math.nan)
+Entries: TypeAlias = dict[str, NDArray[Any]]
+
+_COLUMNS = {
+    "row": np.int64,  # -1 once the entry is outdated
+    GPU: np.int64,
+    CPU: np.int64,
+    MEMORY: np.int64,
+    "tie": np.int64,
+    "leaving": np.bool_,
+    "elastic": np.bool_,
+    "gone_by": np.float64,  # NaN for a service
+    "started": np.float64,
+    "victim_gpus": np.int64,  # its own if it is elastic, else those of its gang's minimum
+    # The rest describes the pod's gang.
+    "priority": np.int64,
+    "queue": np.int64,
+    "evictable": np.bool_,
+    "preemptible": np.bool_,
+    "guest": np.bool_,
+    "min_run_time": np.float64,  # -1 for the default
+}
+_NO_GANG = (0, 0, -1, False, False, False, -1)
 
 
 class Roster:
@@ -47,7 +48,7 @@ class Roster:
     def __init__(self, cluster: Cluster, ledger: Ledger) -> None:
         self.bookings: list[Booking] = []
         self._cluster, self._ledger = cluster, ledger
-        self._entries = np.zeros(0, _COLUMNS)
+        self._entries: Entries = {name: np.zeros(0, kind) for name, kind in _COLUMNS.items()}
         self._spans: dict[Tenant, range] = {}
         self._stale: set[Tenant] = set()
         self._outdated = 0
@@ -62,11 +63,11 @@ class Roster:
     def span(self, tenant: Tenant) -> range:
         return self._spans[tenant]
 
-    def read(self) -> NDArray[np.void]:
+    def read(self) -> Entries:
         """Indices into this, and into `bookings`, hold until a booking next changes for good."""
         if self._stale:
             self._catch_up()
-        entries = self._entries[: len(self.bookings)]
+        entries = {name: each[: len(self.bookings)] for name, each in self._entries.items()}
         if self._table is not self._cluster.table:
             self._table = self._cluster.table
             rows = np.array([booking.host.row for booking in self.bookings], np.int64)
@@ -81,7 +82,7 @@ class Roster:
             if span := self._spans.pop(tenant, None):
                 rows[span.start : span.stop] = -1
                 self._outdated += len(span)
-        if 2 * self._outdated > len(self.bookings) + 64:
+        if 4 * self._outdated > len(self.bookings) + 64:
             self._compact()
         first, fresh = len(self.bookings), list[tuple[object, ...]]()
         for tenant in self._stale:
@@ -89,16 +90,21 @@ class Roster:
                 self._spans[tenant] = range(first + len(fresh), len(self.bookings))
                 fresh += described
         self._stale.clear()
-        if len(self.bookings) > self._entries.size:
-            self._entries = np.resize(self._entries, 2 * len(self.bookings))
-        self._entries[first : len(self.bookings)] = fresh
+        if (size := len(self.bookings)) > rows.size:
+            self._entries = {
+                name: np.resize(each, 2 * size) for name, each in self._entries.items()
+            }
+        for column, values in zip(self._entries.values(), zip(*fresh, strict=True), strict=False):
+            column[first:size] = values
 
     def _compact(self) -> None:
         kept: list[int] = []
         for tenant, span in self._spans.items():
             self._spans[tenant] = range(len(kept), len(kept) + len(span))
             kept += span
-        self._entries[: len(kept)] = self._entries[kept]
+        order = np.array(kept, np.int64)
+        for column in self._entries.values():
+            column[: order.size] = column[order]
         self.bookings, self._outdated = [self.bookings[index] for index in kept], 0
 
     def _describe(self, tenant: Tenant) -> list[tuple[object, ...]]:
@@ -119,15 +125,16 @@ class Roster:
         self.bookings += bookings
         amounts = [_room(booking, booking.pod.uid or state.key.name) for booking in bookings]
         gang = (
-            sum(each[1] for each in amounts),
             state.gang.priority,
             terms.account.number,
             terms.preemptible is not False and bool(state.placed),
             terms.preemptible is True,
             terms.preemptible is True and state.guest,
-            math.nan if terms.min_run_time is None else terms.min_run_time,
+            -1 if terms.min_run_time is None else terms.min_run_time,
         )
         elastic, started, ends = state.elastic(), state.started or 0.0, state.ends
+        pairs = list(zip(amounts, (booking.pod for booking in bookings), strict=True))
+        core = sum(room[1] for room, p in pairs if p.uid not in elastic and not state.is_leaving(p))
         return [
             (
                 *room,
@@ -135,9 +142,10 @@ class Roster:
                 pod.uid in elastic,
                 _end(ends + pod.tenure.grace, endless=pod.tenure.endless),
                 started,
+                room[1] if pod.uid in elastic else core,
                 *gang,
             )
-            for room, pod in zip(amounts, (booking.pod for booking in bookings), strict=True)
+            for room, pod in pairs
         ]
 
 

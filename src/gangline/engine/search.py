@@ -21,17 +21,21 @@ _SPARE_STEPS = 1_000
 _MAX_STEPS = 20_000
 
 
-def place(cluster: Cluster, batches: list[Batch]) -> list[Booking] | None:
+def fill_all(cluster: Cluster, batches: list[Batch]) -> list[Booking] | None:
     with cluster.trial() as trial:
         bookings: list[Booking] = []
         for index, batch in enumerate(batches):
             booked = fill(cluster, batch, whole=True, later=batches[index + 1 :])
             if len(booked) < len(batch.pods):
-                break
+                return None
             bookings += booked
-        else:
-            trial.keep()
-            return bookings
+        trial.keep()
+        return bookings
+
+
+def place(cluster: Cluster, batches: list[Batch]) -> list[Booking] | None:
+    if (bookings := fill_all(cluster, batches)) is not None:
+        return bookings
     if len(batches) == 1 and len(_hard_keys(batches[0])) <= 1:
         return None  # For equal pods under one topology, filling is already the best there is.
     with cluster.trial() as trial:

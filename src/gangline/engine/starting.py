@@ -5,9 +5,9 @@ import math
 from gangline.engine import admission, eviction, reserving
 from gangline.engine.batch import Batch, batches_of, size_of
 from gangline.engine.context import Context
-from gangline.engine.diagnosis import shortage
+from gangline.engine.diagnosis import fitting
 from gangline.engine.gang import GangState, Lack
-from gangline.engine.grounds import has_ground
+from gangline.engine.grounds import has_firm_ground, has_ground
 from gangline.engine.holds import redeem
 from gangline.engine.host import Booking
 from gangline.engine.line import Signal, Sleep
@@ -20,7 +20,7 @@ from gangline.model.reasons import AwaitingExits, Behind, QuotaReserved
 
 
 def start(context: Context, state: GangState, *, has_claim: bool = False) -> Sleep | None:
-    """With `has_claim`, pods may be leaving for this gang's sake already."""
+    """With `has_claim`, pods were stopped or room was reserved for it, perhaps before a restart."""
     cluster, now = context.cluster, context.now
     candidates = state.placeable(now)
     lack = state.lack(candidates, now)
@@ -42,15 +42,18 @@ def start(context: Context, state: GangState, *, has_claim: bool = False) -> Sle
     if len(choice) > 1:
         sleep = refusals[0].sleep | refusals[1].sleep | Sleep(admission.topics(choice))
     is_behind = isinstance(refusal.reason, Behind | QuotaReserved)
-    if refusal.contest:
-        has_claim = has_claim or has_ground(context, request)
-    if has_claim and (refusal.contest or is_behind) and _make_room(context, state, request):
+    may_evict = (has_claim and is_behind) or (
+        refusal.contest and (has_claim or _may_try_evicting(context, request))
+    )
+    if may_evict and _make_room(context, state, request):
         return None
     if not refusal.contest:
         context.stand_down(state.key)
         if is_behind:
             context.patrol.add(request)  # It may come to be within a guarantee.
     elif _block(context, state, request, refusal):
+        for held in context.reservations.held_by(state.key) if has_claim else ():
+            held.entitled = True
         if _is_kept_out_by_guests(context, state) and _make_room(context, state, request):
             return None
     else:
@@ -79,7 +82,7 @@ def take(context: Context, state: GangState) -> Sleep | None:
         if state.awaited and now < state.review_at:
             context.wait(state, AwaitingExits(len(state.awaited)))
             hosts = Sleep(tuple({bookings[uid].host for uid in state.awaited}))
-            return hosts | Sleep(admission.topics(request.batches))
+            return hosts | admission.sleep_for_room(context, request, _in_full(request))
     if now >= state.review_at:
         state.outstayed |= state.awaited
     context.drop_holds(state)
@@ -121,6 +124,13 @@ def _begin(
     return carry_on(context, state)
 
 
+def _may_try_evicting(context: Context, request: Request) -> bool:
+    """Nearly any gang might be owed a fair share, so those tries are rationed."""
+    if has_firm_ground(context, request):
+        return True
+    return has_ground(context, request) and context.patrol.may_try(request.key)
+
+
 def _make_room(context: Context, state: GangState, request: Request) -> bool:
     context.commit()
     plan = eviction.plan(context, state, request, admission.respected(context, request))
@@ -157,10 +167,10 @@ def _is_kept_out_by_guests(context: Context, state: GangState) -> bool:
 
 def _easiest(context: Context, state: GangState, choice: list[Batch]) -> Lack:
     """The minimum made of the smallest pods, with those that have no room at all last."""
-    fitting: list[Pod] = []
+    roomy: list[Pod] = []
     others: list[Pod] = []
     for batch in sorted(choice, key=lambda batch: size_of(batch.shape)):
-        room = shortage(context.cluster, batch).fitting
-        fitting += batch.pods[:room]
+        room = fitting(context.cluster, batch)
+        roomy += batch.pods[:room]
         others += batch.pods[room:]
-    return state.lack(fitting + others, context.now)
+    return state.lack(roomy + others, context.now)
