@@ -13,7 +13,7 @@ Queues
     charges, billing             keeping accounts in step with bookings
     order, pools, request        whose turn it is; which gangs compete; what one asks for
 Gangs
-    gang, losses, holds, ledger  what a gang lacks; what it has lost; room for that; facts into these
+    gang, losses, holds, ledger  what a gang lacks; what it has lost; room for that; facts, filed
     reservation(s), contests     what is promised to a blocked gang; who is next for that
     precedence                   who must let another go first
     room, gates, doorway, line   which waiting gang is worth a try
