@@ -21,7 +21,7 @@ def test_only_what_is_gone_in_time_may_use_reserved_room():
     scene.gang("in-time", [shape(1)], time_limit=900)
     scene.gang("no-gpu", [shape(cpus=1)])
     assert sorted(scene.decide(now=100)) == ["in-time-0", "no-gpu-0"]
-    assert scene.reason("too-long") == Reserved("big", nodes=1, seconds=900)
+    assert scene.reason("too-long") == Reserved("big", nodes=1)
 
 
 def test_an_extension_moves_the_reservation_and_lets_longer_jobs_in():

@@ -8,8 +8,9 @@ from typing import Any
 from msgspec.structs import replace
 
 from gangline.dialects import keys
-from gangline.dialects.batch import JOB, Batch, JobObject
+from gangline.dialects.batch import Batch, JobObject
 from gangline.dialects.coscheduling import Coscheduling
+from gangline.dialects.declaring import declare, job_of
 from gangline.dialects.dialect import Dialect, Member
 from gangline.dialects.native import Labelled, Lone
 from gangline.dialects.nodes import read_node
@@ -22,7 +23,6 @@ from gangline.dialects.objects import (
     VOLUME,
     Kind,
     Malformed,
-    Metadata,
     NodeObject,
     Object,
     PodObject,
@@ -30,14 +30,12 @@ from gangline.dialects.objects import (
 from gangline.dialects.pods import read_pod, stage_of
 from gangline.dialects.rules import RULE_KINDS, changed_rules
 from gangline.dialects.store import Name, Store
-from gangline.dialects.terms import named_queue, queue_of, read_terms, wishes_of
+from gangline.dialects.terms import queue_of, wishes_of
 from gangline.dialects.volcano import Volcano
 from gangline.dialects.volcano_settings import SETTINGS
 from gangline.dialects.volumes import Volumes
-from gangline.errors import InputError
 from gangline.model import facts
-from gangline.model.facts import Fact, Gang, GangKey, Stage, Terms
-from gangline.model.reasons import Invalid
+from gangline.model.facts import Fact, GangKey, Stage
 
 # A pod belongs to the first dialect that claims it: an explicit group outranks its owner.
 DIALECTS: dict[str, Dialect[Any]] = {
@@ -45,8 +43,6 @@ DIALECTS: dict[str, Dialect[Any]] = {
 }
 _OWNER_KINDS = {dialect.kind: dialect for dialect in DIALECTS.values() if dialect.kind}
 KINDS = (NODE, POD, NAMESPACE, CLAIM, VOLUME, PRIORITY_CLASS, *_OWNER_KINDS, *RULE_KINDS)
-
-_NO_OWNER = Object(metadata=Metadata())
 
 
 @dataclass(slots=True)
@@ -128,9 +124,7 @@ class Reader:
     def job_of(self, pod: facts.Pod) -> JobObject | None:
         """The Job that controls one of our pods."""
         key = self._claimed.get(pod.uid)
-        reference = self._groups[key].members[pod.uid].job if key else None
-        job = reference and self.store.get(JOB, (pod.namespace, reference.name), JobObject)
-        return job if job and reference and job.metadata.uid == reference.uid else None
+        return job_of(self._groups[key].members[pod.uid], self.store) if key else None
 
     def first_member(self, key: GangKey) -> Member | None:
         group = self._groups.get(self._claimed.get(key.uid, key))
@@ -221,53 +215,18 @@ class Reader:
             if terms != group.sweep_terms:
                 group.sweep_terms, group.unsent = terms, set(group.members)
         for member in map(group.members.__getitem__, sorted(group.unsent)):
+            pod = member.pod
             if is_sweep:
-                self._facts.append(self._declare(_alone(member.pod), None, [member]))
-            self._facts.append(
-                replace(member.pod, gang=_alone(member.pod)) if is_sweep else member.pod
-            )
+                pod = replace(pod, gang=_alone(pod))
+                self._facts.append(declare(Lone(), _alone(pod), None, [member], self.store))
+            self._facts.append(pod)
         group.unsent.clear()
         if not group.members:
             del self._groups[key]
         if is_sweep or not group.members or (dialect.kind and not owner):
             self._facts.append(facts.GangGone(key))
         else:
-            self._facts.append(self._declare(key, owner, list(group.members.values())))
-
-    def _declare(self, key: GangKey, owner: Object | None, members: list[Member]) -> Gang:
-        if not owner:
-            members = [self._dated_by_job(member) if member.job else member for member in members]
-        current = [member for member in members if not member.pod.finished] or members
-        gang = Gang(
-            key,
-            priority=max(member.pod.priority for member in current),
-            created=owner.metadata.created if owner else min(each.submitted for each in current),
-        )
-        jobs = list(
-            filter(None, map(self.job_of, {m.job and m.job.uid: m.pod for m in current}.values()))
-        )
-        levels = (
-            frozenset([wishes_of(owner.metadata)] if owner else ()),
-            frozenset(wishes_of(job.metadata) for job in jobs),
-            frozenset(member.wishes for member in current),
-        )
-        # If the rest cannot be read, what runs is still charged to the right queue.
-        gang = replace(gang, terms=Terms(named_queue(*levels)))
-        subject = f"{key.kind.partition('.')[0]} {key.name}"
-        if isinstance(owner, Malformed):
-            return replace(gang, blocker=Invalid(subject, owner.problem))
-        try:
-            terms = read_terms(*levels)
-            if jobs and (deadline := max(job.deadline for job in jobs)) < math.inf:
-                terms = replace(terms, deadline=deadline)
-            gang = replace(gang, terms=terms)
-            return DIALECTS[key.kind].declare(gang, owner or _NO_OWNER, members, self.store)
-        except InputError as error:
-            return replace(gang, blocker=Invalid(subject, str(error), error.value))
-
-    def _dated_by_job(self, member: Member) -> Member:
-        job = self.job_of(member.pod)
-        return member._replace(submitted=job.metadata.created) if job else member
+            self._facts.append(declare(dialect, key, owner, [*group.members.values()], self.store))
 
 
 def declared_by(kind: Kind, item: Object) -> GangKey | None:

@@ -1,8 +1,9 @@
 """A job's queue, submitter, time limit and stand on eviction, from wherever they are written."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from gangline.dialects import keys
 from gangline.dialects.objects import Metadata
@@ -11,8 +12,13 @@ from gangline.model.facts import Terms
 from gangline.model.policy import ALL_GROUNDS, DEFAULT_QUEUE
 from gangline.model.quantity import parse_duration
 
+_Value = TypeVar("_Value")
+
 _VOLCANO_QUEUE = "scheduling.volcano.sh/queue-name"
 _VOLCANO_PREEMPTABLE = "volcano.sh/preemptable"
+_GO_BOOLEANS = dict.fromkeys(("1", "t", "true"), "true") | dict.fromkeys(
+    ("0", "f", "false"), "false"
+)
 
 
 class Wishes(NamedTuple):
@@ -34,7 +40,8 @@ def wishes_of(meta: Metadata, *, never_preempts: bool = False) -> Wishes:
         queue_of(meta),
         said.get(keys.USER, ""),
         said.get(keys.TIME_LIMIT, ""),
-        said.get(keys.PREEMPTIBLE) or said.get(_VOLCANO_PREEMPTABLE, ""),
+        said.get(keys.PREEMPTIBLE)
+        or _GO_BOOLEANS.get(said.get(_VOLCANO_PREEMPTABLE, "").lower(), ""),
         never_preempts,
     )
     return _NO_WISHES if wishes == _NO_WISHES else wishes
@@ -53,30 +60,28 @@ def unless_default(queue: str) -> str:
 @lru_cache(maxsize=4096)
 def read_terms(*levels: frozenset[Wishes]) -> Terms:
     """Each field comes from the first level that sets it. Raises InputError."""
-
-    def said(field: str) -> Collection[str]:
-        values = ({getattr(wishes, field) for wishes in level} - {""} for level in levels)
-        return sorted(next(filter(None, values), ()))
-
-    never_preempts = any(wishes.never_preempts for level in levels for wishes in level)
-    return Terms(
-        queue=named_queue(*levels, must_agree=True),
-        submitter=min(said("user"), default=""),
-        # A limit is extended on one pod after another.
-        time_limit=max(map(parse_time_limit, said("time_limit")), default=None),
-        preemptible=min(map(parse_preemptible, said("preemptible")), default=None),
-        grounds=frozenset() if never_preempts else ALL_GROUNDS,
-    )
-
-
-def named_queue(*levels: frozenset[Wishes], must_agree: bool = False) -> str:
-    named = ({wishes.queue for wishes in level} - {""} for level in levels)
-    queues = sorted(next(filter(None, named), ()))
-    if must_agree and len(queues) > 1:
+    if len(queues := _said(levels, "queue")) > 1:
         raise InputError(
             f"its pods name the queues {' and '.join(queues)}; choose one", value=queues[1]
         )
-    return queues[0] if queues else ""
+    for text in _said(levels, "time_limit"):
+        parse_time_limit(text)
+    for text in _said(levels, "preemptible"):
+        parse_preemptible(text)
+    return readable_terms(*levels)
+
+
+def readable_terms(*levels: frozenset[Wishes]) -> Terms:
+    """The same, leaving out whatever cannot be read."""
+    never_preempts = any(wishes.never_preempts for level in levels for wishes in level)
+    return Terms(
+        queue=min(_said(levels, "queue"), default=""),
+        submitter=min(_said(levels, "user"), default=""),
+        # A limit is extended on one pod after another.
+        time_limit=max(_parsed(parse_time_limit, _said(levels, "time_limit")), default=None),
+        preemptible=min(_parsed(parse_preemptible, _said(levels, "preemptible")), default=None),
+        grounds=frozenset() if never_preempts else ALL_GROUNDS,
+    )
 
 
 def parse_time_limit(text: str) -> float:
@@ -89,3 +94,14 @@ def parse_preemptible(text: str) -> bool:
     if (word := text.strip().lower()) not in ("true", "false"):
         raise InputError(f'preemptible is {text!r}; write "true" or "false"', value=text)
     return word == "true"
+
+
+def _said(levels: Iterable[frozenset[Wishes]], field: str) -> list[str]:
+    values = ({getattr(wishes, field) for wishes in level} - {""} for level in levels)
+    return sorted(next(filter(None, values), ()))
+
+
+def _parsed(parse: Callable[[str], _Value], texts: list[str]) -> Iterator[_Value]:
+    for text in texts:
+        with suppress(InputError):
+            yield parse(text)

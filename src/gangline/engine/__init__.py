@@ -19,7 +19,8 @@ Gangs
     room, gates, doorway, line   which waiting gang is worth a try
     alarms, patrol               which is worth one because time has passed, or it might evict
 Making room
-    roster, clearing             all bookings as arrays; which must go for a gang to fit
+    roster, steps                all bookings as arrays; the cheapest nodes to clear
+    clearing, fit                which pods must go for a gang to fit; which can stay after all
     leavers, reserving           who will be gone when; choosing a reservation
     grounds, budgets, ceiling    who may be evicted
     eviction, stopping           choosing victims; stopping pods

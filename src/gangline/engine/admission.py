@@ -148,9 +148,7 @@ def _lack_of_room(context: Context, request: Request, verdict: Verdict) -> Reaso
             return over[0].reason(request.lane)
         for each in barring:
             if nodes := len(hosts.intersection(each.hosts)):
-                return Reserved(
-                    rival(each.request, request.key), nodes, each.timing.due - context.now
-                )
+                return Reserved(rival(each.request, request.key), nodes)
     return obstacle(cluster, request.batches)
 
 

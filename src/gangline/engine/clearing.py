@@ -4,40 +4,21 @@ Evicting and reserving differ only in who may go and what that costs. Arrays sug
 real placement has the last word.
 """
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import numpy as np
-from numpy.typing import NDArray
 
-from gangline.engine import affinity
-from gangline.engine.batch import UNLIMITED, Batch
-from gangline.engine.charges import pod_charge
+from gangline.engine.batch import Batch
 from gangline.engine.cluster import Cluster
 from gangline.engine.diagnosis import fitting
-from gangline.engine.host import Booking, Host
-from gangline.engine.placement import fill, narrow
+from gangline.engine.host import Booking
+from gangline.engine.placement import fill
 from gangline.engine.roster import Entries
 from gangline.engine.search import place
-from gangline.engine.table import Ints, Mask
-from gangline.model.quantity import CPU, GPU, MEMORY
-from gangline.model.quota import MILLI
+from gangline.engine.steps import Candidates, Steps, enough_steps, most_slots, usable
 
 # Each round asks for twice as much as the last, so this bounds the work on a hopeless gang.
 _ROUNDS = 11
-_SHORTLIST_PER_SLOT = 32
-
-
-class Candidates(NamedTuple):
-    """Entries of the roster. Any number of a lower tier are cheaper than one of a higher."""
-
-    entries: Ints
-    tier: NDArray[np.float64]
-    cost: Ints
-
-    def where(self, chosen: Mask | Ints) -> "Candidates":
-        return Candidates(self.entries[chosen], self.tier[chosen], self.cost[chosen])
 
 
 class Occupants(Protocol):
@@ -50,63 +31,6 @@ class Occupants(Protocol):
         """Release their bookings, all or none."""
 
 
-@dataclass(frozen=True, slots=True)
-class Steps:
-    """Ways to gain slots, the cheapest first. Each takes the cheapest entries of one node."""
-
-    rows: Ints
-    slots: Ints
-    tier: NDArray[np.float64]
-    entries: Ints
-    """By node, cheapest first. A step takes those from its `first` to its `last`."""
-    first: Ints
-    last: Ints
-
-    def __iter__(self) -> Iterator[tuple[list[int], int]]:
-        for step in range(self.rows.size):
-            taken = self.entries[self.first[step] : self.last[step] + 1]
-            yield taken.tolist(), int(self.slots[step])
-
-
-class Fit:
-    """Keeps room for a gang while pods are put back, mostly by counting slots on their nodes."""
-
-    def __init__(self, cluster: Cluster, batches: list[Batch]) -> None:
-        self._cluster, self._batches = cluster, batches
-        self._counting_is_exact = len(batches) == 1 and not batches[0].has_neighbour_rules
-        self._surplus = [
-            int(batch.footprint.slots(cluster, batch.footprint.rows(cluster)).sum())
-            - len(batch.pods)
-            for batch in batches
-        ]
-
-    def try_with(self, bookings: list[Booking]) -> bool:
-        """Restore the bookings, unless the gang would then not fit."""
-        mark, surplus = self._cluster.mark(), self._surplus
-        self._change(bookings, self._cluster.restore)
-        if min(self._surplus) >= 0:
-            with self._cluster.trial():
-                if self._counting_is_exact or place(self._cluster, self._batches) is not None:
-                    return True
-        self._cluster.undo(mark)
-        self._surplus = surplus
-        return False
-
-    def drop(self, bookings: list[Booking]) -> None:
-        self._change(bookings, self._cluster.release)
-
-    def _change(self, bookings: list[Booking], change: Callable[[Booking], None]) -> None:
-        hosts = {booking.host for booking in bookings}
-        before = self._slots(hosts)
-        for booking in bookings:
-            change(booking)
-        changes = zip(self._surplus, before, self._slots(hosts), strict=True)
-        self._surplus = [surplus - was + now for surplus, was, now in changes]
-
-    def _slots(self, hosts: set[Host]) -> list[int]:
-        return [sum(b.footprint.slots_on(self._cluster, h) for h in hosts) for b in self._batches]
-
-
 def clear(cluster: Cluster, batches: list[Batch], occupants: Occupants) -> list[Booking] | None:
     """Book the batches, taking more or less what it needs. The caller must be in a trial."""
     for round_ in range(_ROUNDS):
@@ -114,9 +38,11 @@ def clear(cluster: Cluster, batches: list[Batch], occupants: Occupants) -> list[
         progress = False
         for batch in batches:
             if (short := len(batch.pods) - fitting(cluster, batch)) > 0:
-                ways = _ways(cluster, batch, occupants, short << round_)
+                ways = enough_steps(
+                    cluster, batch, occupants.roster, occupants.candidates(), short << round_
+                )
                 lacking = len(batch.pods) - int(ways.slots.sum())
-                if lacking > 0 and not booked and _most_slots(cluster, batch) < lacking:
+                if lacking > 0 and not booked and most_slots(cluster, batch) < lacking:
                     return None
                 progress |= bool(ways.rows.size)
                 _take(ways, occupants, short << round_)
@@ -130,115 +56,10 @@ def clear(cluster: Cluster, batches: list[Batch], occupants: Occupants) -> list[
     return None
 
 
-def usable(cluster: Cluster, batch: Batch) -> Mask:
-    """The nodes that could take one of the pods, if others left."""
-    rows = batch.footprint.rows(cluster, empty=True)
-    if batch.required(anti=False):
-        rows = narrow(rows, affinity.attraction_checks(cluster, batch))
-    mask = np.zeros(cluster.table.size, np.bool_)
-    mask[rows] = True
-    mask &= cluster.eligibility.allowed(batch.shape.nodes)
-    if fence := cluster.fence:
-        mask[fence.reserved] = False
-        if fence.barred is not None and batch.shape.uses_gpus:
-            mask &= ~fence.barred
-    return mask
-
-
-def steps(cluster: Cluster, batch: Batch, roster: Entries, found: Candidates) -> Steps:
-    """This counts GPUs, CPU and memory alone. The candidates must be on usable nodes."""
-    needs = pod_charge((batch.shape, "", cluster.table.largest_card_mib))
-    rows = roster["row"][found.entries]
-    useful = np.clip(roster[GPU][found.entries], 1, needs.get(GPU, 1))
-    order = np.lexsort((found.cost / useful, found.tier, rows))
-    found, rows = found.where(order), rows[order]
-    is_first = np.ones(rows.size, np.bool_)
-    is_first[1:] = rows[1:] != rows[:-1]
-    first = np.maximum.accumulate(np.arange(rows.size) * is_first)
-
-    def running_total(amounts: Ints) -> Ints:
-        total: Ints = amounts.cumsum()
-        return total - (total - amounts)[first]
-
-    after = _slots(cluster, batch, rows, lambda name: running_total(roster[name][found.entries]))
-    gained = after - _slots(cluster, batch, rows, lambda _: 0)
-    slots = gained.copy()
-    slots[1:] -= gained[:-1] * ~is_first[1:]
-    last = slots.nonzero()[0]
-    cost = running_total(found.cost)[last] // gained[last]
-    last = last[np.lexsort((cost, found.tier[last]))]
-    return Steps(rows[last], slots[last], found.tier[last], found.entries, first[last], last)
-
-
-def _ways(cluster: Cluster, batch: Batch, occupants: Occupants, wanted: int) -> Steps:
-    found, roster = occupants.candidates(), occupants.roster
-    found = found.where(usable(cluster, batch)[roster["row"][found.entries]])
-    if affinity.goes_first(cluster, batch):
-        domain = _cheapest_domain(cluster, batch, steps(cluster, batch, roster, found))
-        found = found.where(domain[roster["row"][found.entries]])
-    shortlist = _SHORTLIST_PER_SLOT * (wanted + 8)
-    while 2 * shortlist < found.entries.size:
-        # The steps of the lower tiers come first, so if they are enough the rest need no sorting.
-        cheapest = found.where(found.tier <= np.partition(found.tier, shortlist)[shortlist])
-        if cheapest.tier.size > 4 * shortlist and batch.shape.request(GPU):
-            cheapest = _on_likeliest_nodes(cluster, batch, roster, cheapest, shortlist // 4)
-        ways = steps(cluster, batch, roster, cheapest)
-        if ways.slots.sum() >= len(batch.pods) + wanted:
-            return ways
-        shortlist = 4 * max(shortlist, cheapest.tier.size)
-    return steps(cluster, batch, roster, found)
-
-
-def _on_likeliest_nodes(
-    cluster: Cluster, batch: Batch, roster: Entries, found: Candidates, nodes: int
-) -> Candidates:
-    """Among very many of one tier, go by the GPUs that a node lacks and what they cost there."""
-    rows, gpus, size = roster["row"][found.entries], roster[GPU][found.entries], cluster.table.size
-    is_dear, need = found.tier == found.tier.max(), MILLI * batch.shape.request(GPU)
-    dear, cheap = (np.bincount(rows, gpus * each, size) for each in (is_dear, ~is_dear))
-    left = cluster.table.column(Host.balance, GPU)
-    lacking = np.maximum(need - np.where(left > 0, left % need, left) - cheap, 0)
-    price = lacking * np.bincount(rows, found.cost * is_dear, size) / np.maximum(dear, 1)
-    price[(lacking > dear) | (dear + cheap == 0)] = np.inf
-    return found.where(
-        price[rows] <= np.partition(price, min(nodes, size - 1))[min(nodes, size - 1)]
-    )
-
-
 def _take(ways: Steps, occupants: Occupants, wanted: int) -> None:
     for entries, slots in ways:
         if occupants.take(entries) and (wanted := wanted - slots) <= 0:
             return
-
-
-def _most_slots(cluster: Cluster, batch: Batch) -> int:
-    """The slots that there are now, counted as `steps` does."""
-    rows = cluster.eligibility.allowed(batch.shape.nodes).nonzero()[0]
-    return int(_slots(cluster, batch, rows, lambda _: 0).sum())
-
-
-def _slots(cluster: Cluster, batch: Batch, rows: Ints, freed: Callable[[str], Ints | int]) -> Ints:
-    needs = pod_charge((batch.shape, "", cluster.table.largest_card_mib))
-    slots: Ints = np.full(rows.size, UNLIMITED)
-    for key in batch.footprint.apart:
-        slots[cluster.table.domains(key).ids[rows] >= 0] = 1
-    for resource in filter(needs.get, (GPU, CPU, MEMORY)):
-        left = cluster.table.column(Host.balance, resource)[rows] + freed(resource)
-        np.minimum(slots, left // needs[resource], out=slots)
-    return slots.clip(0)
-
-
-def _cheapest_domain(cluster: Cluster, batch: Batch, ways: Steps) -> Mask:
-    """For pods that must stay together: the nodes of the domain that is first to have room."""
-    keys = [term.key for term in batch.required(anti=False)]
-    domains = max(map(cluster.table.domains, keys), key=lambda domains: len(domains.names))
-    rows = batch.footprint.rows(cluster)
-    room = domains.totals(rows, batch.footprint.slots(cluster, rows)).tolist()
-    for domain, slots in zip(domains.ids[ways.rows].tolist(), ways.slots.tolist(), strict=True):
-        room[domain] += slots
-        if room[domain] >= len(batch.pods):
-            return domains.ids == domain  # type: ignore[no-any-return]
-    return ~cluster.table.everywhere()
 
 
 def _free_any(cluster: Cluster, batches: list[Batch], occupants: Occupants, count: int) -> bool:

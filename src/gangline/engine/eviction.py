@@ -7,8 +7,9 @@ import numpy as np
 
 from gangline.engine.budgets import Disruptions
 from gangline.engine.charges import charge_of
-from gangline.engine.clearing import Candidates, Fit, clear
+from gangline.engine.clearing import clear
 from gangline.engine.context import Context
+from gangline.engine.fit import Fit
 from gangline.engine.gang import GangState
 from gangline.engine.grounds import Claim, has_ground
 from gangline.engine.host import Booking, Host
@@ -16,6 +17,7 @@ from gangline.engine.request import Request, shortfalls
 from gangline.engine.reservation import Reservation
 from gangline.engine.roster import TIE_STEPS
 from gangline.engine.search import place
+from gangline.engine.steps import Candidates
 from gangline.engine.table import Ints
 from gangline.model.policy import Ground
 from gangline.model.quantity import GPU

@@ -61,7 +61,7 @@ class Claim:
         )
         chosen |= shares
         chosen &= roster["evictable"] & (roster["row"] >= 0)
-        self.retry = min(self.retry, ripe[chosen & (ripe > now)].min(initial=math.inf))
+        self.retry = float(ripe[chosen & (ripe > now)].min(initial=self.retry))
         chosen &= ripe <= now
         if self._hosts_guests:
             chosen |= guests_of(self._request, roster)

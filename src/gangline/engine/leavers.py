@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 
-from gangline.engine.clearing import Candidates
 from gangline.engine.context import Context
 from gangline.engine.grounds import guests_of
 from gangline.engine.host import Booking, tenant_of
 from gangline.engine.request import Request
 from gangline.engine.reservation import Timing
 from gangline.engine.roster import TIE_STEPS
+from gangline.engine.steps import Candidates
 from gangline.engine.table import Mask
 
 _DAY = 86400.0
@@ -19,6 +19,7 @@ _DAY = 86400.0
 # a reservation binds only once its gang has waited this many times the running pods' mean age, and
 # far less if it needs a small part of the pool. docs/performance.md has the evidence.
 _PATIENCE_IN_AGES = 12
+_SHORTEST_PATIENCE = 10.0
 _LONGEST_PATIENCE = 4 * _DAY
 
 # A job with no limit that has run this long is taken for a service.
@@ -90,7 +91,9 @@ class Leavers:
             return Timing(max(now, horizon), horizon)
         ages = self._ages[among & self.mortal]
         patience = _PATIENCE_IN_AGES * min(1, 2 * part) ** 2 * ages.sum() / max(ages.size, 1)
-        firm_from = self._request.rank.created + round(min(patience, _LONGEST_PATIENCE))
+        patience = round(min(max(patience, _SHORTEST_PATIENCE), _LONGEST_PATIENCE))
+        if (firm_from := self._request.rank.created + patience) <= now:
+            firm_from = -math.inf
         lapses = now + _OLD_AGE - self._ages[unknown].max() if unknown.size else math.inf
         return Timing(math.inf, horizon, firm_from, float(lapses))
 

@@ -67,9 +67,7 @@ class Precedence:
                     continue
                 spare = account.headroom(meter)[0] - held.amount
                 if amount > spare and self._pools.overlap(holder.pool, gate.pool):
-                    return QuotaReserved(
-                        rival(holder, rank.gang), meter, held.amount, held.timing.due - now
-                    )
+                    return QuotaReserved(rival(holder, rank.gang), meter, held.amount)
         return None
 
     def _blocks(self, head: Request, pool: Pool, rank: Rank) -> bool:

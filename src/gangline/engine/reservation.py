@@ -28,7 +28,8 @@ class Timing(NamedTuple):
     horizon: float = -math.inf
     """It is not expected to be free before this, so whatever is gone by then does no harm."""
     firm_from: float = -math.inf
-    """Until then it holds up nobody, and only makes guests of those who are willing."""
+    """Until then it holds up nobody, and only makes guests of those who are willing. It
+    depends on the ages of pods, so it is worked out again when it comes."""
     lapses: float = math.inf
     """When a job that it waits for is no longer expected to end."""
 
@@ -54,11 +55,11 @@ class Reservation:
     withheld: tuple[object, Ints] | None = None
     """What `Room` last counted on the hosts, and for which of its numberings."""
 
-    def succeed(self, old: "Reservation | None", now: float) -> None:
+    def succeed(self, old: "Reservation | None") -> None:
         """A gang loses nothing by having its reservation chosen again."""
         if old and old.request.key == self.request.key and old.timing != Timing():
             self.entitled |= old.entitled
-            if old.timing.firm_from <= now:
+            if old.timing.firm_from == -math.inf:
                 self.timing = self.timing._replace(firm_from=-math.inf)
 
     def concerns(self, ticket: Ticket, now: float) -> bool:

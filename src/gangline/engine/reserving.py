@@ -1,12 +1,13 @@
 """Choose what to reserve for a blocked gang: the nodes, or the quota, that will be free soonest."""
 
+import math
 from collections.abc import Iterable
 
 import numpy as np
 
 from gangline.engine.admission import Refusal, others
 from gangline.engine.charges import charge_of
-from gangline.engine.clearing import clear, steps, usable
+from gangline.engine.clearing import clear
 from gangline.engine.cluster import Cluster, Fence
 from gangline.engine.context import Context
 from gangline.engine.host import Booking, Host, tenant_of
@@ -15,6 +16,7 @@ from gangline.engine.pools import Pool
 from gangline.engine.request import Request
 from gangline.engine.reservation import Limit, Reservation, Timing
 from gangline.engine.search import fill_all
+from gangline.engine.steps import steps, usable
 from gangline.engine.table import Ints, Mask
 from gangline.model.policy import Ground
 from gangline.model.quota import JOBS, MILLI
@@ -79,7 +81,7 @@ def _reserve_quota(context: Context, request: Request, limit: Limit, amount: int
         return False
     timing = leavers.timing(needed, below, amount / max(limit.account.limits[limit.meter], 1))
     new = Reservation(limit, request, timing, entitled=room > 0, amount=amount)
-    new.succeed(context.reservations.holder(limit), context.now)
+    new.succeed(context.reservations.holder(limit))
     context.reservations.grant(new)
     return True
 
@@ -123,7 +125,7 @@ def _reserve_nodes(context: Context, request: Request, pool: Pool) -> bool:
         context.line.look_again()
     elif planned := plan_nodes(context, request, pool):
         new, futures = planned
-        new.succeed(old, context.now)
+        new.succeed(old)
         reservations.grant(new, futures)
         new.entitled = new.entitled or new.withholds_room
     elif _seniors(context, request, pool):  # It keeps its place until they have started.
@@ -182,7 +184,7 @@ def _is_good(context: Context, request: Request, old: Reservation) -> bool:
     was = old.request
     if not old.sound or (was.ticket, _sizes(was)) != (request.ticket, _sizes(request)):
         return False
-    if context.now >= old.timing.lapses:
+    if context.now >= old.timing.lapses or -math.inf < old.timing.firm_from <= context.now:
         return False
     if len(old.freed.difference(old.hosts)) < _WORTH_MOVING * len(old.hosts):
         return True

@@ -47,7 +47,7 @@ class Scheduler:
         self._reporter = Reporter(client, budget, self._reader, engine, self._reconsider)
         self._queue_writer = QueueWriter(client, budget, self._reader, engine)
         self._stopper = Stopper(
-            client, self._reader, self._tasks, self._learn, self._reporter.stopped
+            client, self._reader, self._tasks, self._learn, self._reporter.narrator.stopped
         )
         self._watches = [self._watch(client, kind) for kind in KINDS]
         self._has_recalled = self._has_decided = self._draining = False
@@ -60,13 +60,13 @@ class Scheduler:
 
     async def run(self) -> None:
         async with self._tasks as tasks:
-            reporter = self._reporter
+            narrator = self._reporter.narrator
             for watch in self._watches:
                 tasks.create_task(watch.run())
-            for run in (self._binder.run, reporter.run, self._queue_writer.run):
+            for run in (self._binder.run, self._reporter.run, self._queue_writer.run):
                 tasks.create_task(run())
             tasks.create_task(
-                advise(self.engine, self._is_quiet, reporter.waiting, reporter.advise)
+                advise(self.engine, self._is_quiet, narrator.waiting, narrator.advise)
             )
             await self._recall()
             while True:
@@ -141,7 +141,7 @@ class Scheduler:
                 log.debug("binding %d pods of %s", len(placements), gang)
                 self._binder.submit(decision)
                 if starts:
-                    self._reporter.started(decision, now)
+                    self._reporter.narrator.started(decision, now)
             case Stop() | Evict():
                 for stop in decision.stops if isinstance(decision, Evict) else [decision]:
                     log.info("stopping %d pods of %s: %s", len(stop.pods), stop.gang, stop.reason)

@@ -1,6 +1,5 @@
 """Why a gang waits. Tests compare the fields, metrics count the types, people read the sentence."""
 
-import math
 from enum import StrEnum
 from typing import ClassVar
 
@@ -190,13 +189,11 @@ class Reserved(Reason, frozen=True):
 
     rival: str
     nodes: int
-    seconds: float = math.inf
-    """Until the room is due to be taken."""
 
     def __str__(self) -> str:
         return (
             f"it is not its turn: the room that it would fit, on {counted(self.nodes, 'node')}, "
-            f"is reserved for {self.rival}{_due(self.seconds)}"
+            f"is reserved for {self.rival}"
         )
 
 
@@ -206,12 +203,11 @@ class QuotaReserved(Reason, frozen=True):
     rival: str
     meter: str
     amount: int
-    seconds: float = math.inf
 
     def __str__(self) -> str:
         return (
             f"it is not its turn: quota for {format_meter(self.meter, self.amount)} is reserved "
-            f"for {self.rival}{_due(self.seconds)}"
+            f"for {self.rival}"
         )
 
 
@@ -400,7 +396,3 @@ class Stopping(Reason, frozen=True):
             f"it had {self.placed:,} of the {counted(self.needed, 'pod')} it needs for "
             f"{format_duration(self.deadline)}, so it will wait in line again"
         )
-
-
-def _due(seconds: float) -> str:
-    return f", which is due in {format_duration(seconds)}" if seconds < math.inf else ""

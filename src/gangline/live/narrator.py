@@ -1,0 +1,241 @@
+"""What to write about each gang: on its pods, on the object that declares it, and in events.
+
+It compares what the objects show with what they should, so a failed write or a restart costs
+nothing but time. A new kind of reason is told at once, and new numbers when their turn comes.
+"""
+
+import time
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from heapq import nsmallest
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from gangline.dialects import keys, reports
+from gangline.dialects.answer import annotations, answer_from
+from gangline.dialects.batch import JOB
+from gangline.dialects.objects import POD, Json, Kind, Malformed, Metadata, Object
+from gangline.dialects.reader import DIALECTS, Reader
+from gangline.engine import Engine
+from gangline.kube.client import MERGE_PATCH, STRATEGIC_PATCH
+from gangline.model.decisions import Bind, Phase, Progress, Stop
+from gangline.model.explanation import Explanation
+from gangline.model.facts import GangKey, Pod
+from gangline.model.quantity import counted
+from gangline.model.reasons import Gated, OwnerMissing, PodsMissing, Reason
+
+_PODS_PER_TURN = 64
+_ADVISED_AT_ONCE = 100
+_EVICTIONS_NAMED = 8
+_REFRESH_AGE = 3.0
+
+# Most gangs lack pods for a moment while they are being created, which is not worth a word.
+_ARRIVAL_SECONDS = 1.0
+
+# `kubectl describe pod` prints events but not conditions' messages. Events last an hour.
+_PODS_WITH_EVENTS = 8
+_EVENT_AGE = 1800.0
+
+
+class Write(NamedTuple):
+    method: str
+    path: str
+    body: Json
+    content_type: str = "application/json"
+
+
+@dataclass(slots=True)
+class _Story:
+    """What has been said about a gang that waits."""
+
+    phase: Phase
+    reason: Reason
+    began: float
+    refreshed: float
+    pods: int = 1
+    wants_refresh: bool = False
+    advice: Explanation | None = None
+    advised: float = 0.0
+    annotated: tuple[str, str] | None = None
+    events: dict[str, float] = field(default_factory=dict)
+    """When each object, by UID, last got an event."""
+    patched: dict[str, str] = field(default_factory=dict)
+    """The version of each pod that was patched. Until the watch shows another, it is done."""
+
+
+class Narrator:
+    def __init__(self, reader: Reader, engine: Engine, review: Callable[[GangKey], None]) -> None:
+        """`review` asks for a later call to `writes`."""
+        self._reader, self._engine, self._review = reader, engine, review
+        self._stories: OrderedDict[GangKey, _Story] = OrderedDict()
+        self._starts: dict[GangKey, tuple[Pod, str, float]] = {}
+        self._news: dict[GangKey, list[Write]] = {}
+        self._annotated: dict[GangKey, tuple[Kind, Metadata]] = {}
+
+    def started(self, bind: Bind, now: float) -> None:
+        nodes = sorted({placement.node for placement in bind.placements})
+        shown = ", ".join(nodes[:4]) + (f" and {len(nodes) - 4:,} more" if len(nodes) > 4 else "")
+        message = f"{bind.gang.name} starts with {counted(len(bind.placements), 'pod')} on {shown}"
+        self._starts[bind.gang] = bind.placements[0].pod, message, now
+
+    def stopped(self, stop: Stop, taker: GangKey | None) -> None:
+        """Both sides hear of an eviction, and each is told the other's name."""
+        now = time.time()
+        self._announce(stop.gang, stop.pods[:1], *reports.stop_event(stop), now)
+        if taker and len(self._news.get(taker, ())) < _EVICTIONS_NAMED:
+            what = "" if stop.whole else f"{counted(len(stop.pods), 'pod')} of "
+            member = self._reader.first_member(taker)
+            pods = [member.pod] if member else []
+            self._announce(taker, pods, "Evicting", f"{taker.name} evicts {what}{stop.gang}", now)
+
+    def waiting(self) -> list[GangKey]:
+        """The gangs that have gone longest without advice."""
+        stories = self._stories
+        in_line = (key for key, story in stories.items() if story.phase is Phase.WAITING)
+        return nsmallest(_ADVISED_AT_ONCE, in_line, key=lambda key: stories[key].advised)
+
+    def advise(self, advice: Explanation) -> None:
+        if story := self._stories.get(advice.gang):
+            story.advised = time.time()
+            if advice.reason and advice.reason.is_like(story.reason) and advice != story.advice:
+                story.advice = advice
+                self._review(advice.gang)
+
+    def refresh(self, allowance: int, now: float) -> Iterator[tuple[GangKey, int]]:
+        """The gangs whose numbers are next to be counted again, with how many pods each has."""
+        while allowance > 0 and self._stories:
+            key, story = next(iter(self._stories.items()))
+            if now - story.refreshed < _REFRESH_AGE:
+                break
+            self._stories.move_to_end(key)
+            story.refreshed, story.wants_refresh = now, True
+            allowance -= story.pods
+            yield key, story.pods
+
+    def start_over(self, key: GangKey) -> None:
+        self._stories.pop(key, None)
+
+    def writes(self, key: GangKey, now: float) -> Iterator[Write]:
+        progress = self._engine.progress(key) or Progress()
+        story = self._story(key, progress, now)
+        progress = replace(progress, reason=story.reason if story else None)
+        dialect, owner = DIALECTS[key.kind], self._reader.owner(key)
+        if owner and dialect.kind and not isinstance(owner, Malformed):
+            ours = progress != Progress() or self._reader.serves(dialect.scheduler_name)
+            if ours and (status := dialect.status(owner, progress, now)):
+                path = dialect.kind.path(key.namespace, key.name) + dialect.status_path
+                yield Write("PATCH", path, {"status": status}, MERGE_PATCH)
+        if key in self._starts and progress.phase is not Phase.STARTING:
+            pod, message, then = self._starts.pop(key)
+            if progress.phase in (Phase.RUNNING, Phase.DONE):
+                yield _event(self._subjects(key, [pod])[0], "Scheduled", message, then)
+        yield from self._news.pop(key, ())
+        if story:
+            yield from self._tell(key, story, progress.unplaced, now)
+        yield from self._annotate(key, story, now)
+
+    def _announce(
+        self, key: GangKey, pods: Iterable[Pod], reason: str, message: str, now: float
+    ) -> None:
+        for subject in self._subjects(key, pods)[:1]:
+            self._news.setdefault(key, []).append(_event(subject, reason, message, now))
+            self._review(key)
+
+    def _story(self, key: GangKey, progress: Progress, now: float) -> _Story | None:
+        """Bring the story up to date, and return it if it is to be told."""
+        reason, story = progress.reason, self._stories.get(key)
+        is_whole = progress.phase is Phase.RUNNING and not progress.unplaced
+        if not reason or is_whole or progress.phase is Phase.STOPPING:
+            self._stories.pop(key, None)
+            return None
+        if not story or story.phase is not progress.phase or not reason.is_like(story.reason):
+            self._stories.pop(key, None)
+            story = self._stories[key] = _Story(progress.phase, reason, now, now)
+        story.pods = max(1, len(progress.unplaced))
+        if isinstance(reason, PodsMissing | OwnerMissing) and now < story.began + _ARRIVAL_SECONDS:
+            story.reason = reason
+            self._review(key)
+            return None
+        if story.wants_refresh:
+            story.reason, story.wants_refresh = reason, False
+        return story
+
+    def _tell(
+        self, key: GangKey, story: _Story, pods: tuple[Pod, ...], now: float
+    ) -> Iterator[Write]:
+        message = reports.sentence(key, story.phase, story.reason)
+        # The API server writes a gated pod's condition itself.
+        stale = [
+            (pod, item)
+            for pod in pods
+            if (item := self._reader.unbound.get(pod.uid))
+            and not isinstance(pod.blocker, Gated)
+            and story.patched.get(pod.uid) != item.metadata.resource_version
+            and reports.shown_message(item) != _sentence(key, story, pod)
+        ]
+        for pod, item in stale[:_PODS_PER_TURN]:
+            story.patched[pod.uid] = item.metadata.resource_version
+            reason = pod.blocker or story.reason
+            patch = reports.waiting_patch(item, reason, _sentence(key, story, pod), now)
+            path = f"{POD.path(pod.namespace, pod.name)}/status"
+            yield Write("PATCH", path, patch, STRATEGIC_PATCH)
+        for subject in self._subjects(key, pods[:_PODS_WITH_EVENTS]):
+            if now - story.events.get(subject.uid, 0) > _EVENT_AGE:
+                story.events[subject.uid] = now
+                yield _event(subject, "FailedScheduling", message, now)
+        if len(stale) > _PODS_PER_TURN:
+            self._review(key)
+
+    def _annotate(self, key: GangKey, story: _Story | None, now: float) -> Iterator[Write]:
+        """Put the whole answer where its submitter will look, and take it off again."""
+        found, answer = self._submitted(key), None
+        if found and story and (story.advice or found[0] is not POD):  # A pod has the reason.
+            advice = story.advice or Explanation(key, story.phase)
+            answer = answer_from(replace(advice, reason=story.reason), now, discreet=True)
+        kind, meta = self._annotated.pop(key, (None, None))
+        if kind and meta and (not found or found[1].metadata.uid != meta.uid):
+            yield _annotation(kind, meta, annotations(None))
+        if not found:
+            return
+        kind, meta, notes = found[0], found[1].metadata, annotations(answer)
+        if answer:
+            self._annotated[key] = kind, meta
+        is_sent = story and story.annotated == (meta.uid, meta.resource_version)
+        if notes[keys.WHY] != meta.annotations.get(keys.WHY) and not is_sent:
+            if story:
+                story.annotated = meta.uid, meta.resource_version
+            yield _annotation(kind, meta, notes)
+
+    def _submitted(self, key: GangKey) -> tuple[Kind, Object] | None:
+        """The Job, PodGroup or pod that stands for the gang."""
+        member = self._reader.first_member(key)
+        if member and key.uid != member.pod.uid and (job := self._reader.job_of(member.pod)):
+            return JOB, job
+        if (kind := DIALECTS[key.kind].kind) and (owner := self._reader.owner(key)):
+            return kind, owner
+        pod = self._reader.unbound.get(member.pod.uid) if member else None
+        return (POD, pod) if pod else None
+
+    def _subjects(self, key: GangKey, pods: Iterable[Pod]) -> list[reports.Subject]:
+        """What to attach events to: the gang's own object first."""
+        subjects = [reports.Subject(POD, pod.namespace, pod.name, pod.uid) for pod in pods]
+        kind, owner = DIALECTS[key.kind].kind, self._reader.owner(key)
+        if kind and owner:
+            subjects.insert(0, reports.Subject(kind, key.namespace, key.name, owner.metadata.uid))
+        return subjects
+
+
+def _sentence(key: GangKey, story: _Story, pod: Pod) -> str:
+    return reports.sentence(key, story.phase, pod.blocker or story.reason)
+
+
+def _annotation(kind: Kind, meta: Metadata, notes: Json) -> Write:
+    patch = {"metadata": {"uid": meta.uid, "annotations": notes}}
+    return Write("PATCH", kind.path(meta.namespace, meta.name), patch, MERGE_PATCH)
+
+
+def _event(subject: reports.Subject, reason: str, message: str, now: float) -> Write:
+    path = f"/api/v1/namespaces/{subject.namespace}/events"
+    return Write("POST", path, reports.event(subject, reason, message, now))
