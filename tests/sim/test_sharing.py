@@ -76,3 +76,12 @@ def test_an_evicted_job_is_made_again_and_one_that_is_out_of_time_is_not(tmp_pat
 def test_a_mistake_is_one_line_with_its_place(tmp_path, flag, text, words):
     (tmp_path / "f").write_text(text)
     assert words in one_line_error(gangline("simulate", *flag.split(), tmp_path / "f"))
+
+
+def test_a_queue_that_is_not_read_as_meant_is_noted(tmp_path):
+    manifests = [queue("a") | {"kind": "queue"}, queue("b", caps={GPU: 1}), queue("c", parent="c")]
+    (tmp_path / "m.yaml").write_text(yaml.safe_dump_all([*manifests, job("j", 1)]))
+    first, second, third = gangline_json("simulate", tmp_path / "m.yaml")["notes"]
+    assert "queue a is left out" in first
+    assert "unknown field caps" in second
+    assert third == "queue c: its parents form a cycle: c, c"

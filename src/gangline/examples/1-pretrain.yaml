@@ -3,6 +3,8 @@ apiVersion: batch/v1
 kind: Job
 metadata:
   name: pretrain
+  annotations:
+    gangline.dev/time-limit: 2m
 spec:
   parallelism: 3
   completions: 3

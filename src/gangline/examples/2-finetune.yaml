@@ -1,8 +1,10 @@
-# One node is free, and this needs two. It waits, and takes nothing while it does.
+# One node is free, and this needs two. It waits, and the free node is reserved for it.
 apiVersion: batch/v1
 kind: Job
 metadata:
   name: finetune
+  annotations:
+    gangline.dev/time-limit: 2m
 spec:
   parallelism: 2
   completions: 2

@@ -7,6 +7,7 @@ from typing import Any
 from gangline.dialects import keys
 from gangline.dialects.objects import Container, Fields, Json, PodSpec, ResourceRequirements
 from gangline.dialects.queue import QueueSpec
+from gangline.dialects.reader import KINDS
 
 _OUR_KEYS = {value for name, value in vars(keys).items() if name.isupper()}
 _FOR_PODS = {keys.FAKE_DURATION, keys.GANG, keys.GPU_FRACTION, keys.GPU_MEMORY}
@@ -29,6 +30,14 @@ def likely_mistakes(workload: Json) -> Iterator[str]:
     for container in spec.get("containers", []) + spec.get("initContainers", []):
         yield from _misspelt(container, Container)
         yield from _misspelt(container.get("resources", {}), ResourceRequirements)
+
+
+def would_matter(version: str, kind: str) -> bool:
+    """For an object that is not read: whether it is a kind of limit, or a slip for one that is."""
+    if kind in ("LimitRange", "ResourceQuota") or "queue" in kind.lower():
+        return True
+    known = [each.name.lower() for each in KINDS if not each.only]
+    return "gangline" in version or bool(get_close_matches(kind.lower(), known, 1, _LIKENESS))
 
 
 def queue_mistakes(queue: Json) -> Iterator[str]:

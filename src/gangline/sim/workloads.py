@@ -29,7 +29,7 @@ from gangline.dialects.rules import QUEUE_DIALECTS, RULE_KINDS
 from gangline.dialects.store import Store
 from gangline.errors import InputError
 from gangline.inputs.documents import Document
-from gangline.sim.mistakes import likely_mistakes, queue_mistakes
+from gangline.sim.mistakes import likely_mistakes, queue_mistakes, would_matter
 
 MAX_PODS = 1_000_000
 
@@ -118,7 +118,7 @@ class Contents:
             self._runtimes[runtime.metadata.name] = runtime
         elif name == "Node":
             self._note(document, "is left out: nodes come from --cluster")
-        elif name in ("LimitRange", "ResourceQuota") or _has_pods(document.data.get("spec")):
+        elif would_matter(version, name) or _has_pods(document.data.get("spec")):
             self._note(document, f"is left out: the simulator does not read {version} {name}")
 
     def _add_object(self, document: Document, kind: Kind) -> None:
