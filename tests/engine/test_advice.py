@@ -24,9 +24,9 @@ def busy():
 def test_the_whole_answer():
     explanation = busy().explain("train")
     assert list(explanation.details(lambda time: f"{time / 3600:g}:00", discreet=False)) == [
-        "Quota is fine: vision would use 38 GPUs of its 64 GPUs.",
-        "What it needs is held by on-h0 (queue vision, 3 of the GPUs, until 1:00) and "
-        "on-h1 (queue vision, 3 of the GPUs, until 2:00).",
+        "Quota is fine: vision would use 38 of its 64 GPUs.",
+        "What it needs is held by on-h0 (queue vision, 3 GPUs, until 1:00) and "
+        "on-h1 (queue vision, 3 GPUs, until 2:00).",
         "It is first in line. h0, h1, h2 and h3 are reserved for it, and free by 2:00.",
         "It should start by 2:00.",
         "It would start now with 2 pods, or on A100 GPUs.",
@@ -83,3 +83,24 @@ def test_with_exact_limits_and_no_later_arrivals_the_estimate_is_the_simulated_s
         compared += sum(start is not None for start in estimates.values())
         evictions += sum(job.evictions for job in simulation.jobs.values())
     assert compared > 400 and evictions > 25
+
+
+def test_a_label_that_has_nothing_to_do_with_models_is_not_taken_for_one():
+    scene = Scene(node("n", labels={"zone": "east", "product": "H100"}, gpu_model="H100"))
+    scene.gang("west", [shape(1, on={"zone": "west"})])
+    scene.gang("a100", [shape(1, on={"product": "A100"})])
+    scene.decide()
+    assert [scene.explain(name).suggestions for name in ("west", "a100")] == [
+        (),
+        (OtherModel("H100"),),
+    ]
+
+
+def test_a_victim_that_is_still_leaving_keeps_its_place_in_the_estimate():
+    scene = Scene(node("n"))
+    scene.gang("victim", [shape(8)], time_limit=5000)
+    scene.decide()
+    scene.gang("later", [shape(8)], time_limit=100)
+    scene.gang("high", [shape(8)], priority=1, time_limit=100)
+    scene.decide(now=10)
+    assert scene.explain("later").estimated_start == 5110

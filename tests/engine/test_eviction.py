@@ -3,12 +3,25 @@ import random
 import pytest
 
 from gangline.model.decisions import Phase
-from gangline.model.facts import Budget, Count, Stage, StopRefused, Tenure, Terms
-from gangline.model.policy import Ground, Order
+from gangline.model.explanation import Restraint
+from gangline.model.facts import (
+    Budget,
+    Count,
+    GangGone,
+    QueueGone,
+    Stage,
+    StopRefused,
+    Tenure,
+    Terms,
+)
+from gangline.model.policy import Ground, Order, Policy
+from gangline.model.quota import JOBS
 from gangline.model.reasons import AwaitingExits, Evicted, NoRoom
 from gangline.model.shape import HostPort
+from gangline.sim.simulation import Simulation
+from gangline.sim.traces import TraceJob
 from tests.engine import recount
-from tests.support.facts import Scene, apart, near, node, queue, selecting, shape
+from tests.support.facts import Scene, apart, key, near, node, queue, selecting, shape
 
 
 def full(*sizes, **policy):
@@ -103,6 +116,7 @@ def test_the_hourly_ceiling_delays_an_eviction_even_across_a_restart():
     assert scene.settle(now=100) == {"first-0": "n"}
     scene.restart(now=200)
     assert scene.settle(now=3699) == {}
+    assert scene.explain("second").restraint is Restraint.CEILING
     assert scene.settle(now=3700) == {"second-0": "n"}
 
 
@@ -113,7 +127,7 @@ def test_a_budget_is_counted_over_all_victims():
     scene.learn(Budget("ns", "b", selecting("app", "x").labels, Count(2)))
     scene.gang("high", [shape(6)], priority=1)
     scene.decide(now=600)
-    assert scene.stopped == {}
+    assert (scene.stopped, scene.explain("high").restraint) == ({}, Restraint.BUDGET)
 
     scene.learn(Budget("ns", "b", selecting("app", "x").labels, Count(1)))
     scene.decide(now=601)
@@ -212,3 +226,76 @@ def test_brute_force_agrees_on_when_to_evict_and_that_no_victim_could_be_spared(
             assert not recount.could_fit(pods, nodes, staying + spared), seed
             evictions += 1
     assert evictions > 200
+
+
+def test_a_guarantee_is_reclaimed_from_a_sibling_and_an_outsider_together():
+    family = queue("org"), queue("a", guarantee=8, parent="org"), queue("b", parent="org")
+    scene = Scene(node("n"), *family, queue("c"))
+    for name in "bc":
+        scene.gang(name, [shape(4)], queue=name)
+    scene.decide()
+    scene.gang("owed", [shape(8)], queue="a")
+    assert scene.settle(now=60) == {"owed-0": "n"}
+
+
+def test_a_queues_spare_gpus_are_not_spent_on_victims_that_do_not_help():
+    scene = Scene(node("n"), queue("b", guarantee=4))
+    for now, (name, gpus, cpus) in enumerate(
+        [("w", 2, 1), ("heavy", 2, 48), ("x", 1, 1), ("y", 2, 1)]
+    ):
+        scene.gang(name, [shape(gpus, cpus)], queue="b")
+        scene.decide(now=100 * now)
+    scene.gang("high", [shape(4, 32)], priority=1)
+    assert (scene.settle(now=9000), sorted(scene.evicted)) == ({"high-0": "n"}, ["heavy-0", "x-0"])
+
+
+def test_under_a_ceiling_one_old_victim_is_taken_for_four_young_ones():
+    scene = Scene(node("a"), node("b"), evictions_per_hour=3)
+    scene.gang("old", [shape(8)])
+    scene.decide()
+    for index in range(4):
+        scene.gang(f"young{index}", [shape(2)])
+    scene.decide(now=5000)
+    scene.gang("high", [shape(8)], priority=1)
+    assert (scene.settle(now=5001), scene.evicted) == ({"high-0": "a"}, ["old-0"])
+
+
+def test_a_job_whose_object_is_gone_keeps_its_protection():
+    scene = Scene(node("n"))
+    scene.gang("safe", [shape(8)], preemptible=False)
+    scene.decide()
+    scene.learn(GangGone(key("safe")))
+    scene.gang("high", [shape(8)], priority=1)
+    assert (scene.settle(now=60), scene.evicted) == ({}, [])
+
+
+def test_deleting_queues_harms_no_protected_job():
+    scene = Scene(node("n"), *map(queue, "abq"))
+    scene.gang("safe", [shape(8)], queue="q", preemptible=False)
+    scene.gang("low", [shape(cpus=1)], queue="q")
+    scene.decide()
+    scene.gang("high", [shape(8)], priority=1)
+    scene.decide(now=1)
+    scene.learn(*map(QueueGone, "abq"))
+    assert (scene.settle(now=2), scene.evicted) == ({}, [])
+
+
+def test_no_gang_evicts_its_way_in_as_a_guest_and_so_starts_a_cycle():
+    queues = [
+        *(queue("o", 4, {JOBS: 2}), queue("b", 4, {JOBS: 2}, parent="o")),
+        *(queue("a", 4, weight=3), queue("c", 8, {JOBS: 2}, weight=3)),
+    ]
+    simulation = Simulation([*(node(f"n{i}") for i in range(3)), *queues], Policy())
+    rows = [  # submitted, seconds, GPUs, pods, priority, minimum, terms
+        (420, 4e4, 8, 2, 1, 0, Terms("a", time_limit=4e4, preemptible=True)),
+        (1243, 5000, 1, 1, 0, 1, Terms("c", time_limit=5000)),
+        (1319, 5000, 1, 1, 0, 0, Terms("b", preemptible=True)),
+        (1398, 4e4, 1, 3, 0, 1, Terms("b", time_limit=4e4, preemptible=True)),
+        (1474, 600, 8, 2, 1, 1, Terms("c", preemptible=True)),
+        (2708, 1e6, 4, 1, 1, 1, Terms("c")),
+    ]
+    simulation.replay(
+        TraceJob(f"j{line}", line, at, seconds, [(shape(gpus), pods)], *rest)
+        for line, (at, seconds, gpus, pods, *rest) in enumerate(rows)
+    )
+    assert 0 < sum(job.evictions for job in simulation.jobs.values()) < 5

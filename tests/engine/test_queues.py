@@ -12,6 +12,7 @@ from gangline.model.reasons import (
     LimitTooLong,
     NeedsNodes,
     NeverInQuota,
+    NotLent,
     OverQuota,
     QueueBroken,
     QueueClosed,
@@ -167,6 +168,12 @@ def test_a_guarantee_above_the_cluster_is_reported_and_takes_nothing_from_others
     assert (scene.status("sound").problem, scene.status("late").guarantee) == ("", {GPU: 2000})
 
 
+def test_a_limit_on_what_no_node_has_is_pointed_out():
+    scene = Scene(node("n", gpu_model="H100-80GB"), queue("q", cap={model_meter("H100"): 0}))
+    scene.decide()
+    assert scene.status("q").problem == "it limits GPUs of the model H100, which no node has"
+
+
 def test_draining_stops_what_may_be_stopped():
     scene = Scene(node("n"), queue("org"), queue("q", parent="org"))
     scene.gang("plain", [shape(1)], queue="q")
@@ -210,3 +217,17 @@ def test_pools_that_can_grow_decide_whether_a_new_node_would_help():
     three, four = scene.reason("three"), scene.reason("four")
     assert (three, three.more_nodes_would_help) == (NeedsNodes(3), True)
     assert (type(four), four.refusal.fitting, four.more_nodes_would_help) == (BeyondPools, 3, False)
+
+
+def test_what_is_never_lent_counts_toward_never_and_a_full_cluster_is_no_matter_of_lending():
+    scene = Scene(node("a"), node("b"), queue("own", guarantee=8, lending_limit={GPU: 0}))
+    scene.gang("wide", [shape(8)] * 2)
+    flood(scene, "s", 9)
+    assert by_letter(scene.decide()) == {"s": 8}
+    assert scene.reason("wide") == NeverInQuota("default", GPU, 16_000, 8000)
+    assert scene.reason("s8") == NotLent(GPU, 1000, 0)
+    scene.gang("owner", [shape(8)], queue="own")
+    scene.decide()
+    scene.gang("more", [shape(1)])
+    scene.decide()
+    assert scene.reason("more").code == "NoRoom"

@@ -89,8 +89,8 @@ def test_a_reservation_lapses_if_a_job_with_no_limit_never_ends():
     scene.decide()
     scene.gang("small", [shape(1)])
     assert scene.decide(now=5 * DAY) == {}
-    assert scene.engine.next_alarm == 30 * DAY
-    assert scene.decide(now=30 * DAY) == {"small-0": "n"}
+    assert scene.engine.next_alarm == 30 * DAY + 1
+    assert scene.decide(now=30 * DAY + 1) == {"small-0": "n"}
 
 
 def test_a_higher_priority_or_a_guarantee_passes_a_reservation():
@@ -123,3 +123,55 @@ def test_each_pool_has_its_own_reservation_and_they_never_overlap():
     scene.gang("any", [shape(8)])
     scene.decide()
     assert [scene.explain(name).reserved for name in ("only-a", "any")] == [("a",), ("b",)]
+
+
+def test_pools_whose_gangs_have_a_launcher_do_not_take_a_node_from_each_other_for_ever():
+    scene = Scene(node("x"), node("y"))
+    on_x, on_y = shape(8, on={"host": "x"}), shape(8, 64, on={"host": "y"})
+    scene.gang("rx", [shape(6, on={"host": "x"})], time_limit=1000)
+    scene.gang("ry", [on_y], time_limit=2000)
+    scene.gang("a", [on_x])
+    scene.gang("b", [on_y, shape(cpus=8)])
+    scene.engine.decide(0, limit=100)
+    assert not scene.engine.unfinished
+    assert scene.explain("a").reserved == ("x",)
+
+
+def test_a_covered_gang_and_an_older_one_of_its_lane_do_not_displace_each_other_for_ever():
+    scene = Scene(node("n"), queue("q", guarantee=6), eviction=False)
+    scene.gang("running", [shape(4)], time_limit=1000)
+    scene.decide()
+    scene.gang("older", [shape(8)], queue="q")
+    scene.gang("covered", [shape(6)], queue="q")
+    scene.engine.decide(0, limit=100)
+    assert not scene.engine.unfinished
+    assert scene.explain("covered").reserved == ("n",)
+
+
+def test_editing_a_queue_costs_nobody_a_reservation():
+    scene = half_full(limit=1000)
+    scene.learn(queue("light"))
+    scene.decide()
+    scene.gang("long", [shape(1)], queue="light")
+    scene.learn(queue("unrelated"))
+    assert scene.decide(now=1) == {}
+
+
+def test_a_pod_that_is_stuck_terminating_is_not_waited_for():
+    scene = Scene(node("n"))
+    scene.pod("stuck", shape(1), node="n", terminating=True, tenure=Tenure(due_out=30))
+    scene.gang("big", [shape(8)])
+    scene.gang("small", [shape(1)])
+    assert (scene.decide(), scene.engine.next_alarm) == ({}, 330)
+    assert scene.decide(now=330) == {"small-0": "n"}
+
+
+def test_a_guest_that_has_come_within_its_guarantee_stays():
+    scene = Scene(node("n"), queue("q", guarantee=4))
+    scene.gang("running", [shape(4)], queue="q", time_limit=1000)
+    scene.gang("big", [shape(8)])
+    scene.decide()
+    scene.gang("guest", [shape(4)], queue="q", preemptible=True)
+    assert scene.decide(now=1) == {"guest-0": "n"}
+    scene.finish("running")
+    assert (scene.settle(now=900), scene.evicted) == ({}, [])

@@ -62,7 +62,7 @@ def test_volcanos_queue_limits_its_groups_and_gets_a_status(cluster, serve, inst
         cluster.create(
             volcano_group(name, minMember=1, queue="capped"), volcano_pod(name, name, gpus=2)
         )
-    cluster.await_message("b", "queue capped is over quota")
+    cluster.await_message("b", "queue capped uses 2 of its 2 GPUs")
     assert cluster.await_status(capped, state="Open", running=1, inqueue=1)["allocated"][GPU] == "2"
 
 

@@ -21,7 +21,7 @@ class Answer(Struct, frozen=True):
     position: int | None = None
     estimated_start: str | None = None
     suggestions: tuple[str, ...] = ()
-    as_of: str = ""
+    as_of: str | None = None
 
 
 def answer_from(
@@ -29,7 +29,7 @@ def answer_from(
 ) -> Answer:
     gang, reason, start = explanation.gang, explanation.reason, explanation.estimated_start
     assert reason
-    details = explanation.details(partial(_clock, now, zone), discreet=discreet)
+    details = explanation.details(partial(clock, now, zone), discreet=discreet)
     return Answer(
         gang.name,
         reason.code,
@@ -57,7 +57,7 @@ def stored_answer(meta: Metadata) -> Answer | None:
         return None
 
 
-def _clock(now: float, zone: tzinfo | None, time: float) -> str:
+def clock(now: float, zone: tzinfo | None, time: float) -> str:
     """In local time if `zone` is None. The date is left out if it is today's."""
     today, moment = (datetime.fromtimestamp(each, UTC).astimezone(zone) for each in (now, time))
     shown = f"{moment:%H:%M}" if moment.date() == today.date() else f"{moment:%Y-%m-%d %H:%M}"

@@ -106,7 +106,7 @@ def parse_fraction(text: str) -> Share:
 
 
 def _tenure(pod: PodObject) -> Tenure:
-    spec, notes = pod.spec, pod.metadata.annotations
+    spec, notes, deleted = pod.spec, pod.metadata.annotations, pod.metadata.deletion_timestamp
     scheduled = find_condition(pod.status.conditions, "PodScheduled") if spec.node_name else None
     return _shared_tenure(
         (notes.get(keys.STARTED), scheduled.last_transition_time if scheduled else None),
@@ -115,6 +115,7 @@ def _tenure(pod: PodObject) -> Tenure:
         spec.restart_policy == "Always" and keys.FAKE_DURATION not in notes,
         keys.GUEST in notes,
         notes.get(keys.EVICTED_FOR, ""),
+        deleted.timestamp() if deleted else None,
     )
 
 
@@ -126,10 +127,11 @@ def _shared_tenure(
     endless: bool,
     guest: bool,
     evicted_for: str,
+    due_out: float | None,
 ) -> Tenure:
     # Its owner can edit the annotation, but not past the time of the bind.
     started = min((t for t in map(parse_timestamp, times) if t is not None), default=None)
-    return Tenure(started, deadline or inf, max(0, grace), endless, guest, evicted_for)
+    return Tenure(started, deadline or inf, max(0, grace), endless, guest, evicted_for, due_out)
 
 
 def _share(annotations: dict[str, str], shape: Shape) -> Share | None:

@@ -92,7 +92,9 @@ def parse_time_limit(text: str) -> float:
 
 def parse_preemptible(text: str) -> bool:
     if (word := text.strip().lower()) not in ("true", "false"):
-        raise InputError(f'preemptible is {text!r}; write "true" or "false"', value=text)
+        raise InputError(
+            f'{text!r} does not say if it is preemptible; write "true" or "false"', value=text
+        )
     return word == "true"
 
 

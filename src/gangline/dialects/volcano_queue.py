@@ -56,7 +56,6 @@ class VolcanoQueue(QueueDialect[QueueObject]):
         kept, deserved = read_amounts(spec.guarantee.resource), read_amounts(spec.deserved)
         guarantee = deserved | {meter: max(n, deserved.get(meter, 0)) for meter, n in kept.items()}
         cap = read_amounts(spec.capability)
-        is_closed = item.status.get("state") in ("Closed", "Closing")
         return Queue(
             item.metadata.name,
             "" if spec.parent == _ROOT else spec.parent,
@@ -66,16 +65,21 @@ class VolcanoQueue(QueueDialect[QueueObject]):
             cap={meter: n for meter, n in cap.items() if n or meter not in (CPU, MEMORY)},
             lending_limit={meter: guarantee[meter] - n for meter, n in kept.items() if n},
             order=Order.SINGLE_FILE if spec.dequeue_strategy == "fifo" else None,
-            state=State.HOLD if is_closed else State.OPEN,
+            state=State.HOLD if _is_closed(item) else State.OPEN,
             reclaimable=spec.reclaimable,
             grounds=allowed_grounds(store),
             created=item.metadata.created,
         )
 
     def status(self, item: QueueObject, status: QueueStatus) -> Json:
+        state = "Unknown" if status.is_broken else "Open"  # It has no field for the problem itself.
         return {
-            "state": item.status.get("state") or "Open",
+            "state": item.status["state"] if _is_closed(item) else state,
             "allocated": quantities(status.used),
             "running": status.running_jobs,
             "inqueue": status.waiting_jobs,
         }
+
+
+def _is_closed(item: QueueObject) -> bool:
+    return item.status.get("state") in ("Closed", "Closing")

@@ -68,8 +68,11 @@ class Account:
         self._past: Charge | dict[str, float] = {}
         self._past_as_of = scale.now
         self._standing: tuple[object, Standing] | None = None
+        self._idle_at_rest: dict[str, int] = {}
         for meter, amount in self.kept.items() if parent else ():
             self.path[1]._pass_up(meter, 0, amount)
+            for account in self.path[1:]:
+                account._idle_at_rest[meter] = account._idle[meter]
 
     def __lt__(self, other: "Account") -> bool:
         return (self.name, self.submitter) < (other.name, other.submitter)
@@ -101,11 +104,13 @@ class Account:
         """What counts against its limit."""
         return self.used[meter] + self._idle[meter]
 
-    def headroom(self, meter: str) -> tuple[float, "Account"]:
-        """How much more it may use, and whose limit says so."""
+    def headroom(self, meter: str, *, at_rest: bool = False) -> tuple[float, "Account"]:
+        """How much more it may use, or could if nothing ran, and whose limit says so."""
         room, tightest = math.inf, self
         for account in reversed(self.path):
-            load = account.load(meter)
+            load = account._idle_at_rest.get(meter, 0) if at_rest else account.load(meter)
+            if not account.parent and load == (0 if at_rest else account.used[meter]):
+                continue  # With nothing kept idle, only the nodes limit the cluster as a whole.
             room += max(0, account.kept.get(meter, 0) - load)
             if (own := max(0, account.limits.get(meter, math.inf) - load)) <= room:
                 room, tightest = own, account

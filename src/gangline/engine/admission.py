@@ -155,7 +155,8 @@ def _lack_of_room(context: Context, request: Request, verdict: Verdict) -> Reaso
 def _sleep_for_quota(verdict: Verdict, request: Request) -> Sleep:
     account = request.enrolment.account
     gates = tuple(QuotaGate(account, meter, amount) for _, meter, amount in verdict.shortfalls)
-    return Sleep((Signal.NODES,) if verdict.barred else (), gates)
+    by_nodes = verdict.barred or any(meter in account.path[-1].limits for _, meter, _ in gates)
+    return Sleep((Signal.NODES,) if by_nodes else (), gates)
 
 
 def sleep_for_room(

@@ -1,14 +1,19 @@
 """Puts a waiting gang's reason in context: its place in line, its quota, and who is in its way."""
 
-import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
+from copy import copy
 from functools import cache
 
 from gangline.engine.account import Account
+from gangline.engine.admission import respected
+from gangline.engine.budgets import Budgets
+from gangline.engine.ceiling import Ceiling
 from gangline.engine.charges import pod_charge, sort_of
 from gangline.engine.context import Context
+from gangline.engine.eviction import plan
 from gangline.engine.gang import GangState
+from gangline.engine.grounds import has_ground
 from gangline.engine.host import Booking, Host, tenant_of
 from gangline.engine.order import place_in_line
 from gangline.engine.pools import Pool
@@ -16,12 +21,12 @@ from gangline.engine.request import Request
 from gangline.engine.reserving import plan_nodes
 from gangline.engine.suggestions import suggestions
 from gangline.model import replace
-from gangline.model.explanation import Explanation, Holder, QuotaUse
+from gangline.model.explanation import Explanation, Holder, QuotaUse, Restraint
 from gangline.model.facts import GangKey
 from gangline.model.policy import Order
 from gangline.model.quantity import GPU
 from gangline.model.quota import counts_gpus, model_meter
-from gangline.model.reasons import NoArrangement, NoRoom, OverQuota
+from gangline.model.reasons import Behind, NoArrangement, NoRoom, OverQuota, QuotaReserved
 
 _HOLDERS_SHOWN = 3
 
@@ -43,12 +48,16 @@ class _Adviser:
     def explain(self, state: GangState) -> Explanation:
         context, key = self._context, state.key
         plain = Explanation(key, state.progress().phase, state.reason)
+        if state.placed:
+            mistake = state.gang.blocker or state.enrolment.refusal
+            return replace(plain, ends=state.ends, mistake=mistake)
         if state.awaited is not None:
             return replace(plain, position=1, reserved=_names(hold.host for hold in state.holds))
         plain = replace(plain, suggestions=tuple(suggestions(context, state)))
         if not (request := context.patrol.requests.get(key)):
             return plain
         plain = replace(plain, position=self._positions[key], quota=_quota(request))
+        plain = replace(plain, restraint=_restraint(context, state, request))
         if isinstance(state.reason, OverQuota):
             account = context.queues.accounts.get(state.reason.queue)
             holders = self._in_account(account, state.reason.meter) if account else ()
@@ -74,11 +83,20 @@ class _Adviser:
             context.patrol.requests.values(),
             key=lambda request: (request.key not in first, place_in_line(request.rank)),
         )
-        ahead: Counter[Pool] = Counter()
+        for_nodes: Counter[Pool] = Counter()
+        in_queue: Counter[Account] = Counter()
         positions = {}
         for request in line:
-            ahead[request.pool] += 1
-            rivals = (n for pool, n in ahead.items() if context.pools.overlap(pool, request.pool))
+            reason = context.ledger.gangs[request.key].reason
+            in_queue.update(request.lane.path)
+            if isinstance(reason, OverQuota | Behind | QuotaReserved):
+                name = reason.queue if isinstance(reason, OverQuota) else request.lane.name
+                positions[request.key] = in_queue[context.queues.accounts[name]]
+                continue
+            for_nodes[request.pool] += 1
+            rivals = (
+                n for pool, n in for_nodes.items() if context.pools.overlap(pool, request.pool)
+            )
             positions[request.key] = max(1, sum(rivals))
         return positions
 
@@ -106,12 +124,31 @@ class _Adviser:
         gpus: Counter[Holder] = Counter()
         for booking in bookings:
             pod, lane = booking.pod, self._lane(booking)
-            ends = self._context.ledger.gangs[pod.gang].ends if pod.gang else math.inf
-            name = pod.gang.name if pod.gang else pod.name
-            holder = Holder(pod.namespace, name, lane.name if lane else "", 0, ends)
+            holder = Holder(pod.namespace, pod.name, lane.name if lane else "", 0)
+            if pod.gang:
+                state = self._context.ledger.gangs[pod.gang]
+                protected = state.enrolment.preemptible is False
+                holder = replace(holder, name=pod.gang.name, ends=state.ends, protected=protected)
             gpus[holder] += pod_charge(sort_of(booking)).get(GPU, 0)
         order = sorted(gpus, key=lambda each: (-gpus[each], each.ends, each.namespace, each.name))
         return tuple(replace(each, gpus=gpus[each]) for each in order[:_HOLDERS_SHOWN])
+
+
+def _restraint(context: Context, state: GangState, request: Request) -> Restraint | None:
+    """Plan an eviction with each restraint taken away in turn."""
+    if not has_ground(context, request):
+        return None
+    trials = {}
+    if context.budgets:
+        trials[Restraint.BUDGET] = lenient = copy(context)
+        lenient.budgets = Budgets()
+    if context.policy.evictions_per_hour is not None:
+        trials[Restraint.CEILING] = lenient = copy(context)
+        lenient.ceiling = Ceiling(None)
+    avoided = respected(context, request)
+    if not trials or plan(context, state, request, avoided):
+        return None
+    return next((each for each in trials if plan(trials[each], state, request, avoided)), None)
 
 
 def _quota(request: Request) -> QuotaUse | None:

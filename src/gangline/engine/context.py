@@ -38,7 +38,7 @@ class Context:
         self.pools = Pools(self.cluster)
         self.queues = Queues(self.capacity, policy)
         self.ledger = Ledger(self.cluster, self.queues)
-        self.roster = Roster(self.cluster, self.ledger)
+        self.roster = Roster(self.cluster, self.ledger, self.queues.scale)
         self.charges = Charges()
         self.billing = Billing(self.ledger, self.queues, self.charges)
         self.census = Census()

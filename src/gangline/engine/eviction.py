@@ -11,7 +11,7 @@ from gangline.engine.clearing import clear
 from gangline.engine.context import Context
 from gangline.engine.fit import Fit
 from gangline.engine.gang import GangState
-from gangline.engine.grounds import Claim, has_ground
+from gangline.engine.grounds import Claim, has_ground, overdue
 from gangline.engine.host import Booking, Host
 from gangline.engine.request import Request, shortfalls
 from gangline.engine.reservation import Reservation
@@ -54,8 +54,9 @@ def plan(
     uncovered = tuple(model for model in request.by_model if model not in covered)
     # Keep to the models that are guaranteed, and to those that have quota left, if that works.
     for barred in dict.fromkeys((uncovered + capped, uncovered, capped, ())):
-        if request.can_avoid(barred):
-            planner = _Planner(context, request, barred, state.outstayed)
+        # The least work lost may take more jobs than a budget, a guarantee or the ceiling allows.
+        for fewest in (False, True) if request.can_avoid(barred) else ():
+            planner = _Planner(context, request, barred, state.outstayed, fewest)
             with context.cluster.fenced(context.reservations.fence(respected, barred)):
                 found = planner.run()
             context.patrol.retry_at(planner.claim.retry)
@@ -63,6 +64,8 @@ def plan(
                 return found
             if found:
                 context.patrol.retry_at(context.ceiling.next_opening())
+            elif not planner.was_refused:
+                break
     return None
 
 
@@ -91,15 +94,23 @@ def _jobs(found: Plan) -> int:
 
 class _Planner:
     def __init__(
-        self, context: Context, request: Request, barred: tuple[str, ...], stuck: set[str]
+        self,
+        context: Context,
+        request: Request,
+        barred: tuple[str, ...],
+        stuck: set[str],
+        fewest: bool,
     ) -> None:
         self.claim = Claim(context, request, barred)
         self.roster = context.roster.read()
         self._context, self._cluster, self._request = context, context.cluster, request
-        self._stuck = stuck
+        self._stuck, self._fewest = stuck, fewest
+        self.was_refused = False
         self._disruptions = Disruptions(context.budgets, context.ledger)
         self._victims: dict[Victim, None] = {}
-        self._open = self.roster["row"] >= 0
+        self._open = (self.roster["row"] >= 0) & ~(
+            self.roster["leaving"] & overdue(context, self.roster)
+        )
         """The entries that have been neither taken nor refused."""
         self._taken: set[int] = set()
 
@@ -143,7 +154,7 @@ class _Planner:
                     self._put_back(each)
                     self._open[each.entries] = True
                 self._open[victim.entries if victim else entry] = False
-                self._open[entry] = False
+                self._open[entry], self.was_refused = False, True
                 return False
         return True
 
@@ -154,7 +165,11 @@ class _Planner:
         elastic, gpus = roster["elastic"], np.maximum(roster[GPU], 1)
         size = np.maximum(roster["victim_gpus"], 1)
         age = 1 + np.clip(self._context.now - roster["started"], 0, None)
-        lost = age * size / MILLI * np.minimum(gpus, wanted) / np.minimum(size, wanted)
+        lost = (
+            (MILLI if self._fewest else age * size / MILLI)
+            * np.minimum(gpus, wanted)
+            / np.minimum(size, wanted)
+        )
         cost = np.minimum(np.ceil(lost), 2**36).astype(np.int64) * TIE_STEPS + roster["tie"]
         kind = np.where(elastic, 2, 3) - (roster["guest"] & ~elastic) * 0.5
         tier = (kind * _PRIORITIES * 2 + roster["priority"]) * ~roster["leaving"]

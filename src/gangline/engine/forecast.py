@@ -34,10 +34,19 @@ class _Future:
         self._context, self._now = context, context.now
         self._endings: list[tuple[float, int, Tenant]] = []
         self._numbers = count()
+        gangs = context.ledger.gangs
+        bare = {key for key, state in gangs.items() if not state.has_unplaced}
         for uid, booking in list(context.ledger.bookings.items()):
             pod = booking.pod
-            if pod.terminating or (pod.gang and context.ledger.is_leaving(pod)):
+            if context.ledger.is_leaving(pod):
                 learn(context, PodGone(uid))
+                is_evicted = pod.tenure.evicted_for or not pod.terminating
+                if (
+                    pod.gang in bare
+                    and is_evicted
+                    and not isinstance(gangs[pod.gang].reason, TimeUp)
+                ):
+                    learn(context, _made_again(pod))
             elif not pod.gang:
                 self._expect((pod.tenure.started or pod.created) + pod.tenure.deadline, uid)
         for state in context.ledger.gangs.values():

@@ -17,6 +17,7 @@ from gangline.engine.request import Request
 from gangline.engine.roster import Entries
 from gangline.engine.table import Mask
 from gangline.model.policy import Ground
+from gangline.model.quantity import GPU
 from gangline.model.quota import Charge
 
 # Standings move with time alone, by about this part of a half-life before it shows.
@@ -37,10 +38,12 @@ class Claim:
         self._context, self._request = context, request
         self._grounds, self._priority = request.enrolment.grounds, -request.rank.lateness
         models = [model for model in request.by_model if model not in barred] or [""]
+        # A guarantee is part of those above it, whatever its siblings have borrowed of them.
         self._covering = {
-            account
+            above
             for account in request.lane.path
             if Ground.GUARANTEE in self._grounds and set(request.covered_on(account)) >= {*models}
+            for above in account.path
         }
         self._hosts_guests = Ground.RESERVATION in self._grounds and bool(
             context.reservations.nodes_of(request.key)
@@ -64,7 +67,7 @@ class Claim:
         self.retry = float(ripe[chosen & (ripe > now)].min(initial=self.retry))
         chosen &= ripe <= now
         if self._hosts_guests:
-            chosen |= guests_of(self._request, roster)
+            chosen |= guests_of(self._context, self._request, roster)
         return chosen  # type: ignore[no-any-return]
 
     def ground(self, victim: GangState, charge: Charge) -> Ground | None:
@@ -76,6 +79,7 @@ class Claim:
             return None
         no_higher = victim.gang.priority <= self._priority
         is_guest = victim.guest and victim.started >= self._request.rank.created - _CLOCK_SLACK
+        is_guest = is_guest and not _is_shielded_from(self._request.lane, terms.account)
         if self._hosts_guests and terms.preemptible and is_guest and no_higher:
             return Ground.RESERVATION
         if now < victim.started + (terms.min_run_time or 0):
@@ -140,13 +144,28 @@ class Claim:
         return self._fair[theirs]
 
 
-def guests_of(request: Request, roster: Entries) -> Mask:
-    """The entries that were let onto reserved nodes while this gang waited."""
-    if Ground.RESERVATION not in request.enrolment.grounds:
-        return np.zeros(roster["row"].size, np.bool_)
+def guests_of(context: Context, request: Request, roster: Entries) -> Mask:
+    """The entries that were let onto reserved nodes while this gang waited, and may be evicted."""
     since, priority = request.rank.created - _CLOCK_SLACK, -request.rank.lateness
-    guests: Mask = roster["guest"] & (roster["started"] >= since) & (roster["priority"] <= priority)
+    guests: Mask = roster["guest"] & (Ground.RESERVATION in request.enrolment.grounds)
+    guests &= (roster["started"] >= since) & (roster["priority"] <= priority)
+    accounts = list(context.queues.accounts.values())
+    for number in np.unique(roster["queue"][guests & (roster["row"] >= 0)]).tolist():
+        if _is_shielded_from(request.lane, accounts[number]):
+            guests &= roster["queue"] != number
     return guests
+
+
+def overdue(context: Context, roster: Entries) -> Mask:
+    """The entries that should have been gone long ago, and so may never go."""
+    late: Mask = roster["gone_by"] + max(context.policy.repair_deadline, 1) <= context.now
+    return late
+
+
+def _is_shielded_from(lane: Account, account: Account) -> bool:
+    """A guest that has come to be within its guarantee would only take the room back."""
+    apart = (each for each in account.path if each not in lane.path)
+    return any(each.shields({GPU: 1, **each.guarantee}) for each in apart)
 
 
 def could_evict(context: Context, account: Account, priority: int) -> bool:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from gangline.engine.context import Context
-from gangline.engine.grounds import guests_of
+from gangline.engine.grounds import guests_of, overdue
 from gangline.engine.host import Booking, tenant_of
 from gangline.engine.request import Request
 from gangline.engine.reservation import Timing
@@ -41,11 +41,11 @@ class Leavers:
             near = scope[roster["row"]].nonzero()[0]
             roster = {name: column[near] for name, column in roster.items()}
         self.roster = roster
-        self.guests = guests_of(request, roster)
+        self.guests = guests_of(context, request, roster)
         self.ends = np.where(roster["leaving"] | self.guests, -math.inf, roster["gone_by"])
         self._ages = np.clip(context.now - roster["started"], 0, _OLD_AGE)
         is_service = np.isnan(self.ends) | ((self.ends == math.inf) & (self._ages == _OLD_AGE))
-        self.mortal: Mask = (roster["row"] >= 0) & ~is_service
+        self.mortal: Mask = (roster["row"] >= 0) & ~is_service & ~overdue(context, roster)
         self._open = self.mortal.copy()
         self._taken: list[int] = []
 
@@ -87,15 +87,19 @@ class Leavers:
         """The gang competes with the entries `among`, and needs `part` of their room."""
         now, horizon = self._context.now, self._horizon(needed)
         unknown = np.array(needed, np.int64)[self.ends[needed] == math.inf]
+        exits = self.roster["gone_by"][needed][~self.guests[needed]]
+        last = float(exits[exits < math.inf].max()) if (exits < math.inf).any() else math.inf
+        lapses = last + max(self._context.policy.repair_deadline, 1)
         if needed and not unknown.size:
-            return Timing(max(now, horizon), horizon)
+            return Timing(max(now, horizon), horizon, lapses=lapses)
         ages = self._ages[among & self.mortal]
         patience = _PATIENCE_IN_AGES * min(1, 2 * part) ** 2 * ages.sum() / max(ages.size, 1)
         patience = round(min(max(patience, _SHORTEST_PATIENCE), _LONGEST_PATIENCE))
         if (firm_from := self._request.rank.created + patience) <= now:
             firm_from = -math.inf
-        lapses = now + _OLD_AGE - self._ages[unknown].max() if unknown.size else math.inf
-        return Timing(math.inf, horizon, firm_from, float(lapses))
+        if unknown.size:
+            lapses = min(lapses, float(self.roster["started"][unknown].min()) + _OLD_AGE + 1)
+        return Timing(math.inf, horizon, firm_from, lapses)
 
     def _horizon(self, needed: list[int]) -> float:
         ends = self.ends[needed]

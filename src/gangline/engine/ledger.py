@@ -6,6 +6,7 @@ from gangline.engine.cluster import Cluster
 from gangline.engine.gang import GangState, undeclared
 from gangline.engine.host import Booking
 from gangline.engine.queues import Queues
+from gangline.model import replace
 from gangline.model.facts import BindFailed, Gang, GangKey, Node, Pod
 from gangline.model.shape import Shape
 
@@ -98,7 +99,9 @@ class Ledger:
 
     def undeclare(self, key: GangKey) -> None:
         if key in self.gangs:
-            self._state(key).gang = undeclared(key)
+            state = self._state(key)
+            was = state.gang  # Its pods may run on, and are owed the same treatment.
+            state.gang = replace(undeclared(key), priority=was.priority, terms=was.terms)
 
     def adopt(self, state: GangState, bookings: list[Booking]) -> None:
         """Record the bookings that a pass made for pods, ahead of their binds."""
@@ -126,7 +129,7 @@ class Ledger:
         self._changed.clear()
         for state in states:
             self._retain_shapes(state)
-            if not state.pods and state.gang == undeclared(state.key):
+            if not state.pods and state.gang.blocker == undeclared(state.key).blocker:
                 del self.gangs[state.key]
         return states
 

@@ -56,6 +56,7 @@ def _status(context: Context, account: Account, waiting: Counter[str]) -> QueueS
         share=share(used),
         past_share=share(account.past()),
         problem=context.queues.problem(queue.name),
+        is_broken=context.queues.is_broken(queue.name),
     )
 
 

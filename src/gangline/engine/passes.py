@@ -41,6 +41,7 @@ def next_alarm(context: Context) -> float:
 def _refresh_queues(context: Context) -> None:
     if context.queues.refresh(nodes_changed=context.cluster.has_new_nodes):
         context.ledger.touch_all()
+        context.ledger.takers.update(map(str, context.reservations.entitled()))
     if memory := context.memory:
         context.memory = None
         context.queues.recall(memory.usage, min(memory.at, context.now))

@@ -80,6 +80,9 @@ class Queues:
     def problem(self, name: str) -> str:
         return self._vetted.broken.get(name) or self._vetted.warnings.get(name, "")
 
+    def is_broken(self, name: str) -> bool:
+        return name in self._vetted.broken
+
     def enrol(self, gang: Gang) -> Enrolment:
         namespace, terms = gang.key.namespace, gang.terms
         key = namespace, terms.queue, terms.submitter, terms.time_limit
@@ -123,7 +126,13 @@ class Queues:
             parent = self.accounts.get(queue.parent, self.root)
             self.accounts[name] = Account(queue, parent, self.scale, guarantee)
         for name in self._vetted.broken:
-            queue = Queue(name, namespaces=self.declared[name].namespaces)
+            was = self.declared[name]  # What runs in it keeps the protection that it had.
+            queue = Queue(
+                name,
+                namespaces=was.namespaces,
+                min_run_time=was.min_run_time,
+                preemptible=was.preemptible,
+            )
             self.accounts[name] = Account(queue, self.root, self.scale, {})
         for number, account in enumerate(self.accounts.values()):
             account.number = number
@@ -134,7 +143,8 @@ class Queues:
         name = terms.queue or self._home(namespace)
         account, refusal = self._find(name, namespace)
         if refusal:  # A pod that runs anyway is still charged somewhere.
-            return Enrolment(self.lane_of(namespace), refusal, terms.time_limit or math.inf)
+            limit = terms.time_limit or math.inf
+            return Enrolment(self.lane_of(namespace), refusal, limit, terms.preemptible)
         line = [each.queue for each in account.path]
         order = _nearest(queue.order for queue in line) or self._policy.order
         strictest = min(line, key=lambda queue: queue.max_time_limit)

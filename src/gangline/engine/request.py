@@ -17,7 +17,7 @@ from gangline.engine.queues import Enrolment
 from gangline.model.facts import GangKey, Pod
 from gangline.model.quantity import GPU
 from gangline.model.quota import JOBS, NO_CHARGE, Charge, model_meter, model_of
-from gangline.model.reasons import NeverInQuota, OverQuota
+from gangline.model.reasons import NeverInQuota, NotLent, OverQuota
 
 
 class Ticket(NamedTuple):
@@ -52,15 +52,14 @@ class Shortfall(NamedTuple):
     meter: str
     amount: int
 
-    def reason(self, lane: Account) -> OverQuota | NeverInQuota:
+    def reason(self, lane: Account) -> OverQuota | NeverInQuota | NotLent:
         account, meter, amount = self
-        for each in lane.path[:-1]:
-            if amount > each.limits.get(meter, amount):
-                return NeverInQuota(each.name, meter, amount, each.limits[meter])
-        used = account.load(meter)
+        most, tightest = lane.headroom(meter, at_rest=True)
+        if amount > most:
+            return NeverInQuota(tightest.name or lane.name, meter, amount, int(most))
         if not account.parent:
-            return OverQuota("", meter, amount, used, used + int(lane.headroom(meter)[0]))
-        return OverQuota(account.name, meter, amount, used, account.limits[meter])
+            return NotLent(meter, amount, int(lane.headroom(meter)[0]))
+        return OverQuota(account.name, meter, amount, account.load(meter), account.limits[meter])
 
 
 class Verdict(NamedTuple):

@@ -31,7 +31,7 @@ class Timing(NamedTuple):
     """Until then it holds up nobody, and only makes guests of those who are willing. It
     depends on the ages of pods, so it is worked out again when it comes."""
     lapses: float = math.inf
-    """When a job that it waits for is no longer expected to end."""
+    """When a pod that it waits for, if still there, is no longer expected to go."""
 
 
 @dataclass(slots=True, eq=False)
@@ -61,6 +61,12 @@ class Reservation:
             self.entitled |= old.entitled
             if old.timing.firm_from == -math.inf:
                 self.timing = self.timing._replace(firm_from=-math.inf)
+
+    def yields_to(self, request: Request) -> bool:
+        ours = self.request
+        if request.ticket.claim != ours.ticket.claim:
+            return request.ticket.outranks(ours.ticket)
+        return request.lane is ours.lane and request.rank < ours.rank
 
     def concerns(self, ticket: Ticket, now: float) -> bool:
         """Whether a gang with this ticket could delay the holder, and has no right to."""

@@ -60,12 +60,7 @@ class Reservations:
     def may_claim(self, request: Request, contest: Contest) -> bool:
         if not (held := self.holder(contest)):
             return not self._is_over_the_limit(contest)
-        return (
-            held.request.key == request.key
-            or contest in self._vacant
-            or request.ticket.outranks(held.request.ticket)
-            or (request.lane is held.request.lane and request.rank < held.request.rank)
-        )
+        return held.request.key == request.key or contest in self._vacant or held.yields_to(request)
 
     def withdraw(self, gang: GangKey) -> None:
         """The gang is out of every contest."""

@@ -128,7 +128,8 @@ def _reserve_nodes(context: Context, request: Request, pool: Pool) -> bool:
         new.succeed(old)
         reservations.grant(new, futures)
         new.entitled = new.entitled or new.withholds_room
-    elif _seniors(context, request, pool):  # It keeps its place until they have started.
+    elif any(context.pools.overlap(r.request.pool, pool) for r in _seniors(context, request, pool)):
+        # It keeps its place until they have started.
         reservations.grant(Reservation(pool, request, Timing(), sound=False))
     else:
         return False
@@ -141,9 +142,9 @@ def _fence(context: Context, request: Request, pool: Pool) -> Fence | None:
 
 
 def _seniors(context: Context, request: Request, pool: Pool) -> list[Reservation]:
+    """Of any pool, since a gang's pods that need no GPU may go outside its own."""
     rivals = (each for each in others(context, request) if each.contest != pool)
-    overlapping = (each for each in rivals if context.pools.overlap(each.request.pool, pool))
-    return [each for each in overlapping if _is_senior(each.request, request)]
+    return [each for each in rivals if _is_senior(each.request, request)]
 
 
 def _mask_of(cluster: Cluster, hosts: Iterable[Host]) -> Mask:

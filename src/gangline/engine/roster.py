@@ -7,13 +7,14 @@ from zlib import crc32
 import numpy as np
 from numpy.typing import NDArray
 
+from gangline.engine.account import Scale
 from gangline.engine.charges import pod_charge, sort_of
 from gangline.engine.cluster import Cluster
 from gangline.engine.gang import GangState
 from gangline.engine.host import Booking, Tenant
 from gangline.engine.ledger import Ledger
 from gangline.engine.table import Table
-from gangline.model.facts import GangKey
+from gangline.model.facts import GangKey, Pod
 from gangline.model.quantity import CPU, GPU, MEMORY
 
 TIE_STEPS = 1024
@@ -45,9 +46,9 @@ _NO_GANG = (0, 0, -1, False, False, False, -1)
 class Roster:
     """It catches up only when read, so a cluster in which nothing waits never pays for it."""
 
-    def __init__(self, cluster: Cluster, ledger: Ledger) -> None:
+    def __init__(self, cluster: Cluster, ledger: Ledger, scale: Scale) -> None:
         self.bookings: list[Booking] = []
-        self._cluster, self._ledger = cluster, ledger
+        self._cluster, self._ledger, self._scale = cluster, ledger, scale
         self._entries: Entries = {name: np.zeros(0, kind) for name, kind in _COLUMNS.items()}
         self._spans: dict[Tenant, range] = {}
         self._stale: set[Tenant] = set()
@@ -77,10 +78,10 @@ class Roster:
 
     def _catch_up(self) -> None:
         self._table = self._table if self.bookings else self._cluster.table
-        rows = self._entries["row"]
+        rows, queues = self._entries["row"], self._entries["queue"]
         for tenant in self._stale:
             if span := self._spans.pop(tenant, None):
-                rows[span.start : span.stop] = -1
+                rows[span.start : span.stop] = queues[span.start : span.stop] = -1
                 self._outdated += len(span)
         if 4 * self._outdated > len(self.bookings) + 64:
             self._compact()
@@ -116,8 +117,7 @@ class Roster:
             return []
         self.bookings.append(booking)
         pod, started = booking.pod, booking.pod.tenure.started or booking.pod.created
-        gone_by = started + pod.tenure.deadline + pod.tenure.grace
-        end = _end(gone_by, endless=pod.tenure.endless)
+        end = self._gone_by(pod, started + pod.tenure.deadline, is_leaving=pod.terminating)
         return [(*_room(booking, pod.uid), pod.terminating, False, end, started, *_NO_GANG)]
 
     def _describe_gang(self, state: GangState) -> list[tuple[object, ...]]:
@@ -140,7 +140,7 @@ class Roster:
                 *room,
                 state.is_leaving(pod),
                 pod.uid in elastic,
-                _end(ends + pod.tenure.grace, endless=pod.tenure.endless),
+                self._gone_by(pod, ends, is_leaving=state.is_leaving(pod)),
                 started,
                 room[1] if pod.uid in elastic else core,
                 *gang,
@@ -148,11 +148,12 @@ class Roster:
             for room, pod in pairs
         ]
 
+    def _gone_by(self, pod: Pod, ends: float, *, is_leaving: bool) -> float:
+        if is_leaving:
+            return pod.tenure.due_out or self._scale.now + pod.tenure.grace
+        return math.nan if pod.tenure.endless and ends == math.inf else ends + pod.tenure.grace
+
 
 def _room(booking: Booking, name: str) -> tuple[int, ...]:
     charge, tie = pod_charge(sort_of(booking)), crc32(name.encode()) % TIE_STEPS
     return booking.host.row, charge.get(GPU, 0), charge.get(CPU, 0), charge.get(MEMORY, 0), tie
-
-
-def _end(gone_by: float, *, endless: bool) -> float:
-    return math.nan if endless and gone_by == math.inf else gone_by

@@ -133,7 +133,11 @@ def _may_try_evicting(context: Context, request: Request) -> bool:
 
 def _make_room(context: Context, state: GangState, request: Request) -> bool:
     context.commit()
-    plan = eviction.plan(context, state, request, admission.respected(context, request))
+    # Evicting its way in as a guest would only get it evicted in turn.
+    held = admission.others(context, request)
+    avoided = admission.respected(context, request)
+    avoided += [each for each in held if each.has_guest(request.ticket, context.now)]
+    plan = eviction.plan(context, state, request, avoided)
     if not plan or not plan.victims:
         return False
     context.stand_down(state.key)

@@ -90,7 +90,11 @@ def steps(cluster: Cluster, batch: Batch, roster: Entries, found: Candidates) ->
     """This counts GPUs, CPU and memory alone. The candidates must be on usable nodes."""
     needs = pod_charge((batch.shape, "", cluster.table.largest_card_mib))
     rows = roster["row"][found.entries]
-    useful = np.clip(roster[GPU][found.entries], 1, needs.get(GPU, 1))
+    useful = np.full(rows.size, 1e-6)
+    for resource in filter(needs.get, (GPU, CPU, MEMORY)):
+        is_lacking = cluster.table.column(Host.balance, resource)[rows] < needs[resource]
+        part = np.minimum(roster[resource][found.entries] / needs[resource], 1)
+        useful += part if resource == GPU else part * is_lacking
     order = np.lexsort((found.cost / useful, found.tier, rows))
     found, rows = found.where(order), rows[order]
     is_first = np.ones(rows.size, np.bool_)

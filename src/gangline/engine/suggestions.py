@@ -81,7 +81,9 @@ def _on_model(table: Table, shape: Shape, model: str) -> Shape:
 
 
 def _names_model(table: Table, key: str) -> bool:
-    """Whether the label's value follows from the GPU model alone, whatever the label is called."""
-    has_gpus = table.capacity(GPU) > 0
-    pairs = np.unique([table.gpu_models.ids[has_gpus], table.domains(key).ids[has_gpus]], axis=1)
-    return len(set(pairs[0].tolist())) == len(pairs[0])
+    """Whether the label tells GPU models apart and nothing else, whatever it is called."""
+    models, values, has_gpus = table.gpu_models, table.domains(key), table.capacity(GPU) > 0
+    pairs = np.unique([models.ids[has_gpus], values.ids[has_gpus]], axis=1).T.tolist()
+    if len(pairs) == 1:
+        return bool(pairs[0][1] >= 0 and models.names[pairs[0][0]] == values.names[pairs[0][1]])
+    return all(len(set(side)) == len(pairs) for side in zip(*pairs, strict=True))

@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 
 from gangline.model.policy import Queue
-from gangline.model.quota import Charge, format_meter
+from gangline.model.quantity import PODS
+from gangline.model.quota import JOBS, Charge, format_meter, model_of
 
 MAX_DEPTH = 32
 
@@ -16,7 +17,7 @@ class Vetted:
         self.broken: dict[str, str] = {}
         """The queues that cannot be used, and why."""
         self.warnings: dict[str, str] = {}
-        """The queues that work, but with less of a guarantee than they ask for."""
+        """The queues that work, but not quite as they ask."""
         self._capacity = capacity
         self._children: dict[str, list[Queue]] = {}
         for queue in sorted(declared.values(), key=lambda queue: (queue.created, queue.name)):
@@ -31,6 +32,7 @@ class Vetted:
         granted: Counter[str] = Counter()
         for queue in self._children.get(parent, ()):
             self.guarantees[queue.name] = {}
+            self._check_meters(queue)
             own = {meter: self._grant(queue, meter, available) for meter in queue.guarantee}
             whole = {**self._share_out(queue.name, available | own), **own}
             self.guarantees[queue.name] = {meter: n for meter, n in whole.items() if n}
@@ -38,6 +40,13 @@ class Vetted:
             for meter, amount in whole.items():
                 available[meter] = available.get(meter, self._capacity(meter)) - amount
         return granted
+
+    def _check_meters(self, queue: Queue) -> None:
+        """A misspelt limit would otherwise limit nothing, and say nothing."""
+        for meter in sorted({*queue.cap, *queue.borrowing_limit, *queue.lending_limit} - {JOBS}):
+            if not self._capacity(meter) and self._capacity(PODS):
+                lacking = f"GPUs of the model {model}" if (model := model_of(meter)) else meter
+                self.warnings[queue.name] = f"it limits {lacking}, which no node has"
 
     def _grant(self, queue: Queue, meter: str, available: Mapping[str, int]) -> int:
         asked, capacity = queue.guarantee[meter], self._capacity(meter)

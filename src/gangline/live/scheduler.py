@@ -24,6 +24,7 @@ from gangline.live.stopper import Stopper
 from gangline.live.survey import stand_in
 from gangline.model.decisions import Bind, Decision, Evict, Stop
 from gangline.model.facts import Fact, Gang, GangGone, GangKey
+from gangline.model.quantity import counted
 
 log = logging.getLogger(__name__)
 
@@ -144,7 +145,8 @@ class Scheduler:
                     self._reporter.narrator.started(decision, now)
             case Stop() | Evict():
                 for stop in decision.stops if isinstance(decision, Evict) else [decision]:
-                    log.info("stopping %d pods of %s: %s", len(stop.pods), stop.gang, stop.reason)
+                    pods = counted(len(stop.pods), "pod")
+                    log.info("stopping %s of %s: %s", pods, stop.gang, stop.reason)
                 self._stopper.submit(decision)
 
     def _learn(self, fact: Fact) -> None:

@@ -1,9 +1,11 @@
 """Why a job waits: worked out afresh by those who may read the cluster, and else as last stored."""
 
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from http import HTTPStatus
 
-from gangline.dialects.answer import Answer, answer_from, stored_answer
+from gangline.dialects.answer import Answer, answer_from, clock, stored_answer
 from gangline.dialects.batch import JobObject, is_out_of_time
 from gangline.dialects.objects import POD, Kind, Object, PodObject, find_condition, timestamp
 from gangline.dialects.reader import DIALECTS, Reader
@@ -11,6 +13,7 @@ from gangline.errors import GanglineError, InputError
 from gangline.kube.client import ApiError, Client
 from gangline.live.survey import list_objects, survey
 from gangline.model import replace
+from gangline.model.explanation import Explanation
 from gangline.model.facts import GangKey, Pod
 from gangline.model.quantity import counted
 
@@ -35,19 +38,24 @@ class _Job:
 
 async def why(client: Client, namespace: str, name: str, state_namespace: str) -> Answer:
     job = await _find(client, namespace, name)
-    if not job.gang or not job.waiting:
+    if not job.gang:
         return _not_waiting(job)
+    scheduler = (job.waiting or job.pods)[0].spec.scheduler_name
     try:
-        found = await survey(client, state_namespace, [job.waiting[0].spec.scheduler_name])
+        found = await survey(client, state_namespace, [scheduler])
     except ApiError as error:
         if error.status != HTTPStatus.FORBIDDEN:
             raise
-        return _as_stored(job)
-    scheduler = job.waiting[0].spec.scheduler_name
+        return _as_stored(job) if job.waiting else _not_waiting(job)
+    explanation = next(found.engine.explain([job.gang]), None)
+    if not job.waiting:
+        answer = _not_waiting(job)
+        return replace(
+            answer, message="\n".join([answer.message, *_outlook(explanation, found.now)])
+        )
     if not found.reader.serves(scheduler):
         advice = f"its pods name the scheduler {scheduler}, which Gangline does not serve"
         return Answer(job.name, "OtherScheduler", f"{job.name} waits: {advice}.")
-    explanation = next(found.engine.explain([job.gang]), None)
     if explanation and explanation.reason:
         return replace(answer_from(explanation, found.now, discreet=False, zone=None), job=job.name)
     message = (
@@ -61,7 +69,9 @@ async def _find(client: Client, namespace: str, text: str) -> _Job:
     sort, _, name = text.rpartition("/")
     kinds = [kind for kind in (*_OWNERS, POD) if _is_called(kind, sort)]
     if not kinds and sort != "gang":
-        raise InputError(f"{sort!r} is not a kind of job; use job/, podgroup/, pod/, gang/ or -n")
+        raise InputError(
+            f"{sort!r} is not a kind of job; use job, podgroup, pod or gang, or just the name"
+        )
     reader, listed = Reader(), dict[Kind, list[Object]]()
     for kind in (*_OWNERS, POD):
         try:
@@ -80,6 +90,7 @@ async def _find(client: Client, namespace: str, text: str) -> _Job:
         for pod in pods
         if uids & {pod.metadata.uid, pod.metadata.job and pod.metadata.job.uid}
         or (sort != "pod" and gangs[pod.metadata.uid].name == name)
+        or (not sort and not named and _controller_name(pod) == name)
     ]
     if not named and not own:
         raise GanglineError(f"there is no job {text} in namespace {namespace}; check -n")
@@ -90,6 +101,12 @@ async def _find(client: Client, namespace: str, text: str) -> _Job:
     members = [pod for pod in pods if gangs[pod.metadata.uid] == gang]
     objects = [*named[:1], *filter(None, [reader.owner(gang)]), *members]
     return _Job(name, objects, own if len(own) > 1 else members, gang)
+
+
+def _controller_name(pod: PodObject) -> str:
+    """A Deployment's pods belong to a ReplicaSet, whose name ends in their template's hash."""
+    owner, suffix = pod.metadata.controller, pod.metadata.labels.get("pod-template-hash")
+    return owner.name.removesuffix(f"-{suffix}") if owner else ""
 
 
 def _is_called(kind: Kind, sort: str) -> bool:
@@ -110,6 +127,13 @@ def _not_waiting(job: _Job) -> Answer:
         return Answer(job.name, None, f"{job.name} has ended.")
     advice = "it has no pods; `kubectl describe` shows why its controller has made none"
     return Answer(job.name, "PodsMissing", f"{job.name} waits: {advice}.")
+
+
+def _outlook(explanation: Explanation | None, now: float) -> Iterator[str]:
+    if explanation and explanation.ends < math.inf:
+        yield f"Its time is up at {clock(now, None, explanation.ends)}."
+    if explanation and explanation.mistake:
+        yield f"It would not start now: {explanation.mistake}."
 
 
 def _as_stored(job: _Job) -> Answer:

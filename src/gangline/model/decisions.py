@@ -93,3 +93,5 @@ class QueueStatus(Struct, frozen=True):
     """The largest part of any of the cluster's resources that it uses."""
     past_share: float
     problem: str
+    is_broken: bool
+    """Whether the problem keeps its jobs from starting."""

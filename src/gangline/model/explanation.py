@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from enum import StrEnum
 
 from msgspec import Struct
 
 from gangline.model.decisions import Phase
 from gangline.model.facts import GangKey
-from gangline.model.quantity import counted, format_duration
-from gangline.model.quota import format_gpus, format_meter
+from gangline.model.quantity import GPU, counted, format_duration
+from gangline.model.quota import format_meter, format_part
 from gangline.model.reasons import Reason
 
 _NAMES_SHOWN = 4
@@ -23,6 +24,14 @@ class Holder(Struct, frozen=True):
     gpus: int
     """In thousandths."""
     ends: float = math.inf
+    protected: bool = False
+
+
+class Restraint(StrEnum):
+    """What alone keeps a gang from evicting enough to start."""
+
+    BUDGET = "a disruption budget forbids it"
+    CEILING = "the hourly ceiling on evictions has been reached"
 
 
 class QuotaUse(Struct, frozen=True):
@@ -73,17 +82,24 @@ class Explanation(Struct, frozen=True):
     reserved: tuple[str, ...] = ()
     free_by: float = math.inf
     holders: tuple[Holder, ...] = ()
+    restraint: Restraint | None = None
     estimated_start: float | None = None
     suggestions: tuple[Suggestion, ...] = ()
+    ends: float = math.inf
+    """If it runs: when it will be stopped."""
+    mistake: Reason | None = None
+    """If it runs: what is wrong with it, or with its queue."""
 
     def details(self, clock: Callable[[float], str], *, discreet: bool) -> Iterator[str]:
         """The sentences that follow the reason. `discreet` names no other namespace's job."""
         if quota := self.quota:
-            use, limit = (format_meter(quota.meter, n) for n in (quota.would_use, quota.limit))
-            yield f"Quota is fine: {quota.queue} would use {use} of its {limit}."
+            use = format_part(quota.meter, quota.would_use, quota.limit)
+            yield f"Quota is fine: {quota.queue} would use {use}."
         if self.holders:
             holders = [self._holder(each, clock, discreet) for each in self.holders]
             yield f"What it needs is held by {listed(holders)}."
+        if self.restraint:
+            yield f"It could start by evicting other jobs, but {self.restraint}."
         if self.position:
             place = "first" if self.position == 1 else f"number {self.position:,}"
             yield f"It is {place} in line.{self._reservation(clock)}"
@@ -107,8 +123,9 @@ class Explanation(Struct, frozen=True):
             name = "a job" if discreet else f"{holder.namespace}/{name}"
         facts = [f"queue {holder.queue}"] if holder.queue else []
         if holder.gpus:
-            facts.append(f"{format_gpus(holder.gpus)} of the GPUs")
+            facts.append(format_meter(GPU, holder.gpus))
         facts.append(f"until {clock(holder.ends)}" if holder.ends < math.inf else "no time limit")
+        facts += ["not preemptible"] * holder.protected
         return f"{name} ({', '.join(facts)})"
 
 

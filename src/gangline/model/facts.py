@@ -81,6 +81,8 @@ class Tenure(Struct, frozen=True, gc=False):
     """It was let onto reserved nodes because it may be evicted."""
     evicted_for: str = ""
     """The gang that it was stopped for, as `str` shows a key."""
+    due_out: float | None = None
+    """If it is terminating: when its grace period ends."""
 
 
 class Pod(Struct, frozen=True, gc=False):

@@ -33,10 +33,10 @@ class State(StrEnum):
 class Ground(StrEnum):
     """What entitles one gang to evict another."""
 
-    RESERVATION = "the nodes that were reserved for it"
-    GUARANTEE = "its queue's guarantee"
-    PRIORITY = "its higher priority"
-    FAIR_SHARE = "its queue's fair share"
+    RESERVATION = "had reserved those nodes"
+    GUARANTEE = "is within its queue's guarantee"
+    PRIORITY = "has a higher priority"
+    FAIR_SHARE = "is owed a fair share"
 
 
 ALL_GROUNDS = frozenset(Ground)

@@ -38,3 +38,11 @@ def format_meter(meter: str, amount: int) -> str:
         return format_amount(meter, amount)
     noun = "GPU" if amount == MILLI else "GPUs"
     return " ".join(filter(None, (format_gpus(amount), model_of(meter), noun)))
+
+
+def format_part(meter: str, part: int, whole: int) -> str:
+    """Such as `56 of its 64 GPUs`. Amounts that may differ in unit each keep theirs."""
+    number = format_meter(meter, part)
+    if counts_gpus(meter) or meter == JOBS:
+        number = number.partition(" ")[0]
+    return f"{number} of its {format_meter(meter, whole)}"

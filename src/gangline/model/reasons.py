@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from gangline.model.policy import Ground, State
 from gangline.model.quantity import counted, format_amount, format_duration
-from gangline.model.quota import format_meter
+from gangline.model.quota import JOBS, format_meter, format_part
 from gangline.model.selectors import CLUSTER_WIDE
 from gangline.model.shape import Shape
 
@@ -152,20 +152,28 @@ class OverQuota(Reason, frozen=True):
     numbers_drift: ClassVar[bool] = True
 
     queue: str
-    """Empty if the limit is what other queues have kept back."""
     meter: str
     needed: int
     used: int
     limit: int
 
     def __str__(self) -> str:
-        needed, used, limit, left = (
-            format_meter(self.meter, amount)
-            for amount in (self.needed, self.used, self.limit, max(0, self.limit - self.used))
-        )
-        if not self.queue:
-            return f"it needs {needed}, and queues that do not lend their guarantees leave {left}"
-        return f"queue {self.queue} is over quota: it needs {needed}, with {used} in use of {limit}"
+        more = "one more" if self.meter == JOBS else format_meter(self.meter, self.needed)
+        use = format_part(self.meter, self.used, self.limit)
+        return f"it would be over quota: it needs {more}, and queue {self.queue} uses {use}"
+
+
+class NotLent(Reason, frozen=True):
+    more_nodes_would_help: ClassVar[bool] = True
+    numbers_drift: ClassVar[bool] = True
+
+    meter: str
+    needed: int
+    left: int
+
+    def __str__(self) -> str:
+        needed, left = (format_meter(self.meter, amount) for amount in (self.needed, self.left))
+        return f"it needs {needed}, and beside what other queues keep idle there is room for {left}"
 
 
 class NeverInQuota(Reason, frozen=True):
@@ -375,7 +383,7 @@ class Evicted(Reason, frozen=True):
     ground: Ground | None = None
 
     def __str__(self) -> str:
-        ground = f", for the sake of {self.ground}" if self.ground else ""
+        ground = f", which {self.ground}" if self.ground else ""
         return f"it makes room for {self.rival}{ground}"
 
 

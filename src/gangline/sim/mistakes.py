@@ -20,7 +20,8 @@ def likely_mistakes(workload: Json) -> Iterator[str]:
     """The workload has been checked to have the right types."""
     template = workload["spec"].get("template", workload)
     if template is not workload:
-        for key in sorted(_FOR_PODS & _keys_of(workload)):
+        misplaced = _FOR_PODS if workload["kind"] == "Job" else _OUR_KEYS
+        for key in sorted(misplaced & _keys_of(workload) - _keys_of(template)):
             yield f"has {key}, which works only on its pod template"
     for key in sorted((_keys_of(workload) | _keys_of(template)) - _OUR_KEYS):
         if key.startswith("gangline.dev/"):

@@ -12,8 +12,9 @@ from gangline.dialects.objects import Json, NodeObject
 from gangline.errors import InputError
 from gangline.inputs.documents import read_documents
 from gangline.model import replace
+from gangline.model.explanation import listed
 from gangline.model.facts import Fact, GrowablePool
-from gangline.model.policy import Order, Policy, Queue
+from gangline.model.policy import DEFAULT_QUEUE, Order, Policy, Queue
 from gangline.sim.manifests import Manifests
 from gangline.sim.report import Report, summarise, write_placements
 from gangline.sim.simulation import Simulation, Source
@@ -43,7 +44,11 @@ def simulate(
             pass
 
     # A trace's queues need no manifests, and those that have one are replaced by it.
-    facts: list[Fact] = [*map(Queue, sorted({job.terms.queue for job in jobs} - {""})), *growable]
+    named = {job.terms.queue for job in jobs} - {"", DEFAULT_QUEUE}
+    described = {item.metadata.name for kind, item in contents.objects if kind.name == "Queue"}
+    if described and (others := sorted(named - described)):
+        contents.notes.append(f"{trace}: no manifest limits the queues {listed(others)}")
+    facts: list[Fact] = [*map(Queue, sorted(named)), *growable]
     facts += (read_node(msgspec.convert(node, NodeObject)) for node in nodes)
     policy = policy or Policy()
     if fill:
