@@ -299,3 +299,13 @@ def test_no_gang_evicts_its_way_in_as_a_guest_and_so_starts_a_cycle():
         for line, (at, seconds, gpus, pods, *rest) in enumerate(rows)
     )
     assert 0 < sum(job.evictions for job in simulation.jobs.values()) < 5
+
+
+def test_three_grounds_that_would_undo_each_other_for_ever_come_to_rest():
+    scene = Scene(node("n"), queue("org", cap={JOBS: 1}), queue("q", guarantee=4, parent="org"))
+    scene.gang("covered", [shape(1)], queue="q")
+    scene.gang("no-gpu", [shape(cpus=1)], queue="q", priority=1)
+    scene.gang("outsider", [shape(1)], queue="org", priority=2)
+    scene.engine.decide(0, limit=100)
+    assert not scene.engine.unfinished
+    assert scene.status("org").running_jobs == 1

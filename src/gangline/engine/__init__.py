@@ -22,7 +22,8 @@ Making room
     roster, steps                all bookings as arrays; the cheapest nodes to clear
     clearing, fit                which pods must go for a gang to fit; which can stay after all
     leavers, reserving           who will be gone when; choosing a reservation
-    grounds, budgets, ceiling    who may be evicted
+    grounds, budgets             who may be evicted
+    ceiling, truce               how often
     eviction, stopping           choosing victims; stopping pods
 The pass
     context, learning, passes    all state; facts in; decisions out

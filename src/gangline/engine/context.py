@@ -20,6 +20,7 @@ from gangline.engine.precedence import Precedence
 from gangline.engine.queues import Queues
 from gangline.engine.reservations import Reservations
 from gangline.engine.roster import Roster
+from gangline.engine.truce import Truce
 from gangline.model.decisions import Bind, Decision, Placement, Wait
 from gangline.model.facts import GangKey
 from gangline.model.memory import Memory
@@ -44,6 +45,7 @@ class Context:
         self.census = Census()
         self.budgets = Budgets()
         self.ceiling = Ceiling(policy.evictions_per_hour)
+        self.truce = Truce()
         self.reservations = Reservations(self.cluster, self.pools)
         self.precedence = Precedence(self.pools, self.reservations)
         self.gates = Gates(self.cluster, self.reservations, self.precedence)

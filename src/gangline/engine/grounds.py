@@ -1,8 +1,7 @@
 """Whom a gang may evict, and on what ground.
 
-Eviction settles because no ground undoes a stronger one: a gang within its guarantee is safe from
-other queues, fair share never evicts a higher priority, and it never leaves the taker's queue with
-a larger share than the victim's.
+No ground undoes a stronger one: a gang within its guarantee is safe from other queues, and fair
+share neither evicts a higher priority nor leaves the taker's queue with the larger share.
 """
 
 import math

@@ -68,8 +68,10 @@ def _catch_up(context: Context) -> None:
 def _file(context: Context, state: GangState) -> None:
     """Put a gang that has changed where it belongs: in line, or out of it."""
     context.alarms.set(state.key, math.inf)
-    was = state.enrolment
-    if state.enrol(context.queues.enrol(state.gang), context.now):
+    was, enrolment = state.enrolment, context.queues.enrol(state.gang)
+    if context.truce.binds(state.key, context.now):
+        enrolment = enrolment._replace(grounds=frozenset())
+    if state.enrol(enrolment, context.now):
         context.reservations.doubt(state.key)
     refusal = state.gang.blocker or state.enrolment.refusal
     if state.placed and not state.stopping:

@@ -73,6 +73,8 @@ def evict(context: Context, taker: GangState, plan: Plan) -> None:
             state.shed(pods)
             context.recount(state)
             stops.append(Stop(state.key, pods, reason, whole=False))
+    if by_gang:
+        context.truce.record(taker.key, [state.key for state in by_gang], context.now)
     if stops:
         context.decisions.append(Evict(taker.key, tuple(stops)))
         context.ceiling.record([context.now] * len(stops))
