@@ -147,9 +147,9 @@ def guests_of(context: Context, request: Request, roster: Entries) -> Mask:
     """The entries that were let onto reserved nodes while this gang waited, and may be evicted."""
     since, priority = request.rank.created - _CLOCK_SLACK, -request.rank.lateness
     guests: Mask = roster["guest"] & (Ground.RESERVATION in request.enrolment.grounds)
-    guests &= (roster["started"] >= since) & (roster["priority"] <= priority)
+    guests &= (roster["row"] >= 0) & (roster["started"] >= since) & (roster["priority"] <= priority)
     accounts = list(context.queues.accounts.values())
-    for number in np.unique(roster["queue"][guests & (roster["row"] >= 0)]).tolist():
+    for number in np.unique(roster["queue"][guests]).tolist():
         if _is_shielded_from(request.lane, accounts[number]):
             guests &= roster["queue"] != number
     return guests
