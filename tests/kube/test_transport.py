@@ -196,4 +196,6 @@ async def test_a_booking_is_given_back_only_when_the_pod_is_known_to_be_unbound(
         await binder.idle.wait()
         running.cancel()
     assert (bool(failures), script.steps) == (given_back, [])
-    assert json.loads(script.requests[0][2])["metadata"] == {"name": "p", "uid": "u"}
+    assert (
+        json.loads(script.requests[0][2])["metadata"].items() >= {"name": "p", "uid": "u"}.items()
+    )

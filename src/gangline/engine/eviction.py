@@ -23,8 +23,8 @@ from gangline.model.policy import Ground
 from gangline.model.quantity import GPU
 from gangline.model.quota import JOBS, MILLI, Charge
 
-# Tiers: pods that are leaving anyway, then guests, elastic pods and whole gangs, each by priority.
-_PRIORITIES = 2.0**33
+# Victims' tiers, after the pods that are leaving anyway. Every priority fits between two of them.
+_ELASTIC, _GUEST, _WHOLE = 2.0**34, 2.0**35, 2.0**36
 
 
 @dataclass(slots=True, eq=False)
@@ -49,9 +49,7 @@ class Plan(NamedTuple):
 def plan(
     context: Context, state: GangState, request: Request, respected: list[Reservation]
 ) -> Plan | None:
-    capped = request.verdict().barred
-    covered = next(filter(None, map(request.covered_on, request.lane.path)), request.by_model)
-    uncovered = tuple(model for model in request.by_model if model not in covered)
+    capped, uncovered = request.verdict().barred, request.uncovered
     # Keep to the models that are guaranteed, and to those that have quota left, if that works.
     for barred in dict.fromkeys((uncovered + capped, uncovered, capped, ())):
         # The least work lost may take more jobs than a budget, a guarantee or the ceiling allows.
@@ -75,9 +73,7 @@ def is_worth_a_try(context: Context, request: Request) -> bool:
         return True
     if not has_ground(context, request):
         return False
-    covered = next(filter(None, map(request.covered_on, request.lane.path)), request.by_model)
-    claim = Claim(context, request, tuple(m for m in request.by_model if m not in covered))
-    roster = context.roster.read()
+    claim, roster = Claim(context, request, request.uncovered), context.roster.read()
     chosen = claim.candidates(roster)
     context.patrol.retry_at(claim.retry)
     if not chosen.any():
@@ -108,9 +104,8 @@ class _Planner:
         self.was_refused = False
         self._disruptions = Disruptions(context.budgets, context.ledger)
         self._victims: dict[Victim, None] = {}
-        self._open = (self.roster["row"] >= 0) & ~(
-            self.roster["leaving"] & overdue(context, self.roster)
-        )
+        is_stuck = self.roster["leaving"] & overdue(context, self.roster)
+        self._open = (self.roster["row"] >= 0) & ~is_stuck
         """The entries that have been neither taken nor refused."""
         self._taken: set[int] = set()
 
@@ -165,14 +160,11 @@ class _Planner:
         elastic, gpus = roster["elastic"], np.maximum(roster[GPU], 1)
         size = np.maximum(roster["victim_gpus"], 1)
         age = 1 + np.clip(self._context.now - roster["started"], 0, None)
-        lost = (
-            (MILLI if self._fewest else age * size / MILLI)
-            * np.minimum(gpus, wanted)
-            / np.minimum(size, wanted)
-        )
+        whole_loss = MILLI if self._fewest else age * size / MILLI
+        lost = whole_loss * np.minimum(gpus, wanted) / np.minimum(size, wanted)
         cost = np.minimum(np.ceil(lost), 2**36).astype(np.int64) * TIE_STEPS + roster["tie"]
-        kind = np.where(elastic, 2, 3) - (roster["guest"] & ~elastic) * 0.5
-        tier = (kind * _PRIORITIES * 2 + roster["priority"]) * ~roster["leaving"]
+        kind = np.where(elastic, _ELASTIC, np.where(roster["guest"], _GUEST, _WHOLE))
+        tier = np.where(roster["leaving"], 0, kind + roster["priority"])
         return Candidates(entries, tier, cost)
 
     def _victims_at(self, entry: int) -> list[Victim]:
@@ -237,26 +229,23 @@ class _Planner:
                     self.take([entry])
         return not shortfalls(lane, charge)
 
+    def _dearest_first(self, hosts: set[Host]) -> list[Victim]:
+        """Within a tier, those that are on none of the gang's hosts come first."""
+        firsts = np.array([victim.entries[0] for victim in self._victims], np.int64)
+        _, tiers, costs = self._priced(firsts)
+        prices = {}
+        for victim, tier, cost in zip(self._victims, tiers.tolist(), costs.tolist(), strict=True):
+            is_elsewhere = hosts.isdisjoint(booking.host for booking in victim.bookings)
+            prices[victim] = tier, is_elsewhere, cost, victim.bookings[0].pod.uid
+        return sorted(prices, key=prices.__getitem__, reverse=True)
+
     def _spare(self, bookings: list[Booking], charge: Charge) -> None:
-        """Put back every victim that the gang can do without, the dearest first."""
+        """Put back every victim that the gang can do without."""
         cluster, request = self._cluster, self._request
         limited = bool(request.lane.limited)
         slots = Fit(cluster, request.batches)
-        hosts = {booking.host for booking in bookings}
-
-        victims = list(self._victims)
-        _, tier, cost = self._priced(np.array([victim.entries[0] for victim in victims], np.int64))
-        prices = {
-            victim: (
-                tier,
-                hosts.isdisjoint(b.host for b in victim.bookings),
-                cost,
-                victim.bookings[0].pod.uid,
-            )
-            for victim, tier, cost in zip(victims, tier.tolist(), cost.tolist(), strict=True)
-        }
         stopped: set[GangState | None] = set()
-        for victim in sorted(victims, key=prices.__getitem__, reverse=True):
+        for victim in self._dearest_first({booking.host for booking in bookings}):
             if victim.ground and victim.state in stopped:
                 continue
             if slots.try_with(victim.bookings):

@@ -136,6 +136,12 @@ class Request:
         ]
 
     @property
+    def uncovered(self) -> tuple[str, ...]:
+        """The models that the nearest guarantee which covers it at all has no room on."""
+        covered = next(filter(None, map(self.covered_on, self.lane.path)), self.by_model)
+        return tuple(model for model in self.by_model if model not in covered)
+
+    @property
     def is_covered(self) -> bool:
         return any(map(self.covered_on, self.lane.path))
 

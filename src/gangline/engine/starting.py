@@ -3,6 +3,7 @@
 import math
 
 from gangline.engine import admission, eviction, reserving
+from gangline.engine.admission import Refusal
 from gangline.engine.batch import Batch, batches_of, size_of
 from gangline.engine.context import Context
 from gangline.engine.diagnosis import fitting
@@ -38,27 +39,9 @@ def start(context: Context, state: GangState, *, has_claim: bool = False) -> Sle
             return _begin(context, state, request, bookings)
     refusals = [admission.refusal(context, each, _in_full(each)) for each in requests]
     request, refusal = min(zip(requests, refusals, strict=True), key=lambda r: not r[1].contest)
-    sleep = refusal.sleep
-    if len(choice) > 1:
-        sleep = refusals[0].sleep | refusals[1].sleep | Sleep(admission.topics(choice))
-    is_behind = isinstance(refusal.reason, Behind | QuotaReserved)
-    may_evict = (has_claim and is_behind) or (
-        refusal.contest and (has_claim or _may_try_evicting(context, request))
-    )
-    if may_evict and _make_room(context, state, request):
-        return None
-    if not refusal.contest:
-        context.stand_down(state.key)
-        if is_behind:
-            context.patrol.add(request)  # It may come to be within a guarantee.
-    elif _block(context, state, request, refusal):
-        for held in context.reservations.held_by(state.key) if has_claim else ():
-            held.entitled = True
-        if _is_kept_out_by_guests(context, state) and _make_room(context, state, request):
-            return None
-    else:
-        sleep |= Sleep((Signal.NODES, Signal.SERVICES))
-    context.wait(state, refusal.reason)
+    sleep = _stand_in_line(context, state, request, refusal, has_claim)
+    if sleep and len(choice) > 1:
+        sleep |= refusals[0].sleep | refusals[1].sleep | Sleep(admission.topics(choice))
     return sleep
 
 
@@ -124,6 +107,27 @@ def _begin(
     return carry_on(context, state)
 
 
+def _stand_in_line(
+    context: Context, state: GangState, request: Request, refusal: Refusal, has_claim: bool
+) -> Sleep | None:
+    """None if it has evicted instead."""
+    sleep, is_behind = refusal.sleep, isinstance(refusal.reason, Behind | QuotaReserved)
+    if not refusal.contest:
+        if is_behind and has_claim and _make_room(context, state, request):
+            return None
+        context.stand_down(state.key)
+        if is_behind:
+            context.patrol.add(request)  # It may come to be within a guarantee.
+    elif (has_claim or _may_try_evicting(context, request)) and _make_room(context, state, request):
+        return None
+    elif not _block(context, state, request, refusal, has_claim):
+        sleep |= Sleep((Signal.NODES, Signal.SERVICES))
+    elif _is_kept_out_by_guests(context, state) and _make_room(context, state, request):
+        return None
+    context.wait(state, refusal.reason)
+    return sleep
+
+
 def _may_try_evicting(context: Context, request: Request) -> bool:
     """Nearly any gang might be owed a fair share, so those tries are rationed."""
     if has_firm_ground(context, request):
@@ -148,7 +152,7 @@ def _make_room(context: Context, state: GangState, request: Request) -> bool:
 
 
 def _block(
-    context: Context, state: GangState, request: Request, refusal: admission.Refusal
+    context: Context, state: GangState, request: Request, refusal: Refusal, has_claim: bool
 ) -> bool:
     """Have others wait for the gang as its queue says. False if nothing can be reserved for it."""
     order = state.enrolment.order
@@ -159,6 +163,8 @@ def _block(
         context.precedence.add_head(request)
     is_possible = reserving.reserve(context, request, refusal)
     held = context.reservations.held_by(state.key)
+    for each in held:
+        each.entitled |= has_claim
     times = (time for each in held for time in (each.timing.firm_from, each.timing.lapses))
     state.review_at = min((time for time in times if time > context.now), default=math.inf)
     return is_possible
