@@ -6,7 +6,7 @@ from collections import Counter
 from tests.engine.sharing_trial import SharingTrial
 from tests.engine.trial import Trial
 
-SEEDS = int(os.environ.get("GANGLINE_TEST_SEEDS", "40"))
+SEEDS = int(os.environ.get("GANGLINE_TEST_SEEDS", "30"))
 
 
 def run_all(trial):

@@ -16,9 +16,10 @@ from gangline.engine.placement import fill
 from gangline.engine.roster import Entries
 from gangline.engine.search import place
 from gangline.engine.steps import Candidates, Steps, enough_steps, most_slots, usable
+from gangline.engine.table import Mask
 
-# Each round asks for twice as much as the last, so this bounds the work on a hopeless gang.
-_ROUNDS = 11
+# Each round asks for four times as much as the last, so this bounds the work on a hopeless gang.
+_ROUNDS = 7
 
 
 class Occupants(Protocol):
@@ -39,19 +40,19 @@ def clear(cluster: Cluster, batches: list[Batch], occupants: Occupants) -> list[
         for batch in batches:
             if (short := len(batch.pods) - fitting(cluster, batch)) > 0:
                 ways = enough_steps(
-                    cluster, batch, occupants.roster, occupants.candidates(), short << round_
+                    cluster, batch, occupants.roster, occupants.candidates(), short << 2 * round_
                 )
                 lacking = len(batch.pods) - int(ways.slots.sum())
                 if lacking > 0 and not booked and most_slots(cluster, batch) < lacking:
                     return None
                 progress |= bool(ways.rows.size)
-                _take(ways, occupants, short << round_)
+                _take(ways, occupants, short << 2 * round_)
             booked += fill(cluster, batch, whole=True) if batch is not batches[-1] else ()
         for booking in booked:
             cluster.release(booking)
         if (bookings := place(cluster, batches)) is not None:
             return bookings
-        if not progress and not _free_any(cluster, batches, occupants, 4 << round_):
+        if not progress and not _free_any(cluster, batches, occupants, 1 << 2 * round_):
             break
     return None
 
@@ -66,9 +67,20 @@ def _free_any(cluster: Cluster, batches: list[Batch], occupants: Occupants, coun
     """For what the arrays cannot see: ports, other resources, and rules between pods."""
     found = occupants.candidates()
     rows = occupants.roster["row"][found.entries]
-    if not any(batch.has_neighbour_rules for batch in batches):
-        near = np.logical_or.reduce([usable(cluster, batch) for batch in batches])
-        found, rows = found.where(near[rows]), rows[near[rows]]
+    near = np.logical_or.reduce([_in_reach(cluster, batch) for batch in batches])[rows]
+    found, rows = found.where(near), rows[near]
     for entry in found.entries[np.lexsort((rows, found.cost, found.tier))[:count]].tolist():
         occupants.take([entry])
     return bool(rows.size)
+
+
+def _in_reach(cluster: Cluster, batch: Batch) -> Mask:
+    """The nodes whose pods could keep this batch off one that it may use."""
+    own = usable(cluster, batch)
+    theirs = (term for tally in batch.seen_by for term in tally.carriers)
+    keys = {term.key for term in (*batch.shape.terms, *theirs) if term.anti and not term.weight}
+    keys |= {spread.key for spread in batch.shape.spreads if spread.required}
+    reach = own.copy()
+    for ids in (cluster.table.domains(key).ids for key in keys):
+        reach |= np.isin(ids, ids[own]) & (ids >= 0)
+    return reach

@@ -21,7 +21,7 @@ def likely_mistakes(workload: Json) -> Iterator[str]:
     template = workload["spec"].get("template", workload)
     if template is not workload:
         misplaced = _FOR_PODS if workload["kind"] == "Job" else _OUR_KEYS
-        for key in sorted(misplaced & _keys_of(workload) - _keys_of(template)):
+        for key in sorted(misplaced & _keys_of(workload)):
             yield f"has {key}, which works only on its pod template"
     for key in sorted((_keys_of(workload) | _keys_of(template)) - _OUR_KEYS):
         if key.startswith("gangline.dev/"):
