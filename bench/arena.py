@@ -11,7 +11,7 @@ import msgspec
 import psutil
 
 from gangline.dialects.objects import NODE, POD
-from gangline.dialects.volcano import Volcano
+from gangline.dialects.volcano.group import Volcano
 from gangline.inputs.cluster import Pool, pool_nodes
 from gangline.kube.client import ApiError, Client
 from gangline.kube.credentials import Login

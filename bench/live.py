@@ -15,7 +15,7 @@ import uvloop
 from bench.arena import GANG_SIZE, SCHEDULER, concurrently, fresh_arena
 from bench.results import Result, latency
 from gangline.dialects.objects import POD
-from gangline.dialects.volcano import Volcano
+from gangline.dialects.volcano.group import Volcano
 from gangline.sandbox.children import free_port
 
 NODES, PODS = 5000, 10_000

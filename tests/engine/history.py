@@ -60,7 +60,7 @@ class History:
             gang = replace(gang, minimum=draw.randint(1, size))
         elif kind < 0.5:
             declared = [Role(role, pods) for role, (_, pods) in roles.items()]
-            late = [Role("late", 1, Late(shape(cpus=2), "a"))] * draw.randint(0, 1)
+            late = [Role("late", 1, Late(shape(cpus=2), ("a",)))] * draw.randint(0, 1)
             gang = replace(gang, minimum=size + len(late), roles=(*declared, *late))
         self.gangs[gang.key] = gang
         pods = [self._pod(gang, role, each) for role, (each, n) in roles.items() for _ in range(n)]

@@ -4,7 +4,7 @@ from gangline.model.reasons import BindRefused, PodsMissing
 from tests.support.facts import Scene, key, node, shape
 
 LAUNCHER = shape(cpus=1)
-MPI = (Role("worker", 2), Role("launcher", 1, Late(LAUNCHER, after="worker")))
+MPI = (Role("worker", 2), Role("launcher", 1, Late(LAUNCHER, after=("worker",))))
 
 
 def mpi_job(cpus=9):

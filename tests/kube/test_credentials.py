@@ -3,8 +3,8 @@ import yaml
 from kubernetes.config import incluster_config
 
 from gangline.errors import InputError
+from gangline.kube.certificates import Authority
 from gangline.kube.credentials import Login
-from gangline.sandbox.pki import Authority
 
 
 def write_config(path, name, current=True):

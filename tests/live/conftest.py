@@ -1,12 +1,15 @@
 """One real control plane for all of these tests. Its fake kubelet runs pods only on fake nodes."""
 
+import json
 import re
+import subprocess
 from itertools import count
 from pathlib import Path
 
 import pytest
 import yaml
 
+from gangline.sandbox import crds
 from gangline.sandbox.folder import Folder
 from gangline.sandbox.lifecycle import Plan, sandbox
 from tests.support.cluster import Cluster, Serve
@@ -46,25 +49,63 @@ def serve(cluster, tmp_path):
 
 
 @pytest.fixture
-def install(cluster, shared):
-    installed = []
+def uninstall(cluster):
+    """Takes one of the sandbox's own CRDs away, for the length of the test."""
+    own, removed = {crd["metadata"]["name"]: crd for crd in crds.definitions()}, {}
+
+    def uninstall(name):
+        removed[name] = own[name]
+        cluster.delete(own[name])
+        eventually(lambda: not cluster.get(own[name]))
+
+    yield uninstall
+    for name, crd in list(removed.items()):
+        uninstall(name)
+        _establish(cluster, crd)
+
+
+@pytest.fixture
+def install(cluster, uninstall, shared):
+    """Puts a project's own CRD in the place of the sandbox's."""
 
     def install(name, loosen=False):
-        crd = yaml.safe_load((shared / "corpus" / "crds" / name).read_text())
-        version = crd["spec"]["versions"][0]
+        crd = yaml.load((shared / "corpus" / "crds" / name).read_text(), yaml.CSafeLoader)
         if loosen:
-            version["schema"]["openAPIV3Schema"]["properties"]["spec"] = {
+            crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"] = {
                 "x-kubernetes-preserve-unknown-fields": True
             }
-        cluster.call("POST", cluster.path(crd), crd)
-        installed.append(crd)
-        path = f"/apis/{crd['spec']['group']}/{version['name']}/{crd['spec']['names']['plural']}"
-        eventually(lambda: cluster.call("GET", path, allow=[404]))
+        uninstall(crd["metadata"]["name"])
+        _establish(cluster, crd)
 
-    yield install
-    for crd in installed:
-        cluster.delete(crd)
-        eventually(lambda crd=crd: not cluster.get(crd))
+    return install
+
+
+def _establish(cluster, crd):
+    cluster.call("POST", cluster.path(crd), crd)
+    spec = crd["spec"]
+    version = next(each["name"] for each in spec["versions"] if each["storage"])
+    path = f"/apis/{spec['group']}/{version}/{spec['names']['plural']}"
+    eventually(lambda: cluster.call("GET", path, allow=[404, 429]))
+
+
+@pytest.fixture
+def kube_scheduler(cluster, binaries, tmp_path):
+    if not (binaries / "kube-scheduler").exists():
+        pytest.skip(f"there is no kube-scheduler in {binaries}")
+    connection = {"kubeconfig": str(cluster.folder.kubeconfig), "qps": 1e3, "burst": 999}
+    config = {
+        "apiVersion": "kubescheduler.config.k8s.io/v1",
+        "kind": "KubeSchedulerConfiguration",
+        "clientConnection": connection,
+        "leaderElection": {"leaderElect": False},
+    }
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    command = [binaries / "kube-scheduler", f"--config={tmp_path}/config.json", "--secure-port=0"]
+    started = []
+    yield lambda: started.append(subprocess.Popen(command, stderr=subprocess.DEVNULL))
+    for process in started:
+        process.kill()
+        process.wait()
 
 
 @pytest.fixture

@@ -1,11 +1,7 @@
 """The real kube-scheduler and `gangline serve` judge the same pods on the same nodes."""
 
-import json
 import os
-import subprocess
 from collections import Counter
-
-import pytest
 
 from tests.live.fit_cases import NODES, Case
 from tests.support.cluster import scheduled
@@ -14,29 +10,6 @@ from tests.support.manifests import resource
 
 FIRST = int(os.environ.get("GANGLINE_TEST_FIRST_CASE", "0"))
 CASES = 400
-
-
-@pytest.fixture
-def kube_scheduler(cluster, binaries, tmp_path):
-    if not (binaries / "kube-scheduler").exists():
-        pytest.skip(f"there is no kube-scheduler in {binaries}")
-    config = {
-        "apiVersion": "kubescheduler.config.k8s.io/v1",
-        "kind": "KubeSchedulerConfiguration",
-        "clientConnection": {
-            "kubeconfig": str(cluster.folder.kubeconfig),
-            "qps": 1e3,
-            "burst": 999,
-        },
-        "leaderElection": {"leaderElect": False},
-    }
-    (tmp_path / "config.json").write_text(json.dumps(config))
-    command = [binaries / "kube-scheduler", f"--config={tmp_path}/config.json", "--secure-port=0"]
-    started = []
-    yield lambda: started.append(subprocess.Popen(command, stderr=subprocess.DEVNULL))
-    for process in started:
-        process.kill()
-        process.wait()
 
 
 def build(cluster, cases):

@@ -12,7 +12,10 @@ def set_phase(cluster, pods, phase):
         cluster.patch(each, {"status": {"phase": phase}}, "/status")
 
 
-def test_a_volcano_group_installed_after_the_start_goes_through_its_phases(cluster, serve, install):
+def test_a_volcano_group_installed_after_the_start_goes_through_its_phases(
+    cluster, serve, install, uninstall
+):
+    uninstall("podgroups.scheduling.volcano.sh")
     serve("--scheduler-name=gangline", "--scheduler-name=volcano")
     install(VOLCANO)
     group = volcano_group("train", minMember=3, minTaskMember={"ps": 1, "worker": 2})

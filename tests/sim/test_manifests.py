@@ -68,9 +68,9 @@ def test_what_never_ran_is_reported_with_its_reason(run):
 
 
 def test_a_kind_that_is_not_read_is_noted_and_a_service_is_not(run):
-    mpi = resource("kubeflow.org/v2beta1", "MPIJob", "m", spec={"worker": pod("w")})
+    mpi = resource("workload.codeflare.dev/v1beta2", "AppWrapper", "m", spec={"worker": pod("w")})
     (note,) = run(pod("p"), resource("v1", "Service", "s"), mpi).notes
-    assert "MPIJob m is left out" in note
+    assert "AppWrapper m is left out" in note
 
 
 POD = """\

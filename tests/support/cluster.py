@@ -16,8 +16,9 @@ from gangline.kube.credentials import Login
 from gangline.sandbox.children import free_port
 from tests.support.commands import GANGLINE, eventually
 
+WEBHOOK = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/gangline"
 _CLUSTER_WIDE = re.compile(
-    "Node|Namespace|Queue|PersistentVolume$|.*Class|Cluster|Custom|Validating"
+    "Node|Namespace|Queue|PersistentVolume$|.*Class|Cluster|Custom|Validating|ResourceFlavor|Cohort"
 )
 
 
@@ -70,8 +71,8 @@ class Cluster:
         account = f"/api/v1/namespaces/{name}/serviceaccounts/default"
         eventually(lambda: self.call("GET", account, allow=[404]))
 
-    def list(self, plural):
-        items = self.call("GET", f"/api/v1/namespaces/{self.namespace}/{plural}")["items"]
+    def list(self, plural, api="api/v1"):
+        items = self.call("GET", f"/{api}/namespaces/{self.namespace}/{plural}")["items"]
         return {item["metadata"]["name"]: item for item in items}
 
     def bound(self):
@@ -126,9 +127,10 @@ class Cluster:
     def clean(self):
         self.call("DELETE", f"/apis/batch/v1/namespaces/{self.namespace}/jobs")
         pods = f"/api/v1/namespaces/{self.namespace}/pods?gracePeriodSeconds=0"
-        self.call("DELETE", pods)
         self.each(self.delete, self.made)
+        self.call("DELETE", pods)
         self.call("DELETE", "/api/v1/namespaces/kube-system/configmaps/gangline-state", allow=[404])
+        self.call("DELETE", WEBHOOK, allow=[404])
 
 
 def kubeconfig_as(cluster, path, user):

@@ -5,8 +5,9 @@ from itertools import count
 
 import msgspec
 
+from gangline.dialects.catalog import kind_of
 from gangline.dialects.objects import timestamp
-from gangline.dialects.reader import KINDS, Reader
+from gangline.dialects.reader import Reader
 from gangline.engine import Engine
 from gangline.model.decisions import Bind
 
@@ -69,5 +70,4 @@ class World:
 
 
 def _kind(manifest):
-    wanted = manifest["apiVersion"], manifest["kind"]
-    return next(kind for kind in KINDS if (kind.api_version, kind.name) == wanted)
+    return kind_of(manifest["apiVersion"], manifest["kind"], manifest["metadata"]["name"])

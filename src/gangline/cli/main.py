@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from gangline import __version__
-from gangline.cli import demo, reading, sandbox, serve, simulate
+from gangline.cli import check, demo, reading, sandbox, serve, simulate
 from gangline.errors import GanglineError
 
 app = typer.Typer(
@@ -20,6 +20,7 @@ app = typer.Typer(
 app.command()(demo.demo)
 app.command()(serve.serve)
 app.command()(simulate.simulate)
+app.command()(check.check)
 app.command()(reading.why)
 app.command()(reading.queues)
 app.command()(reading.crd)

@@ -5,7 +5,15 @@ from collections.abc import Iterator
 from gangline.cli import printing
 from gangline.model.decisions import QueueStatus
 from gangline.model.quantity import CPU, GPU, format_amount
-from gangline.model.quota import JOBS, MILLI, Charge, counts_gpus, format_gpus, model_of
+from gangline.model.quota import (
+    JOBS,
+    MILLI,
+    Charge,
+    counts_gpus,
+    format_gpus,
+    model_of,
+    resource_and_flavor,
+)
 
 _HEADER = (
     *("QUEUE", "STATE", "WEIGHT", "GUARANTEE", "CAP", "USED", "BORROWED", "WAITING"),
@@ -30,6 +38,7 @@ def print_json(statuses: list[QueueStatus]) -> None:
     queues = []
     for status in statuses:
         fields = {name: getattr(status, name) for name in status.__struct_fields__}
+        del fields["submitters"]
         queues.append({k: _in_units(v) if isinstance(v, dict) else v for k, v in fields.items()})
     printing.print_json({"queues": queues})
 
@@ -51,15 +60,21 @@ def _amounts(status: QueueStatus, meter: str) -> Iterator[str]:
         yield _amount(meter, bound[meter]) if meter in bound else "-"
     yield _amount(meter, status.used.get(meter, 0))
     yield _amount(meter, status.borrowed.get(meter, 0))
-    yield "" if model_of(meter) else _amount(meter, status.waiting.get(meter, 0))
+    yield (
+        ""
+        if model_of(meter) or resource_and_flavor(meter)[1]
+        else _amount(meter, status.waiting.get(meter, 0))
+    )
 
 
 def _amount(meter: str, amount: int) -> str:
-    if counts_gpus(meter) or meter == CPU:
+    resource, _ = resource_and_flavor(meter)
+    if counts_gpus(meter) or resource == CPU:
         return format_gpus(amount)
-    return format_amount(meter, amount).partition(" ")[0]
+    return format_amount(resource, amount).partition(" ")[0]
 
 
 def _in_units(charge: Charge) -> dict[str, float]:
     """GPUs, cores and bytes."""
-    return {m: n / MILLI if counts_gpus(m) or m == CPU else n for m, n in charge.items()}
+    in_milli = {m for m in charge if counts_gpus(m) or resource_and_flavor(m)[0] == CPU}
+    return {meter: n / MILLI if meter in in_milli else n for meter, n in charge.items()}

@@ -1,13 +1,17 @@
 """`gangline serve`."""
 
 import logging
-from typing import Annotated
+import re
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from gangline.cli import policy
 from gangline.cli.options import STATE_NAMESPACE, Context, Kubeconfig, StateNamespace
 from gangline.errors import InputError
+
+if TYPE_CHECKING:
+    from gangline.live.webhook import Route
 
 
 def serve(
@@ -26,6 +30,20 @@ def serve(
             "[default: 127.0.0.1:8642, or a free port if that is taken]",
             metavar="HOST:PORT",
         ),
+    ] = None,
+    webhook: Annotated[
+        bool, Option(help="Run the webhook that Kueue's and YuniKorn's jobs need.")
+    ] = True,
+    webhook_listen: Annotated[
+        str | None,
+        Option(help="[default: a free port on loopback]", metavar="HOST:PORT"),
+    ] = None,
+    webhook_url: Annotated[
+        str | None, Option(help="Where the API server reaches --webhook-listen.", metavar="URL")
+    ] = None,
+    webhook_service: Annotated[
+        str | None,
+        Option(help="Or the Service whose port 443 leads there.", metavar="NAMESPACE/NAME"),
     ] = None,
     repair_deadline: Annotated[
         str,
@@ -53,7 +71,8 @@ def serve(
 
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("gangline").setLevel(logging.DEBUG if verbose else logging.INFO)
-    address = _address(listen) if listen else None
+    address = _address("--listen", listen) if listen else None
+    route = _route(webhook_listen, webhook_url, webhook_service) if webhook else None
     settings = Settings(
         tuple(scheduler_names or [SCHEDULER_NAME]),
         policy.read_policy(
@@ -61,11 +80,27 @@ def serve(
         ),
         tuple(read_growable(growable)),
     )
-    uvloop.run(live.serve(Login(kubeconfig, context), settings, address, state_namespace))
+    uvloop.run(live.serve(Login(kubeconfig, context), settings, address, state_namespace, route))
 
 
-def _address(text: str) -> tuple[str, int]:
+def _route(listen: str | None, url: str | None, service: str | None) -> "Route":
+    from gangline.live.webhook import Route
+
+    namespace, _, name = (service or "").partition("/")
+    if (url and service) or ((url or service) and not listen):
+        raise InputError("give --webhook-listen, with either --webhook-url or --webhook-service")
+    if url and not re.fullmatch(r"https://([-a-z0-9.]+|\[[0-9a-f:]+\])(:[0-9]+)?(/[^?#]*)?", url):
+        raise InputError(f"--webhook-url is {url!r}; write it like https://10.0.0.7:9443")
+    if service and not re.fullmatch("[-a-z0-9]+/[-a-z0-9]+", service):
+        raise InputError(
+            f"--webhook-service is {service!r}; write it like gangline-system/gangline"
+        )
+    address = _address("--webhook-listen", listen) if listen else None
+    return Route(address, url or "", (namespace, name) if service else None)
+
+
+def _address(flag: str, text: str) -> tuple[str, int]:
     host, colon, port = text.rpartition(":")
     if not colon or not port.isdecimal() or len(port) > 5 or int(port) > 65535:
-        raise InputError(f"--listen is {text!r}; write it like 127.0.0.1:8642")
+        raise InputError(f"{flag} is {text!r}; write it like 127.0.0.1:8642")
     return host.strip("[]") or "0.0.0.0", int(port)

@@ -8,32 +8,49 @@ from msgspec import field
 from msgspec.structs import replace
 
 from gangline.dialects import keys
-from gangline.dialects.dialect import Dialect, Member, checked_size, parse_min_pods
-from gangline.dialects.objects import Condition, Fields, Json, Kind, Object, PodObject
+from gangline.dialects.dialect import Member, checked_size, parse_size
+from gangline.dialects.objects import Conditions, Fields, Json, Kind, Object, Template
+from gangline.dialects.outline import JobDialect, Outline, PodSet, outlined
 from gangline.dialects.store import Store
 from gangline.errors import InputError
-from gangline.model.facts import Gang, GangKey
+from gangline.model.facts import Gang, Stage
 from gangline.model.reasons import Inactive
 
-_OVER = ("Complete", "Failed", "FailureTarget", "SuccessCriteriaMet")
 _TRACKING = "batch.kubernetes.io/job-tracking"
-_FOR_NOW, _TIME_UP = "true", "time-limit"
+_FEWEST = "kueue.x-k8s.io/job-min-parallelism"
+_COMPLETIONS_FOLLOW = "kueue.x-k8s.io/job-completions-equal-parallelism"
+_MINIMUMS = (
+    keys.MIN_PODS,
+    "kai.scheduler/batch-min-member",
+    "scheduling.volcano.sh/group-min-member",
+)
+
+# To these schedulers' users, a Job is no gang unless it says so.
+_POD_BY_POD = frozenset({"kai-scheduler", "volcano", "yunikorn"})
 
 
 class JobSpec(Fields):
+    template: Template = field(default_factory=Template)
     parallelism: int = 1
     completions: int | None = None
     suspend: bool = False
     active_deadline_seconds: int | None = None
 
+    @property
+    def at_once(self) -> int:
+        return self.parallelism if self.completions is None else min(self.parallelism, self.in_all)
 
-class JobStatus(Fields):
+    @property
+    def in_all(self) -> int:
+        return self.parallelism if self.completions is None else self.completions
+
+
+class JobStatus(Conditions):
     start_time: datetime | None = None
     active: int = 0
     terminating: int = 0
     succeeded: int = 0
     failed_indexes: str = ""
-    conditions: tuple[Condition, ...] = ()
 
 
 class JobObject(Object):
@@ -47,73 +64,64 @@ class JobObject(Object):
         seconds = self.spec.active_deadline_seconds
         return (self.metadata.created if began is None else began) + (seconds or math.inf)
 
-    def is_(self, *states: str) -> bool:
-        return any(c.type in states and c.status == "True" for c in self.status.conditions)
-
 
 JOB = Kind("batch/v1", "Job", "jobs", JobObject)
 
 
-class Batch(Dialect[JobObject]):
+class Batch(JobDialect[JobObject]):
     name = "Job"
     kind = JOB
 
-    def join(self, pod: PodObject) -> tuple[GangKey, str] | None:
-        job = pod.metadata.job
-        return (GangKey(pod.metadata.namespace, job.name, self.name, job.uid), "") if job else None
+    def outline(self, job: JobObject, store: Store) -> Outline:
+        spec = job.spec
+        return Outline((PodSet("", spec.template, spec.at_once, in_all=spec.in_all),))
 
-    def key(self, owner: Object) -> GangKey:
-        return super().key(owner)._replace(uid=owner.metadata.uid)
+    def is_suspended(self, job: JobObject) -> bool:
+        return job.spec.suspend
 
-    def is_sweep(self, owner: JobObject) -> bool:
+    def has_stopped(self, job: JobObject) -> bool:
+        return job.status.is_("Suspended") and not job.status.active and not job.status.terminating
+
+    def is_over(self, job: JobObject) -> bool:
+        return job.status.is_("Complete", "Failed", "FailureTarget", "SuccessCriteriaMet")
+
+    def is_sweep(self, owner: JobObject, store: Store) -> bool:
         more_to_come = (owner.spec.completions or 0) > owner.spec.parallelism
-        return more_to_come and keys.MIN_PODS not in owner.metadata.annotations
+        return more_to_come and owner.metadata.annotations.keys().isdisjoint(_MINIMUMS)
+
+    def switched(self, job: JobObject, *, suspend: bool, pods: int = 0) -> Json:
+        """A Job that is admitted in part is made smaller, until it is suspended again."""
+        notes, spec = job.metadata.annotations, dict[str, int](suspend=suspend)
+        asked = notes.get(keys.PARALLELISM, "")
+        if suspend and asked.isdecimal():
+            size, note = int(asked), None
+        elif _FEWEST in notes and 0 < pods < _left(job, job.status.succeeded):
+            size, note = pods, asked or str(job.spec.parallelism)
+        else:
+            return {"spec": spec}
+        spec["parallelism"] = size
+        if notes.get(_COMPLETIONS_FOLLOW) == "true":
+            spec["completions"] = size
+        return {"metadata": {"annotations": {keys.PARALLELISM: note}}, "spec": spec}
 
     def declare(
         self, gang: Gang, owner: JobObject, members: Collection[Member], store: Store
     ) -> Gang:
+        if self.is_over(owner):
+            return replace(gang, blocker=Inactive("finished"), admission=None)
+        if gang.admission:
+            return _queued(gang, owner, members, store)
         spec, status = owner.spec, owner.status
-        size = min(spec.parallelism, spec.completions or spec.parallelism)
-        asked = {owner.metadata.annotations.get(keys.MIN_PODS)} - {None}
-        asked = asked or {member.min_pods for member in members}
-        minimum = max((parse_min_pods(text) for text in asked if text is not None), default=size)
-        if minimum > size > 0:
-            raise InputError(
-                f"{keys.MIN_PODS} is {minimum}, but it runs only {size} pods at once; "
-                "lower that or raise parallelism",
-                value=minimum,
-            )
         # Neither an index that failed for good nor a pod of a draining work queue is replaced.
-        minimum = checked_size(minimum) - _count_indexes(status.failed_indexes)
+        minimum = checked_size(_minimum(owner, members)) - _count_indexes(status.failed_indexes)
         if spec.completions is None and status.succeeded:
             minimum = 1
-        state = "finished" if owner.is_(*_OVER) else "suspended" if spec.suspend else None
         return replace(
             gang,
             minimum=max(1, minimum),
             succeeded=status.succeeded,
-            blocker=Inactive(state) if state else None,
+            blocker=Inactive("suspended") if spec.suspend else None,
         )
-
-
-def suspension(job: JobObject, *, for_good: bool = False) -> Json | None:
-    """The patch that stops a Job without spending its retries, marked so that we resume it."""
-    if job.spec.suspend or job.is_(*_OVER):
-        return None
-    return _suspend_patch(job, suspend=True, mark=_TIME_UP if for_good else _FOR_NOW)
-
-
-def resumption(job: JobObject) -> Json | None:
-    """The patch that puts a Job that we suspended back in line, once its pods are gone."""
-    if not (mark := job.metadata.annotations.get(keys.SUSPENDED)):
-        return None
-    stopped = job.is_("Suspended") and not job.status.active and not job.status.terminating
-    is_due = not job.spec.suspend or (stopped and mark == _FOR_NOW)
-    return _suspend_patch(job, suspend=False, mark=None) if is_due else None
-
-
-def is_out_of_time(job: JobObject) -> bool:
-    return job.spec.suspend and job.metadata.annotations.get(keys.SUSPENDED) == _TIME_UP
 
 
 def tracking(*, counted: bool) -> Json:
@@ -122,14 +130,42 @@ def tracking(*, counted: bool) -> Json:
     return {"finalizers" if counted else "$deleteFromPrimitiveList/finalizers": [_TRACKING]}
 
 
-def _suspend_patch(job: JobObject, *, suspend: bool, mark: str | None) -> Json:
-    return {
-        "metadata": {
-            "resourceVersion": job.metadata.resource_version,
-            "annotations": {keys.SUSPENDED: mark},
-        },
-        "spec": {"suspend": suspend},
+def _minimum(job: JobObject, members: Collection[Member]) -> int:
+    size, notes = job.spec.at_once, job.metadata.annotations
+    asked = {(key, notes[key]) for key in _MINIMUMS if key in notes} or {
+        (keys.MIN_PODS, text)
+        for member in members
+        if (text := member.meta.annotations.get(keys.MIN_PODS)) is not None
     }
+    if not asked:
+        return 1 if job.spec.template.spec.scheduler_name in _POD_BY_POD else size
+    minimum, key = max((parse_size(text, key), key) for key, text in asked)
+    if minimum > size > 0:
+        raise InputError(
+            f"{key} is {minimum}, but it runs only {size} pods at once; "
+            "lower that or raise parallelism",
+            value=minimum,
+        )
+    return minimum
+
+
+def _queued(gang: Gang, job: JobObject, members: Collection[Member], store: Store) -> Gang:
+    """It keeps its room while pods follow one another, and gives it back as the work runs out."""
+    succeeded = sum(member.pod.stage is Stage.SUCCEEDED for member in members)
+    if not (left := _left(job, max(succeeded, job.status.succeeded))):
+        return replace(gang, blocker=Inactive("finished"), admission=None)
+    gang = outlined(gang, Outline((PodSet("", job.spec.template, left),)), store)
+    fewest = job.metadata.annotations.get(_FEWEST)
+    return replace(
+        gang,
+        counts_since=math.inf,
+        fewest=min(left, parse_size(fewest, _FEWEST)) if fewest and job.spec.suspend else 0,
+    )
+
+
+def _left(job: JobObject, succeeded: int) -> int:
+    failed = _count_indexes(job.status.failed_indexes)
+    return max(0, min(job.spec.parallelism, job.spec.in_all - succeeded - failed))
 
 
 def _count_indexes(ranges: str) -> int:

@@ -1,6 +1,6 @@
 """A pod's placement constraints, with Kubernetes' defaults and corner cases made explicit."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from enum import StrEnum
 from functools import lru_cache
 from typing import TypeVar
@@ -33,6 +33,7 @@ from gangline.model.selectors import (
 from gangline.model.shape import NodeRules, PodTerm, Spread
 
 _Choice = TypeVar("_Choice", bound=StrEnum)
+_Meaning = TypeVar("_Meaning")
 
 
 class _Comparison(StrEnum):
@@ -105,11 +106,14 @@ def spreads(pod: PodObject) -> Iterator[Spread]:
         )
 
 
+def one_of(meanings: Mapping[str, _Meaning], text: str) -> _Meaning:
+    if text not in meanings:
+        raise InputError(f"{text!r} must be one of {', '.join(filter(None, meanings))}", value=text)
+    return meanings[text]
+
+
 def choose(choices: type[_Choice], text: str) -> _Choice:
-    try:
-        return choices(text)
-    except ValueError:
-        raise InputError(f"{text!r} must be one of {', '.join(choices)}", value=text) from None
+    return one_of({each.value: each for each in choices}, text)
 
 
 @lru_cache(maxsize=1024)

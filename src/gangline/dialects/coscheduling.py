@@ -1,12 +1,14 @@
 """The PodGroup of scheduler-plugins."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 from msgspec import field
 from msgspec.structs import replace
 
 from gangline.dialects.dialect import Dialect, Member, checked_size
-from gangline.dialects.objects import Fields, Json, Kind, Object, PodObject, timestamp
+from gangline.dialects.objects import Fields, Json, Kind, Metadata, Object, Quantities, timestamp
+from gangline.dialects.remarks import Remark, approximated
+from gangline.dialects.size import read_floor
 from gangline.dialects.store import Store
 from gangline.model.decisions import Phase, Progress
 from gangline.model.facts import Gang, GangKey
@@ -16,6 +18,8 @@ _GROUP = "scheduling.x-k8s.io/pod-group"
 
 class GroupSpec(Fields):
     min_member: int = 1
+    min_resources: Quantities = {}
+    schedule_timeout_seconds: int = 0
 
 
 class GroupStatus(Fields):
@@ -36,14 +40,19 @@ class Coscheduling(Dialect[GroupObject]):
     kind = Kind("scheduling.x-k8s.io/v1alpha1", "PodGroup", "podgroups", GroupObject, optional=True)
     scheduler_name = "scheduler-plugins-scheduler"
 
-    def join(self, pod: PodObject) -> tuple[GangKey, str] | None:
-        group = pod.metadata.labels.get(_GROUP)
-        return (GangKey(pod.metadata.namespace, group, self.name), "") if group else None
+    def join(self, pod: Metadata) -> tuple[GangKey, str] | None:
+        group = pod.labels.get(_GROUP)
+        return (GangKey(pod.namespace, group, self.name), "") if group else None
 
     def declare(
         self, gang: Gang, owner: GroupObject, members: Collection[Member], store: Store
     ) -> Gang:
-        return replace(gang, minimum=checked_size(max(1, owner.spec.min_member)))
+        minimum = checked_size(max(1, owner.spec.min_member))
+        return replace(gang, minimum=minimum, floor=read_floor(owner.spec.min_resources))
+
+    def remarks(self, owner: GroupObject) -> Iterator[Remark]:
+        if owner.spec.schedule_timeout_seconds:
+            yield approximated("scheduleTimeoutSeconds", "a gang waits whole, with no timeout")
 
     def status(self, owner: GroupObject, progress: Progress, now: float) -> Json | None:
         old = owner.status

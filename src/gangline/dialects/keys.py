@@ -17,6 +17,11 @@ STARTED = "gangline.dev/started"
 GUEST = "gangline.dev/guest"
 EVICTED_FOR = "gangline.dev/evicted-for"
 SUSPENDED = "gangline.dev/suspended"
+FOR_NOW, TIME_UP = "true", "time-limit"  # Its values.
+ADMITTED = "gangline.dev/admitted"
+SECONDS_USED = "gangline.dev/seconds-used"
+PARALLELISM = "gangline.dev/parallelism"
+FLAVORS = "gangline.dev/flavors"
 WHY = "gangline.dev/why"
 WHY_FIELDS = "gangline.dev/why-fields"
 

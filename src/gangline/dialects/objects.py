@@ -5,9 +5,12 @@ from datetime import UTC, datetime
 from typing import Any, TypeAlias
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 Json: TypeAlias = dict[str, Any]
 Quantities: TypeAlias = dict[str, str | int | float]
+
+DEFAULT_SCHEDULER = "default-scheduler"
 
 
 class Fields(Struct, rename="camel", kw_only=True, gc=False):
@@ -20,6 +23,11 @@ class OwnerReference(Fields):
     name: str = ""
     uid: str = ""
     controller: bool = False
+
+    @property
+    def type(self) -> tuple[str, str]:
+        """Its API group and kind."""
+        return self.api_version.rpartition("/")[0], self.kind
 
 
 class Metadata(Fields):
@@ -39,7 +47,10 @@ class Metadata(Fields):
 
     @property
     def controller(self) -> OwnerReference | None:
-        return next((owner for owner in self.owner_references if owner.controller), None)
+        for owner in self.owner_references:
+            if owner.controller:
+                return owner
+        return None
 
     @property
     def job(self) -> OwnerReference | None:
@@ -48,8 +59,9 @@ class Metadata(Fields):
         return owner if owner and (owner.api_version, owner.kind) == ("batch/v1", "Job") else None
 
 
-class Object(Fields):
+class Object(Fields, kw_only=True):
     metadata: Metadata
+    api_version: str = ""
 
 
 class Condition(Fields):
@@ -58,6 +70,13 @@ class Condition(Fields):
     reason: str = ""
     message: str = ""
     last_transition_time: str | None = None
+
+
+class Conditions(Fields):
+    conditions: tuple[Condition, ...] = ()
+
+    def is_(self, *states: str) -> bool:
+        return any(each.type in states and each.status == "True" for each in self.conditions)
 
 
 class Expression(Fields):
@@ -173,13 +192,23 @@ class Volume(Fields):
     ephemeral: Fields | None = None
 
 
+class GroupReference(Fields):
+    pod_group_name: str = ""
+
+
+class WorkloadReference(Fields):
+    name: str = ""
+    pod_group: str = ""
+    pod_group_replica_key: str = ""
+
+
 class PodSpec(Fields):
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
     resources: ResourceRequirements | None = None
     overhead: Quantities = {}
     node_name: str = ""
-    scheduler_name: str = "default-scheduler"
+    scheduler_name: str = DEFAULT_SCHEDULER
     priority: int | None = None
     priority_class_name: str = ""
     preemption_policy: str = ""
@@ -194,12 +223,21 @@ class PodSpec(Fields):
     topology_spread_constraints: tuple[SpreadConstraint, ...] = ()
     scheduling_gates: tuple[Named, ...] = ()
     resource_claims: tuple[Named, ...] = ()
-    scheduling_group: Fields | None = None
-    workload_ref: Fields | None = None
+    scheduling_group: GroupReference | None = None
+    workload_ref: WorkloadReference | None = None
     volumes: tuple[Volume, ...] = ()
 
 
+class Template(Fields):
+    metadata: Metadata = field(default_factory=Metadata)
+    spec: PodSpec = field(default_factory=PodSpec)
+
+    def labelled(self, labels: dict[str, str]) -> "Template":
+        return replace(self, metadata=replace(self.metadata, labels=self.metadata.labels | labels))
+
+
 class Terminated(Fields):
+    exit_code: int = 0
     finished_at: datetime | None = None
 
 
@@ -210,6 +248,7 @@ class ContainerState(Fields):
 class ContainerStatus(Fields):
     name: str = ""
     state: ContainerState | None = None
+    restart_count: int = 0
     resources: ResourceRequirements | None = None
     allocated_resources: Quantities = {}
 
@@ -280,6 +319,10 @@ class PriorityClassObject(Object):
     preemption_policy: str = ""
 
 
+class ConfigMapObject(Object):
+    data: dict[str, str] = {}
+
+
 class Malformed(Object):
     """Stands in for an object that does not decode, so that it blocks only itself."""
 
@@ -297,15 +340,30 @@ class Kind:
     """A cluster may not serve it, or not to us."""
     only: str = ""
     """If set, objects of any other name are of no concern."""
+    also: tuple[str, ...] = ()
+    """The other versions of its group that are read alike, the most wanted first."""
+
+    @property
+    def group(self) -> str:
+        return self.api_version.rpartition("/")[0]
+
+    @property
+    def versions(self) -> tuple[str, ...]:
+        return self.api_version, *(f"{self.group}/{version}" for version in self.also)
 
     @property
     def params(self) -> dict[str, str]:
         return {"fieldSelector": f"metadata.name={self.only}"} if self.only else {}
 
-    def path(self, namespace: str = "", name: str = "") -> str:
+    def address(self, item: Object) -> str:
+        """In the version that it was read in."""
+        return self.path(item.metadata.namespace, item.metadata.name, item.api_version)
+
+    def path(self, namespace: str = "", name: str = "", version: str = "") -> str:
         root = "apis" if "/" in self.api_version else "api"
         scope = f"/namespaces/{namespace}" if namespace else ""
-        return f"/{root}/{self.api_version}{scope}/{self.plural}{f'/{name}' if name else ''}"
+        collection = f"/{root}/{version or self.api_version}{scope}/{self.plural}"
+        return f"{collection}/{name}" if name else collection
 
 
 POD = Kind("v1", "Pod", "pods", PodObject)
@@ -319,7 +377,13 @@ PRIORITY_CLASS = Kind(
     "priorityclasses",
     PriorityClassObject,
     namespaced=False,
+    also=("v1beta1",),
 )
+
+
+def is_home(namespace: str, project: str) -> bool:
+    """Anyone can make an object of a given name, so only a project's usual namespaces count."""
+    return namespace in ("kube-system", project, f"{project}-system")
 
 
 def find_condition(conditions: tuple[Condition, ...], kind: str) -> Condition | None:

@@ -20,20 +20,24 @@ from gangline.model.shape import Shape, Share, intern
 
 _STAGES = {"Running": Stage.RUNNING, "Succeeded": Stage.SUCCEEDED, "Failed": Stage.FAILED}
 
-# Other schedulers' ways to say "together", "close by" or "part of a GPU". Binding such a pod as if
+# Other schedulers' ways to say "close by", "this card" or "part of a GPU". Binding such a pod as if
 # it had said nothing would break a hard constraint.
 _UNSUPPORTED = frozenset(
     {
         "gpu-fraction",
         "gpu-memory",
-        "pod-group-name",
+        "kai.scheduler/segment-topology-required-placement",
         "kai.scheduler/topology-required-placement",
-        "kueue.x-k8s.io/pod-group-total-count",
         "kueue.x-k8s.io/podset-required-topology",
         "kueue.x-k8s.io/podset-slice-required-topology",
-        "yunikorn.apache.org/task-groups",
+        "kueue.x-k8s.io/podset-slice-required-topology-constraints",
+        "nvidia.com/nouse-gputype",
+        "nvidia.com/nouse-gpuuuid",
+        "nvidia.com/use-gputype",
+        "nvidia.com/use-gpuuuid",
     }
 )
+_SHARING_RESOURCES = ("nvidia.com/gpumem", "nvidia.com/gpucores", "volcano.sh/vgpu-")
 
 
 def read_pod(pod: PodObject) -> Pod:
@@ -51,7 +55,7 @@ def read_pod(pod: PodObject) -> Pod:
         )
         if share := _share(meta.annotations, shape):
             shape = replace(shape, share=share)
-        blocker = _blocker(pod)
+        blocker = _blocker(pod, shape)
     except InputError as error:
         blocker = Invalid(f"pod {meta.name}", str(error), error.value)
     return Pod(
@@ -77,12 +81,20 @@ def stage_of(pod: PodObject) -> Stage:
     return Stage.READY if ready and ready.status == "True" else stage
 
 
+def ended_at(pod: PodObject) -> float:
+    states = (status.state for status in pod.status.container_statuses)
+    ends = (state.terminated.finished_at for state in states if state and state.terminated)
+    return max((end.timestamp() for end in ends if end), default=pod.metadata.created)
+
+
 def binding(placement: Placement, bind: Bind) -> Json:
     """The UID keeps it from binding another pod of the same name. Its annotations go to the pod."""
     pod = placement.pod
     notes = {keys.STARTED: timestamp(bind.started)}
     if bind.guest:
         notes[keys.GUEST] = "true"
+    if pod.shape.flavors:
+        notes[keys.FLAVORS] = ",".join(pod.shape.flavor_names)
     if pod.shape.share:
         notes[keys.DEVICES] = ",".join(map(str, placement.devices))
     metadata = {"name": pod.name, "uid": pod.uid, "annotations": notes}
@@ -116,6 +128,7 @@ def _tenure(pod: PodObject) -> Tenure:
         keys.GUEST in notes,
         notes.get(keys.EVICTED_FOR, ""),
         deleted.timestamp() if deleted else None,
+        notes.get(keys.FLAVORS, "") if spec.node_name else "",
     )
 
 
@@ -128,10 +141,14 @@ def _shared_tenure(
     guest: bool,
     evicted_for: str,
     due_out: float | None,
+    flavors: str,
 ) -> Tenure:
     # Its owner can edit the annotation, but not past the time of the bind.
     started = min((t for t in map(parse_timestamp, times) if t is not None), default=None)
-    return Tenure(started, deadline or inf, max(0, grace), endless, guest, evicted_for, due_out)
+    names = tuple(filter(None, flavors.split(",")))
+    return Tenure(
+        started, deadline or inf, max(0, grace), endless, guest, evicted_for, due_out, names
+    )
 
 
 def _share(annotations: dict[str, str], shape: Shape) -> Share | None:
@@ -156,14 +173,17 @@ def _devices(annotations: dict[str, str]) -> tuple[int, ...]:
     return (int(text),) if text.isdecimal() and len(text) < 5 else ()
 
 
-def _blocker(pod: PodObject) -> Reason | None:
+def _blocker(pod: PodObject, shape: Shape) -> Reason | None:
     meta, spec = pod.metadata, pod.spec
     if spec.scheduling_gates:
         return Gated(meta.name, tuple(gate.name for gate in spec.scheduling_gates))
     if spec.resource_claims:
         return Unsupported(f"pod {meta.name}", "resourceClaims")
-    if spec.scheduling_group or spec.workload_ref:
-        return Unsupported(f"pod {meta.name}", "a group of Kubernetes' Workload API")
+    if meta.annotations.get("volcano.sh/network-topology-mode") == "hard":
+        return Unsupported(f"pod {meta.name}", "the annotation volcano.sh/network-topology-mode")
+    for resource, _ in shape.requests:
+        if resource.startswith(_SHARING_RESOURCES):
+            return Unsupported(f"pod {meta.name}", f"the resource {resource}")
     if foreign := _UNSUPPORTED.intersection(meta.annotations):
         return Unsupported(f"pod {meta.name}", f"the annotation {min(foreign)}")
     return None

@@ -2,19 +2,37 @@
 
 import math
 from abc import ABC, abstractmethod
-from typing import ClassVar, Generic, TypeVar
+from collections.abc import Iterable, Iterator
+from typing import ClassVar, Generic, TypeVar, cast
 
 from msgspec import field
+from msgspec.structs import replace
 
 from gangline.dialects.constraints import choose, label_selector
-from gangline.dialects.objects import Fields, Json, Kind, LabelSelector, Object, Quantities
+from gangline.dialects.objects import (
+    Fields,
+    Json,
+    Kind,
+    LabelSelector,
+    Malformed,
+    Object,
+    Quantities,
+)
+from gangline.dialects.remarks import Remark
 from gangline.dialects.store import Store
 from gangline.dialects.terms import parse_time_limit
 from gangline.errors import InputError
 from gangline.model.decisions import QueueStatus
 from gangline.model.policy import Order, Queue, State
 from gangline.model.quantity import CPU, GPU, parse_amount, parse_duration, parse_milli
-from gangline.model.quota import JOBS, Charge, counts_gpus, model_meter, model_of
+from gangline.model.quota import (
+    JOBS,
+    Charge,
+    counts_gpus,
+    model_meter,
+    model_of,
+    resource_and_flavor,
+)
 from gangline.model.selectors import Scope
 
 Item = TypeVar("Item", bound=Object)
@@ -27,18 +45,47 @@ class QueueDialect(ABC, Generic[Item]):
     kind: ClassVar[Kind]
     scheduler_name: ClassVar[str] = ""
     """If set, its status is ours to write only when we serve under this name."""
+    rival: ClassVar[str] = ""
+    """Nor while this is alive."""
+
+    def queues(self, store: Store) -> Iterator[Queue]:
+        """One that cannot be read stands, and says why."""
+        for item in store.all(self.kind):
+            try:
+                if isinstance(item, Malformed):
+                    raise InputError(item.problem)
+                yield from self.read(cast(Item, item), store)
+            except InputError as error:
+                yield Queue(self.queue_name(item), problem=str(error))
 
     @abstractmethod
-    def read(self, item: Item, store: Store) -> Queue | None:
-        """None if it stands for no queue. May raise InputError."""
+    def read(self, item: Item, store: Store) -> Iterable[Queue]:
+        """May raise InputError."""
 
-    @abstractmethod
-    def status(self, item: Item, status: QueueStatus) -> Json:
+    def queue_name(self, item: Object) -> str:
+        return item.metadata.name
+
+    def status(self, item: Item, status: QueueStatus, now: float) -> Json:
         """The fields that it should show."""
+        return {}
+
+    def remarks(self, item: Item) -> Iterable[Remark]:
+        return ()
 
 
 class WithStatus(Object):
     status: Json = {}
+
+
+def differs(old: Object | None, new: Object) -> bool:
+    """Whether more has changed than the counters that we write ourselves."""
+    if not old or type(old) is not type(new) or old.metadata.uid != new.metadata.uid:
+        return True
+    if isinstance(old, WithStatus) and isinstance(new, WithStatus):
+        if old.status.get("state") != new.status.get("state"):
+            return True
+        new = replace(new, status=old.status)
+    return replace(new, metadata=old.metadata) != old
 
 
 class ModelSpec(Fields, forbid_unknown_fields=True):
@@ -75,7 +122,7 @@ class QueueObject(WithStatus):
 class NativeQueue(QueueDialect[QueueObject]):
     kind = Kind("gangline.dev/v1", "Queue", "queues", QueueObject, namespaced=False, optional=True)
 
-    def read(self, item: QueueObject, store: Store) -> Queue:
+    def read(self, item: QueueObject, store: Store) -> Iterator[Queue]:
         spec = item.spec
         guarantee, cap, borrowing, lending = (_bound(spec, name) for name in _BOUNDS)
         if spec.max_running_jobs is not None:
@@ -85,7 +132,7 @@ class NativeQueue(QueueDialect[QueueObject]):
         is_open_to_all = spec.namespaces is None and spec.namespace_selector is None
         scope = Scope(spec.namespaces or (), label_selector(spec.namespace_selector))
         default, most = spec.default_time_limit, spec.max_time_limit
-        return Queue(
+        yield Queue(
             item.metadata.name,
             spec.parent,
             at_least(1, "weight", spec.weight),
@@ -104,14 +151,14 @@ class NativeQueue(QueueDialect[QueueObject]):
             created=item.metadata.created,
         )
 
-    def status(self, item: QueueObject, status: QueueStatus) -> Json:
+    def status(self, item: QueueObject, status: QueueStatus, now: float) -> Json:
         amounts = {"used": status.used, "borrowed": status.borrowed, "waiting": status.waiting}
         models = {model for charge in amounts.values() for model in map(model_of, charge) if model}
         return {
             **{name: {GPU: "0"} | quantities(charge) for name, charge in amounts.items()},
             "gpuModels": {
                 model: {
-                    name: _quantity(GPU, amounts[name].get(model_meter(model), 0))
+                    name: quantity(GPU, amounts[name].get(model_meter(model), 0))
                     for name in ("used", "borrowed")
                 }
                 for model in sorted(models)
@@ -130,7 +177,8 @@ def read_amounts(amounts: Quantities) -> dict[str, int]:
 
 
 def quantities(charge: Charge) -> dict[str, str]:
-    return {meter: _quantity(meter, n) for meter, n in charge.items() if model_of(meter) is None}
+    plain = (meter for meter in charge if not model_of(meter) and not resource_and_flavor(meter)[1])
+    return {meter: quantity(meter, charge[meter]) for meter in plain}
 
 
 def at_least(least: int, name: str, number: int) -> int:
@@ -147,7 +195,7 @@ def _bound(spec: QueueSpec, name: str) -> dict[str, int]:
     return amounts
 
 
-def _quantity(meter: str, amount: int) -> str:
+def quantity(meter: str, amount: int) -> str:
     if meter == CPU or counts_gpus(meter):
         return f"{amount}m" if amount % 1000 else str(amount // 1000)
     for power, suffix in ((40, "Ti"), (30, "Gi"), (20, "Mi")):

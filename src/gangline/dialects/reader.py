@@ -1,25 +1,27 @@
 """Turns a stream of changing objects into a stream of facts, for `serve` and `simulate` alike."""
 
 import math
-from collections.abc import Container
+from collections import defaultdict
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TypeAlias
 
 from msgspec.structs import replace
 
-from gangline.dialects import keys
-from gangline.dialects.batch import Batch, JobObject
-from gangline.dialects.coscheduling import Coscheduling
-from gangline.dialects.declaring import declare, job_of
-from gangline.dialects.dialect import Dialect, Member
-from gangline.dialects.native import Labelled, Lone
+from gangline.dialects.batch import JobObject
+from gangline.dialects.budget import BUDGET
+from gangline.dialects.catalog import DIALECTS, OWNER_KINDS, QUEUE_KINDS, SETTING_KINDS
+from gangline.dialects.declaring import declare, job_of, member_of
+from gangline.dialects.dialect import Member
+from gangline.dialects.lineage import Ancestor, Belonging, Lineage, ancestors, is_child, is_queued
+from gangline.dialects.native import Lone
 from gangline.dialects.nodes import read_node
 from gangline.dialects.objects import (
     CLAIM,
+    DEFAULT_SCHEDULER,
     NAMESPACE,
     NODE,
     POD,
-    PRIORITY_CLASS,
     VOLUME,
     Kind,
     Malformed,
@@ -27,22 +29,18 @@ from gangline.dialects.objects import (
     Object,
     PodObject,
 )
-from gangline.dialects.pods import read_pod, stage_of
-from gangline.dialects.rules import RULE_KINDS, changed_rules
+from gangline.dialects.outline import JobDialect
+from gangline.dialects.pods import ended_at, read_pod, stage_of
+from gangline.dialects.queue import differs
+from gangline.dialects.rules import QueueBook, budget_fact
 from gangline.dialects.store import Name, Store
 from gangline.dialects.terms import queue_of, wishes_of
-from gangline.dialects.volcano import Volcano
-from gangline.dialects.volcano_settings import SETTINGS
 from gangline.dialects.volumes import Volumes
+from gangline.dialects.workload_api import with_group
 from gangline.model import facts
 from gangline.model.facts import Fact, GangKey, Stage
 
-# A pod belongs to the first dialect that claims it: an explicit group outranks its owner.
-DIALECTS: dict[str, Dialect[Any]] = {
-    each.name: each for each in (Volcano(), Coscheduling(), Labelled(), Batch(), Lone())
-}
-_OWNER_KINDS = {dialect.kind: dialect for dialect in DIALECTS.values() if dialect.kind}
-KINDS = (NODE, POD, NAMESPACE, CLAIM, VOLUME, PRIORITY_CLASS, *_OWNER_KINDS, *RULE_KINDS)
+_Source: TypeAlias = tuple[Kind, Name]
 
 
 @dataclass(slots=True)
@@ -51,6 +49,9 @@ class _Group:
 
     members: dict[str, Member] = field(default_factory=dict)
     unsent: set[str] = field(default_factory=set)
+    sources: set[_Source] = field(default_factory=set)
+    """The objects that it was read from, or would be if they existed."""
+    is_ours: bool = True
     is_sweep: bool = False
     sweep_terms: object = None
     """What the owner of a sweep last said for all of its pods."""
@@ -66,11 +67,13 @@ class Reader:
         """Our pods that have no node yet, by UID."""
         self._names = scheduler_names
         self._volumes = Volumes(self.store)
+        self._lineage = Lineage(self.store)
+        self._queues = QueueBook(self.store)
         self._groups: dict[GangKey, _Group] = {}
         self._claimed: dict[str, GangKey] = {}
-        self._by_job: dict[str, GangKey] = {}
-        """For a Job whose pods joined another gang than its own, by its UID: that gang."""
+        self._dependents: defaultdict[_Source, set[GangKey]] = defaultdict(set)
         self._stale: dict[GangKey, None] = {}
+        self._settings_changed = False
         self._unread: set[str] = set()
         self._facts: list[Fact] = []
 
@@ -80,13 +83,17 @@ class Reader:
             self._read(item)
         elif isinstance(item, NodeObject):
             self._facts.append(read_node(item))
-        elif kind is NAMESPACE:
-            self._facts.append(facts.Namespace(meta.name, meta.labels, queue_of(meta)))
         elif kind in (POD, NODE):
             self.delete(kind, (meta.namespace, meta.name), meta.uid)
         else:
-            self.store.put(kind, item)
-            self._changed(kind, item)
+            old = self.store.put(kind, item)
+            if kind is NAMESPACE:
+                self._facts.append(facts.Namespace(meta.name, meta.labels, queue_of(meta)))
+                self._settings_changed |= meta.annotations != (old or item).metadata.annotations
+            elif kind not in QUEUE_KINDS or differs(old, item):
+                self._changed(kind, item)
+            if kind in OWNER_KINDS and (not old or _ties(old) != _ties(item)):
+                self._rejoin((kind, (meta.namespace, meta.name)))
 
     def delete(self, kind: Kind, name: Name, uid: str) -> None:
         if kind is POD:
@@ -97,16 +104,23 @@ class Reader:
             self._leave(uid)
         elif kind is NODE:
             self._facts.append(facts.NodeGone(name[1]))
-        elif kind is NAMESPACE:
-            self._facts.append(facts.NamespaceGone(name[1]))
         elif item := self.store.pop(kind, name):
+            self._lineage.forget(uid)
+            if kind is NAMESPACE:
+                self._facts.append(facts.NamespaceGone(name[1]))
             self._changed(kind, item)
-            self._by_job.pop(uid, None)
+
+    def stand_aside_for(self, rivals: frozenset[str]) -> None:
+        if rivals != self.store.rivals:
+            self.store.rivals, self._settings_changed = rivals, True
 
     def take(self) -> list[Fact]:
         while self._unread:
             if pod := self._volumes.pods.get(self._unread.pop()):
                 self._read(pod)
+        if self._settings_changed:
+            self._read_all_again()
+        self._facts += self._queues.changes()
         for key in self._stale:
             self._send(key)
         self._stale.clear()
@@ -118,13 +132,18 @@ class Reader:
         dialect = DIALECTS[key.kind]
         if not dialect.kind:
             return None
-        owner = self.store.get(dialect.kind, (key.namespace, key.name), Object)
-        return owner if owner and dialect.key(owner) == key else None
+        owner = self.store.get(dialect.kind, (key.namespace, dialect.owner_name(key)), Object)
+        return owner if owner and key.uid in ("", owner.metadata.uid) else None
 
     def job_of(self, pod: facts.Pod) -> JobObject | None:
-        """The Job that controls one of our pods."""
+        """The batch/v1 Job that controls one of our pods."""
         key = self._claimed.get(pod.uid)
         return job_of(self._groups[key].members[pod.uid], self.store) if key else None
+
+    def top_job(self, pod: facts.Pod) -> Ancestor | None:
+        key = self._claimed.get(pod.uid)
+        above = ancestors(self._groups[key].members[pod.uid].meta, self.store) if key else []
+        return above[-1] if above else None
 
     def first_member(self, key: GangKey) -> Member | None:
         group = self._groups.get(self._claimed.get(key.uid, key))
@@ -132,20 +151,36 @@ class Reader:
         return members.get(key.uid) or next(iter(members.values()), None)
 
     def serves(self, scheduler_name: str) -> bool:
-        return self._names is None or scheduler_name in self._names
+        is_named = self._names is None or scheduler_name in self._names
+        is_taken = scheduler_name == DEFAULT_SCHEDULER and scheduler_name in self.store.rivals
+        return is_named and not is_taken
 
     def _changed(self, kind: Kind, item: Object) -> None:
+        meta = item.metadata
         if kind is CLAIM:
             self._unread |= self._volumes.claim_changed(item)
         elif kind is VOLUME:
-            self._unread |= self._volumes.volume_changed(item.metadata.name)
-        elif kind in RULE_KINDS:
-            self._facts += changed_rules(kind, item, self.store)
-        if kind in (PRIORITY_CLASS, SETTINGS):
-            self._stale |= dict.fromkeys(key for key in self._groups if DIALECTS[key.kind].kind)
-        for key in (declared_by(kind, item), self._by_job.get(item.metadata.uid)):
-            if key and key in self._groups:
-                self._stale[key] = None
+            self._unread |= self._volumes.volume_changed(meta.name)
+        elif kind is BUDGET:
+            self._facts.append(budget_fact(meta.namespace, meta.name, self.store))
+        self._queues.is_stale |= kind in QUEUE_KINDS
+        self._settings_changed |= kind in SETTING_KINDS
+        dependents = self._dependents.get((kind, (meta.namespace, meta.name)), ())
+        self._stale |= dict.fromkeys(sorted(dependents))
+        if isinstance(dialect := OWNER_KINDS.get(kind), JobDialect) and is_queued(item, self.store):
+            self._group(dialect.key(item))
+
+    def _read_all_again(self) -> None:
+        self._settings_changed = False
+        for key, group in self._groups.items():
+            self._stale[key], group.sweep_terms = None, None
+        for key in list(self._queued_jobs()):
+            self._group(key)
+
+    def _queued_jobs(self) -> Iterator[GangKey]:
+        for kind, dialect in OWNER_KINDS.items():
+            jobs = self.store.all(kind) if isinstance(dialect, JobDialect) else ()
+            yield from (dialect.key(job) for job in jobs if is_queued(job, self.store))
 
     def _read(self, item: PodObject) -> None:
         meta, bound = item.metadata, bool(item.spec.node_name)
@@ -154,90 +189,128 @@ class Reader:
             self._volumes.track(item)
         else:
             self._volumes.forget(meta.uid)
-        if not ours and (finished or not bound):
-            self._facts.append(facts.PodGone(meta.uid))
-            return
-        pod = self._volumes.constrain(read_pod(item), item)
-        if not ours:
-            self._facts.append(pod)
-            return
-        if bound or finished:
+        if bound or finished or not ours:
             self.unbound.pop(meta.uid, None)
         else:
             self.unbound[meta.uid] = item
-
-        key, role = next(filter(None, (dialect.join(item) for dialect in DIALECTS.values())))
-        pod = replace(pod, gang=key, role=role)
-        self._send_ending(meta.uid)
-        if self._claimed.get(meta.uid, key) != key:
+        # Another scheduler's pod may yet turn out to be part of a job that was admitted.
+        may_join = ours or (bound and is_child(meta))
+        if not may_join and (finished or not bound):
+            self.delete(POD, (meta.namespace, meta.name), meta.uid)
+            return
+        pod = self._volumes.constrain(read_pod(item), item)
+        if not may_join:
             self._leave(meta.uid)
-        self._claimed[meta.uid] = key
+            self._facts.append(pod)
+            return
+        self._send_ending(meta.uid)
+        ended = ended_at(item) if finished else math.inf
+        self._join(member_of(pod, item, with_group(meta, item.spec), ended))
+
+    def _join(self, member: Member) -> None:
+        uid, found = member.pod.uid, self._lineage.find(member.meta)
+        if (was := self._claimed.get(uid, found.key)) != found.key:
+            if found.ancestors and not found.ancestors[-1].job:  # Its job is being deleted.
+                found = Belonging(was, self._groups[was].members[uid].pod.role, [])
+            else:
+                self._leave(uid)
+        self._claimed[uid], group = found.key, self._group(found.key)
+        pod = replace(member.pod, gang=found.key, role=found.role)
+        group.members[uid] = member._replace(pod=pod)
+        group.unsent.add(uid)
+        for source in found.sources:
+            self._depend(found.key, source)
+
+    def _rejoin(self, source: _Source) -> None:
+        for key in sorted(self._dependents.get(source, ())):
+            for member in list(self._groups[key].members.values()):
+                self._join(member)
+
+    def _group(self, key: GangKey) -> _Group:
+        """The group, which the caller is about to change."""
         if key not in self._groups:
-            self._groups[key] = _Group()
-        group = self._groups[key]
-        ended = _ended(item) if finished else math.inf
-        min_pods = meta.annotations.get(keys.MIN_PODS)
-        wishes = wishes_of(meta, never_preempts=item.spec.preemption_policy == "Never")
-        job = meta.job
-        group.members[meta.uid] = Member(pod, min_pods, job, pod.created, ended, wishes)
-        if job and job.uid != key.uid:
-            self._by_job[job.uid] = key
-        group.unsent.add(meta.uid)
+            self._groups[key], dialect = _Group(), DIALECTS[key.kind]
+            if dialect.kind:
+                self._depend(key, (dialect.kind, (key.namespace, dialect.owner_name(key))))
         self._stale[key] = None
+        return self._groups[key]
+
+    def _depend(self, key: GangKey, source: _Source) -> None:
+        self._groups[key].sources.add(source)
+        self._dependents[source].add(key)
 
     def _send_ending(self, uid: str) -> None:
         """Facts are merged between passes, but a success must be heard before its clean-up."""
         if (key := self._claimed.get(uid)) and uid in (group := self._groups[key]).unsent:
             pod = group.members[uid].pod
-            if pod.finished and not group.is_sweep:
+            if pod.finished and group.is_ours and not group.is_sweep:
                 self._facts.append(pod)
 
     def _leave(self, uid: str) -> None:
         if key := self._claimed.pop(uid, None):
-            group = self._groups[key]
+            group = self._group(key)
             member = group.members.pop(uid)
             group.unsent.discard(uid)
             if group.is_sweep:
                 self._facts.append(facts.GangGone(_alone(member.pod)))
-            self._stale[key] = None
 
     def _send(self, key: GangKey) -> None:
         group, dialect, owner = self._groups[key], DIALECTS[key.kind], self.owner(key)
+        queued = isinstance(dialect, JobDialect) and is_queued(owner, self.store)
+        schedulers = {member.scheduler for member in group.members.values()}
+        is_ours = queued or any(map(self.serves, schedulers))
         # A sweep stays one while its pods outlive it.
         is_sweep = group.is_sweep
         if owner and not isinstance(owner, Malformed):
-            is_sweep = dialect.is_sweep(owner)
-        if is_sweep != group.is_sweep:
-            group.is_sweep, group.unsent = is_sweep, set(group.members)
-            self._facts += [facts.GangGone(_alone(each.pod)) for each in group.members.values()]
-        if is_sweep and isinstance(owner, JobObject):
+            is_sweep = not queued and dialect.is_sweep(owner, self.store)
+        if (is_ours, is_ours and is_sweep) != (group.is_ours, group.is_sweep):
+            group.unsent, group.sweep_terms = set(group.members), None
+            if group.is_sweep:
+                self._facts += [facts.GangGone(_alone(m.pod)) for m in group.members.values()]
+            group.is_ours, group.is_sweep = is_ours, is_ours and is_sweep
+        if group.is_sweep and isinstance(owner, JobObject):
             terms = wishes_of(owner.metadata), owner.deadline
             if terms != group.sweep_terms:
                 group.sweep_terms, group.unsent = terms, set(group.members)
+        self._send_pods(group)
+        exists = group.members or queued
+        if is_ours and exists and not is_sweep and (owner or not dialect.kind):
+            self._declare(key, owner, [*group.members.values()])
+        else:
+            self._facts.append(facts.GangGone(key))
+        if not exists:
+            self._dissolve(key)
+
+    def _send_pods(self, group: _Group) -> None:
         for member in map(group.members.__getitem__, sorted(group.unsent)):
             pod = member.pod
-            if is_sweep:
+            if not group.is_ours:
+                self._facts.append(
+                    facts.PodGone(pod.uid) if pod.finished else replace(pod, gang=None, role="")
+                )
+                continue
+            if group.is_sweep:
                 pod = replace(pod, gang=_alone(pod))
-                self._facts.append(declare(Lone(), _alone(pod), None, [member], self.store))
+                self._declare(_alone(pod), None, [member])
             self._facts.append(pod)
         group.unsent.clear()
-        if not group.members:
-            del self._groups[key]
-        if is_sweep or not group.members or (dialect.kind and not owner):
-            self._facts.append(facts.GangGone(key))
-        else:
-            self._facts.append(declare(dialect, key, owner, [*group.members.values()], self.store))
+
+    def _declare(self, key: GangKey, owner: Object | None, members: list[Member]) -> None:
+        gang, queues = declare(DIALECTS[key.kind], key, owner, members, self.store)
+        self._facts += (*self._queues.imply(queues), gang)
+
+    def _dissolve(self, key: GangKey) -> None:
+        for source in self._groups.pop(key).sources:
+            self._dependents[source].discard(key)
+            if not self._dependents[source]:
+                del self._dependents[source]
 
 
-def declared_by(kind: Kind, item: Object) -> GangKey | None:
-    return _OWNER_KINDS[kind].key(item) if kind in _OWNER_KINDS else None
+def _ties(owner: Object) -> object:
+    """All about it that decides which gang its pods are in."""
+    meta = owner.metadata
+    return type(owner), meta.uid, meta.controller, meta.labels
 
 
 def _alone(pod: facts.Pod) -> GangKey:
     return GangKey(pod.namespace, pod.name, Lone.name, pod.uid)
-
-
-def _ended(pod: PodObject) -> float:
-    states = (status.state for status in pod.status.container_statuses)
-    ends = (state.terminated.finished_at for state in states if state and state.terminated)
-    return max((end.timestamp() for end in ends if end), default=pod.metadata.created)

@@ -77,7 +77,7 @@ def event(subject: Subject, reason: str, message: str, now: float) -> Json:
             "name": name,
             "uid": uid,
         },
-        "type": "Normal" if reason in ("Scheduled", "Evicting") else "Warning",
+        "type": "Normal" if reason in ("Admitted", "Scheduled", "Evicting") else "Warning",
         "reason": reason,
         "message": message,
         "source": {"component": keys.SCHEDULER_NAME},

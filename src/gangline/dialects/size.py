@@ -55,6 +55,13 @@ def pod_requests(pod: PodObject) -> Resources:
     return resources(amounts | {PODS: 1})
 
 
+def read_floor(amounts: Quantities) -> Resources:
+    """A group's minimum resources. Some operators add the spellings of a ResourceQuota."""
+    quota_only = ("requests.", "limits.", "count/")
+    wanted = {name: amount for name, amount in amounts.items() if not name.startswith(quota_only)}
+    return resources({name: to_amount(name, milli) for name, milli in _milli(wanted).items()})
+
+
 def host_ports(pod: PodObject) -> tuple[HostPort, ...]:
     spec = pod.spec
     ports = {

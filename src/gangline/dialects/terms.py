@@ -1,14 +1,16 @@
 """A job's queue, submitter, time limit and stand on eviction, from wherever they are written."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple, TypeVar
 
+from msgspec.structs import replace
+
 from gangline.dialects import keys
-from gangline.dialects.objects import Metadata
+from gangline.dialects.objects import Metadata, PriorityClassObject
 from gangline.errors import InputError
-from gangline.model.facts import Terms
+from gangline.model.facts import Gang, Terms
 from gangline.model.policy import ALL_GROUNDS, DEFAULT_QUEUE
 from gangline.model.quantity import parse_duration
 
@@ -28,13 +30,14 @@ class Wishes(NamedTuple):
     user: str = ""
     time_limit: str = ""
     preemptible: str = ""
+    priority_class: str = ""
     never_preempts: bool = False
 
 
 _NO_WISHES = Wishes()
 
 
-def wishes_of(meta: Metadata, *, never_preempts: bool = False) -> Wishes:
+def wishes_of(meta: Metadata, priority_class: str = "", never_preempts: bool = False) -> Wishes:
     said = meta.labels | meta.annotations
     wishes = Wishes(
         queue_of(meta),
@@ -42,6 +45,7 @@ def wishes_of(meta: Metadata, *, never_preempts: bool = False) -> Wishes:
         said.get(keys.TIME_LIMIT, ""),
         said.get(keys.PREEMPTIBLE)
         or _GO_BOOLEANS.get(said.get(_VOLCANO_PREEMPTABLE, "").lower(), ""),
+        priority_class,
         never_preempts,
     )
     return _NO_WISHES if wishes == _NO_WISHES else wishes
@@ -49,7 +53,8 @@ def wishes_of(meta: Metadata, *, never_preempts: bool = False) -> Wishes:
 
 def queue_of(meta: Metadata) -> str:
     own = meta.labels.get(keys.QUEUE) or meta.annotations.get(keys.QUEUE)
-    return own or unless_default(meta.annotations.get(_VOLCANO_QUEUE, ""))
+    volcano = meta.annotations.get(_VOLCANO_QUEUE) or meta.labels.get("volcano.sh/queue-name", "")
+    return own or unless_default(volcano)
 
 
 def unless_default(queue: str) -> str:
@@ -82,6 +87,25 @@ def readable_terms(*levels: frozenset[Wishes]) -> Terms:
         preemptible=min(_parsed(parse_preemptible, _said(levels, "preemptible")), default=None),
         grounds=frozenset() if never_preempts else ALL_GROUNDS,
     )
+
+
+def ranked(gang: Gang, rank: PriorityClassObject | None) -> Gang:
+    """With the priority class that its job or group names, in place of its pods'."""
+    if not rank:
+        return gang
+    grounds = frozenset() if rank.preemption_policy == "Never" else gang.terms.grounds
+    return replace(gang, priority=rank.value, terms=replace(gang.terms, grounds=grounds))
+
+
+def in_queue(gang: Gang, queue: str) -> Gang:
+    """Unless it names one already."""
+    return gang if gang.terms.queue else replace(gang, terms=replace(gang.terms, queue=queue))
+
+
+def seconds_used(annotations: Mapping[str, str]) -> int:
+    """In a job's earlier admissions."""
+    text = annotations.get(keys.SECONDS_USED, "")
+    return int(text) if text.isdecimal() and len(text) < 12 else 0
 
 
 def parse_time_limit(text: str) -> float:

@@ -11,9 +11,11 @@ Placement
 Queues
     account, vetting, queues     what a queue uses and may use; a sound tree; each gang's terms
     charges, billing             keeping accounts in step with bookings
+    flavoring                    which of a queue's flavors a pod can take
     order, pools, request        whose turn it is; which gangs compete; what one asks for
 Gangs
-    gang, losses, holds, ledger  what a gang lacks; what it has lost; room for that; facts, filed
+    gang, lack, losses, stages   a gang's pods; what it lacks; what it has lost; what comes later
+    holds, ledger                room for all that; facts, filed
     reservation(s), contests     what is promised to a blocked gang; who is next for that
     precedence                   who must let another go first
     room, gates, doorway, line   which waiting gang is worth a try
@@ -27,7 +29,7 @@ Making room
     eviction, stopping           choosing victims; stopping pods
 The pass
     context, learning, passes    all state; facts in; decisions out
-    admission                    quota and placement as one decision
+    admission, wishes            quota and placement as one decision; what to ask for
     starting, mending, growing   a gang's turn
 Answers
     overview, advice             the queues; one gang's wait

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from gangline.engine import affinity
 from gangline.engine.batch import Batch
-from gangline.engine.charges import charge_of
+from gangline.engine.charges import charge_of, floor_of
 from gangline.engine.context import Context
 from gangline.engine.diagnosis import hopeless, obstacle
 from gangline.engine.gates import Gate, QuotaGate, RoomGate
@@ -33,6 +33,7 @@ def request_to_start(
     context: Context, rank: Rank, gang: Gang, terms: Enrolment, pods: list[Pod]
 ) -> Request:
     request = Request.of(context.cluster, rank, terms, pods, starts=True)
+    request.floor = floor_of(gang)
     tenures = {pod.tenure for pod in pods}
     can_leave = bool(terms.preemptible and not terms.min_run_time and context.policy.eviction)
     request.ticket = Ticket(

@@ -48,7 +48,7 @@ class _Adviser:
     def explain(self, state: GangState) -> Explanation:
         context, key = self._context, state.key
         plain = Explanation(key, state.progress().phase, state.reason)
-        if state.placed:
+        if state.is_underway:
             mistake = state.gang.blocker or state.enrolment.refusal
             return replace(plain, ends=state.ends, mistake=mistake)
         if state.awaited is not None:

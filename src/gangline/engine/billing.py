@@ -4,7 +4,16 @@ import math
 from collections import Counter
 
 from gangline.engine.account import Account
-from gangline.engine.charges import Bill, Charges, Sort, charge_for, charge_of, sort_of
+from gangline.engine.charges import (
+    Bill,
+    Charges,
+    Sort,
+    at_least,
+    charge_for,
+    charge_of,
+    floor_of,
+    sort_of,
+)
 from gangline.engine.gang import GangState
 from gangline.engine.ledger import Ledger
 from gangline.engine.queues import Queues
@@ -35,7 +44,7 @@ class Census:
         if old := self._counted.pop(state.key, None):
             self._add(*old, -1)
         terms = state.enrolment
-        if state.placed and not state.stopping and terms.preemptible is not False:
+        if state.is_underway and not state.is_stopping and terms.preemptible is not False:
             entry = state.gang.priority, terms.account if terms.preemptible else None
             self._counted[state.key] = entry
             self._add(*entry, 1)
@@ -69,6 +78,8 @@ class Billing:
         for pod in state.owed:
             sorts[pod.shape, "", 0] += 1
         staying = charge_for(sorts) | ({JOBS: 1} if sorts else {})
+        if state.gang.floor and sorts:
+            staying = at_least(staying, floor_of(state.gang))
         self._charges.set(state.key, Bill(state.enrolment.lane, staying, charge_of(leaving)))
 
     def bill_foreign(self, uids: list[str]) -> None:

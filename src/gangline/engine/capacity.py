@@ -6,7 +6,9 @@ from gangline.engine.cluster import Cluster
 from gangline.engine.table import Table
 from gangline.model.facts import GrowablePool, Node
 from gangline.model.quantity import GPU
-from gangline.model.quota import MILLI, counts_gpus, model_of
+from gangline.model.quota import MILLI, counts_gpus, model_of, resource_and_flavor
+
+_ENDLESS = 2**80
 
 
 class Capacity:
@@ -28,6 +30,8 @@ class Capacity:
         return self._totals[meter, False]
 
     def possible(self, meter: str) -> int:
+        if resource_and_flavor(meter)[1]:  # Flavors may overlap, so only their quota bounds them.
+            return _ENDLESS
         if not (grown := self.grown()):
             return self.present(meter)
         if (meter, True) not in self._totals:

@@ -8,8 +8,9 @@ from typing import NamedTuple, TypeAlias
 
 from gangline.engine.account import Account
 from gangline.engine.host import Booking
+from gangline.model.facts import Gang
 from gangline.model.quantity import GPU
-from gangline.model.quota import MILLI, Charge, model_meter
+from gangline.model.quota import MILLI, NO_CHARGE, Charge, flavor_meter, model_meter
 from gangline.model.shape import Shape
 
 Sort: TypeAlias = tuple[Shape, str, int]
@@ -101,7 +102,20 @@ def pod_charge(sort: Sort) -> Charge:
         charge[GPU] *= MILLI
     if model and GPU in charge:
         charge[model_meter(model)] = charge[GPU]
-    return charge
+    return charge | {flavor_meter(each, flavor): charge[each] for each, flavor in shape.flavors}
+
+
+def floor_of(gang: Gang) -> Charge:
+    return pod_charge((Shape(gang.floor), "", 0)) if gang.floor else NO_CHARGE
+
+
+def at_least(charge: Charge, floor: Charge) -> dict[str, int]:
+    return {**charge, **{meter: max(n, charge.get(meter, 0)) for meter, n in floor.items()}}
+
+
+def less(charge: Charge, credit: Charge) -> dict[str, int]:
+    """What is left to pay."""
+    return {m: left for m, n in charge.items() if (left := n - credit.get(m, 0)) > 0}
 
 
 def _post(bill: Bill, sign: int) -> None:

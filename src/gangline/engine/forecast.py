@@ -12,8 +12,8 @@ from gangline.engine.host import Tenant
 from gangline.engine.learning import learn
 from gangline.engine.passes import next_alarm, run_pass
 from gangline.model import replace
-from gangline.model.decisions import Bind, Evict, Stop
-from gangline.model.facts import GangGone, GangKey, Pod, PodGone, Stage, Tenure
+from gangline.model.decisions import Admit, Bind, Evict, Stop
+from gangline.model.facts import Admission, GangGone, GangKey, Pod, PodGone, Stage, Tenure
 from gangline.model.reasons import TimeUp
 
 _MOST_PASSES = 20_000
@@ -23,7 +23,7 @@ def starts(context: Context, keys: Collection[GangKey]) -> dict[GangKey, float]:
     """Gangs that would have to wait for a job with no limit are left out."""
     gangs = context.ledger.gangs
     waiting = {key for key in keys if key in gangs and gangs[key].has_unplaced}
-    waiting = {key for key in waiting if not gangs[key].placed and not gangs[key].gang.blocker}
+    waiting = {key for key in waiting if not (gangs[key].is_underway or gangs[key].gang.blocker)}
     return _Future(pickle.loads(pickle.dumps(context))).run(waiting) if waiting else {}
 
 
@@ -44,21 +44,28 @@ class _Future:
                 if (
                     pod.gang in bare
                     and is_evicted
+                    and not gangs[pod.gang].gang.admission
                     and not isinstance(gangs[pod.gang].reason, TimeUp)
                 ):
                     learn(context, _made_again(pod))
             elif not pod.gang:
                 self._expect((pod.tenure.started or pod.created) + pod.tenure.deadline, uid)
-        for state in context.ledger.gangs.values():
+        for state in list(gangs.values()):
             self._expect(_end_of(state), state.key)
+            if state.is_stopping and state.gang.admission:
+                self._suspend(state)
+            elif state.is_underway:
+                self._make_late_pods(state)
 
     def run(self, waiting: set[GangKey]) -> dict[GangKey, float]:
         context, found = self._context, {}
         for _ in range(_MOST_PASSES):
             decisions = run_pass(context, self._now)
             for decision in decisions:
-                if isinstance(decision, Bind) and decision.starts:
-                    self._expect(_end_of(context.ledger.gangs[decision.gang]), decision.gang)
+                if isinstance(decision, Admit) or (isinstance(decision, Bind) and decision.starts):
+                    state = context.ledger.gangs[decision.gang]
+                    self._expect(_end_of(state), decision.gang)
+                    self._make_late_pods(state)
                     if decision.gang in waiting:
                         waiting.remove(decision.gang)
                         found[decision.gang] = self._now
@@ -90,10 +97,27 @@ class _Future:
 
     def _stop(self, stops: Iterable[Stop]) -> None:
         for stop in stops:
+            state = self._context.ledger.gangs[stop.gang]
+            is_suspended = stop.whole and state.gang.admission
             for pod in stop.pods:
                 learn(self._context, PodGone(pod.uid))
-                if not isinstance(stop.reason, TimeUp):
+                if not isinstance(stop.reason, TimeUp) and not is_suspended:
                     learn(self._context, _made_again(pod))
+            if is_suspended:
+                self._suspend(state)
+
+    def _suspend(self, state: GangState) -> None:
+        again = replace(state.gang, admission=Admission.WANTED)
+        learn(self._context, GangGone(state.key) if isinstance(state.reason, TimeUp) else again)
+
+    def _make_late_pods(self, state: GangState) -> None:
+        if state.admitted:
+            learn(self._context, replace(state.gang, admission=Admission.GRANTED))
+        late = {role.name for role in state.gang.roles if role.late}
+        absent = state.lack(state.placeable(self._now), self._now).absent if late else []
+        for pod in absent:
+            if pod.role in late:
+                learn(self._context, replace(pod, uid=f"+{next(self._numbers)}"))
 
 
 def _end_of(state: GangState) -> float:

@@ -3,37 +3,25 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
+from gangline.engine import stages
 from gangline.engine.batch import size_of
+from gangline.engine.flavoring import flavored
 from gangline.engine.host import Booking
+from gangline.engine.lack import Lack, take
 from gangline.engine.losses import Losses
 from gangline.engine.order import Rank, Turn
 from gangline.engine.queues import Enrolment
+from gangline.model import replace
 from gangline.model.decisions import Phase, Progress
-from gangline.model.facts import Gang, GangKey, Late, Pod, Stage
+from gangline.model.facts import Admission, Gang, GangKey, Late, Pod, Stage, Tenure
 from gangline.model.reasons import BindRefused, OwnerMissing, PodsMissing, Reason
+from gangline.model.selectors import Labels
 from gangline.model.shape import Shape
 
 _FIRST_BACKOFF = 1.0
 _LONGEST_BACKOFF = 60.0
-
-
-@dataclass(slots=True)
-class Lack:
-    """What a gang needs to reach its minimums."""
-
-    pods: list[Pod] = field(default_factory=list)
-    """Pods that can be bound now."""
-    absent: list[Pod] = field(default_factory=list)
-    """Stand-ins for pods that are expected, and so get holds."""
-    overdue: Reason | None = None
-    """Set if some of those should be here by now."""
-    missing: Reason | None = None
-    """Set if pods are lacking that nothing is known about."""
-
-    def __bool__(self) -> bool:
-        return bool(self.pods or self.absent or self.missing)
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,6 +57,13 @@ class GangState:
         self.review_at = math.inf
         self.damaged_since: float | None = None
         self.stopping: set[str] = set()
+        self.admitted = 0
+        """If its job makes no pods until it is admitted: how many it was admitted with."""
+        self.revoked = False
+        """It was stopped since then."""
+        self.rests_until = -math.inf
+        self.flavors: dict[str, tuple[str, ...]] = {}
+        """By role: those that it started with."""
         self.retained: set[Shape] = set()
         self._unplaced: dict[str, Pod] = {}
         self._shed: set[str] = set()
@@ -81,20 +76,63 @@ class GangState:
     def rank(self, turn: Turn) -> Rank:
         return Rank(turn, -self.gang.priority, self.gang.created, self.key, self.enrolment.lane)
 
+    def declare(self, gang: Gang) -> None:
+        if gang.admission is not Admission.GRANTED and gang.admission is not self.gang.admission:
+            self.admitted, self.revoked = 0, False
+        self.gang = gang
+        if self.admitted and gang.fewest and gang.admission is Admission.WANTED:
+            self.admit(self.admitted)  # Its job does not show the smaller size yet.
+
+    def admit(self, pods: int) -> None:
+        self.admitted, self.revoked = pods, False
+        if self.gang.fewest:
+            roles = tuple(replace(role, minimum=pods) for role in self.gang.roles)
+            self.gang = replace(self.gang, minimum=pods, roles=roles)
+
+    @property
+    def is_underway(self) -> bool:
+        """It has started, though it may have only holds for the moment."""
+        if self.placed or self.admitted:
+            return True
+        gang = self.gang
+        may_go_on = self._succeeded and gang.roles and not (gang.blocker or gang.admission)
+        return bool(may_go_on and not self.revoked and stages.is_between_stages(gang, self._done()))
+
+    @property
+    def is_stopping(self) -> bool:
+        if self.gang.admission is Admission.WANTED and self.placed and not self.admitted:
+            return True  # Someone has suspended it.
+        return bool(self.stopping) or (self.revoked and self.gang.admission is Admission.GRANTED)
+
     def enrol(self, enrolment: Enrolment, now: float) -> bool:
         """Bring its terms and its clock up to date. Returns whether its end may have moved."""
         was = self.started is not None and (self.ends, self.enrolment.preemptible)
         self.enrolment = enrolment
-        if not self.placed:
+        if self.placed and self.gang.admission is Admission.GRANTED and not self.revoked:
+            self.admitted = self.admitted or self.gang.minimum
+        if not self.is_underway:
             self.started, self.guest = None, False
         elif self.started is None:
-            tenures = {pod.tenure for pod in self.placed.values()}
+            tenures = {pod.tenure for pod in (self.placed or self._succeeded).values()}
             self.started = min(now, *(now if t.started is None else t.started for t in tenures))
             self.lifetime = max(tenure.deadline for tenure in tenures)
             self.guest = any(tenure.guest for tenure in tenures)
         if not (was and self.gang.blocker):  # A slip in editing the limit must not end the job.
             self.time_limit = enrolment.time_limit
-        return bool(was and self.placed and was != (self.ends, enrolment.preemptible))
+        if self.gang.patience and now >= self._patience_ends():
+            self.gang = replace(self.gang, minimum=1, roles=())
+        return bool(was and self.is_underway and was != (self.ends, enrolment.preemptible))
+
+    def flavored(self, pod: Pod, node: Labels | None = None) -> Pod:
+        """The pod as it is booked."""
+        if not (menu := self.enrolment.menu):
+            return pod
+        return flavored(menu, pod, pod.tenure.flavors or self.flavors.get(pod.role, ()), node)
+
+    def keep_flavors(self, bookings: Iterable[Booking]) -> None:
+        """A role's later pods get the flavors of these."""
+        if self.enrolment.menu:
+            self.flavors |= {each.pod.role: each.pod.shape.flavor_names for each in bookings}
 
     @property
     def ends(self) -> float:
@@ -105,7 +143,9 @@ class GangState:
 
     def times(self, repair_deadline: float) -> Iterator[float]:
         """When it may need a turn, though nothing has changed."""
-        yield from (self.review_at, self.spared_until)
+        yield from (self.review_at, self.spared_until, self.rests_until)
+        if self.gang.patience:
+            yield self._patience_ends()
         yield from (backoff.until for backoff in self._backoffs.values())
         if self.damaged_since is not None:
             yield self.damaged_since + repair_deadline
@@ -114,17 +154,20 @@ class GangState:
 
     @property
     def unplaced(self) -> Iterable[Pod]:
-        return self._unplaced.values()
+        """Before it is admitted, stand-ins."""
+        return self.lack([], -math.inf).absent if self.awaits_admission else self._unplaced.values()
+
+    @property
+    def awaits_admission(self) -> bool:
+        return bool(self.gang.admission) and not self.is_underway
 
     def is_leaving(self, pod: Pod) -> bool:
         return pod.terminating or pod.uid in self.stopping or pod.uid in self._shed
 
     def elastic(self) -> set[str]:
         """The placed pods that it could lose and still run: the last that were made."""
-        spare = (
-            len(self.placed) + max(len(self._succeeded), self.gang.succeeded) - self.gang.minimum
-        )
-        if spare <= 0 or len(self.placed) == 1:
+        spare = len(self.placed) + max(len(self._done()), self.gang.succeeded) - self.gang.minimum
+        if spare <= 0 or len(self.placed) <= 1 or self.gang.floor:
             return set()
         spare = min(spare, len(self.placed) - 1)
         by_role = Counter(pod.role for pod in self.placed.values())
@@ -139,6 +182,7 @@ class GangState:
     def stop(self, *, waiting_too: bool) -> tuple[Pod, ...]:
         pods = self.placed | self._unplaced if waiting_too else self.placed
         self.stopping, self.damaged_since = set(pods), None
+        self.admitted, self.revoked = 0, True
         return tuple(pods[uid] for uid in sorted(pods))
 
     def shed(self, pods: Iterable[Pod]) -> None:
@@ -153,7 +197,7 @@ class GangState:
 
     @property
     def has_unplaced(self) -> bool:
-        return bool(self._unplaced)
+        return bool(self._unplaced) or self.awaits_admission
 
     def shapes_with_selectors(self) -> set[Shape]:
         """Of the pods that the gang has yet to place, or may have to hold room for."""
@@ -185,7 +229,7 @@ class GangState:
 
     def place(self, pod: Pod) -> None:
         """Count a pod as placed, and strike off the loss that it makes good."""
-        self.placed[pod.uid] = self._unplaced.pop(pod.uid)
+        pod = self.placed[pod.uid] = self._unplaced.pop(pod.uid)
         self._losses.make_good(pod)
 
     def remove_pod(self, uid: str, *, moved: bool = False) -> None:
@@ -206,20 +250,23 @@ class GangState:
     def settle(self) -> None:
         """Forget losses, once the gang is whole again or has nothing left to mend."""
         self._losses = Losses()
-        if not self.placed:
+        is_underway = self.is_underway
+        if not is_underway:
             self._met = None
         elif not self._met or len(self.placed) + len(self._succeeded) >= self.gang.minimum:
             self._met = self.gang
         # A bind is no repair until it is confirmed: it may be refused every time.
         if all(pod.node for pod in self.placed.values()):
             self.damaged_since = None
-        if len(self._succeeded) > (self.gang.minimum if self.placed else 0):
+        if len(self._succeeded) > (kept := self.gang.minimum if is_underway else 0):
             gone = [uid for uid in self._succeeded if uid not in self.pods]
-            for uid in gone[self.gang.minimum if self.placed else 0 :]:
+            for uid in gone[kept:]:
                 del self._succeeded[uid]
 
     def placeable(self, now: float) -> list[Pod]:
         """Unplaced pods that nothing blocks, in the order they were made."""
+        if self.gang.admission is Admission.WANTED:
+            return []  # Any that it has are about to be deleted.
         pods = [pod for pod in self._unplaced.values() if not pod.blocker]
         return _in_order([p for p in pods if not self._blocker(p, now)] if self._backoffs else pods)
 
@@ -237,7 +284,7 @@ class GangState:
         """Meet each role's minimum and then the gang's, from the first candidates that serve."""
         gang, lack = self.gang, Lack()
         goal = self._met if self._met and self._met.minimum < gang.minimum else gang
-        done = [pod for pod in self._succeeded.values() if pod.created >= gang.counts_since]
+        done = self._done()
         have = len(self.placed) + max(len(done), gang.succeeded)
         if have >= goal.minimum and not goal.roles:
             return lack
@@ -245,47 +292,64 @@ class GangState:
         by_role = Counter(pod.role for pod in (*self.placed.values(), *done)) if goal.roles else {}
         for role in goal.roles:
             short = max(0, role.minimum - by_role.get(role.name, 0))
-            pods, candidates = _take(candidates, role.name, short)
+            pods, candidates = take(candidates, role.name, short)
             lack.pods += pods
             have += short
             if (short := short - len(pods)) and role.late:
                 lack.absent += [self._stand_in(role.name, role.late)] * short
-                if self._is_due(role.late):
+                if stages.is_due(goal, role.late, [*self.placed.values(), *done]):
                     lack.overdue = lack.overdue or self._absence(
                         role.name, role.minimum, short, now
                     )
             elif short:
-                stand_ins, expected = _take(expected, role.name, short)
-                _expect(lack, stand_ins, short, self._absence(role.name, role.minimum, short, now))
+                stand_ins, expected = take(expected, role.name, short)
+                lack.expect(stand_ins, short, self._absence(role.name, role.minimum, short, now))
         short = max(0, goal.minimum - have)
         lack.pods += candidates[:short]
         if (short := short - len(candidates)) > 0:
-            _expect(lack, expected[:short], short, self._absence(None, goal.minimum, short, now))
+            lack.expect(expected[:short], short, self._absence(None, goal.minimum, short, now))
+        if lack.absent:
+            lack.absent = stages.needing_room(
+                goal, lack.absent, [*self.placed.values(), *lack.pods]
+            )
         return lack
 
+    def can_start_with(self, lack: Lack) -> bool:
+        """Holds alone start only a job that is waiting to be told to make its pods."""
+        return not lack.missing and bool(lack.pods or (lack.absent and self.gang.admission))
+
     def progress(self) -> Progress:
-        stages = Counter(pod.stage for pod in self.pods.values())
+        counts = Counter(pod.stage for pod in self.pods.values())
         return Progress(
             self._phase(),
             self.reason,
             tuple(_in_order(self._unplaced.values())),
-            running=stages[Stage.RUNNING] + stages[Stage.READY],
-            succeeded=stages[Stage.SUCCEEDED],
-            failed=stages[Stage.FAILED],
+            running=counts[Stage.RUNNING] + counts[Stage.READY],
+            succeeded=counts[Stage.SUCCEEDED],
+            failed=counts[Stage.FAILED],
+            admitted=self.admitted,
         )
 
     def _phase(self) -> Phase:
-        if self.stopping:
+        if self.is_stopping:
             return Phase.STOPPING
-        if not self.placed:
-            ended = not self._unplaced and any(pod.finished for pod in self.pods.values())
+        if not self.is_underway:
+            ended = not self.has_unplaced and any(pod.finished for pod in self.pods.values())
             return Phase.DONE if ended else Phase.WAITING
         if self.damaged_since is not None:
             return Phase.DAMAGED
         bound = sum(pod.node is not None for pod in self.placed.values())
-        return (
-            Phase.RUNNING if bound >= min(len(self.placed), self.gang.minimum) else Phase.STARTING
-        )
+        is_bound = bound >= (min(len(self.placed), self.gang.minimum) or not self._succeeded)
+        return Phase.RUNNING if is_bound else Phase.STARTING
+
+    def _done(self) -> list[Pod]:
+        return [pod for pod in self._succeeded.values() if pod.created >= self.gang.counts_since]
+
+    def _patience_ends(self) -> float:
+        assert self.gang.patience
+        seconds, while_waiting = self.gang.patience.seconds, self.gang.patience.while_waiting
+        waited = self.gang.created + seconds if while_waiting else math.inf
+        return waited if self.started is None or self.started >= waited else self.started + seconds
 
     def _blocker(self, pod: Pod, now: float) -> Reason | None:
         backoff = self._backoffs.get(pod.uid)
@@ -303,14 +367,10 @@ class GangState:
         return [self._stand_in(pod.role, pod) for pod in (*blocked, *_in_order(lost))]
 
     def _stand_in(self, role: str, like: Pod | Late) -> Pod:
-        return Pod("", self.key.namespace, "", like.shape, like.labels, self.key, role)
-
-    def _is_due(self, late: Late) -> bool:
-        """A hold's time runs only once its pod should exist, not while others pull images."""
-        members = (*self.placed.values(), *self._succeeded.values())
-        reached = sum(pod.role == late.after and pod.stage >= late.stage for pod in members)
-        minimums = (role.minimum for role in self.gang.roles if role.name == late.after)
-        return reached >= max(1, next(minimums, 1))
+        tenure = like.tenure if isinstance(like, Late) else Tenure()
+        return Pod(
+            "", self.key.namespace, "", like.shape, like.labels, self.key, role, tenure=tenure
+        )
 
     def _absence(self, role: str | None, needed: int, short: int, now: float) -> Reason:
         return self.blocker(now, role) or PodsMissing(needed - short, needed, role or "")
@@ -318,23 +378,6 @@ class GangState:
 
 def undeclared(key: GangKey) -> Gang:
     return Gang(key, blocker=OwnerMissing(key.kind or "gang", key.name))
-
-
-def _expect(lack: Lack, stand_ins: list[Pod], short: int, reason: Reason) -> None:
-    lack.absent += stand_ins
-    if stand_ins:
-        lack.overdue = lack.overdue or reason
-    if len(stand_ins) < short:
-        lack.missing = lack.missing or reason
-
-
-def _take(pods: list[Pod], role: str, count: int) -> tuple[list[Pod], list[Pod]]:
-    """The first `count` pods of the role, and all the others."""
-    taken: list[Pod] = []
-    others: list[Pod] = []
-    for pod in pods:
-        (taken if pod.role == role and len(taken) < count else others).append(pod)
-    return taken, others
 
 
 def _in_order(pods: Iterable[Pod]) -> list[Pod]:

@@ -84,15 +84,21 @@ class Claim:
         if now < victim.started + (terms.min_run_time or 0):
             return None
         outranks = Ground.PRIORITY in self._grounds and victim.gang.priority < self._priority
-        if terms.account is self._request.enrolment.account:
-            return Ground.PRIORITY if outranks else None
+        account = self._request.enrolment.account
+        reach = account.queue.reach
+        if terms.account is account:
+            return Ground.PRIORITY if outranks and reach.own_queue else None
+        if reach.within and all(each.name != reach.within for each in terms.account.path):
+            return None
         ours, theirs = fork(self._request.lane, terms.lane)
         reclaimable = all(account.queue.reclaimable for account in theirs)
-        if ours in self._covering and reclaimable and not any(a.shields(charge) for a in theirs):
+        is_too_high = victim.gang.priority > self._priority + reach.reclaim_margin
+        reclaims = ours in self._covering and reclaimable and not is_too_high
+        if reclaims and not any(account.shields(charge) for account in theirs):
             return Ground.GUARANTEE
         if not all(account.can_spare(charge) for account in theirs):
             return None
-        if outranks:
+        if outranks and victim.gang.priority <= reach.highest_elsewhere:
             return Ground.PRIORITY
         least = self._context.policy.min_run_time if terms.min_run_time is None else 0
         is_willing = terms.preemptible and reclaimable and now >= victim.started + least

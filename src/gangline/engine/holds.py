@@ -2,8 +2,9 @@
 
 from gangline.engine.batch import batches_of
 from gangline.engine.cluster import Cluster
-from gangline.engine.gang import GangState, Lack
+from gangline.engine.gang import GangState
 from gangline.engine.host import Booking
+from gangline.engine.lack import Lack
 from gangline.engine.placement import fill
 from gangline.engine.search import place
 from gangline.model.facts import Pod

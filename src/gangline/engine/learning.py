@@ -22,8 +22,8 @@ def learn(context: Context, fact: Fact) -> None:
             ledger.undeclare(key)
         case facts.BindFailed():
             ledger.unbind(fact)
-        case facts.StopRefused(uids, at):
-            ledger.reprieve(uids, until=at + RETRY_SECONDS)
+        case facts.StopRefused(uids, at, gang):
+            ledger.reprieve(uids, gang, until=at + RETRY_SECONDS)
         case facts.Node():
             ledger.set_node(fact)
         case facts.NodeGone(name):

@@ -51,7 +51,7 @@ class Ledger:
             return
         self._pods[pod.uid] = pod
         if old or pod.node:
-            self._rebook(pod)
+            self._rebook(self._flavored(pod))
         if old and old.gang and old.gang != pod.gang:
             self._state(old.gang).remove_pod(old.uid, moved=True)
         if pod.gang:
@@ -82,8 +82,10 @@ class Ledger:
         self._unbook(uid)
         self._state(pod.gang).set_pod(pod, booked=False)
 
-    def reprieve(self, uids: Collection[str], until: float) -> None:
+    def reprieve(self, uids: Collection[str], gang: GangKey | None, until: float) -> None:
         """The pods stay after all, so whoever waited for them must plan again."""
+        if gang in self.gangs:
+            self._state(gang).revoked = False
         for pod in filter(None, map(self._pods.get, uids)):
             if pod.gang:
                 state = self._state(pod.gang)
@@ -95,13 +97,19 @@ class Ledger:
 
     def declare(self, gang: Gang) -> None:
         if gang.key not in self.gangs or self.gangs[gang.key].gang != gang:
-            self._state(gang.key).gang = gang
+            self._state(gang.key).declare(gang)
 
     def undeclare(self, key: GangKey) -> None:
         if key in self.gangs:
             state = self._state(key)
             was = state.gang  # Its pods may run on, and are owed the same treatment.
-            state.gang = replace(undeclared(key), priority=was.priority, terms=was.terms)
+            state.declare(replace(undeclared(key), priority=was.priority, terms=was.terms))
+
+    def flavor(self, state: GangState) -> None:
+        """Bring its bookings in line with its queue's flavors, which may have changed."""
+        for booking in self.bookings_of(state):
+            self._rebook(self._flavored(self._pods[booking.pod.uid]))
+        state.keep_flavors(self.bookings_of(state))
 
     def adopt(self, state: GangState, bookings: list[Booking]) -> None:
         """Record the bookings that a pass made for pods, ahead of their binds."""
@@ -156,6 +164,12 @@ class Ledger:
             state = self.gangs.get(key) or GangState(key, self._queues.enrol(Gang(key)))
             self._changed[key] = self.gangs[key] = state
         return state
+
+    def _flavored(self, pod: Pod) -> Pod:
+        state = self.gangs.get(pod.gang) if pod.gang else None
+        if not state or not state.enrolment.menu or pod.finished:
+            return pod
+        return state.flavored(pod, self._cluster.host(pod.node).node.labels if pod.node else None)
 
     def _rebook(self, pod: Pod) -> None:
         booking = self.bookings.get(pod.uid)

@@ -7,9 +7,11 @@ from gangline.engine.batch import batches_of
 from gangline.engine.charges import charge_for, combined, sort_of
 from gangline.engine.context import Context
 from gangline.engine.diagnosis import diagnose
-from gangline.engine.gang import GangState, Lack
+from gangline.engine.gang import GangState
 from gangline.engine.gates import QuotaGate
+from gangline.engine.growing import prepaid
 from gangline.engine.holds import hold, redeem
+from gangline.engine.lack import Lack
 from gangline.engine.line import Sleep
 from gangline.engine.order import Turn
 from gangline.engine.request import Request, Verdict
@@ -29,6 +31,8 @@ def mend(context: Context, state: GangState) -> Sleep | None:
         context.wait(state, blocker if state.has_unplaced else None)
         return None
     lack = state.lack(state.heirs_first(state.placeable(now)), now)
+    if state.enrolment.menu:
+        lack.pods, lack.absent = ([*map(state.flavored, each)] for each in (lack.pods, lack.absent))
     refusal = _make_good(context, state, lack) if lack or state.holds or state.owed else None
     reason, sleep = refusal or (lack.missing or lack.overdue, Sleep())
     if not reason:
@@ -36,9 +40,12 @@ def mend(context: Context, state: GangState) -> Sleep | None:
         return carry_on(context, state)
     # Pods that were never seen may have succeeded and been cleaned up, so that alone is no ground
     # for stopping the rest.
-    if state.damaged_since is None and (lack.pods or lack.overdue or refusal):
+    is_damaged = (lack.pods or lack.overdue or refusal) and not state.gang.patience
+    if state.damaged_since is None and is_damaged:
         state.damaged_since = now
     if state.damaged_since is not None and now >= state.damaged_since + deadline:
+        if state.admitted:  # Else a job that makes no pods would take the same room again.
+            state.rests_until = now + deadline
         context.decisions.append(
             stop(context, state, Stopping(len(state.placed), state.gang.minimum, deadline))
         )
@@ -73,4 +80,4 @@ def _credit(context: Context, state: GangState) -> dict[str, int]:
     """A replacement takes over the charge of its hold, and of the pod that it replaces."""
     kept = Counter([*map(sort_of, state.holds), *((pod.shape, "", 0) for pod in state.owed)])
     bill = context.charges.bill(state.key)
-    return combined(charge_for(kept), bill.leaving if bill else {})
+    return combined(charge_for(kept), bill.leaving if bill else {}, prepaid(context, state))

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from gangline.engine.account import SHARED, Account
 from gangline.engine.charges import charge_for
 from gangline.engine.context import Context
+from gangline.model import replace
 from gangline.model.decisions import QueueStatus
 from gangline.model.memory import Memory
 from gangline.model.quota import JOBS, Charge
@@ -12,15 +13,25 @@ from gangline.model.quota import JOBS, Charge
 
 def queues(context: Context) -> list[QueueStatus]:
     waiting: defaultdict[Account, Counter[str]] = defaultdict(Counter)
+    jobs: defaultdict[Account, dict[str, tuple[int, int]]] = defaultdict(dict)
     for state in context.ledger.gangs.values():
-        if state.has_unplaced and not state.stopping:
+        if name := state.gang.terms.submitter:
+            runs, own = state.is_underway, jobs[state.enrolment.account]
+            running, queued = own.get(name, (0, 0))
+            own[name] = running + runs, queued + (state.has_unplaced and not runs)
+        if state.has_unplaced and not state.is_stopping:
             sorts = Counter((pod.shape, "", 0) for pod in state.unplaced)
-            waiting[state.enrolment.account].update(charge_for(sorts), **{JOBS: not state.placed})
+            waiting[state.enrolment.account].update(
+                charge_for(sorts), **{JOBS: not state.is_underway}
+            )
     totals: defaultdict[Account, Counter[str]] = defaultdict(Counter)
     for account, amounts in waiting.items():
         for each in account.path:
             totals[each].update(amounts)
-    return [_status(context, each, totals[each]) for each in context.queues.accounts.values()]
+    accounts = context.queues.accounts.values()
+    return [
+        replace(_status(context, each, totals[each]), submitters=jobs[each]) for each in accounts
+    ]
 
 
 def memory(context: Context) -> Memory:

@@ -13,6 +13,7 @@ from gangline.engine.mending import mend
 from gangline.engine.order import Rank, Turn
 from gangline.engine.starting import start, take
 from gangline.model.decisions import Decision
+from gangline.model.facts import Admission
 
 _TURNS = {Turn.TAKE: take, Turn.MEND: mend, Turn.START: start, Turn.GROW: grow}
 
@@ -73,29 +74,37 @@ def _file(context: Context, state: GangState) -> None:
         enrolment = enrolment._replace(grounds=frozenset())
     if state.enrol(enrolment, context.now):
         context.reservations.doubt(state.key)
-    refusal = state.gang.blocker or state.enrolment.refusal
-    if state.placed and not state.stopping:
+    if enrolment.menu or was.menu:
+        context.ledger.flavor(state)
+    refusal, is_stopping = state.gang.blocker or enrolment.refusal, state.is_stopping
+    if state.is_underway and not is_stopping:
         turn = Turn.MEND
-    elif state.stopping or refusal or not state.has_unplaced:
+    elif is_stopping or refusal or not state.has_unplaced or context.now < state.rests_until:
         turn = None
-    elif state.awaited is not None or str(state.key) in context.ledger.takers:
-        turn = Turn.TAKE
     else:
-        turn = Turn.START
+        turn = Turn.TAKE if _has_claim(context, state) else Turn.START
     if turn in (None, Turn.START):
         context.drop_holds(state)
     else:
         context.recount(state)
     if turn is not Turn.START or state.enrolment != was:
         context.stand_down(state.key)
-    if turn is not Turn.MEND and not state.stopping:
+    if turn is not Turn.MEND and not is_stopping:
         state.settle()
     if turn is not None:
         context.line.wake(state.rank(turn))
         return
     context.line.remove(state.key)
-    if not state.stopping:
+    if context.now < state.rests_until:
+        context.alarms.set(state.key, state.rests_until)
+    elif not is_stopping:
         context.wait(state, refusal if state.has_unplaced else None)
+
+
+def _has_claim(context: Context, state: GangState) -> bool:
+    """Perhaps from before a restart."""
+    is_admitted = state.gang.admission is Admission.GRANTED
+    return is_admitted or state.awaited is not None or str(state.key) in context.ledger.takers
 
 
 def _call_claimants(context: Context) -> bool:
@@ -116,7 +125,7 @@ def _give_turn(context: Context, rank: Rank) -> None:
         return
     if state.holds:  # A change where they are may spoil one, or let it grow.
         sleep |= Sleep((*{hold.host for hold in state.holds}, Signal.NODES))
-        rank = state.rank(Turn.MEND if state.placed else Turn.TAKE)
+        rank = state.rank(Turn.MEND if state.is_underway else Turn.TAKE)
     elif rank.turn is Turn.TAKE:
         rank = state.rank(Turn.START)
     context.line.sleep(rank, sleep)

@@ -9,6 +9,7 @@ from gangline.engine.capacity import Capacity
 from gangline.engine.vetting import Vetted
 from gangline.model import reasons
 from gangline.model.facts import Gang, Namespace
+from gangline.model.flavors import Menu
 from gangline.model.memory import PastUsage
 from gangline.model.policy import ALL_GROUNDS, DEFAULT_QUEUE, Ground, Order, Policy, Queue, State
 from gangline.model.reasons import Reason
@@ -31,6 +32,7 @@ class Enrolment(NamedTuple):
     min_run_time: float | None = None
     grounds: frozenset[Ground] = ALL_GROUNDS
     order: Order = Order.BACKFILL
+    menu: Menu | None = None
 
     @property
     def account(self) -> Account:
@@ -86,7 +88,7 @@ class Queues:
     def enrol(self, gang: Gang) -> Enrolment:
         namespace, terms = gang.key.namespace, gang.terms
         key = namespace, terms.queue, terms.submitter, terms.time_limit
-        key_in_full = key, terms.preemptible, terms.grounds
+        key_in_full = key, terms.preemptible, terms.grounds, terms.refusal
         if key_in_full not in self._enrolments:
             if len(self._enrolments) > 4096:
                 self._enrolments.clear()
@@ -142,6 +144,8 @@ class Queues:
         namespace, terms = gang.key.namespace, gang.terms
         name = terms.queue or self._home(namespace)
         account, refusal = self._find(name, namespace)
+        if isinstance(terms.refusal, reasons.QueueMissing):
+            refusal = terms.refusal
         if refusal:  # A pod that runs anyway is still charged somewhere.
             limit = terms.time_limit or math.inf
             return Enrolment(self.lane_of(namespace), refusal, limit, terms.preemptible)
@@ -154,18 +158,23 @@ class Queues:
         elif closed := [queue for queue in line if queue.state is not State.OPEN]:
             queue = min(closed, key=lambda queue: queue.state is not State.DRAIN)
             refusal = reasons.QueueClosed(queue.name, queue.state)
+        elif terms.refusal:
+            refusal = terms.refusal
         elif terms.time_limit and terms.time_limit > most:
             refusal = reasons.LimitTooLong(strictest.name, terms.time_limit, most)
         keeps_order = order in (Order.STRICT, Order.SINGLE_FILE)
         grounds = terms.grounds.intersection(*(queue.grounds for queue in line))
+        preemptible = _nearest([terms.preemptible, *(queue.preemptible for queue in line)])
+        menu = account.queue.menu
         return Enrolment(
             self._lane(account, "*" if keeps_order else terms.submitter or f"{namespace}/"),
             refusal,
             min(terms.time_limit or _nearest(q.default_time_limit for q in line) or most, most),
-            _nearest([terms.preemptible, *(queue.preemptible for queue in line)]),
+            preemptible,
             _nearest(queue.min_run_time for queue in line),
             grounds if self._policy.eviction else frozenset(),
             order,
+            None if menu and menu.protected_only and preemptible is not False else menu,
         )
 
     def _home(self, namespace: str) -> str:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from gangline.engine.account import Account
 from gangline.engine.batch import Batch, batches_of
-from gangline.engine.charges import Sort, charge_for, pod_charge
+from gangline.engine.charges import Sort, at_least, charge_for, less, pod_charge
 from gangline.engine.cluster import Cluster
 from gangline.engine.order import Rank
 from gangline.engine.pools import Pool, pool_of
@@ -80,6 +80,10 @@ class Request:
     batches: list[Batch]
     starts: bool
     ticket: Ticket = field(default_factory=Ticket)
+    floor: Charge = field(default_factory=dict)
+    """The least that it is charged."""
+    prepaid: Charge = field(default_factory=dict)
+    """What its gang is charged already, and does not use."""
 
     @classmethod
     def of(
@@ -106,7 +110,10 @@ class Request:
         sorts: Counter[Sort] = Counter()
         for batch in self.batches:
             sorts[batch.shape, "", mib] += len(batch.pods)
-        return charge_for(sorts) | ({JOBS: 1} if self.starts else {})
+        charge = charge_for(sorts) | ({JOBS: 1} if self.starts else {})
+        if self.floor or self.prepaid:
+            return less(at_least(charge, self.floor), self.prepaid)
+        return charge
 
     @cached_property
     def by_model(self) -> dict[str, int]:

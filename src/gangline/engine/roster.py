@@ -127,7 +127,7 @@ class Roster:
         gang = (
             state.gang.priority,
             terms.account.number,
-            terms.preemptible is not False and bool(state.placed),
+            terms.preemptible is not False and state.is_underway,
             terms.preemptible is True,
             terms.preemptible is True and state.guest,
             -1 if terms.min_run_time is None else terms.min_run_time,

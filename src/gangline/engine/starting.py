@@ -1,20 +1,25 @@
 """A waiting gang's turn: start it, or evict for it, or reserve for it, and record why it waits."""
 
 import math
+from functools import reduce
+from operator import or_
 
 from gangline.engine import admission, eviction, reserving
 from gangline.engine.admission import Refusal
 from gangline.engine.batch import Batch, batches_of, size_of
 from gangline.engine.context import Context
 from gangline.engine.diagnosis import fitting
-from gangline.engine.gang import GangState, Lack
+from gangline.engine.gang import GangState
 from gangline.engine.grounds import has_firm_ground, has_ground
 from gangline.engine.holds import redeem
 from gangline.engine.host import Booking
+from gangline.engine.lack import Lack
 from gangline.engine.line import Signal, Sleep
 from gangline.engine.order import Turn
 from gangline.engine.request import Request
 from gangline.engine.stopping import evict
+from gangline.engine.wishes import in_each_flavor, lacking_flavor, request_for, shrunk
+from gangline.model.decisions import Admit
 from gangline.model.facts import Pod
 from gangline.model.policy import Order
 from gangline.model.reasons import AwaitingExits, Behind, QuotaReserved
@@ -25,23 +30,36 @@ def start(context: Context, state: GangState, *, has_claim: bool = False) -> Sle
     cluster, now = context.cluster, context.now
     candidates = state.placeable(now)
     lack = state.lack(candidates, now)
-    if lack.missing or not lack.pods:
+    if not state.can_start_with(lack):
         context.stand_down(state.key)
-        context.wait(state, lack.missing)
+        context.wait(state, lack.missing or (lack.overdue if lack.absent else None))
         # If past successes make up the minimum, any pod may go alone.
-        return None if lack.missing else carry_on(context, state)
-    requests = [_request(context, state, lack)]
+        return None if lack or state.gang.admission else carry_on(context, state)
+    wishes = [lack.pods + lack.absent]
+    if reason := lacking_flavor(state, wishes[0]):
+        context.stand_down(state.key)
+        context.wait(state, reason)
+        return None
+    if state.gang.fewest:
+        wishes = [shrunk(context, state, wishes[0])]
     choice = batches_of(cluster, candidates) if len(candidates) > len(lack.pods) else []
     if len(choice) > 1:
-        requests.append(_request(context, state, _easiest(context, state, choice)))
+        easiest = _easiest(context, state, choice)
+        wishes.append(easiest.pods + easiest.absent)
+    ways = [way for pods in wishes for way in in_each_flavor(state, pods)]
+    requests = [request_for(context, state, way) for way in ways]
     for request in requests:
         if (bookings := admission.admit(context, request)) is not None:
             return _begin(context, state, request, bookings)
-    refusals = [admission.refusal(context, each, _in_full(each)) for each in requests]
-    request, refusal = min(zip(requests, refusals, strict=True), key=lambda r: not r[1].contest)
-    sleep = _stand_in_line(context, state, request, refusal, has_claim)
-    if sleep and len(choice) > 1:
-        sleep |= refusals[0].sleep | refusals[1].sleep | Sleep(admission.topics(choice))
+    refusals = {each: admission.refusal(context, each, _in_full(each)) for each in requests}
+    first, *others = [each for each in requests if refusals[each].contest] or requests[:1]
+    for request in (first, *others) if others and state.enrolment.menu else ():
+        if has_firm_ground(context, request) and _make_room(context, state, request):
+            return None
+    sleep = _stand_in_line(context, state, first, refusals[first], has_claim)
+    if sleep and len(requests) > 1:
+        sleep = reduce(or_, (each.sleep for each in refusals.values()), sleep)
+        sleep |= Sleep(admission.topics(choice))
     return sleep
 
 
@@ -52,8 +70,9 @@ def take(context: Context, state: GangState) -> Sleep | None:
     now, bookings = context.now, context.ledger.bookings
     state.awaited = {uid for uid in state.awaited if uid in bookings}
     lack = state.lack(state.placeable(now), now)
-    if lack.pods and not lack.missing:
-        request = _request(context, state, lack)
+    if state.can_start_with(lack):
+        lack.pods, lack.absent = ([*map(state.flavored, each)] for each in (lack.pods, lack.absent))
+        request = request_for(context, state, lack.pods + lack.absent)
         with context.charges.lifted(state.key):
             if state.awaited:
                 found = admission.admit(context, request)
@@ -82,11 +101,6 @@ def carry_on(context: Context, state: GangState) -> Sleep | None:
     return Sleep() if state.holds else None
 
 
-def _request(context: Context, state: GangState, lack: Lack) -> Request:
-    rank, pods = state.rank(Turn.START), lack.pods + lack.absent
-    return admission.request_to_start(context, rank, state.gang, state.enrolment, pods)
-
-
 def _in_full(request: Request) -> list[tuple[Batch, int]]:
     return [(batch, len(batch.pods)) for batch in request.batches]
 
@@ -99,6 +113,12 @@ def _begin(
     state.holds = [booking for booking in bookings if not booking.pod.uid]
     state.lifetime = max(booking.pod.tenure.deadline for booking in bookings)
     state.review_at, state.outstayed = math.inf, set()
+    state.revoked = False
+    state.keep_flavors(bookings)
+    if state.gang.admission:
+        state.admit(len(bookings) if state.gang.fewest else state.gang.minimum)
+        state.started = context.now
+        context.decisions.append(Admit(state.key, state.admitted))
     context.bind(state, [booking for booking in bookings if booking.pod.uid], starts=True)
     state.settle()
     if state.holds:  # Their time may be running already.

@@ -20,6 +20,8 @@ def stop(context: Context, state: GangState, reason: Reason, *, waiting_too: boo
     state.reason = reason
     context.line.remove(state.key)
     context.drop_holds(state)
+    if not pods:  # No fact about a pod will bring it back into line.
+        context.ledger.touch([state.key])
     return Stop(state.key, pods, reason)
 
 
@@ -65,7 +67,7 @@ def evict(context: Context, taker: GangState, plan: Plan) -> None:
     stops = []
     for state in sorted(by_gang, key=lambda state: state.key):
         reason = Evicted(str(taker.key), grounds[state])
-        if state in whole and state.placed:
+        if state in whole and state.is_underway:
             stops.append(stop(context, state, reason))
         elif state in whole:
             context.drop_holds(state)
@@ -79,6 +81,7 @@ def evict(context: Context, taker: GangState, plan: Plan) -> None:
         context.decisions.append(Evict(taker.key, tuple(stops)))
         context.ceiling.record([context.now] * len(stops))
     taker.holds = [_hold(context, booking) for booking in plan.bookings]
+    taker.keep_flavors(taker.holds)
     taker.awaited = {pod.uid for pod in leaving} - unbound
     grace = max((pod.tenure.grace for pod in leaving), default=0)
     taker.review_at = context.now + grace + context.policy.repair_deadline

@@ -12,6 +12,7 @@ from gangline.engine.gang import GangState
 from gangline.engine.order import Turn
 from gangline.engine.request import Request
 from gangline.engine.table import Table
+from gangline.engine.wishes import in_each_flavor
 from gangline.model import replace
 from gangline.model.explanation import FewerPods, OtherModel, Preemptible, ShorterLimit, Suggestion
 from gangline.model.facts import Pod, Terms
@@ -23,14 +24,14 @@ _MINUTE = 60
 
 def suggestions(context: Context, state: GangState) -> Iterator[Suggestion]:
     lack = state.lack(state.placeable(context.now), context.now)
-    if state.placed or state.gang.blocker or state.holds or lack.missing or not lack.pods:
+    if state.is_underway or state.gang.blocker or state.holds or not state.can_start_with(lack):
         return
     pods, terms = lack.pods + lack.absent, state.gang.terms
 
     def starts(pods: list[Pod] = pods, terms: Terms = terms) -> bool:
+        requests = (_request(context, state, way, terms) for way in in_each_flavor(state, pods))
         with context.cluster.trial():
-            request = _request(context, state, pods, terms)
-            return not request.enrolment.refusal and admit(context, request) is not None
+            return any(not each.enrolment.refusal and admit(context, each) for each in requests)
 
     most = max(batches_of(context.cluster, pods), key=lambda batch: len(batch.pods)).pods
     left_out = set(map(id, most))

@@ -11,28 +11,16 @@ import yaml
 
 from gangline.errors import InputError
 from gangline.inputs.text import read_text
-
-MAX_DEPTH = 100
-MAX_EXPANSION = 200_000
-"""How many values aliases may add to a file."""
+from gangline.yaml_text import parse_yaml
 
 _Fields = TypeVar("_Fields")
-_Loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _SUFFIXES = (".yaml", ".yml", ".json")
 
 
-def _spellings(*words: str) -> set[str]:
-    return {spelling for word in words for spelling in (word, word.title(), word.upper())}
-
-
-# kubectl reads YAML 1.1 booleans and Go's numbers, and leaves dates and times as text.
-_CONSTANTS: dict[str, bool | None] = {
-    **dict.fromkeys(_spellings("y", "yes", "true", "on"), True),
-    **dict.fromkeys(_spellings("n", "no", "false", "off"), False),
-    **dict.fromkeys(_spellings("", "~", "null")),
-}
-_INTEGER = re.compile(r"[-+]?(0x[0-9a-f]{1,16}|0o?[0-7]{1,22}|0b[01]{1,64}|[0-9]{1,19})", re.I)
-_FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]{1,2})?")
+class FileError(InputError):
+    def __init__(self, path: Path, line: int, problem: str) -> None:
+        super().__init__(f"{path}:{line}: {problem}")
+        self.path, self.line, self.problem = path, line, problem
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,20 +28,35 @@ class Document:
     path: Path
     data: dict[str, Any]
     node: yaml.Node
+    alias: str = ""
+    """The title of the object in the file, if `data` is one that it stands for."""
+    spec_at: tuple[str, ...] = ("spec",)
 
     @property
     def title(self) -> str:
         meta = self.data.get("metadata")
         name = meta.get("name") or meta.get("generateName") if isinstance(meta, dict) else None
-        return " ".join(str(part) for part in (self.data.get("kind"), name) if part)
+        return self.alias or " ".join(str(part) for part in (self.data.get("kind"), name) if part)
 
-    def place(self, node: yaml.Node | None = None) -> str:
-        return f"{self.path}:{(node or self.node).start_mark.line + 1}"
+    def standing_for(self, data: dict[str, Any], spec_at: tuple[str, ...]) -> "Document":
+        return Document(self.path, data, self.node, self.title, spec_at)
 
-    def error(self, problem: str, value: str = "") -> InputError:
-        """Blame the line that holds `value`, or else the document's first."""
-        found = (node for node in _scalars(self.node) if value and node.value == value)
-        return self._error(problem, next(found, None))
+    def place(self) -> str:
+        return f"{self.path}:{self.line()}"
+
+    def line(self, text: str = "") -> int:
+        """The one that has this key or value, or else the document's first."""
+        scalars = list(_scalars(self.node)) if text else []
+        for node in scalars:
+            if node.value == text:
+                return node.start_mark.line + 1
+        for node in scalars:
+            if getattr(node, "style", "") == "|" and text in node.value:
+                return int(node.start_mark.line + 2 + node.value.partition(text)[0].count("\n"))
+        return self.node.start_mark.line + 1
+
+    def error(self, problem: str, value: str = "") -> FileError:
+        return self._error(problem, self.line(value))
 
     def convert(self, fields: type[_Fields], *path: str) -> _Fields:
         """Check the part of the document under `path` against a struct."""
@@ -65,37 +68,41 @@ class Document:
         except msgspec.ValidationError as error:
             problem, _, at = str(error).replace("`", "").partition(" - at $")
             steps = [*path, *re.findall(r"[^.\[\]]+", at)]
+            steps[:1] = self.spec_at if steps[:1] == ["spec"] else steps[:1]
             where = "".join(f"[{step}]" if step.isdigit() else f".{step}" for step in steps)
             hint = "; put quotes around it" if problem.startswith("Expected str, got") else ""
             problem = f"{where[1:]}: {problem}" if where else problem
-            raise self._error(problem + hint, _descend(self.node, steps)) from error
+            raise self._error(
+                problem + hint, _descend(self.node, steps).start_mark.line + 1
+            ) from error
 
-    def _error(self, problem: str, node: yaml.Node | None) -> InputError:
-        return InputError(": ".join(filter(None, (self.place(node), self.title, problem))))
+    def _error(self, problem: str, line: int) -> FileError:
+        return FileError(self.path, line, ": ".join(filter(None, (self.title, problem))))
 
 
-def read_documents(paths: Iterable[Path]) -> Iterator[Document]:
-    """Every object in these files and folders. A `List` gives its items."""
+def read_documents(paths: Iterable[Path], *, deep: bool = False) -> Iterator[Document]:
+    """Every object in these files and folders and, if `deep`, the folders in those."""
     for path in paths:
         if not path.is_dir():
             yield from parse_documents(path, read_text(path))
-        elif files := sorted(f for f in path.iterdir() if f.suffix in _SUFFIXES and f.is_file()):
+        elif files := sorted(
+            f for f in _inside(path, deep) if f.suffix in _SUFFIXES and f.is_file()
+        ):
             yield from read_documents(files)
         else:
             raise InputError(f"{path}: this folder has no .yaml, .yml or .json file")
 
 
 def parse_documents(path: Path, text: str) -> Iterator[Document]:
-    try:
-        _check_depth(path, text)
-        builder = _Builder(path)
-        for node in yaml.compose_all(text, _Loader):
-            yield from _objects(path, builder.build(node), node)
-    except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise InputError(f"{path}:{line}: this is not valid YAML: {error.problem}") from error
-    except yaml.YAMLError as error:
-        raise InputError(f"{path}: this is not valid YAML: {error}") from error
+    for data, node in parse_yaml(str(path), text):
+        yield from _objects(path, data, node)
+
+
+def _inside(folder: Path, deep: bool) -> Iterator[Path]:
+    for path in folder.iterdir():
+        if deep and path.is_dir() and not path.is_symlink() and not path.name.startswith("."):
+            yield from _inside(path, deep)
+        yield path
 
 
 def _objects(path: Path, data: object, node: yaml.Node) -> Iterator[Document]:
@@ -110,68 +117,6 @@ def _objects(path: Path, data: object, node: yaml.Node) -> Iterator[Document]:
             yield from _objects(path, item, _descend(node, ["items", str(index)]))
     else:
         yield Document(path, data, node)
-
-
-def _check_depth(path: Path, text: str) -> None:
-    """The C composer recurses, and would crash on nesting that the parser takes in its stride."""
-    depth = 0
-    for event in yaml.parse(text, _Loader):
-        depth += isinstance(event, yaml.CollectionStartEvent)
-        depth -= isinstance(event, yaml.CollectionEndEvent)
-        if depth > MAX_DEPTH:
-            line = event.start_mark.line + 1 if event.start_mark else 1
-            raise InputError(f"{path}:{line}: it is nested more than {MAX_DEPTH} deep")
-
-
-class _Builder:
-    """Nodes to plain data. A null field is an absent one, as it is to the API server."""
-
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self._seen: set[yaml.Node] = set()
-        self._repeats = 0
-
-    def build(self, node: yaml.Node, depth: int = 0) -> Any:
-        if not depth:
-            self._seen.clear()
-        self._repeats += node in self._seen
-        self._seen.add(node)
-        if self._repeats > MAX_EXPANSION or depth > MAX_DEPTH:
-            raise self._error(node, "its aliases expand too far; write the values out")
-        if isinstance(node, yaml.ScalarNode):
-            return node.value if node.style else _plain(node.value)
-        if isinstance(node, yaml.SequenceNode):
-            return [self.build(item, depth + 1) for item in node.value]
-        merged: dict[str, Any] = {}
-        own: dict[str, Any] = {}
-        for key, child in node.value:
-            value = self.build(child, depth + 1)
-            if not isinstance(key, yaml.ScalarNode):
-                raise self._error(key, "a key must be plain text")
-            if key.value != "<<" or key.style:
-                own[key.value] = value
-                continue
-            for source in value if isinstance(value, list) else [value]:
-                if not isinstance(source, dict):
-                    raise self._error(key, "only objects can be merged with <<")
-                merged = source | merged
-        return {key: value for key, value in (merged | own).items() if value is not None}
-
-    def _error(self, node: yaml.Node, problem: str) -> InputError:
-        return InputError(f"{self._path}:{node.start_mark.line + 1}: {problem}")
-
-
-def _plain(text: str) -> object:
-    if text in _CONSTANTS:
-        return _CONSTANTS[text]
-    digits = text.replace("_", "") if text[0] != "_" else text
-    if _INTEGER.fullmatch(digits):
-        octal = re.fullmatch("[-+]?0[0-7]+", digits)
-        return int(digits, 8 if octal else 10 if digits.lstrip("+-").isdigit() else 0)
-    if _FLOAT.fullmatch(digits):
-        number = float(digits)
-        return int(number) if number.is_integer() and abs(number) < 2**63 else number
-    return text
 
 
 def _descend(node: yaml.Node, steps: Iterable[str]) -> yaml.Node:
@@ -194,4 +139,5 @@ def _scalars(node: yaml.Node) -> Iterator[yaml.Node]:
         yield node
     else:
         for child in node.value:
-            yield from _scalars(child[1] if isinstance(node, yaml.MappingNode) else child)
+            for part in child if isinstance(node, yaml.MappingNode) else [child]:
+                yield from _scalars(part)

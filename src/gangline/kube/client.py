@@ -14,6 +14,7 @@ from gangline import __version__
 from gangline.errors import GanglineError
 from gangline.kube.credentials import Credentials
 
+APPLY_PATCH = "application/apply-patch+yaml"
 MERGE_PATCH = "application/merge-patch+json"
 STRATEGIC_PATCH = "application/strategic-merge-patch+json"
 

@@ -3,13 +3,14 @@
 import asyncio
 import logging
 import random
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import aclosing
 from http import HTTPStatus
 from typing import Generic, Protocol, TypeVar
 
 import msgspec
 
+from gangline.data import without_nulls
 from gangline.kube.client import ApiError, Client, Status
 
 log = logging.getLogger(__name__)
@@ -21,6 +22,7 @@ _PAGE_SIZE = 500
 _FIRST_PAUSE = 0.1
 _LONGEST_PAUSE = 3.0
 _ABSENT_PAUSE = 2.0
+_UNSERVED_PAUSE = 0.5
 
 
 class Identity(msgspec.Struct, rename="camel", gc=False):
@@ -70,12 +72,16 @@ class Watch(Generic[Item]):
         *,
         params: Mapping[str, str] | None = None,
         optional: bool = False,
+        fallbacks: Sequence[str] = (),
+        may_be_served: Callable[[], Awaitable[bool]] | None = None,
     ) -> None:
-        """An `optional` kind that is not served, or not ours to read, is empty until it is."""
+        """An `optional` kind that is not served, or not ours to read, is empty until it is.
+        `fallbacks` are the paths of its other versions."""
         self.current = False
         """Whether the consumer has a whole list, and no change can have been missed since."""
         self._client = client
-        self._path = path
+        self._path, self._paths = path, (path, *fallbacks)
+        self._fields, self._may_be_served = fields, may_be_served
         self._params = params or {}
         self._decode = msgspec.json.Decoder(fields).decode
         self._consumer = consumer
@@ -91,6 +97,7 @@ class Watch(Generic[Item]):
         while True:
             try:
                 if not self._version:
+                    await self._await_kind()
                     await self.list()
                 await self._watch()
             except ApiError as error:
@@ -99,6 +106,22 @@ class Watch(Generic[Item]):
                 await asyncio.sleep(self._recover(ApiError(HTTPStatus.GONE, f"garbled: {error}")))
 
     async def list(self) -> None:
+        for path in self._paths:
+            self._path = path
+            try:
+                await self._list()
+                return
+            except ApiError as error:
+                if error.status != HTTPStatus.NOT_FOUND or path == self._paths[-1]:
+                    raise
+
+    async def _await_kind(self) -> None:
+        while self._may_be_served and not self._uids and not await self._may_be_served():
+            if not self.current:
+                self._set_current(True)
+            await asyncio.sleep(_UNSERVED_PAUSE)
+
+    async def _list(self) -> None:
         unseen = set(self._uids)
         params = {**self._params, "limit": str(_PAGE_SIZE)}
         while True:
@@ -155,12 +178,18 @@ class Watch(Generic[Item]):
             self._delete(*name)  # Deleted and made again while we were not looking.
         self._uids[name] = identity.uid
         try:
-            item = self._decode(raw)
+            item = self._decoded(raw)
         except msgspec.ValidationError as error:
             log.warning("cannot read %s %s: %s", self._path, "/".join(filter(None, name)), error)
             self._consumer.malformed(identity, str(error))
         else:
             self._consumer.update(item)
+
+    def _decoded(self, raw: msgspec.Raw) -> Item:
+        try:
+            return self._decode(raw)
+        except msgspec.ValidationError:  # A CRD with no schema keeps the nulls that it is sent.
+            return msgspec.convert(without_nulls(msgspec.json.decode(raw)), self._fields)
 
     def _delete(self, namespace: str, name: str) -> None:
         if (uid := self._uids.pop((namespace, name), None)) is not None:

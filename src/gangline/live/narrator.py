@@ -15,12 +15,14 @@ from msgspec.structs import replace
 
 from gangline.dialects import keys, reports
 from gangline.dialects.answer import annotations, answer_from
-from gangline.dialects.batch import JOB
-from gangline.dialects.objects import POD, Json, Kind, Malformed, Metadata, Object
-from gangline.dialects.reader import DIALECTS, Reader
+from gangline.dialects.catalog import DIALECTS
+from gangline.dialects.lineage import ancestors, named_group
+from gangline.dialects.objects import POD, Json, Kind, Malformed, Object
+from gangline.dialects.reader import Reader
+from gangline.dialects.review import remarks_on, remarks_on_keys
 from gangline.engine import Engine
 from gangline.kube.client import MERGE_PATCH, STRATEGIC_PATCH
-from gangline.model.decisions import Bind, Phase, Progress, Stop
+from gangline.model.decisions import Admit, Bind, Phase, Progress, Stop
 from gangline.model.explanation import Explanation
 from gangline.model.facts import GangKey, Pod
 from gangline.model.quantity import counted
@@ -72,13 +74,20 @@ class Narrator:
         self._stories: OrderedDict[GangKey, _Story] = OrderedDict()
         self._starts: dict[GangKey, tuple[Pod, str, float]] = {}
         self._news: dict[GangKey, list[Write]] = {}
-        self._annotated: dict[GangKey, tuple[Kind, Metadata]] = {}
+        self._annotated: dict[GangKey, tuple[Kind, Object]] = {}
+        self._remarked: set[GangKey] = set()
 
     def started(self, bind: Bind, now: float) -> None:
         nodes = sorted({placement.node for placement in bind.placements})
         shown = ", ".join(nodes[:4]) + (f" and {len(nodes) - 4:,} more" if len(nodes) > 4 else "")
         message = f"{bind.gang.name} starts with {counted(len(bind.placements), 'pod')} on {shown}"
         self._starts[bind.gang] = bind.placements[0].pod, message, now
+
+    def admitted(self, admit: Admit, now: float) -> None:
+        message = (
+            f"{admit.gang.name} is admitted, and room is held for {counted(admit.pods, 'pod')}"
+        )
+        self._announce(admit.gang, (), "Admitted", message, now)
 
     def stopped(self, stop: Stop, taker: GangKey | None) -> None:
         """Both sides hear of an eviction, and each is told the other's name."""
@@ -121,12 +130,8 @@ class Narrator:
         progress = self._engine.progress(key) or Progress()
         story = self._story(key, progress, now)
         progress = replace(progress, reason=story.reason if story else None)
-        dialect, owner = DIALECTS[key.kind], self._reader.owner(key)
-        if owner and dialect.kind and not isinstance(owner, Malformed):
-            ours = progress != Progress() or self._reader.serves(dialect.scheduler_name)
-            if ours and (status := dialect.status(owner, progress, now)):
-                path = dialect.kind.path(key.namespace, key.name) + dialect.status_path
-                yield Write("PATCH", path, {"status": status}, MERGE_PATCH)
+        yield from self._status(key, progress, now)
+        yield from self._remarks(key, progress, now)
         if key in self._starts and progress.phase is not Phase.STARTING:
             pod, message, then = self._starts.pop(key)
             if progress.phase in (Phase.RUNNING, Phase.DONE):
@@ -135,6 +140,36 @@ class Narrator:
         if story:
             yield from self._tell(key, story, progress.unplaced, now)
         yield from self._annotate(key, story, now)
+
+    def _status(self, key: GangKey, progress: Progress, now: float) -> Iterator[Write]:
+        """A group that an operator has made shows where the operator's job stands."""
+        member = self._reader.first_member(key)
+        if member and (named := named_group(member.meta)) and named[0] != key:
+            self._review(named[0])
+        dialect, owner = DIALECTS[key.kind], self._reader.owner(key)
+        if not owner or not dialect.kind or isinstance(owner, Malformed):
+            return
+        if not member and (above := ancestors(owner.metadata, self._reader.store)):
+            story = self._stories.get(above[-1].key)
+            progress = self._engine.progress(above[-1].key) or progress
+            progress = replace(progress, reason=story.reason if story else None)
+        ours = progress != Progress() or self._reader.serves(dialect.scheduler_name)
+        if ours and (status := dialect.status(owner, progress, now)):
+            path = dialect.kind.address(owner) + dialect.status_path
+            yield Write("PATCH", path, {"status": status}, MERGE_PATCH)
+
+    def _remarks(self, key: GangKey, progress: Progress, now: float) -> Iterator[Write]:
+        """Say once what in the job is not honoured to the letter."""
+        if progress == Progress():
+            self._remarked.discard(key)
+        elif key not in self._remarked:
+            self._remarked.add(key)
+            owner, member = self._reader.owner(key), self._reader.first_member(key)
+            remarks = remarks_on(DIALECTS[key.kind].kind, owner) if owner else []
+            remarks += remarks_on_keys(member.meta) if member else ()
+            for remark in dict.fromkeys(remarks):
+                for subject in self._subjects(key, [member.pod] if member else [])[:1]:
+                    yield _event(subject, "Approximated", f"{key.name} {remark.message}", now)
 
     def _announce(
         self, key: GangKey, pods: Iterable[Pod], reason: str, message: str, now: float
@@ -194,26 +229,28 @@ class Narrator:
         if found and story and (story.advice or found[0] is not POD):  # A pod has the reason.
             advice = story.advice or Explanation(key, story.phase)
             answer = answer_from(replace(advice, reason=story.reason), now, discreet=True)
-        kind, meta = self._annotated.pop(key, (None, None))
-        if kind and meta and (not found or found[1].metadata.uid != meta.uid):
-            yield _annotation(kind, meta, annotations(None))
+        before = self._annotated.pop(key, None)
+        if before and (not found or found[1].metadata.uid != before[1].metadata.uid):
+            yield _annotation(*before, annotations(None))
         if not found:
             return
-        kind, meta, notes = found[0], found[1].metadata, annotations(answer)
+        meta, notes = found[1].metadata, annotations(answer)
         if answer:
-            self._annotated[key] = kind, meta
+            self._annotated[key] = found
         is_sent = story and story.annotated == (meta.uid, meta.resource_version)
         if notes[keys.WHY] != meta.annotations.get(keys.WHY) and not is_sent:
             if story:
                 story.annotated = meta.uid, meta.resource_version
-            yield _annotation(kind, meta, notes)
+            yield _annotation(*found, notes)
 
     def _submitted(self, key: GangKey) -> tuple[Kind, Object] | None:
-        """The Job, PodGroup or pod that stands for the gang."""
+        """The job, PodGroup or pod that stands for the gang."""
         member = self._reader.first_member(key)
-        if member and key.uid != member.pod.uid and (job := self._reader.job_of(member.pod)):
-            return JOB, job
-        if (kind := DIALECTS[key.kind].kind) and (owner := self._reader.owner(key)):
+        top = self._reader.top_job(member.pod) if member and key.uid != member.pod.uid else None
+        if top and top.job:
+            return top.dialect.kind, top.job
+        kind, owner = DIALECTS[key.kind].kind, self._reader.owner(key)
+        if kind and owner and owner.metadata.name == key.name:  # Else it has other gangs too.
             return kind, owner
         pod = self._reader.unbound.get(member.pod.uid) if member else None
         return (POD, pod) if pod else None
@@ -223,7 +260,9 @@ class Narrator:
         subjects = [reports.Subject(POD, pod.namespace, pod.name, pod.uid) for pod in pods]
         kind, owner = DIALECTS[key.kind].kind, self._reader.owner(key)
         if kind and owner:
-            subjects.insert(0, reports.Subject(kind, key.namespace, key.name, owner.metadata.uid))
+            subjects.insert(
+                0, reports.Subject(kind, key.namespace, owner.metadata.name, owner.metadata.uid)
+            )
         return subjects
 
 
@@ -231,9 +270,9 @@ def _sentence(key: GangKey, story: _Story, pod: Pod) -> str:
     return reports.sentence(key, story.phase, pod.blocker or story.reason)
 
 
-def _annotation(kind: Kind, meta: Metadata, notes: Json) -> Write:
-    patch = {"metadata": {"uid": meta.uid, "annotations": notes}}
-    return Write("PATCH", kind.path(meta.namespace, meta.name), patch, MERGE_PATCH)
+def _annotation(kind: Kind, item: Object, notes: Json) -> Write:
+    patch = {"metadata": {"uid": item.metadata.uid, "annotations": notes}}
+    return Write("PATCH", kind.address(item), patch, MERGE_PATCH)
 
 
 def _event(subject: reports.Subject, reason: str, message: str, now: float) -> Write:

@@ -5,10 +5,11 @@ import logging
 import time
 from http import HTTPStatus
 
+from gangline.data import difference
+from gangline.dialects.catalog import QUEUES
 from gangline.dialects.objects import Json
 from gangline.dialects.queue import WithStatus
 from gangline.dialects.reader import Reader
-from gangline.dialects.rules import QUEUE_DIALECTS
 from gangline.engine import Engine
 from gangline.kube.client import ApiError, Client
 from gangline.live.budget import Budget
@@ -38,20 +39,22 @@ class QueueWriter:
             await asyncio.sleep(max(pause, _LEAST_PAUSE))
 
     def _patches(self) -> dict[str, Json]:
+        reader, now = self._reader, time.time()
         items = [
             (dialect, item)
-            for dialect in QUEUE_DIALECTS
-            if not dialect.scheduler_name or self._reader.serves(dialect.scheduler_name)
-            for item in self._reader.store.all(dialect.kind)
+            for dialect in QUEUES
+            if not dialect.scheduler_name or reader.serves(dialect.scheduler_name)
+            if dialect.rival not in reader.store.rivals
+            for item in reader.store.all(dialect.kind)
+            if isinstance(item, WithStatus)
         ]
         statuses = {status.name: status for status in self._engine.queues()} if items else {}
         patches = {}
         for dialect, item in items:
-            status = statuses.get(item.metadata.name)
-            if not status or not isinstance(item, WithStatus):
-                continue
-            if patch := _difference(item.status, dialect.status(item, status), clear=False):
-                patches[f"{dialect.kind.path('', status.name)}/status"] = {"status": patch}
+            status = statuses.get(dialect.queue_name(item))
+            wanted = dialect.status(item, status, now) if status else {}
+            if patch := difference(item.status, wanted, clear=False):
+                patches[f"{dialect.kind.address(item)}/status"] = {"status": patch}
         return patches
 
     async def _send(self, path: str, patch: Json) -> None:
@@ -63,15 +66,3 @@ class QueueWriter:
             if error.status != HTTPStatus.NOT_FOUND and str(error) != self._complaint:
                 log.warning("cannot write to %s: %s", path, error)
             self._complaint = str(error)
-
-
-def _difference(shown: Json, wanted: Json, *, clear: bool = True) -> Json:
-    """A merge patch. With `clear`, it also removes what is not wanted."""
-    patch: Json = dict.fromkeys(shown.keys() - wanted.keys()) if clear else {}
-    for key, value in wanted.items():
-        if isinstance(value, dict) and isinstance(shown.get(key), dict):
-            if inner := _difference(shown[key], value):
-                patch[key] = inner
-        elif shown.get(key) != value:
-            patch[key] = value
-    return patch

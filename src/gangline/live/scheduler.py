@@ -3,26 +3,35 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from gangline.dialects.batch import JobObject
-from gangline.dialects.objects import Kind, Object
-from gangline.dialects.reader import KINDS, Reader, declared_by
+from gangline.dialects.catalog import DIALECTS, KINDS, OWNER_KINDS, QUEUE_KINDS
+from gangline.dialects.kueue.objects import LOCAL_QUEUE
+from gangline.dialects.objects import POD, Kind, Metadata, Object, PodObject
+from gangline.dialects.outline import JobDialect
+from gangline.dialects.reader import Reader
+from gangline.dialects.review import remarks_on
+from gangline.dialects.volcano.job import VolcanoJob
+from gangline.dialects.volcano.spec import COMMAND, CommandObject
 from gangline.engine import Engine
 from gangline.kube.client import ApiError, Client
-from gangline.kube.watch import Identity, Watch
+from gangline.kube.discovery import Discovery
+from gangline.kube.watch import Identity
 from gangline.live import metrics
 from gangline.live.adviser import advise
 from gangline.live.binder import Binder
 from gangline.live.budget import Budget
+from gangline.live.lookout import Lookout
 from gangline.live.notebook import Notebook, Notes, Settings
 from gangline.live.queue_status import QueueWriter
 from gangline.live.reporter import Reporter
 from gangline.live.stopper import Stopper
-from gangline.live.survey import stand_in
-from gangline.model.decisions import Bind, Decision, Evict, Stop
+from gangline.live.survey import stand_in, watch_of
+from gangline.live.switchboard import Switchboard
+from gangline.live.volcano_controller import VolcanoController
+from gangline.live.webhook import Route, Webhook
+from gangline.model.decisions import Admit, Bind, Decision, Evict, Stop
 from gangline.model.facts import Fact, Gang, GangGone, GangKey
 from gangline.model.quantity import counted
 
@@ -35,43 +44,63 @@ _SAVE_SECONDS = 5.0
 
 
 class Scheduler:
-    def __init__(self, client: Client, settings: Settings, notebook: Notebook) -> None:
+    def __init__(
+        self, client: Client, settings: Settings, notebook: Notebook, route: Route | None
+    ) -> None:
+        """Without a route, there is no webhook."""
         engine = self.engine = Engine(settings.policy)
         for pool in settings.growable:
             engine.learn(pool)
         self._settings, self._notebook = settings, notebook
-        self._reader = Reader(settings.scheduler_names)
-        self._wake = asyncio.Event()
-        self._tasks = asyncio.TaskGroup()
-        self._binder = Binder(client, self._learn, self._wake.set)
+        names = settings.scheduler_names
+        reader = self._reader = Reader(names)
+        self.wake = asyncio.Event()
+        tasks = self._tasks = asyncio.TaskGroup()
+        self._binder = Binder(client, self._learn, self.wake.set)
         budget = Budget(self._binder.idle)
-        self._reporter = Reporter(client, budget, self._reader, engine, self._reconsider)
-        self._queue_writer = QueueWriter(client, budget, self._reader, engine)
+        self._reporter = Reporter(client, budget, reader, engine, self._reconsider)
+        self._queue_writer = QueueWriter(client, budget, reader, engine)
+        self._switchboard = Switchboard(client, reader, engine, tasks)
         self._stopper = Stopper(
-            client, self._reader, self._tasks, self._learn, self._reporter.narrator.stopped
+            client, reader, self._switchboard, tasks, self._learn, self._reporter.narrator.stopped
         )
-        self._watches = [self._watch(client, kind) for kind in KINDS]
+        self._controller = VolcanoController(
+            client, reader, engine, tasks, lambda: self._is_informed
+        )
+        self._lookout = Lookout(client, names, self._stand_aside_for)
+        self._webhook = Webhook(client, reader, names, route) if route else None
+        self._discovery = Discovery(client)
+        self._watches = [
+            watch_of(client, kind, _Feed(kind, self), self._discovery) for kind in (*KINDS, COMMAND)
+        ]
         self._has_recalled = self._has_decided = self._draining = False
-        self._groups_seen: list[GangKey] = []
+        self._owners_seen: dict[GangKey, None] = {}
+        self._remarked: set[str] = set()
 
     @property
     def ready(self) -> bool:
+        return self._is_informed and (not self._webhook or self._webhook.has_tried)
+
+    @property
+    def _is_informed(self) -> bool:
         """Nothing is decided on a partial or outdated picture of the cluster."""
-        return self._has_recalled and all(watch.current for watch in self._watches)
+        has_begun = self._has_recalled and self._lookout.has_looked
+        return has_begun and all(watch.current for watch in self._watches)
 
     async def run(self) -> None:
         async with self._tasks as tasks:
             narrator = self._reporter.narrator
-            for watch in self._watches:
-                tasks.create_task(watch.run())
-            for run in (self._binder.run, self._reporter.run, self._queue_writer.run):
+            readers = self._discovery.run, self._lookout.run, *(each.run for each in self._watches)
+            for run in (*readers, self._binder.run, self._reporter.run, self._queue_writer.run):
                 tasks.create_task(run())
+            if self._webhook:
+                tasks.create_task(self._webhook.run())
             tasks.create_task(
                 advise(self.engine, self._is_quiet, narrator.waiting, narrator.advise)
             )
             await self._recall()
             while True:
-                if self.ready and not self._binder.full and not self._draining:
+                if self._is_informed and not self._binder.full and not self._draining:
                     with metrics.PASS_SECONDS.time():
                         self._pass()
                 await self._next_change()
@@ -84,14 +113,56 @@ class Scheduler:
                 await self._binder.idle.wait()
                 await self._save()
 
-    def _watch(self, client: Client, kind: Kind) -> Watch[Object]:
-        feed = _Feed(kind, self._reader, self._notice, self._wake.set)
-        path, params = kind.path(), kind.params
-        return Watch(client, path, kind.fields, feed, params=params, optional=kind.optional)
+    def update(self, kind: Kind, item: Object) -> None:
+        if isinstance(item, CommandObject):
+            self._controller.obey(item)
+        elif kind is not COMMAND:
+            self._reader.update(kind, item)
+        if isinstance(item, PodObject):
+            self._controller.see(item)
+            self._lookout.see(item)
+        else:
+            self._notice(kind, item)
+
+    def delete(self, kind: Kind, identity: Identity) -> None:
+        self._reader.delete(kind, (identity.namespace, identity.name), identity.uid)
+        if kind is POD:
+            self._controller.forget(identity.uid)
+            self._lookout.forget(identity.uid)
+        else:
+            meta = Metadata(name=identity.name, namespace=identity.namespace, uid=identity.uid)
+            self._notice(kind, Object(metadata=meta))
+
+    def _notice(self, kind: Kind, item: Object) -> None:
+        if dialect := OWNER_KINDS.get(kind):
+            self._owners_seen[dialect.key(item)] = None
+            if kind is VolcanoJob.kind:
+                self._controller.review(dialect.key(item))
+        elif kind is LOCAL_QUEUE and self._has_decided:
+            self._register_webhook()
+        if kind in QUEUE_KINDS and type(item) is kind.fields:
+            said = {
+                f"{kind.name} {item.metadata.name} {each.message}"
+                for each in remarks_on(kind, item)
+            }
+            for message in sorted(said - self._remarked):
+                log.warning("%s", message)
+            self._remarked |= said
+
+    def _stand_aside_for(self, rivals: frozenset[str]) -> None:
+        self._reader.stand_aside_for(rivals)
+        self._controller.review_all()
+        if self._has_decided:
+            self._register_webhook()
+        self.wake.set()
+
+    def _register_webhook(self) -> None:
+        if self._webhook:
+            self._webhook.stale.set()
 
     def _is_quiet(self) -> bool:
-        is_busy = self._wake.is_set() or self.engine.unfinished
-        return self.ready and self._binder.idle.is_set() and not is_busy
+        is_busy = self.wake.is_set() or self.engine.unfinished
+        return self._is_informed and self._binder.idle.is_set() and not is_busy
 
     async def _recall(self) -> None:
         while not self._has_recalled:
@@ -116,33 +187,44 @@ class Scheduler:
         alarm = self.engine.next_alarm
         with suppress(TimeoutError):
             async with asyncio.timeout(alarm and max(alarm - time.time(), 0.05)):
-                await self._wake.wait()
+                await self.wake.wait()
         await asyncio.sleep(0)
-        self._wake.clear()
+        self.wake.clear()
 
     def _pass(self) -> None:
         for fact in self._reader.take():
             self.engine.learn(fact)
             if isinstance(fact, Gang | GangGone):
                 self._reporter.review(fact.key)
-        while self._groups_seen:
-            self._reporter.review(self._groups_seen.pop())
         now = time.time()
         for decision in self.engine.decide(now, limit=_GANGS_PER_SLICE):
             self._carry_out(decision, now)
+        for key in self._owners_seen:
+            if isinstance(DIALECTS[key.kind], JobDialect):
+                self._switchboard.review(key)
+            else:
+                self._reporter.review(key)  # A group has a status before it has pods.
+        self._owners_seen.clear()
+        if not self._has_decided:
+            self._register_webhook()
         self._has_decided = True
         self._queue_writer.stale.set()
         if self.engine.unfinished:
-            self._wake.set()
+            self.wake.set()
 
     def _carry_out(self, decision: Decision, now: float) -> None:
         self._reporter.review(decision.gang)
+        if decision.gang.kind == VolcanoJob.name:
+            self._controller.review(decision.gang)
         match decision:
             case Bind(gang, placements, starts):
                 log.debug("binding %d pods of %s", len(placements), gang)
                 self._binder.submit(decision)
                 if starts:
                     self._reporter.narrator.started(decision, now)
+            case Admit(gang):
+                self._owners_seen[gang] = None
+                self._reporter.narrator.admitted(decision, now)
             case Stop() | Evict():
                 for stop in decision.stops if isinstance(decision, Evict) else [decision]:
                     pods = counted(len(stop.pods), "pod")
@@ -151,18 +233,12 @@ class Scheduler:
 
     def _learn(self, fact: Fact) -> None:
         self.engine.learn(fact)
-        self._wake.set()
+        self.wake.set()
 
     def _reconsider(self, keys: list[GangKey]) -> None:
         if keys:
             self.engine.reconsider(keys)
-            self._wake.set()
-
-    def _notice(self, kind: Kind, item: Object) -> None:
-        if isinstance(item, JobObject):
-            self._stopper.review(item)
-        elif key := declared_by(kind, item):
-            self._groups_seen.append(key)  # A group has a status before it has pods.
+            self.wake.set()
 
 
 @dataclass(frozen=True, slots=True)
@@ -170,19 +246,16 @@ class _Feed:
     """Passes one watch's changes on."""
 
     kind: Kind
-    reader: Reader
-    notice: Callable[[Kind, Object], None]
-    wake: Callable[[], None]
+    scheduler: Scheduler
 
     def update(self, item: Object) -> None:
-        self.reader.update(self.kind, item)
-        self.notice(self.kind, item)
+        self.scheduler.update(self.kind, item)
 
     def malformed(self, identity: Identity, problem: str) -> None:
         self.update(stand_in(identity, problem))
 
     def delete(self, identity: Identity) -> None:
-        self.reader.delete(self.kind, (identity.namespace, identity.name), identity.uid)
+        self.scheduler.delete(self.kind, identity)
 
     def flush(self) -> None:
-        self.wake()
+        self.scheduler.wake.set()

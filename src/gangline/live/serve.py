@@ -7,6 +7,7 @@ import signal
 from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from urllib.parse import urlsplit
 
 from aiohttp import web
 from prometheus_client.aiohttp import make_aiohttp_handler
@@ -17,20 +18,31 @@ from gangline.kube.credentials import Login
 from gangline.live import metrics
 from gangline.live.notebook import Notebook, Settings
 from gangline.live.scheduler import Scheduler
+from gangline.live.webhook import Route
 
 log = logging.getLogger(__name__)
 
 DEFAULT_ADDRESS = ("127.0.0.1", 8642)
 _FIRST_CONTACT_SECONDS = 8.0
+_LOOPBACK_HOSTS = ("127.0.0.1", "::1", "localhost")
 
 
 async def serve(
-    login: Login, settings: Settings, address: tuple[str, int] | None, state_namespace: str
+    login: Login,
+    settings: Settings,
+    address: tuple[str, int] | None,
+    state_namespace: str,
+    route: Route | None,
 ) -> None:
     relax_garbage_collector()
     async with Client(login.load) as client:
         await first_contact(client)
-        scheduler = Scheduler(client, settings, Notebook(client, state_namespace))
+        if route and route.is_local and urlsplit(client.server).hostname not in _LOOPBACK_HOSTS:
+            log.info(
+                "there is no webhook, which Kueue's and YuniKorn's jobs need; see docs/serve.md"
+            )
+            route = None
+        scheduler = Scheduler(client, settings, Notebook(client, state_namespace), route)
         async with _endpoints(scheduler, address) as url:
             names = ", ".join(settings.scheduler_names)
             log.info("serving as %s; health and metrics are at %s", names, url)
@@ -67,9 +79,10 @@ async def _run_until_signalled(scheduler: Scheduler) -> None:
             await stop.wait()
             await scheduler.drain()
             running.cancel()
-    except* ApiError as refusals:
-        error = first_error(refusals)
-        raise GanglineError(f"{error}; docs/serve.md lists the rights that it needs") from None
+    except* GanglineError as errors:
+        error = first_error(errors)
+        hint = "; docs/serve.md lists the rights that it needs" * isinstance(error, ApiError)
+        raise GanglineError(f"{error}{hint}") from None
 
 
 @asynccontextmanager

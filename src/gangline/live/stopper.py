@@ -1,20 +1,20 @@
-"""Stops pods in the way that costs their job least: a whole Job by suspending it."""
+"""Stops pods in the way that costs their job least: a whole job by suspending it."""
 
 import asyncio
 import logging
 import math
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from functools import partial
 from http import HTTPStatus
 
 from gangline.dialects import keys
-from gangline.dialects.batch import JOB, JobObject, resumption, suspension, tracking
+from gangline.dialects.batch import tracking
 from gangline.dialects.objects import POD, Json
 from gangline.dialects.pods import eviction
 from gangline.dialects.reader import Reader
 from gangline.kube.client import STRATEGIC_PATCH, ApiError, Client
 from gangline.live import metrics
+from gangline.live.switchboard import Switchboard
 from gangline.model.decisions import Evict, Stop
 from gangline.model.facts import GangKey, Pod, StopRefused
 from gangline.model.reasons import TimeUp
@@ -22,7 +22,6 @@ from gangline.model.reasons import TimeUp
 log = logging.getLogger(__name__)
 
 _CONCURRENCY = 32
-_RETRY_SECONDS = 2.0
 
 
 class Stopper:
@@ -30,11 +29,13 @@ class Stopper:
         self,
         client: Client,
         reader: Reader,
+        switchboard: Switchboard,
         tasks: asyncio.TaskGroup,
         refused: Callable[[StopRefused], None],
         stopped: Callable[[Stop, GangKey | None], None],
     ) -> None:
         self._client, self._reader, self._tasks = client, reader, tasks
+        self._switchboard = switchboard
         self._refused, self._stopped = refused, stopped
         self._slots = asyncio.Semaphore(_CONCURRENCY)
 
@@ -44,11 +45,6 @@ class Stopper:
         else:
             self._tasks.create_task(self._stop_all([decision], None))
 
-    def review(self, job: JobObject) -> None:
-        """Resume a Job that we suspended, even if that was before a restart."""
-        if resumption(job):
-            self._tasks.create_task(self._patch(job, resumption))
-
     async def _stop_all(self, stops: Sequence[Stop], taker: GangKey | None) -> None:
         """If the API server would refuse one, the others would be stopped for nothing."""
         verdicts = await asyncio.gather(*map(self._may_stop, stops))
@@ -57,7 +53,7 @@ class Stopper:
             return
         for stop, allowed in zip(stops, verdicts, strict=True):
             uids = tuple(pod.uid for pod in stop.pods)
-            self._refused(StopRefused(uids, -math.inf if allowed else time.time()))
+            self._refused(StopRefused(uids, -math.inf if allowed else time.time(), stop.gang))
 
     async def _may_stop(self, stop: Stop) -> bool:
         if isinstance(stop.reason, TimeUp):
@@ -67,38 +63,37 @@ class Stopper:
 
     async def _stop(self, stop: Stop, taker: GangKey | None) -> None:
         is_final = isinstance(stop.reason, TimeUp)
-        jobs: dict[str, JobObject] = {}
-        by_job: dict[str, list[Pod]] = {}
+        by_job: dict[GangKey, list[Pod]] = {}
+        if stop.whole and self._switchboard.can_suspend(stop.gang):
+            by_job[stop.gang] = []  # It may have only holds.
         steps: list[tuple[list[Pod], Awaitable[bool]]] = []
         for pod in stop.pods:
             if job := self._job_to_suspend(stop, pod):
-                jobs[job.metadata.uid] = job
-                by_job.setdefault(job.metadata.uid, []).append(pod)
+                by_job.setdefault(job, []).append(pod)
             else:
                 steps.append(([pod], self._delete(pod) if is_final else self._remove(pod, taker)))
-        steps += [
-            (by_job[uid], self._suspend(jobs[uid], by_job[uid], taker, is_final)) for uid in jobs
-        ]
+        steps += [(pods, self._suspend(job, pods, taker, is_final)) for job, pods in by_job.items()]
         outcomes = await asyncio.gather(*(step for _, step in steps))
         left = [
             p.uid for (pods, _), done in zip(steps, outcomes, strict=True) for p in pods if not done
         ]
-        if left:
-            self._refused(StopRefused(tuple(left), time.time()))
-        if len(left) < len(stop.pods):
+        if not all(outcomes):
+            self._refused(StopRefused(tuple(left), time.time(), stop.gang))
+        if any(outcomes):
             metrics.STOPS.labels(stop.reason.code).inc()
             self._stopped(stop, taker)
 
-    def _job_to_suspend(self, stop: Stop, pod: Pod) -> JobObject | None:
-        """Not if other pods of the Job are to run on, as a sweep's and an elastic gang's are."""
-        return self._reader.job_of(pod) if stop.whole and stop.gang.uid != pod.uid else None
+    def _job_to_suspend(self, stop: Stop, pod: Pod) -> GangKey | None:
+        """Not if other pods of the job are to run on, as a sweep's and an elastic gang's are."""
+        top = self._reader.top_job(pod) if stop.whole and stop.gang.uid != pod.uid else None
+        return top.key if top and self._switchboard.can_suspend(top.key) else None
 
     async def _suspend(
-        self, job: JobObject, pods: list[Pod], taker: GangKey | None, for_good: bool
+        self, job: GangKey, pods: list[Pod], taker: GangKey | None, for_good: bool
     ) -> bool:
         if taker:
             await asyncio.gather(*(self._mark(pod, taker, {}) for pod in pods))
-        return await self._patch(job, partial(suspension, for_good=for_good))
+        return await self._switchboard.suspend(job, for_good=for_good)
 
     async def _remove(self, pod: Pod, taker: GangKey | None) -> bool:
         has_job = bool(self._reader.job_of(pod))
@@ -135,22 +130,4 @@ class Stopper:
             if error.status not in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT):  # Else it is gone.
                 log.warning("cannot stop %s/%s: %s", pod.namespace, pod.name, error)
                 return False
-        return True
-
-    async def _patch(self, job: JobObject, change: Callable[[JobObject], Json | None]) -> bool:
-        """Keep at it, from the Job's latest version, until it is done, refused or needless."""
-        meta, pause = job.metadata, 0.05
-        name = meta.namespace, meta.name
-        while (latest := self._reader.store.get(JOB, name, JobObject)) and (
-            latest.metadata.uid == meta.uid and (patch := change(latest))
-        ):
-            try:
-                await self._client.patch(JOB.path(*name), patch)
-                break
-            except ApiError as error:
-                if error.status not in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
-                    log.warning("cannot update Job %s/%s: %s", *name, error)
-                    if not error.transient and change is not resumption:
-                        return False
-            await asyncio.sleep(pause := min(2 * pause, _RETRY_SECONDS))
         return True

@@ -1,23 +1,44 @@
 """Why a job waits: worked out afresh by those who may read the cluster, and else as last stored."""
 
+import dataclasses
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from http import HTTPStatus
+from typing import Any
 
 from gangline.dialects.answer import Answer, answer_from, clock, stored_answer
-from gangline.dialects.batch import JobObject, is_out_of_time
-from gangline.dialects.objects import POD, Kind, Object, PodObject, find_condition, timestamp
-from gangline.dialects.reader import DIALECTS, Reader
+from gangline.dialects.catalog import OWNER_KINDS
+from gangline.dialects.keys import SCHEDULER_NAME
+from gangline.dialects.lineage import ancestors
+from gangline.dialects.objects import (
+    POD,
+    Kind,
+    Malformed,
+    Object,
+    PodObject,
+    find_condition,
+    timestamp,
+)
+from gangline.dialects.outline import JobDialect
+from gangline.dialects.reader import Reader
+from gangline.dialects.suspending import is_out_of_time
 from gangline.errors import GanglineError, InputError
 from gangline.kube.client import ApiError, Client
+from gangline.kube.discovery import Discovery
 from gangline.live.survey import list_objects, survey
 from gangline.model import replace
 from gangline.model.explanation import Explanation
-from gangline.model.facts import GangKey, Pod
+from gangline.model.facts import Admission, Gang, GangKey, Pod
 from gangline.model.quantity import counted
 
-_OWNERS = tuple(dialect.kind for dialect in DIALECTS.values() if dialect.kind)
+_OWNERS = tuple(OWNER_KINDS)
+_KIND_NAMES = {
+    "vcjob": "job.batch.volcano.sh",
+    "vj": "job.batch.volcano.sh",
+    "pg": "podgroup",
+    "lws": "leaderworkerset",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +50,13 @@ class _Job:
     """The one that was named first, and then any other that declares its gang."""
     pods: list[PodObject]
     gang: GangKey | None
+    dialect: JobDialect[Any] | None = None
+    """If the object that was named is a job."""
+    awaits_admission: bool = False
+
+    @property
+    def waits(self) -> bool:
+        return self.awaits_admission or bool(self.waiting)
 
     @property
     def waiting(self) -> list[PodObject]:
@@ -40,20 +68,20 @@ async def why(client: Client, namespace: str, name: str, state_namespace: str) -
     job = await _find(client, namespace, name)
     if not job.gang:
         return _not_waiting(job)
-    scheduler = (job.waiting or job.pods)[0].spec.scheduler_name
+    scheduler = next((p.spec.scheduler_name for p in job.waiting or job.pods), SCHEDULER_NAME)
     try:
         found = await survey(client, state_namespace, [scheduler])
     except ApiError as error:
         if error.status != HTTPStatus.FORBIDDEN:
             raise
-        return _as_stored(job) if job.waiting else _not_waiting(job)
+        return _as_stored(job) if job.waits else _not_waiting(job)
     explanation = next(found.engine.explain([job.gang]), None)
-    if not job.waiting:
+    if not job.waits:
         answer = _not_waiting(job)
         return replace(
             answer, message="\n".join([answer.message, *_outlook(explanation, found.now)])
         )
-    if not found.reader.serves(scheduler):
+    if not job.awaits_admission and not found.reader.serves(scheduler):
         advice = f"its pods name the scheduler {scheduler}, which Gangline does not serve"
         return Answer(job.name, "OtherScheduler", f"{job.name} waits: {advice}.")
     if explanation and explanation.reason:
@@ -67,40 +95,65 @@ async def why(client: Client, namespace: str, name: str, state_namespace: str) -
 
 async def _find(client: Client, namespace: str, text: str) -> _Job:
     sort, _, name = text.rpartition("/")
+    sort = _KIND_NAMES.get(sort.lower(), sort.lower())
     kinds = [kind for kind in (*_OWNERS, POD) if _is_called(kind, sort)]
     if not kinds and sort != "gang":
         raise InputError(
-            f"{sort!r} is not a kind of job; use job, podgroup, pod or gang, or just the name"
+            f"{sort!r} is not a kind of job; use job, rayjob, pod or the like, or just the name"
         )
     reader, listed = Reader(), dict[Kind, list[Object]]()
+    discovery = Discovery(client)
+    await discovery.ask()
     for kind in (*_OWNERS, POD):
         try:
-            listed[kind] = await list_objects(client, kind, namespace)
+            listed[kind] = await list_objects(client, kind, namespace, discovery=discovery)
         except ApiError as error:
             if error.status != HTTPStatus.FORBIDDEN or kind is POD:
                 raise
-        for item in listed.setdefault(kind, []):
-            reader.update(kind, item)
-    gangs = {fact.uid: fact.gang for fact in reader.take() if isinstance(fact, Pod) and fact.gang}
-    named = [item for kind in kinds for item in listed[kind] if item.metadata.name == name]
-    uids = {item.metadata.uid for item in named[:1]}
-    pods = [item for item in listed[POD] if isinstance(item, PodObject)]
+        for each in listed.setdefault(kind, []):
+            reader.update(kind, each)
+    facts = reader.take()
+    gangs = {fact.uid: fact.gang for fact in facts if isinstance(fact, Pod) and fact.gang}
+    # An operator's job and the group or Job that it makes may have one name.
+    found = ((kind, item) for kind in kinds for item in listed[kind] if item.metadata.name == name)
+    kind, item = min(found, key=lambda each: _is_made(*each), default=(POD, None))
+    named, dialect = [item] if item else [], OWNER_KINDS.get(kind)
+    pods = [each for each in listed[POD] if isinstance(each, PodObject)]
     own = [
         pod
         for pod in pods
-        if uids & {pod.metadata.uid, pod.metadata.job and pod.metadata.job.uid}
+        if (item and item.metadata.uid in _lineage(pod, reader))
         or (sort != "pod" and gangs[pod.metadata.uid].name == name)
-        or (not sort and not named and _controller_name(pod) == name)
+        or (not sort and not item and _controller_name(pod) == name)
     ]
     if not named and not own:
         raise GanglineError(f"there is no job {text} in namespace {namespace}; check -n")
-    job = _Job(name, named[:1], own, None)
+    is_job = isinstance(dialect, JobDialect) and not isinstance(item, Malformed)
+    job = _Job(
+        name, named, own, None, dialect if is_job and isinstance(dialect, JobDialect) else None
+    )
+    for fact in facts:
+        if (
+            isinstance(fact, Gang)
+            and fact.admission is Admission.WANTED
+            and item
+            and fact.key.uid == item.metadata.uid
+        ):
+            return dataclasses.replace(job, gang=fact.key, awaits_admission=True)
     if not own:
         return job
     gang = gangs[(job.waiting or own)[0].metadata.uid]
     members = [pod for pod in pods if gangs[pod.metadata.uid] == gang]
-    objects = [*named[:1], *filter(None, [reader.owner(gang)]), *members]
-    return _Job(name, objects, own if len(own) > 1 else members, gang)
+    objects = [*named, *filter(None, [reader.owner(gang)]), *members]
+    return _Job(name, objects, own if len(own) > 1 else members, gang, job.dialect)
+
+
+def _is_made(kind: Kind, item: Object) -> tuple[bool, bool]:
+    return bool(item.metadata.controller), not isinstance(OWNER_KINDS.get(kind), JobDialect)
+
+
+def _lineage(pod: PodObject, reader: Reader) -> list[str]:
+    return [pod.metadata.uid, *(each.key.uid for each in ancestors(pod.metadata, reader.store))]
 
 
 def _controller_name(pod: PodObject) -> str:
@@ -110,20 +163,21 @@ def _controller_name(pod: PodObject) -> str:
 
 
 def _is_called(kind: Kind, sort: str) -> bool:
-    return sort.lower().partition(".")[0] in ("", kind.name.lower(), kind.plural)
+    name, _, group = sort.partition(".")
+    return name in ("", kind.name.lower(), kind.plural) and group in ("", kind.group)
 
 
 def _not_waiting(job: _Job) -> Answer:
     phases = [pod.status.phase for pod in job.pods if not pod.metadata.deletion_timestamp]
-    owner = next((each for each in job.objects if isinstance(each, JobObject)), None)
-    if owner and is_out_of_time(owner):
-        advice = "To run it again, raise the limit and set spec.suspend to false"
+    dialect, owner = job.dialect, job.objects[0]
+    if dialect and is_out_of_time(owner):
+        advice = f"To run it again, raise the limit and set {'.'.join(dialect.switch)} to false"
         return Answer(job.name, "TimeUp", f"{job.name} reached its time limit. {advice}.")
-    if owner and owner.spec.suspend:
+    if dialect and dialect.is_suspended(owner):
         return Answer(job.name, "Inactive", f"{job.name} waits: it is suspended.")
     if running := sum(phase in ("Pending", "Running") for phase in phases):
         return Answer(job.name, None, f"{job.name} runs with {counted(running, 'pod')}.")
-    if phases or (owner and owner.is_("Complete", "Failed")):
+    if phases or (dialect and dialect.is_over(owner)):
         return Answer(job.name, None, f"{job.name} has ended.")
     advice = "it has no pods; `kubectl describe` shows why its controller has made none"
     return Answer(job.name, "PodsMissing", f"{job.name} waits: {advice}.")
@@ -142,7 +196,8 @@ def _as_stored(job: _Job) -> Answer:
             return replace(
                 answer, job=job.name, message=f"{answer.message} (As of {answer.as_of}.)"
             )
-    condition = find_condition(job.waiting[0].status.conditions, "PodScheduled")
+    conditions = job.waiting[0].status.conditions if job.waiting else ()
+    condition = find_condition(conditions, "PodScheduled")
     if condition and condition.message:
         return Answer(job.name, condition.reason, condition.message)
     return Answer(job.name, "Unknown", f"{job.name} waits, and no scheduler has said why yet.")

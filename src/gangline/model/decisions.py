@@ -28,6 +28,13 @@ class Bind(Struct, frozen=True):
     guest: bool = False
 
 
+class Admit(Struct, frozen=True):
+    """Have the job make this many pods. Their room is held."""
+
+    gang: GangKey
+    pods: int
+
+
 class Wait(Struct, frozen=True):
     """The gang's unplaced pods wait, for a reason that differs from the last one given."""
 
@@ -52,7 +59,7 @@ class Evict(Struct, frozen=True):
     stops: tuple[Stop, ...]
 
 
-Decision: TypeAlias = Bind | Wait | Stop | Evict
+Decision: TypeAlias = Bind | Admit | Wait | Stop | Evict
 
 
 class Phase(StrEnum):
@@ -73,6 +80,8 @@ class Progress(Struct, frozen=True):
     running: int = 0
     succeeded: int = 0
     failed: int = 0
+    admitted: int = 0
+    """The pods that it has been admitted with."""
 
 
 class QueueStatus(Struct, frozen=True):
@@ -95,3 +104,5 @@ class QueueStatus(Struct, frozen=True):
     problem: str
     is_broken: bool
     """Whether the problem keeps its jobs from starting."""
+    submitters: dict[str, tuple[int, int]] = {}
+    """Of its own jobs that name one: how many run, and how many wait."""

@@ -1,7 +1,7 @@
 """What the engine is told. A fact replaces any earlier one about the same thing."""
 
 import math
-from enum import IntEnum
+from enum import Enum, IntEnum, auto
 from typing import NamedTuple, TypeAlias
 
 from msgspec import Struct
@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from gangline.model.policy import ALL_GROUNDS, Ground, Queue
 from gangline.model.reasons import Reason
 from gangline.model.selectors import Labels, Selector, Taint
-from gangline.model.shape import Shape
+from gangline.model.shape import Resources, Shape
 
 MAX_GANG_PODS = 100_000
 HOSTNAME = "kubernetes.io/hostname"
@@ -83,6 +83,8 @@ class Tenure(Struct, frozen=True, gc=False):
     """The gang that it was stopped for, as `str` shows a key."""
     due_out: float | None = None
     """If it is terminating: when its grace period ends."""
+    flavors: tuple[str, ...] = ()
+    """Those that it was bound with."""
 
 
 class Pod(Struct, frozen=True, gc=False):
@@ -110,12 +112,13 @@ class Pod(Struct, frozen=True, gc=False):
 
 
 class Late(Struct, frozen=True):
-    """Pods that their operator creates only once the role `after` has reached `stage`."""
+    """Pods that their operator creates only once the roles `after` have reached `stage`."""
 
     shape: Shape
-    after: str
+    after: tuple[str, ...] = ()
     stage: Stage = Stage.READY
     labels: Labels = {}
+    tenure: Tenure = Tenure()
 
 
 class Role(Struct, frozen=True):
@@ -135,6 +138,23 @@ class Terms(Struct, frozen=True):
     preemptible: bool | None = None
     grounds: frozenset[Ground] = ALL_GROUNDS
     """On which it may evict others."""
+    refusal: Reason | None = None
+    """If it names its queue by way of something that is missing or closed."""
+
+
+class Admission(Enum):
+    """For a job that makes no pods until it is told to. All of its roles are late."""
+
+    WANTED = auto()
+    GRANTED = auto()
+
+
+class Patience(Struct, frozen=True):
+    """After so many seconds, a gang's pods go on one by one."""
+
+    seconds: float
+    while_waiting: bool
+    """Else the time counts only from its start."""
 
 
 class Gang(Struct, frozen=True):
@@ -151,6 +171,12 @@ class Gang(Struct, frozen=True):
     """Pods created before this belong to an earlier run under the same name."""
     blocker: Reason | None = None
     terms: Terms = Terms()
+    admission: Admission | None = None
+    fewest: int = 0
+    """If set, it may be admitted at any size from this to its minimum."""
+    floor: Resources = ()
+    """The least that it is charged, for pods of which nothing else is known."""
+    patience: Patience | None = None
 
 
 class Count(Struct, frozen=True):
@@ -203,6 +229,7 @@ class StopRefused(Struct, frozen=True):
 
     uids: tuple[str, ...]
     at: float
+    gang: GangKey | None = None
 
 
 class BindFailed(Struct, frozen=True):

@@ -5,6 +5,7 @@ from enum import StrEnum
 
 from msgspec import Struct
 
+from gangline.model.flavors import Menu
 from gangline.model.quota import Charge
 from gangline.model.selectors import Scope
 
@@ -42,6 +43,19 @@ class Ground(StrEnum):
 ALL_GROUNDS = frozenset(Ground)
 
 
+class Reach(Struct, frozen=True):
+    """Narrows whom a queue's gangs may evict on the grounds that they have."""
+
+    within: str = ""
+    """Only gangs below this queue."""
+    own_queue: bool = True
+    """Whether a higher priority is a ground in the queue itself."""
+    highest_elsewhere: float = math.inf
+    """The highest priority that gives way to a higher one from this queue."""
+    reclaim_margin: float = math.inf
+    """How far above the taker's a victim's priority may be, to reclaim a guarantee."""
+
+
 class Queue(Struct, frozen=True):
     """A field that is None is taken from the parent."""
 
@@ -63,6 +77,9 @@ class Queue(Struct, frozen=True):
     preemptible: bool | None = None
     reclaimable: bool = True
     grounds: frozenset[Ground] = ALL_GROUNDS
+    reach: Reach = Reach()
+    menu: Menu | None = None
+    """It is not taken from the parent."""
     created: float = 0.0
     problem: str = ""
     """Why it cannot be used, if its object cannot be read."""

@@ -1,4 +1,4 @@
-"""What queues count. A meter is a resource, a GPU model, or the number of running jobs."""
+"""What queues count. A meter is a resource, one flavor of it, a GPU model, or running jobs."""
 
 from collections.abc import Mapping
 from typing import TypeAlias
@@ -13,6 +13,7 @@ JOBS = "jobs"
 MILLI = 1000
 
 _MODEL = f"{GPU}:"
+_FLAVORED = f"{GPU}@"
 
 
 def model_meter(model: str) -> str:
@@ -23,8 +24,17 @@ def model_of(meter: str) -> str | None:
     return meter.removeprefix(_MODEL) if meter.startswith(_MODEL) else None
 
 
+def flavor_meter(resource: str, flavor: str) -> str:
+    return f"{resource}@{flavor}"
+
+
+def resource_and_flavor(meter: str) -> tuple[str, str]:
+    resource, _, flavor = meter.partition("@")
+    return resource, flavor
+
+
 def counts_gpus(meter: str) -> bool:
-    return meter == GPU or meter.startswith(_MODEL)
+    return meter == GPU or meter.startswith((_MODEL, _FLAVORED))
 
 
 def format_gpus(milli: int) -> str:
@@ -34,6 +44,9 @@ def format_gpus(milli: int) -> str:
 def format_meter(meter: str, amount: int) -> str:
     if meter == JOBS:
         return counted(amount, "running job")
+    resource, flavor = resource_and_flavor(meter)
+    if flavor:
+        return f"{format_meter(resource, amount)} ({flavor})"
     if not counts_gpus(meter):
         return format_amount(meter, amount)
     noun = "GPU" if amount == MILLI else "GPUs"

@@ -271,6 +271,14 @@ class QueueClosed(Reason, frozen=True):
         return f"queue {self.queue} is {'on hold' if self.state is State.HOLD else 'being drained'}"
 
 
+class NoFlavor(Reason, frozen=True):
+    queue: str
+    resource: str
+
+    def __str__(self) -> str:
+        return f"queue {self.queue} has no flavor of {self.resource} that its pods may use"
+
+
 class LimitTooLong(Reason, frozen=True):
     queue: str
     limit: float

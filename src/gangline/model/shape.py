@@ -96,6 +96,12 @@ class Shape(Struct, frozen=True, cache_hash=True):
     nodes: NodeRules = NodeRules()
     terms: tuple[PodTerm, ...] = ()
     spreads: tuple[Spread, ...] = ()
+    flavors: tuple[tuple[str, str], ...] = ()
+    """Set by the engine alone: resources, each with the flavor that it comes from."""
+
+    @property
+    def flavor_names(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(name for _, name in self.flavors))
 
     def request(self, resource: str) -> int:
         for name, amount in self.requests:

@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import NoReturn
 
 from gangline.errors import GanglineError
+from gangline.kube.certificates import LOOPBACK
 from gangline.sandbox.folder import Folder, Process, Record
-from gangline.sandbox.pki import LOOPBACK
 
 _PR_SET_PDEATHSIG = 1
 

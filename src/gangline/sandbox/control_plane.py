@@ -1,15 +1,18 @@
 """etcd, kube-apiserver and kube-controller-manager: their credentials and their flags."""
 
 import asyncio
+from base64 import b64encode
 from pathlib import Path
 
 import yaml
 
+from gangline.dialects.objects import Json
+from gangline.kube.certificates import LOOPBACK, Authority, Pair, key_bytes, new_key
 from gangline.kube.client import ApiError, Client
-from gangline.sandbox import pki
 from gangline.sandbox.children import Children, free_port
 from gangline.sandbox.folder import Folder, write_private
-from gangline.sandbox.pki import LOOPBACK
+
+_NAME = "gangline-sandbox"
 
 # Sockets in the private working directory: with a TCP port, any local user could read etcd.
 _ETCD = "unix://etcd.sock:0"
@@ -42,20 +45,20 @@ _CONTROLLERS = (
 
 def write_credentials(folder: Folder) -> tuple[str, int]:
     """Returns the API server's URL and port."""
-    authority, port = pki.Authority(), free_port()
-    server, admin = authority.server(), authority.administrator()
+    authority, port = Authority(_NAME), free_port()
+    server, admin = authority.server(LOOPBACK, "localhost"), authority.administrator()
     files = {
         "ca.crt": authority.certificate,
         "server.crt": server.certificate,
         "server.key": server.key,
         "admin.crt": admin.certificate,
         "admin.key": admin.key,
-        "tokens.key": pki.key_bytes(pki.new_key()),
+        "tokens.key": key_bytes(new_key()),
     }
     for name, content in files.items():
         write_private(folder.state / name, content)
     url = f"https://{LOOPBACK}:{port}"
-    config = pki.kubeconfig(url, authority.certificate, admin)
+    config = _kubeconfig(url, authority.certificate, admin)
     write_private(folder.kubeconfig, yaml.safe_dump(config).encode())
     return url, port
 
@@ -82,6 +85,22 @@ async def until_served(client: Client, path: str) -> None:
             return
         except ApiError:
             await asyncio.sleep(0.1)
+
+
+def _kubeconfig(server: str, authority: bytes, user: Pair) -> Json:
+    cluster = {"server": server, "certificate-authority-data": b64encode(authority).decode()}
+    identity = {
+        "client-certificate-data": b64encode(user.certificate).decode(),
+        "client-key-data": b64encode(user.key).decode(),
+    }
+    return {
+        "apiVersion": "v1",
+        "kind": "Config",
+        "current-context": _NAME,
+        "clusters": [{"name": _NAME, "cluster": cluster}],
+        "users": [{"name": _NAME, "user": identity}],
+        "contexts": [{"name": _NAME, "context": {"cluster": _NAME, "user": _NAME}}],
+    }
 
 
 def _etcd(bin_dir: Path) -> list[str | Path]:

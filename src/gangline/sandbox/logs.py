@@ -9,8 +9,8 @@ from pathlib import Path
 from aiohttp import web
 
 from gangline.dialects.objects import timestamp
+from gangline.kube.certificates import LOOPBACK
 from gangline.sandbox.kubelet import Kubelet
-from gangline.sandbox.pki import LOOPBACK
 
 
 @asynccontextmanager

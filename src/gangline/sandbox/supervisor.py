@@ -15,21 +15,19 @@ from pathlib import Path
 import aiohttp
 import msgspec
 import uvloop
-import yaml
 
-from gangline.crd import QUEUE_CRD
-from gangline.dialects.objects import NODE, Json
-from gangline.dialects.queue import NativeQueue
+from gangline.dialects.kai.priorities import CLASSES
+from gangline.dialects.objects import NODE, PRIORITY_CLASS, Json
 from gangline.errors import GanglineError, first_error
-from gangline.kube.client import ApiError, Client
+from gangline.kube.certificates import LOOPBACK
+from gangline.kube.client import APPLY_PATCH, ApiError, Client
 from gangline.kube.credentials import Login
-from gangline.sandbox import control_plane, statuses
+from gangline.sandbox import control_plane, crds, statuses
 from gangline.sandbox.children import Children, free_port
 from gangline.sandbox.folder import Folder, Record
 from gangline.sandbox.kubelet import Kubelet
 from gangline.sandbox.lifecycle import DETACH, READY, Plan
 from gangline.sandbox.logs import serving_logs
-from gangline.sandbox.pki import LOOPBACK
 
 # With no kube-scheduler here, even the default name is free to take.
 _SCHEDULER_NAMES = (
@@ -55,8 +53,8 @@ async def _run(folder: Folder, record: Record, plan: Plan, children: Children) -
             try:
                 async with asyncio.timeout(_START_SECONDS + len(plan.nodes) / 50):
                     await control_plane.start_api_server(children, binaries, port, client)
+                    await _install_kinds(client)  # The garbage collector looks only every 30 s.
                     await control_plane.start_controllers(children, binaries, folder, client)
-                    await _install_queues(client)
                     await _create_nodes(client, plan.nodes, log_port)
                     tasks.create_task(kubelet.run(log_port))
                     if plan.scheduler:
@@ -71,10 +69,18 @@ async def _run(folder: Folder, record: Record, plan: Plan, children: Children) -
             print(READY, flush=True)
 
 
-async def _install_queues(client: Client) -> None:
-    crds = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
-    await client.post(crds, yaml.safe_load(QUEUE_CRD.read_text()))
-    await control_plane.until_served(client, NativeQueue.kind.path())
+async def _install_kinds(client: Client) -> None:
+    # As kubectl's own, so that `kubectl apply --server-side` can replace one with upstream's.
+    params = {"fieldManager": "kubectl"}
+    paths = {f"{crds.PATH}/{each['metadata']['name']}": each for each in crds.definitions()}
+    await asyncio.gather(
+        *(client.request("PATCH", path, crd, APPLY_PATCH, params) for path, crd in paths.items())
+    )
+    for name, value in CLASSES.items():
+        await client.post(PRIORITY_CLASS.path(), {"metadata": {"name": name}, "value": value})
+    await asyncio.gather(
+        *(control_plane.until_served(client, k.path()) for k in crds.custom_kinds())
+    )
 
 
 async def _create_nodes(client: Client, nodes: list[Json], log_port: int) -> None:

@@ -1,12 +1,12 @@
-"""Manifests in a simulation: a stand-in for the controllers that make and end their pods."""
+"""Manifests in a simulation: their objects go through the same dialects as in `serve`."""
 
 import math
-from datetime import timedelta
 
 from msgspec.structs import replace
 
-from gangline.dialects.batch import JOB, JobObject
+from gangline.dialects.batch import JobObject
 from gangline.dialects.fake import lifetime
+from gangline.dialects.lineage import is_queued
 from gangline.dialects.objects import (
     CLAIM,
     NAMESPACE,
@@ -15,34 +15,41 @@ from gangline.dialects.objects import (
     ClaimObject,
     ClaimStatus,
     Condition,
+    Json,
     Metadata,
     Object,
-    OwnerReference,
     PodObject,
     PodStatus,
     VolumeObject,
+    timestamp,
 )
-from gangline.dialects.reader import DIALECTS, Reader
+from gangline.dialects.reader import Reader
+from gangline.dialects.suspending import correction, suspension
+from gangline.errors import InputError
 from gangline.inputs.documents import Document
-from gangline.model.decisions import Placement
-from gangline.model.facts import Fact, Gang, Pod
-from gangline.model.reasons import Invalid
+from gangline.model.decisions import Admit, Placement, Progress, Stop
+from gangline.model.facts import Fact, Gang, GangKey, Pod
+from gangline.model.reasons import Invalid, TimeUp
+from gangline.sim.contents import Contents
 from gangline.sim.simulation import Outcome
-from gangline.sim.workloads import Contents, Workload
+from gangline.sim.workload import Workload
 
 _READY = PodStatus(phase="Running", conditions=(Condition(type="Ready", status="True"),))
-_FAILED = Condition(type="Failed", status="True")
+_FAILED = {"status": {"conditions": [{"type": "Failed", "status": "True"}]}}
 
 
 class Manifests:
-    """Everything is applied at time 0, and read by the same dialects as in `serve`."""
+    """Everything is applied at time 0."""
 
     submitted = 0.0
 
-    def __init__(self, contents: Contents) -> None:
+    def __init__(self, contents: Contents, *, at_once: bool = False) -> None:
+        """With `at_once`, every pod is made at the start."""
         self._contents = contents
         self._reader = Reader()
         self._pods: dict[str, tuple[PodObject, Workload]] = {}
+        self._facts: dict[str, Pod] = {}
+        self._jobs = {each.owner.metadata.uid: each for each in contents.workloads if each.dialect}
         for namespace in {workload.owner.metadata.namespace for workload in contents.workloads}:
             self._add_namespace(Object(metadata=Metadata(name=namespace)))
         for kind, item in contents.objects:
@@ -53,73 +60,98 @@ class Manifests:
             else:
                 self._reader.update(kind, item)
         for workload in contents.workloads:
-            for _ in range(workload.at_once):
-                self._make_pod(workload, 0.0)
-        self._deadlines = {
-            job.metadata.uid: (job.spec.active_deadline_seconds, workload)
-            for workload in contents.workloads
-            if isinstance(job := workload.owner, JobObject) and job.spec.active_deadline_seconds
-        }
+            self._make_pods(workload, 0.0, at_once=at_once)
+        self._deadlines: dict[Workload, float] = {}
+        for workload in contents.workloads:
+            self._start_clock(workload, 0.0)
         self._unsent = self._reader.take()
         for fact in self._unsent:
-            # What `serve` reports on the object is, in a file, an error with a line.
             if isinstance(fact, Pod | Gang) and isinstance(fact.blocker, Invalid):
-                raise self._blame(fact).error(fact.blocker.problem, fact.blocker.value)
+                with contents.blaming(self.document_of(fact)):
+                    raise InputError(fact.blocker.problem, value=fact.blocker.value)
 
     def changes(self) -> list[Fact]:
         facts, self._unsent = self._unsent + self._reader.take(), []
+        self._facts |= {fact.uid: fact for fact in facts if isinstance(fact, Pod)}
         return facts
 
-    def start(self, placement: Placement) -> float:
+    def admit(self, admit: Admit, now: float) -> None:
+        job = self._jobs[admit.gang.uid]
+        assert job.dialect
+        self._patch(
+            job,
+            correction(job.dialect, job.owner, Progress(admitted=admit.pods), now, is_queued=True),
+        )
+        self._start_clock(job, now)
+        self._make_pods(job, now)
+
+    def stop(self, stop: Stop, now: float) -> list[Pod]:
+        job = self._jobs.get(stop.gang.uid)
+        if not (job and job.dialect and stop.whole and is_queued(job.owner, self._reader.store)):
+            return []
+        for_good = isinstance(stop.reason, TimeUp)
+        self._patch(job, suspension(job.dialect, job.owner, now, is_queued=True, for_good=for_good))
+        self._deadlines.pop(job, None)
+        return self._left_of(job)
+
+    def start(self, placement: Placement, now: float) -> float:
         pod, workload = self._pods[placement.pod.uid]
         spec = replace(pod.spec, node_name=placement.node)
         self._put(replace(pod, spec=spec, status=_READY), workload)
+        workload.start(pod.metadata.uid)
+        self._make_pods(workload, now)
         return min(lifetime(pod).seconds, spec.active_deadline_seconds or math.inf)
 
-    def end(self, pod: Pod, now: float, outcome: Outcome) -> None:
+    def end(self, pod: Pod, now: float, outcome: Outcome) -> list[Pod]:
         item, workload = self._pods[pod.uid]
-        if outcome is Outcome.FINISHED:
+        succeeded, is_late = outcome is Outcome.FINISHED, outcome is Outcome.OUT_OF_TIME
+        workload.end(pod.uid, ran=item.status is _READY, succeeded=succeeded, for_good=is_late)
+        if succeeded:
             self._put(replace(item, status=PodStatus(phase="Succeeded")), workload)
         else:
-            self._pods[pod.uid] = replace(item, status=PodStatus(phase="Failed")), workload
             self._reader.delete(POD, (pod.namespace, pod.name), pod.uid)
-        owner = workload.owner
-        if isinstance(owner, PodObject) or (isinstance(owner, JobObject) and owner.is_("Failed")):
-            return
-        workload.made_again += outcome is Outcome.EVICTED
-        if isinstance(owner, JobObject):
-            succeeded = owner.status.succeeded + (outcome is Outcome.FINISHED)
-            workload.owner = replace(owner, status=replace(owner.status, succeeded=succeeded))
-            self._reader.update(JOB, workload.owner)
-            if succeeded == workload.in_all:
-                self._deadlines.pop(owner.metadata.uid, None)
-        # A Job that runs out of time stays suspended, but a sweep loses just that pod.
-        is_over = outcome is Outcome.OUT_OF_TIME and pod.gang and pod.gang.uid != pod.uid
-        if not is_over and workload.made < workload.in_all + workload.made_again:
-            self._make_pod(workload, now)
+        if workload.is_over:
+            return []
+        self._patch(workload, {})
+        # A job that runs out of time stays suspended, but a sweep loses just that pod.
+        workload.is_over = is_late and bool(pod.gang and pod.gang.uid != pod.uid)
+        if not workload.has_succeeded:
+            self._make_pods(workload, now)
+            return []
+        workload.is_over = True
+        self._deadlines.pop(workload, None)
+        if workload.dialect and not isinstance(workload.owner, JobObject):
+            meta = workload.owner.metadata
+            self._reader.delete(workload.dialect.kind, (meta.namespace, meta.name), meta.uid)
+        return self._left_of(workload)
 
     @property
     def deadline(self) -> float:
-        return min((seconds for seconds, _ in self._deadlines.values()), default=math.inf)
+        return min(self._deadlines.values(), default=math.inf)
+
+    @property
+    def is_mortal(self) -> bool:
+        return any(
+            isinstance(job.owner, JobObject) and job.owner.deadline < math.inf
+            for job in self._jobs.values()
+        )
 
     def expire(self, now: float) -> list[str]:
         """A Job's deadline runs while its pods wait, too."""
         running = []
-        for uid, (seconds, workload) in list(self._deadlines.items()):
-            if seconds <= now and isinstance(job := workload.owner, JobObject):
-                del self._deadlines[uid]
-                workload.owner = replace(job, status=replace(job.status, conditions=(_FAILED,)))
-                self._reader.update(JOB, workload.owner)
-                for pod, _ in (self._pods[f"{uid}.{index}"] for index in range(workload.made)):
-                    if pod.status is _READY:
-                        running.append(pod.metadata.uid)
-                    elif not pod.spec.node_name:
-                        self._put(replace(pod, status=PodStatus(phase="Failed")), workload)
+        for workload in [each for each, time in self._deadlines.items() if time <= now]:
+            del self._deadlines[workload]
+            workload.is_over = True
+            self._patch(workload, _FAILED)
+            for pod, _ in map(self._pods.__getitem__, workload.live):
+                if pod.status is _READY:
+                    running.append(pod.metadata.uid)
+                else:
+                    self._put(replace(pod, status=PodStatus(phase="Failed")), workload)
         return running
 
-    def gang_name(self, pod: Pod) -> str:
-        assert pod.gang
-        return _qualified(pod.namespace, pod.gang.name)
+    def gang_name(self, gang: GangKey) -> str:
+        return _qualified(gang.namespace, gang.name)
 
     def job_name(self, pod: Pod) -> str:
         assert pod.gang
@@ -127,31 +159,40 @@ class Manifests:
         name = self._pods[pod.uid][1].owner.metadata.name if alone else pod.gang.name
         return _qualified(pod.namespace, name)
 
-    def _make_pod(self, workload: Workload, now: float) -> None:
-        owner, template, index = workload.owner.metadata, workload.template, workload.made
-        assert owner.creation_timestamp
-        workload.made += 1
-        meta = replace(
-            template.metadata,
-            name=owner.name if isinstance(workload.owner, PodObject) else f"{owner.name}-{index}",
-            namespace=owner.namespace,
-            uid=f"{owner.uid}.{index}",
-            creation_timestamp=owner.creation_timestamp + timedelta(seconds=now),
-            deletion_timestamp=None,
-            owner_references=(),
-        )
-        if isinstance(workload.owner, JobObject):
-            labels = {"job-name": owner.name, "controller-uid": owner.uid}
-            labels |= {f"batch.kubernetes.io/{key}": value for key, value in labels.items()}
-            reference = OwnerReference(
-                api_version="batch/v1", kind="Job", name=owner.name, uid=owner.uid, controller=True
-            )
-            meta = replace(meta, labels=meta.labels | labels, owner_references=(reference,))
-        for volume in template.spec.volumes:
-            if volume.ephemeral:
-                claim = Metadata(name=f"{meta.name}-{volume.name}", namespace=meta.namespace)
-                self._provision(ClaimObject(metadata=claim))
-        self._put(PodObject(metadata=meta, spec=template.spec), workload)
+    def document_of(self, fact: Pod | Gang) -> Document:
+        if isinstance(fact, Pod):
+            return self._pods[fact.uid][1].document
+        if owner := self._reader.owner(fact.key):
+            return self._contents.documents[owner.metadata.uid]
+        member = self._reader.first_member(fact.key)
+        assert member
+        return self.document_of(member.pod)
+
+    def _left_of(self, workload: Workload) -> list[Pod]:
+        self._unsent = self.changes()
+        return [self._facts[uid] for uid in workload.live]
+
+    def _patch(self, job: Workload, patch: Json | None) -> None:
+        if patch:
+            job.patch(patch)
+        if job.dialect:
+            self._reader.update(job.dialect.kind, job.owner)
+
+    def _start_clock(self, workload: Workload, now: float) -> None:
+        job = workload.owner
+        if isinstance(job, JobObject) and job.spec.active_deadline_seconds and not job.spec.suspend:
+            self._deadlines[workload] = now + job.spec.active_deadline_seconds
+            if now:
+                self._patch(workload, {"status": {"startTime": timestamp(now)}})
+
+    def _make_pods(self, workload: Workload, now: float, *, at_once: bool = False) -> None:
+        for pod in list(workload.due_pods(now, at_once=at_once)):
+            meta = pod.metadata
+            for volume in pod.spec.volumes:
+                if volume.ephemeral:
+                    claim = Metadata(name=f"{meta.name}-{volume.name}", namespace=meta.namespace)
+                    self._provision(ClaimObject(metadata=claim))
+            self._put(pod, workload)
 
     def _put(self, pod: PodObject, workload: Workload) -> None:
         self._pods[pod.metadata.uid] = pod, workload
@@ -168,14 +209,6 @@ class Manifests:
             self._reader.update(VOLUME, VolumeObject(metadata=Metadata(name=volume)))
         spec = replace(claim.spec, volume_name=volume)
         self._reader.update(CLAIM, replace(claim, spec=spec, status=ClaimStatus(phase="Bound")))
-
-    def _blame(self, fact: Pod | Gang) -> Document:
-        if isinstance(fact, Pod):
-            return self._pods[fact.uid][1].document
-        key = fact.key
-        if kind := DIALECTS[key.kind].kind:
-            return self._contents.documents[kind.api_version, kind.name, key.namespace, key.name]
-        return next(self._blame(f) for f in self._unsent if isinstance(f, Pod) and f.gang == key)
 
 
 def _qualified(namespace: str, name: str) -> str:

@@ -1,59 +1,93 @@
-"""Slips in a manifest that would change a simulation without a word."""
+"""Slips in a manifest, and objects that are not read, which would otherwise pass without a word."""
 
 from collections.abc import Iterator
 from difflib import get_close_matches
 from typing import Any
 
 from gangline.dialects import keys
-from gangline.dialects.objects import Container, Fields, Json, PodSpec, ResourceRequirements
-from gangline.dialects.queue import QueueSpec
-from gangline.dialects.reader import KINDS
+from gangline.dialects.catalog import KINDS
+from gangline.dialects.kueue.labels import QUEUE_NAME
+from gangline.dialects.mutation import templates_in
+from gangline.dialects.objects import Container, Fields, Json, Kind, PodSpec, ResourceRequirements
+from gangline.dialects.queue import NativeQueue, QueueSpec
+from gangline.dialects.remarks import Level, Remark
 
 _OUR_KEYS = {value for name, value in vars(keys).items() if name.isupper()}
 _FOR_PODS = {keys.FAKE_DURATION, keys.GANG, keys.GPU_FRACTION, keys.GPU_MEMORY}
+_READ = {kind.name.lower(): kind for kind in KINDS if not kind.only}
+
+_JOBS_WITHOUT_TEMPLATES = ("SparkApplication", "ScheduledSparkApplication", "JobFlow")
+_UNREAD = {
+    "AdmissionCheck": "Gangline runs no admission checks",
+    "Configuration": "a scheduler's own settings are not read",
+    "DaemonSet": "its pods depend on the nodes",
+    "ElasticQuota": "write it as a Queue",
+    "HyperNode": "topology is not read",
+    "LimitRange": "its defaults reach a pod only on a cluster",
+    "ResourceQuota": "Kubernetes enforces it, and only on a cluster",
+    "SchedulingShard": "a scheduler's own settings are not read",
+    "Topology": "topology is not read",
+    "Workload": "a gang is read from its job or its PodGroup",
+}
 
 # Above the likeness of any two real fields.
 _LIKENESS = 0.86
 
 
-def likely_mistakes(workload: Json) -> Iterator[str]:
+def likely_mistakes(workload: Json) -> Iterator[Remark]:
     """The workload has been checked to have the right types."""
-    template = workload["spec"].get("template", workload)
-    if template is not workload:
-        misplaced = _FOR_PODS if workload["kind"] == "Job" else _OUR_KEYS
-        for key in sorted(misplaced & _keys_of(workload)):
-            yield f"has {key}, which works only on its pod template"
-    for key in sorted((_keys_of(workload) | _keys_of(template)) - _OUR_KEYS):
+    templates = list(templates_in(workload))
+    if workload["kind"] != "Pod":
+        is_replicated = workload["apiVersion"] == "apps/v1"
+        for key in sorted((_OUR_KEYS if is_replicated else _FOR_PODS) & _keys_of(workload)):
+            yield Remark(f"has {key}, which works only on its pod template", key)
+    for key in sorted(_keys_of(workload).union(*map(_keys_of, templates)) - _OUR_KEYS):
         if key.startswith("gangline.dev/"):
-            yield f"has {key}, which Gangline does not read"
-    spec = template["spec"]
-    yield from _misspelt(spec, PodSpec)
-    for container in spec.get("containers", []) + spec.get("initContainers", []):
-        yield from _misspelt(container, Container)
-        yield from _misspelt(container.get("resources", {}), ResourceRequirements)
+            yield Remark(f"has {key}, which Gangline does not read", key)
+    for spec in (template["spec"] for template in templates):
+        yield from _misspelt(spec, PodSpec)
+        for container in (*_list(spec, "containers"), *_list(spec, "initContainers")):
+            yield from _misspelt(container, Container)
+            yield from _misspelt(container.get("resources"), ResourceRequirements)
 
 
-def would_matter(version: str, kind: str) -> bool:
-    """For an object that is not read: whether it is a kind of limit, or a slip for one that is."""
-    if kind in ("LimitRange", "ResourceQuota") or "queue" in kind.lower():
-        return True
-    known = [each.name.lower() for each in KINDS if not each.only]
-    return "gangline" in version or bool(get_close_matches(kind.lower(), known, 1, _LIKENESS))
+def unread(item: Json) -> Iterator[Remark]:
+    """Nothing, if the object is no concern of a scheduler."""
+    version, kind = str(item["apiVersion"]), str(item["kind"])
+    left_out = f"is left out: Gangline does not read {version} {kind}"
+    groups = {each.group for each in KINDS if each.name == kind and not each.only}
+    is_job = (
+        kind in _JOBS_WITHOUT_TEMPLATES or QUEUE_NAME in _keys_of(item) or any(templates_in(item))
+    )
+    if kind in _UNREAD:
+        yield Remark(f"is left out: {_UNREAD[kind]}", kind)
+    elif is_job or version.rpartition("/")[0] in groups or "gangline" in version:
+        yield Remark(left_out, version, Level.REFUSED)
+    elif kind != "ConfigMap" and (
+        "queue" in kind.lower() or get_close_matches(kind.lower(), _READ, 1, _LIKENESS)
+    ):
+        yield Remark(left_out, kind)
 
 
-def queue_mistakes(queue: Json) -> Iterator[str]:
-    for key in queue.get("spec", {}):
+def queue_mistakes(kind: Kind, queue: Json) -> Iterator[Remark]:
+    for key in queue.get("spec", {}) if kind is NativeQueue.kind else ():
         if key not in QueueSpec.__struct_encode_fields__:
-            yield f"has the unknown field {key}; docs/queues.md lists them"
+            yield Remark(f"has the unknown field {key}; docs/queues.md lists them", key)
 
 
 def _keys_of(item: Json) -> set[str]:
-    meta = item.get("metadata", {})
-    return {*meta.get("labels", ()), *meta.get("annotations", ())}
+    meta = item.get("metadata")
+    parts = (meta.get("labels"), meta.get("annotations")) if isinstance(meta, dict) else ()
+    return {key for part in parts if isinstance(part, dict) for key in part}
 
 
-def _misspelt(data: dict[str, Any], fields: type[Fields]) -> Iterator[str]:
+def _list(spec: Json, name: str) -> list[Json]:
+    found = spec.get(name)
+    return [each for each in found if isinstance(each, dict)] if isinstance(found, list) else []
+
+
+def _misspelt(data: Any, fields: type[Fields]) -> Iterator[Remark]:
     known = fields.__struct_encode_fields__
-    for key in data:
+    for key in data if isinstance(data, dict) else ():
         if key not in known and (meant := get_close_matches(key, known, 1, _LIKENESS)):
-            yield f"has the unknown field {key}; did you mean {meant[0]}?"
+            yield Remark(f"has the unknown field {key}; did you mean {meant[0]}?", key)

@@ -88,7 +88,10 @@ def summarise(simulation: Simulation, notes: list[str], *, filled: bool) -> Repo
         peak_allocation=_peak(runs) / max(capacity, 1),
         final_allocation=final,
         waits=[] if filled else _waits(jobs),
-        jobs=[_result(job, len(job.unfinished - placed)) for job in jobs],
+        jobs=[
+            _result(job, job.pods if job.awaits_admission else len(job.unfinished - placed))
+            for job in jobs
+        ],
         notes=notes
         + [f"queue {q.name}: {q.problem}" for q in simulation.engine.queues() if q.problem],
     )

@@ -15,11 +15,11 @@ from gangline.model import replace
 from gangline.model.explanation import listed
 from gangline.model.facts import Fact, GrowablePool
 from gangline.model.policy import DEFAULT_QUEUE, Order, Policy, Queue
+from gangline.sim.contents import Contents
 from gangline.sim.manifests import Manifests
 from gangline.sim.report import Report, summarise, write_placements
 from gangline.sim.simulation import Simulation, Source
 from gangline.sim.traces import read_trace
-from gangline.sim.workloads import Contents
 
 
 def simulate(
@@ -34,10 +34,11 @@ def simulate(
     placements: Path | None = None,
 ) -> Report:
     contents = Contents(read_documents(manifests))
-    jobs = read_trace(trace, contents.notes, timed=not fill) if trace else []
+    notes = [*map(str, contents.notes)]
+    jobs = read_trace(trace, notes, timed=not fill) if trace else []
     sources: list[Source] = [Manifests(contents), *jobs]
-    if not jobs and not contents.workloads:
-        hint = contents.notes[0] if contents.notes else "give manifests with pods, or --trace"
+    if not jobs and not any(each.will_run for each in contents.workloads):
+        hint = notes[0] if notes else "give manifests with pods, or --trace"
         raise InputError(f"there is nothing to simulate: {hint}")
     if placements:
         with _writing(placements, "a"):  # Fail before the run, which may be long.
@@ -47,7 +48,7 @@ def simulate(
     named = {job.terms.queue for job in jobs} - {"", DEFAULT_QUEUE}
     described = {item.metadata.name for kind, item in contents.objects if kind.name == "Queue"}
     if described and (others := sorted(named - described)):
-        contents.notes.append(f"{trace}: no manifest limits the queues {listed(others)}")
+        notes.append(f"{trace}: no manifest limits the queues {listed(others)}")
     facts: list[Fact] = [*map(Queue, sorted(named)), *growable]
     facts += (read_node(msgspec.convert(node, NodeObject)) for node in nodes)
     policy = policy or Policy()
@@ -61,7 +62,7 @@ def simulate(
     if placements:
         with _writing(placements, "w") as file:
             write_placements(simulation.runs, file)
-    return summarise(simulation, contents.notes, filled=fill)
+    return summarise(simulation, notes, filled=fill)
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """The virtual clock. It plays the cluster's part; every scheduling choice is the engine's."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -10,11 +11,11 @@ from typing import Protocol
 
 from gangline.engine import Engine
 from gangline.model import replace
-from gangline.model.decisions import Bind, Decision, Evict, Placement, Stop, Wait
-from gangline.model.facts import Fact, Gang, GangKey, Node, Pod, PodGone
+from gangline.model.decisions import Admit, Bind, Decision, Evict, Placement, Stop, Wait
+from gangline.model.facts import Admission, Fact, Gang, GangKey, Node, Pod, PodGone
 from gangline.model.policy import Policy
-from gangline.model.quantity import GPU
 from gangline.model.reasons import Reason, TimeUp
+from gangline.sim.sizes import declared_size, gpus_of
 
 
 class Outcome(StrEnum):
@@ -33,10 +34,20 @@ class Source(Protocol):
     def changes(self) -> list[Fact]:
         """The facts since the last call. The first call is the submission."""
 
-    def start(self, placement: Placement) -> float:
+    def admit(self, admit: Admit, now: float) -> None: ...
+
+    def stop(self, stop: Stop, now: float) -> list[Pod]:
+        """Returns the pods that go with those, if that suspends their job."""
+
+    def start(self, placement: Placement, now: float) -> float:
         """Returns the seconds until the pod ends."""
 
-    def end(self, pod: Pod, now: float, outcome: Outcome) -> None: ...
+    def end(self, pod: Pod, now: float, outcome: Outcome) -> list[Pod]:
+        """Returns the pods that end with it."""
+
+    @property
+    def is_mortal(self) -> bool:
+        """Whether it may ever have a deadline."""
 
     @property
     def deadline(self) -> float:
@@ -47,7 +58,7 @@ class Source(Protocol):
 
     def job_name(self, pod: Pod) -> str: ...
 
-    def gang_name(self, pod: Pod) -> str:
+    def gang_name(self, gang: GangKey) -> str:
         """The same as the job's, unless each of its pods is a gang."""
 
 
@@ -66,6 +77,7 @@ class Job:
     out_of_time: bool = False
     reason: Reason | None = None
     unfinished: set[str] = field(default_factory=set)
+    awaits_admission: bool = False
 
     @property
     def wait(self) -> float | None:
@@ -94,7 +106,8 @@ class Simulation:
         self.runs: list[Run] = []
         self.now = 0.0
         self._preemptible = preemptible
-        self._sources: dict[str, Source] = {}
+        self._sources: dict[GangKey, Source] = {}
+        self._seen: set[str] = set()
         self._changed: dict[Source, None] = {}
         self._running: dict[str, Run] = {}
         self._endings: list[tuple[float, int, Run]] = []
@@ -107,7 +120,7 @@ class Simulation:
     def replay(self, sources: Iterable[Source], until: float = math.inf) -> None:
         """Run until nothing more can happen, or else pause at `until`."""
         arrivals = sorted(sources, key=lambda source: source.submitted)[::-1]
-        mortal = [source for source in arrivals if source.deadline < math.inf]
+        mortal = [source for source in arrivals if source.is_mortal]
         while True:
             while self._endings and self._endings[0][2].end is not None:
                 heappop(self._endings)  # It was cut short.
@@ -156,12 +169,16 @@ class Simulation:
                 self._carry_out(decision)
 
     def _carry_out(self, decision: Decision) -> None:
-        job = self.jobs[decision.gang]
+        job, source = self.jobs[decision.gang], self._sources[decision.gang]
         match decision:
             case Bind(_, placements, starts):
                 job.last_started = self.now if starts else job.last_started
                 for placement in placements:
                     self._start(placement)
+            case Admit():
+                job.last_started = self.now
+                source.admit(decision, self.now)
+                self._changed[source] = None
             case Wait(_, reason):
                 job.reason = reason
             case Evict(_, stops):
@@ -170,45 +187,60 @@ class Simulation:
             case Stop(_, pods, reason):
                 outcome = Outcome.OUT_OF_TIME if isinstance(reason, TimeUp) else Outcome.EVICTED
                 job.evictions += outcome is Outcome.EVICTED
-                for pod in pods:
-                    if run := self._running.get(pod.uid):
-                        self._end(run, outcome)
-                    else:
-                        self._remove(pod, outcome)
+                self._changed[source] = None
+                self._end_all(source.stop(decision, self.now) or pods, outcome)
 
     def _learn(self, source: Source, facts: Iterable[Fact]) -> None:
-        bound_already = []
+        bound_already, staged = [], list[Gang]()
+        new: defaultdict[GangKey, list[Pod]] = defaultdict(list)
         for fact in facts:
             if isinstance(fact, Gang) and self._preemptible:
                 fact = replace(fact, terms=replace(fact.terms, preemptible=True))
             self.engine.learn(fact)
-            if isinstance(fact, Pod) and fact.gang and fact.uid not in self._sources:
-                self._sources[fact.uid] = source
-                if fact.gang not in self.jobs:
-                    self.jobs[fact.gang] = Job(source.gang_name(fact), self.now)
-                job = self.jobs[fact.gang]
-                job.unfinished.add(fact.uid)
-                job.ended = None
-                if job.started is None:
-                    job.pods += 1
-                    job.gpus += self._gpus(fact, None)
+            if isinstance(fact, Gang) and fact.roles:
+                staged.append(fact)
+            elif isinstance(fact, Pod) and fact.gang and fact.uid not in self._seen:
+                self._seen.add(fact.uid)
+                new[fact.gang].append(fact)
                 if fact.node:
                     bound_already.append(Placement(fact, fact.node, fact.devices))
+        gangs = {key: Gang(key) for key in new} | {gang.key: gang for gang in staged}
+        for key, gang in gangs.items():
+            self._file(source, gang, new.get(key, []))
         for placement in bound_already:
             self._start(placement)
+
+    def _file(self, source: Source, gang: Gang, new: list[Pod]) -> None:
+        if gang.key not in self.jobs:
+            self._sources[gang.key] = source
+            self.jobs[gang.key] = Job(
+                source.gang_name(gang.key), self.now, *declared_size(gang, new)
+            )
+        job = self.jobs[gang.key]
+        job.awaits_admission = gang.admission is Admission.WANTED
+        job.unfinished.update(pod.uid for pod in new)
+        if new or job.awaits_admission:
+            job.ended = None
 
     def _start(self, placement: Placement) -> None:
         pod = placement.pod
         assert pod.gang
-        source, job = self._sources[pod.uid], self.jobs[pod.gang]
+        source, job = self._sources[pod.gang], self.jobs[pod.gang]
         if job.started is None:
             job.started = job.last_started = self.now
-        gpus = self._gpus(pod, self.nodes.get(placement.node))
+        gpus = gpus_of(pod.shape, self.nodes.get(placement.node))
         run = self._running[pod.uid] = Run(source.job_name(pod), placement, gpus, self.now)
         self.runs.append(run)
         self._changed[source] = None
-        if (seconds := source.start(placement)) < math.inf:
+        if (seconds := source.start(placement, self.now)) < math.inf:
             heappush(self._endings, (self.now + seconds, next(self._order), run))
+
+    def _end_all(self, pods: Iterable[Pod], outcome: Outcome) -> None:
+        for pod in pods:
+            if run := self._running.get(pod.uid):
+                self._end(run, outcome)
+            else:
+                self._remove(pod, outcome)
 
     def _end(self, run: Run, outcome: Outcome) -> None:
         if run.end is None:
@@ -218,19 +250,10 @@ class Simulation:
 
     def _remove(self, pod: Pod, outcome: Outcome) -> None:
         assert pod.gang
-        job, source = self.jobs[pod.gang], self._sources[pod.uid]
+        job, source = self.jobs[pod.gang], self._sources[pod.gang]
         job.unfinished.discard(pod.uid)
         job.out_of_time |= outcome is Outcome.OUT_OF_TIME
-        source.end(pod, self.now, outcome)
+        self._end_all(source.end(pod, self.now, outcome), outcome)
         self._changed[source] = None
         if not job.unfinished:
             job.ended = self.now
-
-    @staticmethod
-    def _gpus(pod: Pod, node: Node | None) -> float:
-        """A share given in MiB is a known part of a GPU only once it has a card."""
-        if not (share := pod.shape.share):
-            return pod.shape.request(GPU)
-        return (
-            share.mib / node.gpu_mib if share.mib and node and node.gpu_mib else share.milli / 1000
-        )

@@ -14,7 +14,7 @@ from gangline.dialects.terms import parse_preemptible, parse_time_limit
 from gangline.errors import InputError
 from gangline.inputs.tables import Row, find_header, read_rows
 from gangline.inputs.text import read_text
-from gangline.model.decisions import Placement
+from gangline.model.decisions import Admit, Placement, Stop
 from gangline.model.facts import Fact, Gang, GangGone, GangKey, Pod, PodGone, Stage, Terms
 from gangline.model.quantity import (
     CPU,
@@ -49,6 +49,7 @@ class TraceJob:
     """If not all of its pods."""
     terms: Terms = field(default_factory=Terms)
     deadline: float = math.inf
+    is_mortal: bool = False
     _unfinished: int = 0
     _ended: list[str] = field(default_factory=list)
     _facts: list[Fact] | None = None
@@ -61,27 +62,35 @@ class TraceJob:
         facts, self._facts = list(self._submit()) if self._facts is None else self._facts, []
         return facts
 
-    def start(self, placement: Placement) -> float:
+    def start(self, placement: Placement, now: float) -> float:
         self._tell(replace(placement.pod, node=placement.node, stage=Stage.READY))
         return self.duration
 
-    def end(self, pod: Pod, now: float, outcome: Outcome) -> None:
+    def end(self, pod: Pod, now: float, outcome: Outcome) -> list[Pod]:
         """An evicted pod is made again, and starts its work from nothing."""
         assert pod.gang
         if outcome is Outcome.EVICTED:
             again = Pod(f"{pod.uid}+", pod.namespace, pod.name, pod.shape, gang=pod.gang)
             self._tell(PodGone(pod.uid), again)
-            return
+            return []
         self._ended.append(pod.uid)
         self._tell(replace(pod, stage=Stage.SUCCEEDED))
         self._unfinished -= 1
         if not self._unfinished:
             self._tell(*map(PodGone, self._ended), GangGone(pod.gang))
+        return []
+
+    def admit(self, admit: Admit, now: float) -> None:
+        """Its pods exist from the start."""
+
+    def stop(self, stop: Stop, now: float) -> list[Pod]:
+        return []
 
     def job_name(self, pod: Pod) -> str:
         return self.name
 
-    gang_name = job_name
+    def gang_name(self, gang: GangKey) -> str:
+        return self.name
 
     def expire(self, now: float) -> list[str]:
         return []

@@ -1,20 +1,15 @@
-"""Fresh certificates for one sandbox. The authority's key is never written down."""
+"""Fresh certificates and keys. An authority's key is never written down."""
 
-from base64 import b64encode
 from datetime import UTC, datetime, timedelta
 from ipaddress import ip_address
 from typing import NamedTuple
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from gangline.dialects.objects import Json
-
 LOOPBACK = "127.0.0.1"
-
-_NAME = "gangline-sandbox"
 
 
 class Pair(NamedTuple):
@@ -23,9 +18,9 @@ class Pair(NamedTuple):
 
 
 class Authority:
-    def __init__(self) -> None:
+    def __init__(self, name: str) -> None:
         self._key = new_key()
-        self._name = _name(_NAME)
+        self._name = _name(name)
         public = self._key.public_key()
         usage = x509.KeyUsage(True, False, False, False, False, True, True, False, False)
         self.certificate = self._sign(
@@ -34,10 +29,10 @@ class Authority:
             .add_extension(usage, critical=True)
         )
 
-    def server(self) -> Pair:
-        names = [x509.IPAddress(ip_address(LOOPBACK)), x509.DNSName("localhost")]
+    def server(self, *hosts: str) -> Pair:
+        names = [*map(_alternative_name, hosts)]
         purpose = x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH])
-        return self._issue(_name("localhost"), purpose, x509.SubjectAlternativeName(names))
+        return self._issue(_name("server"), purpose, x509.SubjectAlternativeName(names))
 
     def administrator(self) -> Pair:
         purpose = x509.ExtendedKeyUsage([ExtendedKeyUsageOID.CLIENT_AUTH])
@@ -62,7 +57,7 @@ class Authority:
             .public_key(key)
             .serial_number(x509.random_serial_number())
             .not_valid_before(now - timedelta(hours=1))
-            .not_valid_after(now + timedelta(days=365))
+            .not_valid_after(now + timedelta(days=3650))
             .add_extension(x509.SubjectKeyIdentifier.from_public_key(key), critical=False)
         )
 
@@ -74,7 +69,7 @@ def new_key() -> ec.EllipticCurvePrivateKey:
     return ec.generate_private_key(ec.SECP256R1())
 
 
-def key_bytes(key: ec.EllipticCurvePrivateKey) -> bytes:
+def key_bytes(key: ec.EllipticCurvePrivateKey | rsa.RSAPrivateKey) -> bytes:
     return key.private_bytes(
         serialization.Encoding.PEM,
         serialization.PrivateFormat.TraditionalOpenSSL,
@@ -82,20 +77,20 @@ def key_bytes(key: ec.EllipticCurvePrivateKey) -> bytes:
     )
 
 
-def kubeconfig(server: str, authority: bytes, user: Pair) -> Json:
-    cluster = {"server": server, "certificate-authority-data": b64encode(authority).decode()}
-    identity = {
-        "client-certificate-data": b64encode(user.certificate).decode(),
-        "client-key-data": b64encode(user.key).decode(),
-    }
-    return {
-        "apiVersion": "v1",
-        "kind": "Config",
-        "current-context": _NAME,
-        "clusters": [{"name": _NAME, "cluster": cluster}],
-        "users": [{"name": _NAME, "user": identity}],
-        "contexts": [{"name": _NAME, "context": {"cluster": _NAME, "user": _NAME}}],
-    }
+def ssh_keys() -> tuple[str, str]:
+    """The private and the public one."""
+    key = rsa.generate_private_key(public_exponent=65537, key_size=2048)
+    public = key.public_key().public_bytes(
+        serialization.Encoding.OpenSSH, serialization.PublicFormat.OpenSSH
+    )
+    return key_bytes(key).decode(), public.decode() + "\n"
+
+
+def _alternative_name(host: str) -> x509.GeneralName:
+    try:
+        return x509.IPAddress(ip_address(host))
+    except ValueError:
+        return x509.DNSName(host)
 
 
 def _name(common: str, group: str | None = None) -> x509.Name:

@@ -2,7 +2,7 @@
 
 import re
 
-from gangline.dialects.objects import Kind, Object
+from gangline.dialects.objects import ConfigMapObject, Kind, is_home
 from gangline.dialects.store import Store
 from gangline.model.policy import ALL_GROUNDS, Ground
 
@@ -14,18 +14,13 @@ _GROUNDS = {
 }
 
 
-class ConfigMapObject(Object):
-    data: dict[str, str] = {}
-
-
 SETTINGS = Kind("v1", "ConfigMap", "configmaps", ConfigMapObject, optional=True, only=_NAME)
 
 
 def allowed_grounds(store: Store) -> frozenset[Ground]:
     """Guests agreed to their eviction, so no setting is needed for that."""
     maps = [each for each in store.all(SETTINGS) if isinstance(each, ConfigMapObject)]
-    # Anyone can make a ConfigMap of that name, so only the usual namespaces count.
-    maps = [each for each in maps if each.metadata.namespace in ("volcano-system", "kube-system")]
+    maps = [each for each in maps if is_home(each.metadata.namespace, "volcano")]
     if not maps:
         return ALL_GROUNDS
     text = " ".join(

@@ -1,21 +1,33 @@
 """Volcano's PodGroup."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 from msgspec import field
 from msgspec.structs import replace
 
+from gangline.dialects.convention import Convention, Said
 from gangline.dialects.dialect import Dialect, Member, checked_size
-from gangline.dialects.objects import Condition, Fields, Json, Kind, Object, PodObject, timestamp
+from gangline.dialects.objects import (
+    Condition,
+    Fields,
+    Json,
+    Kind,
+    Metadata,
+    Object,
+    Quantities,
+    timestamp,
+)
+from gangline.dialects.remarks import Remark, approximated
+from gangline.dialects.size import read_floor
 from gangline.dialects.store import Store
-from gangline.dialects.terms import unless_default
-from gangline.dialects.volcano_settings import allowed_grounds
+from gangline.dialects.terms import in_queue, ranked, unless_default
+from gangline.dialects.volcano.settings import SETTINGS, allowed_grounds
 from gangline.model.decisions import Phase, Progress
 from gangline.model.facts import Gang, GangKey, Role
 from gangline.model.reasons import Invalid, PodsMissing, Reason, Unsupported
 
-_GROUP = "scheduling.k8s.io/group-name"
-_TASK = "volcano.sh/task-spec"
+GROUP = "scheduling.k8s.io/group-name"
+TASK = "volcano.sh/task-spec"
 
 # Operators create no pods until a group is Inqueue, so every sound group gets there at once.
 _PHASES = {
@@ -34,6 +46,7 @@ class NetworkTopology(Fields):
 class GroupSpec(Fields):
     min_member: int = 0
     min_task_member: dict[str, int] = {}
+    min_resources: Quantities = {}
     queue: str = ""
     priority_class_name: str = ""
     network_topology: NetworkTopology | None = None
@@ -61,12 +74,11 @@ class Volcano(Dialect[GroupObject]):
     scheduler_name = "volcano"
     status_path = ""  # Its CRD has no status subresource.
 
-    def join(self, pod: PodObject) -> tuple[GangKey, str] | None:
-        meta = pod.metadata
-        if not (group := meta.annotations.get(_GROUP)):
+    def join(self, pod: Metadata) -> tuple[GangKey, str] | None:
+        if not (group := pod.annotations.get(GROUP)):
             return None
-        task = meta.annotations.get(_TASK) or meta.labels.get(_TASK, "")
-        return GangKey(meta.namespace, group, self.name), task
+        task = pod.annotations.get(TASK) or pod.labels.get(TASK, "")
+        return GangKey(pod.namespace, group, self.name), task
 
     def declare(
         self, gang: Gang, owner: GroupObject, members: Collection[Member], store: Store
@@ -76,17 +88,17 @@ class Volcano(Dialect[GroupObject]):
         # Volcano ignores the tasks' minimums when the group's own is below their sum.
         if spec.min_member < sum(tasks.values()):
             tasks = {}
-        terms, rank = gang.terms, store.priority_class(spec.priority_class_name)
-        never_preempts = rank and rank.preemption_policy == "Never"
-        grounds = frozenset() if never_preempts else terms.grounds & allowed_grounds(store)
+        gang = in_queue(gang, unless_default(spec.queue))
         return replace(
-            gang,
+            ranked(_restrained(gang, store), store.priority_class(spec.priority_class_name)),
             minimum=checked_size(max(1, spec.min_member)),
             roles=tuple(Role(task, pods) for task, pods in sorted(tasks.items())),
-            priority=rank.value if rank else gang.priority,
-            terms=replace(terms, queue=terms.queue or unless_default(spec.queue), grounds=grounds),
+            floor=read_floor(spec.min_resources),
             blocker=_unsupported(owner),
         )
+
+    def remarks(self, owner: GroupObject) -> Iterator[Remark]:
+        return topology_remarks(owner.spec.network_topology)
 
     def status(self, owner: GroupObject, progress: Progress, now: float) -> Json | None:
         if progress.phase is Phase.STARTING:
@@ -120,6 +132,30 @@ class Volcano(Dialect[GroupObject]):
                 for each in wanted
             ],
         }
+
+
+class VolcanoLabels(Convention):
+    kinds = (SETTINGS,)
+    approximated = {
+        "volcano.sh/cooldown-time": "only a queue's minRunTime protects a young job",
+        "volcano.sh/task-topology-affinity": "tasks are not drawn together",
+        "volcano.sh/task-topology-anti-affinity": "tasks are not kept apart",
+        "volcano.sh/numa-topology-policy": "NUMA is left to the kubelet",
+        "sla-waiting-time": "reservations keep large jobs from starving in its place",
+    }
+
+    def amend(self, gang: Gang, said: Said, store: Store) -> Gang:
+        return _restrained(gang, store) if said.scheduler == Volcano.scheduler_name else gang
+
+
+def topology_remarks(topology: NetworkTopology | None) -> Iterator[Remark]:
+    if topology and topology.mode != "hard":
+        yield approximated("networkTopology", "its pods are not drawn together")
+
+
+def _restrained(gang: Gang, store: Store) -> Gang:
+    grounds = gang.terms.grounds & allowed_grounds(store)
+    return replace(gang, terms=replace(gang.terms, grounds=grounds))
 
 
 def _unsupported(owner: GroupObject) -> Reason | None:

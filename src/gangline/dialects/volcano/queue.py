@@ -1,17 +1,21 @@
 """Volcano's Queue."""
 
+from collections.abc import Iterator
+
 from msgspec import field
 
 from gangline.dialects.objects import Fields, Json, Kind, Quantities
 from gangline.dialects.queue import QueueDialect, WithStatus, at_least, quantities, read_amounts
+from gangline.dialects.remarks import Remark, approximated
 from gangline.dialects.store import Store
-from gangline.dialects.volcano_settings import allowed_grounds
+from gangline.dialects.volcano.settings import allowed_grounds
 from gangline.errors import InputError
 from gangline.model.decisions import QueueStatus
 from gangline.model.policy import Order, Queue, State
 from gangline.model.quantity import CPU, MEMORY
 
 _ROOT = "root"
+_HIERARCHY = "volcano.sh/hierarchy"
 
 
 class Guarantee(Fields):
@@ -46,17 +50,17 @@ class VolcanoQueue(QueueDialect[QueueObject]):
     )
     scheduler_name = "volcano"
 
-    def read(self, item: QueueObject, store: Store) -> Queue | None:
+    def read(self, item: QueueObject, store: Store) -> Iterator[Queue]:
         spec = item.spec
         if item.metadata.name == _ROOT:
-            return None
+            return
         if any(groups.required for groups in spec.affinity.values()):
             raise InputError("it requires node groups, which Gangline cannot honour")
         # What Volcano calls deserved can be reclaimed. What it calls a guarantee is never lent.
         kept, deserved = read_amounts(spec.guarantee.resource), read_amounts(spec.deserved)
         guarantee = deserved | {meter: max(n, deserved.get(meter, 0)) for meter, n in kept.items()}
         cap = read_amounts(spec.capability)
-        return Queue(
+        yield Queue(
             item.metadata.name,
             "" if spec.parent == _ROOT else spec.parent,
             at_least(1, "weight", spec.weight or 1),
@@ -71,7 +75,13 @@ class VolcanoQueue(QueueDialect[QueueObject]):
             created=item.metadata.created,
         )
 
-    def status(self, item: QueueObject, status: QueueStatus) -> Json:
+    def remarks(self, item: QueueObject) -> Iterator[Remark]:
+        if item.spec.affinity and not any(each.required for each in item.spec.affinity.values()):
+            yield approximated("affinity", "no node group is preferred")
+        if _HIERARCHY in item.metadata.annotations:
+            yield approximated(_HIERARCHY, "only spec.parent and spec.weight shape the tree")
+
+    def status(self, item: QueueObject, status: QueueStatus, now: float) -> Json:
         state = "Unknown" if status.is_broken else "Open"  # It has no field for the problem itself.
         return {
             "state": item.status["state"] if _is_closed(item) else state,

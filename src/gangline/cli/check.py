@@ -1,0 +1,67 @@
+"""`gangline check`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Exit
+
+from gangline.cli.options import Format, Output
+
+if TYPE_CHECKING:
+    from gangline.sim.check import Findings
+
+
+def check(
+    files: Annotated[
+        list[Path], Argument(help="Files or folders of manifests.", metavar="FILE...")
+    ],
+    output: Output = Format.TEXT,
+) -> None:
+    """Show the gangs and queues in manifests, and what in them is approximated or refused."""
+    from gangline.cli import printing
+    from gangline.sim import check as checking
+
+    found = checking.check(files)
+    if output is Format.JSON:
+        notes = [note._asdict() for note in found.notes]
+        printing.print_json({"gangs": found.gangs, "queues": found.queues, "notes": notes})
+    else:
+        _print(found)
+    raise Exit(1 if found.refusals else 0)
+
+
+def _print(found: "Findings") -> None:
+    from gangline.cli import printing
+    from gangline.model.quantity import counted
+
+    sizes = counted(len(found.gangs), "gang"), counted(len(found.queues), "queue")
+    print(f"{', '.join(sizes)}, {counted(found.refusals, 'refusal')}.")
+    if found.gangs:
+        printing.print_table(
+            ("GANG", "KIND", "QUEUE", "PODS", "MINIMUM", "GPUS"),
+            (
+                (
+                    f"{g.namespace}/{g.name}".removeprefix("default/"),
+                    g.kind,
+                    g.queue,
+                    g.pods,
+                    g.minimum,
+                    f"{g.gpus:g}",
+                )
+                for g in found.gangs
+            ),
+            words=3,
+        )
+    if found.queues:
+        printing.print_table(
+            ("QUEUE", "PARENT", "GUARANTEE", "CAP"),
+            (
+                (q.name, q.parent or "-", ", ".join(q.guarantee) or "-", ", ".join(q.cap) or "-")
+                for q in found.queues
+            ),
+            words=4,
+        )
+    if found.notes:
+        print()
+    for note in found.notes:
+        print(printing.plain(f"{note.file}:{note.line}: {note.level}: {note.message}"))

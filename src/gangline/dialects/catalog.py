@@ -1,0 +1,78 @@
+"""Every dialect there is."""
+
+from typing import Any
+
+from gangline.dialects.batch import Batch
+from gangline.dialects.budget import BUDGET
+from gangline.dialects.convention import Convention
+from gangline.dialects.coscheduling import Coscheduling
+from gangline.dialects.dialect import Dialect
+from gangline.dialects.jobset import JobSet, TrainJob
+from gangline.dialects.kai.group import KaiGroup
+from gangline.dialects.kai.labels import KaiLabels
+from gangline.dialects.kai.queue import KaiQueue
+from gangline.dialects.kubeflow import KUBEFLOW_JOBS
+from gangline.dialects.kueue.labels import KueueGroup, KueueLabels
+from gangline.dialects.kueue.objects import FLAVOR
+from gangline.dialects.kueue.queues import ClusterQueues, Cohorts, LocalQueues
+from gangline.dialects.leader_worker import LeaderWorkerSet
+from gangline.dialects.native import Labelled, Lone
+from gangline.dialects.objects import CLAIM, NAMESPACE, NODE, POD, PRIORITY_CLASS, VOLUME, Kind
+from gangline.dialects.outline import JobDialect
+from gangline.dialects.queue import NativeQueue, QueueDialect
+from gangline.dialects.ray import RayCluster, RayJob
+from gangline.dialects.volcano.group import Volcano, VolcanoLabels
+from gangline.dialects.volcano.job import VolcanoJob
+from gangline.dialects.volcano.queue import VolcanoQueue
+from gangline.dialects.workload_api import PodGroupApi, WorkloadApi
+from gangline.dialects.yunikorn.placement import YuniKornLabels
+from gangline.dialects.yunikorn.queues import YuniKornQueues
+from gangline.dialects.yunikorn.task_groups import TaskGroups
+
+# A pod belongs to the first of these that it speaks, unless its job outranks that.
+GROUPS: tuple[Dialect[Any], ...] = (
+    *(LeaderWorkerSet(), Volcano(), Coscheduling(), KaiGroup(), PodGroupApi(), WorkloadApi()),
+    *(TaskGroups(), KueueGroup(), Labelled()),
+)
+JOBS: tuple[JobDialect[Any], ...] = (
+    *(Batch(), VolcanoJob(), *KUBEFLOW_JOBS, JobSet(), TrainJob(), RayCluster(), RayJob()),
+)
+# The first to name a job's queue has its way, unless the job is in one of Kueue's.
+CONVENTIONS: tuple[Convention, ...] = (
+    VolcanoLabels(),
+    KaiLabels(),
+    YuniKornLabels(),
+    KueueLabels(),
+)
+# Of queues that have the same name, the first counts.
+QUEUES: tuple[QueueDialect[Any], ...] = (
+    *(
+        NativeQueue(),
+        VolcanoQueue(),
+        ClusterQueues(),
+        Cohorts(),
+        LocalQueues(),
+        KaiQueue(),
+        YuniKornQueues(),
+    ),
+)
+
+DIALECTS: dict[str, Dialect[Any]] = {each.name: each for each in (*GROUPS, *JOBS, Lone())}
+OWNER_KINDS = {dialect.kind: dialect for dialect in DIALECTS.values() if dialect.kind}
+JOB_KINDS = {(dialect.kind.group, dialect.kind.name): dialect for dialect in JOBS}
+
+SETTING_KINDS = frozenset(
+    [PRIORITY_CLASS, *TrainJob.runtimes, *(kind for each in CONVENTIONS for kind in each.kinds)]
+)
+"""A change in one of these may change any gang."""
+QUEUE_KINDS = frozenset([FLAVOR, *(each.kind for each in QUEUES)]) | SETTING_KINDS
+
+KINDS: tuple[Kind, ...] = (
+    *(NODE, POD, NAMESPACE, CLAIM, VOLUME, BUDGET, *OWNER_KINDS),
+    *sorted(QUEUE_KINDS, key=lambda kind: (kind.api_version, kind.name, kind.only)),
+)
+_BY_NAME = {(version, kind.name, kind.only): kind for kind in KINDS for version in kind.versions}
+
+
+def kind_of(api_version: str, kind: str, name: str = "") -> Kind | None:
+    return _BY_NAME.get((api_version, kind, "")) or _BY_NAME.get((api_version, kind, name))

@@ -1,0 +1,1 @@
+"""KAI: its Queue, its PodGroup, and its labels and priorities."""

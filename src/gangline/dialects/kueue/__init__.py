@@ -1,0 +1,1 @@
+"""Kueue: its queues, and the labels that put a job in one."""

@@ -1,0 +1,105 @@
+"""What the webhook does to an object as it is created. Files of manifests get the same."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from gangline.data import without_nulls
+from gangline.dialects import keys
+from gangline.dialects.catalog import JOB_KINDS, kind_of
+from gangline.dialects.kueue.labels import DEFAULT_LOCAL_QUEUE, PRIORITY_CLASS, QUEUE_NAME
+from gangline.dialects.kueue.objects import LOCAL_QUEUE, RIVAL
+from gangline.dialects.lineage import ancestors, is_child, is_queued
+from gangline.dialects.objects import DEFAULT_SCHEDULER, Json, Metadata, Object
+from gangline.dialects.store import Store
+from gangline.dialects.yunikorn import placement
+from gangline.dialects.yunikorn.config import SCHEDULER as YUNIKORN
+
+# Their pods are queued one by one, or group by group, so it is the pods that need the labels.
+REPLICATED = {
+    ("apps", "Deployment"): "deployments",
+    ("apps", "StatefulSet"): "statefulsets",
+    ("leaderworkerset.x-k8s.io", "LeaderWorkerSet"): "leaderworkersets",
+}
+
+
+def mutated(data: Json, store: Store, scheduler: str, *, as_yunikorn: bool) -> Json:
+    """A changed copy. An object that cannot be read is left for others to refuse."""
+    item: Json = without_nulls(data)
+    try:
+        meta = msgspec.convert(item, Object).metadata
+    except msgspec.ValidationError:
+        return item
+    sort = str(item.get("apiVersion", "")).rpartition("/")[0], str(item.get("kind"))
+    if sort in JOB_KINDS and _takes_default_queue(meta, store):
+        meta.labels = item["metadata"]["labels"] = meta.labels | {QUEUE_NAME: DEFAULT_LOCAL_QUEUE}
+    above = ancestors(meta, store)
+    is_labelled = bool(meta.labels.get(QUEUE_NAME)) and RIVAL not in store.rivals
+    if is_labelled or (above and is_queued(above[-1].job, store)):
+        for template in templates_in(item):
+            _name_scheduler(template, scheduler)
+            if sort in REPLICATED:
+                passed_on = {
+                    key: meta.labels[key]
+                    for key in (QUEUE_NAME, PRIORITY_CLASS)
+                    if key in meta.labels
+                }
+                own = template.setdefault("metadata", {})
+                own["labels"] = own.get("labels", {}) | passed_on
+        return _suspended(item, sort, store) if is_labelled and not is_child(meta) else item
+    if as_yunikorn and sort == ("", "Pod") and _is_for_yunikorn(meta):
+        _name_scheduler(item, YUNIKORN)
+    return item
+
+
+def _takes_default_queue(meta: Metadata, store: Store) -> bool:
+    if (
+        QUEUE_NAME in meta.labels
+        or keys.QUEUE in meta.labels
+        or is_child(meta)
+        or RIVAL in store.rivals
+    ):
+        return False
+    return bool(store.get(LOCAL_QUEUE, (meta.namespace, DEFAULT_LOCAL_QUEUE), Object))
+
+
+def _suspended(item: Json, sort: tuple[str, str], store: Store) -> Json:
+    dialect = JOB_KINDS.get(sort)
+    if not dialect or not dialect.can_be_queued or not kind_of(item["apiVersion"], sort[1]):
+        return item
+    try:
+        job = msgspec.convert(item, dialect.kind.fields)
+    except msgspec.ValidationError:
+        return item
+    if dialect.can_suspend(job, store):
+        part = item
+        for name in dialect.switch[:-1]:
+            part = part.setdefault(name, {})
+        part[dialect.switch[-1]] = True
+        # It may be a copy of a job that ran.
+        for key in (keys.ADMITTED, keys.SECONDS_USED, keys.SUSPENDED):
+            item["metadata"].get("annotations", {}).pop(key, None)
+    return item
+
+
+def _is_for_yunikorn(meta: Metadata) -> bool:
+    has_label = any(key in meta.labels for key in placement.LABELS)
+    return has_label or any(key in meta.annotations for key in placement.ANNOTATIONS)
+
+
+def _name_scheduler(template: Json, scheduler: str) -> None:
+    if template["spec"].get("schedulerName") in (None, "", DEFAULT_SCHEDULER):
+        template["spec"]["schedulerName"] = scheduler
+
+
+def templates_in(data: Any) -> Iterator[Json]:
+    """The pod itself, or each of a job's pod templates."""
+    if isinstance(data, dict):
+        if isinstance(spec := data.get("spec"), dict) and "containers" in spec:
+            yield data
+            return
+        # A TrainJob's patches look like templates, but may not name a scheduler.
+        data = [value for key, value in data.items() if not key.endswith(("Patches", "Overrides"))]
+    for each in data if isinstance(data, list) else ():
+        yield from templates_in(each)

@@ -1,0 +1,140 @@
+"""Kinds of job whose operator makes the pods. Each is read as an outline of sets of pods."""
+
+from abc import abstractmethod
+from collections.abc import Collection
+from typing import ClassVar
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gangline.dialects.dialect import Dialect, Member, Owner, checked_size
+from gangline.dialects.objects import Json, Kind, Metadata, Object, PodObject, Template
+from gangline.dialects.pods import read_pod
+from gangline.dialects.store import Store
+from gangline.dialects.terms import in_queue, ranked
+from gangline.errors import InputError
+from gangline.model.facts import Admission, Gang, GangKey, Late, Role, Stage
+from gangline.model.reasons import Gated, Inactive, Invalid, Reason, Unsupported
+
+
+class PodSet(Struct, frozen=True):
+    role: str
+    template: Template
+    """With the labels by which its operator tells the role."""
+    count: int
+    """How many run at once."""
+    minimum: int | None = None
+    """If fewer would do."""
+    after: tuple[str, ...] = ()
+    """The roles that must reach `stage` before its pods are made."""
+    stage: Stage = Stage.READY
+    in_all: int | None = None
+    """If more are made as these succeed."""
+    is_late: bool = False
+    """Its pods may come at any time, whatever the others do."""
+
+    @property
+    def needed(self) -> int:
+        return self.count if self.minimum is None else min(self.minimum, self.count)
+
+
+class Outline(Struct, frozen=True):
+    sets: tuple[PodSet, ...]
+    minimum: int = 0
+    """If it is more than the sets' own add up to."""
+    queue: str = ""
+    priority_class: str = ""
+    ends_with: tuple[str, ...] = ()
+    """The job is over once these roles have succeeded. By default, once all have."""
+    blocker: Reason | None = None
+    group: str = ""
+    """Where one object has several gangs, which of them this is."""
+
+
+class JobDialect(Dialect[Owner]):
+    kind: ClassVar[Kind]
+    role_label: ClassVar[str] = ""
+    switch: ClassVar[tuple[str, ...]] = ("spec", "suspend")
+    """The field that suspends it."""
+    can_be_queued: ClassVar[bool] = True
+
+    @abstractmethod
+    def outline(self, job: Owner, store: Store) -> Outline:
+        """May raise InputError."""
+
+    @abstractmethod
+    def is_suspended(self, job: Owner) -> bool: ...
+
+    @abstractmethod
+    def has_stopped(self, job: Owner) -> bool:
+        """Whether its operator has acted on the suspension."""
+
+    @abstractmethod
+    def is_over(self, job: Owner) -> bool: ...
+
+    def can_suspend(self, job: Owner, store: Store) -> bool:
+        return True
+
+    def switched(self, job: Owner, *, suspend: bool, pods: int = 0) -> Json:
+        """A merge patch. `pods` is the size that it is admitted at."""
+        patch: Json = {self.switch[-1]: suspend}
+        for name in reversed(self.switch[:-1]):
+            patch = {name: patch}
+        return patch
+
+    def role(self, pod: Metadata) -> str:
+        return pod.labels.get(self.role_label, "")
+
+    def key(self, owner: Object) -> GangKey:
+        return super().key(owner)._replace(uid=owner.metadata.uid)
+
+    def declare(self, gang: Gang, owner: Owner, members: Collection[Member], store: Store) -> Gang:
+        if self.is_over(owner):
+            return replace(gang, blocker=Inactive("finished"), admission=None)
+        gang = outlined(gang, self.outline(owner, store), store)
+        is_off = self.is_suspended(owner) and gang.admission is not Admission.WANTED
+        return replace(gang, blocker=Inactive("suspended")) if is_off else gang
+
+
+def outlined(gang: Gang, outline: Outline, store: Store) -> Gang:
+    subject = f"{gang.key.kind.partition('.')[0]} {gang.key.name}"
+    checked_size(sum(checked_size(each.count) for each in outline.sets))
+    sets = [each for each in outline.sets if each.count]
+    minimums = _minimums(sets, outline.minimum, is_admitted=bool(gang.admission))
+    roles, blocker = [], outline.blocker
+    for each in sets:
+        if not each.template.spec.containers:
+            raise InputError("its pods have no containers; check the indentation")
+        late = None
+        if minimums[each.role] and (gang.admission or each.after or each.is_late):
+            late, problem = _late(each, gang.key, [name for name in each.after if name in minimums])
+            if isinstance(problem, Invalid | Unsupported):
+                blocker = blocker or replace(problem, subject=subject)
+        if minimums[each.role]:
+            roles.append(Role(each.role, minimums[each.role], late))
+    gang = ranked(in_queue(gang, outline.queue), store.priority_class(outline.priority_class))
+    return replace(
+        gang,
+        minimum=max(1, outline.minimum, sum(minimums.values())),
+        roles=tuple(roles),
+        blocker=blocker or (None if sets or not gang.admission else Inactive("empty")),
+    )
+
+
+def _minimums(sets: list[PodSet], total: int, *, is_admitted: bool) -> dict[str, int]:
+    """What the pods that exist from the start cannot make up must come from late roles."""
+    minimums = {each.role: each.needed for each in sets}
+    is_late = {each.role: is_admitted or bool(each.after) for each in sets}
+    short = total - sum(each.needed if is_late[each.role] else each.count for each in sets)
+    for each in sorted(sets, key=lambda each: bool(each.after)):
+        if short > 0 and is_late[each.role]:
+            minimums[each.role] += min(short, each.count - each.needed)
+            short -= each.count - each.needed
+    return minimums
+
+
+def _late(pods: PodSet, key: GangKey, after: list[str]) -> tuple[Late, Reason | None]:
+    meta = replace(pods.template.metadata, name=key.name, namespace=key.namespace)
+    pod = read_pod(PodObject(metadata=meta, spec=pods.template.spec))
+    late = Late(pod.shape, tuple(after), pods.stage, pod.labels, pod.tenure)
+    return late, None if isinstance(pod.blocker, Gated) else pod.blocker

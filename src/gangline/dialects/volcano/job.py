@@ -1,0 +1,93 @@
+"""Volcano's Job, as a gang."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from gangline.dialects import keys
+from gangline.dialects.objects import Json, Metadata
+from gangline.dialects.outline import JobDialect, Outline, PodSet
+from gangline.dialects.remarks import Remark, approximated
+from gangline.dialects.store import Store
+from gangline.dialects.terms import unless_default
+from gangline.dialects.volcano.group import TASK, topology_remarks
+from gangline.dialects.volcano.lifecycle import ENDED, ENDING
+from gangline.dialects.volcano.plugins import Plugins
+from gangline.dialects.volcano.pods import task_labels
+from gangline.dialects.volcano.spec import JOB, RIVAL, JobObject, Task, validate
+from gangline.model.reasons import Unsupported
+
+
+class VolcanoJob(JobDialect[JobObject]):
+    """It has no field that suspends it, so our controller takes our mark for one."""
+
+    name = "Job.batch.volcano.sh"
+    kind = JOB
+    can_be_queued = False
+
+    def outline(self, job: JobObject, store: Store) -> Outline:
+        validate(job)
+        Plugins(job)
+        spec = job.spec
+        # Volcano ignores the tasks' minimums when the job's own is below their sum.
+        counts_tasks = spec.min_available >= spec.task_minimums
+        parts = (task.partition_policy for task in spec.tasks)
+        topologies = (spec.network_topology, *(each.network_topology for each in parts if each))
+        is_bound = any(each and each.mode == "hard" for each in topologies)
+        return Outline(
+            tuple(_pod_set(job, task, task.minimum if counts_tasks else 0) for task in spec.tasks),
+            spec.min_available,
+            unless_default(spec.queue),
+            spec.priority_class_name,
+            tuple(task.name for task in spec.tasks if _completes_job(job, task))[:1],
+            Unsupported(f"Job {job.metadata.name}", "a hard networkTopology") if is_bound else None,
+        )
+
+    def role(self, pod: Metadata) -> str:
+        return pod.annotations.get(TASK) or pod.labels.get(TASK, "")
+
+    def is_suspended(self, job: JobObject) -> bool:
+        return keys.SUSPENDED in job.metadata.annotations and job.phase not in ENDED
+
+    def can_suspend(self, job: JobObject, store: Store) -> bool:
+        return RIVAL not in store.rivals
+
+    def switched(self, job: JobObject, *, suspend: bool, pods: int = 0) -> Json:
+        return {}
+
+    def has_stopped(self, job: JobObject) -> bool:
+        return not any(map(job.count, ("pending", "running", "terminating")))
+
+    def is_over(self, job: JobObject) -> bool:
+        return job.phase in ENDED or job.phase in ENDING
+
+    def remarks(self, owner: JobObject) -> Iterator[Remark]:
+        spec = owner.spec
+        yield from topology_remarks(spec.network_topology)
+        if spec.running_estimate:
+            yield approximated("runningEstimate", f"only {keys.TIME_LIMIT} lets a job backfill")
+        for task in spec.tasks:
+            if task.topology_policy not in ("", "none"):
+                yield approximated("topologyPolicy", "NUMA is left to the kubelet")
+            if (parts := task.partition_policy) and task.minimum < task.replicas:
+                yield approximated("partitionPolicy", "pods past the minimum are placed one by one")
+            yield from topology_remarks(parts.network_topology if parts else None)
+
+
+def _pod_set(job: JobObject, task: Task, minimum: int) -> PodSet:
+    template = task.pod().labelled(task_labels(job, task))
+    has_own = "schedulerName" in task.template.get("spec", {})
+    spec = replace(
+        template.spec,
+        scheduler_name=template.spec.scheduler_name if has_own else job.spec.scheduler_name,
+        priority_class_name=template.spec.priority_class_name or job.spec.priority_class_name,
+    )
+    return PodSet(
+        task.name, replace(template, spec=spec), task.replicas, minimum, task.depends_on.name
+    )
+
+
+def _completes_job(job: JobObject, task: Task) -> bool:
+    policies = (*task.policies, *job.spec.policies)
+    first = next((each for each in policies if "TaskCompleted" in each.triggers), None)
+    return bool(first and first.action in ("CompleteJob", "TerminateJob", "AbortJob"))

@@ -1,0 +1,82 @@
+"""The MutatingWebhookConfiguration: which objects the API server shows us as they are created."""
+
+import json
+from collections.abc import Iterable, Iterator
+
+from gangline.dialects.catalog import JOBS
+from gangline.dialects.kueue.labels import DEFAULT_LOCAL_QUEUE, QUEUE_NAME
+from gangline.dialects.kueue.objects import LOCAL_QUEUE, RIVAL
+from gangline.dialects.mutation import REPLICATED
+from gangline.dialects.objects import DEFAULT_SCHEDULER, Json, Kind, Object
+from gangline.dialects.store import Store
+from gangline.dialects.yunikorn import placement
+
+CONFIGURATION = Kind(
+    *("admissionregistration.k8s.io/v1", "MutatingWebhookConfiguration"),
+    *("mutatingwebhookconfigurations", Object),
+    namespaced=False,
+)
+
+_PODS = [("", "pods")]
+_QUEUED = [(each.kind.group, each.kind.plural) for each in JOBS if each.can_be_queued]
+_WRAPPERS = [("ray.io", "rayservices"), *((sort[0], plural) for sort, plural in REPLICATED.items())]
+_UNCLAIMED = f"object.spec.schedulerName == '{DEFAULT_SCHEDULER}'"
+_NAMESPACE = "kubernetes.io/metadata.name"
+
+
+def webhooks(store: Store, *, as_yunikorn: bool) -> Iterator[Json]:
+    """Each lacks only its clientConfig."""
+    if as_yunikorn:
+        marks = _has_any("labels", placement.LABELS), _has_any("annotations", placement.ANNOTATIONS)
+        yield _webhook("yunikorn", _PODS, _UNCLAIMED, " || ".join(marks))
+    if RIVAL in store.rivals:
+        return
+    yield _webhook("kueue", _PODS + _QUEUED + _WRAPPERS) | _where(
+        "objectSelector", QUEUE_NAME, "Exists"
+    )
+    queues = [each.metadata for each in store.all(LOCAL_QUEUE)]
+    if homes := {meta.namespace for meta in queues if meta.name == DEFAULT_LOCAL_QUEUE}:
+        yield _webhook("default-queue", _QUEUED) | _in(homes)
+    if queues:
+        # Operators make some pods from no template of the job's. Nothing on such a pod says that
+        # it is queued, so this one must fail open.
+        kinds = json.dumps(sorted({each.kind.name for each in JOBS}))
+        owners = "object.metadata.ownerReferences"
+        is_child = f"has({owners}) && {owners}.exists(o, o.kind in {kinds})"
+        children = _webhook("children", _PODS, _UNCLAIMED, is_child)
+        yield children | _in({meta.namespace for meta in queues}) | {"failurePolicy": "Ignore"}
+
+
+def _webhook(name: str, resources: list[tuple[str, str]], *conditions: str) -> Json:
+    rules = [
+        {
+            "operations": ["CREATE"],
+            "apiGroups": [group],
+            "apiVersions": ["*"],
+            "resources": [plural],
+        }
+        for group, plural in resources
+    ]
+    return {
+        "name": f"{name}.gangline.dev",
+        "rules": rules,
+        "matchConditions": [{"name": f"c{i}", "expression": c} for i, c in enumerate(conditions)],
+        **_where("namespaceSelector", _NAMESPACE, "NotIn", ["kube-system"]),
+        "failurePolicy": "Fail",
+        "sideEffects": "None",
+        "admissionReviewVersions": ["v1"],
+        "timeoutSeconds": 5,
+    }
+
+
+def _has_any(part: str, keys: tuple[str, ...]) -> str:
+    field = f"object.metadata.{part}"
+    return f"has({field}) && {json.dumps(keys)}.exists(key, key in {field})"
+
+
+def _in(namespaces: Iterable[str]) -> Json:
+    return _where("namespaceSelector", _NAMESPACE, "In", sorted(namespaces))
+
+
+def _where(selector: str, key: str, operator: str, values: list[str] | None = None) -> Json:
+    return {selector: {"matchExpressions": [{"key": key, "operator": operator, "values": values}]}}

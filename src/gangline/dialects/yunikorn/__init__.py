@@ -1,0 +1,1 @@
+"""YuniKorn: task groups, queues.yaml and its placement rules."""

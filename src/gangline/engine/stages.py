@@ -1,0 +1,61 @@
+"""Late roles: when their pods are due, and which of them need no room of their own yet."""
+
+from collections.abc import Collection, Iterable
+
+from gangline.model.facts import Gang, Late, Pod, Role, Stage
+from gangline.model.shape import Shape
+
+
+def is_due(gang: Gang, late: Late, members: Collection[Pod]) -> bool:
+    """A hold's time runs only once its pod should exist, not while others pull images."""
+    minimums = {role.name: role.minimum for role in gang.roles}
+    return all(
+        sum(pod.role == name and pod.stage >= late.stage for pod in members)
+        >= max(1, minimums.get(name, 1))
+        for name in late.after
+    )
+
+
+def is_between_stages(gang: Gang, succeeded: Collection[Pod]) -> bool:
+    """Whether all that ran has succeeded, and a role that follows it is yet to run."""
+    done = {pod.role for pod in succeeded}
+    return any(
+        role.late and role.name not in done and not done.isdisjoint(role.late.after)
+        for role in gang.roles
+    )
+
+
+def needing_room(gang: Gang, absent: list[Pod], others: Iterable[Pod]) -> list[Pod]:
+    """A pod that follows another's completion takes its place, if it is no larger."""
+    roles = {role.name: role for role in gang.roles}
+    earlier = {name: _completed_before(name, roles) for name in roles}
+    if not any(earlier.values()):
+        return absent
+    tenants, kept = list(others), []
+    for pod in sorted(absent, key=lambda pod: len(earlier.get(pod.role, ()))):
+        before = earlier.get(pod.role, ())
+        places = (i for i, each in enumerate(tenants) if each.role in before)
+        place = next((i for i in places if _covers(tenants[i].shape, pod.shape)), None)
+        if place is None:
+            tenants.append(pod)
+            kept.append(pod)
+        else:
+            tenants[place] = pod
+    return kept
+
+
+def _completed_before(name: str, roles: dict[str, Role]) -> set[str]:
+    found: set[str] = set()
+    unvisited, seen = [name], {name}
+    while unvisited:
+        if (role := roles.get(unvisited.pop())) and role.late:
+            found.update(role.late.after if role.late.stage is Stage.SUCCEEDED else ())
+            unvisited += set(role.late.after) - seen
+            seen.update(role.late.after)
+    return found
+
+
+def _covers(old: Shape, new: Shape) -> bool:
+    same_rules = (old.nodes, old.share, old.ports) == (new.nodes, new.share, new.ports)
+    is_smaller = all(old.request(resource) >= amount for resource, amount in new.requests)
+    return same_rules and is_smaller and not new.terms and not new.spreads

@@ -1,0 +1,58 @@
+"""Watches for rivals: schedulers under our names, and controllers whose work we would do."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from gangline.dialects.objects import PodObject
+from gangline.dialects.rivals import CONTROLLERS, LEASE, NOT_HEARTBEATS, Rival, holders, rival_in
+from gangline.kube.client import ApiError, Client
+from gangline.live.survey import list_objects
+
+log = logging.getLogger(__name__)
+
+_PAUSE = 2.0
+
+
+class Lookout:
+    def __init__(
+        self, client: Client, names: tuple[str, ...], changed: Callable[[frozenset[str]], None]
+    ) -> None:
+        self.has_looked = False
+        self._client, self._names, self._changed = client, names, changed
+        self._by_lease: set[Rival] = set()
+        self._by_pod: dict[str, Rival] = {}
+        self._alive: set[Rival] = set()
+
+    async def run(self) -> None:
+        while True:
+            with suppress(ApiError):  # Then what was last seen stands.
+                leases = await list_objects(self._client, LEASE, params=NOT_HEARTBEATS)
+                self._by_lease = set(holders(leases, self._names, time.time()))
+            is_first, self.has_looked = not self.has_looked, True
+            self._tell(always=is_first)
+            await asyncio.sleep(_PAUSE)
+
+    def see(self, pod: PodObject) -> None:
+        if rival := rival_in(pod):
+            self._by_pod[pod.metadata.uid] = rival
+            self._tell()
+        elif self._by_pod:
+            self.forget(pod.metadata.uid)
+
+    def forget(self, uid: str) -> None:
+        if self._by_pod.pop(uid, None):
+            self._tell()
+
+    def _tell(self, *, always: bool = False) -> None:
+        seen = self._by_lease | set(self._by_pod.values())
+        alive = {each for each in seen if each.name in self._names or each.name in CONTROLLERS}
+        for rival in sorted(alive - self._alive):
+            log.warning("%s is alive, so %s", rival.name, rival.effect)
+        for rival in sorted(self._alive - alive):
+            log.info("%s is gone", rival.name)
+        if always or alive != self._alive:
+            self._alive = alive
+            self._changed(frozenset(each.name for each in alive))

@@ -1,0 +1,91 @@
+"""Suspends jobs and lets them go again, from their latest version, until it is done."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+from http import HTTPStatus
+from typing import Any
+
+from gangline.dialects.catalog import DIALECTS
+from gangline.dialects.lineage import is_queued
+from gangline.dialects.objects import Json, Malformed, Object
+from gangline.dialects.outline import JobDialect
+from gangline.dialects.reader import Reader
+from gangline.dialects.suspending import correction, suspension
+from gangline.engine import Engine
+from gangline.kube.client import ApiError, Client
+from gangline.model.decisions import Progress
+from gangline.model.facts import GangKey
+
+log = logging.getLogger(__name__)
+
+_CONCURRENCY = 32
+_LONGEST_PAUSE = 2.0
+
+
+class Switchboard:
+    def __init__(
+        self, client: Client, reader: Reader, engine: Engine, tasks: asyncio.TaskGroup
+    ) -> None:
+        self._client, self._reader, self._engine, self._tasks = client, reader, engine, tasks
+        self._slots = asyncio.Semaphore(_CONCURRENCY)
+        self._superseded: dict[GangKey, str] = {}
+        """The version that a correction is being applied to."""
+
+    def can_suspend(self, key: GangKey) -> bool:
+        found = self._find(key)
+        return bool(found and found[0].can_suspend(found[1], self._reader.store))
+
+    def review(self, key: GangKey) -> None:
+        """Call it after a pass, for each job that has changed or been admitted."""
+        found = self._find(key)
+        if not found or not self._correction(*found):
+            self._superseded.pop(key, None)
+        elif self._superseded.get(key) != found[1].metadata.resource_version:
+            self._superseded[key] = found[1].metadata.resource_version
+            self._tasks.create_task(self._patch(key, self._correction, insists=True))
+
+    async def suspend(self, key: GangKey, *, for_good: bool) -> bool:
+        """False if it is refused."""
+
+        def change(dialect: JobDialect[Any], job: Object) -> Json | None:
+            queued = is_queued(job, self._reader.store)
+            return suspension(dialect, job, time.time(), is_queued=queued, for_good=for_good)
+
+        return await self._patch(key, change, insists=False)
+
+    def _find(self, key: GangKey) -> tuple[JobDialect[Any], Object] | None:
+        dialect = DIALECTS[key.kind]
+        job = self._reader.owner(key) if isinstance(dialect, JobDialect) else None
+        is_sound = job and not isinstance(job, Malformed)
+        return (dialect, job) if isinstance(dialect, JobDialect) and job and is_sound else None
+
+    def _correction(self, dialect: JobDialect[Any], job: Object) -> Json | None:
+        progress = self._engine.progress(dialect.key(job)) or Progress()
+        queued = is_queued(job, self._reader.store)
+        return correction(dialect, job, progress, time.time(), is_queued=queued)
+
+    async def _patch(
+        self,
+        key: GangKey,
+        change: Callable[[JobDialect[Any], Object], Json | None],
+        *,
+        insists: bool,
+    ) -> bool:
+        pause = 0.05
+        while (found := self._find(key)) and (patch := change(*found)):
+            try:
+                async with self._slots:
+                    await self._client.patch(found[0].kind.address(found[1]), patch)
+                break
+            except ApiError as error:
+                is_outdated = error.status in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND)
+                if is_outdated and insists:
+                    break  # The watch will bring it back for review.
+                if not is_outdated:
+                    log.warning("cannot update %s %s: %s", found[0].kind.name, key, error)
+                if not (is_outdated or insists or error.transient):
+                    return False
+            await asyncio.sleep(pause := min(2 * pause, _LONGEST_PAUSE))
+        return True

@@ -1,0 +1,297 @@
+"""Volcano's Job controller. The dialect says what each job's next step is, and this takes it."""
+
+import asyncio
+import logging
+import math
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from http import HTTPStatus
+
+import msgspec
+
+from gangline.data import difference
+from gangline.dialects import keys
+from gangline.dialects.objects import POD, Json, Malformed, Object, PodObject, timestamp
+from gangline.dialects.pods import stage_of
+from gangline.dialects.reader import Reader
+from gangline.dialects.volcano.group import Volcano
+from gangline.dialects.volcano.job import VolcanoJob
+from gangline.dialects.volcano.lifecycle import News, Step, next_step
+from gangline.dialects.volcano.plugins import Plugins
+from gangline.dialects.volcano.pods import claims, path_of, pod_group, pod_name
+from gangline.dialects.volcano.policies import Action, Event, task_of
+from gangline.dialects.volcano.queue import VolcanoQueue
+from gangline.dialects.volcano.spec import (
+    COMMAND,
+    JOB,
+    JOB_COMMANDS,
+    RIVAL,
+    CommandObject,
+    JobObject,
+    Spec,
+)
+from gangline.engine import Engine
+from gangline.kube.certificates import ssh_keys
+from gangline.kube.client import ApiError, Client
+from gangline.model.decisions import Phase
+from gangline.model.facts import GangKey, Stage
+
+log = logging.getLogger(__name__)
+
+_CONCURRENCY = 32
+_SETTLE_SECONDS = 0.05
+_RETRY_SECONDS = 2.0
+_QUEUE_STATES = {"OpenQueue": "Open", "CloseQueue": "Closed"}
+
+
+@dataclass(slots=True)
+class _Run:
+    """What is known of one job beyond its object."""
+
+    pods: dict[str, PodObject] = field(default_factory=dict)
+    news: News = field(default_factory=News)
+    removed: set[str] = field(default_factory=set)
+    """The pods that we have deleted, which is no eviction."""
+    made: dict[str, float] = field(default_factory=dict)
+    """When each pod that the watch has yet to bring was asked for."""
+    prepared: Spec | None = None
+    superseded: str = ""
+    """The version that the last status was written over."""
+    damaged_since: float | None = None
+    changed: asyncio.Event = field(default_factory=asyncio.Event)
+
+
+class VolcanoController:
+    def __init__(
+        self,
+        client: Client,
+        reader: Reader,
+        engine: Engine,
+        tasks: asyncio.TaskGroup,
+        is_ready: Callable[[], bool],
+    ) -> None:
+        self._client, self._reader, self._engine = client, reader, engine
+        self._tasks, self._is_ready = tasks, is_ready
+        self._runs: dict[GangKey, _Run] = {}
+        self._owners: dict[str, GangKey] = {}
+        self._commands: dict[str, CommandObject] = {}
+        self._slots = asyncio.Semaphore(_CONCURRENCY)
+
+    def review(self, key: GangKey) -> _Run:
+        if key not in self._runs:
+            self._runs[key] = _Run()
+            self._tasks.create_task(self._follow(key, self._runs[key]))
+        self._runs[key].changed.set()
+        return self._runs[key]
+
+    def review_all(self) -> None:
+        for job in self._reader.store.all(JOB):
+            self.review(VolcanoJob().key(job))
+
+    def see(self, pod: PodObject) -> None:
+        meta, owner = pod.metadata, pod.metadata.controller
+        if owner and owner.type == (JOB.group, JOB.name):
+            key = self._owners[meta.uid] = GangKey(
+                meta.namespace, owner.name, VolcanoJob.name, owner.uid
+            )
+            run = self.review(key)
+            if meta.deletion_timestamp and (was := run.pods.get(meta.uid)):
+                _note_departure(run, was)
+            run.pods[meta.uid] = pod
+            run.made.pop(meta.name, None)
+
+    def forget(self, uid: str) -> None:
+        if key := self._owners.pop(uid, None):
+            run = self.review(key)
+            _note_departure(run, run.pods.pop(uid))
+            run.removed.discard(uid)
+
+    def obey(self, command: CommandObject) -> None:
+        if command.metadata.uid not in self._commands:
+            self._commands[command.metadata.uid] = command
+            self._tasks.create_task(self._obey(command))
+
+    async def _follow(self, key: GangKey, run: _Run) -> None:
+        alarm = math.inf
+        while (job := self._reader.owner(key)) or run.pods:
+            run.changed.clear()
+            if not self._is_ready():
+                alarm = time.time()
+            elif job and job.metadata.resource_version != run.superseded and self._is_ours(job):
+                try:
+                    alarm = await self._take_turn(key, job, run)
+                except ApiError as error:
+                    if error.status not in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
+                        log.warning("cannot update the Volcano Job %s: %s", key, error)
+                    alarm = time.time() + _RETRY_SECONDS
+            await asyncio.sleep(_SETTLE_SECONDS)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(None if alarm == math.inf else alarm - time.time()):
+                    await run.changed.wait()
+            alarm = math.inf
+        del self._runs[key]
+
+    def _is_ours(self, job: Object) -> bool:
+        name = job.spec.scheduler_name if isinstance(job, JobObject) else Volcano.scheduler_name
+        is_leaving = job.metadata.deletion_timestamp
+        return (
+            self._reader.serves(name) and RIVAL not in self._reader.store.rivals and not is_leaving
+        )
+
+    async def _take_turn(self, key: GangKey, job: Object, run: _Run) -> float:
+        """Returns when the next is due, if nothing changes."""
+        now = time.time()
+        if not isinstance(job, JobObject):
+            assert isinstance(job, Malformed)
+            state = {"phase": "Failed", "reason": "InvalidJob", "message": job.problem}
+            if run.news.trouble != job.problem:
+                await self._client.patch(
+                    f"{JOB.address(job)}/status",
+                    {"status": {"state": state | {"lastTransitionTime": timestamp(now)}}},
+                )
+                run.news.trouble = job.problem
+            return math.inf
+        news = self._news(key, run, now)
+        step = next_step(job, run.pods.values(), news, now)
+        if patch := difference(job.status, step.status):
+            version = job.metadata.resource_version
+            written = await self._client.patch(
+                f"{JOB.address(job)}/status",
+                {"metadata": {"resourceVersion": version}, "status": patch},
+            )
+            if msgspec.json.decode(written, type=Object).metadata.resource_version != version:
+                run.superseded = version
+        del run.news.commands[: len(news.commands)]
+        if patch.keys() & {"retryCount", "version"}:
+            run.news.events.clear()
+        if step.has_expired:
+            await self._delete(JOB.address(job), job, propagationPolicy="Background")
+            return math.inf
+        run.removed.update(pod.metadata.uid for pod in step.delete)
+        await asyncio.gather(*(self._delete(POD.address(pod), pod) for pod in step.delete))
+        return min(step.alarm, await self._create(job, step, run) if step.create else math.inf)
+
+    def _news(self, key: GangKey, run: _Run, now: float) -> News:
+        running = {
+            pod.metadata.name
+            for pod in run.pods.values()
+            if pod.status.phase == "Running" and not pod.metadata.deletion_timestamp
+        }
+        run.news.events = [
+            each for each in run.news.events if not (each.pod and each.pod.metadata.name in running)
+        ]
+        progress = self._engine.progress(key)
+        is_damaged = progress and progress.phase is Phase.DAMAGED and progress.unplaced
+        run.damaged_since = (run.damaged_since or now) if is_damaged else None
+        damage = [Event("Unknown", run.damaged_since)] if run.damaged_since else []
+        return News(
+            run.news.events + damage, [*run.news.commands], run.news.trouble, run.news.is_fatal
+        )
+
+    async def _create(self, job: JobObject, step: Step, run: _Run) -> float:
+        now, plugins, trouble = time.time(), Plugins(job), run.news.trouble
+        due = {
+            name: each
+            for each in step.create
+            if run.made.get(name := pod_name(job, *each), -math.inf) + _RETRY_SECONDS <= now
+        }
+        run.made |= dict.fromkeys(due, now)
+        try:
+            if due and run.prepared != job.spec:
+                await self._prepare(job, plugins)
+                run.prepared = job.spec
+            # One goes first, since what is wrong with it is wrong with all.
+            for some in ([*due.values()][:1], [*due.values()][1:]):
+                await asyncio.gather(*(self._post(plugins.pod(*each)) for each in some))
+            run.news.trouble = "" if due else trouble
+        except ApiError as error:
+            run.news.trouble = str(error)
+            run.news.is_fatal = error.status in (
+                HTTPStatus.BAD_REQUEST,
+                HTTPStatus.UNPROCESSABLE_ENTITY,
+            )
+        return now if run.news.trouble != trouble else now + _RETRY_SECONDS
+
+    async def _prepare(self, job: JobObject, plugins: Plugins) -> None:
+        for item in await asyncio.to_thread(plugins.objects, ssh_keys):
+            if not await self._post(item):
+                await self._update(job, item)
+        for claim in claims(job):
+            await self._post(claim)
+        with suppress(ApiError):  # Nothing depends on it, and its CRD may be missing.
+            if not await self._post(group := pod_group(job)):
+                await self._update(job, group)
+
+    async def _post(self, item: Json) -> bool:
+        """False if the name is taken."""
+        try:
+            async with self._slots:
+                await self._client.post(path_of(item), item)
+        except ApiError as error:
+            if error.status != HTTPStatus.CONFLICT:
+                raise
+            return False
+        return True
+
+    async def _update(self, job: JobObject, item: Json) -> None:
+        name = item["metadata"]["name"]
+        path = f"{path_of(item)}/{name}"
+        owner = msgspec.json.decode(await self._client.get(path), type=Object).metadata.controller
+        if not owner or owner.uid != job.metadata.uid:
+            raise ApiError(
+                HTTPStatus.CONFLICT, f"the {item['kind']} {name} exists, and is not its own"
+            )
+        if "stringData" in item:  # Pods that run have the old keys.
+            item = {"stringData": {"config": item["stringData"]["config"]}}
+        await self._client.patch(path, {k: v for k, v in item.items() if k != "metadata"})
+
+    async def _delete(self, path: str, item: Object, **options: str) -> bool:
+        """False if it was gone already."""
+        try:
+            async with self._slots:
+                await self._client.request(
+                    "DELETE", path, {"preconditions": {"uid": item.metadata.uid}, **options}
+                )
+        except ApiError as error:
+            if error.status not in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT):
+                raise
+            return False
+        return True
+
+    async def _obey(self, command: CommandObject) -> None:
+        """It is deleted first, so that it is carried out at most once."""
+        meta, name = command.metadata, str(command.target.get("name", ""))
+        await asyncio.sleep(_SETTLE_SECONDS)  # Its job may be just behind it.
+        while not self._is_ready():
+            await asyncio.sleep(_SETTLE_SECONDS)
+        store, state = self._reader.store, _QUEUE_STATES.get(command.action)
+        job = (
+            store.get(JOB, (meta.namespace, name), Object)
+            if command.action in JOB_COMMANDS
+            else None
+        )
+        try:
+            if job and self._is_ours(job) and await self._delete(COMMAND.address(command), command):
+                action = Action(command.action, command.message or "a Command asked for it")
+                self.review(VolcanoJob().key(job)).news.commands.append(action)
+            elif (
+                state
+                and self._is_ours(command)
+                and await self._delete(COMMAND.address(command), command)
+            ):
+                await self._client.patch(
+                    f"{VolcanoQueue.kind.path('', name)}/status", {"status": {"state": state}}
+                )
+        except ApiError as error:
+            log.warning("cannot obey the Command %s/%s: %s", meta.namespace, meta.name, error)
+        del self._commands[meta.uid]
+
+
+def _note_departure(run: _Run, pod: PodObject) -> None:
+    """`pod` is as it was last seen."""
+    meta = pod.metadata
+    is_our_doing = meta.uid in run.removed or keys.EVICTED_FOR in meta.annotations
+    if not (is_our_doing or meta.deletion_timestamp or stage_of(pod) >= Stage.SUCCEEDED):
+        run.news.events.append(Event("PodEvicted", time.time(), task_of(pod), pod))

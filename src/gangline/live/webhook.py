@@ -1,0 +1,193 @@
+"""The mutating webhook. It makes a new certificate at each start, and registers itself."""
+
+import asyncio
+import logging
+import ssl
+from base64 import b64encode
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from http import HTTPStatus
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+import msgspec
+from aiohttp import web
+
+from gangline.data import json_patch, without_nulls
+from gangline.dialects.keys import SCHEDULER_NAME
+from gangline.dialects.kueue.labels import QUEUE_NAME
+from gangline.dialects.lineage import ancestors
+from gangline.dialects.mutation import mutated
+from gangline.dialects.objects import DEFAULT_SCHEDULER, POD, Json, Object
+from gangline.dialects.reader import Reader
+from gangline.dialects.webhooks import CONFIGURATION, webhooks
+from gangline.dialects.yunikorn.config import SCHEDULER as YUNIKORN
+from gangline.errors import GanglineError
+from gangline.kube.certificates import LOOPBACK, Authority
+from gangline.kube.client import APPLY_PATCH, ApiError, Client
+
+log = logging.getLogger(__name__)
+
+_RETRY_SECONDS = 5.0
+_OWNER_SECONDS = 1.0
+
+
+class Route(NamedTuple):
+    """How the API server reaches the webhook. With neither a URL nor a Service, by loopback."""
+
+    address: tuple[str, int] | None = None
+    url: str = ""
+    service: tuple[str, str] | None = None
+
+    @property
+    def is_local(self) -> bool:
+        return not self.url and not self.service
+
+    @property
+    def host(self) -> str:
+        if self.service:
+            return f"{self.service[1]}.{self.service[0]}.svc"
+        return urlsplit(self.url).hostname or LOOPBACK
+
+
+class Webhook:
+    def __init__(
+        self, client: Client, reader: Reader, names: tuple[str, ...], route: Route
+    ) -> None:
+        self.stale = asyncio.Event()
+        self.has_tried = False
+        self._client, self._reader, self._route = client, reader, route
+        own = [name for name in names if name != DEFAULT_SCHEDULER] or names
+        self._scheduler = SCHEDULER_NAME if SCHEDULER_NAME in names else own[0]
+        self._authority = Authority(SCHEDULER_NAME)
+        self._registered: list[Json] | None = None
+        self._complaint = ""
+
+    async def run(self) -> None:
+        """Set `stale` whenever the LocalQueues or the rivals may have changed."""
+        async with self._serving() as port:
+            while True:
+                await self.stale.wait()
+                self.stale.clear()
+                is_first = not self._registered
+                is_done = await self._register(port)
+                self.has_tried = True
+                if not is_done:
+                    asyncio.get_running_loop().call_later(_RETRY_SECONDS, self.stale.set)
+                elif is_first and self._route.is_local and not await self._is_reached():
+                    log.warning(
+                        "there is no webhook, since loopback is not shared; give --webhook-url"
+                    )
+                    with suppress(ApiError):
+                        await self._client.request("DELETE", CONFIGURATION.path("", SCHEDULER_NAME))
+                    return
+
+    @property
+    def _as_yunikorn(self) -> bool:
+        return self._reader.serves(YUNIKORN) and YUNIKORN not in self._reader.store.rivals
+
+    async def _register(self, port: int) -> bool:
+        wanted = list(webhooks(self._reader.store, as_yunikorn=self._as_yunikorn))
+        if wanted == self._registered:
+            return True
+        target: Json = {"url": self._route.url or f"https://{LOOPBACK}:{port}"}
+        if service := self._route.service:
+            target = {"service": {"namespace": service[0], "name": service[1]}}
+        target["caBundle"] = b64encode(self._authority.certificate).decode()
+        body = {
+            "apiVersion": CONFIGURATION.api_version,
+            "kind": CONFIGURATION.name,
+            "metadata": {"name": SCHEDULER_NAME},
+            "webhooks": [without_nulls(each) | {"clientConfig": target} for each in wanted],
+        }
+        params = {"fieldManager": SCHEDULER_NAME, "force": "true"}
+        try:
+            await self._client.request(
+                "PATCH", CONFIGURATION.path("", SCHEDULER_NAME), body, APPLY_PATCH, params
+            )
+        except ApiError as error:
+            if str(error) != self._complaint:
+                log.warning("there is no webhook, so jobs must name Gangline themselves: %s", error)
+            self._complaint = str(error)
+            return False
+        self._registered = wanted
+        return True
+
+    async def _is_reached(self) -> bool:
+        """A loopback address may be a tunnel to an API server that has another loopback."""
+        await asyncio.sleep(1)
+        meta = {"generateName": "probe-", "labels": {QUEUE_NAME: "probe"}}
+        pod = {"metadata": meta, "spec": {"containers": [{"name": "probe", "image": "none"}]}}
+        try:
+            await self._client.request("POST", POD.path("default"), pod, params={"dryRun": "All"})
+        except ApiError as error:
+            is_ours = "gangline.dev" in str(error) and "dial tcp" in str(error)
+            return not (error.status == HTTPStatus.INTERNAL_SERVER_ERROR and is_ours)
+        return True
+
+    @asynccontextmanager
+    async def _serving(self) -> AsyncIterator[int]:
+        app = web.Application(client_max_size=8 * 2**20)
+        app.router.add_post("/{any:.*}", self._review)
+        runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+        await runner.setup()
+        host, port = self._route.address or (LOOPBACK, 0)
+        try:
+            try:
+                await web.TCPSite(runner, host, port, ssl_context=self._tls()).start()
+            except OSError as error:
+                problem = f"cannot listen on {host}:{port}: {error.strerror}"
+                raise GanglineError(f"{problem}; change --webhook-listen") from error
+            yield runner.addresses[0][1]
+        finally:
+            await runner.cleanup()
+
+    def _tls(self) -> ssl.SSLContext:
+        tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+        with TemporaryDirectory() as folder:  # ssl reads keys only from files.
+            path = Path(folder, "webhook.pem")
+            path.write_bytes(b"".join(self._authority.server(self._route.host)))
+            tls.load_cert_chain(path)
+        return tls
+
+    async def _review(self, request: web.Request) -> web.Response:
+        try:
+            asked = msgspec.json.decode(await request.read(), type=_Review).request
+        except msgspec.DecodeError as error:
+            raise web.HTTPBadRequest(text=str(error)) from error
+        item = asked.object
+        item["metadata"] = {**(item.get("metadata") or {}), "namespace": asked.namespace}
+        await self._await_owners(item)
+        changed = mutated(item, self._reader.store, self._scheduler, as_yunikorn=self._as_yunikorn)
+        answer: Json = {"uid": asked.uid, "allowed": True}
+        if patch := json_patch(item, changed):
+            answer |= {
+                "patchType": "JSONPatch",
+                "patch": b64encode(msgspec.json.encode(patch)).decode(),
+            }
+        review = {
+            "apiVersion": "admission.k8s.io/v1",
+            "kind": "AdmissionReview",
+            "response": answer,
+        }
+        return web.json_response(review)
+
+    async def _await_owners(self, item: Json) -> None:
+        """A pod may get here before the watch has brought the Job that makes it."""
+        with suppress(TimeoutError, msgspec.ValidationError):
+            meta = msgspec.convert(without_nulls({"metadata": item["metadata"]}), Object).metadata
+            async with asyncio.timeout(_OWNER_SECONDS):
+                while (above := ancestors(meta, self._reader.store)) and not above[-1].job:
+                    await asyncio.sleep(0.01)
+
+
+class _Request(msgspec.Struct):
+    uid: str
+    object: Json
+    namespace: str = ""
+
+
+class _Review(msgspec.Struct):
+    request: _Request

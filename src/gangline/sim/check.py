@@ -1,0 +1,159 @@
+"""What Gangline would see in a set of manifests, and what in them it would not honour."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from msgspec import Struct
+
+from gangline.dialects.catalog import OWNER_KINDS, QUEUES
+from gangline.dialects.declaring import declare
+from gangline.dialects.outline import JobDialect
+from gangline.dialects.remarks import Level, Remark
+from gangline.dialects.store import Store
+from gangline.engine import Engine
+from gangline.inputs.documents import Document, read_documents
+from gangline.model import reasons
+from gangline.model.facts import Fact, Gang, GangKey, Namespace, Pod
+from gangline.model.policy import DEFAULT_QUEUE, Queue
+from gangline.model.quantity import GPU
+from gangline.model.quota import format_meter
+from gangline.model.reasons import Reason
+from gangline.sim.contents import Contents, Note
+from gangline.sim.manifests import Manifests
+from gangline.sim.sizes import declared_size
+
+_OUTSIDE = (reasons.OwnerMissing, reasons.ClaimMissing, reasons.QueueMissing)
+_NOTED = (
+    reasons.Gated,
+    reasons.NoFlavor,
+    reasons.QueueForbidden,
+    reasons.LimitTooLong,
+    reasons.QueueClosed,
+)
+
+
+class GangSeen(Struct):
+    name: str
+    namespace: str
+    kind: str
+    queue: str
+    pods: int
+    gpus: float
+    minimum: int
+
+
+class QueueSeen(Struct):
+    name: str
+    parent: str
+    guarantee: list[str]
+    cap: list[str]
+
+
+class Findings(Struct):
+    gangs: list[GangSeen]
+    queues: list[QueueSeen]
+    notes: list[Note]
+
+    @property
+    def refusals(self) -> int:
+        return sum(note.level is Level.REFUSED for note in self.notes)
+
+
+def check(paths: Iterable[Path]) -> Findings:
+    contents = Contents(read_documents(paths, deep=True), goes_on=True)
+    manifests = Manifests(contents, at_once=True)
+    facts, engine = manifests.changes(), Engine()
+    for fact in facts:
+        engine.learn(fact)
+    engine.decide(0)
+    gangs = list(_gangs(contents, manifests, facts, engine.reasons()))
+    gangs += _empty_groups(contents, {(gang.kind, gang.namespace, gang.name) for gang in gangs})
+    homes = _queue_documents(contents)
+    for status in engine.queues():
+        if status.is_broken and (document := homes.get(status.name)):
+            is_outside = status.problem.endswith(("does not exist", "above it, is broken"))
+            level = Level.NOTE if is_outside else Level.REFUSED
+            contents.note(
+                document, Remark(f"cannot be used as it stands: {status.problem}", "", level)
+            )
+    queues = [_queue_seen(fact) for fact in facts if isinstance(fact, Queue)]
+    notes = sorted(dict.fromkeys(contents.notes), key=lambda note: (note.file, note.line))
+    return Findings(gangs, sorted(queues, key=lambda queue: queue.name), notes)
+
+
+def _gangs(
+    contents: Contents, manifests: Manifests, facts: list[Fact], waits: dict[GangKey, Reason]
+) -> Iterator[GangSeen]:
+    members: defaultdict[GangKey, list[Pod]] = defaultdict(list)
+    for fact in facts:
+        if isinstance(fact, Pod) and fact.gang:
+            members[fact.gang].append(fact)
+    declared = {fact.key: fact for fact in facts if isinstance(fact, Gang)}
+    homes = {fact.name: fact.queue for fact in facts if isinstance(fact, Namespace)}
+    for key in members | declared:
+        gang, pods = declared.get(key, Gang(key)), members.get(key, [])
+        queue = gang.terms.queue or homes.get(key.namespace) or DEFAULT_QUEUE
+        yield _seen(gang, queue, *declared_size(gang, pods))
+        if pods or key in declared:
+            document = manifests.document_of(gang if key in declared else pods[0])
+            for reason in (gang.blocker, waits.get(key)):
+                _note(contents, document, reason)
+        for pod in {pod.shape: pod for pod in pods if pod.blocker}.values():
+            _note(contents, manifests.document_of(pod), pod.blocker)
+
+
+def _empty_groups(contents: Contents, seen: set[tuple[str, str, str]]) -> Iterator[GangSeen]:
+    """A group declares a gang, though its pods are not in the files."""
+    for kind, item in contents.objects:
+        dialect, meta = OWNER_KINDS.get(kind), item.metadata
+        is_group = dialect and kind.name == "PodGroup" and not isinstance(dialect, JobDialect)
+        if dialect and is_group and (dialect.name, meta.namespace, meta.name) not in seen:
+            gang, _ = declare(dialect, dialect.key(item), item, [], Store())
+            document = contents.documents[meta.uid]
+            if isinstance(gang.blocker, reasons.Invalid):
+                contents.note(
+                    document, Remark(gang.blocker.problem, gang.blocker.value, Level.REFUSED)
+                )
+            _note(contents, document, gang.blocker)
+            yield _seen(gang, gang.terms.queue or DEFAULT_QUEUE, 0, 0)
+
+
+def _seen(gang: Gang, queue: str, pods: int, gpus: float) -> GangSeen:
+    key, gpus = gang.key, round(max(gpus, dict(gang.floor).get(GPU, 0)), 3)
+    size = max(pods, gang.minimum)
+    return GangSeen(
+        key.name, key.namespace, key.kind, queue, size, gpus, gang.fewest or gang.minimum
+    )
+
+
+def _note(contents: Contents, document: Document, reason: Reason | None) -> None:
+    if isinstance(reason, reasons.Unsupported):
+        at = reason.constraint.rpartition(" ")[2]
+        message = f"sets {reason.constraint}, which Gangline cannot honour"
+        contents.note(document, Remark(message, at, Level.REFUSED))
+    elif isinstance(reason, _OUTSIDE):
+        missing = str(reason).removesuffix("does not exist")
+        contents.note(
+            document,
+            Remark(f"needs more: {missing}is not in the files", missing.split()[-1], Level.NOTE),
+        )
+    elif isinstance(reason, _NOTED):
+        contents.note(document, Remark(f"would wait: {reason}", "", Level.NOTE))
+
+
+def _queue_documents(contents: Contents) -> dict[str, Document]:
+    dialects = {each.kind: each for each in QUEUES}
+    return {
+        dialects[kind].queue_name(item): contents.documents[item.metadata.uid]
+        for kind, item in contents.objects
+        if kind in dialects and not kind.namespaced
+    }
+
+
+def _queue_seen(queue: Queue) -> QueueSeen:
+    guarantee, cap = (
+        [format_meter(*each) for each in sorted(bound.items())]
+        for bound in (queue.guarantee, queue.cap)
+    )
+    return QueueSeen(queue.name, queue.parent, guarantee, cap)

@@ -1,0 +1,286 @@
+"""What a set of manifests would put in a cluster, once admission has had its say."""
+
+import json
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace as amended
+from datetime import UTC, datetime, timedelta
+from typing import Any, NamedTuple
+
+from msgspec import field
+from msgspec.structs import replace
+
+from gangline.dialects.budget import BudgetObject, read_budget
+from gangline.dialects.catalog import OWNER_KINDS, QUEUES, kind_of
+from gangline.dialects.dialect import checked_size
+from gangline.dialects.fake import lifetime
+from gangline.dialects.keys import SCHEDULER_NAME
+from gangline.dialects.leader_worker import SetObject, group_outline
+from gangline.dialects.lineage import is_queued
+from gangline.dialects.mutation import mutated
+from gangline.dialects.objects import (
+    NODE,
+    POD,
+    PRIORITY_CLASS,
+    Fields,
+    Json,
+    Kind,
+    Metadata,
+    Object,
+    PodObject,
+    PriorityClassObject,
+    Quantities,
+    Template,
+    TolerationSpec,
+)
+from gangline.dialects.outline import JobDialect, Outline, PodSet
+from gangline.dialects.remarks import Level, Remark
+from gangline.dialects.review import remarks_on, remarks_on_keys
+from gangline.dialects.store import Store
+from gangline.dialects.wrappers import unwrapped
+from gangline.dialects.yunikorn import config as yunikorn
+from gangline.errors import InputError
+from gangline.inputs.documents import Document, FileError
+from gangline.sim.mistakes import likely_mistakes, queue_mistakes, unread
+from gangline.sim.workload import Workload
+
+MAX_PODS = 1_000_000
+
+_REPLICATED = {("apps/v1", name) for name in ("Deployment", "ReplicaSet", "StatefulSet")}
+_BUILT_IN = {"system-cluster-critical": 2 * 10**9, "system-node-critical": 2000001000}
+_QUEUE_KINDS = {each.kind: each for each in QUEUES} | {yunikorn.DEFAULTS: QUEUES[-1]}
+
+
+class Note(NamedTuple):
+    file: str
+    line: int
+    level: Level
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}: {self.message}"
+
+
+class _Replicated(Fields):
+    template: Template
+    replicas: int = 1
+
+
+class _Overhead(Fields):
+    pod_fixed: Quantities = {}
+
+
+class _Scheduling(Fields):
+    node_selector: dict[str, str] = {}
+    tolerations: tuple[TolerationSpec, ...] = ()
+
+
+class _RuntimeClass(Object):
+    overhead: _Overhead = field(default_factory=_Overhead)
+    scheduling: _Scheduling = field(default_factory=_Scheduling)
+
+
+class Contents:
+    def __init__(self, documents: Iterable[Document], *, goes_on: bool = False) -> None:
+        """With `goes_on`, an object that cannot be read is noted as refused, and left out."""
+        self.objects: list[tuple[Kind, Object]] = []
+        self.workloads: list[Workload] = []
+        self.notes: list[Note] = []
+        self.documents: dict[str, Document] = {}
+        """By the UID that each object is given."""
+        self._goes_on, self._pods = goes_on, 0
+        self._store = Store()
+        self._names: dict[tuple[str, str, str, str], Document] = {}
+        self._runtimes: dict[str, _RuntimeClass] = {}
+        for name, value in _BUILT_IN.items():
+            self._keep(
+                PRIORITY_CLASS, PriorityClassObject(metadata=Metadata(name=name), value=value)
+            )
+        # Jobs are read last, so that the order of the files does not matter.
+        jobs: list[tuple[Document, Callable[[], None]]] = []
+        for document in documents:
+            with self.blaming(document):
+                jobs += self._sort(_as_object(document))
+        for document, add in jobs:
+            with self.blaming(document):
+                add()
+
+    def note(self, document: Document, remark: Remark) -> None:
+        message = f"{document.title} {remark.message}".strip()
+        self.notes.append(Note(str(document.path), document.line(remark.at), remark.level, message))
+
+    @contextmanager
+    def blaming(self, document: Document) -> Iterator[None]:
+        """What `serve` reports on the object is, in a file, an error with a line."""
+        try:
+            yield
+        except InputError as error:
+            found = (
+                error if isinstance(error, FileError) else document.error(str(error), error.value)
+            )
+            if not self._goes_on:
+                raise found from error.__cause__
+            self.notes.append(Note(str(found.path), found.line, Level.REFUSED, found.problem))
+
+    def _sort(self, document: Document) -> Iterator[tuple[Document, Callable[[], None]]]:
+        version, name = (str(document.data.get(key, "")) for key in ("apiVersion", "kind"))
+        if not version and not name and self._goes_on:
+            self.note(document, Remark("this is no Kubernetes object", level=Level.NOTE))
+            return
+        if not version or not name:
+            raise InputError("it needs an apiVersion and a kind")
+        kind = kind_of(version, name, document.title.removeprefix(f"{name} "))
+        if name == "RuntimeClass":
+            runtime = document.convert(_RuntimeClass)
+            self._runtimes[runtime.metadata.name] = runtime
+        elif kind is NODE:
+            if not self._goes_on:
+                self.note(document, Remark("is left out: nodes come from --cluster"))
+        elif not kind and (version, name) not in _REPLICATED:
+            for remark in unread(document.data):
+                self.note(document, remark)
+        else:
+            document = self._identified(document, kind)
+            dialect = OWNER_KINDS.get(kind) if kind else None
+            if (
+                kind in (None, POD)
+                or isinstance(dialect, JobDialect)
+                or (kind and kind.fields is SetObject)
+            ):
+                yield document, lambda: self._add_job(document, kind)
+            elif kind:
+                self._add_object(document, kind)
+
+    def _add_object(self, document: Document, kind: Kind) -> None:
+        item = document.convert(kind.fields)
+        if isinstance(item, BudgetObject):
+            read_budget(item)
+        if dialect := _QUEUE_KINDS.get(kind):
+            list(dialect.read(item, self._store))
+        for remark in (*queue_mistakes(kind, document.data), *remarks_on(kind, item)):
+            self.note(document, remark)
+        self._keep(kind, item)
+
+    def _add_job(self, document: Document, kind: Kind | None) -> None:
+        document.convert(kind.fields) if kind else document.convert(_Replicated, "spec")
+        remarks = list(likely_mistakes(document.data))
+        data = mutated(
+            document.data | {"status": {}}, self._store, SCHEDULER_NAME, as_yunikorn=False
+        )
+        is_over = kind is POD and document.data.get("status", {}).get("phase") in (
+            "Succeeded",
+            "Failed",
+        )
+        document = amended(document, data=data)
+        item, dialect = (
+            document.convert(kind.fields if kind else Object),
+            OWNER_KINDS.get(kind) if kind else None,
+        )
+        job = dialect if isinstance(dialect, JobDialect) else None
+        outlines = [] if is_over else list(self._outlines(document, item, job))
+        remarks += remarks_on(kind, item)
+        for outline in outlines[:1]:
+            for pods in outline.sets:
+                remarks += (
+                    *remarks_on_keys(pods.template.metadata),
+                    *self._class_remarks(pods.template),
+                )
+        if job and job.is_suspended(item) and not is_queued(item, self._store):
+            remarks.append(Remark("is suspended, so it makes no pods", "suspend", Level.NOTE))
+        workloads = [Workload(document, item, job, self._admitted(each)) for each in outlines]
+        for remark in dict.fromkeys(remarks):
+            self.note(document, remark)
+        if kind and kind is not POD:
+            self._keep(kind, item)
+        self.workloads += workloads
+
+    def _outlines(
+        self, document: Document, item: Object, job: JobDialect[Any] | None
+    ) -> Iterator[Outline]:
+        if job:
+            yield job.outline(item, self._store)
+        elif isinstance(item, SetObject):
+            checked_size(checked_size(item.spec.replicas) * item.spec.leader_worker_template.size)
+            yield from (group_outline(item, str(group)) for group in range(item.spec.replicas))
+        elif isinstance(item, PodObject):
+            yield Outline((PodSet("", Template(metadata=item.metadata, spec=item.spec), 1),))
+        else:
+            spec = document.convert(_Replicated, "spec")
+            yield Outline((PodSet("", spec.template, spec.replicas),))
+
+    def _admitted(self, outline: Outline) -> Outline:
+        """Apply each pod's PriorityClass and RuntimeClass, as admission does."""
+        checked_size(sum(checked_size(each.count) for each in outline.sets))
+        sets = []
+        for pods in outline.sets:
+            spec, in_all = self._store.admitted(pods.template.spec), pods.in_all or pods.count
+            if not spec.containers:
+                raise InputError("its pods have no containers; check the indentation")
+            if self._pods + in_all > MAX_PODS:
+                raise InputError(f"this passes {MAX_PODS:,} pods in all; use fewer", value=in_all)
+            self._pods += in_all
+            lifetime(PodObject(metadata=pods.template.metadata, spec=spec))
+            if runtime := self._runtimes.get(spec.runtime_class_name):
+                spec = replace(
+                    spec,
+                    overhead=runtime.overhead.pod_fixed,
+                    node_selector=spec.node_selector | runtime.scheduling.node_selector,
+                    tolerations=spec.tolerations + runtime.scheduling.tolerations,
+                )
+            sets.append(replace(pods, template=replace(pods.template, spec=spec)))
+        return replace(outline, sets=tuple(sets))
+
+    def _class_remarks(self, template: Template) -> Iterator[Remark]:
+        name = template.spec.priority_class_name
+        if name and template.spec.priority is None and not self._store.priority_class(name):
+            missing = f"PriorityClass {name} is not in the files"
+            yield Remark(f"gets priority 0: {missing}", name, Level.NOTE)
+
+    def _keep(self, kind: Kind, item: Object) -> None:
+        self._store.put(kind, item)
+        self.objects.append((kind, item))
+
+    def _identified(self, document: Document, kind: Kind | None) -> Document:
+        """Give the object a name, a namespace, a UID, and an age that follows the files' order."""
+        data, number = document.data, len(self.documents)
+        meta, prefix = document.convert(Object).metadata, data["metadata"].get("generateName")
+        if not meta.name and not prefix:
+            raise InputError("it needs a metadata.name")
+        name, namespace = meta.name or f"{prefix}{number}", meta.namespace or _home(kind)
+        namespace = namespace if not kind or kind.namespaced else ""
+        identity = data["apiVersion"].rpartition("/")[0], data["kind"], namespace, name
+        first = self._names.setdefault(identity, document)
+        if first is not document and (first.data != data or "containers" in str(data)):
+            if not self._goes_on or first.path == document.path:
+                raise InputError(f"it is defined at {first.place()} too; rename one", value=name)
+            self.note(document, Remark(f"replaces the one at {first.place()}", name, Level.NOTE))
+        created = datetime.fromtimestamp(0, UTC) + timedelta(microseconds=number)
+        own = {"name": name, "namespace": namespace, "uid": f"m{number}"}
+        metadata: Json = data["metadata"] | own | {"creationTimestamp": created.isoformat()}
+        metadata.pop("ownerReferences", None)
+        self.documents[own["uid"]] = document
+        return amended(document, data=data | {"metadata": metadata}, alias=document.title)
+
+
+def _as_object(document: Document) -> Document:
+    """A wrapper stands for the job that it makes, and a bare queues.yaml for its ConfigMap."""
+    data = document.data
+    if job := unwrapped(data):
+        return document.standing_for(*job)
+    if "kind" in data or not ("partitions" in data or yunikorn.KEY in data):
+        return document
+    text = data.get(yunikorn.KEY) or json.dumps(data)
+    meta = {"name": yunikorn.CONFIGS.only}
+    return amended(
+        document,
+        data={
+            "apiVersion": "v1",
+            "kind": "ConfigMap",
+            "metadata": meta,
+            "data": {yunikorn.KEY: text},
+        },
+    )
+
+
+def _home(kind: Kind | None) -> str:
+    return "kube-system" if kind and kind.only else "default"

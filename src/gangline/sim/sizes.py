@@ -1,0 +1,27 @@
+"""How large a gang is, counting the pods that it has declared and not yet made."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from gangline.model.facts import Gang, Node, Pod
+from gangline.model.quantity import GPU
+from gangline.model.shape import Shape
+
+
+def declared_size(gang: Gang, pods: Iterable[Pod]) -> tuple[int, float]:
+    """In pods and in GPUs."""
+    shapes, by_role = Counter[Shape](), Counter[str]()
+    for pod in pods:
+        shapes[pod.shape] += 1
+        by_role[pod.role] += 1
+    for role in gang.roles:
+        if role.late:
+            shapes[role.late.shape] += max(0, role.minimum - by_role[role.name])
+    return shapes.total(), sum(count * gpus_of(shape) for shape, count in shapes.items())
+
+
+def gpus_of(shape: Shape, node: Node | None = None) -> float:
+    """A share given in MiB is a known part of a GPU only once it has a card."""
+    if not (share := shape.share):
+        return shape.request(GPU)
+    return share.mib / node.gpu_mib if share.mib and node and node.gpu_mib else share.milli / 1000

@@ -1,0 +1,129 @@
+"""A document that makes pods, with a stand-in for the controller that would make them."""
+
+from collections import Counter
+from collections.abc import Iterator
+from datetime import timedelta
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from gangline.data import merged
+from gangline.dialects.batch import JobObject
+from gangline.dialects.kueue.labels import QUEUE_NAME
+from gangline.dialects.objects import Json, Object, OwnerReference, PodObject
+from gangline.dialects.outline import JobDialect, Outline, PodSet
+from gangline.inputs.documents import Document
+from gangline.model.facts import Stage
+
+
+class Workload:
+    def __init__(
+        self, document: Document, owner: Object, dialect: JobDialect[Any] | None, outline: Outline
+    ) -> None:
+        """Without a dialect, its pods have no owner that a scheduler reads."""
+        self.document, self.owner, self.dialect = document, owner, dialect
+        self.is_over = False
+        self.live: dict[str, str] = {}
+        """The role of each pod that has not ended, by UID."""
+        self._data, self._outline = document.data, outline
+        self._made: Counter[str] = Counter()
+        self._counts: Counter[str] = Counter()
+        self._running: Counter[str] = Counter()
+        self._succeeded: Counter[str] = Counter()
+        self._given_up: Counter[str] = Counter()
+
+    @property
+    def is_suspended(self) -> bool:
+        return bool(self.dialect and self.dialect.is_suspended(self.owner))
+
+    @property
+    def will_run(self) -> bool:
+        return not self.is_suspended or QUEUE_NAME in self.owner.metadata.labels
+
+    @property
+    def has_succeeded(self) -> bool:
+        sets, deciding = self._outline.sets, self._outline.ends_with
+        counted = (each for each in sets if each.role in deciding or not deciding)
+        return all(self._succeeded[each.role] >= _in_all(each) for each in counted)
+
+    def patch(self, patch: Json) -> None:
+        self._data = merged(self._data, patch)
+        self.owner = msgspec.convert(self._data, type(self.owner))
+        if isinstance(self.owner, JobObject):  # Partial admission changes its size.
+            spec = self.owner.spec
+            pods = replace(self._outline.sets[0], count=spec.at_once, in_all=spec.in_all)
+            self._outline = replace(self._outline, sets=(pods,))
+
+    def start(self, uid: str) -> None:
+        self._running[self.live[uid]] += 1
+
+    def end(self, uid: str, *, ran: bool, succeeded: bool = False, for_good: bool = False) -> None:
+        role = self.live.pop(uid)
+        self._counts[role] -= 1
+        self._running[role] -= ran
+        self._succeeded[role] += succeeded
+        self._given_up[role] += not succeeded and (for_good or isinstance(self.owner, PodObject))
+        if succeeded and isinstance(self.owner, JobObject):
+            self.patch({"status": {"succeeded": self._succeeded[role]}})
+
+    def due_pods(self, now: float, *, at_once: bool = False) -> Iterator[PodObject]:
+        """With `at_once`, it waits neither for its admission nor for any stage."""
+        if self.is_over or (self.is_suspended and not at_once):
+            return
+        for pods in self._outline.sets:
+            role = pods.role
+            left = _in_all(pods) - self._succeeded[role] - self._given_up[role]
+            for _ in range(
+                min(pods.count, left) - self._counts[role] if at_once or self._is_due(pods) else 0
+            ):
+                yield self._make(pods, now)
+
+    def _is_due(self, pods: PodSet) -> bool:
+        for other in self._outline.sets if pods.after else ():
+            done = self._succeeded[other.role]
+            if pods.stage is Stage.SUCCEEDED:
+                is_met = done >= _in_all(other)
+            else:
+                is_met = done + self._running[other.role] >= (other.needed or other.count)
+            if other.role in pods.after and not is_met:
+                return False
+        return True
+
+    def _make(self, pods: PodSet, now: float) -> PodObject:
+        owner, template, role = self.owner.metadata, pods.template, pods.role
+        assert owner.creation_timestamp
+        parts = (owner.name, self._outline.group, role.rpartition("/")[2], str(self._made[role]))
+        name = owner.name if isinstance(self.owner, PodObject) else "-".join(filter(None, parts))
+        meta = replace(
+            template.metadata,
+            name=name,
+            namespace=owner.namespace,
+            uid=".".join(filter(None, (owner.uid, self._outline.group, str(self._made.total())))),
+            creation_timestamp=owner.creation_timestamp + timedelta(seconds=now),
+            deletion_timestamp=None,
+            owner_references=tuple(self._references()),
+        )
+        if isinstance(self.owner, JobObject):
+            labels = {"job-name": owner.name, "controller-uid": owner.uid}
+            labels |= {f"batch.kubernetes.io/{key}": value for key, value in labels.items()}
+            meta = replace(meta, labels=meta.labels | labels)
+        self._made[role] += 1
+        self._counts[role] += 1
+        self.live[meta.uid] = role
+        return PodObject(metadata=meta, spec=template.spec)
+
+    def _references(self) -> Iterator[OwnerReference]:
+        owner, kind = self.owner, self._data["kind"]
+        if self.dialect or kind == "Deployment":
+            yield OwnerReference(
+                api_version=owner.api_version,
+                kind=kind if self.dialect else "ReplicaSet",
+                name=owner.metadata.name,
+                uid=owner.metadata.uid,
+                controller=True,
+            )
+
+
+def _in_all(pods: PodSet) -> int:
+    return pods.count if pods.in_all is None else pods.in_all

@@ -1,0 +1,179 @@
+"""Volcano's Jobs, with no part of Volcano running."""
+
+import base64
+import time
+
+import pytest
+
+from gangline.dialects.objects import timestamp
+from tests.support.cluster import kubeconfig_as
+from tests.support.commands import eventually
+from tests.support.jobs import labelled, task, volcano_job
+from tests.support.manifests import node, priority_class, resource, volcano_queue
+
+FAKE = {"gangline.dev/fake": "true"}
+AS_VOLCANO = "--scheduler-name=volcano"
+
+
+def await_phase(cluster, job, phase, **counts):
+    def status():
+        shown = cluster.get(job).get("status", {})
+        return (
+            shown.get("state", {}).get("phase") == phase
+            and shown.items() >= counts.items()
+            and shown
+        )
+
+    return eventually(status)
+
+
+def uids(cluster):
+    return {name: pod["metadata"]["uid"] for name, pod in cluster.list("pods").items()}
+
+
+def annotate(cluster, name, key, value):
+    cluster.patch(
+        cluster.list("pods")[name] | {"apiVersion": "v1", "kind": "Pod"},
+        {"metadata": {"annotations": {f"gangline.dev/{key}": value}}},
+    )
+
+
+def command(cluster, action, kind, name):
+    target = {"apiVersion": "batch.volcano.sh/v1alpha1", "kind": kind, "name": name, "uid": "any"}
+    sent = resource(
+        "bus.volcano.sh/v1alpha1", "Command", action.lower(), action=action, target=target
+    )
+    cluster.create(sent)
+    eventually(lambda: not cluster.get(sent))
+
+
+@pytest.mark.usefixtures("documented_rights")
+def test_an_mpi_job_gets_its_objects_runs_in_stages_completes_and_expires(
+    cluster, serve, install, token, tmp_path
+):
+    install("volcano/batch.volcano.sh_jobs.yaml")
+    install("volcano/scheduling.volcano.sh_podgroups.yaml")
+    scheduler = serve(
+        AS_VOLCANO, kubeconfig=kubeconfig_as(cluster, tmp_path / "config", {"token": token})
+    )
+    done = [{"event": "TaskCompleted", "action": "CompleteJob"}]
+    master = task("master", 1, dependsOn={"name": ["worker"]}, policies=done)
+    job = volcano_job("pi", master, task("worker", 2, 8), plugins={"mpi": [], "env": []})
+    cluster.create(node("n-1", labels=FAKE), job)
+    await_phase(cluster, job, "Pending", pending=2, minAvailable=3)
+    cluster.await_message("pi-worker-0", "it can never fit")
+
+    cluster.create(node("n-2", labels=FAKE))
+    status = await_phase(cluster, job, "Running", running=3)
+    assert status["taskStatusCount"] == {
+        "master": {"phase": {"Running": 1}},
+        "worker": {"phase": {"Running": 2}},
+    }
+    assert (
+        cluster.list("configmaps")["pi-svc"]["data"]["worker.host"]
+        == "pi-worker-0.pi\npi-worker-1.pi"
+    )
+    assert cluster.list("services")["pi"]["spec"]["clusterIP"] == "None"
+    assert list(cluster.list("networkpolicies", "apis/networking.k8s.io/v1")) == ["pi"]
+    assert base64.b64decode(
+        cluster.list("secrets")["pi-ssh"]["data"]["authorized_keys"]
+    ).startswith(b"ssh-rsa ")
+    (group,) = cluster.list("podgroups", "apis/scheduling.volcano.sh/v1beta1").values()
+    cluster.await_status(group, phase="Running", running=3)
+
+    annotate(cluster, "pi-master-0", "fake-duration", "0s")
+    await_phase(cluster, job, "Completed", succeeded=1)
+    eventually(lambda: list(uids(cluster)) == ["pi-master-0"])
+    cluster.patch(job, {"spec": {"ttlSecondsAfterFinished": 1}})
+    eventually(lambda: not cluster.get(job))
+    assert "forbidden" not in scheduler.log.read_text()
+
+
+def test_failures_restart_a_job_until_its_retries_are_spent(cluster, serve):
+    serve(AS_VOLCANO)
+    policies = [{"events": ["PodFailed", "PodEvicted"], "action": "RestartJob"}]
+    job = volcano_job("train", task("w", 2, 4), policies=policies)
+    cluster.create(node("n", labels=FAKE), job)
+    await_phase(cluster, job, "Running", running=2)
+    first = uids(cluster)
+
+    cluster.call("DELETE", f"/api/v1/namespaces/{cluster.namespace}/pods/train-w-0")
+    await_phase(cluster, job, "Running", running=2, retryCount=1)
+    assert not set(first.values()) & set(uids(cluster).values())
+    annotate(cluster, "train-w-1", "fake-fail", "true")
+    await_phase(cluster, job, "Running", running=2, retryCount=2)
+    annotate(cluster, "train-w-1", "fake-fail", "true")
+    await_phase(cluster, job, "Failed", failed=1, retryCount=3)
+    eventually(lambda: list(uids(cluster)) == ["train-w-1"])
+
+
+def test_our_own_eviction_spends_no_retry_and_a_time_limit_aborts(cluster, serve):
+    serve(AS_VOLCANO)
+    low = volcano_job(
+        "low", task("w", 2, 4), policies=[{"event": "PodEvicted", "action": "RestartJob"}]
+    )
+    high = volcano_job("high", task("w", 1, 8), priorityClassName="urgent")
+    cluster.create(node("n", labels=FAKE), priority_class("urgent", 9), low)
+    await_phase(cluster, low, "Running", running=2)
+
+    cluster.create(labelled(high, annotations={"gangline.dev/time-limit": "3s"}))
+    await_phase(cluster, high, "Running")
+    assert "time limit" in await_phase(cluster, high, "Aborted")["state"]["message"]
+    assert "retryCount" not in await_phase(cluster, low, "Running", running=2)
+
+
+def test_commands_suspend_and_resume_a_job_and_close_a_queue(cluster, serve):
+    serve(AS_VOLCANO)
+    job, queue = volcano_job("train", task("w", 2, 4), queue="q"), volcano_queue("q")
+    cluster.create(node("n", labels=FAKE), queue, job)
+    await_phase(cluster, job, "Running", running=2)
+    command(cluster, "AbortJob", "Job", "train")
+    await_phase(cluster, job, "Aborted")
+    command(cluster, "CloseQueue", "Queue", "q")
+    cluster.await_status(queue, state="Closed")
+    command(cluster, "ResumeJob", "Job", "train")
+    await_phase(cluster, job, "Pending", pending=2, retryCount=1)
+    cluster.await_message("train-w-0", "queue q is on hold")
+    command(cluster, "OpenQueue", "Queue", "q")
+    await_phase(cluster, job, "Running", running=2)
+
+
+def test_a_job_that_cannot_run_says_so_in_its_status(cluster, serve):
+    serve(AS_VOLCANO)
+    imageless = task("w", 1)
+    del imageless["template"]["spec"]["containers"][0]["image"]
+    jobs = {
+        "minAvailable is 5": volcano_job("large", task("w", 2), minAvailable=5),
+        "image: Required value": volcano_job("imageless", imageless),
+        "replicas": volcano_job("garbled", task("w", "two")),
+    }
+    cluster.create(*jobs.values())
+    for words, job in jobs.items():
+        assert words in await_phase(cluster, job, "Failed")["state"]["message"]
+    assert not uids(cluster)
+
+
+def test_the_controller_stands_down_for_volcanos_own_and_then_adopts_its_jobs(cluster, serve):
+    first = serve(AS_VOLCANO)
+    running, waiting = volcano_job("old", task("w", 2, 4)), volcano_job("new", task("w", 1))
+    cluster.create(node("n", labels=FAKE), running)
+    await_phase(cluster, running, "Running", running=2)
+    before = uids(cluster)
+    first.kill()
+
+    spec = {"holderIdentity": "volcano", "leaseDurationSeconds": 600}
+    spec["renewTime"] = timestamp(time.time()).replace("Z", ".000000Z")
+    leases = [
+        resource("coordination.k8s.io/v1", "Lease", name, spec=spec)
+        for name in ("vc-controller-manager", "volcano")
+    ]
+    for lease in leases:
+        lease["metadata"]["namespace"] = "kube-system"
+    cluster.create(*leases, waiting)
+    log = serve(AS_VOLCANO).log
+    eventually(lambda: cluster.get(running)["status"] and "volcano is alive" in log.read_text())
+    assert "volcano-controller is alive" in log.read_text() and "status" not in cluster.get(waiting)
+
+    cluster.delete(leases[0])
+    await_phase(cluster, waiting, "Running")
+    assert before.items() < uids(cluster).items()
