@@ -1,13 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench setup pin
+.PHONY: demo test test-operators lint bench setup pin
 
 demo: setup
 	@$(BIN)/gangline demo
 
-test: setup
+test: setup .venv/torchx/installed
 	$(BIN)/pytest $(ARGS)
+
+# Two of the operators listen on every interface, so they get a network of their own.
+test-operators: setup
+	unshare --map-root-user --net sh -c 'ip link set lo up && $(BIN)/pytest tests/live/test_operators.py $(ARGS)'
 
 lint: setup
 	$(BIN)/ruff check .
@@ -27,8 +31,17 @@ setup: .venv/installed
 	@$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[dev]'
 	@touch $@
 
+# TorchX needs an older urllib3 than Gangline does.
+.venv/torchx/installed: constraints-torchx.txt | .venv/installed
+	@$(PYTHON) -m venv .venv/torchx
+	@.venv/torchx/bin/pip install --quiet --disable-pip-version-check -c $< 'torchx[kubernetes]'
+	@touch $@
+
 # Pin the newest versions that pyproject.toml allows.
 pin:
 	$(PYTHON) -m venv --clear .venv
 	$(BIN)/pip install --quiet -e '.[dev]'
 	$(BIN)/pip freeze --exclude-editable > constraints.txt
+	$(PYTHON) -m venv .venv/torchx
+	.venv/torchx/bin/pip install --quiet 'torchx[kubernetes]'
+	.venv/torchx/bin/pip freeze > constraints-torchx.txt

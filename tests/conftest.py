@@ -5,6 +5,7 @@ import pytest
 
 from gangline.errors import GanglineError
 from gangline.sandbox.binaries import find_binaries
+from tests.support.simulating import Files
 
 
 @pytest.fixture(scope="session")
@@ -24,3 +25,8 @@ def shared():
     if not folder.is_dir():
         pytest.skip(f"there is no {folder}; set GANGLINE_SHARED_DIR")
     return folder
+
+
+@pytest.fixture
+def files(tmp_path):
+    return Files(tmp_path)

@@ -122,7 +122,7 @@ def test_an_evicted_job_is_suspended_again_and_finishes_after_a_restart(
     scheduler.kill()
     start()
     assert pods_of(cluster, "high")[0]["metadata"]["uid"] == taker["metadata"]["uid"]
-    cluster.patch(taker, {"metadata": {"annotations": {"gangline.dev/fake-duration": "0s"}}})
+    cluster.finish(taker["metadata"]["name"])
     await_running(cluster, "low", 8)
     assert "failed" not in cluster.get(low)["status"]
 
@@ -160,7 +160,7 @@ def test_jobs_from_before_the_move_are_adopted_without_a_pod_restarting(
     assert [each["metadata"]["uid"] for each in pods_of(cluster, "running")] == [
         before["metadata"]["uid"]
     ]
-    cluster.patch(before, {"metadata": {"annotations": {"gangline.dev/fake-duration": "0s"}}})
+    cluster.finish(before["metadata"]["name"])
     assert {each["spec"]["schedulerName"] for each in await_running(cluster, "waiting", 2)} == {
         "gangline"
     }

@@ -31,13 +31,6 @@ def uids(cluster):
     return {name: pod["metadata"]["uid"] for name, pod in cluster.list("pods").items()}
 
 
-def annotate(cluster, name, key, value):
-    cluster.patch(
-        cluster.list("pods")[name] | {"apiVersion": "v1", "kind": "Pod"},
-        {"metadata": {"annotations": {f"gangline.dev/{key}": value}}},
-    )
-
-
 def command(cluster, action, kind, name):
     target = {"apiVersion": "batch.volcano.sh/v1alpha1", "kind": kind, "name": name, "uid": "any"}
     sent = resource(
@@ -81,7 +74,7 @@ def test_an_mpi_job_gets_its_objects_runs_in_stages_completes_and_expires(
     (group,) = cluster.list("podgroups", "apis/scheduling.volcano.sh/v1beta1").values()
     cluster.await_status(group, phase="Running", running=3)
 
-    annotate(cluster, "pi-master-0", "fake-duration", "0s")
+    cluster.finish("pi-master-0")
     await_phase(cluster, job, "Completed", succeeded=1)
     eventually(lambda: list(uids(cluster)) == ["pi-master-0"])
     cluster.patch(job, {"spec": {"ttlSecondsAfterFinished": 1}})
@@ -100,9 +93,9 @@ def test_failures_restart_a_job_until_its_retries_are_spent(cluster, serve):
     cluster.call("DELETE", f"/api/v1/namespaces/{cluster.namespace}/pods/train-w-0")
     await_phase(cluster, job, "Running", running=2, retryCount=1)
     assert not set(first.values()) & set(uids(cluster).values())
-    annotate(cluster, "train-w-1", "fake-fail", "true")
+    cluster.annotate("train-w-1", "fake-fail", "true")
     await_phase(cluster, job, "Running", running=2, retryCount=2)
-    annotate(cluster, "train-w-1", "fake-fail", "true")
+    cluster.annotate("train-w-1", "fake-fail", "true")
     await_phase(cluster, job, "Failed", failed=1, retryCount=3)
     eventually(lambda: list(uids(cluster)) == ["train-w-1"])
 

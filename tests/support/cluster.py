@@ -12,6 +12,7 @@ from contextlib import suppress
 import urllib3
 import yaml
 
+from gangline.dialects.catalog import KINDS
 from gangline.kube.credentials import Login
 from gangline.sandbox.children import free_port
 from tests.support.commands import GANGLINE, eventually
@@ -75,6 +76,13 @@ class Cluster:
         items = self.call("GET", f"/{api}/namespaces/{self.namespace}/{plural}")["items"]
         return {item["metadata"]["name"]: item for item in items}
 
+    def annotate(self, pod, key, value):
+        notes = {"metadata": {"annotations": {f"gangline.dev/{key}": value}}}
+        self.patch({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": pod}}, notes)
+
+    def finish(self, pod):
+        self.annotate(pod, "fake-duration", "0s")
+
     def bound(self):
         nodes = {name: pod["spec"].get("nodeName") for name, pod in self.list("pods").items()}
         return {name: node for name, node in nodes.items() if node}
@@ -112,6 +120,25 @@ class Cluster:
             for event in self.list("events").values()
             if (event["involvedObject"]["kind"], event["involvedObject"]["name"]) == (kind, name)
         ]
+
+    def history(self, since, job):
+        """Every change to the job's kind, and to the kinds that bear on it."""
+        wanted = ("Node", "Pod", "Job", "PodGroup", "RayCluster", job["kind"])
+        served = [
+            kind
+            for kind in KINDS
+            if (kind.name in wanted or kind.group == "kueue.x-k8s.io")
+            and not kind.group.endswith(".k8s.io")
+        ]
+
+        def watch(kind):
+            path = kind.path(self.namespace * kind.namespaced)
+            query = f"?watch=true&timeoutSeconds=1&resourceVersion={since}"
+            return self._http.request("GET", self.server + path + query).data.splitlines()
+
+        with ThreadPoolExecutor(8) as pool:
+            events = [json.loads(line) for lines in pool.map(watch, served) for line in lines]
+        return [each for each in events if each["type"] != "ERROR"]  # From a kind not yet in use.
 
     def restart_api_server(self):
         """Kill it. The sandbox starts another, whose watch cache knows no earlier version."""

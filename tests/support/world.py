@@ -1,20 +1,21 @@
 """Manifests through the dialects into the engine, with no API server between."""
 
-from copy import deepcopy
 from itertools import count
 
 import msgspec
 
+from gangline.data import without_nulls
 from gangline.dialects.catalog import kind_of
 from gangline.dialects.objects import timestamp
 from gangline.dialects.reader import Reader
 from gangline.engine import Engine
-from gangline.model.decisions import Bind
+from gangline.model.decisions import Admit, Bind, Evict, Stop
+from tests.support.manifests import resource
 
 
 class World:
     def __init__(self, *manifests):
-        self.objects = {}
+        self.objects, self.admitted, self.stopped = {}, {}, []
         self._ages = count(1)
         self.restart()
         self.apply(*manifests)
@@ -25,7 +26,7 @@ class World:
             self._send(manifest)
 
     def apply(self, *manifests):
-        for manifest in map(deepcopy, manifests):
+        for manifest in map(without_nulls, manifests):
             meta, age = manifest["metadata"], next(self._ages)
             meta.setdefault("uid", f"uid-{age}")
             meta.setdefault("creationTimestamp", timestamp(age))
@@ -43,23 +44,36 @@ class World:
         meta = manifest["metadata"]
         self.reader.delete(_kind(manifest), (meta.get("namespace", ""), name), meta["uid"])
 
+    def owned(self, kind, name, manifest):
+        owner = self.objects[kind, name]
+        reference = {"apiVersion": owner["apiVersion"], "kind": kind, "controller": True}
+        reference |= {"name": name, "uid": owner["metadata"]["uid"]}
+        return manifest | {"metadata": manifest["metadata"] | {"ownerReferences": [reference]}}
+
     def add_job_pod(self, job, name):
-        owner = self.objects["Job", job]
-        reference = {"apiVersion": "batch/v1", "kind": "Job", "controller": True}
-        reference |= {"name": job, "uid": owner["metadata"]["uid"]}
-        meta = {"name": name, "ownerReferences": [reference]}
-        spec = owner["spec"]["template"]["spec"]
-        self.apply({"apiVersion": "v1", "kind": "Pod", "metadata": meta, "spec": spec})
+        spec = self.objects["Job", job]["spec"]["template"]["spec"]
+        self.apply(self.owned("Job", job, resource("v1", "Pod", name, spec=spec)))
 
     def decide(self, now=0):
         """Returns the node of each pod that was bound."""
         for fact in self.reader.take():
             self.engine.learn(fact)
-        binds = [each for each in self.engine.decide(now) if isinstance(each, Bind)]
-        bound = {each.pod.name: each.node for bind in binds for each in bind.placements}
+        bound = {}
+        for decision in self.engine.decide(now):
+            match decision:
+                case Bind(_, placements):
+                    bound |= {each.pod.name: each.node for each in placements}
+                case Admit(gang, pods):
+                    self.admitted[gang.name] = pods
+                case Stop() | Evict():
+                    stops = decision.stops if isinstance(decision, Evict) else [decision]
+                    self.stopped += [each.gang.name for each in stops]
         for name, node in bound.items():
             self.edit("Pod", name, spec={"nodeName": node}, status={"phase": "Running"})
         return bound
+
+    def used(self, queue):
+        return next(each.used for each in self.engine.queues() if each.name == queue)
 
     def reason(self, gang):
         return next((r for key, r in self.engine.reasons().items() if key.name == gang), None)

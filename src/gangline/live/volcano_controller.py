@@ -13,12 +13,12 @@ import msgspec
 
 from gangline.data import difference
 from gangline.dialects import keys
-from gangline.dialects.objects import POD, Json, Malformed, Object, PodObject, timestamp
+from gangline.dialects.objects import POD, Json, Malformed, Object, PodObject
 from gangline.dialects.pods import stage_of
 from gangline.dialects.reader import Reader
 from gangline.dialects.volcano.group import Volcano
 from gangline.dialects.volcano.job import VolcanoJob
-from gangline.dialects.volcano.lifecycle import News, Step, next_step
+from gangline.dialects.volcano.lifecycle import News, Step, next_step, unreadable
 from gangline.dialects.volcano.plugins import Plugins
 from gangline.dialects.volcano.pods import claims, path_of, pod_group, pod_name
 from gangline.dialects.volcano.policies import Action, Event, task_of
@@ -57,7 +57,7 @@ class _Run:
     made: dict[str, float] = field(default_factory=dict)
     """When each pod that the watch has yet to bring was asked for."""
     prepared: Spec | None = None
-    superseded: str = ""
+    superseded: str | None = None
     """The version that the last status was written over."""
     damaged_since: float | None = None
     changed: asyncio.Event = field(default_factory=asyncio.Event)
@@ -145,12 +145,9 @@ class VolcanoController:
         now = time.time()
         if not isinstance(job, JobObject):
             assert isinstance(job, Malformed)
-            state = {"phase": "Failed", "reason": "InvalidJob", "message": job.problem}
             if run.news.trouble != job.problem:
-                await self._client.patch(
-                    f"{JOB.address(job)}/status",
-                    {"status": {"state": state | {"lastTransitionTime": timestamp(now)}}},
-                )
+                status = unreadable(job.problem, now, has_pods=bool(run.pods))
+                await self._client.patch(f"{JOB.address(job)}/status", {"status": status})
                 run.news.trouble = job.problem
             return math.inf
         news = self._news(key, run, now)

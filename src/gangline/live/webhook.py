@@ -67,22 +67,21 @@ class Webhook:
 
     async def run(self) -> None:
         """Set `stale` whenever the LocalQueues or the rivals may have changed."""
-        async with self._serving() as port:
-            while True:
-                await self.stale.wait()
-                self.stale.clear()
-                is_first = not self._registered
-                is_done = await self._register(port)
-                self.has_tried = True
-                if not is_done:
-                    asyncio.get_running_loop().call_later(_RETRY_SECONDS, self.stale.set)
-                elif is_first and self._route.is_local and not await self._is_reached():
-                    log.warning(
-                        "there is no webhook, since loopback is not shared; give --webhook-url"
-                    )
-                    with suppress(ApiError):
-                        await self._client.request("DELETE", CONFIGURATION.path("", SCHEDULER_NAME))
-                    return
+        async with self._serving() as port, asyncio.TaskGroup() as tasks:
+            registering = tasks.create_task(self._keep_registered(port))
+            if self._route.is_local and not await self._is_reached():
+                log.warning("there is no webhook, since loopback is not shared; give --webhook-url")
+                registering.cancel()
+                with suppress(ApiError):
+                    await self._client.request("DELETE", CONFIGURATION.path("", SCHEDULER_NAME))
+
+    async def _keep_registered(self, port: int) -> None:
+        while True:
+            await self.stale.wait()
+            self.stale.clear()
+            if not await self._register(port):
+                asyncio.get_running_loop().call_later(_RETRY_SECONDS, self.stale.set)
+            self.has_tried = True
 
     @property
     def _as_yunikorn(self) -> bool:
@@ -117,7 +116,9 @@ class Webhook:
 
     async def _is_reached(self) -> bool:
         """A loopback address may be a tunnel to an API server that has another loopback."""
-        await asyncio.sleep(1)
+        while not self._registered:
+            await asyncio.sleep(1)
+        await asyncio.sleep(1)  # For the API server to load it.
         meta = {"generateName": "probe-", "labels": {QUEUE_NAME: "probe"}}
         pod = {"metadata": meta, "spec": {"containers": [{"name": "probe", "image": "none"}]}}
         try:

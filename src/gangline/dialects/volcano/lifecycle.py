@@ -59,6 +59,12 @@ def next_step(job: JobObject, pods: Collection[PodObject], news: News, now: floa
     return turn.step
 
 
+def unreadable(problem: str, now: float, *, has_pods: bool) -> Json:
+    """A patch of the status. Here as elsewhere, a slip in editing a job does not end its pods."""
+    ending = {} if has_pods else {"phase": "Failed", "lastTransitionTime": timestamp(now)}
+    return {"state": {"reason": "InvalidJob", "message": problem, **ending}}
+
+
 class _Turn:
     def __init__(self, job: JobObject, pods: Collection[PodObject], now: float) -> None:
         self._job, self._pods, self._now = job, pods, now
@@ -76,7 +82,7 @@ class _Turn:
             validate(job)
             names = Plugins(job).names
         except InputError as error:
-            self._enter("Failed", "InvalidJob", str(error))
+            self._enter(phase if phase and self._pods else "Failed", "InvalidJob", str(error))
             return
         if names:
             self.step.status["controlledResources"] = {f"plugin-{name}": name for name in names}

@@ -1,0 +1,32 @@
+"""Manifests through the simulator and through `check`, with no files to write by hand."""
+
+import json
+
+from gangline.inputs.cluster import cluster_nodes
+from gangline.sim.check import check
+from gangline.sim.run import simulate
+
+
+class Files:
+    def __init__(self, folder):
+        self._path = folder / "manifests.yaml"
+
+    def write(self, *manifests):
+        self._path.write_text("\n---\n".join(json.dumps(each, indent=1) for each in manifests))
+        return self._path
+
+    def simulate(self, nodes, *manifests):
+        """`nodes` is a number of them, or their manifests. Returns the jobs by name."""
+        nodes = cluster_nodes(nodes, None, 0) if isinstance(nodes, int) else nodes
+        return {job.name: job for job in simulate(nodes, [self.write(*manifests)]).jobs}
+
+    def starts(self, nodes, *manifests):
+        return {name: job.started for name, job in self.simulate(nodes, *manifests).items()}
+
+    def check(self, *manifests):
+        return check([self.write(*manifests)])
+
+    def said(self, level, *manifests):
+        return " ".join(
+            note.message for note in self.check(*manifests).notes if note.level == level
+        )
