@@ -7,7 +7,7 @@ demo: setup
 	@$(BIN)/gangline demo
 
 test: setup .venv/torchx/installed
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses=2 --dist=loadfile $(ARGS)
 
 # Two of the operators listen on every interface, so they get a network of their own.
 test-operators: setup

@@ -14,8 +14,10 @@ from tests.support.jobs import (
     quota,
     ray_job,
     replicated_job,
+    task,
+    volcano_job,
 )
-from tests.support.manifests import GPU, job, node, pod, resource
+from tests.support.manifests import GPU, job, node, pod, resource, volcano_queue
 from tests.support.world import World
 
 ANY = flavor("any")
@@ -253,3 +255,25 @@ def test_a_waiting_job_has_an_estimate_and_suggestions():
     second, third = world.engine.explain([key for key in world.engine.reasons() if key.name != "a"])
     assert (second.estimated_start, third.estimated_start) == (HOUR, 2 * HOUR)
     assert str(second.suggestions[0]) == "with 2 pods"
+
+
+def test_a_queue_that_is_refused_lends_nothing():
+    checked = team(
+        "a", {"nominalQuota": 8, "lendingLimit": 0}, cohortName="c", admissionChecks=["x"]
+    )
+    assert most(World(node("n"), ANY, *checked, *team("b", 2, cohortName="c")), "b") == 2
+
+
+@pytest.mark.parametrize(("name", "admitted"), [("team", 0), ("default", 2)])
+def test_a_volcano_queue_of_the_same_name_does_not_lift_the_quota(name, admitted):
+    assert most(World(node("n"), ANY, *team(name, 2), volcano_queue(name)), name) == admitted
+
+
+def test_a_queued_job_with_no_pods_harms_nothing(files):
+    empty = queued(job_set("empty", replicated_job("a", 1, replicas=0)))
+    assert files.starts(1, ANY, *team("team", 8), empty, kueue_job("j", 1, 1)) == {"j": 0}
+
+
+def test_a_default_local_queue_does_not_take_volcanos_jobs(files):
+    manifest = volcano_job("j", task("w", 1, 8), queue="v")
+    assert files.starts(1, ANY, *team("default", 1), volcano_queue("v"), manifest) == {"j": 0}

@@ -170,3 +170,92 @@ def test_kubernetes_own_groups(group, reference):
     assert world.decide() == {}
     world.apply(pod("c", 1, **reference))
     assert sorted(world.decide()) == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize("following", [[], [replicated_job("b", 2, 8, after={"a": "Complete"})]])
+def test_a_job_set_keeps_its_room_from_one_wave_of_pods_to_the_next(files, following):
+    waves = replicated_job("a", 2, 8)
+    waves["template"]["spec"]["completions"] = 6
+    jobs = files.simulate(2, job_set("set", waves, *following), job("other", 2, 8))
+    end = (3 + len(following)) * HOUR
+    assert (jobs["set"].ended, jobs["set"].evictions, jobs["other"].started) == (end, 0, end)
+
+
+def test_two_parts_of_one_name_are_refused(files):
+    twice = job_set("set", replicated_job("a", 1), replicated_job("a", 2))
+    assert "two of its parts are called a" in files.said("refused", twice)
+
+
+@pytest.mark.parametrize(
+    "spec", [{"minSuccess": 1}, {"policies": [{"event": "TaskCompleted", "action": "CompleteJob"}]}]
+)
+def test_a_volcano_job_may_end_with_any_of_its_tasks(files, spec):
+    manifest = volcano_job("j", task("slow", 1, duration="5h"), task("quick", 1), **spec)
+    assert files.simulate(1, manifest)["j"].ended == HOUR
+
+
+def test_a_task_does_not_wait_for_one_whose_minimum_is_zero(files):
+    tasks = task("a", 1, minAvailable=0), task("b", 1, dependsOn={"name": ["a"]})
+    assert files.starts(1, volcano_job("j", *tasks)) == {"j": 0}
+
+
+def ray_pod(world, name, kind, group="headgroup", owner=("RayCluster", "c")):
+    labels = {"ray.io/group": group, "ray.io/node-type": kind}
+    world.apply(world.owned(*owner, pod(name, labels=labels)))
+
+
+def running_ray_job(**spec):
+    manifest = ray_job("j", 2, 0, submissionMode="HTTPMode", **spec)
+    world = World(node("n"), manifest | {"status": {"rayClusterName": "c"}})
+    cluster = resource("ray.io/v1", "RayCluster", "c", spec=ray_cluster_spec(2, 0))
+    world.apply(world.owned("RayJob", "j", cluster))
+    ray_pod(world, "head", "head")
+    ray_pod(world, "w0", "worker", "gpu")
+    ray_pod(world, "w1", "worker", "gpu")
+    assert len(world.decide()) == 3
+    return world
+
+
+def test_scaling_a_ray_jobs_cluster_down_is_no_damage():
+    world = running_ray_job()
+    world.edit("RayCluster", "c", spec=ray_cluster_spec(1, 0))
+    world.delete("Pod", "w1")
+    assert (world.decide(1), world.decide(HOUR), world.stopped) == ({}, {}, [])
+
+
+def test_a_cluster_that_outlives_its_ray_job_gets_replacements_and_its_clean_up():
+    world = running_ray_job(shutdownAfterJobFinishes=False)
+    world.edit("RayJob", "j", status={"jobDeploymentStatus": "Complete"})
+    world.delete("Pod", "w1")
+    ray_pod(world, "w2", "worker", "gpu")
+    assert list(world.decide()) == ["w2"]
+
+    world = World(node("n"), resource("ray.io/v1", "RayCluster", "c", spec=ray_cluster_spec(2)))
+    world.apply(world.owned("RayCluster", "c", job("redis", 1)))
+    ray_pod(world, "clean-up", "redis-cleanup", owner=("Job", "redis"))
+    assert list(world.decide()) == ["clean-up"]
+
+
+def replicated(kind, replicas, scheduler, labels=(), annotations=()):
+    spec = {"replicas": replicas, "template": template(8, scheduler=scheduler)}
+    return labelled(resource("apps/v1", kind, "app", spec=spec), labels, annotations)
+
+
+@pytest.mark.parametrize(
+    ("manifest", "gangs"),
+    [
+        (
+            replicated("Deployment", 2, "kai-scheduler", {"kai.scheduler/queue": "q"}),
+            [("q", 1)] * 2,
+        ),
+        (
+            replicated(
+                "Deployment", 3, "volcano", (), {"scheduling.volcano.sh/group-min-member": "2"}
+            ),
+            [("default", 2)],
+        ),
+        (replicated("StatefulSet", 3, None, {"kueue.x-k8s.io/queue-name": "q"}), [("q", 3)]),
+    ],
+)
+def test_what_a_deployment_or_stateful_set_says_reaches_its_pods(files, manifest, gangs):
+    assert [(gang.queue, gang.minimum) for gang in files.check(manifest).gangs] == gangs

@@ -145,3 +145,13 @@ def test_a_namespaces_quota_caps_the_queue_that_is_made_for_it():
 )
 def test_what_yunikorn_would_refuse_is_refused(files, queue, words):
     assert words in files.said("refused", config(queue))
+
+
+def test_a_namespaces_quota_holds_with_no_config_and_whoever_else_names_its_queue():
+    home = resource("v1", "Namespace", "team")
+    home["metadata"]["annotations"] = {Y + "namespace.quota": json.dumps({GPU: "1"})}
+    own = pod("own", 8, labels={"applicationId": "a"})
+    own["metadata"]["namespace"] = "team"
+    visitor = pod("visitor", labels={"applicationId": "b", "queue": "root.team"})
+    world = World(node("n"), home, own, visitor)
+    assert (list(world.decide()), world.reason("own").code) == (["visitor"], "NeverInQuota")

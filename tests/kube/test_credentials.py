@@ -36,7 +36,7 @@ def test_switching_context_does_not_move_a_running_scheduler(tmp_path, monkeypat
 
 def test_without_a_kubeconfig_the_service_account_is_used_and_reread(tmp_path, monkeypatch):
     token, authority = tmp_path / "token", tmp_path / "ca.crt"
-    authority.write_bytes(Authority().certificate)
+    authority.write_bytes(Authority("test").certificate)
     monkeypatch.setattr(incluster_config, "SERVICE_TOKEN_FILENAME", str(token))
     monkeypatch.setattr(incluster_config, "SERVICE_CERT_FILENAME", str(authority))
     monkeypatch.setenv("KUBECONFIG", str(tmp_path / "none"))

@@ -8,7 +8,7 @@ import pytest
 from gangline.dialects.objects import timestamp
 from tests.support.cluster import kubeconfig_as
 from tests.support.commands import eventually
-from tests.support.jobs import labelled, task, volcano_job
+from tests.support.jobs import labelled, task, template, volcano_job
 from tests.support.manifests import node, priority_class, resource, volcano_queue
 
 FAKE = {"gangline.dev/fake": "true"}
@@ -170,3 +170,28 @@ def test_the_controller_stands_down_for_volcanos_own_and_then_adopts_its_jobs(cl
     cluster.delete(leases[0])
     await_phase(cluster, waiting, "Running")
     assert before.items() < uids(cluster).items()
+
+
+def test_scaling_down_rewrites_the_hosts_and_a_bad_template_fails_only_its_job(cluster, serve):
+    serve(AS_VOLCANO)
+    job = volcano_job("big", task("w", 4), plugins={"svc": []})
+    bad = volcano_job("bad", task("w", 1), plugins={"env": []})
+    bad["spec"]["tasks"][0]["template"]["spec"]["containers"][0]["env"] = {"NCCL_DEBUG": "INFO"}
+    cluster.create(node("n", labels=FAKE), bad, job)
+    assert "env" in await_phase(cluster, bad, "Failed")["state"]["message"]
+    await_phase(cluster, job, "Running", running=4)
+    cluster.patch(job, {"spec": {"tasks": [task("w", 2)]}})
+    eventually(lambda: cluster.list("configmaps")["big-svc"]["data"]["VC_W_NUM"] == "2")
+
+
+def test_a_deployment_with_a_minimum_is_one_gang(cluster, serve):
+    serve(AS_VOLCANO)
+    pods = template(8, duration=None, scheduler="volcano") | {"metadata": {"labels": {"a": "b"}}}
+    spec = {"replicas": 2, "selector": {"matchLabels": {"a": "b"}}, "template": pods}
+    notes = {"scheduling.volcano.sh/group-min-member": "2"}
+    manifest = labelled(resource("apps/v1", "Deployment", "app", spec=spec), annotations=notes)
+    path = f"/apis/apps/v1/namespaces/{cluster.namespace}/deployments"
+    eventually(lambda: "min-pods" in str(cluster.call("POST", f"{path}?dryRun=All", manifest)))
+    cluster.create(node("n", labels=FAKE), manifest)
+    cluster.await_message(min(eventually(lambda: cluster.list("pods"))), "it needs 2 pods")
+    cluster.delete(manifest)

@@ -41,7 +41,7 @@ SIZES = {
     "kueue/jobs-sample-job-partial-admission": [(20, 0)],
     "kueue/pods-kueue-kueue-pod-group": [(2, 0)],
     "kueue/provisioning-sample-job": [(3, 3)],
-    "kueue/serving-workloads-sample-statefulset": [(1, 0)] * 3,
+    "kueue/serving-workloads-sample-statefulset": [(3, 0)],
     "lws/sample-lws": [(4, 0)] * 3,
     "mpi-operator/tensorflow-benchmarks-tensorflow-benchmarks": [(3, 2)],
     "trainer/yaml-01-multi-node": [(3, 0)],

@@ -19,11 +19,8 @@ from gangline.model.reasons import Inactive
 _TRACKING = "batch.kubernetes.io/job-tracking"
 _FEWEST = "kueue.x-k8s.io/job-min-parallelism"
 _COMPLETIONS_FOLLOW = "kueue.x-k8s.io/job-completions-equal-parallelism"
-_MINIMUMS = (
-    keys.MIN_PODS,
-    "kai.scheduler/batch-min-member",
-    "scheduling.volcano.sh/group-min-member",
-)
+VOLCANO_MINIMUM = "scheduling.volcano.sh/group-min-member"
+_MINIMUMS = (keys.MIN_PODS, "kai.scheduler/batch-min-member", VOLCANO_MINIMUM)
 
 # To these schedulers' users, a Job is no gang unless it says so.
 _POD_BY_POD = frozenset({"kai-scheduler", "volcano", "yunikorn"})

@@ -44,17 +44,9 @@ CONVENTIONS: tuple[Convention, ...] = (
     YuniKornLabels(),
     KueueLabels(),
 )
-# Of queues that have the same name, the first counts.
 QUEUES: tuple[QueueDialect[Any], ...] = (
-    *(
-        NativeQueue(),
-        VolcanoQueue(),
-        ClusterQueues(),
-        Cohorts(),
-        LocalQueues(),
-        KaiQueue(),
-        YuniKornQueues(),
-    ),
+    *(NativeQueue(), VolcanoQueue(), ClusterQueues(), Cohorts(), LocalQueues()),
+    *(KaiQueue(), YuniKornQueues()),
 )
 
 DIALECTS: dict[str, Dialect[Any]] = {each.name: each for each in (*GROUPS, *JOBS, Lone())}

@@ -1,6 +1,7 @@
 """JobSet, and the TrainJob that makes one from a runtime."""
 
 from collections.abc import Iterator
+from functools import reduce
 from typing import TypeVar
 
 from msgspec import field
@@ -8,6 +9,7 @@ from msgspec.structs import replace
 
 from gangline.dialects.batch import JobSpec
 from gangline.dialects.objects import (
+    Affinity,
     Conditions,
     Container,
     Fields,
@@ -50,6 +52,7 @@ class ReplicatedJob(Fields):
 
 class Policy(Fields):
     startup_policy_order: str = ""
+    operator: str = "All"
     target_replicated_jobs: tuple[str, ...] = ()
 
 
@@ -79,7 +82,20 @@ class MlPolicy(Fields):
     mpi: Mpi = field(default_factory=Mpi)
 
 
+class NetworkTopology(Fields):
+    mode: str = "hard"
+
+
+class VolcanoPolicy(Fields):
+    network_topology: NetworkTopology | None = None
+
+
+class GroupPolicy(Fields):
+    volcano: VolcanoPolicy = field(default_factory=VolcanoPolicy)
+
+
 class RuntimeSpec(Fields):
+    pod_group_policy: GroupPolicy = field(default_factory=GroupPolicy)
     ml_policy: MlPolicy = field(default_factory=MlPolicy)
     template: SetTemplate = field(default_factory=SetTemplate)
 
@@ -106,7 +122,9 @@ class Override(Fields):
     """As the two releases before `runtimePatches` spell it."""
 
     target_jobs: tuple[Dependency, ...] = ()
+    metadata: Metadata = field(default_factory=Metadata)
     spec: PodSpec | None = None
+    affinity: Affinity | None = None
     node_selector: dict[str, str] = {}
     tolerations: tuple[TolerationSpec, ...] = ()
 
@@ -166,18 +184,25 @@ class TrainJob(_Sets[TrainObject]):
 
     def outline(self, job: TrainObject, store: Store) -> Outline:
         meta, wanted = job.metadata, job.spec.runtime_ref
-        made = store.get(JobSet.kind, (meta.namespace, meta.name), SetObject)
-        if made and (owner := made.metadata.controller) and owner.uid == meta.uid:
-            return _outline(meta.name, made.metadata, made.spec)
         kind = self.runtimes[wanted.kind == "TrainingRuntime"]
         found = store.get(kind, (meta.namespace * kind.namespaced, wanted.name), RuntimeObject)
         runtime = found.spec if found else _bare_runtime()
-        jobs = tuple(
-            _sized(each, runtime, job.spec) for each in runtime.template.spec.replicated_jobs
-        )
-        spec = replace(runtime.template.spec, replicated_jobs=jobs)
-        outline = _outline(meta.name, runtime.template.metadata, spec)
-        return outline if found else replace(outline, blocker=OwnerMissing(kind.name, wanted.name))
+        made = store.get(JobSet.kind, (meta.namespace, meta.name), SetObject)
+        if made and (owner := made.metadata.controller) and owner.uid == meta.uid:
+            outline = _outline(meta.name, made.metadata, made.spec)
+        else:
+            spec = runtime.template.spec
+            jobs = tuple(_sized(each, runtime, job.spec) for each in spec.replicated_jobs)
+            outline = _outline(
+                meta.name, runtime.template.metadata, replace(spec, replicated_jobs=jobs)
+            )
+            if not found:
+                return replace(outline, blocker=OwnerMissing(kind.name, wanted.name))
+        topology = runtime.pod_group_policy.volcano.network_topology
+        if topology and topology.mode == "hard":
+            blocker = Unsupported(f"TrainJob {meta.name}", "a hard networkTopology")
+            return replace(outline, blocker=blocker)
+        return outline
 
 
 def _outline(name: str, meta: Metadata, spec: SetSpec) -> Outline:
@@ -208,6 +233,7 @@ def _outline(name: str, meta: Metadata, spec: SetSpec) -> Outline:
     return Outline(
         tuple(sets),
         ends_with=spec.success_policy.target_replicated_jobs,
+        ends_with_any=spec.success_policy.operator == "Any",
         blocker=Unsupported(f"JobSet {name}", _EXCLUSIVE) if is_exclusive else None,
     )
 
@@ -234,17 +260,30 @@ def _sized(job: ReplicatedJob, runtime: RuntimeSpec, train: TrainSpec) -> Replic
     if (is_node or is_trainer) and (size := train.trainer.resources_per_node):
         sized = (replace(c, resources=size) if c.name == _NODE else c for c in spec.containers)
         spec = replace(spec, containers=tuple(sized))
-    for patch in _patches(job.name, train):
-        selector, tolerations = spec.node_selector | patch.node_selector, patch.tolerations
-        spec = replace(spec, node_selector=selector, tolerations=tolerations or spec.tolerations)
-    pods = replace(pods, template=replace(pods.template, spec=spec))
-    return replace(job, template=replace(job.template, spec=pods))
+    template = reduce(_patched, _patches(job.name, train), replace(pods.template, spec=spec))
+    return replace(job, template=replace(job.template, spec=replace(pods, template=template)))
 
 
-def _patches(name: str, train: TrainSpec) -> Iterator[PodSpec | Override]:
-    for override in (*train.pod_spec_overrides, *train.pod_template_overrides):
-        if any(target.name == name for target in override.target_jobs):
-            yield override.spec or override
+def _patches(name: str, train: TrainSpec) -> Iterator[Template]:
+    for old in (*train.pod_spec_overrides, *train.pod_template_overrides):
+        if any(target.name == name for target in old.target_jobs):
+            spec = old.spec or PodSpec(
+                node_selector=old.node_selector, tolerations=old.tolerations, affinity=old.affinity
+            )
+            yield Template(metadata=old.metadata, spec=spec)
     for patch in train.runtime_patches:
         jobs = patch.training_runtime_spec.template.spec.replicated_jobs
-        yield from (job.template.spec.template.spec for job in jobs if job.name == name)
+        yield from (job.template.spec.template for job in jobs if job.name == name)
+
+
+def _patched(template: Template, patch: Template) -> Template:
+    old, new = template.spec, patch.spec
+    spec = replace(
+        old,
+        node_selector=old.node_selector | new.node_selector,
+        tolerations=new.tolerations or old.tolerations,
+        affinity=new.affinity or old.affinity,
+        scheduling_gates=new.scheduling_gates or old.scheduling_gates,
+    )
+    labelled = template.labelled(patch.metadata.labels)
+    return replace(labelled.annotated(patch.metadata.annotations), spec=spec)

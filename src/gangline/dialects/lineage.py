@@ -68,6 +68,8 @@ class Lineage:
 
     def find(self, pod: Metadata) -> Belonging:
         above, group = ancestors(pod, self._store), named_group(pod)
+        if not all(each.dialect.counts(pod) for each in above):
+            above, group = [], None
         if above and (not group or self._outranks_groups(above[-1])):
             return Belonging(above[-1].key, above[-1].dialect.role(pod), above)
         return Belonging(*(group or (Lone().key(Object(metadata=pod)), "")), above)

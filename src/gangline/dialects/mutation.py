@@ -8,20 +8,14 @@ import msgspec
 from gangline.data import without_nulls
 from gangline.dialects import keys
 from gangline.dialects.catalog import JOB_KINDS, kind_of
-from gangline.dialects.kueue.labels import DEFAULT_LOCAL_QUEUE, PRIORITY_CLASS, QUEUE_NAME
+from gangline.dialects.kueue.labels import DEFAULT_LOCAL_QUEUE, QUEUE_NAME
 from gangline.dialects.kueue.objects import LOCAL_QUEUE, RIVAL
 from gangline.dialects.lineage import ancestors, is_child, is_queued
 from gangline.dialects.objects import DEFAULT_SCHEDULER, Json, Metadata, Object
+from gangline.dialects.replicated import REPLICATED, pass_on
 from gangline.dialects.store import Store
 from gangline.dialects.yunikorn import placement
 from gangline.dialects.yunikorn.config import SCHEDULER as YUNIKORN
-
-# Their pods are queued one by one, or group by group, so it is the pods that need the labels.
-REPLICATED = {
-    ("apps", "Deployment"): "deployments",
-    ("apps", "StatefulSet"): "statefulsets",
-    ("leaderworkerset.x-k8s.io", "LeaderWorkerSet"): "leaderworkersets",
-}
 
 
 def mutated(data: Json, store: Store, scheduler: str, *, as_yunikorn: bool) -> Json:
@@ -32,21 +26,16 @@ def mutated(data: Json, store: Store, scheduler: str, *, as_yunikorn: bool) -> J
     except msgspec.ValidationError:
         return item
     sort = str(item.get("apiVersion", "")).rpartition("/")[0], str(item.get("kind"))
-    if sort in JOB_KINDS and _takes_default_queue(meta, store):
+    can_be_queued = sort in JOB_KINDS and JOB_KINDS[sort].can_be_queued
+    if can_be_queued and _takes_default_queue(meta, store):
         meta.labels = item["metadata"]["labels"] = meta.labels | {QUEUE_NAME: DEFAULT_LOCAL_QUEUE}
     above = ancestors(meta, store)
     is_labelled = bool(meta.labels.get(QUEUE_NAME)) and RIVAL not in store.rivals
+    for template in templates_in(item.get("spec")) if sort in REPLICATED else ():
+        pass_on(item, meta, template, for_kueue=is_labelled)
     if is_labelled or (above and is_queued(above[-1].job, store)):
         for template in templates_in(item):
             _name_scheduler(template, scheduler)
-            if sort in REPLICATED:
-                passed_on = {
-                    key: meta.labels[key]
-                    for key in (QUEUE_NAME, PRIORITY_CLASS)
-                    if key in meta.labels
-                }
-                own = template.setdefault("metadata", {})
-                own["labels"] = own.get("labels", {}) | passed_on
         return _suspended(item, sort, store) if is_labelled and not is_child(meta) else item
     if as_yunikorn and sort == ("", "Pod") and _is_for_yunikorn(meta):
         _name_scheduler(item, YUNIKORN)

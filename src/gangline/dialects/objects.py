@@ -235,6 +235,10 @@ class Template(Fields):
     def labelled(self, labels: dict[str, str]) -> "Template":
         return replace(self, metadata=replace(self.metadata, labels=self.metadata.labels | labels))
 
+    def annotated(self, notes: dict[str, str]) -> "Template":
+        meta = self.metadata
+        return replace(self, metadata=replace(meta, annotations=meta.annotations | notes))
+
 
 class Terminated(Fields):
     exit_code: int = 0

@@ -1,6 +1,7 @@
 """Kinds of job whose operator makes the pods. Each is read as an outline of sets of pods."""
 
 from abc import abstractmethod
+from collections import Counter
 from collections.abc import Collection
 from typing import ClassVar
 
@@ -49,6 +50,10 @@ class Outline(Struct, frozen=True):
     blocker: Reason | None = None
     group: str = ""
     """Where one object has several gangs, which of them this is."""
+    ends_with_any: bool = False
+    """One of the roles `ends_with` is enough."""
+    enough_successes: int = 0
+    """If set, the job is also over once this many pods have succeeded."""
 
 
 class JobDialect(Dialect[Owner]):
@@ -85,6 +90,10 @@ class JobDialect(Dialect[Owner]):
     def role(self, pod: Metadata) -> str:
         return pod.labels.get(self.role_label, "")
 
+    def counts(self, pod: Metadata) -> bool:
+        """False for a pod that its operator runs apart from the job."""
+        return True
+
     def key(self, owner: Object) -> GangKey:
         return super().key(owner)._replace(uid=owner.metadata.uid)
 
@@ -100,24 +109,30 @@ def outlined(gang: Gang, outline: Outline, store: Store) -> Gang:
     subject = f"{gang.key.kind.partition('.')[0]} {gang.key.name}"
     checked_size(sum(checked_size(each.count) for each in outline.sets))
     sets = [each for each in outline.sets if each.count]
+    for role, times in Counter(each.role for each in sets).items():
+        if times > 1:
+            raise InputError(f"two of its parts are called {role}; rename one", value=role)
+    if gang.admission and not sets:
+        return replace(gang, blocker=Inactive("empty"), admission=None)
     minimums = _minimums(sets, outline.minimum, is_admitted=bool(gang.admission))
     roles, blocker = [], outline.blocker
     for each in sets:
         if not each.template.spec.containers:
             raise InputError("its pods have no containers; check the indentation")
         late = None
-        if minimums[each.role] and (gang.admission or each.after or each.is_late):
+        sequels = max(0, (each.in_all or 0) - each.count)
+        if minimums[each.role] and (gang.admission or each.after or each.is_late or sequels):
             late, problem = _late(each, gang.key, [name for name in each.after if name in minimums])
             if isinstance(problem, Invalid | Unsupported):
                 blocker = blocker or replace(problem, subject=subject)
         if minimums[each.role]:
-            roles.append(Role(each.role, minimums[each.role], late))
+            roles.append(Role(each.role, minimums[each.role], late, sequels))
     gang = ranked(in_queue(gang, outline.queue), store.priority_class(outline.priority_class))
     return replace(
         gang,
         minimum=max(1, outline.minimum, sum(minimums.values())),
         roles=tuple(roles),
-        blocker=blocker or (None if sets or not gang.admission else Inactive("empty")),
+        blocker=blocker,
     )
 
 

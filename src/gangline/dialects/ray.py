@@ -1,10 +1,11 @@
 """KubeRay's RayCluster and RayJob. Each cluster of a RayService is a job of its own."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from msgspec import field
 from msgspec.structs import replace
 
+from gangline.dialects.dialect import Member
 from gangline.dialects.objects import (
     Conditions,
     Container,
@@ -20,6 +21,7 @@ from gangline.dialects.outline import JobDialect, Outline, PodSet
 from gangline.dialects.remarks import Remark
 from gangline.dialects.store import Store
 from gangline.errors import InputError
+from gangline.model.facts import Gang
 from gangline.model.reasons import Unsupported
 
 _GROUP, _TYPE = "ray.io/group", "ray.io/node-type"
@@ -85,6 +87,7 @@ class JobSpec(Fields):
 
 class JobStatus(Fields):
     job_deployment_status: str = ""
+    ray_cluster_name: str = ""
 
 
 class JobObject(Object):
@@ -99,6 +102,9 @@ class RayCluster(JobDialect[ClusterObject]):
 
     def outline(self, job: ClusterObject, store: Store) -> Outline:
         return _outline(job.metadata, self.name, list(_pod_sets(job.spec)))
+
+    def counts(self, pod: Metadata) -> bool:
+        return pod.labels.get(_TYPE) != "redis-cleanup"
 
     def is_suspended(self, job: ClusterObject) -> bool:
         return job.spec.suspend
@@ -122,6 +128,9 @@ class RayJob(JobDialect[JobObject]):
         if not spec.ray_cluster_spec and not spec.cluster_selector:
             raise InputError("it needs a rayClusterSpec or a clusterSelector")
         cluster = None if spec.cluster_selector else spec.ray_cluster_spec
+        name = job.metadata.namespace, job.status.ray_cluster_name
+        if cluster and (made := store.get(RayCluster.kind, name, ClusterObject)):
+            cluster = made.spec  # It may have been scaled since.
         sets = list(_pod_sets(cluster)) if cluster else []
         submitter = spec.submitter_pod_template or Template(
             spec=PodSpec(containers=(_DEFAULT_SUBMITTER,))
@@ -134,6 +143,13 @@ class RayJob(JobDialect[JobObject]):
         after = tuple(each.role for each in sets if each.needed)
         sets.append(PodSet(_SUBMITTER, submitter, 1, after=after))
         return replace(_outline(job.metadata, self.name, sets), ends_with=(_SUBMITTER,))
+
+    def declare(
+        self, gang: Gang, owner: JobObject, members: Collection[Member], store: Store
+    ) -> Gang:
+        if self.is_over(owner) and not owner.spec.shutdown_after_job_finishes:
+            return replace(gang, admission=None)  # Its cluster stays, and replaces its pods.
+        return super().declare(gang, owner, members, store)
 
     def role(self, pod: Metadata) -> str:
         return pod.labels.get(_GROUP, _SUBMITTER) if _TYPE in pod.labels else _SUBMITTER

@@ -5,11 +5,12 @@ from contextlib import suppress
 
 from gangline.dialects.budget import BUDGET, BudgetObject, read_budget
 from gangline.dialects.catalog import QUEUES
-from gangline.dialects.objects import Object
+from gangline.dialects.objects import Kind, Object
+from gangline.dialects.queue import NativeQueue
 from gangline.dialects.store import Store
 from gangline.errors import InputError
 from gangline.model.facts import Budget, BudgetGone, Count, QueueGone
-from gangline.model.policy import Queue
+from gangline.model.policy import DEFAULT_QUEUE, Queue
 
 
 class QueueBook:
@@ -25,9 +26,7 @@ class QueueBook:
         if not self.is_stale:
             return
         self.is_stale, before = False, self._implied | self._written
-        self._written = {
-            queue.name: queue for each in reversed(QUEUES) for queue in each.queues(self._store)
-        }
+        self._written = _written(self._store)
         after = self._implied | self._written
         yield from map(QueueGone, sorted(before.keys() - after.keys()))
         yield from (queue for name, queue in after.items() if before.get(name) != queue)
@@ -38,6 +37,22 @@ class QueueBook:
                 self._implied[queue.name] = queue
                 if queue.name not in self._written:
                     yield queue
+
+
+def _written(store: Store) -> dict[str, Queue]:
+    """Our own queue stands in for another project's of its name. Any other clash breaks both."""
+    found: dict[str, tuple[Kind, Queue]] = {}
+    for dialect in QUEUES:
+        for queue in dialect.queues(store):
+            kind, first = found.setdefault(queue.name, (dialect.kind, queue))
+            if kind in (dialect.kind, NativeQueue.kind):
+                continue
+            if first.name == DEFAULT_QUEUE and not (first.guarantee or first.cap):
+                found[queue.name] = dialect.kind, queue  # It is as Volcano installs it.
+            else:
+                clash = f"{kind.group} and {dialect.kind.group} both have a queue of this name"
+                found[queue.name] = kind, Queue(queue.name, problem=f"{clash}; rename one")
+    return {name: queue for name, (_, queue) in found.items()}
 
 
 def budget_fact(namespace: str, name: str, store: Store) -> Budget | BudgetGone:

@@ -1,15 +1,18 @@
 """The MutatingWebhookConfiguration: which objects the API server shows us as they are created."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
+from gangline.dialects import replicated
 from gangline.dialects.catalog import JOBS
+from gangline.dialects.kai.queue import SCHEDULER as KAI
 from gangline.dialects.kueue.labels import DEFAULT_LOCAL_QUEUE, QUEUE_NAME
 from gangline.dialects.kueue.objects import LOCAL_QUEUE, RIVAL
-from gangline.dialects.mutation import REPLICATED
 from gangline.dialects.objects import DEFAULT_SCHEDULER, Json, Kind, Object
 from gangline.dialects.store import Store
+from gangline.dialects.volcano.group import Volcano
 from gangline.dialects.yunikorn import placement
+from gangline.dialects.yunikorn.config import SCHEDULER as YUNIKORN
 
 CONFIGURATION = Kind(
     *("admissionregistration.k8s.io/v1", "MutatingWebhookConfiguration"),
@@ -19,16 +22,21 @@ CONFIGURATION = Kind(
 
 _PODS = [("", "pods")]
 _QUEUED = [(each.kind.group, each.kind.plural) for each in JOBS if each.can_be_queued]
-_WRAPPERS = [("ray.io", "rayservices"), *((sort[0], plural) for sort, plural in REPLICATED.items())]
+_REPLICATED = [(sort[0], plural) for sort, plural in replicated.REPLICATED.items()]
+_WRAPPERS = [("ray.io", "rayservices"), *_REPLICATED]
 _UNCLAIMED = f"object.spec.schedulerName == '{DEFAULT_SCHEDULER}'"
 _NAMESPACE = "kubernetes.io/metadata.name"
 
 
-def webhooks(store: Store, *, as_yunikorn: bool) -> Iterator[Json]:
-    """Each lacks only its clientConfig."""
-    if as_yunikorn:
-        marks = _has_any("labels", placement.LABELS), _has_any("annotations", placement.ANNOTATIONS)
-        yield _webhook("yunikorn", _PODS, _UNCLAIMED, " || ".join(marks))
+def webhooks(store: Store, names: Collection[str]) -> Iterator[Json]:
+    """For the scheduler names that are ours alone. Each lacks only its clientConfig."""
+    if ours := sorted({Volcano.scheduler_name, KAI}.intersection(names)):
+        is_ours = f"object.spec.template.spec.schedulerName in {json.dumps(ours)}"
+        apps = [each for each in _REPLICATED if each[0] == "apps"]
+        yield _webhook("owners", apps, is_ours, _says(replicated.LABELS, replicated.ANNOTATIONS))
+    if YUNIKORN in names:
+        marked = _says(placement.LABELS, placement.ANNOTATIONS)
+        yield _webhook("yunikorn", _PODS, _UNCLAIMED, marked)
     if RIVAL in store.rivals:
         return
     yield _webhook("kueue", _PODS + _QUEUED + _WRAPPERS) | _where(
@@ -67,6 +75,10 @@ def _webhook(name: str, resources: list[tuple[str, str]], *conditions: str) -> J
         "admissionReviewVersions": ["v1"],
         "timeoutSeconds": 5,
     }
+
+
+def _says(labels: tuple[str, ...], annotations: tuple[str, ...]) -> str:
+    return f"{_has_any('labels', labels)} || {_has_any('annotations', annotations)}"
 
 
 def _has_any(part: str, keys: tuple[str, ...]) -> str:

@@ -96,7 +96,7 @@ class GangState:
             return True
         gang = self.gang
         may_go_on = self._succeeded and gang.roles and not (gang.blocker or gang.admission)
-        return bool(may_go_on and not self.revoked and stages.is_between_stages(gang, self._done()))
+        return bool(may_go_on and not self.revoked and stages.is_between(gang, self._successes()))
 
     @property
     def is_stopping(self) -> bool:
@@ -258,7 +258,8 @@ class GangState:
         # A bind is no repair until it is confirmed: it may be refused every time.
         if all(pod.node for pod in self.placed.values()):
             self.damaged_since = None
-        if len(self._succeeded) > (kept := self.gang.minimum if is_underway else 0):
+        kept = self.gang.minimum + sum(each.sequels for each in self.gang.roles)
+        if len(self._succeeded) > (kept := kept if is_underway else 0):
             gone = [uid for uid in self._succeeded if uid not in self.pods]
             for uid in gone[kept:]:
                 del self._succeeded[uid]
@@ -343,6 +344,9 @@ class GangState:
         return Phase.RUNNING if is_bound else Phase.STARTING
 
     def _done(self) -> list[Pod]:
+        return stages.final(self.gang, self._successes()) if self._succeeded else []
+
+    def _successes(self) -> list[Pod]:
         return [pod for pod in self._succeeded.values() if pod.created >= self.gang.counts_since]
 
     def _patience_ends(self) -> float:

@@ -1,5 +1,6 @@
 """Late roles: when their pods are due, and which of them need no room of their own yet."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable
 
 from gangline.model.facts import Gang, Late, Pod, Role, Stage
@@ -16,9 +17,23 @@ def is_due(gang: Gang, late: Late, members: Collection[Pod]) -> bool:
     )
 
 
-def is_between_stages(gang: Gang, succeeded: Collection[Pod]) -> bool:
-    """Whether all that ran has succeeded, and a role that follows it is yet to run."""
+def final(gang: Gang, succeeded: list[Pod]) -> list[Pod]:
+    """The successes that no other pod follows."""
+    sequels = Counter({role.name: role.sequels for role in gang.roles})
+    found = []
+    for pod in succeeded:
+        sequels[pod.role] -= 1
+        if sequels[pod.role] < 0:
+            found.append(pod)
+    return found
+
+
+def is_between(gang: Gang, succeeded: Collection[Pod]) -> bool:
+    """Whether all that ran has succeeded, and pods that follow it are yet to run."""
     done = {pod.role for pod in succeeded}
+    finished = Counter(pod.role for pod in final(gang, list(succeeded)))
+    if any(r.sequels and r.name in done and finished[r.name] < r.minimum for r in gang.roles):
+        return True
     return any(
         role.late and role.name not in done and not done.isdisjoint(role.late.after)
         for role in gang.roles

@@ -126,6 +126,8 @@ class VolcanoController:
                     if error.status not in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
                         log.warning("cannot update the Volcano Job %s: %s", key, error)
                     alarm = time.time() + _RETRY_SECONDS
+                except Exception:  # Whatever is wrong with one job must not stop the others.
+                    log.exception("cannot run the Volcano Job %s", key)
             await asyncio.sleep(_SETTLE_SECONDS)
             with suppress(TimeoutError):
                 async with asyncio.timeout(None if alarm == math.inf else alarm - time.time()):
@@ -168,7 +170,11 @@ class VolcanoController:
             return math.inf
         run.removed.update(pod.metadata.uid for pod in step.delete)
         await asyncio.gather(*(self._delete(POD.address(pod), pod) for pod in step.delete))
-        return min(step.alarm, await self._create(job, step, run) if step.create else math.inf)
+        is_live = job.phase in ("Pending", "Running")
+        is_resized = step.delete and is_live and run.prepared != job.spec
+        if step.create or is_resized:
+            return min(step.alarm, await self._create(job, step, run))
+        return step.alarm
 
     def _news(self, key: GangKey, run: _Run, now: float) -> News:
         running = {
@@ -196,7 +202,7 @@ class VolcanoController:
         }
         run.made |= dict.fromkeys(due, now)
         try:
-            if due and run.prepared != job.spec:
+            if run.prepared != job.spec:
                 await self._prepare(job, plugins)
                 run.prepared = job.spec
             # One goes first, since what is wrong with it is wrong with all.

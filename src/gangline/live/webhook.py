@@ -58,7 +58,7 @@ class Webhook:
     ) -> None:
         self.stale = asyncio.Event()
         self.has_tried = False
-        self._client, self._reader, self._route = client, reader, route
+        self._client, self._reader, self._route, self._names = client, reader, route, names
         own = [name for name in names if name != DEFAULT_SCHEDULER] or names
         self._scheduler = SCHEDULER_NAME if SCHEDULER_NAME in names else own[0]
         self._authority = Authority(SCHEDULER_NAME)
@@ -88,7 +88,8 @@ class Webhook:
         return self._reader.serves(YUNIKORN) and YUNIKORN not in self._reader.store.rivals
 
     async def _register(self, port: int) -> bool:
-        wanted = list(webhooks(self._reader.store, as_yunikorn=self._as_yunikorn))
+        store = self._reader.store
+        wanted = list(webhooks(store, {*self._names} - store.rivals))
         if wanted == self._registered:
             return True
         target: Json = {"url": self._route.url or f"https://{LOOPBACK}:{port}"}

@@ -125,6 +125,8 @@ class Role(Struct, frozen=True):
     name: str
     minimum: int
     late: Late | None = None
+    sequels: int = 0
+    """How many of its successes are followed by another pod, and so do not count."""
 
 
 class Terms(Struct, frozen=True):

@@ -90,7 +90,8 @@ class Contents:
         """By the UID that each object is given."""
         self._goes_on, self._pods = goes_on, 0
         self._store = Store()
-        self._names: dict[tuple[str, str, str, str], Document] = {}
+        self._names: dict[tuple[str, str, str, str], str] = {}
+        self._replaced: set[str] = set()
         self._runtimes: dict[str, _RuntimeClass] = {}
         for name, value in _BUILT_IN.items():
             self._keep(
@@ -102,8 +103,9 @@ class Contents:
             with self.blaming(document):
                 jobs += self._sort(_as_object(document))
         for document, add in jobs:
-            with self.blaming(document):
-                add()
+            if document.data["metadata"]["uid"] not in self._replaced:
+                with self.blaming(document):
+                    add()
 
     def note(self, document: Document, remark: Remark) -> None:
         message = f"{document.title} {remark.message}".strip()
@@ -249,16 +251,19 @@ class Contents:
         name, namespace = meta.name or f"{prefix}{number}", meta.namespace or _home(kind)
         namespace = namespace if not kind or kind.namespaced else ""
         identity = data["apiVersion"].rpartition("/")[0], data["kind"], namespace, name
-        first = self._names.setdefault(identity, document)
+        uid = f"m{number}"
+        earlier, self._names[identity] = self._names.get(identity, ""), uid
+        first = self.documents.get(earlier, document)
         if first is not document and (first.data != data or "containers" in str(data)):
             if not self._goes_on or first.path == document.path:
                 raise InputError(f"it is defined at {first.place()} too; rename one", value=name)
             self.note(document, Remark(f"replaces the one at {first.place()}", name, Level.NOTE))
+            self._replaced.add(earlier)
         created = datetime.fromtimestamp(0, UTC) + timedelta(microseconds=number)
-        own = {"name": name, "namespace": namespace, "uid": f"m{number}"}
+        own = {"name": name, "namespace": namespace, "uid": uid}
         metadata: Json = data["metadata"] | own | {"creationTimestamp": created.isoformat()}
         metadata.pop("ownerReferences", None)
-        self.documents[own["uid"]] = document
+        self.documents[uid] = document
         return amended(document, data=data | {"metadata": metadata}, alias=document.title)
 
 

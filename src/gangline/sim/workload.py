@@ -45,7 +45,9 @@ class Workload:
     def has_succeeded(self) -> bool:
         sets, deciding = self._outline.sets, self._outline.ends_with
         counted = (each for each in sets if each.role in deciding or not deciding)
-        return all(self._succeeded[each.role] >= _in_all(each) for each in counted)
+        done = [self._succeeded[each.role] >= _in_all(each) for each in counted]
+        has_enough = 0 < self._outline.enough_successes <= self._succeeded.total()
+        return has_enough or (any(done) if self._outline.ends_with_any else all(done))
 
     def patch(self, patch: Json) -> None:
         self._data = merged(self._data, patch)

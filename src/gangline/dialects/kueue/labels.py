@@ -30,7 +30,8 @@ PARENT_WORKLOAD = PREFIX + "parent-workload"
 DEFAULT_LOCAL_QUEUE = "default"
 
 _SECONDS = PREFIX + "max-exec-time-seconds"
-_GROUP, _SIZE = PREFIX + "pod-group-name", PREFIX + "pod-group-total-count"
+GROUP, SIZE = PREFIX + "pod-group-name", PREFIX + "pod-group-total-count"
+FAST = PREFIX + "pod-group-fast-admission"
 
 
 def local_queue_of(meta: Metadata, store: Store) -> str:
@@ -72,19 +73,20 @@ class KueueGroup(Dialect[Object]):
     name = "pod-group"
 
     def join(self, pod: Metadata) -> tuple[GangKey, str] | None:
-        group = pod.labels.get(_GROUP) or pod.annotations.get(_GROUP)
+        group = pod.labels.get(GROUP) or pod.annotations.get(GROUP)
         return (GangKey(pod.namespace, group, self.name), "") if group else None
 
     def declare(self, gang: Gang, owner: Object, members: Collection[Member], store: Store) -> Gang:
         speakers = current(members)
-        sizes = {text for each in speakers if (text := each.meta.annotations.get(_SIZE))}
+        sizes = {text for each in speakers if (text := each.meta.annotations.get(SIZE))}
         if not sizes:
-            problem = f"it does not say how many pods it has; annotate them with {_SIZE}"
+            problem = f"it does not say how many pods it has; annotate them with {SIZE}"
             raise InputError(problem, value=gang.key.name)
-        size, first = max(parse_size(text, _SIZE) for text in sizes), eldest(speakers)
-        if first.meta.annotations.get(PREFIX + "pod-group-fast-admission") != "true":
+        size, first = max(parse_size(text, SIZE) for text in sizes), eldest(speakers)
+        if first.meta.annotations.get(FAST) != "true":
             return replace(gang, minimum=size)
-        like_first = Late(first.pod.shape, labels=first.pod.labels)
+        # The rest may come as slowly as they like, so their holds wait for the whole role.
+        like_first = Late(first.pod.shape, after=("",), labels=first.pod.labels)
         return replace(gang, minimum=size, roles=(Role("", size, like_first),))
 
 

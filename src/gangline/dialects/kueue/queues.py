@@ -33,7 +33,7 @@ from gangline.model.decisions import QueueStatus
 from gangline.model.flavors import Flavor, FlavorGroup, Menu
 from gangline.model.policy import Ground, Order, Queue, Reach, State
 from gangline.model.quantity import parse_milli
-from gangline.model.quota import flavor_meter
+from gangline.model.quota import Charge, flavor_meter
 from gangline.model.selectors import Effect, Scope
 
 _STATES = {"None": State.OPEN, "Hold": State.HOLD, "HoldAndDrain": State.DRAIN}
@@ -96,13 +96,9 @@ class Cohorts(QueueDialect[CohortObject]):
         totals: dict[str, Counter[str]] = {}
         for item in (*store.all(CLUSTER_QUEUE), *store.all(COHORT)):
             if isinstance(item, ClusterQueueObject | CohortObject):
-                first = (
-                    item.spec.parent if isinstance(item, ClusterQueueObject) else item.metadata.name
-                )
-                for name in _line(first, store):
-                    total = totals.setdefault(name, Counter())
-                    with suppress(InputError):
-                        total.update(_with_quota(name, item.metadata, item.spec).guarantee)
+                is_member = isinstance(item, ClusterQueueObject)
+                for name in _line(item.spec.parent if is_member else item.metadata.name, store):
+                    totals.setdefault(name, Counter()).update(self._brought_by(item, store))
         own = {queue.name: queue for queue in super().queues(store)}
         for name in map(_cohort, totals):
             queue, total = own.pop(name, Queue(name)), totals[name.partition("/")[2]]
@@ -112,6 +108,15 @@ class Cohorts(QueueDialect[CohortObject]):
     def read(self, item: CohortObject, store: Store) -> Iterator[Queue]:
         queue = _with_quota(self.queue_name(item), item.metadata, item.spec, lends_own=False)
         yield replace(queue, parent=_cohort(_parent(item.spec)))
+
+    def _brought_by(self, item: ClusterQueueObject | CohortObject, store: Store) -> Charge:
+        """A queue that cannot be read is in no cohort, so its lending limits would not hold."""
+        try:
+            if isinstance(item, CohortObject):
+                return next(self.read(item, store)).guarantee
+            return next(ClusterQueues().read(item, store)).guarantee
+        except InputError:
+            return {}
 
     def queue_name(self, item: Object) -> str:
         return _cohort(item.metadata.name)

@@ -34,13 +34,16 @@ class VolcanoJob(JobDialect[JobObject]):
         parts = (task.partition_policy for task in spec.tasks)
         topologies = (spec.network_topology, *(each.network_topology for each in parts if each))
         is_bound = any(each and each.mode == "hard" for each in topologies)
+        deciding = tuple(task.name for task in spec.tasks if _completes_job(job, task))
         return Outline(
             tuple(_pod_set(job, task, task.minimum if counts_tasks else 0) for task in spec.tasks),
             spec.min_available,
             unless_default(spec.queue),
             spec.priority_class_name,
-            tuple(task.name for task in spec.tasks if _completes_job(job, task))[:1],
+            deciding,
             Unsupported(f"Job {job.metadata.name}", "a hard networkTopology") if is_bound else None,
+            ends_with_any=bool(deciding),
+            enough_successes=spec.min_success or 0,
         )
 
     def role(self, pod: Metadata) -> str:
@@ -82,9 +85,9 @@ def _pod_set(job: JobObject, task: Task, minimum: int) -> PodSet:
         scheduler_name=template.spec.scheduler_name if has_own else job.spec.scheduler_name,
         priority_class_name=template.spec.priority_class_name or job.spec.priority_class_name,
     )
-    return PodSet(
-        task.name, replace(template, spec=spec), task.replicas, minimum, task.depends_on.name
-    )
+    awaited = {each.name for each in job.spec.tasks if each.minimum}
+    after = tuple(name for name in task.depends_on.name if name in awaited)
+    return PodSet(task.name, replace(template, spec=spec), task.replicas, minimum, after)
 
 
 def _completes_job(job: JobObject, task: Task) -> bool:

@@ -57,6 +57,22 @@ class Partitions(Fields):
     network_topology: NetworkTopology | None = None
 
 
+class _Lists(Fields):
+    env: list[Json] = []
+    volume_mounts: list[Json] = []
+
+
+class _ExtendedSpec(Fields):
+    containers: list[_Lists] = []
+    init_containers: list[_Lists] = []
+
+
+class _Extended(Fields):
+    """The parts of a template that the controller adds to, and that scheduling does not read."""
+
+    spec: _ExtendedSpec | None = None
+
+
 class Task(Fields):
     name: str = ""
     replicas: int = 0
@@ -81,7 +97,8 @@ class Task(Fields):
 
     def pod(self) -> Template:
         try:
-            return msgspec.convert(without_nulls(self.template), Template)
+            msgspec.convert(data := without_nulls(self.template), _Extended)
+            return msgspec.convert(data, Template)
         except msgspec.ValidationError as error:
             problem = f"the template of task {self.name}: {error}".replace("`", "")
             raise InputError(problem, value=self.name) from error

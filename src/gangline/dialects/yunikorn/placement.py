@@ -1,7 +1,7 @@
 """Placement rules: the queue that an application ends up in, which may be made for it."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
 from msgspec.structs import replace
@@ -41,6 +41,7 @@ ANNOTATIONS = (
 """Any of these marks a pod as YuniKorn's."""
 
 _FALLBACK = f"{ROOT}.default"
+_QUOTAS = ("namespace.quota", "namespace.guaranteed", "namespace.maxApps")
 
 
 class User(Fields):
@@ -81,15 +82,17 @@ class _Application:
         self._said = said
         self._config: Config | None = read_config(text) if (text := text_in(store)) else None
         self._nodes = self._config.nodes if self._config else {}
-        namespace = store.get(NAMESPACE, ("", said.namespace), Object)
-        self._home = namespace.metadata.annotations if namespace else {}
+        self._store = store
+        self._home = self._annotations_of(said.namespace)
         self.provided = (said.get(PREFIX + "queue") or said.labels.get("queue", "")).lower()
         self.user = decoded(said.annotations, "user.info", User) or User()
 
     def queue(self) -> str | None:
         """Empty for its namespace's own queue, and None if it is rejected."""
         if not self._config:  # With no queues.yaml, a queue is made by naming it.
-            return self._place(Rule(name="provided", create=True)) or ""
+            has_quota = any(PREFIX + key in self._home for key in _QUOTAS)
+            own = f"{ROOT}.{self._said.namespace}" if has_quota else ""
+            return self._place(Rule(name="provided", create=True)) or own
         for rule in self._config.partition.placementrules or (Rule(name="provided"),):
             name = self._place(rule)
             if name and not ((node := self._nodes.get(name)) and (node.parent or node.queues)):
@@ -107,8 +110,11 @@ class _Application:
                 yield queue_from(each, Terms(), self._config)
             else:
                 queue = queue_from(each, template, self._config)
-                is_own = parts[-1] == _escaped(self._said.namespace)
-                yield self._with_namespace_quota(queue) if is_own else queue
+                yield _with_quota(queue, self._annotations_of(parts[-1]))
+
+    def _annotations_of(self, namespace: str) -> Mapping[str, str]:
+        found = self._store.get(NAMESPACE, ("", namespace), Object)
+        return found.metadata.annotations if found else {}
 
     def _place(self, rule: Rule) -> str | None:
         if not _passes(rule.filter, self.user) or not (name := self._name(rule).lower()):
@@ -128,16 +134,16 @@ class _Application:
         names = {"provided": self.provided, "user": self.user.user, "fixed": rule.value}
         return names.get(rule.name.lower(), tags.get(rule.value.lower(), ""))
 
-    def _with_namespace_quota(self, queue: Queue) -> Queue:
-        cap, guarantee = (
-            read_amounts(decoded(self._home, key, dict[str, str | int | float]) or {})
-            for key in ("namespace.quota", "namespace.guaranteed")
-        )
-        if (most := self._home.get(PREFIX + "namespace.maxApps", "")).isdecimal() and len(
-            most
-        ) < 10:
-            cap[JOBS] = int(most)
-        return replace(queue, cap={**queue.cap, **cap}, guarantee=guarantee or queue.guarantee)
+
+def _with_quota(queue: Queue, notes: Mapping[str, str]) -> Queue:
+    """From the namespace that the queue is named after, whoever submits to it."""
+    cap, guarantee = (
+        read_amounts(decoded(notes, key, dict[str, str | int | float]) or {}) for key in _QUOTAS[:2]
+    )
+    most = notes.get(PREFIX + _QUOTAS[2], "")
+    if most.isdecimal() and len(most) < 10:
+        cap[JOBS] = int(most)
+    return replace(queue, cap={**queue.cap, **cap}, guarantee=guarantee or queue.guarantee)
 
 
 def _escaped(name: str) -> str:
