@@ -274,7 +274,7 @@ def _as_object(document: Document) -> Document:
         return document.standing_for(*job)
     if "kind" in data or not ("partitions" in data or yunikorn.KEY in data):
         return document
-    text = data.get(yunikorn.KEY) or json.dumps(data)
+    text = data.get(yunikorn.KEY) or json.dumps(data, ensure_ascii=False)
     meta = {"name": yunikorn.CONFIGS.only}
     return amended(
         document,
