@@ -6,7 +6,7 @@ BIN := .venv/bin
 demo: setup
 	@$(BIN)/gangline demo
 
-test: setup .venv/torchx/installed
+test: setup .venv/torchx/installed .venv/bentoml/installed
 	$(BIN)/pytest --numprocesses=2 --dist=loadfile $(ARGS)
 
 # Two of the operators listen on every interface, so they get a network of their own.
@@ -31,10 +31,13 @@ setup: .venv/installed
 	@$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[dev]'
 	@touch $@
 
-# TorchX needs an older urllib3 than Gangline does.
-.venv/torchx/installed: constraints-torchx.txt | .venv/installed
-	@$(PYTHON) -m venv .venv/torchx
-	@.venv/torchx/bin/pip install --quiet --disable-pip-version-check -c $< 'torchx[kubernetes]'
+# The real clients that the tests run need other versions of some libraries than Gangline does.
+torchx := 'torchx[kubernetes]'
+bentoml := bentoml msgspec
+
+.venv/%/installed: constraints-%.txt | .venv/installed
+	@$(PYTHON) -m venv .venv/$*
+	@.venv/$*/bin/pip install --quiet --disable-pip-version-check -c $< $($*)
 	@touch $@
 
 # Pin the newest versions that pyproject.toml allows.
@@ -42,6 +45,9 @@ pin:
 	$(PYTHON) -m venv --clear .venv
 	$(BIN)/pip install --quiet -e '.[dev]'
 	$(BIN)/pip freeze --exclude-editable > constraints.txt
-	$(PYTHON) -m venv .venv/torchx
-	.venv/torchx/bin/pip install --quiet 'torchx[kubernetes]'
-	.venv/torchx/bin/pip freeze > constraints-torchx.txt
+	$(MAKE) pin-torchx pin-bentoml
+
+pin-%:
+	$(PYTHON) -m venv .venv/$*
+	.venv/$*/bin/pip install --quiet $($*)
+	.venv/$*/bin/pip freeze > constraints-$*.txt

@@ -1,7 +1,7 @@
 """Gangline, a GPU batch scheduler for Kubernetes.
 
-The names in `__all__` are the whole public Python interface. Every module and package below this
-one is private, and may change in any release.
+The names in `__all__` here and in `gangline.workers` are the whole public Python interface.
+Every other module is private, and may change in any release.
 """
 
 __all__ = ["__version__"]

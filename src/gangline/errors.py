@@ -18,6 +18,10 @@ class InputError(GanglineError):
         """The offending text, by which a reader of files finds the line."""
 
 
+class ArgumentError(InputError, ValueError):
+    """From a public function, whose callers know only Python's own exceptions."""
+
+
 def first_error(error: BaseException) -> BaseException:
     """Of tasks that failed together, the one that failed first."""
     while isinstance(error, BaseExceptionGroup):

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from gangline import __version__
-from gangline.cli import check, demo, reading, sandbox, serve, simulate
+from gangline.cli import check, demo, reading, sandbox, serve, simulate, workers
 from gangline.errors import GanglineError
 
 app = typer.Typer(
@@ -24,6 +24,7 @@ app.command()(check.check)
 app.command()(reading.why)
 app.command()(reading.queues)
 app.command()(reading.crd)
+app.command(context_settings={"allow_interspersed_args": False})(workers.workers)
 app.add_typer(sandbox.app, name="sandbox")
 
 
