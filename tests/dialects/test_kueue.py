@@ -89,8 +89,8 @@ def test_a_tainted_flavor_is_only_for_jobs_that_tolerate_it():
 @pytest.mark.parametrize(
     ("manifests", "reason"),
     [
-        ([*team("other", 8)], QueueMissing("team")),
-        ([team("team", 8)[0]], QueueMissing("team")),
+        ([*team("other", 8)], QueueMissing("team", "LocalQueue")),
+        ([team("team", 8)[0]], QueueMissing("team", "LocalQueue")),
         ([*team("team", 8, namespaceSelector=None)], QueueForbidden("team", "default")),
         ([*team("team", 8, stopPolicy="Hold")], QueueClosed("team", "Hold")),
         ([*cluster_queue("team", quota({"any": 8}, ["cpu"]))], NoFlavor("team", GPU)),

@@ -259,3 +259,8 @@ def replicated(kind, replicas, scheduler, labels=(), annotations=()):
 )
 def test_what_a_deployment_or_stateful_set_says_reaches_its_pods(files, manifest, gangs):
     assert [(gang.queue, gang.minimum) for gang in files.check(manifest).gangs] == gangs
+
+
+def test_a_name_that_no_service_can_have_is_refused(files):
+    manifest = volcano_job("1st", task("w", 1), plugins={"svc": []})
+    assert "starts with a letter" in files.said("refused", manifest)

@@ -121,7 +121,7 @@ def test_placement_rules(files, rules, queue):
 
 def test_an_application_that_no_rule_places_waits():
     world = World(node("n"), config({"name": "lab"}), application("a", "root.other"))
-    assert (world.decide(), world.reason("a")) == ({}, QueueMissing("root.other"))
+    assert (world.decide(), world.reason("a")) == ({}, QueueMissing("root.other", "leaf queue"))
 
 
 def test_a_namespaces_quota_caps_the_queue_that_is_made_for_it():

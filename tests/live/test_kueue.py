@@ -202,3 +202,10 @@ def test_kueues_jobs_are_left_to_it_while_it_is_alive(cluster, serve):
 
     cluster.delete(lease)
     eventually(lambda: not is_suspended(cluster, theirs))
+
+
+def test_a_local_queue_says_that_its_cluster_queue_is_missing(cluster, serve):
+    serve()
+    cluster.create(orphan := cluster_queue("gone")[1])
+    (active,) = eventually(lambda: cluster.get(orphan).get("status"))["conditions"]
+    assert (active["status"], active["reason"]) == ("False", "ClusterQueueDoesNotExist")

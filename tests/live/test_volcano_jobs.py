@@ -7,7 +7,7 @@ import pytest
 
 from gangline.dialects.objects import timestamp
 from tests.support.cluster import kubeconfig_as
-from tests.support.commands import eventually
+from tests.support.commands import eventually, gangline
 from tests.support.jobs import labelled, task, template, volcano_job
 from tests.support.manifests import node, priority_class, resource, volcano_queue
 
@@ -179,6 +179,8 @@ def test_scaling_down_rewrites_the_hosts_and_a_bad_template_fails_only_its_job(c
     bad["spec"]["tasks"][0]["template"]["spec"]["containers"][0]["env"] = {"NCCL_DEBUG": "INFO"}
     cluster.create(node("n", labels=FAKE), bad, job)
     assert "env" in await_phase(cluster, bad, "Failed")["state"]["message"]
+    flags = "--kubeconfig", cluster.folder.kubeconfig, "-n", cluster.namespace
+    assert "It is Failed: " in gangline("why", "bad", *flags).stdout
     await_phase(cluster, job, "Running", running=4)
     cluster.patch(job, {"spec": {"tasks": [task("w", 2)]}})
     eventually(lambda: cluster.list("configmaps")["big-svc"]["data"]["VC_W_NUM"] == "2")

@@ -47,8 +47,9 @@ def _rows(status: QueueStatus, indent: str) -> Iterator[tuple[object, ...]]:
     jobs = (
         f"{status.running_jobs}/{status.cap[JOBS]}" if JOBS in status.cap else status.running_jobs
     )
+    state = "Broken" if status.is_broken else status.state
     yield (
-        *(indent + status.name, status.state, status.weight, *_amounts(status, GPU)),
+        *(indent + status.name, state, status.weight, *_amounts(status, GPU)),
         *(jobs, status.waiting_jobs, f"{status.share:.0%}", f"{status.past_share:.0%}"),
     )
     for meter in sorted({*status.guarantee, *status.cap} - {GPU, JOBS}):

@@ -77,6 +77,10 @@ class JobDialect(Dialect[Owner]):
     @abstractmethod
     def is_over(self, job: Owner) -> bool: ...
 
+    def trouble(self, job: Owner) -> str:
+        """What its status says has gone wrong, or how it ended."""
+        return ""
+
     def can_suspend(self, job: Owner, store: Store) -> bool:
         return True
 

@@ -69,6 +69,10 @@ class QueueDialect(ABC, Generic[Item]):
         """The fields that it should show."""
         return {}
 
+    def orphaned(self, item: Item, now: float) -> Json:
+        """The same, if the queue that it stands for does not exist."""
+        return {}
+
     def remarks(self, item: Item) -> Iterable[Remark]:
         return ()
 

@@ -52,7 +52,7 @@ class QueueWriter:
         patches = {}
         for dialect, item in items:
             status = statuses.get(dialect.queue_name(item))
-            wanted = dialect.status(item, status, now) if status else {}
+            wanted = dialect.status(item, status, now) if status else dialect.orphaned(item, now)
             if patch := difference(item.status, wanted, clear=False):
                 patches[f"{dialect.kind.address(item)}/status"] = {"status": patch}
         return patches

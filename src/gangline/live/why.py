@@ -33,6 +33,7 @@ from gangline.model.facts import Admission, Gang, GangKey, Pod
 from gangline.model.quantity import counted
 
 _OWNERS = tuple(OWNER_KINDS)
+_REPLICATED = ("deploy", "deployment", "replicaset", "rs", "statefulset", "sts")
 _KIND_NAMES = {
     "vcjob": "job.batch.volcano.sh",
     "vj": "job.batch.volcano.sh",
@@ -66,6 +67,12 @@ class _Job:
 
 async def why(client: Client, namespace: str, name: str, state_namespace: str) -> Answer:
     job = await _find(client, namespace, name)
+    answer = await _answer(client, job, state_namespace)
+    trouble = job.dialect.trouble(job.objects[0]) if job.dialect else ""
+    return replace(answer, message=f"{answer.message}\n{trouble}") if trouble else answer
+
+
+async def _answer(client: Client, job: _Job, state_namespace: str) -> Answer:
     if not job.gang:
         return _not_waiting(job)
     scheduler = next((p.spec.scheduler_name for p in job.waiting or job.pods), SCHEDULER_NAME)
@@ -97,7 +104,7 @@ async def _find(client: Client, namespace: str, text: str) -> _Job:
     sort, _, name = text.rpartition("/")
     sort = _KIND_NAMES.get(sort.lower(), sort.lower())
     kinds = [kind for kind in (*_OWNERS, POD) if _is_called(kind, sort)]
-    if not kinds and sort != "gang":
+    if not kinds and sort not in ("gang", *_REPLICATED):
         raise InputError(
             f"{sort!r} is not a kind of job; use job, rayjob, pod or the like, or just the name"
         )
@@ -124,7 +131,7 @@ async def _find(client: Client, namespace: str, text: str) -> _Job:
         for pod in pods
         if (item and item.metadata.uid in _lineage(pod, reader))
         or (sort != "pod" and gangs[pod.metadata.uid].name == name)
-        or (not sort and not item and _controller_name(pod) == name)
+        or (sort in ("", *_REPLICATED) and not item and _controller_name(pod) == name)
     ]
     if not named and not own:
         raise GanglineError(f"there is no job {text} in namespace {namespace}; check -n")

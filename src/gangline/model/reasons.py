@@ -242,9 +242,10 @@ class AwaitingExits(Reason, frozen=True):
 
 class QueueMissing(Reason, frozen=True):
     queue: str
+    kind: str = "queue"
 
     def __str__(self) -> str:
-        return f"its queue {self.queue} does not exist"
+        return f"its {self.kind} {self.queue} does not exist"
 
 
 class QueueBroken(Reason, frozen=True):

@@ -93,7 +93,7 @@ class KueueGroup(Dialect[Object]):
 def _in_queue(terms: Terms, namespace: str, name: str, store: Store) -> Terms:
     local = store.get(LOCAL_QUEUE, (namespace, name), LocalQueueObject)
     if not local or not local.spec.cluster_queue:
-        return replace(terms, queue=name, refusal=QueueMissing(name))
+        return replace(terms, queue=name, refusal=QueueMissing(name, LOCAL_QUEUE.name))
     state = state_of(local.spec.stop_policy)
     return replace(
         terms,

@@ -143,6 +143,10 @@ class LocalQueues(QueueDialect[LocalQueueObject]):
     def status(self, item: LocalQueueObject, status: QueueStatus, now: float) -> Json:
         return shown.local_queue(item, status, now)
 
+    def orphaned(self, item: LocalQueueObject, now: float) -> Json:
+        problem = f"its ClusterQueue {item.spec.cluster_queue} does not exist"
+        return shown.activity(item, "ClusterQueueDoesNotExist", problem, now)
+
     def remarks(self, item: LocalQueueObject) -> Iterator[Remark]:
         if str(item.spec.fair_sharing.weight) != "1":
             yield approximated("fairSharing", "the LocalQueues of a queue all weigh the same")

@@ -49,21 +49,25 @@ def _counts(
     *,
     is_held: bool = False,
 ) -> Json:
-    active = {"type": "Active", "status": "True", "reason": "Ready", "message": "It admits jobs."}
+    reason, message = "Ready", "It admits jobs."
     if status.is_broken:
         reason = "FlavorNotFound" if "ResourceFlavor" in status.problem else "Invalid"
-        active |= {"status": "False", "reason": reason, "message": status.problem}
+        message = status.problem
     elif is_held or status.state is not State.OPEN:
-        active |= {"status": "False", "reason": "Stopped", "message": "It is stopped."}
-    shown = item.status.get("conditions")
-    same = (
-        [c for c in shown if isinstance(c, dict) and active.items() <= c.items()]
-        if isinstance(shown, list)
-        else []
-    )
-    return {
+        reason, message = "Stopped", "It is stopped."
+    return activity(item, reason, message, now) | {
         "pendingWorkloads": waiting,
         "reservingWorkloads": running,
         "admittedWorkloads": running,
-        "conditions": same or [active | {"lastTransitionTime": timestamp(now)}],
     }
+
+
+def activity(item: WithStatus, reason: str, message: str, now: float) -> Json:
+    active = {"type": "Active", "status": str(reason == "Ready")}
+    active |= {"reason": reason, "message": message}
+    shown = item.status.get("conditions")
+    conditions = shown if isinstance(shown, list) else []
+    same = [
+        each for each in conditions if isinstance(each, dict) and active.items() <= each.items()
+    ]
+    return {"conditions": same or [active | {"lastTransitionTime": timestamp(now)}]}

@@ -64,6 +64,14 @@ class VolcanoJob(JobDialect[JobObject]):
     def is_over(self, job: JobObject) -> bool:
         return job.phase in ENDED or job.phase in ENDING
 
+    def trouble(self, job: JobObject) -> str:
+        message = str(job.state.get("message") or "")
+        if self.is_over(job):
+            return f"It is {job.phase}{': ' * bool(message)}{message}."
+        if not job.spec.replicas:
+            return "Its tasks have no replicas."
+        return f"Its status says: {message}." if message and job.phase == "Pending" else ""
+
     def remarks(self, owner: JobObject) -> Iterator[Remark]:
         spec = owner.spec
         yield from topology_remarks(spec.network_topology)

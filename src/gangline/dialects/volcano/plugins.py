@@ -252,6 +252,9 @@ class Plugins:
             problem = f"Gangline has no plugin {unknown[0]}; use {', '.join(_PLUGINS)}"
             raise InputError(problem, value=unknown[0])
         wanted = {each for name in job.spec.plugins for each in (name, *_PLUGINS[name].needs)}
+        if "svc" in wanted and not re.fullmatch("[a-z][-a-z0-9]*", job.metadata.name):
+            problem = "its Service needs a name of a-z, 0-9 and dashes that starts with a letter"
+            raise InputError(problem, value=job.metadata.name)
         self._job = job
         self._plugins = {name: make(job, name) for name, make in _PLUGINS.items() if name in wanted}
         for name, role in (("mpi", "master"), ("ray", "head")):

@@ -62,7 +62,7 @@ class YuniKornLabels(Convention):
             terms = replace(terms, submitter=application.user.user)
         if (queue := application.queue()) is None:
             queue = application.provided or _FALLBACK
-            terms = replace(terms, refusal=QueueMissing(queue))
+            terms = replace(terms, refusal=QueueMissing(queue, "leaf queue"))
         return in_queue(replace(gang, terms=terms), queue)
 
     def implied_queues(self, said: Said, store: Store) -> Iterator[Queue]:
