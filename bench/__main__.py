@@ -5,7 +5,7 @@ import os
 import platform
 import sys
 
-from bench import engine, live, orders, replay, sharing
+from bench import engine, live, orders, packing, replay, sharing, topology
 
 parser = argparse.ArgumentParser(prog="bench", description=__doc__)
 parser.add_argument("--rounds", type=int, default=3, help="how often each live contender runs")
@@ -14,6 +14,8 @@ parts = {
     "sharing": sharing.run,
     "replay": replay.run,
     "orders": orders.run,
+    "packing": packing.run,
+    "topology": topology.run,
     "live": lambda: live.run(options.rounds),
 }
 parser.add_argument("--only", choices=parts, action="append", help="run just this part")

@@ -108,8 +108,11 @@ def test_a_volcano_groups_priority_class_orders_it():
     ("manifests", "constraint"),
     [
         ([pod("g", resourceClaims=[{"name": "gpu"}])], "resourceClaims"),
-        ([pod("g", annotations={"gpu-fraction": "0.5"})], "the annotation gpu-fraction"),
-        ([volcano_group("g", networkTopology={}), volcano_pod("p", "g")], "a hard networkTopology"),
+        (
+            [pod("g", annotations={"nvidia.com/use-gpuuuid": "GPU-1"})],
+            "the annotation nvidia.com/use-gpuuuid",
+        ),
+        ([volcano_group("g", subGroupPolicy=[{}]), volcano_pod("p", "g")], "subGroupPolicy"),
     ],
 )
 def test_a_hard_constraint_that_cannot_be_honoured_is_named(manifests, constraint):

@@ -6,7 +6,7 @@ from itertools import count
 from msgspec.structs import replace
 
 from gangline.model import facts
-from gangline.model.facts import Gang, Late, Pod, Role, Stage
+from gangline.model.facts import Gang, Late, Locality, Pod, Role, Stage
 from gangline.model.reasons import Gated
 from gangline.model.selectors import Effect, Taint, Toleration
 from gangline.model.shape import HostPort, NodeRules, Share, Spread
@@ -62,6 +62,9 @@ class History:
             declared = [Role(role, pods) for role, (_, pods) in roles.items()]
             late = [Role("late", 1, Late(shape(cpus=2), ("a",)))] * draw.randint(0, 1)
             gang = replace(gang, minimum=size + len(late), roles=(*declared, *late))
+        if draw.random() < 0.2:
+            own = draw.choice([(), (), ("a",)])
+            gang = replace(gang, localities=(Locality("zone", draw.random() < 0.8, own),))
         self.gangs[gang.key] = gang
         pods = [self._pod(gang, role, each) for role, (each, n) in roles.items() for _ in range(n)]
         return [gang, *pods]
@@ -154,7 +157,9 @@ class History:
         ]
         rule = draw.choice(rules) if draw.random() < 0.5 else {}
         if draw.random() < 0.2:
-            share = draw.choice([Share(milli=300), Share(milli=500), Share(mib=10000)])
+            share = draw.choice(
+                [Share(milli=300), Share(milli=500), Share(mib=10000), Share(400, cards=2)]
+            )
             return shape(cpus=1, share=share, **rule)
         return shape(draw.choice([0, 1, 1, 2, 4]), draw.choice([1, 2, 4]), **rule)
 

@@ -38,14 +38,15 @@ def _overbooking(node, everyone, pod, devices):
     for each, cards in everyone:
         used.update(dict(each.shape.requests))
         if share := each.shape.share:
-            shared[cards] += share.mib or share.milli * node.gpu_mib // 1000
+            shared.update(dict.fromkeys(cards, share.mib or share.milli * node.gpu_mib // 1000))
     used[GPU] += len(shared)
     asked = dict(pod.shape.requests) | ({GPU: 1} if pod.shape.share else {})
     for resource in asked:
         if used[resource] > node.allocatable[resource]:
             return resource
     if pod.shape.share:
-        return "card" if len(devices) != 1 or shared[devices] > node.gpu_mib else None
+        is_over = any(shared[card] > node.gpu_mib for card in devices)
+        return "card" if len(set(devices)) != pod.shape.share.cards or is_over else None
     taken = {card for each, cards in everyone if each is not pod for card in cards}
     return "card" if len(set(devices) - taken) != asked.get(GPU, 0) else None
 

@@ -46,6 +46,7 @@ class SharingTrial(Trial):
                 gpus = 1000 * pod.shape.request(GPU)
                 if share:
                     gpus = share.milli or (1000 * share.mib // node.gpu_mib if node else 1000)
+                    gpus *= share.cards
                 use.update({GPU: gpus} | ({f"{GPU}:{node.gpu_model}": gpus} if node else {}))
                 if pod.gang and not self.is_leaving(pod):
                     jobs.add(pod.gang)

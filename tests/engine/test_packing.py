@@ -104,3 +104,21 @@ def test_soft_rules_spread_a_gang_but_never_block_it():
         scene = half_used(node("b"))
         scene.gang("g", [shape(1, **rule)] * 4)
         assert scene.decide_counts() == {"a": 2, "b": 2}
+
+
+def test_a_share_leaves_the_gap_that_others_ask_for():
+    """The tighter gap would be left too small for anything seen, and the wider one fills."""
+    scene = Scene(*(node(name, gpus=1) for name in ("a", "b", "c", "d")))
+    for name, (host, milli) in enumerate([("a", 600), ("b", 300), ("c", 400), ("c", 400)]):
+        scene.pod(str(name), shape(share=Share(milli)), node=host, devices=(0,))
+    scene.gang("g", [shape(share=Share(300))])
+    assert scene.decide() == {"g-0": "b"}
+
+
+def test_a_pod_that_takes_any_model_spares_the_one_that_others_need():
+    scene = Scene(node("a", gpu_model="T4"), node("b", gpu_model="V100"))
+    picky = shape(share=Share(500), nodes=NodeRules(gpu_models=("T4",)))
+    scene.pod("x", picky, node="a", devices=(0,))
+    scene.pod("y", shape(1), node="b")
+    scene.gang("any", [shape(1)])
+    assert scene.decide() == {"any-0": "b"}

@@ -22,7 +22,9 @@ def run_all(trial):
 
 
 def test_the_promises_hold_for_gangs_and_placement():
-    assert run_all(Trial) >= {"starts", "additions", "holds", "releases", "exhaustive searches"}
+    assert run_all(Trial) >= {
+        *("starts", "additions", "holds", "releases", "exhaustive searches", "domains")
+    }
 
 
 def test_the_promises_hold_with_queues_evictions_and_time():

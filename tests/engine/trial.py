@@ -97,7 +97,21 @@ class Trial:
             assert not broken, (broken, placement)
             history.in_flight[pod.uid] = placement
         assert not bind.starts or self.is_whole(bind.gang)
+        self.check_domains(bind)
         self.seen["starts" if bind.starts else "additions"] += 1
+
+    def check_domains(self, bind):
+        """A node may have changed its zone under pods that were bound before."""
+        history, fresh = self.history, {each.pod.uid for each in bind.placements}
+        for locality in filter(lambda each: each.required, history.gangs[bind.gang].localities):
+            zones = {True: set(), False: set()}
+            for pod, name, _ in recount.residents(history):
+                counts = pod.gang == bind.gang and pod.role in (locality.roles or [pod.role])
+                if counts and not pod.terminating and name in history.nodes:
+                    zones[pod.uid in fresh].add(history.nodes[name].labels.get(locality.key))
+            new, old = zones[True], zones[False] - {None}
+            assert None not in new and (new <= old or (not old and len(new) == 1))
+            self.seen["domains"] += bool(new)
 
     def check_nobody_waits_needlessly(self):
         history, reasons = self.history, self.engine.reasons()
@@ -109,7 +123,12 @@ class Trial:
             plain = all(
                 not (pod.blocker or pod.shape.share or pod.uid in self.refused) for pod in members
             )
-            if plain and len(waiting) == len(members) == gang.minimum <= 3 and not gang.roles:
+            if (
+                plain
+                and not gang.localities
+                and len(waiting) == len(members) == gang.minimum <= 3
+                and not gang.roles
+            ):
                 assert not recount.could_fit(waiting, history.nodes, room_taken), reasons[key]
                 self.seen["exhaustive searches"] += 1
         # No gang sleeps through a change that would have let it in.

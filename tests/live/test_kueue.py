@@ -198,7 +198,7 @@ def test_kueues_jobs_are_left_to_it_while_it_is_alive(cluster, serve):
     cluster.create(job("ours", 1))
     await_running(cluster, "ours", 1)
     assert is_suspended(cluster, theirs) and "kueue is alive" in scheduler.log.read_text()
-    assert not cluster.call("GET", WEBHOOK).get("webhooks")
+    assert "kueue" not in str(cluster.call("GET", WEBHOOK)["webhooks"])
 
     cluster.delete(lease)
     eventually(lambda: not is_suspended(cluster, theirs))

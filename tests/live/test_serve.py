@@ -137,8 +137,9 @@ def test_shared_cards_are_remembered_across_a_restart(cluster, serve):
     cluster.create(node("n", gpus=2, labels=FAKE), sharer("a"))
     cluster.await_bound("a")
     first.kill()
-    cluster.create(sharer("b"), sharer("c"))
     serve()
+    eventually(lambda: cluster.call("POST", cluster.path(sharer("b")), sharer("b"), allow=[500]))
+    cluster.create(sharer("c"))
 
     cluster.await_message("c", "short of GPU memory")
     cluster.await_bound("a", "b")

@@ -14,9 +14,8 @@ DOCS = (Path(__file__).parents[2] / "docs" / "compatibility.md").read_text()
 
 # Each as docs/compatibility.md spells it.
 GPU_FEATURES = (
-    *("resourceClaims", "gpu-fraction", "gpu-memory", "nvidia.com/gpumem", "nvidia.com/gpucores"),
-    *("use-gputype", "use-gpuuuid", "exclusive-topology", "podset-required-topology"),
-    *("requiredTopologyLevel", "schedulingConstraints"),
+    "resourceClaims",
+    "use-gpuuuid",
 )
 OTHERS = (
     "AppWrapper",
@@ -131,5 +130,5 @@ def test_queues_that_are_each_others_parents_are_refused(files):
 
 
 def test_a_field_that_is_approximated_is_reported(files):
-    near = pod("p", annotations={"kueue.x-k8s.io/podset-preferred-topology": "rack"})
-    assert "podset-preferred-topology, but" in files.said("approximated", near)
+    near = pod("p", annotations={"volcano.sh/task-topology-affinity": "a,b"})
+    assert "task-topology-affinity, but" in files.said("approximated", near)

@@ -20,6 +20,7 @@ from tests.support.commands import GANGLINE, eventually
 WEBHOOK = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/gangline"
 _CLUSTER_WIDE = re.compile(
     "Node|Namespace|Queue|PersistentVolume$|.*Class|Cluster|Custom|Validating|ResourceFlavor|Cohort"
+    "|ResourceSlice"
 )
 
 
@@ -158,6 +159,7 @@ class Cluster:
         self.call("DELETE", pods)
         self.call("DELETE", "/api/v1/namespaces/kube-system/configmaps/gangline-state", allow=[404])
         self.call("DELETE", WEBHOOK, allow=[404])
+        self.call("DELETE", "/api/v1/namespaces/kube-system/pods?gracePeriodSeconds=0")
 
 
 def kubeconfig_as(cluster, path, user):

@@ -32,7 +32,7 @@ def serve(
         ),
     ] = None,
     webhook: Annotated[
-        bool, Option(help="Run the webhook that Kueue's and YuniKorn's jobs need.")
+        bool, Option(help="Run the webhook that shared GPUs and Kueue's jobs need.")
     ] = True,
     webhook_listen: Annotated[
         str | None,
@@ -55,6 +55,9 @@ def serve(
     min_run_time: policy.MinRunTime = policy.MIN_RUN_TIME,
     half_life: policy.HalfLife = policy.HALF_LIFE,
     growable: policy.Growable = None,
+    keeper_image: Annotated[
+        str, Option(help="Any image with sh, for the pods that keep shared cards.", metavar="IMAGE")
+    ] = "ubuntu:24.04",
     state_namespace: StateNamespace = STATE_NAMESPACE,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
@@ -79,6 +82,7 @@ def serve(
             order, eviction, max_evictions, min_run_time, half_life, repair_deadline
         ),
         tuple(read_growable(growable)),
+        keeper_image,
     )
     uvloop.run(live.serve(Login(kubeconfig, context), settings, address, state_namespace, route))
 

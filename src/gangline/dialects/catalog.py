@@ -7,6 +7,7 @@ from gangline.dialects.budget import BUDGET
 from gangline.dialects.convention import Convention
 from gangline.dialects.coscheduling import Coscheduling
 from gangline.dialects.dialect import Dialect
+from gangline.dialects.gpu_choice import OneModel
 from gangline.dialects.jobset import JobSet, TrainJob
 from gangline.dialects.kai.group import KaiGroup
 from gangline.dialects.kai.labels import KaiLabels
@@ -21,6 +22,7 @@ from gangline.dialects.objects import CLAIM, NAMESPACE, NODE, POD, PRIORITY_CLAS
 from gangline.dialects.outline import JobDialect
 from gangline.dialects.queue import NativeQueue, QueueDialect
 from gangline.dialects.ray import RayCluster, RayJob
+from gangline.dialects.topology import TopologyKeys
 from gangline.dialects.volcano.group import Volcano, VolcanoLabels
 from gangline.dialects.volcano.job import VolcanoJob
 from gangline.dialects.volcano.queue import VolcanoQueue
@@ -39,6 +41,8 @@ JOBS: tuple[JobDialect[Any], ...] = (
 )
 # The first to name a job's queue has its way, unless the job is in one of Kueue's.
 CONVENTIONS: tuple[Convention, ...] = (
+    TopologyKeys(),
+    OneModel(),
     VolcanoLabels(),
     KaiLabels(),
     YuniKornLabels(),

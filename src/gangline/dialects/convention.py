@@ -20,6 +20,8 @@ class Said(NamedTuple):
     scheduler: str
     priority_class: str = ""
     is_service: bool = False
+    by_roles: tuple[tuple[tuple[str, ...], Mapping[str, str]], ...] = ()
+    """The annotations of the job, which are for all roles, and then those of each role's pods."""
 
     def get(self, key: str) -> str:
         return self.labels.get(key) or self.annotations.get(key, "")

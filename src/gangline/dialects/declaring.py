@@ -1,7 +1,7 @@
 """A gang, from its pods and the objects above them: first what all dialects share."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -64,6 +64,10 @@ def declare(
             terms = replace(terms, deadline=deadline)
         gang = dialect.declare(replace(gang, terms=terms), owner or _NO_OWNER, members, store)
         said, queues = _said(subject, key, above, speakers), list[Queue]()
+        # Roles that are yet to come have their say too.
+        has_more = not admission and any(role.late for role in gang.roles)
+        more = _speakers(dialect, owner, (), store, is_queued=False) if has_more else ()
+        said = said._replace(by_roles=_by_roles(above, [*speakers, *more]))
         for convention in CONVENTIONS:
             queues += convention.implied_queues(said, store)
             gang = convention.amend(gang, said, store)
@@ -108,7 +112,7 @@ def _speakers(
     speakers = []
     for each in dialect.outline(owner, store).sets:
         item = PodObject(metadata=each.template.metadata, spec=store.admitted(each.template.spec))
-        speakers.append(member_of(read_pod(item), item, item.metadata))
+        speakers.append(member_of(replace(read_pod(item), role=each.role), item, item.metadata))
     return speakers
 
 
@@ -133,6 +137,14 @@ def _said(subject: str, key: GangKey, above: list[Metadata], members: Collection
         priority_class=first.wishes.priority_class,
         is_service=bool(owner and owner.kind == "ReplicaSet"),
     )
+
+
+def _by_roles(
+    above: list[Metadata], members: list[Member]
+) -> tuple[tuple[tuple[str, ...], Mapping[str, str]], ...]:
+    own = {key: value for meta in reversed(above) for key, value in meta.annotations.items()}
+    roles = {member.pod.role: member.meta.annotations for member in reversed(members)}
+    return ((), own), *(((role,), roles[role]) for role in sorted(roles))
 
 
 def _dated_by_job(member: Member, store: Store) -> Member:

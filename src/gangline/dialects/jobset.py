@@ -23,9 +23,10 @@ from gangline.dialects.objects import (
 )
 from gangline.dialects.outline import JobDialect, Outline, PodSet
 from gangline.dialects.store import Store
+from gangline.dialects.topology import NetworkTopology, checked_label, in_network
 from gangline.errors import InputError
-from gangline.model.facts import Stage
-from gangline.model.reasons import OwnerMissing, Unsupported
+from gangline.model.facts import Locality, Stage
+from gangline.model.reasons import OwnerMissing
 
 _ROLE = "jobset.sigs.k8s.io/replicatedjob-name"
 _EXCLUSIVE = "alpha.jobset.sigs.k8s.io/exclusive-topology"
@@ -80,10 +81,6 @@ class Mpi(Fields):
 class MlPolicy(Fields):
     num_nodes: int = 1
     mpi: Mpi = field(default_factory=Mpi)
-
-
-class NetworkTopology(Fields):
-    mode: str = "hard"
 
 
 class VolcanoPolicy(Fields):
@@ -198,15 +195,13 @@ class TrainJob(_Sets[TrainObject]):
             )
             if not found:
                 return replace(outline, blocker=OwnerMissing(kind.name, wanted.name))
-        topology = runtime.pod_group_policy.volcano.network_topology
-        if topology and topology.mode == "hard":
-            blocker = Unsupported(f"TrainJob {meta.name}", "a hard networkTopology")
-            return replace(outline, blocker=blocker)
-        return outline
+        network = in_network(runtime.pod_group_policy.volcano.network_topology, store)
+        return replace(outline, localities=(*outline.localities, *network))
 
 
 def _outline(name: str, meta: Metadata, spec: SetSpec) -> Outline:
     sets: list[PodSet] = []
+    localities: list[Locality] = []
     for job in spec.replicated_jobs:
         after = tuple(each.name for each in job.depends_on)
         if unknown := set(after) - {each.role for each in sets}:
@@ -218,6 +213,9 @@ def _outline(name: str, meta: Metadata, spec: SetSpec) -> Outline:
         completed = tuple(each.name for each in job.depends_on if each.status == "Complete")
         pods = job.template.spec
         template = pods.template.labelled({"jobset.sigs.k8s.io/jobset-name": name, _ROLE: job.name})
+        if alone := (meta.annotations | job.template.metadata.annotations).get(_EXCLUSIVE):
+            key = checked_label(alone)
+            localities.append(Locality(key, True, (job.name,), pods.at_once, exclusive=True))
         sets.append(
             PodSet(
                 job.name,
@@ -226,15 +224,14 @@ def _outline(name: str, meta: Metadata, spec: SetSpec) -> Outline:
                 after=completed or after,
                 stage=Stage.SUCCEEDED if completed else Stage.READY,
                 in_all=job.replicas * pods.in_all,
+                is_late=bool(alone),  # Its webhook lets the rest in once the first is bound.
             )
         )
-    places = (meta, *(job.template.metadata for job in spec.replicated_jobs))
-    is_exclusive = any(_EXCLUSIVE in each.annotations for each in places)
     return Outline(
         tuple(sets),
         ends_with=spec.success_policy.target_replicated_jobs,
         ends_with_any=spec.success_policy.operator == "Any",
-        blocker=Unsupported(f"JobSet {name}", _EXCLUSIVE) if is_exclusive else None,
+        localities=tuple(localities),
     )
 
 

@@ -6,13 +6,14 @@ from gangline.dialects.dialect import Dialect, Member, current, parse_size
 from gangline.dialects.objects import Fields, Kind, Metadata, Object, Template
 from gangline.dialects.outline import Outline, PodSet, outlined
 from gangline.dialects.store import Store
-from gangline.model.facts import Gang, GangKey
+from gangline.dialects.topology import checked_label
+from gangline.model.facts import Gang, GangKey, Locality
 from gangline.model.reasons import Unsupported
 
 _PREFIX = "leaderworkerset.sigs.k8s.io/"
 _NAME, _GROUP, _INDEX = (_PREFIX + each for each in ("name", "group-index", "worker-index"))
 _SIZE = _PREFIX + "size"
-_EXCLUSIVE = (_PREFIX + "exclusive-topology", _PREFIX + "subgroup-exclusive-topology")
+_EXCLUSIVE, _SUBGROUPS = _PREFIX + "exclusive-topology", _PREFIX + "subgroup-exclusive-topology"
 
 
 class GroupTemplate(Fields):
@@ -61,12 +62,16 @@ def group_outline(owner: SetObject, group: str, size: int | None = None) -> Outl
     )
     worker = templates.worker_template.labelled(labels | {_INDEX: "1"})
     after = ("leader",) if owner.spec.startup_policy == "LeaderReady" else ()
-    exclusive = next((key for key in _EXCLUSIVE if key in meta.annotations), None)
+    alone = meta.annotations.get(_EXCLUSIVE)  # Then workers are made once the leader is bound.
+    has_subgroups = _SUBGROUPS in meta.annotations
     return Outline(
         (
             PodSet("leader", leader, 1),
-            PodSet("worker", worker, (size or templates.size) - 1, after=after),
+            PodSet(
+                "worker", worker, (size or templates.size) - 1, after=after, is_late=bool(alone)
+            ),
         ),
-        blocker=Unsupported(f"LeaderWorkerSet {meta.name}", exclusive) if exclusive else None,
+        blocker=Unsupported(f"LeaderWorkerSet {meta.name}", _SUBGROUPS) if has_subgroups else None,
+        localities=(Locality(checked_label(alone), exclusive=True),) if alone else (),
         group=group,
     )

@@ -1,25 +1,45 @@
 """What the webhook does to an object as it is created. Files of manifests get the same."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from copy import deepcopy
 from typing import Any
 
 import msgspec
 
 from gangline.data import without_nulls
-from gangline.dialects import keys
+from gangline.dialects import keys, sharing
 from gangline.dialects.catalog import JOB_KINDS, kind_of
 from gangline.dialects.kueue.labels import DEFAULT_LOCAL_QUEUE, QUEUE_NAME
 from gangline.dialects.kueue.objects import LOCAL_QUEUE, RIVAL
 from gangline.dialects.lineage import ancestors, is_child, is_queued
-from gangline.dialects.objects import DEFAULT_SCHEDULER, Json, Metadata, Object
+from gangline.dialects.objects import DEFAULT_SCHEDULER, Json, Metadata, Object, PodObject
 from gangline.dialects.replicated import REPLICATED, pass_on
 from gangline.dialects.store import Store
 from gangline.dialects.yunikorn import placement
 from gangline.dialects.yunikorn.config import SCHEDULER as YUNIKORN
+from gangline.errors import InputError
+
+HAMI = "hami-scheduler"
 
 
-def mutated(data: Json, store: Store, scheduler: str, *, as_yunikorn: bool) -> Json:
-    """A changed copy. An object that cannot be read is left for others to refuse."""
+def mutated(data: Json, store: Store, names: Sequence[str]) -> Json:
+    """A changed copy. An object that cannot be read is left for others to refuse.
+
+    `names` are the schedulers that we stand for. A pod that must be ours gets the first.
+    """
+    item = _claimed(data, store, names)
+    with suppress(msgspec.ValidationError, InputError):
+        if item.get("kind") == "Pod" and (spec := msgspec.convert(item, PodObject).spec):
+            if HAMI in names and sharing.has_resources(spec):
+                _name_scheduler(item, HAMI)
+            if item["spec"].get("schedulerName", DEFAULT_SCHEDULER) in names:
+                sharing.prepare(prepared := deepcopy(item), spec)
+                return prepared
+    return item
+
+
+def _claimed(data: Json, store: Store, names: Sequence[str]) -> Json:
     item: Json = without_nulls(data)
     try:
         meta = msgspec.convert(item, Object).metadata
@@ -35,9 +55,9 @@ def mutated(data: Json, store: Store, scheduler: str, *, as_yunikorn: bool) -> J
         pass_on(item, meta, template, for_kueue=is_labelled)
     if is_labelled or (above and is_queued(above[-1].job, store)):
         for template in templates_in(item):
-            _name_scheduler(template, scheduler)
+            _name_scheduler(template, names[0])
         return _suspended(item, sort, store) if is_labelled and not is_child(meta) else item
-    if as_yunikorn and sort == ("", "Pod") and _is_for_yunikorn(meta):
+    if YUNIKORN in names and sort == ("", "Pod") and _is_for_yunikorn(meta):
         _name_scheduler(item, YUNIKORN)
     return item
 

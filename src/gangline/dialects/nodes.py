@@ -1,18 +1,26 @@
 """Nodes, with the GPU facts that NVIDIA's GPU operator publishes as labels."""
 
+import re
 from contextlib import suppress
 from sys import intern
 
-from gangline.dialects import keys
 from gangline.dialects.constraints import choose
 from gangline.dialects.objects import NodeObject, TaintSpec
 from gangline.errors import InputError
 from gangline.model.facts import Node
-from gangline.model.quantity import parse_amount
-from gangline.model.selectors import Effect, Taint
+from gangline.model.quantity import GPU, parse_amount
+from gangline.model.selectors import Effect, Labels, Taint
+from gangline.model.shape import resources
 
 GPU_PRODUCT = "nvidia.com/gpu.product"
 GPU_MEMORY = "nvidia.com/gpu.memory"
+SLICING_LABELS = (
+    *("nvidia.com/gpu.sharing-strategy", "nvidia.com/gpu.replicas", "nvidia.com/mig.strategy"),
+    *("nvidia.com/mig.config", "nvidia.com/device-plugin.config"),
+)
+
+_SLICE_SUFFIX = re.compile("(-MIG-.*)?(-SHARED)?$")
+_RENAMED = ".shared"
 
 
 def read_node(node: NodeObject) -> Node:
@@ -21,18 +29,41 @@ def read_node(node: NodeObject) -> Node:
     for resource, quantity in (node.status.allocatable or node.status.capacity).items():
         with suppress(InputError):  # An amount that cannot be read offers nothing.
             allocatable[intern(resource)] = parse_amount(resource, quantity)
-    memory = labels.get(GPU_MEMORY, "")
+    product = labels.get(GPU_PRODUCT, "")
+    slices = {name: part for name in allocatable if (part := _part_of_card(name, labels))}
     return Node(
         node.metadata.name,
         allocatable,
         labels,
         tuple(map(read_taint, node.spec.taints)),
         cordoned=node.spec.unschedulable,
-        gpu_model=labels.get(GPU_PRODUCT, ""),
-        gpu_mib=int(memory) if memory.isdecimal() and len(memory) < 10 else 0,
-        # On a real node nothing would hand the card to the pod, or keep the kubelet off it.
-        shares_gpus=labels.get(keys.FAKE) == "true",
+        gpu_model=intern(_SLICE_SUFFIX.sub("", product)),
+        gpu_mib=_number(labels, GPU_MEMORY),
+        shares_gpus=GPU not in slices,
+        slices=resources(slices),
     )
+
+
+def is_sliced_product(product: str) -> bool:
+    return _SLICE_SUFFIX.sub("", product) != product
+
+
+def _part_of_card(resource: str, labels: Labels) -> int:
+    """In thousandths. It is 0 for a whole GPU, and for what is no GPU."""
+    name, product = resource.removesuffix(_RENAMED), labels.get(GPU_PRODUCT, "")
+    if name != GPU and not name.startswith("nvidia.com/mig-"):
+        return 0
+    replicas = max(1, _number(labels, f"{name}.replicas"))
+    mig = re.search(r"mig-(?:[0-9]c\.)?([1-7])g\.", product if name == GPU else name, re.I)
+    if not mig and replicas == 1 and name == resource:
+        return 0
+    whole = 4 if "A30" in product or "RTX" in product else 7
+    return max(1, (1000 * min(int(mig[1]), whole) // whole if mig else 1000) // replicas)
+
+
+def _number(labels: Labels, key: str) -> int:
+    text = labels.get(key, "")
+    return int(text) if text.isdecimal() and len(text) < 10 else 0
 
 
 def read_taint(taint: TaintSpec) -> Taint:

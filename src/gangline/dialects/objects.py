@@ -242,6 +242,7 @@ class Template(Fields):
 
 class Terminated(Fields):
     exit_code: int = 0
+    message: str = ""
     finished_at: datetime | None = None
 
 

@@ -14,7 +14,7 @@ from gangline.dialects.pods import read_pod
 from gangline.dialects.store import Store
 from gangline.dialects.terms import in_queue, ranked
 from gangline.errors import InputError
-from gangline.model.facts import Admission, Gang, GangKey, Late, Role, Stage
+from gangline.model.facts import Admission, Gang, GangKey, Late, Locality, Role, Stage
 from gangline.model.reasons import Gated, Inactive, Invalid, Reason, Unsupported
 
 
@@ -54,6 +54,7 @@ class Outline(Struct, frozen=True):
     """One of the roles `ends_with` is enough."""
     enough_successes: int = 0
     """If set, the job is also over once this many pods have succeeded."""
+    localities: tuple[Locality, ...] = ()
 
 
 class JobDialect(Dialect[Owner]):
@@ -137,6 +138,7 @@ def outlined(gang: Gang, outline: Outline, store: Store) -> Gang:
         minimum=max(1, outline.minimum, sum(minimums.values())),
         roles=tuple(roles),
         blocker=blocker,
+        localities=outline.localities,
     )
 
 

@@ -1,43 +1,31 @@
 """Pods, as facts."""
 
-import re
 import sys
-from fractions import Fraction
+from collections.abc import Sequence
 from functools import lru_cache
-from math import ceil, inf
+from math import inf
 
 from msgspec.structs import replace
 
-from gangline.dialects import constraints, keys
+from gangline.dialects import constraints, keys, sharing
+from gangline.dialects.gpu_choice import read_choice
 from gangline.dialects.objects import Json, PodObject, find_condition, parse_timestamp, timestamp
 from gangline.dialects.size import host_ports, pod_requests
 from gangline.errors import InputError
 from gangline.model.decisions import Bind, Placement
 from gangline.model.facts import Pod, Stage, Tenure
-from gangline.model.quantity import GPU, MEMORY, MIB, parse_amount
+from gangline.model.quantity import GPU
 from gangline.model.reasons import Gated, Invalid, Reason, Unsupported
-from gangline.model.shape import Shape, Share, intern
+from gangline.model.selectors import Operator, Requirement
+from gangline.model.shape import NodeRules, Shape, intern, resources
 
 _STAGES = {"Running": Stage.RUNNING, "Succeeded": Stage.SUCCEEDED, "Failed": Stage.FAILED}
 
-# Other schedulers' ways to say "close by", "this card" or "part of a GPU". Binding such a pod as if
-# it had said nothing would break a hard constraint.
-_UNSUPPORTED = frozenset(
-    {
-        "gpu-fraction",
-        "gpu-memory",
-        "kai.scheduler/segment-topology-required-placement",
-        "kai.scheduler/topology-required-placement",
-        "kueue.x-k8s.io/podset-required-topology",
-        "kueue.x-k8s.io/podset-slice-required-topology",
-        "kueue.x-k8s.io/podset-slice-required-topology-constraints",
-        "nvidia.com/nouse-gputype",
-        "nvidia.com/nouse-gpuuuid",
-        "nvidia.com/use-gputype",
-        "nvidia.com/use-gpuuuid",
-    }
-)
-_SHARING_RESOURCES = ("nvidia.com/gpumem", "nvidia.com/gpucores", "volcano.sh/vgpu-")
+# HAMi's ways to name a card. Binding such a pod as if it had not would break a hard constraint.
+_UNSUPPORTED = frozenset({"nvidia.com/nouse-gpuuuid", "nvidia.com/use-gpuuuid"})
+
+_SHARING_RESOURCES = frozenset(sharing.RESOURCES)
+_ON_FAKE_NODES = (((Requirement(keys.FAKE, Operator.IN, ("true",)),),),)
 
 
 def read_pod(pod: PodObject) -> Pod:
@@ -47,15 +35,14 @@ def read_pod(pod: PodObject) -> Pod:
     try:
         # Step by step, so that a bound pod with a bad annotation still takes its room.
         shape = Shape(pod_requests(pod), ports=host_ports(pod))
+        shape = _with_share(shape, pod)
         shape = replace(
             shape,
-            nodes=constraints.node_rules(spec),
+            nodes=_node_rules(pod, shape),
             terms=constraints.pod_terms(pod),
             spreads=tuple(constraints.spreads(pod)),
         )
-        if share := _share(meta.annotations, shape):
-            shape = replace(shape, share=share)
-        blocker = _blocker(pod, shape)
+        blocker = _blocker(pod)
     except InputError as error:
         blocker = Invalid(f"pod {meta.name}", str(error), error.value)
     return Pod(
@@ -87,7 +74,7 @@ def ended_at(pod: PodObject) -> float:
     return max((end.timestamp() for end in ends if end), default=pod.metadata.created)
 
 
-def binding(placement: Placement, bind: Bind) -> Json:
+def binding(placement: Placement, bind: Bind, cards: Sequence[str] = ()) -> Json:
     """The UID keeps it from binding another pod of the same name. Its annotations go to the pod."""
     pod = placement.pod
     notes = {keys.STARTED: timestamp(bind.started)}
@@ -96,7 +83,8 @@ def binding(placement: Placement, bind: Bind) -> Json:
     if pod.shape.flavors:
         notes[keys.FLAVORS] = ",".join(pod.shape.flavor_names)
     if pod.shape.share:
-        notes[keys.DEVICES] = ",".join(map(str, placement.devices))
+        notes[keys.SLOTS] = ",".join(map(str, placement.devices))
+        notes[keys.DEVICES] = ",".join(cards) or notes[keys.SLOTS]
     metadata = {"name": pod.name, "uid": pod.uid, "annotations": notes}
     return {"metadata": metadata, "target": {"kind": "Node", "name": placement.node}}
 
@@ -108,13 +96,6 @@ def eviction(pod: Pod, *, dry_run: bool = False) -> Json:
         "metadata": {"name": pod.name},
         "deleteOptions": {"preconditions": {"uid": pod.uid}, "dryRun": ["All"] * dry_run},
     }
-
-
-def parse_fraction(text: str) -> Share:
-    if not re.fullmatch(r"[01]?\.?[0-9]{1,20}", text.strip()) or not 0 < Fraction(text) <= 1:
-        raise InputError(f"{text!r} is not a part of a GPU; write it like 0.25", value=text)
-    # Down, so that three of 0.3333 fill a card.
-    return Share(milli=max(1, int(1000 * Fraction(text))))
 
 
 def _tenure(pod: PodObject) -> Tenure:
@@ -151,39 +132,44 @@ def _shared_tenure(
     )
 
 
-def _share(annotations: dict[str, str], shape: Shape) -> Share | None:
-    fraction, memory = annotations.get(keys.GPU_FRACTION), annotations.get(keys.GPU_MEMORY)
-    if fraction is None and memory is None:
-        return None
-    if shape.request(GPU) or (fraction is not None and memory is not None):
-        raise InputError(
-            f"ask for only one of {GPU}, {keys.GPU_FRACTION} and {keys.GPU_MEMORY}",
-            value=fraction or memory,
-        )
-    if memory is None:
-        return parse_fraction(fraction or "")
-    size = parse_amount(MEMORY, memory)
-    if size < MIB:
-        raise InputError(f"{keys.GPU_MEMORY} is {size} bytes; write it like 20Gi", value=memory)
-    return Share(mib=ceil(size / MIB))
+def _with_share(shape: Shape, pod: PodObject) -> Shape:
+    requests, share = dict(shape.requests), sharing.share_in_annotations(pod.metadata.annotations)
+    has_resources = not _SHARING_RESOURCES.isdisjoint(requests)
+    if share and (has_resources or GPU in requests):
+        raise InputError(f"ask for either {GPU} or a part of a GPU, not both", value=GPU)
+    if has_resources:
+        share, requests[GPU] = sharing.share_in_resources(pod.spec)
+        requests = {name: n for name, n in requests.items() if name not in _SHARING_RESOURCES}
+    return (
+        replace(shape, requests=resources(requests), share=share)
+        if share or has_resources
+        else shape
+    )
+
+
+def _node_rules(pod: PodObject, shape: Shape) -> NodeRules:
+    meta, rules = pod.metadata, constraints.node_rules(pod.spec)
+    if not shape.uses_gpus:
+        return rules
+    # A template's pods are yet to pass the webhook.
+    is_unprepared = meta.uid and (
+        keys.PREPARED not in meta.annotations if shape.share else sharing.has_resources(pod.spec)
+    )
+    choice = read_choice(meta.annotations, rules.selectors)
+    return replace(rules, gpus=choice, sharing=_ON_FAKE_NODES if is_unprepared else ())
 
 
 def _devices(annotations: dict[str, str]) -> tuple[int, ...]:
-    text = annotations.get(keys.DEVICES, "")
-    return (int(text),) if text.isdecimal() and len(text) < 5 else ()
+    words = annotations.get(keys.SLOTS, annotations.get(keys.DEVICES, "")).split(",")
+    return tuple({int(word): None for word in words if word.isdecimal() and len(word) < 5})
 
 
-def _blocker(pod: PodObject, shape: Shape) -> Reason | None:
+def _blocker(pod: PodObject) -> Reason | None:
     meta, spec = pod.metadata, pod.spec
     if spec.scheduling_gates:
         return Gated(meta.name, tuple(gate.name for gate in spec.scheduling_gates))
     if spec.resource_claims:
         return Unsupported(f"pod {meta.name}", "resourceClaims")
-    if meta.annotations.get("volcano.sh/network-topology-mode") == "hard":
-        return Unsupported(f"pod {meta.name}", "the annotation volcano.sh/network-topology-mode")
-    for resource, _ in shape.requests:
-        if resource.startswith(_SHARING_RESOURCES):
-            return Unsupported(f"pod {meta.name}", f"the resource {resource}")
     if foreign := _UNSUPPORTED.intersection(meta.annotations):
         return Unsupported(f"pod {meta.name}", f"the annotation {min(foreign)}")
     return None

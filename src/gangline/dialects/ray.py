@@ -22,11 +22,9 @@ from gangline.dialects.remarks import Remark
 from gangline.dialects.store import Store
 from gangline.errors import InputError
 from gangline.model.facts import Gang
-from gangline.model.reasons import Unsupported
 
 _GROUP, _TYPE = "ray.io/group", "ray.io/node-type"
 _HEAD, _SUBMITTER = "headgroup", "ray.io/submitter"
-_TOPOLOGY = "volcano.sh/network-topology-mode"
 
 
 def _container(name: str, cpu: str, memory: str) -> Container:
@@ -101,7 +99,7 @@ class RayCluster(JobDialect[ClusterObject]):
     role_label = _GROUP
 
     def outline(self, job: ClusterObject, store: Store) -> Outline:
-        return _outline(job.metadata, self.name, list(_pod_sets(job.spec)))
+        return _outline(job.metadata, list(_pod_sets(job.spec)))
 
     def counts(self, pod: Metadata) -> bool:
         return pod.labels.get(_TYPE) != "redis-cleanup"
@@ -138,11 +136,11 @@ class RayJob(JobDialect[JobObject]):
         if spec.submission_mode == "SidecarMode" and sets:
             sets[0] = replace(sets[0], template=_with(sets[0].template, _DEFAULT_SUBMITTER))
         if spec.submission_mode not in ("K8sJobMode", ""):
-            return replace(_outline(job.metadata, self.name, sets), ends_with=(_HEAD,))
+            return replace(_outline(job.metadata, sets), ends_with=(_HEAD,))
         submitter = replace(submitter, spec=replace(submitter.spec, restart_policy="Never"))
         after = tuple(each.role for each in sets if each.needed)
         sets.append(PodSet(_SUBMITTER, submitter, 1, after=after))
-        return replace(_outline(job.metadata, self.name, sets), ends_with=(_SUBMITTER,))
+        return replace(_outline(job.metadata, sets), ends_with=(_SUBMITTER,))
 
     def declare(
         self, gang: Gang, owner: JobObject, members: Collection[Member], store: Store
@@ -171,13 +169,8 @@ class RayJob(JobDialect[JobObject]):
             yield from _remarks(owner.spec.ray_cluster_spec)
 
 
-def _outline(meta: Metadata, kind: str, sets: list[PodSet]) -> Outline:
-    is_bound = meta.labels.get(_TOPOLOGY) == "hard"
-    return Outline(
-        tuple(sets),
-        priority_class=meta.labels.get("ray.io/priority-class-name", ""),
-        blocker=Unsupported(f"{kind} {meta.name}", _TOPOLOGY) if is_bound else None,
-    )
+def _outline(meta: Metadata, sets: list[PodSet]) -> Outline:
+    return Outline(tuple(sets), priority_class=meta.labels.get("ray.io/priority-class-name", ""))
 
 
 def _pod_sets(spec: ClusterSpec) -> Iterator[PodSet]:

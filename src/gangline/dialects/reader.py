@@ -8,11 +8,13 @@ from typing import TypeAlias
 
 from msgspec.structs import replace
 
+from gangline.dialects import keys
 from gangline.dialects.batch import JobObject
 from gangline.dialects.budget import BUDGET
 from gangline.dialects.catalog import DIALECTS, OWNER_KINDS, QUEUE_KINDS, SETTING_KINDS
 from gangline.dialects.declaring import declare, job_of, member_of
 from gangline.dialects.dialect import Member
+from gangline.dialects.keeper import slot_of
 from gangline.dialects.lineage import Ancestor, Belonging, Lineage, ancestors, is_child, is_queued
 from gangline.dialects.native import Lone
 from gangline.dialects.nodes import read_node
@@ -35,10 +37,12 @@ from gangline.dialects.queue import differs
 from gangline.dialects.rules import QueueBook, budget_fact
 from gangline.dialects.store import Name, Store
 from gangline.dialects.terms import queue_of, wishes_of
+from gangline.dialects.topology import HYPER_NODE, in_tiers, rank_of
 from gangline.dialects.volumes import Volumes
 from gangline.dialects.workload_api import with_group
 from gangline.model import facts
 from gangline.model.facts import Fact, GangKey, Stage
+from gangline.model.shape import KEEPING, Shape
 
 _Source: TypeAlias = tuple[Kind, Name]
 
@@ -60,8 +64,9 @@ class _Group:
 class Reader:
     """Call `update` and `delete` in any order, then `take` the facts."""
 
-    def __init__(self, scheduler_names: Container[str] | None = None) -> None:
-        """Without names, every pod is ours."""
+    def __init__(self, scheduler_names: Container[str] | None = None, home: str = "") -> None:
+        """Without names, every pod is ours. `home` is the namespace of our keeper pods."""
+        self._home = home
         self.store = Store()
         self.unbound: dict[str, PodObject] = {}
         """Our pods that have no node yet, by UID."""
@@ -69,6 +74,8 @@ class Reader:
         self._volumes = Volumes(self.store)
         self._lineage = Lineage(self.store)
         self._queues = QueueBook(self.store)
+        self._nodes: dict[str, facts.Node] = {}
+        self._tiers_changed = False
         self._groups: dict[GangKey, _Group] = {}
         self._claimed: dict[str, GangKey] = {}
         self._dependents: defaultdict[_Source, set[GangKey]] = defaultdict(set)
@@ -82,7 +89,8 @@ class Reader:
         if isinstance(item, PodObject):
             self._read(item)
         elif isinstance(item, NodeObject):
-            self._facts.append(read_node(item))
+            node = self._nodes[meta.name] = read_node(item)
+            self._facts.append(in_tiers(node, self.store))
         elif kind in (POD, NODE):
             self.delete(kind, (meta.namespace, meta.name), meta.uid)
         else:
@@ -103,6 +111,7 @@ class Reader:
             self._facts.append(facts.PodGone(uid))
             self._leave(uid)
         elif kind is NODE:
+            self._nodes.pop(name[1], None)
             self._facts.append(facts.NodeGone(name[1]))
         elif item := self.store.pop(kind, name):
             self._lineage.forget(uid)
@@ -118,6 +127,9 @@ class Reader:
         while self._unread:
             if pod := self._volumes.pods.get(self._unread.pop()):
                 self._read(pod)
+        if self._tiers_changed:
+            self._tiers_changed = False
+            self._facts += (in_tiers(node, self.store) for node in self._nodes.values())
         if self._settings_changed:
             self._read_all_again()
         self._facts += self._queues.changes()
@@ -150,6 +162,9 @@ class Reader:
         members = group.members if group else {}
         return members.get(key.uid) or next(iter(members.values()), None)
 
+    def is_fake(self, node: str) -> bool:
+        return node in self._nodes and self._nodes[node].labels.get(keys.FAKE) == "true"
+
     def serves(self, scheduler_name: str) -> bool:
         is_named = self._names is None or scheduler_name in self._names
         is_taken = scheduler_name == DEFAULT_SCHEDULER and scheduler_name in self.store.rivals
@@ -165,6 +180,7 @@ class Reader:
             self._facts.append(budget_fact(meta.namespace, meta.name, self.store))
         self._queues.is_stale |= kind in QUEUE_KINDS
         self._settings_changed |= kind in SETTING_KINDS
+        self._tiers_changed |= kind is HYPER_NODE
         dependents = self._dependents.get((kind, (meta.namespace, meta.name)), ())
         self._stale |= dict.fromkeys(sorted(dependents))
         if isinstance(dialect := OWNER_KINDS.get(kind), JobDialect) and is_queued(item, self.store):
@@ -184,7 +200,14 @@ class Reader:
 
     def _read(self, item: PodObject) -> None:
         meta, bound = item.metadata, bool(item.spec.node_name)
-        ours, finished = self.serves(item.spec.scheduler_name), stage_of(item) >= Stage.SUCCEEDED
+        if (slot := slot_of(item, self._home)) and stage_of(item) < Stage.SUCCEEDED:
+            keeping = Shape(share=KEEPING)
+            self._facts.append(replace(read_pod(item), shape=keeping, devices=(slot.number,)))
+            return
+        ours, finished = (
+            not slot and self.serves(item.spec.scheduler_name),
+            stage_of(item) >= Stage.SUCCEEDED,
+        )
         if ours and not finished:
             self._volumes.track(item)
         else:
@@ -215,7 +238,9 @@ class Reader:
             else:
                 self._leave(uid)
         self._claimed[uid], group = found.key, self._group(found.key)
-        pod = replace(member.pod, gang=found.key, role=found.role)
+        job = found.ancestors[0].job if found.ancestors else None
+        rank = rank_of(member.meta.labels, job.spec.at_once if isinstance(job, JobObject) else 1)
+        pod = replace(member.pod, gang=found.key, role=found.role, rank=rank)
         group.members[uid] = member._replace(pod=pod)
         group.unsent.add(uid)
         for source in found.sources:

@@ -3,17 +3,22 @@
 from collections.abc import Iterator
 from contextlib import suppress
 
+from gangline.dialects import sharing
 from gangline.dialects.catalog import CONVENTIONS, OWNER_KINDS, QUEUES
 from gangline.dialects.kueue.objects import FlavorObject
 from gangline.dialects.kueue.queues import flavor_remarks
-from gangline.dialects.objects import Kind, Malformed, Metadata, Object
+from gangline.dialects.objects import Kind, Malformed, Metadata, Object, Template
 from gangline.dialects.remarks import Remark, approximated
 from gangline.dialects.yunikorn.config import PREFIX
 from gangline.errors import InputError
 
+_UNENFORCED = "its memory is only booked: nothing limits a pod's use of the card"
 _KEYS = {key: effect for each in CONVENTIONS for key, effect in each.approximated.items()} | {
     "hami.io/gpu-scheduler-policy": "GPUs are always packed",
     "hami.io/node-scheduler-policy": "nodes are always packed",
+    "nvidia.com/numa-bind": "NUMA is left to the kubelet",
+    "nvidia.com/vgpu-mode": "no MIG instance is made",
+    **dict.fromkeys(sharing.ANNOTATIONS, _UNENFORCED),
 }
 _QUEUE_KINDS = {each.kind: each for each in QUEUES}
 _PARAMETERS = PREFIX + "schedulingPolicyParameters"
@@ -29,6 +34,12 @@ def remarks_on(kind: Kind | None, item: Object) -> list[Remark]:
     elif isinstance(item, FlavorObject):
         found += flavor_remarks(item)
     return list(dict.fromkeys(found))
+
+
+def remarks_on_template(template: Template) -> Iterator[Remark]:
+    yield from remarks_on_keys(template.metadata)
+    if sharing.has_resources(template.spec):
+        yield Remark(f"asks for part of a GPU, but {_UNENFORCED}", "limits")
 
 
 def remarks_on_keys(meta: Metadata) -> Iterator[Remark]:

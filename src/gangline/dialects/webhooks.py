@@ -3,21 +3,25 @@
 import json
 from collections.abc import Collection, Iterable, Iterator
 
-from gangline.dialects import replicated
+from gangline.dialects import keys, replicated, sharing
 from gangline.dialects.catalog import JOBS
 from gangline.dialects.kai.queue import SCHEDULER as KAI
 from gangline.dialects.kueue.labels import DEFAULT_LOCAL_QUEUE, QUEUE_NAME
 from gangline.dialects.kueue.objects import LOCAL_QUEUE, RIVAL
+from gangline.dialects.mutation import HAMI
 from gangline.dialects.objects import DEFAULT_SCHEDULER, Json, Kind, Object
 from gangline.dialects.store import Store
 from gangline.dialects.volcano.group import Volcano
 from gangline.dialects.yunikorn import placement
 from gangline.dialects.yunikorn.config import SCHEDULER as YUNIKORN
 
-CONFIGURATION = Kind(
-    *("admissionregistration.k8s.io/v1", "MutatingWebhookConfiguration"),
-    *("mutatingwebhookconfigurations", Object),
-    namespaced=False,
+CONFIGURATION, POLICY, POLICY_BINDING = (
+    Kind("admissionregistration.k8s.io/v1", name, plural, Object, namespaced=False)
+    for name, plural in (
+        ("MutatingWebhookConfiguration", "mutatingwebhookconfigurations"),
+        ("ValidatingAdmissionPolicy", "validatingadmissionpolicies"),
+        ("ValidatingAdmissionPolicyBinding", "validatingadmissionpolicybindings"),
+    )
 )
 
 _PODS = [("", "pods")]
@@ -26,6 +30,10 @@ _REPLICATED = [(sort[0], plural) for sort, plural in replicated.REPLICATED.items
 _WRAPPERS = [("ray.io", "rayservices"), *_REPLICATED]
 _UNCLAIMED = f"object.spec.schedulerName == '{DEFAULT_SCHEDULER}'"
 _NAMESPACE = "kubernetes.io/metadata.name"
+_HAS_RESOURCES = (
+    "(object.spec.containers + object.spec.?initContainers.orValue([])).exists("
+    f"c, c.?resources.?limits.orValue({{}}).exists(name, name in {json.dumps(sharing.RESOURCES)}))"
+)
 
 
 def webhooks(store: Store, names: Collection[str]) -> Iterator[Json]:
@@ -34,6 +42,8 @@ def webhooks(store: Store, names: Collection[str]) -> Iterator[Json]:
         is_ours = f"object.spec.template.spec.schedulerName in {json.dumps(ours)}"
         apps = [each for each in _REPLICATED if each[0] == "apps"]
         yield _webhook("owners", apps, is_ours, _says(replicated.LABELS, replicated.ANNOTATIONS))
+    shares = f"{_has_any('annotations', sharing.ANNOTATIONS)} || {_HAS_RESOURCES}"
+    yield _webhook("sharing", _PODS, _names_one_of(names), shares)
     if YUNIKORN in names:
         marked = _says(placement.LABELS, placement.ANNOTATIONS)
         yield _webhook("yunikorn", _PODS, _UNCLAIMED, marked)
@@ -53,6 +63,34 @@ def webhooks(store: Store, names: Collection[str]) -> Iterator[Json]:
         is_child = f"has({owners}) && {owners}.exists(o, o.kind in {kinds})"
         children = _webhook("children", _PODS, _UNCLAIMED, is_child)
         yield children | _in({meta.namespace for meta in queues}) | {"failurePolicy": "Ignore"}
+
+
+def policy() -> Iterator[tuple[Kind, Json]]:
+    """A binding is another resource, so these keep all but the scheduler from naming cards."""
+
+    def value(item: str, key: str) -> str:
+        return f"{item}.?metadata.?annotations[?'{key}'].orValue('')"
+
+    same = (
+        f"{value('object', key)} == (oldObject == null ? '' : {value('oldObject', key)})"
+        for key in (keys.DEVICES, keys.SLOTS)
+    )
+    message = f"only the scheduler may write {keys.DEVICES} and {keys.SLOTS}"
+    rule = {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"]}
+    yield (
+        POLICY,
+        {
+            "matchConstraints": {"resourceRules": [rule | {"operations": ["CREATE", "UPDATE"]}]},
+            "validations": [{"expression": " && ".join(same), "message": message}],
+        },
+    )
+    yield POLICY_BINDING, {"policyName": keys.SCHEDULER_NAME, "validationActions": ["Deny"]}
+
+
+def _names_one_of(names: Collection[str]) -> str:
+    """HAMi's users name no scheduler."""
+    ours = f"object.spec.schedulerName in {json.dumps(sorted(names))}"
+    return f"{ours} || ({_UNCLAIMED} && {_HAS_RESOURCES})" if HAMI in names else ours
 
 
 def _webhook(name: str, resources: list[tuple[str, str]], *conditions: str) -> Json:

@@ -20,9 +20,10 @@ from gangline.dialects.objects import (
 )
 from gangline.dialects.store import Store
 from gangline.dialects.terms import ranked
+from gangline.dialects.topology import located
 from gangline.errors import InputError
 from gangline.model.decisions import Phase, Progress
-from gangline.model.facts import Gang, GangKey
+from gangline.model.facts import Gang, GangKey, Locality
 from gangline.model.reasons import Unsupported
 
 # These pods name their group in the spec. No real annotation can be spelled like this.
@@ -37,8 +38,12 @@ class Policy(Fields):
     gang: GangPolicy | None = None
 
 
+class Topology(Fields):
+    key: str
+
+
 class Constraints(Fields):
-    topology: tuple[Fields, ...] = ()
+    topology: tuple[Topology, ...] = ()
 
 
 class GroupSpec(Fields):
@@ -91,7 +96,12 @@ class PodGroupApi(Dialect[GroupObject]):
         return (GangKey(pod.namespace, group, self.name), "") if group else None
 
     def is_sweep(self, owner: GroupObject, store: Store) -> bool:
-        return not owner.spec.scheduling_policy.gang and not _unsupported(owner)
+        spec = owner.spec
+        return not (
+            spec.scheduling_policy.gang
+            or spec.scheduling_constraints.topology
+            or _unsupported(owner)
+        )
 
     def declare(
         self, gang: Gang, owner: GroupObject, members: Collection[Member], store: Store
@@ -99,6 +109,7 @@ class PodGroupApi(Dialect[GroupObject]):
         gang = replace(
             gang, minimum=_minimum(owner.spec.scheduling_policy), blocker=_unsupported(owner)
         )
+        gang = located(gang, (Locality(e.key) for e in owner.spec.scheduling_constraints.topology))
         return ranked(gang, store.priority_class(owner.spec.priority_class_name))
 
     def status(self, owner: GroupObject, progress: Progress, now: float) -> Json | None:
@@ -147,6 +158,4 @@ def _minimum(policy: Policy) -> int:
 
 def _unsupported(owner: GroupObject) -> Unsupported | None:
     spec, subject = owner.spec, f"PodGroup {owner.metadata.name}"
-    if spec.scheduling_constraints.topology:
-        return Unsupported(subject, "schedulingConstraints")
     return Unsupported(subject, "resourceClaims") if spec.resource_claims else None

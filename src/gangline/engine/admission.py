@@ -109,8 +109,9 @@ def topics(batches: list[Batch]) -> tuple[Topic, ...]:
 
 
 def _overdrawn(request: Request, bookings: list[Booking]) -> tuple[Shortfall, ...]:
-    """What a share in MiB costs is known only once it has a card."""
-    if request.lane.limited and any(batch.shape.share for batch in request.batches):
+    """What a slice, or a share in MiB, costs is known only once it has a card."""
+    has_slices = request.cluster.table.thinnest_slices
+    if request.lane.limited and (has_slices or any(each.shape.share for each in request.batches)):
         return shortfalls(request.lane, charge_of(bookings))
     return ()
 
@@ -177,10 +178,9 @@ def sleep_for_room(
         if barred and (models := request.models(batch)):
             allowed = tuple(model for model in models if model not in barred)
             footprint = footprint._replace(nodes=footprint.nodes.among(allowed))
-        if len(wanted) == 1 and affinity.goes_first(context.cluster, batch):
-            for term in batch.required(anti=False):
-                if is_shut(gate := RoomGate(footprint, pods, request.ticket, term.key)):
-                    return Sleep((term.selector, Signal.NAMESPACES), (gate,))
+        for term in affinity.first_terms(context.cluster, batch) if len(wanted) == 1 else ():
+            if is_shut(gate := RoomGate(footprint, pods, request.ticket, term.key)):
+                return Sleep((term.selector, Signal.NAMESPACES), (gate,))
         if is_shut(gate := RoomGate(footprint, pods, request.ticket)):
             return Sleep(gates=(gate,))
     return Sleep(topics([batch for batch, _ in wanted]))

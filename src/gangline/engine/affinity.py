@@ -41,21 +41,24 @@ def repulsion_checks(cluster: Cluster, batch: Batch) -> Iterator[Check]:
 
 def attraction_checks(cluster: Cluster, batch: Batch) -> Iterator[Check]:
     table = cluster.table
-    first = goes_first(cluster, batch)
+    free = first_terms(cluster, batch)
     for term in batch.required(anti=False):
-        selected = cluster.neighbours.tallies[term.selector].per_host
-        passes = (
-            table.domains(term.key).ids >= 0 if first else ~_clear_of(table, selected, term.key)
-        )
-        yield Check(Cause.AFFINITY, term.key, passes)
+        if term in free:
+            passes = table.domains(term.key).ids >= 0
+        else:
+            passes = ~_clear_of(table, cluster.neighbours.tallies[term.selector].per_host, term.key)
+        yield Check(Cause.DOMAIN if term.is_locality else Cause.AFFINITY, term.key, passes)
 
 
-def goes_first(cluster: Cluster, batch: Batch) -> bool:
-    """Pods that must run beside their own kind may start anywhere while there is none."""
+def first_terms(cluster: Cluster, batch: Batch) -> list[PodTerm]:
+    """Pods that must run beside their own kind may start anywhere while there is none.
+
+    Kubernetes allows that only if it holds for all of a pod's own terms.
+    """
     terms = batch.required(anti=False)
-    return bool(terms) and all(
-        term.selector in batch.selectors and not is_anchored(cluster, term) for term in terms
-    )
+    free = [t for t in terms if t.selector in batch.selectors and not is_anchored(cluster, t)]
+    is_first = all(term in free or term.is_locality for term in terms)
+    return [term for term in free if is_first or term.is_locality]
 
 
 def is_anchored(cluster: Cluster, term: PodTerm) -> bool:
@@ -116,8 +119,10 @@ def one_at_a_time(cluster: Cluster, batch: Batch) -> bool:
     shape = batch.shape
     return (
         any(spread.selector in batch.selectors for spread in shape.spreads)
-        or any(term.weight and term.selector in batch.selectors for term in shape.terms)
-        or goes_first(cluster, batch)
+        or any(
+            t.weight and t.selector in batch.selectors and not t.is_locality for t in shape.terms
+        )
+        or bool(first_terms(cluster, batch))
     )
 
 

@@ -12,12 +12,15 @@ from gangline.engine.charges import (
     charge_for,
     charge_of,
     floor_of,
+    pod_charge,
     sort_of,
+    unplaced,
 )
 from gangline.engine.gang import GangState
 from gangline.engine.ledger import Ledger
 from gangline.engine.queues import Queues
 from gangline.model.facts import GangKey
+from gangline.model.quantity import GPU
 from gangline.model.quota import JOBS
 
 
@@ -76,7 +79,7 @@ class Billing:
             bookings = [booking for booking in bookings if not state.is_leaving(booking.pod)]
         sorts = Counter(map(sort_of, bookings + state.holds))
         for pod in state.owed:
-            sorts[pod.shape, "", 0] += 1
+            sorts[unplaced(pod.shape)] += 1
         staying = charge_for(sorts) | ({JOBS: 1} if sorts else {})
         if state.gang.floor and sorts:
             staying = at_least(staying, floor_of(state.gang))
@@ -89,7 +92,7 @@ class Billing:
                 self._by_namespace[old[0]][old[1]] -= 1
                 namespaces.add(old[0])
             booking = self._ledger.bookings.get(uid)
-            if booking and not booking.pod.gang and booking.pod.shape.uses_gpus:
+            if booking and not booking.pod.gang and pod_charge(sort_of(booking)).get(GPU):
                 namespace, sort = self._foreign[uid] = booking.pod.namespace, sort_of(booking)
                 if namespace not in self._by_namespace:
                     self._by_namespace[namespace] = Counter()

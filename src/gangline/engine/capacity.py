@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from gangline.engine.cluster import Cluster
+from gangline.engine.host import Host
 from gangline.engine.table import Table
 from gangline.model.facts import GrowablePool, Node
 from gangline.model.quantity import GPU
@@ -65,5 +66,10 @@ class Capacity:
 def _total(table: Table, meter: str) -> int:
     if not counts_gpus(meter):
         return sum(table.capacity(meter).tolist())
-    cards, model = table.capacity(GPU), model_of(meter)
-    return MILLI * sum((cards if model is None else cards[table.has_model((model,))]).tolist())
+    milli, model = table.constant(_gpu_milli), model_of(meter)
+    return sum((milli if model is None else milli[table.has_model((model,))]).tolist())
+
+
+def _gpu_milli(host: Host) -> int:
+    units = {GPU: MILLI, **dict(host.node.slices)}
+    return sum(milli * min(host.capacity(each), 2**40) for each, milli in units.items())

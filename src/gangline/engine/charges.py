@@ -8,13 +8,16 @@ from typing import NamedTuple, TypeAlias
 
 from gangline.engine.account import Account
 from gangline.engine.host import Booking
+from gangline.engine.table import Table
 from gangline.model.facts import Gang
 from gangline.model.quantity import GPU
 from gangline.model.quota import MILLI, NO_CHARGE, Charge, flavor_meter, model_meter
-from gangline.model.shape import Shape
+from gangline.model.shape import Resources, Shape
 
-Sort: TypeAlias = tuple[Shape, str, int]
-"""All that a pod's charge depends on: its shape, and the model and MiB of its cards."""
+Sort: TypeAlias = tuple[Shape, str, int, Resources]
+"""All that a pod's charge depends on: its shape, and the model, MiB and slices of its cards."""
+
+_WHOLE = GPU, MILLI
 
 
 class Bill(NamedTuple):
@@ -69,7 +72,18 @@ class Charges:
 
 def sort_of(booking: Booking) -> Sort:
     node = booking.host.node
-    return booking.pod.shape, node.gpu_model, node.gpu_mib
+    return booking.pod.shape, node.gpu_model, node.gpu_mib, node.slices
+
+
+def unplaced(shape: Shape, card_mib: int = 0) -> Sort:
+    return shape, "", card_mib, ()
+
+
+def cheapest(table: Table, shape: Shape) -> Sort:
+    """Before it has a node: on the largest card, and with the thinnest slices that it accepts."""
+    takes_slices = shape.nodes.gpus and shape.nodes.gpus.slices
+    slices = (each for each in table.thinnest_slices.items() if takes_slices or each[0] != GPU)
+    return shape, "", table.largest_card_mib, tuple(slices)
 
 
 def charge_of(bookings: Iterable[Booking]) -> dict[str, int]:
@@ -94,19 +108,21 @@ def combined(*charges: Charge) -> dict[str, int]:
 
 @lru_cache(maxsize=8192)
 def pod_charge(sort: Sort) -> Charge:
-    shape, model, card_mib = sort
+    shape, model, card_mib, slices = sort
     charge = dict(shape.requests)
     if share := shape.share:
-        charge[GPU] = share.milli or max(1, MILLI * share.mib // max(card_mib, share.mib))
-    elif GPU in charge:
-        charge[GPU] *= MILLI
+        charge[GPU] = share.cards * share.part_of(card_mib)
+    elif gpus := sum(
+        charge.get(each, 0) * milli for each, milli in dict([_WHOLE, *slices]).items()
+    ):
+        charge[GPU] = gpus
     if model and GPU in charge:
         charge[model_meter(model)] = charge[GPU]
     return charge | {flavor_meter(each, flavor): charge[each] for each, flavor in shape.flavors}
 
 
 def floor_of(gang: Gang) -> Charge:
-    return pod_charge((Shape(gang.floor), "", 0)) if gang.floor else NO_CHARGE
+    return pod_charge(unplaced(Shape(gang.floor))) if gang.floor else NO_CHARGE
 
 
 def at_least(charge: Charge, floor: Charge) -> dict[str, int]:

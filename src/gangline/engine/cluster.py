@@ -1,10 +1,14 @@
 """The nodes and every booking on them, behind an undo log."""
 
 from collections.abc import Container, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
+import numpy as np
+
+from gangline.engine.appraisal import Appraisal
+from gangline.engine.demand import Demand
 from gangline.engine.eligibility import Eligibility
 from gangline.engine.host import Booking, Host, Need, Tenant
 from gangline.engine.neighbours import Neighbours, Tally
@@ -12,7 +16,7 @@ from gangline.engine.table import Ints, Mask, Table
 from gangline.model.facts import Node, Pod
 from gangline.model.quantity import GPU
 from gangline.model.selectors import Labels, PodSelector
-from gangline.model.shape import Share
+from gangline.model.shape import KEEPING, Share
 
 
 @dataclass(slots=True)
@@ -38,6 +42,8 @@ class Fence(NamedTuple):
     """The nodes whose GPUs it has no quota for."""
     whole: bool = False
     """Whether the reserved rows have nothing to spare."""
+    within: Mask | None = None
+    """If it has to keep to some nodes."""
 
     def bars(self, need: Need) -> bool:
         return self.barred is not None and (need == GPU or isinstance(need, Share))
@@ -47,6 +53,8 @@ class Cluster:
     def __init__(self) -> None:
         self.neighbours = Neighbours()
         self.fence: Fence | None = None
+        self.demand = Demand()
+        self.appraisal: Appraisal | None = None
         self._hosts: dict[str, Host] = {}
         self._known: set[Host] = set()
         self._view: tuple[Table, Eligibility] | None = None
@@ -67,6 +75,13 @@ class Cluster:
         """Whether a node has come, gone or changed since the last commit."""
         return bool(self._changes and self._changes.nodes)
 
+    def appraise(self) -> None:
+        """Never in a trial, since it takes stock of the room that is free."""
+        if self.demand.has_news or (self.appraisal and self.appraisal.table is not self.table):
+            kinds = self.demand.study()
+            is_shared = kinds and self.table.size
+            self.appraisal = Appraisal(self.table, self.eligibility, kinds) if is_shared else None
+
     def supply(self, need: Need) -> Ints:
         """What is free on each node, within the fence."""
         free = self.table.free(need)
@@ -77,6 +92,8 @@ class Cluster:
                 free[fence.reserved] = spare
             if fence.bars(need):
                 free[fence.barred] = 0
+            if fence.within is not None:
+                free *= fence.within
         return free
 
     @contextmanager
@@ -86,6 +103,10 @@ class Cluster:
             yield
         finally:
             self.fence = outer
+
+    def confined(self, nodes: Mask) -> AbstractContextManager[None]:
+        fence = self.fence or Fence(np.zeros(0, np.int64))
+        return self.fenced(fence._replace(within=nodes & (fence.within is None or fence.within)))
 
     def set_future(
         self, host: Host, future: Host | None, passing: Container[Tenant], *, reopens: bool = False
@@ -105,6 +126,10 @@ class Cluster:
         if name not in self._hosts:
             self._hosts[name] = Host(name)
         return self._hosts[name]
+
+    def has_sharers(self, node: str, card: int) -> bool:
+        bookings = self._hosts[node].bookings if node in self._hosts else ()
+        return any(card in b.devices and b.pod.shape.share not in (None, KEEPING) for b in bookings)
 
     def set_node(self, node: Node) -> None:
         host = self.host(node.name)

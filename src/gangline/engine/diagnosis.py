@@ -87,10 +87,11 @@ def hopeless(cluster: Cluster, batches: list[Batch]) -> NeverFits | TooLarge | N
         rows = usable[batch] = narrow(rows, _topology_checks(cluster, batch))
         slots = batch.footprint.slots(cluster, rows, empty=True)
         most, limit = most_pods(cluster, batch, rows, slots), []
-        if len(batches) == 1 and affinity.goes_first(cluster, batch):
-            for term in batch.required(anti=False):
-                if (room := int(cluster.table.domains(term.key).totals(rows, slots).max())) < most:
-                    most, limit = room, [Excluded(rows.size, Cause.ONE_DOMAIN, term.key)]
+        for term in affinity.first_terms(cluster, batch):
+            is_alone = len(batches) == 1 or term.is_locality
+            room = int(cluster.table.domains(term.key).totals(rows, slots).max())
+            if is_alone and room < most:
+                most, limit = room, [Excluded(rows.size, Cause.ONE_DOMAIN, term.key)]
         if most < len(batch.pods):
             excluded = (*limit, *_excluded(cluster, batch, empty=True))
             return NeverFits(batch.shape, len(batch.pods), most, excluded)

@@ -65,6 +65,18 @@ class Eligibility:
         if rules.gpu_models:
             models = rules.gpu_models
             yield Check(Cause.GPU_MODEL, " or ".join(models), table.has_model(models))
+        if choice := rules.gpus:
+            models = tuple(filter(choice.accepts, table.gpu_models.names))
+            if choice.wanted or choice.shunned:
+                yield Check(Cause.GPU_MODEL, str(choice), table.has_model(models))
+            if choice.min_mib:
+                yield Check(
+                    Cause.GPU_MEMORY, f"{choice.min_mib:,}", table.card_mib >= choice.min_mib
+                )
+            if not choice.slices and GPU in table.thinnest_slices:
+                yield Check(Cause.SLICED, "", ~table.is_sliced)
+        if rules.sharing:
+            yield Check(Cause.UNPREPARED, "", self.selected(rules.sharing))
         if rules.volumes:
             yield Check(Cause.VOLUME, "", self.selected(rules.volumes))
         if not tolerates(rules.tolerations, CORDON):

@@ -60,6 +60,9 @@ class Engine:
         gangs = self._context.ledger.gangs
         return {key: state.reason for key, state in gangs.items() if state.reason}
 
+    def has_sharers(self, node: str, card: int) -> bool:
+        return self._context.cluster.has_sharers(node, card)
+
     def queues(self) -> list[QueueStatus]:
         return overview.queues(self._context)
 

@@ -4,12 +4,14 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 from gangline.engine import stages
 from gangline.engine.batch import size_of
 from gangline.engine.flavoring import flavored
 from gangline.engine.host import Booking
 from gangline.engine.lack import Lack, take
+from gangline.engine.locality import localised
 from gangline.engine.losses import Losses
 from gangline.engine.order import Rank, Turn
 from gangline.engine.queues import Enrolment
@@ -79,6 +81,8 @@ class GangState:
     def declare(self, gang: Gang) -> None:
         if gang.admission is not Admission.GRANTED and gang.admission is not self.gang.admission:
             self.admitted, self.revoked = 0, False
+        if gang.localities != self.gang.localities:
+            self._losses.rewrite(partial(localised, gang))
         self.gang = gang
         if self.admitted and gang.fewest and gang.admission is Admission.WANTED:
             self.admit(self.admitted)  # Its job does not show the smaller size yet.
@@ -204,7 +208,10 @@ class GangState:
         shapes = {pod.shape for pod in self._unplaced.values()}
         if self.placed:
             shapes.update(self._losses.shapes())
-        shapes.update(role.late.shape for role in self.gang.roles if role.late)
+        for role in self.gang.roles:
+            if role.late:
+                count = role.minimum if self.gang.localities else 1
+                shapes.update(pod.shape for pod in self._stand_ins(role.name, role.late, count, ()))
         return {shape for shape in shapes if shape.terms or shape.spreads}
 
     def set_pod(self, pod: Pod, *, booked: bool) -> None:
@@ -236,10 +243,10 @@ class GangState:
         """A success is remembered, since cleaning up after a pod does not damage its gang."""
         pod = self.pods.pop(uid)
         self._unplaced.pop(uid, None)
-        self._backoffs.pop(uid, None)
+        was_refused = self._backoffs.pop(uid, None) and not pod.node and not pod.finished
         self._shed.discard(uid)
         self.stopping.discard(uid)
-        if self.placed.pop(uid, None) and not moved:
+        if (self.placed.pop(uid, None) or was_refused) and not moved:
             self._losses.add(pod)
 
     def back_off(self, pod: Pod, message: str, now: float) -> None:
@@ -297,7 +304,8 @@ class GangState:
             lack.pods += pods
             have += short
             if (short := short - len(pods)) and role.late:
-                lack.absent += [self._stand_in(role.name, role.late)] * short
+                present = (*self.placed.values(), *done, *pods)
+                lack.absent += self._stand_ins(role.name, role.late, short, present)
                 if stages.is_due(goal, role.late, [*self.placed.values(), *done]):
                     lack.overdue = lack.overdue or self._absence(
                         role.name, role.minimum, short, now
@@ -372,9 +380,18 @@ class GangState:
 
     def _stand_in(self, role: str, like: Pod | Late) -> Pod:
         tenure = like.tenure if isinstance(like, Late) else Tenure()
-        return Pod(
+        pod = Pod(
             "", self.key.namespace, "", like.shape, like.labels, self.key, role, tenure=tenure
         )
+        return pod if isinstance(like, Late) else replace(pod, rank=like.rank)
+
+    def _stand_ins(self, role: str, late: Late, count: int, present: Iterable[Pod]) -> list[Pod]:
+        pod = self._stand_in(role, late)
+        if not self.gang.localities:
+            return [pod] * count
+        taken = {each.rank for each in present if each.role == role}
+        ranks = [rank for rank in range(count + len(taken)) if rank not in taken][:count]
+        return [localised(self.gang, replace(pod, rank=rank)) for rank in ranks]
 
     def _absence(self, role: str | None, needed: int, short: int, now: float) -> Reason:
         return self.blocker(now, role) or PodsMissing(needed - short, needed, role or "")

@@ -1,5 +1,7 @@
 """Holds: the room kept for a started gang's pods until they can be bound."""
 
+from operator import attrgetter
+
 from gangline.engine.batch import batches_of
 from gangline.engine.cluster import Cluster
 from gangline.engine.gang import GangState
@@ -8,6 +10,8 @@ from gangline.engine.lack import Lack
 from gangline.engine.placement import fill
 from gangline.engine.search import place
 from gangline.model.facts import Pod
+
+_LIKENESSES = attrgetter("rank"), attrgetter("shape"), attrgetter("role")
 
 
 def redeem(cluster: Cluster, state: GangState, lack: Lack) -> list[Booking] | None:
@@ -43,7 +47,7 @@ def hold(cluster: Cluster, state: GangState, lack: Lack) -> tuple[list[Pod], lis
 def _match(
     cluster: Cluster, state: GangState, wanted: list[Pod]
 ) -> tuple[list[tuple[Pod, Booking]], list[Pod]]:
-    """Pair pods with holds of their role, like shapes first, and release the holds left over."""
+    """Pair pods with holds of their role, the likest first, and release the holds left over."""
     spare: dict[str, list[Booking]] = {}
     for hold in state.holds:
         if _is_sound(cluster, hold):
@@ -51,11 +55,11 @@ def _match(
         else:
             cluster.release(hold)
     pairs: list[tuple[Pod, Booking]] = []
-    for exact in (True, False):
+    for likeness in _LIKENESSES if state.gang.localities else _LIKENESSES[1:]:
         unheld = []
         for pod in wanted:
-            holds = spare.get(pod.role, [])
-            if found := next((h for h in holds if not exact or h.pod.shape == pod.shape), None):
+            holds, own = spare.get(pod.role, []), likeness(pod)
+            if found := next((each for each in holds if likeness(each.pod) == own), None):
                 holds.remove(found)
                 pairs.append((pod, found))
             else:

@@ -39,7 +39,7 @@ class Host:
     """
 
     __slots__ = (
-        *("_left", "_ports", "_shared", "_whole"),
+        *("_gaps", "_left", "_ports", "_shared", "_whole"),
         *("bookings", "cards", "future", "name", "node", "passing", "row"),
     )
 
@@ -58,6 +58,8 @@ class Host:
         self._ports: list[HostPort] = []
         self._whole: set[int] = set()
         self._shared: dict[int, list[Share]] = {}
+        self._gaps: dict[int, int] = {}
+        """Unbooked MiB on each shared card."""
 
     def set_node(self, node: Node) -> None:
         for sign, each in ((-1, self.node), (1, node)):
@@ -65,6 +67,8 @@ class Host:
             for resource in each.allocatable:
                 self._left[resource] = self._left.get(resource, 0) + sign * self.capacity(resource)
         self.cards = self.capacity(GPU)
+        for card in self._shared:
+            self._measure(card)
 
     def add(self, booking: Booking) -> None:
         shape, left = booking.pod.shape, self._left
@@ -81,6 +85,7 @@ class Host:
         for card in booking.devices:
             left[GPU] = left.get(GPU, 0) - (card not in self._shared)
             self._shared.setdefault(card, []).append(shape.share)
+            self._measure(card)
 
     def remove(self, booking: Booking) -> None:
         shape, left = booking.pod.shape, self._left
@@ -96,8 +101,9 @@ class Host:
             return
         for card in booking.devices:
             self._shared[card].remove(shape.share)
+            self._measure(card)
             if not self._shared[card]:
-                del self._shared[card]
+                del self._shared[card], self._gaps[card]
                 left[GPU] += 1
 
     def capacity(self, need: Need) -> int:
@@ -108,7 +114,7 @@ class Host:
             return amount if amount < MAX_AMOUNT else MAX_AMOUNT - 1
         if isinstance(need, HostPort):
             return 1
-        return self.cards * self._shares_per_card(need)
+        return self.cards // need.cards * self._shares_per_card(need)
 
     def free(self, need: Need) -> int:
         """The supply that is left. A node over its allocatable has none, rather than a debt."""
@@ -117,7 +123,10 @@ class Host:
             return left if left > 0 else 0
         if isinstance(need, HostPort):
             return int(not any(need.clashes(port) for port in self._ports))
-        return self.free(GPU) * self._shares_per_card(need) + self.gaps(need)
+        if need.cards > 1:
+            return self._rehearse(need)
+        cards = self.free(GPU)
+        return self.gaps(need) + (cards and cards * self._shares_per_card(need))
 
     def spare(self, need: Need) -> int:
         """The supply that is left, and that no reservation counts on."""
@@ -156,21 +165,28 @@ class Host:
 
     def gaps(self, share: Share) -> int:
         """How many such shares fit on the cards that are shared already."""
-        if not self._shared or not self._shares_per_card(share):
+        if not self._shared or share.cards > 1 or not self._can_give(share):
             return 0
         size = share.of(self._card_mib)
-        return sum(spare // size for spare in self._spare().values())
+        return sum([spare // size for spare in self._spare().values()])
 
-    def tightest_gap(self, share: Share) -> int:
-        """The thousandths of a card that the share would leave in the best gap, if it has one."""
-        gap = self._best_gap(share)
-        return 1000 * gap[0] // self._card_mib if gap else 0
+    def gap_parts(self) -> list[int]:
+        """The thousandths that are left on each shared card, the most first."""
+        if not self._shared:
+            return []
+        size = self._card_mib
+        return sorted((1000 * spare // size for spare in self._spare().values()), reverse=True)
+
+    def part_of_card(self, share: Share) -> int:
+        return share.part_of(self._card_mib)
 
     def choose_devices(self, pod: Pod) -> tuple[int, ...]:
-        share = pod.shape.share
-        if share and (gap := self._best_gap(share)):
-            return (gap[1],)
-        count = 1 if share else pod.shape.request(GPU)
+        if not (share := pod.shape.share):
+            return self._unnamed_cards(pod.shape.request(GPU))
+        used = _tightest(self._spare(), share.of(self._card_mib), share.cards)
+        return (*used, *self._unnamed_cards(share.cards - len(used)))
+
+    def _unnamed_cards(self, count: int) -> tuple[int, ...]:
         if not 0 < count <= _MAX_NAMED_CARDS:
             return ()
         if not self._whole and not self._shared:
@@ -183,27 +199,38 @@ class Host:
         return self.node.gpu_mib or _NOMINAL_CARD_MIB
 
     def _shares_per_card(self, share: Share) -> int:
-        if not self.node.shares_gpus or (share.mib and not self.node.gpu_mib):
-            return 0
-        return self._card_mib // share.of(self._card_mib)
+        return self._card_mib // share.of(self._card_mib) if self._can_give(share) else 0
+
+    def _can_give(self, share: Share) -> bool:
+        return self.node.shares_gpus and bool(self.node.gpu_mib or not share.mib)
+
+    def _measure(self, card: int) -> None:
+        size = self._card_mib
+        self._gaps[card] = max(0, size - sum(share.of(size) for share in self._shared[card]))
 
     def _spare(self) -> dict[int, int]:
-        """Unbooked MiB on each shared card. With a card gone, we cannot tell which still work."""
-        if self.overbooked(GPU):
-            return {}
-        size = self._card_mib
-        return {
-            card: max(0, size - sum(share.of(size) for share in shares))
-            for card, shares in self._shared.items()
-        }
+        """With a card gone, we cannot tell which of the gaps still work."""
+        return {} if self._left.get(GPU, 0) < 0 else self._gaps
 
-    def _best_gap(self, share: Share) -> tuple[int, int] | None:
-        """The MiB that would be left on the fullest shared card with room, and its number."""
-        if not self._shared:
-            return None
-        size = share.of(self._card_mib)
-        gaps = [(spare - size, card) for card, spare in self._spare().items() if spare >= size]
-        return min(gaps, default=None)
+    def _rehearse(self, share: Share) -> int:
+        """How many shares of several cards fit, if each takes what `choose_devices` would."""
+        size, pods = share.of(self._card_mib), 0
+        unused = range(-min(self.free(GPU), _MAX_NAMED_CARDS), 0)
+        gaps = self._spare() | dict.fromkeys(unused, self._card_mib)
+        while (
+            self._can_give(share)
+            and len(cards := _tightest(gaps, size, share.cards)) == share.cards
+        ):
+            times = min(gaps[card] for card in cards) // size
+            gaps |= {card: gaps[card] - times * size for card in cards}
+            pods += times
+        return pods
+
+
+def _tightest(gaps: dict[int, int], size: int, count: int) -> list[int]:
+    """Up to `count` of the cards that have room, the fullest first."""
+    roomy = sorted((gap, card < 0, card) for card, gap in gaps.items() if gap >= size)
+    return [card for _, _, card in roomy[:count]]
 
 
 def tenant_of(pod: Pod) -> Tenant:

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable
 from gangline.engine.cluster import Cluster
 from gangline.engine.gang import GangState, undeclared
 from gangline.engine.host import Booking
+from gangline.engine.locality import localised
 from gangline.engine.queues import Queues
 from gangline.model import replace
 from gangline.model.facts import BindFailed, Gang, GangKey, Node, Pod
@@ -37,7 +38,7 @@ class Ledger:
 
     def set_node(self, node: Node) -> None:
         host = self._cluster.host(node.name)
-        if (host.node.gpu_model, host.node.gpu_mib) != (node.gpu_model, node.gpu_mib):
+        if _cards_of(host.node) != _cards_of(node):
             self._touch_pods(booking.pod for booking in host.bookings)
         self._cluster.set_node(node)
 
@@ -46,10 +47,14 @@ class Ledger:
         self._cluster.remove_node(name)
 
     def set_pod(self, pod: Pod) -> None:
-        old = self._pods.get(pod.uid)
+        old, state = self._pods.get(pod.uid), pod.gang and self.gangs.get(pod.gang)
+        if state and state.gang.localities:
+            pod = localised(state.gang, pod)
         if old and pod == old:
             return
         self._pods[pod.uid] = pod
+        if not old:
+            self._cluster.demand.see(pod.shape)
         if old or pod.node:
             self._rebook(self._flavored(pod))
         if old and old.gang and old.gang != pod.gang:
@@ -97,13 +102,18 @@ class Ledger:
 
     def declare(self, gang: Gang) -> None:
         if gang.key not in self.gangs or self.gangs[gang.key].gang != gang:
-            self._state(gang.key).declare(gang)
+            state = self._state(gang.key)
+            has_moved = state.gang.localities != gang.localities
+            state.declare(gang)
+            for uid in list(state.pods) if has_moved else ():
+                self.set_pod(localised(gang, self._pods[uid]))
 
     def undeclare(self, key: GangKey) -> None:
         if key in self.gangs:
             state = self._state(key)
             was = state.gang  # Its pods may run on, and are owed the same treatment.
-            state.declare(replace(undeclared(key), priority=was.priority, terms=was.terms))
+            kept = {"priority": was.priority, "terms": was.terms, "localities": was.localities}
+            state.declare(replace(undeclared(key), **kept))
 
     def flavor(self, state: GangState) -> None:
         """Bring its bookings in line with its queue's flavors, which may have changed."""
@@ -190,6 +200,10 @@ class Ledger:
     def _unbook(self, uid: str) -> None:
         if booking := self.bookings.pop(uid, None):
             self._cluster.release(booking)
+
+
+def _cards_of(node: Node) -> object:
+    return node.gpu_model, node.gpu_mib, node.slices
 
 
 def _takes_same_room(one: Pod, other: Pod) -> bool:

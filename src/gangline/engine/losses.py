@@ -1,7 +1,8 @@
 """The pods that a running gang has lost, which tell what their replacements will need."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from itertools import chain
 
 from gangline.model.facts import Pod
 from gangline.model.shape import Shape
@@ -27,6 +28,11 @@ class Losses:
             self._lost[kind].pop()
             if not self._lost[kind]:
                 del self._lost[kind]
+
+    def rewrite(self, change: Callable[[Pod], Pod]) -> None:
+        lost, self._lost = self._lost, {}
+        for pod in chain.from_iterable(lost.values()):
+            self.add(change(pod))
 
     def shapes(self) -> set[Shape]:
         return {shape for _, shape in self._lost}

@@ -4,7 +4,7 @@ from collections import Counter
 
 from gangline.engine.admission import topics
 from gangline.engine.batch import batches_of
-from gangline.engine.charges import charge_for, combined, sort_of
+from gangline.engine.charges import charge_for, combined, sort_of, unplaced
 from gangline.engine.context import Context
 from gangline.engine.diagnosis import diagnose
 from gangline.engine.gang import GangState
@@ -78,6 +78,6 @@ def _make_good(context: Context, state: GangState, lack: Lack) -> tuple[Reason, 
 
 def _credit(context: Context, state: GangState) -> dict[str, int]:
     """A replacement takes over the charge of its hold, and of the pod that it replaces."""
-    kept = Counter([*map(sort_of, state.holds), *((pod.shape, "", 0) for pod in state.owed)])
+    kept = Counter([*map(sort_of, state.holds), *(unplaced(pod.shape) for pod in state.owed)])
     bill = context.charges.bill(state.key)
     return combined(charge_for(kept), bill.leaving if bill else {}, prepaid(context, state))

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 
 from gangline.engine.account import SHARED, Account
-from gangline.engine.charges import charge_for
+from gangline.engine.charges import charge_for, cheapest
 from gangline.engine.context import Context
 from gangline.model import replace
 from gangline.model.decisions import QueueStatus
@@ -20,7 +20,7 @@ def queues(context: Context) -> list[QueueStatus]:
             running, queued = own.get(name, (0, 0))
             own[name] = running + runs, queued + (state.has_unplaced and not runs)
         if state.has_unplaced and not state.is_stopping:
-            sorts = Counter((pod.shape, "", 0) for pod in state.unplaced)
+            sorts = Counter(cheapest(context.cluster.table, pod.shape) for pod in state.unplaced)
             waiting[state.enrolment.account].update(
                 charge_for(sorts), **{JOBS: not state.is_underway}
             )

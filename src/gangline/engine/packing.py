@@ -1,11 +1,13 @@
 """What it costs to put a pod on a node, in thousandths of a GPU. The cheapest node wins.
 
 Three things cost: the node's free GPUs, so the tightest fit wins; breaking into an untouched node;
-and stranding GPUs, by taking the CPU or memory that they would need.
+and stranding GPUs, by taking the CPU or memory that they would need. Once parts of GPUs are in
+demand, an `Appraisal` says what a pod costs.
 """
 
 import numpy as np
 
+from gangline.engine.cluster import Cluster
 from gangline.engine.host import Host
 from gangline.engine.table import Ints, Table
 from gangline.model.quantity import CPU, GPU, MEMORY
@@ -20,18 +22,17 @@ _TIE_STEPS = 1024
 
 
 def base_cost(table: Table, rows: Ints) -> Ints:
-    """The part that is the same for all pods. No pod costs less, unless it shares a card."""
+    """The part that is the same for all pods. No pod costs less."""
     return table.column(_base_cost)[rows]
 
 
-def cost(table: Table, shape: Shape, rows: Ints) -> Ints:
+def cost(cluster: Cluster, shape: Shape, rows: Ints) -> Ints:
+    table = cluster.table
     total = base_cost(table, rows)
-    if shape.share:
-        in_gap = table.column(Host.gaps, shape.share)[rows] > 0
-        gap = table.column(Host.tightest_gap, shape.share)[rows]
-        total = np.where(in_gap, _TIE_STEPS * gap + total % _TIE_STEPS, total)
-
-    taken = _gpu_milli(table, shape, rows)
+    if cluster.appraisal:
+        loss = np.clip(cluster.appraisal.cost(shape, rows), 0, MAX_COST // _TIE_STEPS - 1)
+        return _TIE_STEPS * loss + np.minimum(total // (16 * _TIE_STEPS), _TIE_STEPS - 1)
+    taken = 1000 * shape.request(GPU)
     usable = table.column(Host.free_gpu_milli)[rows]
     usable_after = usable - taken
     for resource in (CPU, MEMORY):
@@ -66,14 +67,6 @@ def _base_cost(host: Host) -> int:
     cores = host.free(CPU) // 1000
     total = (milli + cards) * _TIE_STEPS + (cores if cores < _TIE_STEPS else _TIE_STEPS - 1)
     return total if total < MAX_COST else MAX_COST
-
-
-def _gpu_milli(table: Table, shape: Shape, rows: Ints) -> Ints | int:
-    if not shape.share:
-        return 1000 * shape.request(GPU)
-    if shape.share.milli:
-        return shape.share.milli
-    return 1000 * table.capacity(GPU)[rows] // table.capacity(shape.share)[rows]
 
 
 def _per_card(table: Table, resource: str) -> Ints:

@@ -23,6 +23,7 @@ def run_pass(context: Context, now: float, limit: float = math.inf) -> list[Deci
     context.ledger.touch(context.alarms.take_due(context.now))
     _refresh_queues(context)
     _catch_up(context)
+    context.cluster.appraise()
     _call_claimants(context)  # First, or a gang might start only to be evicted.
     while limit > 0:
         if rank := context.line.pop():

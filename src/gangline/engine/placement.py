@@ -62,7 +62,7 @@ def unrepelled(cluster: Cluster, batch: Batch) -> Ints:
 
 def ranking(cluster: Cluster, batch: Batch, rows: Ints) -> Ints:
     """A distinct number for each row, the lowest best: by preference, then cost, then name."""
-    cost = packing.cost(cluster.table, batch.shape, rows)
+    cost = packing.cost(cluster, batch.shape, rows)
     if (liked := cluster.eligibility.preference(batch.shape.nodes)) is not None:
         cost -= (packing.MAX_COST + 1) * liked[rows]
     if affinity.has_preference(batch):
@@ -92,7 +92,7 @@ def _best(cluster: Cluster, batch: Batch, rows: Ints, count: int) -> Ints:
     """The `count` best rows, in order, no two in a domain that allows one pod."""
     table, shape = cluster.table, batch.shape
     liked = cluster.eligibility.preference(shape.nodes)
-    by_cost_alone = liked is None and not shape.share and not affinity.has_preference(batch)
+    by_cost_alone = liked is None and not cluster.appraisal and not affinity.has_preference(batch)
     shortlist = count + _SHORTLIST_MARGIN
     while by_cost_alone and 4 * shortlist < rows.size:
         # The answer is the same as from scoring every row, if no other row could beat these.

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from gangline.engine.account import Account
 from gangline.engine.batch import Batch, batches_of
-from gangline.engine.charges import Sort, at_least, charge_for, less, pod_charge
+from gangline.engine.charges import Sort, at_least, charge_for, cheapest, less, pod_charge
 from gangline.engine.cluster import Cluster
 from gangline.engine.order import Rank
 from gangline.engine.pools import Pool, pool_of
@@ -105,11 +105,10 @@ class Request:
 
     @cached_property
     def charge(self) -> Charge:
-        """Before models are chosen. A share in MiB is counted as on the largest card."""
-        mib = self.cluster.table.largest_card_mib
+        """The least that it could be, before nodes are chosen."""
         sorts: Counter[Sort] = Counter()
         for batch in self.batches:
-            sorts[batch.shape, "", mib] += len(batch.pods)
+            sorts[cheapest(self.cluster.table, batch.shape)] += len(batch.pods)
         charge = charge_for(sorts) | ({JOBS: 1} if self.starts else {})
         if self.floor or self.prepaid:
             return less(at_least(charge, self.floor), self.prepaid)
@@ -120,7 +119,7 @@ class Request:
         """The most that it could be charged for each GPU model that it may use."""
         most: Counter[str] = Counter()
         for batch in self.batches:
-            gpus = pod_charge((batch.shape, "", self.cluster.table.largest_card_mib)).get(GPU, 0)
+            gpus = pod_charge(cheapest(self.cluster.table, batch.shape)).get(GPU, 0)
             for model in self.models(batch):
                 most[model] += gpus * len(batch.pods)
         return most

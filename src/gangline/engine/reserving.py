@@ -167,7 +167,7 @@ def _sparing(
         surplus = rows[slots.cumsum() - slots >= len(bookings)]
         if {*surplus[idle[surplus] > 0].tolist()}.isdisjoint(b.host.row for b in bookings):
             return bookings
-        reserved, barred, _ = cluster.fence or Fence(surplus)
+        reserved, barred, *_ = cluster.fence or Fence(surplus)
         with cluster.fenced(Fence(np.concatenate([reserved, surplus]), barred, whole=True)):
             return fill_all(cluster, request.batches) or bookings
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gangline.engine.account import Scale
-from gangline.engine.charges import pod_charge, sort_of
+from gangline.engine.charges import pod_charge, unplaced
 from gangline.engine.cluster import Cluster
 from gangline.engine.gang import GangState
 from gangline.engine.host import Booking, Tenant
@@ -155,5 +155,7 @@ class Roster:
 
 
 def _room(booking: Booking, name: str) -> tuple[int, ...]:
-    charge, tie = pod_charge(sort_of(booking)), crc32(name.encode()) % TIE_STEPS
+    # A slice frees a whole unit of its node's supply.
+    charge = pod_charge(unplaced(booking.pod.shape, booking.host.node.gpu_mib))
+    tie = crc32(name.encode()) % TIE_STEPS
     return booking.host.row, charge.get(GPU, 0), charge.get(CPU, 0), charge.get(MEMORY, 0), tie

@@ -12,6 +12,7 @@ import numpy as np
 from gangline.engine import affinity
 from gangline.engine.batch import UNLIMITED, Batch
 from gangline.engine.cluster import Cluster
+from gangline.engine.gathering import gather
 from gangline.engine.host import Booking, Host, Need
 from gangline.engine.placement import fill, narrow, ranking, toward_roomy_domains, unrepelled
 from gangline.engine.table import Ints, Mask
@@ -34,6 +35,10 @@ def fill_all(cluster: Cluster, batches: list[Batch]) -> list[Booking] | None:
 
 
 def place(cluster: Cluster, batches: list[Batch]) -> list[Booking] | None:
+    return gather(cluster, batches, _arrange) or _arrange(cluster, batches)
+
+
+def _arrange(cluster: Cluster, batches: list[Batch]) -> list[Booking] | None:
     if (bookings := fill_all(cluster, batches)) is not None:
         return bookings
     if len(batches) == 1 and len(_hard_keys(batches[0])) <= 1:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Iterable
 
+from gangline.model import replace
 from gangline.model.facts import Gang, Late, Pod, Role, Stage
 from gangline.model.shape import Shape
 
@@ -71,6 +72,7 @@ def _completed_before(name: str, roles: dict[str, Role]) -> set[str]:
 
 
 def _covers(old: Shape, new: Shape) -> bool:
-    same_rules = (old.nodes, old.share, old.ports) == (new.nodes, new.share, new.ports)
+    nodes = old.nodes if new.uses_gpus else replace(old.nodes, gpus=None)
+    same_rules = (nodes, old.share, old.ports) == (new.nodes, new.share, new.ports)
     is_smaller = all(old.request(resource) >= amount for resource, amount in new.requests)
-    return same_rules and is_smaller and not new.terms and not new.spreads
+    return same_rules and is_smaller and all(t.is_locality for t in new.terms) and not new.spreads

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from gangline.engine import affinity
 from gangline.engine.batch import UNLIMITED, Batch
-from gangline.engine.charges import pod_charge
+from gangline.engine.charges import pod_charge, unplaced
 from gangline.engine.cluster import Cluster
 from gangline.engine.host import Host
 from gangline.engine.placement import narrow
@@ -55,7 +55,7 @@ def enough_steps(
 ) -> Steps:
     """All of the steps, or else at least the first that gain the `wanted` slots."""
     found = found.where(usable(cluster, batch)[roster["row"][found.entries]])
-    if affinity.goes_first(cluster, batch):
+    if affinity.first_terms(cluster, batch):
         domain = _cheapest_domain(cluster, batch, steps(cluster, batch, roster, found))
         found = found.where(domain[roster["row"][found.entries]])
     shortlist = _SHORTLIST_PER_SLOT * (wanted + 8)
@@ -88,7 +88,7 @@ def usable(cluster: Cluster, batch: Batch) -> Mask:
 
 def steps(cluster: Cluster, batch: Batch, roster: Entries, found: Candidates) -> Steps:
     """This counts GPUs, CPU and memory alone. The candidates must be on usable nodes."""
-    needs = pod_charge((batch.shape, "", cluster.table.largest_card_mib))
+    needs = pod_charge(unplaced(batch.shape, cluster.table.largest_card_mib))
     rows = roster["row"][found.entries]
     useful = np.full(rows.size, 1e-6)
     for resource in filter(needs.get, (GPU, CPU, MEMORY)):
@@ -122,7 +122,7 @@ def most_slots(cluster: Cluster, batch: Batch) -> int:
 
 
 def _slots(cluster: Cluster, batch: Batch, rows: Ints, freed: Callable[[str], Ints | int]) -> Ints:
-    needs = pod_charge((batch.shape, "", cluster.table.largest_card_mib))
+    needs = pod_charge(unplaced(batch.shape, cluster.table.largest_card_mib))
     slots: Ints = np.full(rows.size, UNLIMITED)
     for key in batch.footprint.apart:
         slots[cluster.table.domains(key).ids[rows] >= 0] = 1
@@ -134,7 +134,7 @@ def _slots(cluster: Cluster, batch: Batch, rows: Ints, freed: Callable[[str], In
 
 def _cheapest_domain(cluster: Cluster, batch: Batch, ways: Steps) -> Mask:
     """For pods that must stay together: the nodes of the domain that is first to have room."""
-    keys = [term.key for term in batch.required(anti=False)]
+    keys = [term.key for term in affinity.first_terms(cluster, batch)]
     domains = max(map(cluster.table.domains, keys), key=lambda domains: len(domains.names))
     rows = batch.footprint.rows(cluster)
     room = domains.totals(rows, batch.footprint.slots(cluster, rows)).tolist()

@@ -78,7 +78,9 @@ def _on_model(table: Table, shape: Shape, model: str) -> Shape:
         tuple(tuple(r for r in selector if not _names_model(table, r.key)) for selector in choices)
         for choices in shape.nodes.selectors
     )
-    return replace(shape, nodes=replace(shape.nodes, selectors=selectors, gpu_models=(model,)))
+    choice = shape.nodes.gpus and replace(shape.nodes.gpus, wanted=())
+    nodes = replace(shape.nodes, selectors=selectors, gpu_models=(model,), gpus=choice)
+    return replace(shape, nodes=nodes)
 
 
 def _names_model(table: Table, key: str) -> bool:

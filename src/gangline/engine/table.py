@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gangline.engine.host import Host, Need
+from gangline.model.quantity import GPU
 from gangline.model.selectors import CLUSTER_WIDE, NODE_NAME, Taint
 
 Ints: TypeAlias = NDArray[np.int64]
@@ -65,15 +66,18 @@ class Table:
             if len(self._journal) > self._journal_limit:
                 self._trim()
 
-    def column(self, measure: Callable[..., int], *arguments: Any) -> Ints:
-        """A measure of a host, for every node, as it is now. Callers must not write to it."""
+    def column(self, measure: Callable[..., Any], *arguments: Any, width: int = 0) -> Ints:
+        """A measure of a host, for every node, as it is now. Callers must not write to it.
+
+        With a `width`, the measure gives that many numbers.
+        """
         column = self._columns.get((measure, arguments))
         if column is None:
-            values = _measured(self.hosts, measure, arguments)
+            values = _measured(self.hosts, measure, arguments, width)
             column = self._columns[measure, arguments] = _Column(values, len(self._journal))
         elif column.replayed < len(self._journal):
             hosts, rows = self._touched_since(column.replayed)
-            column.values[rows] = _measured(hosts, measure, arguments)
+            column.values[rows] = _measured(hosts, measure, arguments, width)
             column.replayed = len(self._journal)
         return column.values
 
@@ -108,8 +112,23 @@ class Table:
         return is_wanted[self.gpu_models.ids]
 
     @cached_property
+    def card_mib(self) -> Ints:
+        return np.array([host.node.gpu_mib for host in self.hosts], np.int64)
+
+    @cached_property
     def largest_card_mib(self) -> int:
-        return max((host.node.gpu_mib for host in self.hosts), default=0)
+        return int(self.card_mib.max(initial=0))
+
+    @cached_property
+    def is_sliced(self) -> Mask:
+        """Where what is counted as a GPU is a slice of one."""
+        return np.array([GPU in dict(host.node.slices) for host in self.hosts], np.bool_)
+
+    @cached_property
+    def thinnest_slices(self) -> dict[str, int]:
+        return dict(
+            sorted({each for host in self.hosts for each in host.node.slices}, reverse=True)
+        )
 
     @cached_property
     def cordoned(self) -> Mask:
@@ -151,8 +170,11 @@ class Table:
             self._constants.clear()
 
 
-def _measured(hosts: list[Host], measure: Callable[..., int], arguments: tuple[Any, ...]) -> Ints:
-    return np.fromiter(map(measure, hosts, *map(repeat, arguments)), np.int64, len(hosts))
+def _measured(
+    hosts: list[Host], measure: Callable[..., Any], arguments: tuple[Any, ...], width: int = 0
+) -> Ints:
+    kind = np.dtype((np.int64, width)) if width else np.int64
+    return np.fromiter(map(measure, hosts, *map(repeat, arguments)), kind, len(hosts))
 
 
 def _group(values: Iterable[str | None]) -> Domains:

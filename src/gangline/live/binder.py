@@ -3,12 +3,12 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from http import HTTPStatus
 
 import msgspec
 
-from gangline.dialects.objects import POD, PodObject
+from gangline.dialects.objects import POD, Json, PodObject
 from gangline.dialects.pods import binding
 from gangline.kube.client import ApiError, Client
 from gangline.live import metrics
@@ -24,6 +24,7 @@ _LONGEST_PAUSE = 2.0
 
 # Enough to keep every connection busy. More would be placed on facts that age while it queues.
 _FULL_BACKLOG = 4 * _CONCURRENCY
+_NO_CARDS: Mapping[str, Sequence[str]] = {}
 
 
 class Binder:
@@ -35,18 +36,19 @@ class Binder:
         self._client = client
         self._failed = failed
         self._has_room = has_room
-        self._queue: asyncio.Queue[tuple[Placement, Bind]] = asyncio.Queue()
+        self._queue: asyncio.Queue[tuple[Placement, Bind, Sequence[str]]] = asyncio.Queue()
         self._unfinished = 0
 
     @property
     def full(self) -> bool:
         return self._unfinished >= _FULL_BACKLOG
 
-    def submit(self, bind: Bind) -> None:
+    def submit(self, bind: Bind, cards: Mapping[str, Sequence[str]] = _NO_CARDS) -> None:
+        """`cards` has the names of the shared ones, by the UID of each pod on a real node."""
         self.idle.clear()
         self._unfinished += len(bind.placements)
         for placement in bind.placements:
-            self._queue.put_nowait((placement, bind))
+            self._queue.put_nowait((placement, bind, cards.get(placement.pod.uid, ())))
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
@@ -55,9 +57,9 @@ class Binder:
 
     async def _work(self) -> None:
         while True:
-            placement, bind = await self._queue.get()
-            if refusal := await self._bind(placement, bind):
-                pod = placement.pod
+            placement, bind, cards = await self._queue.get()
+            pod = placement.pod
+            if refusal := await self._bind(pod, binding(placement, bind, cards)):
                 log.warning("cannot bind %s/%s: %s", pod.namespace, pod.name, refusal)
                 metrics.BIND_FAILURES.inc()
                 self._failed(BindFailed(pod.uid, str(refusal), time.time()))
@@ -67,18 +69,15 @@ class Binder:
             if not self._unfinished:
                 self.idle.set()
 
-    async def _bind(self, placement: Placement, bind: Bind) -> ApiError | None:
+    async def _bind(self, pod: Pod, body: Json) -> ApiError | None:
         """Returns the refusal if the pod is known to be still unbound.
 
         In every other case its booking stands, and the watch brings the truth.
         """
-        pod = placement.pod
         tries = 0
         while True:
             try:
-                await self._client.post(
-                    f"{POD.path(pod.namespace, pod.name)}/binding", binding(placement, bind)
-                )
+                await self._client.post(f"{POD.path(pod.namespace, pod.name)}/binding", body)
             except ApiError as error:
                 tries += 1
                 if not await self._is_unbound(pod):

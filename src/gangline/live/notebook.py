@@ -31,6 +31,7 @@ class Settings(Struct, frozen=True):
     scheduler_names: tuple[str, ...] = (SCHEDULER_NAME,)
     policy: Policy = Policy()
     growable: tuple[GrowablePool, ...] = ()
+    keeper_image: str = ""
 
 
 class Notes(Struct, frozen=True):
@@ -44,7 +45,7 @@ class _ConfigMap(Struct):
 
 class Notebook:
     def __init__(self, client: Client, namespace: str) -> None:
-        self._client = client
+        self._client, self.namespace = client, namespace
         self._collection = f"/api/v1/namespaces/{namespace}/configmaps"
         self._saved: Notes | None = None
         self._complaint = ""

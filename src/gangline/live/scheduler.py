@@ -22,8 +22,10 @@ from gangline.live import metrics
 from gangline.live.adviser import advise
 from gangline.live.binder import Binder
 from gangline.live.budget import Budget
+from gangline.live.keepers import Keepers
 from gangline.live.lookout import Lookout
 from gangline.live.notebook import Notebook, Notes, Settings
+from gangline.live.preparer import Preparer
 from gangline.live.queue_status import QueueWriter
 from gangline.live.reporter import Reporter
 from gangline.live.stopper import Stopper
@@ -53,10 +55,12 @@ class Scheduler:
             engine.learn(pool)
         self._settings, self._notebook = settings, notebook
         names = settings.scheduler_names
-        reader = self._reader = Reader(names)
+        reader = self._reader = Reader(names, notebook.namespace)
         self.wake = asyncio.Event()
         tasks = self._tasks = asyncio.TaskGroup()
         self._binder = Binder(client, self._learn, self.wake.set)
+        self._keepers = Keepers(client, engine, notebook.namespace, settings.keeper_image)
+        self._preparer = Preparer(reader, self._keepers, self._binder, tasks, self._learn)
         budget = Budget(self._binder.idle)
         self._reporter = Reporter(client, budget, reader, engine, self._reconsider)
         self._queue_writer = QueueWriter(client, budget, reader, engine)
@@ -93,6 +97,7 @@ class Scheduler:
             readers = self._discovery.run, self._lookout.run, *(each.run for each in self._watches)
             for run in (*readers, self._binder.run, self._reporter.run, self._queue_writer.run):
                 tasks.create_task(run())
+            tasks.create_task(self._keepers.run(lambda: self._is_informed and self._has_decided))
             if self._webhook:
                 tasks.create_task(self._webhook.run())
             tasks.create_task(
@@ -121,6 +126,7 @@ class Scheduler:
         if isinstance(item, PodObject):
             self._controller.see(item)
             self._lookout.see(item)
+            self._keepers.see(item)
         else:
             self._notice(kind, item)
 
@@ -129,6 +135,7 @@ class Scheduler:
         if kind is POD:
             self._controller.forget(identity.uid)
             self._lookout.forget(identity.uid)
+            self._keepers.forget(identity.uid)
         else:
             meta = Metadata(name=identity.name, namespace=identity.namespace, uid=identity.uid)
             self._notice(kind, Object(metadata=meta))
@@ -219,7 +226,7 @@ class Scheduler:
         match decision:
             case Bind(gang, placements, starts):
                 log.debug("binding %d pods of %s", len(placements), gang)
-                self._binder.submit(decision)
+                self._preparer.submit(decision)
                 if starts:
                     self._reporter.narrator.started(decision, now)
             case Admit(gang):

@@ -33,7 +33,7 @@ async def survey(
     if no `serve` has said which scheduler names it answers to."""
     notes = await Notebook(client, state_namespace).load()
     settings = (notes or Notes()).settings
-    reader = Reader({*settings.scheduler_names, *(() if notes else also_serving)})
+    reader = Reader({*settings.scheduler_names, *(() if notes else also_serving)}, state_namespace)
     discovery = Discovery(client)
     await discovery.ask()
     try:

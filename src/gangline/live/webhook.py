@@ -16,14 +16,13 @@ import msgspec
 from aiohttp import web
 
 from gangline.data import json_patch, without_nulls
-from gangline.dialects.keys import SCHEDULER_NAME
+from gangline.dialects.keys import DEVICES, SCHEDULER_NAME
 from gangline.dialects.kueue.labels import QUEUE_NAME
 from gangline.dialects.lineage import ancestors
 from gangline.dialects.mutation import mutated
-from gangline.dialects.objects import DEFAULT_SCHEDULER, POD, Json, Object
+from gangline.dialects.objects import DEFAULT_SCHEDULER, POD, Json, Kind, Object
 from gangline.dialects.reader import Reader
-from gangline.dialects.webhooks import CONFIGURATION, webhooks
-from gangline.dialects.yunikorn.config import SCHEDULER as YUNIKORN
+from gangline.dialects.webhooks import CONFIGURATION, policy, webhooks
 from gangline.errors import GanglineError
 from gangline.kube.certificates import LOOPBACK, Authority
 from gangline.kube.client import APPLY_PATCH, ApiError, Client
@@ -58,9 +57,8 @@ class Webhook:
     ) -> None:
         self.stale = asyncio.Event()
         self.has_tried = False
-        self._client, self._reader, self._route, self._names = client, reader, route, names
-        own = [name for name in names if name != DEFAULT_SCHEDULER] or names
-        self._scheduler = SCHEDULER_NAME if SCHEDULER_NAME in names else own[0]
+        self._client, self._reader, self._route = client, reader, route
+        self._names = sorted(names, key=lambda n: (n != SCHEDULER_NAME, n == DEFAULT_SCHEDULER))
         self._authority = Authority(SCHEDULER_NAME)
         self._registered: list[Json] | None = None
         self._complaint = ""
@@ -76,6 +74,7 @@ class Webhook:
                     await self._client.request("DELETE", CONFIGURATION.path("", SCHEDULER_NAME))
 
     async def _keep_registered(self, port: int) -> None:
+        await self._guard_devices()
         while True:
             await self.stale.wait()
             self.stale.clear()
@@ -84,29 +83,37 @@ class Webhook:
             self.has_tried = True
 
     @property
-    def _as_yunikorn(self) -> bool:
-        return self._reader.serves(YUNIKORN) and YUNIKORN not in self._reader.store.rivals
+    def _own_names(self) -> list[str]:
+        return [
+            name for name in self._names if name not in self._reader.store.rivals
+        ] or self._names
+
+    async def _guard_devices(self) -> None:
+        try:
+            for kind, spec in policy():
+                await self._apply(kind, {"spec": spec})
+        except ApiError as error:
+            log.warning("nothing keeps users from writing %s: %s", DEVICES, error)
+
+    async def _apply(self, kind: Kind, fields: Json) -> None:
+        body = {"apiVersion": kind.api_version, "kind": kind.name, **fields}
+        body["metadata"] = {"name": SCHEDULER_NAME}
+        params = {"fieldManager": SCHEDULER_NAME, "force": "true"}
+        await self._client.request(
+            "PATCH", kind.path("", SCHEDULER_NAME), body, APPLY_PATCH, params
+        )
 
     async def _register(self, port: int) -> bool:
-        store = self._reader.store
-        wanted = list(webhooks(store, {*self._names} - store.rivals))
+        wanted = list(webhooks(self._reader.store, self._own_names))
         if wanted == self._registered:
             return True
         target: Json = {"url": self._route.url or f"https://{LOOPBACK}:{port}"}
         if service := self._route.service:
             target = {"service": {"namespace": service[0], "name": service[1]}}
         target["caBundle"] = b64encode(self._authority.certificate).decode()
-        body = {
-            "apiVersion": CONFIGURATION.api_version,
-            "kind": CONFIGURATION.name,
-            "metadata": {"name": SCHEDULER_NAME},
-            "webhooks": [without_nulls(each) | {"clientConfig": target} for each in wanted],
-        }
-        params = {"fieldManager": SCHEDULER_NAME, "force": "true"}
+        entries = [without_nulls(each) | {"clientConfig": target} for each in wanted]
         try:
-            await self._client.request(
-                "PATCH", CONFIGURATION.path("", SCHEDULER_NAME), body, APPLY_PATCH, params
-            )
+            await self._apply(CONFIGURATION, {"webhooks": entries})
         except ApiError as error:
             if str(error) != self._complaint:
                 log.warning("there is no webhook, so jobs must name Gangline themselves: %s", error)
@@ -162,7 +169,7 @@ class Webhook:
         item = asked.object
         item["metadata"] = {**(item.get("metadata") or {}), "namespace": asked.namespace}
         await self._await_owners(item)
-        changed = mutated(item, self._reader.store, self._scheduler, as_yunikorn=self._as_yunikorn)
+        changed = mutated(item, self._reader.store, self._own_names)
         answer: Json = {"uid": asked.uid, "allowed": True}
         if patch := json_patch(item, changed):
             answer |= {

@@ -27,6 +27,8 @@ class Node(Struct, frozen=True):
     """Memory per card, or 0 if unknown."""
     shares_gpus: bool = False
     """Whether a pod can be given part of a card here."""
+    slices: Resources = ()
+    """The resources whose units are slices of cards, each with its thousandths of one."""
 
 
 class GrowablePool(Struct, frozen=True):
@@ -105,6 +107,8 @@ class Pod(Struct, frozen=True, gc=False):
     blocker: Reason | None = None
     """Why the pod cannot be placed, however much room there is."""
     tenure: Tenure = Tenure()
+    rank: int = -1
+    """Its place among the pods of its role, if it has one."""
 
     @property
     def finished(self) -> bool:
@@ -159,6 +163,24 @@ class Patience(Struct, frozen=True):
     """Else the time counts only from its start."""
 
 
+class Locality(Struct, frozen=True):
+    """Pods of one gang that keep to one domain: the nodes with one value of the label `key`."""
+
+    key: str
+    required: bool = True
+    roles: tuple[str, ...] = ()
+    """If not all."""
+    size: int = 0
+    """If set, each run of this many ranks has a domain of its own choosing."""
+    gpus_only: bool = False
+    exclusive: bool = False
+    """No others that ask for this may be in the domain."""
+
+    @property
+    def members(self) -> tuple[object, ...]:
+        return self.roles, self.size, self.gpus_only
+
+
 class Gang(Struct, frozen=True):
     """Pods that start together: `minimum` in all, and each role's own minimum among them."""
 
@@ -179,6 +201,7 @@ class Gang(Struct, frozen=True):
     floor: Resources = ()
     """The least that it is charged, for pods of which nothing else is known."""
     patience: Patience | None = None
+    localities: tuple[Locality, ...] = ()
 
 
 class Count(Struct, frozen=True):

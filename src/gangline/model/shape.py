@@ -14,6 +14,9 @@ Resources: TypeAlias = tuple[tuple[str, int], ...]
 
 ANY_ADDRESS = "0.0.0.0"
 
+# Starts the labels that the engine itself gives to pods. No real key can be spelled like this.
+MARK = "@"
+
 _PASSING = tuple(
     Toleration(f"node.kubernetes.io/{state}")
     for state in ("unschedulable", "not-ready", "unreachable")
@@ -21,17 +24,49 @@ _PASSING = tuple(
 
 
 class Share(Struct, frozen=True):
-    """Part of one GPU: thousandths of whichever card it lands on, or a fixed amount of memory."""
+    """Part of each of some GPUs: thousandths of whichever card it gets, or an amount of memory.
+
+    A share of nothing only keeps its card from being given out whole.
+    """
 
     milli: int = 0
     mib: int = 0
+    cards: int = 1
 
     def of(self, card_mib: int) -> int:
         """The MiB to book. Rounding down lets shares that add up to one fill a card."""
-        return self.mib or max(1, card_mib * self.milli // 1000)
+        return self.mib or (self.milli and max(1, card_mib * self.milli // 1000))
+
+    def part_of(self, card_mib: int) -> int:
+        """In thousandths."""
+        return self.milli or (self.mib and max(1, 1000 * self.mib // max(card_mib, self.mib)))
 
     def __str__(self) -> str:
-        return f"{self.mib:,} MiB of a GPU" if self.mib else f"{self.milli / 1000:g} of a GPU"
+        part = f"{self.mib:,} MiB" if self.mib else f"{self.milli / 1000:g}"
+        return f"{part} of a GPU" if self.cards == 1 else f"{part} of each of {self.cards} GPUs"
+
+
+KEEPING = Share()
+
+
+class GpuChoice(Struct, frozen=True):
+    """A name matches a model if it is part of that model's in capitals, with a dash at each end."""
+
+    wanted: tuple[str, ...] = ()
+    shunned: tuple[str, ...] = ()
+    min_mib: int = 0
+    slices: bool = False
+    """Whether a slice of a card will do for a GPU."""
+
+    def accepts(self, model: str) -> bool:
+        name = f"-{model.upper()}-"
+        is_wanted = not self.wanted or any(part in name for part in self.wanted)
+        return is_wanted and not any(part in name for part in self.shunned)
+
+    def __str__(self) -> str:
+        wanted = " or ".join(part.strip("-") for part in self.wanted)
+        shunned = f"other than {' and '.join(self.shunned)}" if self.shunned else ""
+        return " ".join(filter(None, (wanted, shunned)))
 
 
 class HostPort(Struct, frozen=True, order=True):
@@ -56,6 +91,10 @@ class NodeRules(Struct, frozen=True, cache_hash=True):
     gpu_models: tuple[str, ...] = ()
     tolerations: tuple[Toleration, ...] = ()
     preferences: tuple[tuple[int, Selector], ...] = ()
+    gpus: GpuChoice | None = None
+    """For a pod that asks for GPUs."""
+    sharing: tuple[NodeSelector, ...] = ()
+    """If only some nodes could hand it its share."""
 
     def lasting(self) -> "NodeRules":
         """The same rules, blind to the cordons and outages that pass by themselves."""
@@ -75,6 +114,10 @@ class PodTerm(Struct, frozen=True, cache_hash=True):
     key: str
     anti: bool = False
     weight: int = 0
+
+    @property
+    def is_locality(self) -> bool:
+        return bool(self.selector.labels) and self.selector.labels[0].key.startswith(MARK)
 
 
 class Spread(Struct, frozen=True):

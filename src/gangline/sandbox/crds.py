@@ -15,7 +15,6 @@ PATH = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 
 # Not read, but found in the same files as kinds that are.
 _COMPANIONS = (
-    Kind("kueue.x-k8s.io/v1beta2", "Topology", "topologies", Object, False, also=("v1beta1",)),
     Kind(
         "kueue.x-k8s.io/v1beta2",
         "AdmissionCheck",
@@ -24,7 +23,6 @@ _COMPANIONS = (
         False,
         also=("v1beta1",),
     ),
-    Kind("kai.scheduler/v1alpha1", "Topology", "topologies", Object, False),
     Kind("ray.io/v1", "RayService", "rayservices", Object),
 )
 _SHORT_NAMES = {

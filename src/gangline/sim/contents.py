@@ -35,7 +35,7 @@ from gangline.dialects.objects import (
 )
 from gangline.dialects.outline import JobDialect, Outline, PodSet
 from gangline.dialects.remarks import Level, Remark
-from gangline.dialects.review import remarks_on, remarks_on_keys
+from gangline.dialects.review import remarks_on, remarks_on_template
 from gangline.dialects.store import Store
 from gangline.dialects.wrappers import unwrapped
 from gangline.dialects.yunikorn import config as yunikorn
@@ -89,7 +89,7 @@ class Contents:
         self.documents: dict[str, Document] = {}
         """By the UID that each object is given."""
         self._goes_on, self._pods = goes_on, 0
-        self._store = Store()
+        self.store = Store()
         self._names: dict[tuple[str, str, str, str], str] = {}
         self._replaced: set[str] = set()
         self._runtimes: dict[str, _RuntimeClass] = {}
@@ -158,7 +158,7 @@ class Contents:
         if isinstance(item, BudgetObject):
             read_budget(item)
         if dialect := _QUEUE_KINDS.get(kind):
-            list(dialect.read(item, self._store))
+            list(dialect.read(item, self.store))
         for remark in (*queue_mistakes(kind, document.data), *remarks_on(kind, item)):
             self.note(document, remark)
         self._keep(kind, item)
@@ -166,9 +166,7 @@ class Contents:
     def _add_job(self, document: Document, kind: Kind | None) -> None:
         document.convert(kind.fields) if kind else document.convert(_Replicated, "spec")
         remarks = list(likely_mistakes(document.data))
-        data = mutated(
-            document.data | {"status": {}}, self._store, SCHEDULER_NAME, as_yunikorn=False
-        )
+        data = mutated(document.data | {"status": {}}, self.store, [SCHEDULER_NAME])
         is_over = kind is POD and document.data.get("status", {}).get("phase") in (
             "Succeeded",
             "Failed",
@@ -184,10 +182,10 @@ class Contents:
         for outline in outlines[:1]:
             for pods in outline.sets:
                 remarks += (
-                    *remarks_on_keys(pods.template.metadata),
+                    *remarks_on_template(pods.template),
                     *self._class_remarks(pods.template),
                 )
-        if job and job.is_suspended(item) and not is_queued(item, self._store):
+        if job and job.is_suspended(item) and not is_queued(item, self.store):
             remarks.append(Remark("is suspended, so it makes no pods", "suspend", Level.NOTE))
         workloads = [Workload(document, item, job, self._admitted(each)) for each in outlines]
         for remark in dict.fromkeys(remarks):
@@ -200,7 +198,7 @@ class Contents:
         self, document: Document, item: Object, job: JobDialect[Any] | None
     ) -> Iterator[Outline]:
         if job:
-            yield job.outline(item, self._store)
+            yield job.outline(item, self.store)
         elif isinstance(item, SetObject):
             checked_size(checked_size(item.spec.replicas) * item.spec.leader_worker_template.size)
             yield from (group_outline(item, str(group)) for group in range(item.spec.replicas))
@@ -215,7 +213,7 @@ class Contents:
         checked_size(sum(checked_size(each.count) for each in outline.sets))
         sets = []
         for pods in outline.sets:
-            spec, in_all = self._store.admitted(pods.template.spec), pods.in_all or pods.count
+            spec, in_all = self.store.admitted(pods.template.spec), pods.in_all or pods.count
             if not spec.containers:
                 raise InputError("its pods have no containers; check the indentation")
             if self._pods + in_all > MAX_PODS:
@@ -234,12 +232,12 @@ class Contents:
 
     def _class_remarks(self, template: Template) -> Iterator[Remark]:
         name = template.spec.priority_class_name
-        if name and template.spec.priority is None and not self._store.priority_class(name):
+        if name and template.spec.priority is None and not self.store.priority_class(name):
             missing = f"PriorityClass {name} is not in the files"
             yield Remark(f"gets priority 0: {missing}", name, Level.NOTE)
 
     def _keep(self, kind: Kind, item: Object) -> None:
-        self._store.put(kind, item)
+        self.store.put(kind, item)
         self.objects.append((kind, item))
 
     def _identified(self, document: Document, kind: Kind | None) -> Document:

@@ -13,7 +13,8 @@ from gangline.dialects.queue import NativeQueue, QueueSpec
 from gangline.dialects.remarks import Level, Remark
 
 _OUR_KEYS = {value for name, value in vars(keys).items() if name.isupper()}
-_FOR_PODS = {keys.FAKE_DURATION, keys.GANG, keys.GPU_FRACTION, keys.GPU_MEMORY}
+_FOR_PODS = {keys.FAKE_DURATION, keys.GANG, keys.GPU_FRACTION, keys.GPU_MEMORY, keys.GPU_COUNT}
+_FOR_PODS |= {keys.GPU_MODELS, keys.MIN_GPU_MEMORY, keys.GPU_SLICES}
 _READ = {kind.name.lower(): kind for kind in KINDS if not kind.only}
 
 _JOBS_WITHOUT_TEMPLATES = ("SparkApplication", "ScheduledSparkApplication", "JobFlow")
@@ -22,11 +23,9 @@ _UNREAD = {
     "Configuration": "a scheduler's own settings are not read",
     "DaemonSet": "its pods depend on the nodes",
     "ElasticQuota": "write it as a Queue",
-    "HyperNode": "topology is not read",
     "LimitRange": "its defaults reach a pod only on a cluster",
     "ResourceQuota": "Kubernetes enforces it, and only on a cluster",
     "SchedulingShard": "a scheduler's own settings are not read",
-    "Topology": "topology is not read",
     "Workload": "a gang is read from its job or its PodGroup",
 }
 

@@ -9,6 +9,7 @@ import msgspec
 
 from gangline.dialects.nodes import read_node
 from gangline.dialects.objects import Json, NodeObject
+from gangline.dialects.topology import in_tiers
 from gangline.errors import InputError
 from gangline.inputs.documents import read_documents
 from gangline.model import replace
@@ -50,7 +51,7 @@ def simulate(
     if described and (others := sorted(named - described)):
         notes.append(f"{trace}: no manifest limits the queues {listed(others)}")
     facts: list[Fact] = [*map(Queue, sorted(named)), *growable]
-    facts += (read_node(msgspec.convert(node, NodeObject)) for node in nodes)
+    facts += (in_tiers(read_node(msgspec.convert(n, NodeObject)), contents.store) for n in nodes)
     policy = policy or Policy()
     if fill:
         policy = replace(policy, order=Order.GREEDY, eviction=False)

@@ -23,5 +23,7 @@ def declared_size(gang: Gang, pods: Iterable[Pod]) -> tuple[int, float]:
 def gpus_of(shape: Shape, node: Node | None = None) -> float:
     """A share given in MiB is a known part of a GPU only once it has a card."""
     if not (share := shape.share):
-        return shape.request(GPU)
-    return share.mib / node.gpu_mib if share.mib and node and node.gpu_mib else share.milli / 1000
+        units = {GPU: 1000, **dict(node.slices if node else ())}
+        return sum(shape.request(each) * milli for each, milli in units.items()) / 1000
+    is_known = share.mib and node and node.gpu_mib
+    return share.cards * (share.mib / node.gpu_mib if node and is_known else share.milli / 1000)

@@ -10,12 +10,13 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from gangline.dialects.dialect import checked_size
+from gangline.dialects.nodes import GPU_PRODUCT
 from gangline.dialects.terms import parse_preemptible, parse_time_limit
 from gangline.errors import InputError
 from gangline.inputs.tables import Row, find_header, read_rows
 from gangline.inputs.text import read_text
 from gangline.model.decisions import Admit, Placement, Stop
-from gangline.model.facts import Fact, Gang, GangGone, GangKey, Pod, PodGone, Stage, Terms
+from gangline.model.facts import Fact, Gang, GangGone, GangKey, Locality, Pod, PodGone, Stage, Terms
 from gangline.model.quantity import (
     CPU,
     GPU,
@@ -26,7 +27,7 @@ from gangline.model.quantity import (
     parse_amount,
     parse_duration,
 )
-from gangline.model.shape import NodeRules, Shape, Share, intern, resources
+from gangline.model.shape import GpuChoice, NodeRules, Shape, Share, intern, resources
 from gangline.sim.simulation import Outcome
 
 MAX_PODS = 5_000_000
@@ -99,8 +100,11 @@ class TraceJob:
         # Jobs submitted in the same second keep the order of the file.
         key = GangKey("trace", f"{self.line:09}")
         self._unfinished = self.size
+        has_choice = self.size > 1 and len(self.pods[0][0].nodes.gpu_models) > 1
         yield Gang(
-            key, self.minimum or self.size, (), self.priority, self.submitted, terms=self.terms
+            *(key, self.minimum or self.size, (), self.priority, self.submitted),
+            terms=self.terms,
+            localities=(Locality(GPU_PRODUCT),) if has_choice else (),
         )
         shapes = (shape for shape, count in self.pods for _ in range(count))
         for index, shape in enumerate(shapes):
@@ -206,7 +210,7 @@ def _shape(amounts: dict[str, int], gpu_milli: int, models: str = "") -> Shape:
         Shape(
             resources(amounts | {GPU: gpus, PODS: 1}),
             share=Share(milli=part) if part else None,
-            nodes=NodeRules(gpu_models=wanted if gpu_milli else ()),
+            nodes=NodeRules(gpu_models=wanted, gpus=GpuChoice()) if gpu_milli else NodeRules(),
         )
     )
 

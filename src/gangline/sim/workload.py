@@ -3,12 +3,14 @@
 from collections import Counter
 from collections.abc import Iterator
 from datetime import timedelta
+from heapq import heappop, heappush
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
 from gangline.data import merged
+from gangline.dialects import keys
 from gangline.dialects.batch import JobObject
 from gangline.dialects.kueue.labels import QUEUE_NAME
 from gangline.dialects.objects import Json, Object, OwnerReference, PodObject
@@ -32,6 +34,8 @@ class Workload:
         self._running: Counter[str] = Counter()
         self._succeeded: Counter[str] = Counter()
         self._given_up: Counter[str] = Counter()
+        self._ranks: dict[str, int] = {}
+        self._spare_ranks: dict[str, list[int]] = {}
 
     @property
     def is_suspended(self) -> bool:
@@ -63,6 +67,8 @@ class Workload:
     def end(self, uid: str, *, ran: bool, succeeded: bool = False, for_good: bool = False) -> None:
         role = self.live.pop(uid)
         self._counts[role] -= 1
+        if uid in self._ranks:
+            heappush(self._spare_ranks[role], self._ranks.pop(uid))
         self._running[role] -= ran
         self._succeeded[role] += succeeded
         self._given_up[role] += not succeeded and (for_good or isinstance(self.owner, PodObject))
@@ -110,6 +116,10 @@ class Workload:
             labels = {"job-name": owner.name, "controller-uid": owner.uid}
             labels |= {f"batch.kubernetes.io/{key}": value for key, value in labels.items()}
             meta = replace(meta, labels=meta.labels | labels)
+        if not isinstance(self.owner, PodObject):
+            spare = self._spare_ranks.setdefault(role, [])
+            rank = self._ranks[meta.uid] = heappop(spare) if spare else self._counts[role]
+            meta = replace(meta, labels=meta.labels | {keys.RANK: str(rank)})
         self._made[role] += 1
         self._counts[role] += 1
         self.live[meta.uid] = role

@@ -8,17 +8,13 @@ from msgspec.structs import replace
 from gangline.dialects.dialect import Dialect, Member, checked_size, current, eldest
 from gangline.dialects.kai.priorities import prioritised
 from gangline.dialects.kai.queue import SCHEDULER
+from gangline.dialects.kai.topology import Constraint
 from gangline.dialects.objects import Fields, Kind, Metadata, Object
 from gangline.dialects.remarks import Remark, approximated
 from gangline.dialects.store import Store
 from gangline.dialects.terms import in_queue
+from gangline.dialects.topology import for_roles
 from gangline.model.facts import Gang, GangKey, Role
-from gangline.model.reasons import Unsupported
-
-
-class Topology(Fields):
-    required_topology_level: str = ""
-    preferred_topology_level: str = ""
 
 
 class SubGroup(Fields):
@@ -26,7 +22,7 @@ class SubGroup(Fields):
     parent: str = ""
     min_member: int = 0
     min_sub_group: int | None = None
-    topology_constraint: Topology = field(default_factory=Topology)
+    topology_constraint: Constraint = field(default_factory=Constraint)
 
 
 class GroupSpec(SubGroup):
@@ -62,9 +58,9 @@ class KaiGroup(Dialect[GroupObject]):
             each for each in spec.sub_groups if each.name not in parents and each.min_member > 0
         ]
         roles = tuple(Role(each.name, each.min_member) for each in leaves)
-        levels = (
-            each.topology_constraint.required_topology_level for each in (spec, *spec.sub_groups)
-        )
+        localities = list(spec.topology_constraint.localities(store))
+        for each in spec.sub_groups:
+            localities += for_roles(each.topology_constraint.localities(store), _below(each, spec))
         rank = spec.priority_class_name or (
             eldest(current(members)).wishes.priority_class if members else ""
         )
@@ -72,9 +68,7 @@ class KaiGroup(Dialect[GroupObject]):
             prioritised(in_queue(gang, spec.queue), rank, spec.preemptibility, store),
             minimum=checked_size(max(1, spec.min_member, sum(role.minimum for role in roles))),
             roles=roles,
-            blocker=Unsupported(f"PodGroup {gang.key.name}", "requiredTopologyLevel")
-            if any(levels)
-            else None,
+            localities=tuple(localities),
         )
 
     def remarks(self, owner: GroupObject) -> Iterator[Remark]:
@@ -83,9 +77,14 @@ class KaiGroup(Dialect[GroupObject]):
             children = sum(each.parent == group.name for each in spec.sub_groups)
             if group.min_sub_group is not None and group.min_sub_group < children:
                 yield approximated("minSubGroup", "every subgroup must have its minimum")
-            if group.topology_constraint.preferred_topology_level:
-                yield approximated("preferredTopologyLevel", "its pods are not drawn together")
         if spec.preemption_delay:
             yield approximated("preemptionDelay", "it evicts as soon as it may")
         if spec.staleness_grace_period:
             yield approximated("stalenessGracePeriod", "--repair-deadline counts in its place")
+
+
+def _below(top: SubGroup, spec: GroupSpec) -> tuple[str, ...]:
+    names = [top.name]
+    for name in names:
+        names += [e.name for e in spec.sub_groups if e.parent == name and e.name not in names]
+    return tuple(sorted(names))

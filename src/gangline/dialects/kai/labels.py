@@ -1,47 +1,40 @@
 """What KAI's labels say about a job."""
 
-from collections.abc import Iterator
-
-from msgspec.structs import replace
+from collections.abc import Iterator, Mapping
 
 from gangline.dialects.convention import Convention, Said
+from gangline.dialects.dialect import parse_size
 from gangline.dialects.kai.group import KaiGroup
 from gangline.dialects.kai.priorities import prioritised
 from gangline.dialects.kai.queue import SCHEDULER
+from gangline.dialects.kai.topology import TOPOLOGY, Constraint
 from gangline.dialects.store import Store
 from gangline.dialects.terms import in_queue
-from gangline.model.facts import Gang
+from gangline.dialects.topology import for_roles, located
+from gangline.model.facts import Gang, Locality
 from gangline.model.policy import Queue
-from gangline.model.reasons import Unsupported
 
 _PREFIX = "kai.scheduler/"
-_QUEUE = _PREFIX + "queue"
-_REQUIRED = (
-    _PREFIX + "topology-required-placement",
-    _PREFIX + "segment-topology-required-placement",
-)
+_QUEUE, _SEGMENT = _PREFIX + "queue", _PREFIX + "segment-"
 
 # KAI installs it.
 _DEFAULT_QUEUE = "default-queue"
 
 
 class KaiLabels(Convention):
+    kinds = (TOPOLOGY,)
     approximated = {
         _PREFIX + "preemption-delay": "it evicts as soon as it may",
         _PREFIX + "staleness-grace-period": "--repair-deadline counts in its place",
-        _PREFIX + "topology-preferred-placement": "its pods are not drawn together",
-        _PREFIX + "segment-topology-preferred-placement": "its pods are not drawn together",
     }
 
     def amend(self, gang: Gang, said: Said, store: Store) -> Gang:
+        gang = located(gang, _localities(said, store))
         if not _applies(said):
             return gang
         labels = said.labels
         queue = labels.get(_QUEUE) or labels.get("runai/queue") or labels.get("project")
         gang = in_queue(gang, queue or _DEFAULT_QUEUE)
-        if required := next(filter(said.get, _REQUIRED), None):
-            blocker = Unsupported(said.subject, f"the annotation {required}")
-            gang = replace(gang, blocker=gang.blocker or blocker)
         if gang.key.kind == KaiGroup.name:
             return gang
         rank = (
@@ -52,6 +45,21 @@ class KaiLabels(Convention):
     def implied_queues(self, said: Said, store: Store) -> Iterator[Queue]:
         if _applies(said):
             yield Queue(_DEFAULT_QUEUE)
+
+
+def _localities(said: Said, store: Store) -> Iterator[Locality]:
+    def constraint(prefix: str, notes: Mapping[str, str]) -> Iterator[Locality]:
+        return Constraint(
+            topology=notes.get(_PREFIX + "topology") or said.get(_PREFIX + "topology"),
+            required_topology_level=notes.get(f"{prefix}topology-required-placement", ""),
+            preferred_topology_level=notes.get(f"{prefix}topology-preferred-placement", ""),
+        ).localities(store)
+
+    yield from constraint(_PREFIX, said.annotations)
+    for roles, notes in said.by_roles:
+        if size := notes.get(_SEGMENT + "size"):
+            pods = parse_size(size, _SEGMENT + "size")
+            yield from for_roles(constraint(_SEGMENT, notes), roles, pods)
 
 
 def _applies(said: Said) -> bool:

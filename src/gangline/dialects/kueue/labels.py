@@ -16,9 +16,11 @@ from gangline.dialects.kueue.objects import (
 )
 from gangline.dialects.kueue.queues import state_of
 from gangline.dialects.kueue.status import submitter
+from gangline.dialects.kueue.topology import TOPOLOGY, localities
 from gangline.dialects.objects import Kind, Metadata, Object
 from gangline.dialects.store import Store
 from gangline.dialects.terms import parse_time_limit, seconds_used
+from gangline.dialects.topology import located
 from gangline.errors import InputError
 from gangline.model.facts import Gang, GangKey, Late, Role, Terms
 from gangline.model.policy import State
@@ -46,9 +48,8 @@ def parent_names(child: Metadata, kind: Kind) -> list[str]:
 
 
 class KueueLabels(Convention):
-    kinds = (LOCAL_QUEUE, PRIORITY)
+    kinds = (LOCAL_QUEUE, PRIORITY, TOPOLOGY)
     approximated = {
-        PREFIX + "podset-preferred-topology": "its pods are not drawn together",
         PREFIX + "podset-group-name": "each set of pods gets its own flavor",
         PREFIX + "elastic-job": "pods that are added wait unbound, behind other jobs",
         PREFIX + "prebuilt-workload-name": "Workloads are not read",
@@ -56,6 +57,7 @@ class KueueLabels(Convention):
     }
 
     def amend(self, gang: Gang, said: Said, store: Store) -> Gang:
+        gang = located(gang, localities(said, store))
         if not (name := said.labels.get(QUEUE_NAME)) or RIVAL in store.rivals:
             return gang
         terms = _in_queue(gang.terms, said.namespace, name, store)

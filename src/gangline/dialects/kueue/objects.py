@@ -103,7 +103,6 @@ class FlavorSpec(Fields):
     node_labels: dict[str, str] = {}
     node_taints: tuple[TaintSpec, ...] = ()
     tolerations: tuple[TolerationSpec, ...] = ()
-    topology_name: str = ""
 
 
 class FlavorObject(Object):

@@ -249,8 +249,6 @@ def _flavor(name: str, store: Store) -> Flavor:
 def flavor_remarks(item: FlavorObject) -> Iterator[Remark]:
     if any(each.effect == Effect.NO_EXECUTE for each in item.spec.tolerations):
         yield approximated("tolerations", "pods must tolerate a NoExecute taint themselves")
-    if item.spec.topology_name:
-        yield approximated("topologyName", "pods are packed whatever the topology")
 
 
 def _weight_remarks(spec: QuotaSpec) -> Iterator[Remark]:

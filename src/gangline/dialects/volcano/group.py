@@ -1,12 +1,12 @@
 """Volcano's PodGroup."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 
 from msgspec import field
 from msgspec.structs import replace
 
 from gangline.dialects.convention import Convention, Said
-from gangline.dialects.dialect import Dialect, Member, checked_size
+from gangline.dialects.dialect import Dialect, Member, checked_size, parse_size
 from gangline.dialects.objects import (
     Condition,
     Fields,
@@ -17,10 +17,10 @@ from gangline.dialects.objects import (
     Quantities,
     timestamp,
 )
-from gangline.dialects.remarks import Remark, approximated
 from gangline.dialects.size import read_floor
 from gangline.dialects.store import Store
 from gangline.dialects.terms import in_queue, ranked, unless_default
+from gangline.dialects.topology import HYPER_NODE, NetworkTopology, in_network, located
 from gangline.dialects.volcano.settings import SETTINGS, allowed_grounds
 from gangline.model.decisions import Phase, Progress
 from gangline.model.facts import Gang, GangKey, Role
@@ -28,6 +28,7 @@ from gangline.model.reasons import Invalid, PodsMissing, Reason, Unsupported
 
 GROUP = "scheduling.k8s.io/group-name"
 TASK = "volcano.sh/task-spec"
+_NETWORK = "volcano.sh/network-topology-"
 
 # Operators create no pods until a group is Inqueue, so every sound group gets there at once.
 _PHASES = {
@@ -37,10 +38,6 @@ _PHASES = {
     Phase.STOPPING: "Unknown",
     Phase.DONE: "Completed",
 }
-
-
-class NetworkTopology(Fields):
-    mode: str = "hard"
 
 
 class GroupSpec(Fields):
@@ -95,10 +92,8 @@ class Volcano(Dialect[GroupObject]):
             roles=tuple(Role(task, pods) for task, pods in sorted(tasks.items())),
             floor=read_floor(spec.min_resources),
             blocker=_unsupported(owner),
+            localities=tuple(in_network(spec.network_topology, store)),
         )
-
-    def remarks(self, owner: GroupObject) -> Iterator[Remark]:
-        return topology_remarks(owner.spec.network_topology)
 
     def status(self, owner: GroupObject, progress: Progress, now: float) -> Json | None:
         if progress.phase is Phase.STARTING:
@@ -135,7 +130,7 @@ class Volcano(Dialect[GroupObject]):
 
 
 class VolcanoLabels(Convention):
-    kinds = (SETTINGS,)
+    kinds = (SETTINGS, HYPER_NODE)
     approximated = {
         "volcano.sh/cooldown-time": "only a queue's minRunTime protects a young job",
         "volcano.sh/task-topology-affinity": "tasks are not drawn together",
@@ -145,12 +140,15 @@ class VolcanoLabels(Convention):
     }
 
     def amend(self, gang: Gang, said: Said, store: Store) -> Gang:
+        if mode := said.get(_NETWORK + "mode"):
+            tier = said.get(_NETWORK + "highest-tier-allowed") or said.get(
+                _NETWORK + "highest-tier"
+            )
+            most = parse_size(tier or "1", _NETWORK + "highest-tier")
+            gang = located(
+                gang, in_network(NetworkTopology(mode=mode, highest_tier_allowed=most), store)
+            )
         return _restrained(gang, store) if said.scheduler == Volcano.scheduler_name else gang
-
-
-def topology_remarks(topology: NetworkTopology | None) -> Iterator[Remark]:
-    if topology and topology.mode != "hard":
-        yield approximated("networkTopology", "its pods are not drawn together")
 
 
 def _restrained(gang: Gang, store: Store) -> Gang:
@@ -160,8 +158,6 @@ def _restrained(gang: Gang, store: Store) -> Gang:
 
 def _unsupported(owner: GroupObject) -> Reason | None:
     spec, subject = owner.spec, f"PodGroup {owner.metadata.name}"
-    if spec.network_topology and spec.network_topology.mode == "hard":
-        return Unsupported(subject, "a hard networkTopology")
     return Unsupported(subject, "subGroupPolicy") if spec.sub_group_policy else None
 
 

@@ -10,12 +10,12 @@ from gangline.dialects.outline import JobDialect, Outline, PodSet
 from gangline.dialects.remarks import Remark, approximated
 from gangline.dialects.store import Store
 from gangline.dialects.terms import unless_default
-from gangline.dialects.volcano.group import TASK, topology_remarks
+from gangline.dialects.topology import for_roles, in_network
+from gangline.dialects.volcano.group import TASK
 from gangline.dialects.volcano.lifecycle import ENDED, ENDING
 from gangline.dialects.volcano.plugins import Plugins
 from gangline.dialects.volcano.pods import task_labels
 from gangline.dialects.volcano.spec import JOB, RIVAL, JobObject, Task, validate
-from gangline.model.reasons import Unsupported
 
 
 class VolcanoJob(JobDialect[JobObject]):
@@ -31,9 +31,11 @@ class VolcanoJob(JobDialect[JobObject]):
         spec = job.spec
         # Volcano ignores the tasks' minimums when the job's own is below their sum.
         counts_tasks = spec.min_available >= spec.task_minimums
-        parts = (task.partition_policy for task in spec.tasks)
-        topologies = (spec.network_topology, *(each.network_topology for each in parts if each))
-        is_bound = any(each and each.mode == "hard" for each in topologies)
+        localities = list(in_network(spec.network_topology, store))
+        for task in spec.tasks:
+            if parts := task.partition_policy:
+                each = in_network(parts.network_topology, store)
+                localities += for_roles(each, (task.name,), parts.partition_size)
         deciding = tuple(task.name for task in spec.tasks if _completes_job(job, task))
         return Outline(
             tuple(_pod_set(job, task, task.minimum if counts_tasks else 0) for task in spec.tasks),
@@ -41,7 +43,7 @@ class VolcanoJob(JobDialect[JobObject]):
             unless_default(spec.queue),
             spec.priority_class_name,
             deciding,
-            Unsupported(f"Job {job.metadata.name}", "a hard networkTopology") if is_bound else None,
+            localities=tuple(localities),
             ends_with_any=bool(deciding),
             enough_successes=spec.min_success or 0,
         )
@@ -74,15 +76,13 @@ class VolcanoJob(JobDialect[JobObject]):
 
     def remarks(self, owner: JobObject) -> Iterator[Remark]:
         spec = owner.spec
-        yield from topology_remarks(spec.network_topology)
         if spec.running_estimate:
             yield approximated("runningEstimate", f"only {keys.TIME_LIMIT} lets a job backfill")
         for task in spec.tasks:
             if task.topology_policy not in ("", "none"):
                 yield approximated("topologyPolicy", "NUMA is left to the kubelet")
-            if (parts := task.partition_policy) and task.minimum < task.replicas:
+            if task.partition_policy and task.minimum < task.replicas:
                 yield approximated("partitionPolicy", "pods past the minimum are placed one by one")
-            yield from topology_remarks(parts.network_topology if parts else None)
 
 
 def _pod_set(job: JobObject, task: Task, minimum: int) -> PodSet:

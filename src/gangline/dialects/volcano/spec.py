@@ -10,7 +10,7 @@ from msgspec import field
 from gangline.data import without_nulls
 from gangline.dialects.dialect import checked_size
 from gangline.dialects.objects import Fields, Json, Kind, Object, Template
-from gangline.dialects.volcano.group import NetworkTopology
+from gangline.dialects.topology import NetworkTopology
 from gangline.errors import InputError
 from gangline.model.quantity import parse_duration
 

@@ -1,0 +1,53 @@
+"""What must be done for all of a gang's pods before any of them is bound."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+
+from gangline.dialects.keeper import Slot
+from gangline.dialects.reader import Reader
+from gangline.errors import GanglineError, first_error
+from gangline.live.binder import Binder
+from gangline.live.keepers import Keepers
+from gangline.model.decisions import Bind
+from gangline.model.facts import BindFailed
+
+log = logging.getLogger(__name__)
+
+
+class Preparer:
+    def __init__(
+        self,
+        reader: Reader,
+        keepers: Keepers,
+        binder: Binder,
+        tasks: asyncio.TaskGroup,
+        failed: Callable[[BindFailed], None],
+    ) -> None:
+        self._reader, self._keepers, self._binder = reader, keepers, binder
+        self._tasks, self._failed = tasks, failed
+
+    def submit(self, bind: Bind) -> None:
+        slots = {
+            each.pod.uid: [Slot(each.node, number) for number in each.devices]
+            for each in bind.placements
+            if each.pod.shape.share and not self._reader.is_fake(each.node)
+        }
+        if slots:
+            self._tasks.create_task(self._prepare(bind, slots))
+        else:
+            self._binder.submit(bind)
+
+    async def _prepare(self, bind: Bind, slots: dict[str, list[Slot]]) -> None:
+        try:
+            async with asyncio.TaskGroup() as group:
+                wanted = {slot for own in slots.values() for slot in own}
+                cards = {slot: group.create_task(self._keepers.card(slot)) for slot in wanted}
+        except* GanglineError as errors:
+            log.warning("cannot prepare %s: %s", bind.gang, first_error(errors))
+            for each in bind.placements:
+                self._failed(BindFailed(each.pod.uid, str(first_error(errors)), time.time()))
+        else:
+            names = {uid: [cards[slot].result() for slot in own] for uid, own in slots.items()}
+            self._binder.submit(bind, names)
