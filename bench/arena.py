@@ -12,7 +12,8 @@ import psutil
 
 from gangline.dialects.objects import NODE, POD
 from gangline.dialects.volcano.group import Volcano
-from gangline.inputs.cluster import Pool, pool_nodes
+from gangline.inputs.cluster import pool_nodes
+from gangline.inputs.pools import Pool
 from gangline.kube.client import ApiError, Client
 from gangline.kube.credentials import Login
 from gangline.kube.watch import Identity, Watch

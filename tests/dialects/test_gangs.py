@@ -107,7 +107,6 @@ def test_a_volcano_groups_priority_class_orders_it():
 @pytest.mark.parametrize(
     ("manifests", "constraint"),
     [
-        ([pod("g", resourceClaims=[{"name": "gpu"}])], "resourceClaims"),
         (
             [pod("g", annotations={"nvidia.com/use-gpuuuid": "GPU-1"})],
             "the annotation nvidia.com/use-gpuuuid",

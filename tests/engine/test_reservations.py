@@ -1,3 +1,5 @@
+from collections import Counter
+
 from gangline.model.facts import Tenure
 from gangline.model.policy import Ground
 from gangline.model.reasons import Evicted, QuotaReserved, Reserved
@@ -175,3 +177,18 @@ def test_a_guest_that_has_come_within_its_guarantee_stays():
     assert scene.decide(now=1) == {"guest-0": "n"}
     scene.finish("running")
     assert (scene.settle(now=900), scene.evicted) == ({}, [])
+
+
+def test_each_card_is_used_held_reserved_stranded_or_free():
+    scene = Scene(node("a"), node("b", cpus=64), node("c", gpus=2))
+    scene.gang("runs", [shape(4, on={"host": "a"})], time_limit=100)
+    scene.pod("greedy", shape(2, cpus=56), node="b")
+    scene.decide()
+    scene.gang("big", [shape(8, on={"host": "a"})])
+    scene.gang("starting", [shape(1, on={"host": "c"})])
+    scene.decide(1, confirm=False)
+    assert [Counter(each.cards) for each in scene.engine.nodes()] == [
+        {"used": 4, "reserved": 4},
+        {"used": 2, "free": 2, "stranded": 4},
+        {"held": 1, "free": 1},
+    ]

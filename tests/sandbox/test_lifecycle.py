@@ -43,7 +43,7 @@ def test_a_sandbox_is_private_schedules_for_other_names_and_leaves_nothing(path)
     assert modes == {"kubeconfig": 0o600, "state": 0o700}
     processes = processes_of(path)
     listening = [c.laddr for p in processes for c in p.net_connections() if c.status == "LISTEN"]
-    assert (len(processes), [each.ip for each in listening]) == (5, ["127.0.0.1"] * 4)
+    assert (len(processes), [each.ip for each in listening]) == (5, ["127.0.0.1"] * 5)
     assert not psutil.Process(details["processes"]["etcd"]).net_connections()
 
     stranger = urllib3.PoolManager(

@@ -172,3 +172,16 @@ def test_placements_never_overwrite_an_input(tmp_path):
     (path := tmp_path / "m.yaml").write_text(POD)
     assert "would overwrite" in one_line_error(gangline("simulate", path, "--placements", path))
     assert path.read_text() == POD
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("fixtures-values", {("NVIDIA-A100-SXM4-40GB", "2"), ("NVIDIA-H100-80GB-HBM3", "4")}),
+        ("fixtures-values-profiles", {("NVIDIA-A100-SXM4-80GB", "2")}),
+    ],
+)
+def test_pools_are_read_from_fake_gpu_operators_values(shared, name, expected):
+    nodes = read_cluster(shared / "corpus" / "manifests" / "fake-gpu-operator" / f"{name}.yaml")
+    labels = [each["metadata"]["labels"] for each in nodes]
+    assert {(e["nvidia.com/gpu.product"], e["nvidia.com/gpu.count"]) for e in labels} >= expected

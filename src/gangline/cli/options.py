@@ -6,6 +6,8 @@ from typing import Annotated
 
 from typer import Option
 
+from gangline.errors import InputError
+
 
 class Format(StrEnum):
     TEXT = "text"
@@ -38,3 +40,10 @@ StateNamespace = Annotated[
 
 DEFAULT_NODES = 4
 STATE_NAMESPACE = "kube-system"
+
+
+def parse_address(flag: str, text: str) -> tuple[str, int]:
+    host, colon, port = text.rpartition(":")
+    if not colon or not port.isdecimal() or len(port) > 5 or int(port) > 65535:
+        raise InputError(f"{flag} is {text!r}; write it like 127.0.0.1:8642")
+    return host.strip("[]") or "0.0.0.0", int(port)

@@ -1,4 +1,4 @@
-"""The commands that only read a cluster: `why` and `queues`. Also `crd`, which needs none."""
+"""The commands that only read a cluster: `why`, `queues` and `nodes`. `crd` needs none."""
 
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Annotated, TypeVar
@@ -68,6 +68,26 @@ def queues(
     (queue_table.print_json if output is Format.JSON else queue_table.print_tree)(
         found.engine.queues()
     )
+
+
+def nodes(
+    output: Output = Format.TEXT,
+    state_namespace: StateNamespace = STATE_NAMESPACE,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+    namespace: Annotated[str | None, Option("--namespace", "-n", hidden=True)] = None,
+    everywhere: Annotated[bool, Option("--all-namespaces", "-A", hidden=True)] = False,
+) -> None:
+    """Show each node's GPUs as used, held, reserved, stranded or free."""
+    from gangline.cli import node_table, printing
+    from gangline.kube.credentials import Login
+    from gangline.live.survey import survey
+
+    found = _ask(Login(kubeconfig, context), lambda client: survey(client, state_namespace))
+    if output is Format.JSON:
+        printing.print_json({"nodes": found.engine.nodes()})
+    else:
+        node_table.print_nodes(found.engine.nodes())
 
 
 def crd() -> None:

@@ -1,13 +1,25 @@
-"""`gangline sandbox up`, `status` and `down`."""
+"""`gangline sandbox up`, `status`, `down` and `join`."""
 
 import shlex
 import signal
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Exit, Option, Typer
 
-from gangline.cli.options import DEFAULT_NODES, BinDir, Cluster, Format, Nodes, Output
+from gangline.cli.options import (
+    DEFAULT_NODES,
+    BinDir,
+    Cluster,
+    Context,
+    Format,
+    Kubeconfig,
+    Nodes,
+    Output,
+    parse_address,
+)
+from gangline.errors import InputError
 
 if TYPE_CHECKING:
     from gangline.sandbox.folder import Folder, Record
@@ -71,6 +83,32 @@ def down(path: Dir = None) -> None:
     print(f"{'Stopped the' if stopped else 'There is no'} sandbox in {folder.path}.")
 
 
+@app.command()
+def join(
+    nodes: Nodes = None,
+    cluster: Cluster = None,
+    kwok: Annotated[
+        bool, Option("--kwok", help="Add no node, and give the first pool's GPUs to KWOK's.")
+    ] = False,
+    listen: Annotated[
+        str, Option(help="Where to serve the GPUs' metrics.", metavar="HOST:PORT")
+    ] = "127.0.0.1:9400",
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Run tainted fake nodes in the cluster of your kubeconfig, until interrupted."""
+    import uvloop
+
+    from gangline.inputs.cluster import cluster_nodes
+    from gangline.kube.credentials import Login
+    from gangline.sandbox import joining
+
+    if not (described := cluster_nodes(nodes, cluster, DEFAULT_NODES)):
+        raise InputError("--nodes is 0; give a number from 1 up")
+    login, address = Login(kubeconfig, context), parse_address("--listen", listen)
+    uvloop.run(joining.join(login, described, address, partial(print, flush=True), kwok=kwok))
+
+
 def treat_termination_as_interrupt() -> None:
     """So that cleaning up happens however we are asked to stop."""
     for number in (signal.SIGTERM, signal.SIGHUP):
@@ -93,6 +131,7 @@ def _describe(folder: "Folder", record: "Record | None", output: Format) -> None
             f"and {counted(record.gpus, 'GPU')}.\n"
             f"  API server  {record.server}\n"
             f"  scheduler   {record.scheduler or 'none'}\n"
+            f"  GPU metrics {record.metrics}\n"
             f"  logs        {folder.state}\n\n"
             f"  export KUBECONFIG={shlex.quote(str(folder.kubeconfig))}\n"
             f'  export PATH="$PATH":{shlex.quote(record.binaries)}'
@@ -108,6 +147,7 @@ def _details(folder: "Folder", record: "Record | None") -> dict[str, object]:
         "kubectl": str(Path(record.binaries) / "kubectl"),
         "server": record.server,
         "scheduler": record.scheduler,
+        "metrics": record.metrics,
         "nodes": record.nodes,
         "gpus": record.gpus,
         "processes": {name: each.pid for name, each in record.processes.items()},

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from gangline.cli import policy
-from gangline.cli.options import STATE_NAMESPACE, Context, Kubeconfig, StateNamespace
+from gangline.cli.options import STATE_NAMESPACE, Context, Kubeconfig, StateNamespace, parse_address
 from gangline.errors import InputError
 
 if TYPE_CHECKING:
@@ -74,7 +74,7 @@ def serve(
 
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("gangline").setLevel(logging.DEBUG if verbose else logging.INFO)
-    address = _address("--listen", listen) if listen else None
+    address = parse_address("--listen", listen) if listen else None
     route = _route(webhook_listen, webhook_url, webhook_service) if webhook else None
     settings = Settings(
         tuple(scheduler_names or [SCHEDULER_NAME]),
@@ -99,12 +99,5 @@ def _route(listen: str | None, url: str | None, service: str | None) -> "Route":
         raise InputError(
             f"--webhook-service is {service!r}; write it like gangline-system/gangline"
         )
-    address = _address("--webhook-listen", listen) if listen else None
+    address = parse_address("--webhook-listen", listen) if listen else None
     return Route(address, url or "", (namespace, name) if service else None)
-
-
-def _address(flag: str, text: str) -> tuple[str, int]:
-    host, colon, port = text.rpartition(":")
-    if not colon or not port.isdecimal() or len(port) > 5 or int(port) > 65535:
-        raise InputError(f"{flag} is {text!r}; write it like 127.0.0.1:8642")
-    return host.strip("[]") or "0.0.0.0", int(port)

@@ -7,6 +7,7 @@ from gangline.dialects.budget import BUDGET
 from gangline.dialects.convention import Convention
 from gangline.dialects.coscheduling import Coscheduling
 from gangline.dialects.dialect import Dialect
+from gangline.dialects.dra.objects import DEVICE_CLASS, RESOURCE_CLAIM, SLICE, TEMPLATE
 from gangline.dialects.gpu_choice import OneModel
 from gangline.dialects.jobset import JobSet, TrainJob
 from gangline.dialects.kai.group import KaiGroup
@@ -58,13 +59,19 @@ OWNER_KINDS = {dialect.kind: dialect for dialect in DIALECTS.values() if dialect
 JOB_KINDS = {(dialect.kind.group, dialect.kind.name): dialect for dialect in JOBS}
 
 SETTING_KINDS = frozenset(
-    [PRIORITY_CLASS, *TrainJob.runtimes, *(kind for each in CONVENTIONS for kind in each.kinds)]
+    [
+        PRIORITY_CLASS,
+        TEMPLATE,
+        DEVICE_CLASS,
+        *TrainJob.runtimes,
+        *(kind for each in CONVENTIONS for kind in each.kinds),
+    ]
 )
 """A change in one of these may change any gang."""
 QUEUE_KINDS = frozenset([FLAVOR, *(each.kind for each in QUEUES)]) | SETTING_KINDS
 
 KINDS: tuple[Kind, ...] = (
-    *(NODE, POD, NAMESPACE, CLAIM, VOLUME, BUDGET, *OWNER_KINDS),
+    *(NODE, POD, NAMESPACE, CLAIM, VOLUME, BUDGET, RESOURCE_CLAIM, SLICE, *OWNER_KINDS),
     *sorted(QUEUE_KINDS, key=lambda kind: (kind.api_version, kind.name, kind.only)),
 )
 _BY_NAME = {(version, kind.name, kind.only): kind for kind in KINDS for version in kind.versions}

@@ -37,15 +37,19 @@ def read_node(node: NodeObject) -> Node:
         labels,
         tuple(map(read_taint, node.spec.taints)),
         cordoned=node.spec.unschedulable,
-        gpu_model=intern(_SLICE_SUFFIX.sub("", product)),
-        gpu_mib=_number(labels, GPU_MEMORY),
+        gpu_model=intern(model_in(product)),
+        gpu_mib=label_number(labels, GPU_MEMORY),
         shares_gpus=GPU not in slices,
         slices=resources(slices),
     )
 
 
+def model_in(product: str) -> str:
+    return _SLICE_SUFFIX.sub("", product)
+
+
 def is_sliced_product(product: str) -> bool:
-    return _SLICE_SUFFIX.sub("", product) != product
+    return model_in(product) != product
 
 
 def _part_of_card(resource: str, labels: Labels) -> int:
@@ -53,7 +57,7 @@ def _part_of_card(resource: str, labels: Labels) -> int:
     name, product = resource.removesuffix(_RENAMED), labels.get(GPU_PRODUCT, "")
     if name != GPU and not name.startswith("nvidia.com/mig-"):
         return 0
-    replicas = max(1, _number(labels, f"{name}.replicas"))
+    replicas = max(1, label_number(labels, f"{name}.replicas"))
     mig = re.search(r"mig-(?:[0-9]c\.)?([1-7])g\.", product if name == GPU else name, re.I)
     if not mig and replicas == 1 and name == resource:
         return 0
@@ -61,7 +65,7 @@ def _part_of_card(resource: str, labels: Labels) -> int:
     return max(1, (1000 * min(int(mig[1]), whole) // whole if mig else 1000) // replicas)
 
 
-def _number(labels: Labels, key: str) -> int:
+def label_number(labels: Labels, key: str) -> int:
     text = labels.get(key, "")
     return int(text) if text.isdecimal() and len(text) < 10 else 0
 

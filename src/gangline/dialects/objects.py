@@ -156,9 +156,14 @@ class TolerationSpec(Fields):
     effect: str = ""
 
 
+class Named(Fields):
+    name: str = ""
+
+
 class ResourceRequirements(Fields):
     requests: Quantities = {}
     limits: Quantities = {}
+    claims: tuple[Named, ...] = ()
 
 
 class ContainerPort(Fields):
@@ -178,8 +183,9 @@ class Container(Fields):
     restart_policy: str = ""
 
 
-class Named(Fields):
-    name: str = ""
+class ClaimReference(Named):
+    resource_claim_name: str = ""
+    resource_claim_template_name: str = ""
 
 
 class ClaimSource(Fields):
@@ -222,7 +228,7 @@ class PodSpec(Fields):
     tolerations: tuple[TolerationSpec, ...] = ()
     topology_spread_constraints: tuple[SpreadConstraint, ...] = ()
     scheduling_gates: tuple[Named, ...] = ()
-    resource_claims: tuple[Named, ...] = ()
+    resource_claims: tuple[ClaimReference, ...] = ()
     scheduling_group: GroupReference | None = None
     workload_ref: WorkloadReference | None = None
     volumes: tuple[Volume, ...] = ()
@@ -263,6 +269,7 @@ class PodStatus(Fields):
     conditions: tuple[Condition, ...] = ()
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
+    resource_claim_statuses: tuple[ClaimReference, ...] = ()
 
 
 class PodObject(Object):

@@ -9,6 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gangline.dialects.dialect import Dialect, Member, Owner, checked_size
+from gangline.dialects.dra.claims import with_claims
 from gangline.dialects.objects import Json, Kind, Metadata, Object, PodObject, Template
 from gangline.dialects.pods import read_pod
 from gangline.dialects.store import Store
@@ -127,9 +128,11 @@ def outlined(gang: Gang, outline: Outline, store: Store) -> Gang:
         late = None
         sequels = max(0, (each.in_all or 0) - each.count)
         if minimums[each.role] and (gang.admission or each.after or each.is_late or sequels):
-            late, problem = _late(each, gang.key, [name for name in each.after if name in minimums])
+            after = [name for name in each.after if name in minimums]
+            late, problem = _late(each, gang.key, after, store)
             if isinstance(problem, Invalid | Unsupported):
-                blocker = blocker or replace(problem, subject=subject)
+                problem = replace(problem, subject=subject)
+            blocker = blocker or problem
         if minimums[each.role]:
             roles.append(Role(each.role, minimums[each.role], late, sequels))
     gang = ranked(in_queue(gang, outline.queue), store.priority_class(outline.priority_class))
@@ -154,8 +157,9 @@ def _minimums(sets: list[PodSet], total: int, *, is_admitted: bool) -> dict[str,
     return minimums
 
 
-def _late(pods: PodSet, key: GangKey, after: list[str]) -> tuple[Late, Reason | None]:
+def _late(pods: PodSet, key: GangKey, after: list[str], store: Store) -> tuple[Late, Reason | None]:
     meta = replace(pods.template.metadata, name=key.name, namespace=key.namespace)
-    pod = read_pod(PodObject(metadata=meta, spec=pods.template.spec))
+    pod = read_pod(item := PodObject(metadata=meta, spec=pods.template.spec))
+    pod = with_claims(pod, item, store) if item.spec.resource_claims else pod
     late = Late(pod.shape, tuple(after), pods.stage, pod.labels, pod.tenure)
     return late, None if isinstance(pod.blocker, Gated) else pod.blocker

@@ -168,8 +168,6 @@ def _blocker(pod: PodObject) -> Reason | None:
     meta, spec = pod.metadata, pod.spec
     if spec.scheduling_gates:
         return Gated(meta.name, tuple(gate.name for gate in spec.scheduling_gates))
-    if spec.resource_claims:
-        return Unsupported(f"pod {meta.name}", "resourceClaims")
     if foreign := _UNSUPPORTED.intersection(meta.annotations):
         return Unsupported(f"pod {meta.name}", f"the annotation {min(foreign)}")
     return None

@@ -8,12 +8,14 @@ from typing import TypeAlias
 
 from msgspec.structs import replace
 
-from gangline.dialects import keys
 from gangline.dialects.batch import JobObject
 from gangline.dialects.budget import BUDGET
 from gangline.dialects.catalog import DIALECTS, OWNER_KINDS, QUEUE_KINDS, SETTING_KINDS
 from gangline.dialects.declaring import declare, job_of, member_of
 from gangline.dialects.dialect import Member
+from gangline.dialects.dra.book import DeviceBook
+from gangline.dialects.dra.objects import DEVICE_CLASS, RESOURCE_CLAIM, SLICE, TEMPLATE
+from gangline.dialects.fleet import Fleet
 from gangline.dialects.keeper import slot_of
 from gangline.dialects.lineage import Ancestor, Belonging, Lineage, ancestors, is_child, is_queued
 from gangline.dialects.native import Lone
@@ -37,7 +39,7 @@ from gangline.dialects.queue import differs
 from gangline.dialects.rules import QueueBook, budget_fact
 from gangline.dialects.store import Name, Store
 from gangline.dialects.terms import queue_of, wishes_of
-from gangline.dialects.topology import HYPER_NODE, in_tiers, rank_of
+from gangline.dialects.topology import HYPER_NODE, rank_of
 from gangline.dialects.volumes import Volumes
 from gangline.dialects.workload_api import with_group
 from gangline.model import facts
@@ -74,8 +76,9 @@ class Reader:
         self._volumes = Volumes(self.store)
         self._lineage = Lineage(self.store)
         self._queues = QueueBook(self.store)
-        self._nodes: dict[str, facts.Node] = {}
-        self._tiers_changed = False
+        self._devices = DeviceBook(self.store)
+        self._devices_changed = False
+        self.fleet = Fleet(self.store, self._devices)
         self._groups: dict[GangKey, _Group] = {}
         self._claimed: dict[str, GangKey] = {}
         self._dependents: defaultdict[_Source, set[GangKey]] = defaultdict(set)
@@ -89,8 +92,7 @@ class Reader:
         if isinstance(item, PodObject):
             self._read(item)
         elif isinstance(item, NodeObject):
-            node = self._nodes[meta.name] = read_node(item)
-            self._facts.append(in_tiers(node, self.store))
+            self.fleet.put(read_node(item))
         elif kind in (POD, NODE):
             self.delete(kind, (meta.namespace, meta.name), meta.uid)
         else:
@@ -107,11 +109,12 @@ class Reader:
         if kind is POD:
             self.unbound.pop(uid, None)
             self._volumes.forget(uid)
+            self._devices.forget(uid)
             self._send_ending(uid)
             self._facts.append(facts.PodGone(uid))
             self._leave(uid)
         elif kind is NODE:
-            self._nodes.pop(name[1], None)
+            self.fleet.remove(name[1])
             self._facts.append(facts.NodeGone(name[1]))
         elif item := self.store.pop(kind, name):
             self._lineage.forget(uid)
@@ -127,9 +130,13 @@ class Reader:
         while self._unread:
             if pod := self._volumes.pods.get(self._unread.pop()):
                 self._read(pod)
-        if self._tiers_changed:
-            self._tiers_changed = False
-            self._facts += (in_tiers(node, self.store) for node in self._nodes.values())
+        if self._devices_changed:
+            self._devices_changed = False
+            self._devices.read_all_again()
+        while self._devices.unread:
+            if pod := self._devices.pods.get(self._devices.unread.pop()):
+                self._read(pod)
+        self._facts += (*self.fleet.changes(), *self._devices.unattended())
         if self._settings_changed:
             self._read_all_again()
         self._facts += self._queues.changes()
@@ -162,9 +169,6 @@ class Reader:
         members = group.members if group else {}
         return members.get(key.uid) or next(iter(members.values()), None)
 
-    def is_fake(self, node: str) -> bool:
-        return node in self._nodes and self._nodes[node].labels.get(keys.FAKE) == "true"
-
     def serves(self, scheduler_name: str) -> bool:
         is_named = self._names is None or scheduler_name in self._names
         is_taken = scheduler_name == DEFAULT_SCHEDULER and scheduler_name in self.store.rivals
@@ -176,11 +180,18 @@ class Reader:
             self._unread |= self._volumes.claim_changed(item)
         elif kind is VOLUME:
             self._unread |= self._volumes.volume_changed(meta.name)
+        elif kind is RESOURCE_CLAIM:
+            self._devices.claim_changed((meta.namespace, meta.name))
+        elif kind is SLICE and (node := self._devices.slice_changed(item)):
+            self.fleet.touch(node)
+            self._devices_changed = True
+        elif kind is HYPER_NODE:
+            self.fleet.touch_all()
         elif kind is BUDGET:
             self._facts.append(budget_fact(meta.namespace, meta.name, self.store))
         self._queues.is_stale |= kind in QUEUE_KINDS
         self._settings_changed |= kind in SETTING_KINDS
-        self._tiers_changed |= kind is HYPER_NODE
+        self._devices_changed |= kind in (TEMPLATE, DEVICE_CLASS)
         dependents = self._dependents.get((kind, (meta.namespace, meta.name)), ())
         self._stale |= dict.fromkeys(sorted(dependents))
         if isinstance(dialect := OWNER_KINDS.get(kind), JobDialect) and is_queued(item, self.store):
@@ -212,6 +223,10 @@ class Reader:
             self._volumes.track(item)
         else:
             self._volumes.forget(meta.uid)
+        if item.spec.resource_claims and not finished and (ours or bound):
+            self._devices.track(item)
+        else:
+            self._devices.forget(meta.uid)
         if bound or finished or not ours:
             self.unbound.pop(meta.uid, None)
         else:
@@ -221,7 +236,7 @@ class Reader:
         if not may_join and (finished or not bound):
             self.delete(POD, (meta.namespace, meta.name), meta.uid)
             return
-        pod = self._volumes.constrain(read_pod(item), item)
+        pod = self._devices.constrain(self._volumes.constrain(read_pod(item), item), item)
         if not may_join:
             self._leave(meta.uid)
             self._facts.append(pod)

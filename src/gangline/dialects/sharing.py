@@ -70,6 +70,10 @@ def share_in_resources(spec: PodSpec) -> Asked:
     return Asked(Share(milli, mib, _cards(cards)))
 
 
+def named_container(notes: Mapping[str, str]) -> str | None:
+    return notes.get(keys.GPU_CONTAINER) or notes.get(_CONTAINER)
+
+
 def parse_mib(text: str, key: str) -> int:
     if (size := parse_amount(MEMORY, text)) < MIB:
         raise InputError(f"{key} is {size} bytes; write it like 20Gi", value=text)
@@ -95,8 +99,9 @@ def prepare(pod: Json, spec: PodSpec) -> None:
         notes[key] = f"{share.mib}Mi" if share.mib else f"{share.milli / 1000:g}"
         notes[keys.GPU_COUNT] = str(share.cards)
         users = [container for container, _ in askers]
+        notes[keys.GPU_CONTAINER] = users[0].get("name", "")
     elif share_in_annotations(notes):
-        named = notes.get(keys.GPU_CONTAINER) or notes.get(_CONTAINER)
+        named = named_container(notes)
         if not (users := [each for each in containers if named in (None, each.get("name"))][:1]):
             raise InputError(f"it has no container {named}", value=named)
     else:

@@ -111,7 +111,9 @@ def topics(batches: list[Batch]) -> tuple[Topic, ...]:
 def _overdrawn(request: Request, bookings: list[Booking]) -> tuple[Shortfall, ...]:
     """What a slice, or a share in MiB, costs is known only once it has a card."""
     has_slices = request.cluster.table.thinnest_slices
-    if request.lane.limited and (has_slices or any(each.shape.share for each in request.batches)):
+    if request.lane.limited and (
+        has_slices or any(b.shape.share or b.shape.claims for b in request.batches)
+    ):
         return shortfalls(request.lane, charge_of(bookings))
     return ()
 

@@ -11,6 +11,7 @@ from gangline.engine.cluster import Cluster
 from gangline.engine.host import Host, Need
 from gangline.engine.neighbours import Tally, selectors_of
 from gangline.engine.table import Ints, Mask
+from gangline.model.devices import Claims
 from gangline.model.facts import MAX_GANG_PODS, Pod
 from gangline.model.quantity import CPU, GPU, MEMORY
 from gangline.model.selectors import PodSelector
@@ -98,7 +99,8 @@ def batches_of(cluster: Cluster, pods: Iterable[Pod]) -> list[Batch]:
 
 def size_of(shape: Shape) -> tuple[int, ...]:
     share = (shape.share.milli, shape.share.mib) if shape.share else (0, 0)
-    return shape.request(GPU), *share, shape.request(CPU), shape.request(MEMORY)
+    claimed = shape.claims.milli if shape.claims else 0
+    return shape.request(GPU), claimed, *share, shape.request(CPU), shape.request(MEMORY)
 
 
 def _merged(batches: list[Batch]) -> list[Batch]:
@@ -127,4 +129,6 @@ def _footprint(shape: Shape, apart: tuple[str, ...]) -> Footprint:
     needs: list[tuple[Need, int]] = [(shape.share, 1)] if shape.share else []
     needs += sorted(shape.requests, key=lambda request: request[0] != GPU)
     needs += [(port, 1) for port in shape.ports]
+    if shape.claims and shape.claims.wanted:
+        needs.append((Claims(shape.claims.wanted), 1))
     return Footprint(tuple(needs), shape.nodes, apart)

@@ -72,4 +72,5 @@ def _total(table: Table, meter: str) -> int:
 
 def _gpu_milli(host: Host) -> int:
     units = {GPU: MILLI, **dict(host.node.slices)}
-    return sum(milli * min(host.capacity(each), 2**40) for each, milli in units.items())
+    named = sum(device.milli for device in host.node.devices)
+    return named + sum(milli * min(host.capacity(each), 2**40) for each, milli in units.items())

@@ -116,6 +116,8 @@ def pod_charge(sort: Sort) -> Charge:
         charge.get(each, 0) * milli for each, milli in dict([_WHOLE, *slices]).items()
     ):
         charge[GPU] = gpus
+    if shape.claims and shape.claims.milli:
+        charge[GPU] = charge.get(GPU, 0) + shape.claims.milli
     if model and GPU in charge:
         charge[model_meter(model)] = charge[GPU]
     return charge | {flavor_meter(each, flavor): charge[each] for each, flavor in shape.flavors}

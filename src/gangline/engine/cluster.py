@@ -13,6 +13,7 @@ from gangline.engine.eligibility import Eligibility
 from gangline.engine.host import Booking, Host, Need, Tenant
 from gangline.engine.neighbours import Neighbours, Tally
 from gangline.engine.table import Ints, Mask, Table
+from gangline.model.devices import Grant
 from gangline.model.facts import Node, Pod
 from gangline.model.quantity import GPU
 from gangline.model.selectors import Labels, PodSelector
@@ -151,9 +152,18 @@ class Cluster:
         if self.neighbours.label_namespace(name, labels):
             self._pending_changes().namespaces = True
 
-    def book(self, pod: Pod, host: Host, devices: tuple[int, ...] | None = None) -> Booking:
+    def book(
+        self,
+        pod: Pod,
+        host: Host,
+        devices: tuple[int, ...] | None = None,
+        grants: tuple[Grant, ...] = (),
+    ) -> Booking:
         """Take room without asking whether there is any: a bound pod is a fact."""
-        booking = Booking(pod, host, host.choose_devices(pod) if devices is None else devices)
+        if (claims := pod.shape.claims) and claims.wanted and not grants:
+            grants = host.stock.choose(claims, host.node.devices) or ()
+        devices = host.choose_devices(pod) if devices is None else devices
+        booking = Booking(pod, host, devices, grants)
         self._log.append((booking, True, self._add(booking)))
         return booking
 

@@ -65,7 +65,7 @@ class Context:
         if bookings:
             self.ledger.adopt(state, bookings)
             state.started = self.now if state.started is None else state.started
-            placements = tuple(Placement(b.pod, b.host.name, b.devices) for b in bookings)
+            placements = tuple(Placement(b.pod, b.host.name, b.devices, b.grants) for b in bookings)
             self.decisions.append(Bind(state.key, placements, starts, state.started, state.guest))
         self.recount(state)
 

@@ -11,6 +11,7 @@ from gangline.engine.cluster import Cluster
 from gangline.engine.eligibility import Check
 from gangline.engine.placement import fill, narrow, unrepelled
 from gangline.engine.search import most_pods, overdrawn
+from gangline.model.devices import Claims
 from gangline.model.quantity import GPU
 from gangline.model.reasons import (
     Cause,
@@ -127,6 +128,8 @@ def _checks(cluster: Cluster, batch: Batch, *, empty: bool) -> Iterator[Check]:
         if isinstance(need, Share):
             yield Check(Cause.SHARING, "", table.shares_gpus | (table.capacity(GPU) == 0))
             yield Check(Cause.RESOURCE, "GPU memory", enough)
+        elif isinstance(need, Claims):
+            yield Check(Cause.RESOURCE, f"devices for {need}", enough)
         elif isinstance(need, HostPort):
             yield Check(Cause.PORT, str(need), enough)
         else:

@@ -77,6 +77,8 @@ class Eligibility:
                 yield Check(Cause.SLICED, "", ~table.is_sliced)
         if rules.sharing:
             yield Check(Cause.UNPREPARED, "", self.selected(rules.sharing))
+        if rules.devices:
+            yield Check(Cause.DEVICE, "", self.selected(rules.devices))
         if rules.volumes:
             yield Check(Cause.VOLUME, "", self.selected(rules.volumes))
         if not tolerates(rules.tolerations, CORDON):

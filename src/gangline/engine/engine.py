@@ -3,10 +3,10 @@
 import math
 from collections.abc import Collection, Iterable, Iterator
 
-from gangline.engine import advice, forecast, overview, passes
+from gangline.engine import advice, forecast, inventory, overview, passes
 from gangline.engine.context import Context
 from gangline.engine.learning import learn
-from gangline.model.decisions import Decision, Progress, QueueStatus
+from gangline.model.decisions import Decision, NodeStatus, Progress, QueueStatus
 from gangline.model.explanation import Explanation
 from gangline.model.facts import Fact, GangKey
 from gangline.model.memory import Memory
@@ -65,6 +65,9 @@ class Engine:
 
     def queues(self) -> list[QueueStatus]:
         return overview.queues(self._context)
+
+    def nodes(self) -> list[NodeStatus]:
+        return list(inventory.nodes(self._context.cluster))
 
     def memory(self, now: float) -> Memory:
         self._context.advance(now)

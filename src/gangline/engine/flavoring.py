@@ -81,7 +81,8 @@ def _with(shape: Shape, groups: list[FlavorGroup], flavors: tuple[Flavor, ...]) 
 
 
 def _requested(shape: Shape) -> list[str]:
-    return [GPU] * bool(shape.share) + [resource for resource, _ in shape.requests]
+    has_part = shape.share or (shape.claims and shape.claims.milli and not shape.request(GPU))
+    return [GPU] * bool(has_part) + [resource for resource, _ in shape.requests]
 
 
 def _suitable(group: FlavorGroup, shape: Shape) -> Iterator[Flavor]:

@@ -130,11 +130,13 @@ def _in_rank_order(
         places.setdefault(batch_of[id(booking.pod)], []).append(booking)
     traded = {}
     for own in places.values():
-        pods = sorted((each.pod for each in own), key=lambda p: (p.role, p.rank, len(p.name), p.name))
+        pods = sorted(
+            (each.pod for each in own), key=lambda p: (p.role, p.rank, len(p.name), p.name)
+        )
         for pod, booking in zip(pods, own, strict=True):
             if pod is not booking.pod:
                 cluster.release(booking)
-                traded[booking] = cluster.book(pod, booking.host, booking.devices)
+                traded[booking] = cluster.book(pod, booking.host, booking.devices, booking.grants)
     return [traded.get(booking, booking) for booking in bookings]
 
 

@@ -5,11 +5,13 @@ from dataclasses import dataclass
 from itertools import filterfalse, islice
 from typing import TypeAlias
 
+from gangline.engine.stock import Stock
+from gangline.model.devices import Claims, Grant
 from gangline.model.facts import GangKey, Node, Pod
 from gangline.model.quantity import GPU, MAX_AMOUNT
 from gangline.model.shape import HostPort, Shape, Share
 
-Need: TypeAlias = str | Share | HostPort
+Need: TypeAlias = str | Share | HostPort | Claims
 """Anything that a node has a countable supply of. A string names a resource."""
 
 Tenant: TypeAlias = GangKey | str
@@ -29,6 +31,7 @@ class Booking:
     pod: Pod
     host: "Host"
     devices: tuple[int, ...]
+    grants: tuple[Grant, ...] = ()
 
 
 class Host:
@@ -40,7 +43,7 @@ class Host:
 
     __slots__ = (
         *("_gaps", "_left", "_ports", "_shared", "_whole"),
-        *("bookings", "cards", "future", "name", "node", "passing", "row"),
+        *("bookings", "cards", "future", "name", "node", "passing", "row", "stock"),
     )
 
     def __init__(self, name: str) -> None:
@@ -53,6 +56,7 @@ class Host:
         """If it is reserved: the node as it will be, with the holder and without the `passing`."""
         self.passing: Container[Tenant] = ()
         self.cards = 0
+        self.stock = Stock()
         self._left: dict[str, int] = {}
         """Allocatable less what is booked. A shared card counts as one booked GPU."""
         self._ports: list[HostPort] = []
@@ -77,6 +81,8 @@ class Host:
             self.future.add(booking)
         for resource, amount in shape.requests:
             left[resource] = left.get(resource, 0) - amount
+        if shape.claims:
+            self.stock.add(shape.claims, booking.grants)
         if shape.ports:
             self._ports += shape.ports
         if not shape.share:
@@ -94,6 +100,8 @@ class Host:
             self.future.remove(booking)
         for resource, amount in shape.requests:
             left[resource] += amount
+        if shape.claims:
+            self.stock.remove(shape.claims, booking.grants)
         for port in shape.ports:
             self._ports.remove(port)
         if not shape.share:
@@ -114,6 +122,8 @@ class Host:
             return amount if amount < MAX_AMOUNT else MAX_AMOUNT - 1
         if isinstance(need, HostPort):
             return 1
+        if isinstance(need, Claims):
+            return Stock().room(need, self.node.devices)
         return self.cards // need.cards * self._shares_per_card(need)
 
     def free(self, need: Need) -> int:
@@ -123,6 +133,8 @@ class Host:
             return left if left > 0 else 0
         if isinstance(need, HostPort):
             return int(not any(need.clashes(port) for port in self._ports))
+        if isinstance(need, Claims):
+            return self.stock.room(need, self.node.devices)
         if need.cards > 1:
             return self._rehearse(need)
         cards = self.free(GPU)
@@ -137,7 +149,8 @@ class Host:
         left = self._left.get(resource, 0)
         if resource != GPU:
             return left
-        return self.free_gpu_milli() if left >= 0 else 1000 * left
+        named = sum(each.milli for each in self.node.devices if not self.stock.is_taken(each))
+        return named + (self.free_gpu_milli() if left >= 0 else 1000 * left)
 
     def as_it_will_be(self, passing: Container[Tenant], coming: Iterable[Booking]) -> "Host":
         future = Host(self.name)

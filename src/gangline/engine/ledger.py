@@ -8,6 +8,7 @@ from gangline.engine.host import Booking
 from gangline.engine.locality import localised
 from gangline.engine.queues import Queues
 from gangline.model import replace
+from gangline.model.devices import Grant
 from gangline.model.facts import BindFailed, Gang, GangKey, Node, Pod
 from gangline.model.shape import Shape
 
@@ -188,14 +189,16 @@ class Ledger:
         if node is None or pod.finished:
             self._unbook(pod.uid)
             return
-        devices = pod.devices
+        devices, grants = pod.devices, tuple[Grant, ...]()
         if booking and booking.host.name == node:
             devices = devices or booking.devices
+            wanted = {each.name for each in pod.shape.claims.wanted} if pod.shape.claims else ()
+            grants = tuple(each for each in booking.grants if each.claim in wanted)
             if devices == booking.devices and _takes_same_room(pod, booking.pod):
                 booking.pod = pod
                 return
         self._unbook(pod.uid)
-        self.bookings[pod.uid] = self._cluster.book(pod, self._cluster.host(node), devices)
+        self.bookings[pod.uid] = self._cluster.book(pod, self._cluster.host(node), devices, grants)
 
     def _unbook(self, uid: str) -> None:
         if booking := self.bookings.pop(uid, None):

@@ -10,6 +10,7 @@ import numpy as np
 from gangline.engine.cluster import Cluster
 from gangline.engine.host import Host
 from gangline.engine.table import Ints, Table
+from gangline.model.devices import Claims
 from gangline.model.quantity import CPU, GPU, MEMORY
 from gangline.model.shape import Shape
 
@@ -29,6 +30,9 @@ def base_cost(table: Table, rows: Ints) -> Ints:
 def cost(cluster: Cluster, shape: Shape, rows: Ints) -> Ints:
     table = cluster.table
     total = base_cost(table, rows)
+    if shape.claims and shape.claims.wanted:
+        room = table.free(Claims(shape.claims.wanted))[rows]
+        return (total + 1000 * _TIE_STEPS * room).clip(max=MAX_COST)
     if cluster.appraisal:
         loss = np.clip(cluster.appraisal.cost(shape, rows), 0, MAX_COST // _TIE_STEPS - 1)
         return _TIE_STEPS * loss + np.minimum(total // (16 * _TIE_STEPS), _TIE_STEPS - 1)
@@ -58,6 +62,14 @@ def cheap_slots(table: Table, shape: Shape, rows: Ints, slots: Ints) -> Ints:
                 kept = table.free(GPU)[rows] * _per_card(table, resource)[rows]
                 cheap = np.minimum(cheap, (table.free(resource)[rows] - kept) // request)
     return np.where(cheap > 0, np.minimum(cheap, slots), slots)
+
+
+def usable_cards(host: Host) -> int:
+    """How many GPUs the node has enough CPU and memory left for. Any more are stranded."""
+    present = [each for each in (CPU, MEMORY) if host.capacity(each)]
+    return min(
+        (host.free(each) // _kept_per_card(host, each) for each in present), default=host.cards
+    )
 
 
 def _base_cost(host: Host) -> int:

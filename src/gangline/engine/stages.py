@@ -75,4 +75,10 @@ def _covers(old: Shape, new: Shape) -> bool:
     nodes = old.nodes if new.uses_gpus else replace(old.nodes, gpus=None)
     same_rules = (nodes, old.share, old.ports) == (new.nodes, new.share, new.ports)
     is_smaller = all(old.request(resource) >= amount for resource, amount in new.requests)
-    return same_rules and is_smaller and all(t.is_locality for t in new.terms) and not new.spreads
+    return (
+        same_rules
+        and not new.claims
+        and is_smaller
+        and all(t.is_locality for t in new.terms)
+        and not new.spreads
+    )

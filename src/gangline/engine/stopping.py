@@ -91,7 +91,8 @@ def evict(context: Context, taker: GangState, plan: Plan) -> None:
 def _hold(context: Context, booking: Booking) -> Booking:
     """The whole cards that it will get still bear the victims' names."""
     pod: Pod = booking.pod
-    return context.cluster.book(pod, booking.host, booking.devices if pod.shape.share else ())
+    devices = booking.devices if pod.shape.share else ()
+    return context.cluster.book(pod, booking.host, devices, booking.grants)
 
 
 def _take_back(context: Context, uids: set[str]) -> set[str]:

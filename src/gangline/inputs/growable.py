@@ -15,8 +15,8 @@ from gangline.dialects.objects import (
     TaintSpec,
 )
 from gangline.errors import InputError
-from gangline.inputs.cluster import MAX_NODES
 from gangline.inputs.documents import parse_documents
+from gangline.inputs.pools import MAX_NODES
 from gangline.inputs.text import read_text
 from gangline.model.facts import GrowablePool
 from gangline.model.quantity import PODS, parse_milli

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from gangline.dialects.keeper import Slot
 from gangline.dialects.reader import Reader
 from gangline.errors import GanglineError, first_error
+from gangline.live.allocator import Allocator
 from gangline.live.binder import Binder
 from gangline.live.keepers import Keepers
 from gangline.model.decisions import Bind
@@ -21,20 +22,21 @@ class Preparer:
         self,
         reader: Reader,
         keepers: Keepers,
+        allocator: Allocator,
         binder: Binder,
         tasks: asyncio.TaskGroup,
         failed: Callable[[BindFailed], None],
     ) -> None:
         self._reader, self._keepers, self._binder = reader, keepers, binder
-        self._tasks, self._failed = tasks, failed
+        self._allocator, self._tasks, self._failed = allocator, tasks, failed
 
     def submit(self, bind: Bind) -> None:
         slots = {
             each.pod.uid: [Slot(each.node, number) for number in each.devices]
             for each in bind.placements
-            if each.pod.shape.share and not self._reader.is_fake(each.node)
+            if each.pod.shape.share and not self._reader.fleet.is_fake(each.node)
         }
-        if slots:
+        if slots or any(each.pod.shape.claims for each in bind.placements):
             self._tasks.create_task(self._prepare(bind, slots))
         else:
             self._binder.submit(bind)
@@ -44,6 +46,7 @@ class Preparer:
             async with asyncio.TaskGroup() as group:
                 wanted = {slot for own in slots.values() for slot in own}
                 cards = {slot: group.create_task(self._keepers.card(slot)) for slot in wanted}
+            await self._allocator.allocate([p for p in bind.placements if p.pod.shape.claims])
         except* GanglineError as errors:
             log.warning("cannot prepare %s: %s", bind.gang, first_error(errors))
             for each in bind.placements:

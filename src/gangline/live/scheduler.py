@@ -20,6 +20,7 @@ from gangline.kube.discovery import Discovery
 from gangline.kube.watch import Identity
 from gangline.live import metrics
 from gangline.live.adviser import advise
+from gangline.live.allocator import Allocator
 from gangline.live.binder import Binder
 from gangline.live.budget import Budget
 from gangline.live.keepers import Keepers
@@ -60,7 +61,9 @@ class Scheduler:
         tasks = self._tasks = asyncio.TaskGroup()
         self._binder = Binder(client, self._learn, self.wake.set)
         self._keepers = Keepers(client, engine, notebook.namespace, settings.keeper_image)
-        self._preparer = Preparer(reader, self._keepers, self._binder, tasks, self._learn)
+        self._preparer = Preparer(
+            reader, self._keepers, Allocator(client, reader), self._binder, tasks, self._learn
+        )
         budget = Budget(self._binder.idle)
         self._reporter = Reporter(client, budget, reader, engine, self._reconsider)
         self._queue_writer = QueueWriter(client, budget, reader, engine)

@@ -5,6 +5,7 @@ from typing import TypeAlias
 
 from msgspec import Struct
 
+from gangline.model.devices import Grant
 from gangline.model.facts import GangKey, Pod
 from gangline.model.policy import State
 from gangline.model.quota import Charge
@@ -15,6 +16,7 @@ class Placement(Struct, frozen=True, gc=False):
     pod: Pod
     node: str
     devices: tuple[int, ...] = ()
+    grants: tuple[Grant, ...] = ()
 
 
 class Bind(Struct, frozen=True):
@@ -82,6 +84,24 @@ class Progress(Struct, frozen=True):
     failed: int = 0
     admitted: int = 0
     """The pods that it has been admitted with."""
+
+
+class CardState(StrEnum):
+    USED = "used"
+    HELD = "held"
+    RESERVED = "reserved"
+    STRANDED = "stranded"
+    FREE = "free"
+
+
+class NodeStatus(Struct, frozen=True):
+    name: str
+    gpu_model: str
+    cards: list[CardState]
+    gaps: list[int]
+    """The thousandths that are left on its shared cards."""
+    cordoned: bool
+    sliced: bool
 
 
 class QueueStatus(Struct, frozen=True):

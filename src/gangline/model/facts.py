@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeAlias
 from msgspec import Struct
 from msgspec.structs import replace
 
+from gangline.model.devices import Device
 from gangline.model.policy import ALL_GROUNDS, Ground, Queue
 from gangline.model.reasons import Reason
 from gangline.model.selectors import Labels, Selector, Taint
@@ -29,6 +30,7 @@ class Node(Struct, frozen=True):
     """Whether a pod can be given part of a card here."""
     slices: Resources = ()
     """The resources whose units are slices of cards, each with its thousandths of one."""
+    devices: tuple[Device, ...] = ()
 
 
 class GrowablePool(Struct, frozen=True):

@@ -19,6 +19,7 @@ class Cause(StrEnum):
     TAINT = "with the untolerated taint {}"
     SELECTOR = "outside the node selector or affinity"
     VOLUME = "out of reach of a volume"
+    DEVICE = "out of reach of a device that it has been allocated"
     GPU_MODEL = "without GPU model {}"
     GPU_MEMORY = "with under {} MiB on each GPU"
     SLICED = "with slices in place of whole GPUs"

@@ -6,6 +6,7 @@ from typing import TypeAlias
 from msgspec import Struct
 from msgspec.structs import replace
 
+from gangline.model.devices import Claims
 from gangline.model.quantity import GPU, PODS, format_amount
 from gangline.model.selectors import NodeSelector, PodSelector, Selector, Toleration
 
@@ -15,7 +16,7 @@ Resources: TypeAlias = tuple[tuple[str, int], ...]
 ANY_ADDRESS = "0.0.0.0"
 
 # Starts the labels that the engine itself gives to pods. No real key can be spelled like this.
-MARK = "@"
+MARK = "@gang/"
 
 _PASSING = tuple(
     Toleration(f"node.kubernetes.io/{state}")
@@ -95,6 +96,8 @@ class NodeRules(Struct, frozen=True, cache_hash=True):
     """For a pod that asks for GPUs."""
     sharing: tuple[NodeSelector, ...] = ()
     """If only some nodes could hand it its share."""
+    devices: tuple[NodeSelector, ...] = ()
+    """Where the devices are that it has been allocated."""
 
     def lasting(self) -> "NodeRules":
         """The same rules, blind to the cordons and outages that pass by themselves."""
@@ -141,6 +144,7 @@ class Shape(Struct, frozen=True, cache_hash=True):
     spreads: tuple[Spread, ...] = ()
     flavors: tuple[tuple[str, str], ...] = ()
     """Set by the engine alone: resources, each with the flavor that it comes from."""
+    claims: Claims | None = None
 
     @property
     def flavor_names(self) -> tuple[str, ...]:
@@ -159,7 +163,8 @@ class Shape(Struct, frozen=True, cache_hash=True):
     def __str__(self) -> str:
         ordered = sorted(self.requests, key=lambda request: request[0] != GPU)
         parts = [format_amount(*request) for request in ordered if request[0] != PODS]
-        return ", ".join([str(self.share), *parts] if self.share else parts) or "no resources"
+        named = (str(each) for each in (self.share, self.claims) if each)
+        return ", ".join(filter(None, (*named, *parts))) or "no resources"
 
 
 def resources(amounts: dict[str, int]) -> Resources:

@@ -35,6 +35,7 @@ _CONTROLLERS = (
     "persistentvolumeclaim-protection",
     "pod-garbage-collector",
     "replicaset",
+    "resourceclaim",
     "resourcequota",
     "root-ca-certificate-publisher",
     "serviceaccount",

@@ -36,6 +36,7 @@ class Record(msgspec.Struct):
     gpus: int = 0
     server: str = ""
     scheduler: str | None = None
+    metrics: str = ""
     ready: bool = False
     processes: dict[str, Process] = {}
 

@@ -5,26 +5,31 @@ import logging
 import math
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from http import HTTPStatus
 from ipaddress import IPv4Address
 from itertools import count
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from gangline.dialects import keys
+from gangline.dialects.dra.objects import RESOURCE_CLAIM, ClaimObject
 from gangline.dialects.fake import Lifetime, lifetime
+from gangline.dialects.fake_gpus import FakeGpus
 from gangline.dialects.nodes import read_node
 from gangline.dialects.objects import NODE, POD, Json, NodeObject, PodObject
 from gangline.dialects.pods import read_pod
+from gangline.dialects.store import Name
 from gangline.errors import InputError
-from gangline.kube.client import STRATEGIC_PATCH, ApiError, Client
+from gangline.kube.client import APPLY_PATCH, STRATEGIC_PATCH, ApiError, Client
 from gangline.kube.watch import Identity, Watch
 from gangline.model.facts import Node
 from gangline.model.shape import Shape
 from gangline.sandbox import statuses
 from gangline.sandbox.admission import refusal
+from gangline.sandbox.cards import Cards, Use
+from gangline.sandbox.hardware import corrections, has_failed
 
 log = logging.getLogger(__name__)
 
@@ -48,8 +53,21 @@ class FakePod:
     writing: asyncio.Lock = field(default_factory=asyncio.Lock)
 
 
+def is_kwoks(node: NodeObject) -> bool:
+    return node.metadata.annotations.get(_KWOK_NODE) == "fake"
+
+
+def _is_fake(node: NodeObject) -> bool:
+    return node.metadata.labels.get(keys.FAKE) == "true" or is_kwoks(node)
+
+
 class Kubelet:
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: Client, runs: Callable[[NodeObject], bool] = _is_fake) -> None:
+        """It also follows the cards of KWOK's nodes, even if it does not run them."""
+        self._runs = runs
+        self._cards: dict[str, Cards] = {}
+        self._claims: dict[Name, ClaimObject] = {}
+        self._down: set[str] = set()
         self.pods: dict[tuple[str, str], FakePod] = {}
         self._log_port = 0
         self._client = client
@@ -60,7 +78,9 @@ class Kubelet:
         self._writers = asyncio.Semaphore(_WRITERS)
         nodes = _Handlers(self._node_changed, self._node_deleted)
         pods = _Handlers(self._pod_changed, self._pod_deleted)
-        self._watches: list[Watch[NodeObject] | Watch[PodObject]] = [
+        claims = _Handlers(self._claim_changed, self._claim_deleted)
+        self._watches: list[Watch[Any]] = [
+            Watch(client, RESOURCE_CLAIM.path(), ClaimObject, claims, optional=True),
             Watch(client, NODE.path(), NodeObject, nodes),
             Watch(client, POD.path(), PodObject, pods, params={"fieldSelector": "spec.nodeName!="}),
         ]
@@ -71,9 +91,41 @@ class Kubelet:
             for watch in self._watches:
                 self._tasks.create_task(watch.run())
 
+    def usage(self) -> Iterator[tuple[FakeGpus, list[Use]]]:
+        by_node: defaultdict[str, list[PodObject]] = defaultdict(list)
+        for pod in self.pods.values():
+            if not pod.outcome and pod.item.status.phase not in ("Succeeded", "Failed"):
+                by_node[pod.item.spec.node_name].append(pod.item)
+        for name, cards in self._cards.items():
+            if name not in self._down:
+                yield cards.gpus, cards.uses(by_node[name], self._claims)
+
+    def _claim_changed(self, item: ClaimObject) -> None:
+        self._claims[item.metadata.namespace, item.metadata.name] = item
+
+    def _claim_deleted(self, identity: Identity) -> None:
+        self._claims.pop((identity.namespace, identity.name), None)
+
+    def _follow_hardware(self, item: NodeObject) -> None:
+        """A pod fails with its card, or its node."""
+        name, gpus = item.metadata.name, FakeGpus(item.metadata)
+        was = self._cards[name].gpus if name in self._cards else None
+        cards, running = self._cards.setdefault(name, Cards(gpus)), list(self._admitted[name])
+        uses = cards.uses((pod.item for pod in running), self._claims) if gpus.failed else []
+        hit = {use.pod.metadata.uid for use in uses if use.unit.card in gpus.failed}
+        cards.gpus = gpus
+        (self._down.add if has_failed(item) else self._down.discard)(name)
+        for pod in running:
+            if name in self._down or pod.item.metadata.uid in hit:
+                self._exit(pod, 1, "NodeLost" if name in self._down else "GPUFailed")
+        for path, patch in corrections(item, gpus, was):
+            self._tasks.create_task(self._send("PATCH", path, patch))
+
     def _node_changed(self, item: NodeObject) -> None:
         meta = item.metadata
-        if meta.labels.get(keys.FAKE) != "true" and meta.annotations.get(_KWOK_NODE) != "fake":
+        if self._runs(item) or is_kwoks(item):
+            self._follow_hardware(item)
+        if not self._runs(item):
             self._nodes.pop(meta.name, None)
             return
         is_new = meta.name not in self._nodes
@@ -89,6 +141,7 @@ class Kubelet:
 
     def _node_deleted(self, identity: Identity) -> None:
         self._nodes.pop(identity.name, None)
+        self._cards.pop(identity.name, None)
 
     def _pod_changed(self, item: PodObject) -> None:
         name = item.metadata.namespace, item.metadata.name
@@ -182,11 +235,13 @@ class Kubelet:
         self._tasks.create_task(in_turn())
 
     async def _send(self, method: str, path: str, body: Json) -> None:
-        content_type = STRATEGIC_PATCH if method == "PATCH" else "application/json"
+        content_type, params = STRATEGIC_PATCH if method == "PATCH" else "application/json", {}
+        if "kind" in body:
+            content_type, params = APPLY_PATCH, {"fieldManager": keys.SCHEDULER_NAME}
         while True:
             try:
                 async with self._writers:
-                    await self._client.request(method, path, body, content_type)
+                    await self._client.request(method, path, body, content_type, params)
                 return
             except ApiError as error:
                 if not error.transient:

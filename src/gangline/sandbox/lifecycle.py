@@ -10,7 +10,8 @@ from pathlib import Path
 import msgspec
 import psutil
 
-from gangline.dialects.objects import Json
+from gangline.dialects.fake_gpus import FakeGpus
+from gangline.dialects.objects import Json, Metadata
 from gangline.errors import GanglineError
 from gangline.model.quantity import GPU, parse_amount
 from gangline.sandbox.folder import Folder, Process, Record
@@ -35,7 +36,7 @@ def sandbox(
     if running(folder):
         raise GanglineError(f"a sandbox runs in {folder.path} already; stop it with `sandbox down`")
     down(folder)  # What a crash or a reboot left.
-    gpus = sum(parse_amount(GPU, node["status"]["allocatable"].get(GPU, 0)) for node in plan.nodes)
+    gpus = sum(map(_cards_of, plan.nodes))
     record = Record(str(binaries), len(plan.nodes), gpus)
     folder.create(record)
     detached = False
@@ -90,6 +91,11 @@ def down(folder: Folder) -> bool:
         raise GanglineError(f"some processes of {folder.path} do not end; are they another user's?")
     folder.remove()
     return True
+
+
+def _cards_of(node: Json) -> int:
+    labelled = FakeGpus(Metadata(labels=node["metadata"]["labels"])).cards
+    return labelled or parse_amount(GPU, node["status"]["allocatable"].get(GPU, 0))
 
 
 def _wait_for(processes: list[Process]) -> bool:

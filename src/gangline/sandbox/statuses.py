@@ -9,17 +9,18 @@ from gangline.kube.certificates import LOOPBACK
 def node_ready(log_port: int, now: float) -> Json:
     troubles = ("MemoryPressure", "DiskPressure", "PIDPressure")
     conditions = [_condition(trouble, False, now) for trouble in troubles]
-    ready = {
-        "reason": "KubeletReady",
-        "message": "a fake node",
-        "lastHeartbeatTime": timestamp(now),
-    }
     return {
-        "conditions": [*conditions, _condition("Ready", True, now) | ready],
+        "conditions": [*conditions, readiness(True, now)],
         "addresses": [{"type": "InternalIP", "address": LOOPBACK}],
         "daemonEndpoints": {"kubeletEndpoint": {"Port": log_port}},
         "nodeInfo": {"kubeletVersion": f"v{__version__}-fake", "operatingSystem": "linux"},
     }
+
+
+def readiness(is_ready: bool, now: float) -> Json:
+    reason = "KubeletReady" if is_ready else "KubeletNotReady"
+    details = {"reason": reason, "message": "a fake node", "lastHeartbeatTime": timestamp(now)}
+    return _condition("Ready", is_ready, now) | details
 
 
 def running(pod: PodObject, started: float, address: str) -> Json:

@@ -24,7 +24,9 @@ from gangline.kube.client import APPLY_PATCH, ApiError, Client
 from gangline.kube.credentials import Login
 from gangline.sandbox import control_plane, crds, statuses
 from gangline.sandbox.children import Children, free_port
+from gangline.sandbox.exporter import exporting
 from gangline.sandbox.folder import Folder, Record
+from gangline.sandbox.joining import install_device_classes
 from gangline.sandbox.kubelet import Kubelet
 from gangline.sandbox.lifecycle import DETACH, READY, Plan
 from gangline.sandbox.logs import serving_logs
@@ -48,7 +50,11 @@ async def _run(folder: Folder, record: Record, plan: Plan, children: Children) -
     record.server, port = control_plane.write_credentials(folder)
     async with Client(Login(folder.kubeconfig).load) as client:
         kubelet = Kubelet(client)
-        async with serving_logs(kubelet, folder.state) as log_port, asyncio.TaskGroup() as tasks:
+        async with (
+            serving_logs(kubelet, folder.state) as log_port,
+            exporting(kubelet.usage, LOOPBACK) as record.metrics,
+            asyncio.TaskGroup() as tasks,
+        ):
             tasks.create_task(children.watch())
             try:
                 async with asyncio.timeout(_START_SECONDS + len(plan.nodes) / 50):
@@ -76,6 +82,7 @@ async def _install_kinds(client: Client) -> None:
     await asyncio.gather(
         *(client.request("PATCH", path, crd, APPLY_PATCH, params) for path, crd in paths.items())
     )
+    await install_device_classes(client)
     for name, value in CLASSES.items():
         await client.post(PRIORITY_CLASS.path(), {"metadata": {"name": name}, "value": value})
     await asyncio.gather(

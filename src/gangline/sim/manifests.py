@@ -1,15 +1,21 @@
 """Manifests in a simulation: their objects go through the same dialects as in `serve`."""
 
 import math
+from collections.abc import Iterable
 
+import msgspec
 from msgspec.structs import replace
 
+from gangline.dialects import keys
 from gangline.dialects.batch import JobObject
+from gangline.dialects.dra.objects import DEVICE_CLASS, SLICE
 from gangline.dialects.fake import lifetime
+from gangline.dialects.fake_gpus import FakeGpus, device_classes
 from gangline.dialects.lineage import is_queued
 from gangline.dialects.objects import (
     CLAIM,
     NAMESPACE,
+    NODE,
     POD,
     VOLUME,
     ClaimObject,
@@ -17,6 +23,7 @@ from gangline.dialects.objects import (
     Condition,
     Json,
     Metadata,
+    NodeObject,
     Object,
     PodObject,
     PodStatus,
@@ -28,7 +35,7 @@ from gangline.dialects.suspending import correction, suspension
 from gangline.errors import InputError
 from gangline.inputs.documents import Document
 from gangline.model.decisions import Admit, Placement, Progress, Stop
-from gangline.model.facts import Fact, Gang, GangKey, Pod
+from gangline.model.facts import Fact, Gang, GangKey, Node, Pod
 from gangline.model.reasons import Invalid, TimeUp
 from gangline.sim.contents import Contents
 from gangline.sim.simulation import Outcome
@@ -43,7 +50,9 @@ class Manifests:
 
     submitted = 0.0
 
-    def __init__(self, contents: Contents, *, at_once: bool = False) -> None:
+    def __init__(
+        self, contents: Contents, nodes: Iterable[Json] = (), *, at_once: bool = False
+    ) -> None:
         """With `at_once`, every pod is made at the start."""
         self._contents = contents
         self._reader = Reader()
@@ -52,6 +61,10 @@ class Manifests:
         self._jobs = {each.owner.metadata.uid: each for each in contents.workloads if each.dialect}
         for namespace in {workload.owner.metadata.namespace for workload in contents.workloads}:
             self._add_namespace(Object(metadata=Metadata(name=namespace)))
+        for node in nodes:
+            self._add_node(msgspec.convert(node, NodeObject))
+        for each in device_classes():
+            self._reader.update(DEVICE_CLASS, msgspec.convert(each, DEVICE_CLASS.fields))
         for kind, item in contents.objects:
             if isinstance(item, ClaimObject):
                 self._provision(item)
@@ -65,6 +78,7 @@ class Manifests:
         for workload in contents.workloads:
             self._start_clock(workload, 0.0)
         self._unsent = self._reader.take()
+        self.nodes = [fact for fact in self._unsent if isinstance(fact, Node)]
         for fact in self._unsent:
             if isinstance(fact, Pod | Gang) and isinstance(fact.blocker, Invalid):
                 with contents.blaming(self.document_of(fact)):
@@ -197,6 +211,13 @@ class Manifests:
     def _put(self, pod: PodObject, workload: Workload) -> None:
         self._pods[pod.metadata.uid] = pod, workload
         self._reader.update(POD, pod)
+
+    def _add_node(self, node: NodeObject) -> None:
+        self._reader.update(NODE, node)
+        if keys.FAKE_DRA in node.metadata.labels:
+            self._reader.update(
+                SLICE, msgspec.convert(FakeGpus(node.metadata).resource_slice(), SLICE.fields)
+            )
 
     def _add_namespace(self, item: Object) -> None:
         labels = item.metadata.labels | {"kubernetes.io/metadata.name": item.metadata.name}

@@ -5,11 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal, TextIO
 
-import msgspec
-
-from gangline.dialects.nodes import read_node
-from gangline.dialects.objects import Json, NodeObject
-from gangline.dialects.topology import in_tiers
+from gangline.dialects.objects import Json
 from gangline.errors import InputError
 from gangline.inputs.documents import read_documents
 from gangline.model import replace
@@ -37,7 +33,8 @@ def simulate(
     contents = Contents(read_documents(manifests))
     notes = [*map(str, contents.notes)]
     jobs = read_trace(trace, notes, timed=not fill) if trace else []
-    sources: list[Source] = [Manifests(contents), *jobs]
+    applied = Manifests(contents, nodes)
+    sources: list[Source] = [applied, *jobs]
     if not jobs and not any(each.will_run for each in contents.workloads):
         hint = notes[0] if notes else "give manifests with pods, or --trace"
         raise InputError(f"there is nothing to simulate: {hint}")
@@ -51,7 +48,7 @@ def simulate(
     if described and (others := sorted(named - described)):
         notes.append(f"{trace}: no manifest limits the queues {listed(others)}")
     facts: list[Fact] = [*map(Queue, sorted(named)), *growable]
-    facts += (in_tiers(read_node(msgspec.convert(n, NodeObject)), contents.store) for n in nodes)
+    facts += applied.nodes
     policy = policy or Policy()
     if fill:
         policy = replace(policy, order=Order.GREEDY, eviction=False)

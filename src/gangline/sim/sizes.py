@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 
+from gangline.model import replace
 from gangline.model.facts import Gang, Node, Pod
 from gangline.model.quantity import GPU
 from gangline.model.shape import Shape
@@ -22,6 +23,8 @@ def declared_size(gang: Gang, pods: Iterable[Pod]) -> tuple[int, float]:
 
 def gpus_of(shape: Shape, node: Node | None = None) -> float:
     """A share given in MiB is a known part of a GPU only once it has a card."""
+    if shape.claims:
+        return shape.claims.milli / 1000 + gpus_of(replace(shape, claims=None), node)
     if not (share := shape.share):
         units = {GPU: 1000, **dict(node.slices if node else ())}
         return sum(shape.request(each) * milli for each, milli in units.items()) / 1000

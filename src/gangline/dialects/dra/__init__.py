@@ -1,0 +1,1 @@
+"""Dynamic resource allocation: the group resource.k8s.io."""

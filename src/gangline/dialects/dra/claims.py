@@ -1,0 +1,164 @@
+"""What a pod's resource claims ask of its node, and the writes that allocate them."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+
+from msgspec.structs import replace
+
+from gangline.dialects.constraints import node_selector, one_of
+from gangline.dialects.dra.objects import (
+    DEVICE_CLASS,
+    RESOURCE_CLAIM,
+    TEMPLATE,
+    ClaimObject,
+    ClaimSpec,
+    ClassObject,
+    Exactly,
+    TemplateObject,
+)
+from gangline.dialects.dra.selectors import Selectors, compiled, quantity
+from gangline.dialects.dra.slices import part_of_gpu
+from gangline.dialects.objects import ClaimReference, Json, PodObject
+from gangline.dialects.store import Name, Store
+from gangline.errors import InputError
+from gangline.model.devices import Claim, Claims, Grant, Want
+from gangline.model.facts import HOSTNAME, Pod
+from gangline.model.reasons import Invalid, OwnerMissing, Reason, Unsupported
+from gangline.model.selectors import NodeSelector, Operator, PodSelector, Requirement, Scope
+from gangline.model.shape import PodTerm, intern
+
+FINALIZER = "resource.kubernetes.io/delete-protection"
+
+_MOST_DEVICES = 32
+_ALL_ON_A_NODE = 8
+
+
+class _Blocked(Exception):
+    def __init__(self, reason: Reason) -> None:
+        self.reason = reason
+
+
+def claim_names(pod: PodObject) -> dict[str, Name]:
+    """By the pod's own name for each. One from a template is missing until it has been made."""
+    made = {each.name: each.resource_claim_name for each in pod.status.resource_claim_statuses}
+    names = {e.name: e.resource_claim_name or made.get(e.name) for e in pod.spec.resource_claims}
+    return {own: (pod.metadata.namespace, name) for own, name in names.items() if name}
+
+
+def devices_of(claim: ClaimObject) -> list[tuple[str, str, str]]:
+    results = claim.status.allocation.devices.results if claim.status.allocation else ()
+    return [(each.driver, each.pool, each.device) for each in results if not each.admin_access]
+
+
+def with_claims(
+    pod: Pod,
+    item: PodObject,
+    store: Store,
+    charge: Callable[[Name, int], int] = lambda name, estimate: estimate,
+) -> Pod:
+    """`charge` gives this pod's part of a claim that exists. Never raises."""
+    names, terms, labels = claim_names(item), list(pod.shape.terms), dict(pod.labels)
+    wanted, held, milli = list[Claim](), list[tuple[str, str, str]](), 0
+    reach, blocker = list[NodeSelector](), pod.blocker
+    for each in item.spec.resource_claims:
+        name, estimate = names.get(each.name), 0
+        found = store.get(RESOURCE_CLAIM, name, ClaimObject) if name else None
+        if found and found.metadata.deletion_timestamp:
+            blocker = blocker or OwnerMissing(RESOURCE_CLAIM.name, found.metadata.name)
+        if found and (given := found.status.allocation):
+            held += devices_of(found)
+            reach += [node_selector(given.node_selector)] if given.node_selector else []
+        else:
+            try:
+                spec = found.spec if found else _planned(pod.namespace, each, store)
+                claim, estimate = _claim(each.name, spec, store)
+            except _Blocked as blocked:
+                blocker = blocker or blocked.reason
+                continue
+            except InputError as error:
+                blocker = blocker or Invalid(f"the claim {each.name}", str(error), error.value)
+                continue
+            if shared := each.resource_claim_name:
+                labels[label := f"@devices/{shared}"] = ""
+                terms.append(_beside(label, pod.namespace))
+            wanted.append(claim._replace(shared=shared and f"{pod.namespace}/{shared}"))
+        milli += charge(name, estimate) if name else estimate
+    shape = replace(
+        pod.shape,
+        claims=Claims(tuple(wanted), tuple(held), milli),
+        nodes=replace(pod.shape.nodes, devices=tuple(reach)),
+        terms=tuple(terms),
+    )
+    return replace(pod, shape=intern(shape), labels=labels, blocker=None if pod.node else blocker)
+
+
+def allocation(claim: ClaimObject, grants: Iterable[Grant], node: str, store: Store) -> Json:
+    results = [
+        {
+            "request": each.request,
+            **dict(zip(("driver", "pool", "device"), each.device, strict=True)),
+        }
+        for each in grants
+    ]
+    chosen, config = {result["request"] for result in results}, []
+    for name, asked in (each for options in _requests(claim.spec) for each in options):
+        found = store.get(DEVICE_CLASS, ("", asked.device_class_name), ClassObject)
+        for each in found.spec.config if found and name in chosen else ():
+            config.append({"source": "FromClass", "requests": [name], **each})
+    chosen |= {name.partition("/")[0] for name in chosen}
+    for each in claim.spec.devices.config:
+        if not each.get("requests") or not chosen.isdisjoint(each["requests"]):
+            config.append({"source": "FromClaim", **each})
+    here = {"key": "metadata.name", "operator": "In", "values": [node]}
+    return {
+        "devices": {"results": results, "config": config},
+        "nodeSelector": {"nodeSelectorTerms": [{"matchFields": [here]}]},
+    }
+
+
+def _planned(namespace: str, reference: ClaimReference, store: Store) -> ClaimSpec:
+    claim, template = reference.resource_claim_name, reference.resource_claim_template_name
+    if found := store.get(TEMPLATE, (namespace, template), TemplateObject):
+        return found.spec.spec
+    raise _Blocked(OwnerMissing((RESOURCE_CLAIM if claim else TEMPLATE).name, claim or template))
+
+
+def _requests(spec: ClaimSpec) -> Iterator[list[tuple[str, Exactly]]]:
+    for request in spec.devices.requests:
+        options = [(f"{request.name}/{each.name}", each) for each in request.first_available]
+        yield options or [(request.name, request.exactly or request)]
+
+
+def _claim(name: str, spec: ClaimSpec, store: Store) -> tuple[Claim, int]:
+    """With the most that it is likely to be charged."""
+    if not all(each.match_attribute for each in spec.devices.constraints):
+        raise _Blocked(Unsupported(f"the claim {name}", "distinctAttribute"))
+    requests: list[Mapping[Want, int]] = [
+        dict(_want(own, asked, store) for own, asked in options) for options in _requests(spec)
+    ]
+    alike = tuple((each.match_attribute, each.requests) for each in spec.devices.constraints)
+    claim = Claim(name, tuple(map(tuple, requests)), alike)
+    return claim, sum(max(options.values()) for options in requests)
+
+
+def _want(name: str, asked: Exactly, store: Store) -> tuple[Want, int]:
+    if asked.admin_access:
+        raise _Blocked(Unsupported(f"the request {name}", "adminAccess"))
+    if not 1 <= asked.count <= _MOST_DEVICES:
+        raise InputError(f"count is {asked.count}; give 1 to {_MOST_DEVICES}", value=asked.count)
+    found = store.get(DEVICE_CLASS, ("", asked.device_class_name), ClassObject)
+    selectors = (*(found.spec.selectors if found else ()), *asked.selectors)
+    expressions = tuple(each.cel.expression for each in selectors if each.cel)
+    for expression in expressions:
+        compiled(expression)
+    if not found:
+        raise _Blocked(OwnerMissing(DEVICE_CLASS.name, asked.device_class_name))
+    least = tuple(sorted((key, quantity(n)) for key, n in asked.capacity.requests.items()))
+    number = one_of({"ExactCount": asked.count, "All": None}, asked.allocation_mode)
+    milli = part_of_gpu(" ".join((asked.device_class_name, *expressions)))
+    return Want(name, Selectors(expressions, least), number), milli * (number or _ALL_ON_A_NODE)
+
+
+def _beside(label: str, namespace: str) -> PodTerm:
+    """The users of a claim go where the first of them does."""
+    users = Requirement(label, Operator.IN, ("",))
+    return PodTerm(PodSelector((users,), (Scope((namespace,)),)), HOSTNAME)

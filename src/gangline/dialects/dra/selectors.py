@@ -1,0 +1,99 @@
+"""Device selectors in CEL. Quantities and versions are whole numbers here, which order alike."""
+
+import operator
+import re
+from collections.abc import Callable
+from functools import cache, lru_cache
+from typing import Any, NamedTuple
+
+from gangline.errors import InputError
+from gangline.model.devices import Device
+from gangline.model.quantity import parse_milli
+
+_PLACE = 10**6
+
+
+class Selectors(NamedTuple):
+    expressions: tuple[str, ...]
+    least: tuple[tuple[str, int], ...] = ()
+    """Capacities that it must have."""
+
+    def passes(self, device: Device) -> bool:
+        capacity = dict(device.capacity) if self.least else {}
+        return all(_holds(each, device) for each in self.expressions) and all(
+            capacity.get(qualified(name, device.driver), 0) >= n for name, n in self.least
+        )
+
+
+def qualified(name: str, driver: str) -> str:
+    return name if "/" in name else f"{driver}/{name}"
+
+
+def quantity(text: str | int | float) -> int:
+    return -(-parse_milli(text) // 1000)
+
+
+def version(text: str) -> int:
+    if not (parts := re.match(r"v?([0-9]{1,6})\.([0-9]{1,6})\.([0-9]{1,6})", text)):
+        raise InputError(f"{text!r} is no version; write it like 8.0.0", value=text)
+    return (int(parts[1]) * _PLACE + int(parts[2])) * _PLACE + int(parts[3])
+
+
+@lru_cache(maxsize=1024)
+def compiled(expression: str) -> Any:
+    """Raises InputError."""
+    try:
+        return _environment().compile(expression)
+    except ImportError as error:
+        raise InputError("its device selectors need `pip install 'gangline[dra]'`") from error
+    except RuntimeError as error:
+        problem = str(error).partition("\n")[0].rpartition("ERROR: ")[2]
+        raise InputError(f"a device selector is not valid CEL: {problem}", value="cel") from error
+
+
+@lru_cache(maxsize=2**18)
+def _holds(expression: str, device: Device) -> bool:
+    """An error, as from an attribute that the device lacks, is a no."""
+    # Kubernetes has an empty map for every other domain.
+    domains = re.findall(r"""\[\??\s*['"]([^'"]+)['"]\s*\]""", expression)
+    data: dict[str, Any] = {"driver": device.driver, "allowMultipleAllocations": False}
+    for part, pairs in (("attributes", device.attributes), ("capacity", device.capacity)):
+        data[part] = {domain: {} for domain in domains}
+        for key, value in pairs:
+            domain, _, name = key.partition("/")
+            data[part].setdefault(domain, {})[name] = value
+    return compiled(expression).eval(data={"device": data}).value() is True
+
+
+@cache
+def _environment() -> Any:
+    from cel_expr_python import cel
+    from cel_expr_python.ext import ext_bindings, ext_optional, ext_strings
+
+    number, truth = cel.Type.INT, cel.Type.BOOL
+
+    def declared(name: str, does: Callable[..., Any], gives: Any, *takes: Any) -> Any:
+        overload = cel.Overload(f"k8s_{name}", gives, takes, takes[0] == number, does)
+        return cel.FunctionDecl(name, [overload])
+
+    return cel.NewEnv(
+        variables={"device": cel.Type.Map(cel.Type.STRING, cel.Type.DYN)},
+        extensions=[
+            ext_bindings.ExtBindings(),
+            ext_optional.ExtOptional(),
+            ext_strings.ExtStrings(),
+        ],
+        functions=[
+            declared("quantity", quantity, number, cel.Type.STRING),
+            declared("semver", version, number, cel.Type.STRING),
+            declared("compareTo", lambda a, b: (a > b) - (a < b), number, number, number),
+            declared("isGreaterThan", operator.gt, truth, number, number),
+            declared("isLessThan", operator.lt, truth, number, number),
+            declared("add", operator.add, number, number, number),
+            declared("sub", operator.sub, number, number, number),
+            declared("asInteger", int, number, number),
+            declared("major", lambda v: v // _PLACE**2, number, number),
+            declared("minor", lambda v: v // _PLACE % _PLACE, number, number),
+            declared("patch", lambda v: v % _PLACE, number, number),
+        ],
+    )

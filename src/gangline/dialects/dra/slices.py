@@ -1,0 +1,54 @@
+"""The devices that each node's ResourceSlices offer."""
+
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+
+from gangline.dialects.dra.objects import DeviceSpec, SliceObject, SliceSpec
+from gangline.dialects.dra.selectors import qualified, quantity, version
+from gangline.errors import InputError
+from gangline.model.devices import Device
+from gangline.model.quota import MILLI
+
+
+def devices_in(slices: Iterable[SliceObject]) -> tuple[Device, ...]:
+    """Only a pool's newest generation counts."""
+    specs = [each.spec for each in sorted(slices, key=lambda each: each.metadata.name)]
+    newest = dict(sorted(((s.driver, s.pool.name), s.pool.generation) for s in specs))
+    current = (
+        spec for spec in specs if spec.pool.generation == newest[spec.driver, spec.pool.name]
+    )
+    return tuple(device for spec in current for device in _offered(spec))
+
+
+def part_of_gpu(description: str) -> int:
+    """In thousandths, from the words that describe a device or a request for one."""
+    if profile := "mig" in description and re.search(r"\b([1-7])g\.[0-9]+gb", description):
+        return MILLI * int(profile[1]) // 7
+    return MILLI * ("gpu" in description.lower())
+
+
+def _offered(spec: SliceSpec) -> Iterator[Device]:
+    for each in spec.devices:
+        traits = each.basic or each
+        is_tainted = any(taint.effect in ("NoSchedule", "NoExecute") for taint in traits.taints)
+        # Giving these out by name alone could overbook them.
+        is_special = traits.consumes_counters or traits.allow_multiple_allocations
+        if not (is_tainted or is_special or traits.binding_conditions):
+            with suppress(InputError):
+                yield _device(spec, each)
+
+
+def _device(spec: SliceSpec, device: DeviceSpec) -> Device:
+    traits, driver = device.basic or device, spec.driver
+    attributes = {
+        qualified(name, driver): version(str(value)) if kind == "version" else value
+        for name, typed in traits.attributes.items()
+        for kind, value in typed.items()
+        if not isinstance(value, list)
+    }
+    capacity = {qualified(name, driver): quantity(n.value) for name, n in traits.capacity.items()}
+    words = driver, *(attributes.get(f"{driver}/{name}", "") for name in ("type", "profile"))
+    pairs, amounts = tuple(sorted(attributes.items())), tuple(sorted(capacity.items()))
+    milli = part_of_gpu(" ".join(map(str, words)))
+    return Device(driver, spec.pool.name, device.name, pairs, amounts, milli)

@@ -1,0 +1,40 @@
+"""The nodes, with what other objects say of them: their devices, and their place in the network."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from gangline.dialects import keys
+from gangline.dialects.dra.book import DeviceBook
+from gangline.dialects.store import Store
+from gangline.dialects.topology import in_tiers
+from gangline.model.facts import Node
+
+
+class Fleet:
+    def __init__(self, store: Store, devices: DeviceBook) -> None:
+        self._store, self._devices = store, devices
+        self._nodes: dict[str, Node] = {}
+        self._stale: dict[str, None] = {}
+
+    def put(self, node: Node) -> None:
+        self._nodes[node.name] = node
+        self.touch(node.name)
+
+    def remove(self, name: str) -> None:
+        self._nodes.pop(name, None)
+
+    def touch(self, name: str) -> None:
+        self._stale[name] = None
+
+    def touch_all(self) -> None:
+        self._stale = dict.fromkeys(self._nodes)
+
+    def is_fake(self, name: str) -> bool:
+        return name in self._nodes and self._nodes[name].labels.get(keys.FAKE) == "true"
+
+    def changes(self) -> Iterator[Node]:
+        stale, self._stale = self._stale, {}
+        for node in filter(None, map(self._nodes.get, stale)):
+            devices = self._devices.devices(node.name)
+            yield in_tiers(replace(node, devices=devices) if devices else node, self._store)

@@ -1,0 +1,95 @@
+"""DCGM's metrics for the fake cards."""
+
+import random
+import re
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from contextlib import asynccontextmanager
+
+from aiohttp import web
+from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from gangline.dialects.fake_gpus import FakeGpus, Unit
+from gangline.errors import GanglineError
+from gangline.sandbox.cards import Use
+
+_Usage = Callable[[], Iterable[tuple[FakeGpus, list[Use]]]]
+
+_UTILISATION = "run.ai/simulated-gpu-utilization"
+_FALLEN_OFF_THE_BUS = 79
+_METRICS = {
+    "DCGM_FI_DEV_GPU_UTIL": "Fake: the percentage of the time in use.",
+    "DCGM_FI_DEV_FB_USED": "Fake: the MiB in use.",
+    "DCGM_FI_DEV_FB_FREE": "Fake: the MiB that are free.",
+    "DCGM_FI_DEV_XID_ERRORS": "Fake: the last error, or 0.",
+}
+
+
+@asynccontextmanager
+async def exporting(usage: _Usage, host: str, port: int = 0) -> AsyncIterator[str]:
+    """Yields the URL."""
+    registry = CollectorRegistry()
+    registry.register(_Dcgm(usage))
+
+    async def metrics(request: web.Request) -> web.Response:
+        return web.Response(body=generate_latest(registry), content_type="text/plain")
+
+    app = web.Application()
+    app.router.add_get("/metrics", metrics)
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
+    await runner.setup()
+    try:
+        try:
+            await web.TCPSite(runner, host, port).start()
+        except OSError as error:
+            raise GanglineError(f"cannot listen on {host}:{port}: {error.strerror}") from error
+        yield f"http://{host}:{runner.addresses[0][1]}/metrics"
+    finally:
+        await runner.cleanup()
+
+
+class _Dcgm(Collector):
+    def __init__(self, usage: _Usage) -> None:
+        self._usage = usage
+
+    def collect(self) -> list[Metric]:
+        families: list[Metric] = [GaugeMetricFamily(*each) for each in _METRICS.items()]
+        for gpus, uses in self._usage():
+            for labels, values in _series(gpus, uses):
+                for family, value in zip(families, values, strict=True):
+                    family.add_sample(family.name, labels, value)
+        return families
+
+
+def _series(gpus: FakeGpus, uses: list[Use]) -> Iterator[tuple[dict[str, str], tuple[int, ...]]]:
+    """A card has one for each container on it, all with the whole card's values."""
+    by_unit: defaultdict[Unit, list[Use]] = defaultdict(list)
+    for use in uses:
+        by_unit[use.unit].append(use)
+    for unit in dict.fromkeys(gpus.units):
+        card, own = unit.card, by_unit[unit]
+        labels = {"gpu": str(card), "UUID": gpus.uuid(card), "device": f"nvidia{card}"}
+        labels |= {"modelName": gpus.model, "Hostname": gpus.node}
+        mib = gpus.mib
+        if size := re.search(r"\.([0-9]+)gb", unit.profile):
+            labels |= {"GPU_I_PROFILE": unit.profile, "GPU_I_ID": str(unit.instance)}
+            mib = 1024 * int(size[1])
+        busy = sum(map(_utilisation, {use.pod.metadata.uid: use for use in own}.values()))
+        used = round(mib * min(1, sum(use.part for use in own)))
+        values = min(100, busy), used, mib - used, _FALLEN_OFF_THE_BUS * (card in gpus.failed)
+        users = {(u.pod.metadata.namespace, u.pod.metadata.name, u.container) for u in own}
+        for user in sorted(users) or [("", "", "")]:
+            yield labels | dict(zip(("namespace", "pod", "container"), user, strict=True)), values
+
+
+def _utilisation(use: Use) -> int:
+    """`40`, or `10-30` for a number from 10 to 29."""
+    if use.pod.status.phase != "Running":
+        return 0
+    text = use.pod.metadata.annotations.get(_UTILISATION, "")
+    if not (bounds := re.fullmatch(r"\s*([0-9]{1,3})(?:\s*-\s*([0-9]{1,3}))?\s*", text)):
+        return 100
+    least = int(bounds[1])
+    return random.randrange(least, max(int(bounds[2] or 0), least + 1))

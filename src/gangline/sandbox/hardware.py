@@ -1,0 +1,39 @@
+"""Publishes each fake node's health and its working GPUs, as its annotations dictate."""
+
+import time
+from collections.abc import Iterator
+
+from gangline.dialects import keys
+from gangline.dialects.dra.objects import SLICE
+from gangline.dialects.fake_gpus import FakeGpus
+from gangline.dialects.objects import NODE, Json, NodeObject
+from gangline.sandbox import statuses
+
+_NOT_READY = "node.kubernetes.io/not-ready"
+_OUR_VALUE = "fake"
+
+
+def has_failed(node: NodeObject) -> bool:
+    return node.metadata.annotations.get(keys.FAKE_FAIL) == "true"
+
+
+def corrections(
+    node: NodeObject, gpus: FakeGpus, was: FakeGpus | None
+) -> Iterator[tuple[str, Json]]:
+    """Patches, each with its path. That of a slice is to be applied."""
+    meta, path = node.metadata, NODE.path("", node.metadata.name)
+    if gpus.uses_dra and (not was or (was.units, was.failed) != (gpus.units, gpus.failed)):
+        wanted = gpus.resource_slice()
+        owner = {"apiVersion": "v1", "kind": "Node", "name": meta.name, "uid": meta.uid}
+        wanted["metadata"]["ownerReferences"] = [owner]
+        yield SLICE.path("", wanted["metadata"]["name"]), wanted
+    if gpus.failed != (was.failed if was else set()):
+        yield f"{path}/status", {"status": {"allocatable": gpus.allocatable()}}
+    others = [t for t in node.spec.taints if (t.key, t.value) != (_NOT_READY, _OUR_VALUE)]
+    if (is_down := has_failed(node)) != (len(others) < len(node.spec.taints)):
+        # A sandbox has no node lifecycle controller to set it.
+        taint = {"key": _NOT_READY, "value": _OUR_VALUE, "effect": "NoSchedule"}
+        kept = [each for each in others if (each.key, each.effect) != (_NOT_READY, "NoSchedule")]
+        yield path, {"spec": {"taints": [*kept, *[taint] * is_down]}}
+        ready = statuses.readiness(not is_down, time.time())
+        yield f"{path}/status", {"status": {"conditions": [ready]}}
