@@ -5,7 +5,9 @@ from itertools import count
 
 from msgspec.structs import replace
 
+from gangline.dialects.dra.selectors import Selectors
 from gangline.model import facts
+from gangline.model.devices import Claim, Claims, Device, Want
 from gangline.model.facts import Gang, Late, Locality, Pod, Role, Stage
 from gangline.model.reasons import Gated
 from gangline.model.selectors import Effect, Taint, Toleration
@@ -13,6 +15,10 @@ from gangline.model.shape import HostPort, NodeRules, Share, Spread
 from tests.support.facts import apart, key, near, node, selecting, shape
 
 NODES = [f"n{index}" for index in range(7)]
+CLAIMS = [
+    Claims((Claim("c", ((Want("r", Selectors(()), number),),), alike),))
+    for number, alike in [(1, ()), (2, ()), (2, (("d/side", ()),))]
+]
 
 
 class History:
@@ -24,6 +30,7 @@ class History:
         self.nodes, self.gangs, self.pods = {}, {}, {}
         self.in_flight = {}
         self.doomed = set()
+        self.granted, self.asked = {}, {}
         self._numbers = count()
 
     def everything(self):
@@ -77,7 +84,11 @@ class History:
                 changed.append(facts.BindFailed(uid, "refused", self.now))
             else:
                 devices = placement.devices if placement.pod.shape.share else ()
-                changed.append(self._change(uid, node=placement.node, devices=devices))
+                self._change(uid, node=placement.node, devices=devices)
+                if held := tuple(each.device for each in placement.grants):
+                    self.asked[uid] = self.pods[uid].shape
+                    self._change(uid, shape=replace(self.asked[uid], claims=Claims(held=held)))
+                changed.append(self.pods[uid])
         return changed
 
     def finish(self):
@@ -112,7 +123,7 @@ class History:
         gang = self.gangs[model.gang]
         if any(role.late for role in gang.roles) and self.random.random() < 0.7:
             return [self._pod(gang, "late", shape(cpus=self.random.choice([2, 2, 3])))]
-        return [self._pod(gang, model.role, model.shape)]
+        return [self._pod(gang, model.role, self.asked.get(model.uid, model.shape))]
 
     def foreign_pod(self):
         uid, where = f"f{next(self._numbers)}", self.random.choice(NODES)
@@ -140,6 +151,7 @@ class History:
             taints=(Taint("special", "", Effect.NO_SCHEDULE),) * (draw.random() < 0.15),
             cordoned=draw.random() < 0.1,
             gpu_mib=16000,
+            devices=tuple(Device("d", name, str(i), (("d/side", i % 2),)) for i in range(3)),
         )
         return self.nodes[name]
 
@@ -156,6 +168,8 @@ class History:
             {"spreads": (Spread(selecting("job", job, counts_terminating=False), "zone"),)},
         ]
         rule = draw.choice(rules) if draw.random() < 0.5 else {}
+        if draw.random() < 0.1:
+            return shape(cpus=1, claims=draw.choice(CLAIMS), **rule)
         if draw.random() < 0.2:
             share = draw.choice(
                 [Share(milli=300), Share(milli=500), Share(mib=10000), Share(400, cards=2)]

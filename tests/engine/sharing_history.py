@@ -55,7 +55,9 @@ class SharingHistory(History):
                 continue
             changed.append(self._remove(pod.uid))
             if pod.uid in self.remade:
-                changed.append(self._pod(self.gangs[pod.gang], pod.role, pod.shape))
+                changed.append(
+                    self._pod(self.gangs[pod.gang], pod.role, self.asked.get(pod.uid, pod.shape))
+                )
         return changed
 
     def change_queue(self):

@@ -23,7 +23,7 @@ def run_all(trial):
 
 def test_the_promises_hold_for_gangs_and_placement():
     assert run_all(Trial) >= {
-        *("starts", "additions", "holds", "releases", "exhaustive searches", "domains")
+        *("starts", "additions", "holds", "releases", "exhaustive searches", "domains", "claims")
     }
 
 

@@ -80,7 +80,8 @@ class Trial:
         return decisions
 
     def check_stop(self, stop):
-        assert self.history.now - self.partial_since[stop.gang] >= DEADLINE
+        # With no pods, it was between stages, and the next never came.
+        assert not stop.pods or self.history.now - self.partial_since[stop.gang] >= DEADLINE
         assert {pod.uid for pod in stop.pods} == {pod.uid for pod in self.placed(stop.gang)}
         self.history.doomed |= {pod.uid for pod in stop.pods}
         self.seen["releases"] += 1
@@ -95,10 +96,22 @@ class Trial:
                 pod, *where, history.nodes, others, ordered_rules=ordered_rules
             )
             assert not broken, (broken, placement)
+            self.check_grants(placement, others)
             history.in_flight[pod.uid] = placement
         assert not bind.starts or self.is_whole(bind.gang)
         self.check_domains(bind)
         self.seen["starts" if bind.starts else "additions"] += 1
+
+    def check_grants(self, placement, others):
+        granted, devices = self.history.granted, {each.device for each in placement.grants}
+        if claims := placement.pod.shape.claims:
+            (claim,) = claims.wanted
+            assert len(devices) == claim.requests[0][0].number
+            assert {pool for _, pool, _ in devices} == {placement.node}
+            assert not claim.alike or len({int(name) % 2 for _, _, name in devices}) == 1
+            assert all(devices.isdisjoint(granted.get(pod.uid, ())) for pod, _, _ in others)
+            granted[placement.pod.uid] = devices
+            self.seen["claims"] += 1
 
     def check_domains(self, bind):
         """A node may have changed its zone under pods that were bound before."""
@@ -121,7 +134,8 @@ class Trial:
             waiting = [p for p in members if not p.node and p.uid not in history.in_flight]
             assert not waiting or str(reasons[key])
             plain = all(
-                not (pod.blocker or pod.shape.share or pod.uid in self.refused) for pod in members
+                not (pod.blocker or pod.shape.share or pod.shape.claims or pod.uid in self.refused)
+                for pod in members
             )
             if (
                 plain

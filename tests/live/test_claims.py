@@ -96,12 +96,14 @@ def generated(number, side):
         for index in range(draw.randint(3, 6))
     ]
 
-    def one():
-        amount = draw.choice([{}, {}, {"count": 2}, {"count": 3}, {"allocationMode": "All"}])
+    def one(*more):
+        amount = draw.choice([{}, {}, {"count": 2}, {"count": 3}, *more])
         return asks(*draw.sample(SELECTORS, draw.randint(0, 1)), **amount)
 
+    # With All among the alternatives, kube-scheduler 1.34 refuses some claims that can be met.
     requests = [
-        [one(), one()] if draw.random() < 0.25 else one() for _ in range(draw.randint(1, 2))
+        [one(), one()] if draw.random() < 0.25 else one({"allocationMode": "All"})
+        for _ in range(draw.randint(1, 2))
     ]
     alike = draw.choice([{}, {"parentUUID": []}, {"numa": ["r0"]}, {"spare": []}])
     host = node(name, gpus=0)
@@ -121,7 +123,7 @@ def test_gangline_and_kube_scheduler_agree_on_generated_claims(cluster, serve, k
             cluster.patch(taken, {"status": status}, "/status")
         cluster.create(probe)
 
-    numbers = range(120)
+    numbers = range(200)
     cluster.create(device_class("gpus", f"device.driver == '{DRIVER}'"))
     cluster.each(build, [generated(number, side) for number in numbers for side in (0, 1)])
     eventually(

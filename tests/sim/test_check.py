@@ -13,17 +13,9 @@ from tests.support.manifests import job, mounts, pod, queue, resource
 DOCS = (Path(__file__).parents[2] / "docs" / "compatibility.md").read_text()
 
 # Each as docs/compatibility.md spells it.
-GPU_FEATURES = (
-    "resourceClaims",
-    "use-gpuuuid",
-)
-OTHERS = (
-    "AppWrapper",
-    "JobFlow",
-    "JobTemplate",
-    "SparkApplication",
-    "admission checks",
-    "needs a metadata.name",
+REASONS = (
+    *("AppWrapper", "JobFlow", "JobTemplate", "SparkApplication", "admission checks"),
+    *("needs a metadata.name", "resourceClaims", "use-gpuuuid"),
 )
 
 # Model-labelled, by reading each file: its gangs' pods and GPUs.
@@ -62,11 +54,8 @@ def test_few_real_examples_are_refused_and_only_for_documented_reasons(corpus):
         [note.message for note in found.notes if note.level == "refused"] for found in examples
     ]
     for message in (message for messages in refusals for message in messages):
-        assert any(reason in message and reason in DOCS for reason in GPU_FEATURES + OTHERS), (
-            message
-        )
-    others = [each for each in refusals if any(reason in "".join(each) for reason in OTHERS)]
-    assert len(others) <= 0.05 * sum(kind.startswith("example:") for kind, _ in corpus.values())
+        assert any(reason in message and reason in DOCS for reason in REASONS), message
+    assert sum(map(bool, refusals)) <= 0.05 * len(examples)
 
 
 def test_what_upstream_rejects_is_refused(corpus):

@@ -4,9 +4,12 @@ It does no I/O, reads no clock and knows no API's labels. From the bottom up:
 
 Placement
     host, table, eligibility     one node's bookings; all nodes as arrays; which nodes suit a pod
+    stock, allocation            one node's named devices; which of them meet a pod's claims
     neighbours, affinity         who runs where, by selector; what that allows and favours
     cluster, capacity            all of the above, behind an undo log; how large it is and could be
     batch, packing, placement    equal pods; what a node costs; booking a batch
+    demand, appraisal            what has been asked for; what a node is worth for that
+    locality, gathering          pods that stay together; choosing their domain
     search, diagnosis            booking a whole gang; saying why that failed
 Queues
     account, vetting, queues     what a queue uses and may use; a sound tree; each gang's terms
@@ -32,7 +35,7 @@ The pass
     admission, wishes            quota and placement as one decision; what to ask for
     starting, mending, growing   a gang's turn
 Answers
-    overview, advice             the queues; one gang's wait
+    overview, inventory, advice  the queues; the GPUs; one gang's wait
     forecast, suggestions        when it will start; what would start it now
 """
 

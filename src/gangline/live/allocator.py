@@ -6,6 +6,7 @@ from contextlib import suppress
 from http import HTTPStatus
 
 import msgspec
+from msgspec.structs import replace
 
 from gangline.dialects.dra.claims import FINALIZER, allocation, claim_names, devices_of
 from gangline.dialects.dra.objects import RESOURCE_CLAIM, ClaimObject
@@ -13,7 +14,7 @@ from gangline.dialects.objects import Json
 from gangline.dialects.reader import Reader
 from gangline.dialects.store import Name
 from gangline.errors import GanglineError
-from gangline.kube.client import STRATEGIC_PATCH, ApiError, Client
+from gangline.kube.client import ApiError, Client
 from gangline.model.decisions import Placement
 
 log = logging.getLogger(__name__)
@@ -21,6 +22,16 @@ log = logging.getLogger(__name__)
 _POLL_SECONDS = 0.05
 _CREATION_SECONDS = 30.0
 _TRIES = 5
+
+
+class _Whole(msgspec.Struct, rename="camel"):
+    """A patch would reorder a driver's opaque settings, which the API server takes for a change."""
+
+    api_version: str
+    kind: str
+    metadata: Json
+    spec: msgspec.Raw
+    status: dict[str, msgspec.Raw] = {}
 
 
 class Allocator:
@@ -66,29 +77,35 @@ class Allocator:
     async def _update(self, name: Name, users: list[tuple[str, Placement]], *, undo: bool) -> None:
         known = self._reader.store.get(RESOURCE_CLAIM, name, ClaimObject)
         path = RESOURCE_CLAIM.address(known) if known else RESOURCE_CLAIM.path(*name)
-        claim = msgspec.json.decode(await self._client.get(path), type=ClaimObject)
-        pods = {each.pod.uid: each.pod.name for _, each in users}
+        body = await self._client.get(path)
+        claim = msgspec.json.decode(body, type=ClaimObject)
+        whole = msgspec.json.decode(body, type=_Whole)
+        pods, (own, first) = {each.pod.uid: each.pod.name for _, each in users}, users[0]
         others = [each for each in claim.status.reserved_for if each.get("uid") not in pods]
         ours = [{"resource": "pods", "name": pod, "uid": uid} for uid, pod in pods.items()]
-        status: Json = {"reservedFor": others if undo else others + ours}
-        own, first = users[0]
         grants = [each for each in first.grants if each.claim == own]
+        status: Json = {**whole.status, "reservedFor": others if undo else others + ours}
         if undo:
-            status |= {} if others else {"allocation": None}
+            status = status if others else {}
         elif not claim.status.allocation:
-            patch = {
-                "metadata": {
-                    "resourceVersion": claim.metadata.resource_version,
-                    "finalizers": [FINALIZER],
-                }
-            }
-            body = await self._client.request("PATCH", path, patch, STRATEGIC_PATCH)
-            claim = msgspec.json.decode(body, type=ClaimObject)
             status["allocation"] = allocation(claim, grants, first.node, self._reader.store)
+            whole = await self._protected(path, whole)
         elif grants and {each.device for each in grants} != set(devices_of(claim)):
             raise GanglineError(f"the ResourceClaim {name[1]} has just been given other devices")
-        version = {"resourceVersion": claim.metadata.resource_version}
-        await self._client.patch(f"{path}/status", {"metadata": version, "status": status})
+        await self._client.request("PUT", f"{path}/status", replace(whole, status=status))
+
+    async def _protected(self, path: str, claim: _Whole) -> _Whole:
+        if FINALIZER in (finalizers := claim.metadata.get("finalizers", [])):
+            return claim
+        wanted = replace(claim, metadata=claim.metadata | {"finalizers": [*finalizers, FINALIZER]})
+        try:
+            return msgspec.json.decode(await self._client.request("PUT", path, wanted), type=_Whole)
+        except ApiError as error:
+            if error.status != HTTPStatus.UNPROCESSABLE_ENTITY or "immutable" not in str(error):
+                raise
+        # Opaque settings that were stored with spaces cannot be sent back unchanged in JSON.
+        log.warning("the ResourceClaim %s cannot be given its finalizer", claim.metadata["name"])
+        return claim
 
 
 def _is_passing(error: GanglineError) -> bool:
