@@ -1,5 +1,7 @@
 """Shared cards on a node that is not fake. No kubelet runs there, so the tests answer for one."""
 
+import time
+
 import pytest
 
 from tests.support.cluster import kubeconfig_as
@@ -16,9 +18,9 @@ def keeper(cluster):
     return found | {"apiVersion": "v1", "kind": "Pod"}
 
 
-def answer(cluster, phase, card=""):
+def answer(cluster, phase, card="", state=None):
     report = {"name": "report", "image": "x", "imageID": "", "ready": True, "restartCount": 0}
-    report["state"] = {"terminated": {"exitCode": 0, "message": f"{card}\n"}}
+    report["state"] = state or {"terminated": {"exitCode": 0, "message": f"{card}\n"}}
     status = {"phase": phase, "initContainerStatuses": [report]}
     cluster.patch(keeper(cluster), {"status": status}, "/status")
 
@@ -71,6 +73,30 @@ def test_a_keeper_that_gets_no_card_binds_nobody(cluster, serve):
     answer(cluster, "Failed")
     cluster.await_message("p", "got no card")
     assert cluster.bound() == {}
+
+
+def test_a_keeper_without_its_image_is_reported_and_makes_way_for_another(cluster, serve):
+    serve()
+    cluster.create(node("n"))
+    create(cluster, pod("p", annotations=HALF))
+    answer(cluster, "Pending", state={"waiting": {"reason": "ErrImagePull"}})
+    cluster.await_message("p", "check --keeper-image")
+    eventually(lambda: keeper(cluster)["metadata"].get("deletionTimestamp"))
+    cluster.delete(keeper(cluster))
+    answer(cluster, "Running", "GPU-abc")
+    cluster.await_bound("p")
+
+
+def test_no_keeper_is_made_again_for_a_sharer_that_has_gone(cluster, serve):
+    serve()
+    cluster.create(node("n"))
+    create(cluster, gone := pod("gone", annotations=HALF))
+    keeper(cluster)
+    cluster.delete(gone)
+    eventually(lambda: keeper(cluster)["metadata"].get("deletionTimestamp"))
+    cluster.delete(keeper(cluster))
+    time.sleep(0.5)
+    assert cluster.call("GET", KEEPERS)["items"] == []
 
 
 def test_users_cannot_name_a_card(cluster, serve):

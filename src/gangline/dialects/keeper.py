@@ -57,6 +57,11 @@ def slot_of(pod: PodObject, namespace: str) -> Slot | None:
     return Slot(pod.spec.node_name, int(number)) if is_keeper else None
 
 
+def lacks_image(keeper: PodObject) -> bool:
+    states = (status.state for status in keeper.status.init_container_statuses)
+    return any(state and state.waiting and "Image" in state.waiting.reason for state in states)
+
+
 def reported_card(keeper: PodObject) -> str | None:
     """None until it has spoken, and empty if what it said is not one card's name."""
     for status in keeper.status.init_container_statuses:

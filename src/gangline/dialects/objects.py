@@ -252,7 +252,12 @@ class Terminated(Fields):
     finished_at: datetime | None = None
 
 
+class Waiting(Fields):
+    reason: str = ""
+
+
 class ContainerState(Fields):
+    waiting: Waiting | None = None
     terminated: Terminated | None = None
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from http import HTTPStatus
 
-from gangline.dialects.keeper import Slot, keeper_pod, reported_card, slot_of
+from gangline.dialects.keeper import Slot, keeper_pod, lacks_image, reported_card, slot_of
 from gangline.dialects.objects import POD, PodObject
 from gangline.engine import Engine
 from gangline.errors import GanglineError
@@ -41,6 +41,8 @@ class Keepers:
         with suppress(TimeoutError):
             async with asyncio.timeout(_START_SECONDS):
                 while True:
+                    if not self._engine.has_sharers(*slot):
+                        raise GanglineError(f"{subject} is no longer needed")
                     if not (pod := self._pods.get(slot)):
                         await self._create(slot)
                     elif self._is_staying(pod):
@@ -49,8 +51,10 @@ class Keepers:
                             raise GanglineError(f"{subject} got no card")
                         if card and pod.status.phase == "Running":
                             return card
+                        if lacks_image(pod):  # The sweep takes it, so a retry makes a new one.
+                            raise GanglineError(f"{subject} lacks its image; check --keeper-image")
                     await asyncio.sleep(_POLL_SECONDS)
-        raise GanglineError(f"{subject} has not started; check --keeper-image")
+        raise GanglineError(f"{subject} has not started")
 
     async def run(self, is_informed: Callable[[], bool]) -> None:
         while True:
