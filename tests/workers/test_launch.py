@@ -32,7 +32,7 @@ def test_a_stop_signal_reaches_all_and_each_has_time_to_save(tmp_path):
         trap 'sleep 0.$GANGLINE_WORKER; touch saved$GANGLINE_WORKER; exit 143' TERM
         touch up$GANGLINE_WORKER; while true; do sleep 0.05; done
     """
-    command = [*GANGLINE, "workers", "--grace=0", "sh", "-c", script]
+    command = [*GANGLINE, "workers", "--grace=0", "sh", "-c", 'sh -c "$0"; echo wrapped', script]
     with subprocess.Popen(command, env=FOUR, cwd=tmp_path) as process:
         eventually(lambda: len([*tmp_path.glob("up*")]) == 4)
         process.send_signal(signal.SIGTERM)

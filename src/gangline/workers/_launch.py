@@ -1,5 +1,6 @@
 """Start the workers, pass signals on to them, and leave none behind."""
 
+import math
 import os
 import signal
 import subprocess
@@ -7,6 +8,8 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+
+import psutil
 
 from gangline.errors import ArgumentError
 from gangline.workers._split import environments, log
@@ -73,17 +76,29 @@ class _Crew:
                 if (code := running.pop(index).returncode) and not status:
                     status = code if code > 0 else 128 - code
                     log.error("worker %d failed with status %d", index, status)
+        if self._told_to_stop:
+            self._outwait(math.inf)
         return status
 
     def stop(self, grace: float) -> None:
         self.hear(signal.SIGTERM)
-        deadline = time.monotonic() + grace
-        for worker in self._workers:
-            with suppress(subprocess.TimeoutExpired):
-                worker.wait(max(0, deadline - time.monotonic()))
+        self._outwait(grace)
         for worker in self._workers:
             _signal(worker, signal.SIGKILL)
             worker.wait()
+
+    def _outwait(self, seconds: float) -> None:
+        """A wrapper script may exit at once, and leave its child to save the work."""
+        groups, deadline = {worker.pid for worker in self._workers}, time.monotonic() + seconds
+        while time.monotonic() < deadline and not groups.isdisjoint(_living_groups()):
+            time.sleep(5 * _POLL_SECONDS)
+
+
+def _living_groups() -> Iterator[int]:
+    for process in psutil.process_iter():
+        with suppress(psutil.Error, OSError):
+            if process.status() != psutil.STATUS_ZOMBIE:
+                yield os.getpgid(process.pid)
 
 
 def _signal(worker: subprocess.Popen[bytes], number: int) -> None:
