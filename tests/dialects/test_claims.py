@@ -40,12 +40,9 @@ def test_a_gangs_claims_are_met_together_or_not_at_all():
 
 
 def test_claims_count_against_quota_and_a_shared_one_counts_once():
-    sharers = [claimant(name, claim="ours") for name in "xyz"]
-    others = [claimant(name, "one") for name in "pq"]
-    world = world_of(
-        queue("default", cap={GPU: 2}), resource_claim("ours"), *sharers, *others, a=1, b=3
-    )
-    bound = world.decide()
+    pods = [claimant(n, "one") if n in "pq" else claimant(n, claim="ours") for n in "xpyzq"]
+    world = world_of(queue("default", cap={GPU: 2}), resource_claim("ours"), *pods, a=1, b=3)
+    bound = world.decide() | world.decide()
     assert ({bound[name] for name in "xyz"}, sorted(bound)) == ({"a"}, [*"pxyz"])
     assert (world.used("default")[GPU], world.reason("q").code) == (2000, "OverQuota")
 
@@ -80,7 +77,7 @@ def test_a_higher_priority_evicts_for_a_device():
     [
         (claim_template("other"), "its ResourceClaimTemplate t does not exist"),
         (claim_template("t", asks(of="none")), "its DeviceClass none does not exist"),
-        (claim_template("t", asks("1 +")), "not valid CEL"),
+        (claim_template("t", asks("1 +")), "is not CEL"),
         (claim_template("t", asks(adminAccess=True)), "sets adminAccess"),
         (claim_template("t", asks(f"{OF}.absent == 1")), "short of devices for the claim gpu"),
     ],
@@ -114,3 +111,41 @@ def test_allocation_finds_a_way_whenever_there_is_one():
             assert len({0, *chosen}) == 1 + len(least) and is_good([traits[i] for i in chosen])
         outcomes.add(bool(grants))
     assert outcomes == {True, False}
+
+
+def test_a_job_whose_pods_share_a_claim_is_charged_once():
+    job = kueue_job("j", 4, template=claiming(claim="ours"), spec={"suspend": True})
+    queues = flavor("any"), *cluster_queue("team", quota({"any": 1}))
+    world = world_of(*queues, resource_claim("ours"), job, a=1)
+    assert (world.decide(), world.admitted, world.used("team")[GPU]) == ({}, {"j": 4}, 1000)
+
+
+def test_neither_a_waiting_user_nor_a_lost_slice_lifts_a_charge():
+    gated = claimant("gated", claim="ours", schedulingGates=[{"name": "x"}])
+    claim = resource_claim("ours") | {"status": allocated("a", "g0")}
+    world = world_of(claim, gated, claimant("runs", claim="ours"), a=1)
+    world.decide()
+    world.delete("ResourceSlice", "a")
+    assert (world.decide(), world.used("default")[GPU]) == ({}, 1000)
+
+
+def test_room_is_held_elsewhere_for_the_heir_of_a_pod_whose_claim_was_allocated():
+    world = world_of(*gang("g", 2, **claiming("one")), a=1, b=1, c=1)
+    lost = world.decide()["g-1"]
+    world.apply(resource_claim("made") | {"status": allocated(lost, "g0")})
+    made = [{"name": "gpu", "resourceClaimName": "made"}]
+    world.edit("Pod", "g-1", status={"resourceClaimStatuses": made})
+    world.decide()
+    world.delete("Pod", "g-1")
+    world.delete("Node", lost)
+    world.apply(claimant("newcomer", "one"))
+    assert world.decide() == {}
+    world.apply(gang("g", 3, minimum=2, **claiming("one"))[2])
+    assert world.decide() == {"g-2": "c"}
+
+
+def test_a_model_counts_for_a_claim_and_a_negated_profile_is_no_bargain():
+    world = world_of(claimant("picky", "one", annotations={"gangline.dev/gpu-models": "H100"}), a=2)
+    other = claim_template("other", asks(f"{OF}.?profile.orValue('') != '1g.5gb'"))
+    world.apply(other, claimant("p", "other"))
+    assert (world.decide(), world.used("default")[GPU]) == ({"p": "a"}, 1000)

@@ -84,3 +84,11 @@ def test_a_group_starts_once_its_hyper_nodes_come():
 def test_a_level_that_is_no_label_is_refused(files):
     manifest = job("j", 2, annotations={"gangline.dev/required-topology": "my rack"})
     assert "'my rack' is no node label" in files.said("refused", manifest)
+
+
+@pytest.mark.parametrize(
+    ("notes", "spec"), [({"gangline.dev/min-pods": "1"}, {}), ({}, {"completions": 6})]
+)
+def test_an_elastic_job_and_a_sweep_take_a_domain_for_all_their_pods(racks, notes, spec):
+    notes |= {"gangline.dev/required-topology": "rack"}
+    assert racks(job("j", 3, 8, annotations=notes, **spec)) == "c" * spec.get("completions", 3)

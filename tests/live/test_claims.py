@@ -80,6 +80,16 @@ def test_claims_are_allocated_shared_kept_over_a_restart_and_given_back(
     cluster.await_bound("s-0", "s-1", "late-0", "late-1")
 
 
+def test_an_allocation_that_a_crash_left_on_a_closed_node_is_given_up(cluster, serve):
+    cluster.create(device_class("gpus"), node("a", unschedulable=True), node("b"))
+    cluster.create(*(device_slice(name, device("g0")) for name in "ab"))
+    cluster.create(claim := resource_claim("left"), waiting := claimant("p", claim="left"))
+    user = {"resource": "pods", "name": "p", "uid": cluster.get(waiting)["metadata"]["uid"]}
+    cluster.patch(claim, {"status": allocated("a", "g0") | {"reservedFor": [user]}}, "/status")
+    serve()
+    assert eventually(cluster.bound) == {"p": "b"}
+
+
 def generated(number, side):
     draw, name = random.Random(number), f"c{number}-{side}"
     devices = [

@@ -21,6 +21,7 @@ _FEWEST = "kueue.x-k8s.io/job-min-parallelism"
 _COMPLETIONS_FOLLOW = "kueue.x-k8s.io/job-completions-equal-parallelism"
 VOLCANO_MINIMUM = "scheduling.volcano.sh/group-min-member"
 _MINIMUMS = (keys.MIN_PODS, "kai.scheduler/batch-min-member", VOLCANO_MINIMUM)
+_TOGETHER = (keys.REQUIRED_TOPOLOGY, "kai.scheduler/topology-required-placement")
 
 # To these schedulers' users, a Job is no gang unless it says so.
 _POD_BY_POD = frozenset({"kai-scheduler", "volcano", "yunikorn"})
@@ -84,7 +85,10 @@ class Batch(JobDialect[JobObject]):
 
     def is_sweep(self, owner: JobObject, store: Store) -> bool:
         more_to_come = (owner.spec.completions or 0) > owner.spec.parallelism
-        return more_to_come and owner.metadata.annotations.keys().isdisjoint(_MINIMUMS)
+        notes = owner.spec.template.metadata.annotations.keys() & _TOGETHER
+        return more_to_come and not (
+            notes or owner.metadata.annotations.keys() & {*_MINIMUMS, *_TOGETHER}
+        )
 
     def switched(self, job: JobObject, *, suspend: bool, pods: int = 0) -> Json:
         """A Job that is admitted in part is made smaller, until it is suspended again."""

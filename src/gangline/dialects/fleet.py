@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from gangline.dialects import keys
 from gangline.dialects.dra.book import DeviceBook
 from gangline.dialects.store import Store
-from gangline.dialects.topology import in_tiers
+from gangline.dialects.topology import Network
 from gangline.model.facts import Node
 
 
@@ -34,7 +34,9 @@ class Fleet:
         return name in self._nodes and self._nodes[name].labels.get(keys.FAKE) == "true"
 
     def changes(self) -> Iterator[Node]:
-        stale, self._stale = self._stale, {}
+        if not self._stale:
+            return
+        stale, self._stale, network = self._stale, {}, Network(self._store)
         for node in filter(None, map(self._nodes.get, stale)):
             devices = self._devices.devices(node.name)
-            yield in_tiers(replace(node, devices=devices) if devices else node, self._store)
+            yield network.labelled(replace(node, devices=devices) if devices else node)

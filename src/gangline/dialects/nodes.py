@@ -21,6 +21,7 @@ SLICING_LABELS = (
 
 _SLICE_SUFFIX = re.compile("(-MIG-.*)?(-SHARED)?$")
 _RENAMED = ".shared"
+SLICE_RESOURCES = GPU + _RENAMED, "nvidia.com/mig-"
 
 
 def read_node(node: NodeObject) -> Node:
@@ -55,7 +56,7 @@ def is_sliced_product(product: str) -> bool:
 def _part_of_card(resource: str, labels: Labels) -> int:
     """In thousandths. It is 0 for a whole GPU, and for what is no GPU."""
     name, product = resource.removesuffix(_RENAMED), labels.get(GPU_PRODUCT, "")
-    if name != GPU and not name.startswith("nvidia.com/mig-"):
+    if resource != GPU and not resource.startswith(SLICE_RESOURCES):
         return 0
     replicas = max(1, label_number(labels, f"{name}.replicas"))
     mig = re.search(r"mig-(?:[0-9]c\.)?([1-7])g\.", product if name == GPU else name, re.I)

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from gangline.dialects import constraints, keys, sharing
 from gangline.dialects.gpu_choice import read_choice
+from gangline.dialects.nodes import SLICE_RESOURCES
 from gangline.dialects.objects import Json, PodObject, find_condition, parse_timestamp, timestamp
 from gangline.dialects.size import host_ports, pod_requests
 from gangline.errors import InputError
@@ -149,13 +150,15 @@ def _with_share(shape: Shape, pod: PodObject) -> Shape:
 
 def _node_rules(pod: PodObject, shape: Shape) -> NodeRules:
     meta, rules = pod.metadata, constraints.node_rules(pod.spec)
-    if not shape.uses_gpus:
+    has_slices = any(name.startswith(SLICE_RESOURCES) for name, _ in shape.requests)
+    if not (shape.uses_gpus or has_slices or pod.spec.resource_claims):
         return rules
     # A template's pods are yet to pass the webhook.
     is_unprepared = meta.uid and (
         keys.PREPARED not in meta.annotations if shape.share else sharing.has_resources(pod.spec)
     )
     choice = read_choice(meta.annotations, rules.selectors)
+    choice = choice if shape.uses_gpus else replace(choice, slices=True)
     return replace(rules, gpus=choice, sharing=_ON_FAKE_NODES if is_unprepared else ())
 
 

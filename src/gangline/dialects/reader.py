@@ -77,7 +77,6 @@ class Reader:
         self._lineage = Lineage(self.store)
         self._queues = QueueBook(self.store)
         self._devices = DeviceBook(self.store)
-        self._devices_changed = False
         self.fleet = Fleet(self.store, self._devices)
         self._groups: dict[GangKey, _Group] = {}
         self._claimed: dict[str, GangKey] = {}
@@ -130,12 +129,8 @@ class Reader:
         while self._unread:
             if pod := self._volumes.pods.get(self._unread.pop()):
                 self._read(pod)
-        if self._devices_changed:
-            self._devices_changed = False
-            self._devices.read_all_again()
-        while self._devices.unread:
-            if pod := self._devices.pods.get(self._devices.unread.pop()):
-                self._read(pod)
+        for pod in self._devices.unread():
+            self._read(pod)
         self._facts += (*self.fleet.changes(), *self._devices.unattended())
         if self._settings_changed:
             self._read_all_again()
@@ -169,6 +164,10 @@ class Reader:
         members = group.members if group else {}
         return members.get(key.uid) or next(iter(members.values()), None)
 
+    @property
+    def has_claims(self) -> bool:
+        return bool(self._devices.pods)
+
     def serves(self, scheduler_name: str) -> bool:
         is_named = self._names is None or scheduler_name in self._names
         is_taken = scheduler_name == DEFAULT_SCHEDULER and scheduler_name in self.store.rivals
@@ -184,14 +183,14 @@ class Reader:
             self._devices.claim_changed((meta.namespace, meta.name))
         elif kind is SLICE and (node := self._devices.slice_changed(item)):
             self.fleet.touch(node)
-            self._devices_changed = True
+        elif kind in (TEMPLATE, DEVICE_CLASS):
+            self._devices.rules_changed()
         elif kind is HYPER_NODE:
             self.fleet.touch_all()
         elif kind is BUDGET:
             self._facts.append(budget_fact(meta.namespace, meta.name, self.store))
         self._queues.is_stale |= kind in QUEUE_KINDS
         self._settings_changed |= kind in SETTING_KINDS
-        self._devices_changed |= kind in (TEMPLATE, DEVICE_CLASS)
         dependents = self._dependents.get((kind, (meta.namespace, meta.name)), ())
         self._stale |= dict.fromkeys(sorted(dependents))
         if isinstance(dialect := OWNER_KINDS.get(kind), JobDialect) and is_queued(item, self.store):

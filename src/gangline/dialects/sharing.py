@@ -59,14 +59,14 @@ def share_in_resources(spec: PodSpec) -> Asked:
         cards = max([sum(each.cards for each in running), *(each.cards for each in first)])
         return Asked(None, cards)
     if len({bool(each.mib) for each in shares}) > 1:
-        raise InputError("its containers ask for GPU memory in MiB and in percent; choose one")
+        raise InputError("some of its containers give GPU memory in MiB; have all of them do so")
     milli, mib = (
         max([sum(getattr(s, part) for s in running), *(getattr(s, part) for s in first)])
         for part in ("milli", "mib")
     )
     cards = max(each.cards for each in shares)
     if milli > 1000:
-        milli, cards = max(each.milli for each in shares), sum(each.cards for each in running)
+        raise InputError("its containers share the same GPUs, and ask for over 100% of each")
     return Asked(Share(milli, mib, _cards(cards)))
 
 

@@ -52,8 +52,6 @@ class MemberSelector(Fields):
     label_match: LabelSelector | None = None
 
     def selects(self, name: str, labels: Mapping[str, str]) -> bool:
-        if self.exact_match:
-            return name == self.exact_match.name
         with suppress(re.error, InputError):
             if self.regex_match:
                 return bool(re.search(self.regex_match.pattern, name))
@@ -147,24 +145,37 @@ def in_network(topology: NetworkTopology | None, store: Store) -> Iterator[Local
     yield from (Locality(f"{_TIER}{tier}", required=False) for tier in tiers)
 
 
-def in_tiers(node: Node, store: Store) -> Node:
-    """With a label for each tier: its highest HyperNode that is no higher than that."""
-    if not (items := _hyper_nodes(store)):
-        return node
-    labels, above = dict(node.labels), ""
-    for tier in sorted({item.spec.tier for item in items}):
-        for item in items:
-            if item.spec.tier == tier and any(
-                member.selector.selects(node.name, node.labels)
-                if member.type == "Node"
-                else above and member.selector.selects(above, {})
-                for member in item.spec.members
-            ):
-                above = item.metadata.name
-                break
-        if above:
-            labels[f"{_TIER}{tier}"] = above
-    return replace(node, labels=labels)
+class Network:
+    """The HyperNodes, as they are when it is made."""
+
+    def __init__(self, store: Store) -> None:
+        self._named: dict[tuple[int, str, str], str] = {}
+        self._others: dict[int, list[tuple[Member, str]]] = {}
+        for item in sorted(_hyper_nodes(store), key=lambda item: item.spec.tier):
+            tier, name = item.spec.tier, item.metadata.name
+            others = self._others.setdefault(tier, [])
+            for member in item.spec.members:
+                if exact := member.selector.exact_match:
+                    self._named.setdefault((tier, member.type, exact.name), name)
+                else:
+                    others.append((member, name))
+
+    def labelled(self, node: Node) -> Node:
+        """With a label for each tier: its highest HyperNode that is no higher than that."""
+        labels, above = dict[str, str](), ""
+        for tier in self._others:
+            inner = above and self._holder(tier, "HyperNode", above, {})
+            if above := inner or self._holder(tier, "Node", node.name, node.labels) or above:
+                labels[f"{_TIER}{tier}"] = above
+        return replace(node, labels={**node.labels, **labels}) if labels else node
+
+    def _holder(self, tier: int, kind: str, name: str, labels: Mapping[str, str]) -> str:
+        selecting = (
+            holder
+            for member, holder in self._others[tier]
+            if member.type == kind and member.selector.selects(name, labels)
+        )
+        return self._named.get((tier, kind, name)) or next(selecting, "")
 
 
 def for_roles(

@@ -67,6 +67,8 @@ class Batch:
     seen_by: frozenset[Tally]
     """The selectors in use that select these pods. Labels that none of them reads do not matter."""
     pods: list[Pod]
+    more: int = 0
+    """Elastic pods like these, which would follow them into their domain."""
     selectors: frozenset[PodSelector] = field(init=False)
     footprint: Footprint = field(init=False)
 

@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeAlias
 from gangline.engine.account import Account
 from gangline.engine.host import Booking
 from gangline.engine.table import Table
+from gangline.model import replace
 from gangline.model.facts import Gang
 from gangline.model.quantity import GPU
 from gangline.model.quota import MILLI, NO_CHARGE, Charge, flavor_meter, model_meter
@@ -92,10 +93,21 @@ def charge_of(bookings: Iterable[Booking]) -> dict[str, int]:
 
 def charge_for(counts: Mapping[Sort, int]) -> dict[str, int]:
     charge: dict[str, int] = {}
-    for sort, pods in counts.items():
+    paid: set[str] = set()
+    for sort, pods in (part for each in counts.items() for part in _paying_once(*each, paid)):
         for meter, amount in pod_charge(sort).items():
             charge[meter] = charge.get(meter, 0) + pods * amount
     return charge
+
+
+def _paying_once(sort: Sort, pods: int, paid: set[str]) -> list[tuple[Sort, int]]:
+    shape, cards = sort[0], sort[1:]
+    if not (claims := shape.claims) or not claims.shared:
+        return [(sort, pods)]
+    due = tuple(each for each in claims.shared if each[0] not in paid)
+    paid.update(name for name, _ in due)
+    first, rest = (replace(shape, claims=replace(claims, shared=each)) for each in (due, ()))
+    return [((first, *cards), 1), ((rest, *cards), pods - 1)]
 
 
 def combined(*charges: Charge) -> dict[str, int]:
@@ -120,7 +132,8 @@ def pod_charge(sort: Sort) -> Charge:
         charge[GPU] = charge.get(GPU, 0) + shape.claims.milli
     if model and GPU in charge:
         charge[model_meter(model)] = charge[GPU]
-    return charge | {flavor_meter(each, flavor): charge[each] for each, flavor in shape.flavors}
+    flavored = {flavor_meter(each, flavor): charge.get(each, 0) for each, flavor in shape.flavors}
+    return charge | flavored
 
 
 def floor_of(gang: Gang) -> Charge:

@@ -126,6 +126,7 @@ def _end_of(state: GangState) -> float:
 
 def _made_again(pod: Pod) -> Pod:
     tenure = Tenure(deadline=pod.tenure.deadline, grace=pod.tenure.grace)
+    pod = replace(pod, shape=pod.heir or pod.shape)
     return replace(
         pod, uid=f"{pod.uid}+", node=None, devices=(), stage=Stage.PENDING, tenure=tenure
     )

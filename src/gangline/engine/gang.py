@@ -230,9 +230,9 @@ class GangState:
         if pod.stage is Stage.SUCCEEDED and (not pod.terminating or uid in self._succeeded):
             self._succeeded[uid] = pod
         elif was_placed:
-            self._losses.add(was_placed)
+            self._lose(was_placed)
         elif is_new and pod.node:
-            self._losses.add(pod, witnessed=False)
+            self._lose(pod, witnessed=False)
 
     def place(self, pod: Pod) -> None:
         """Count a pod as placed, and strike off the loss that it makes good."""
@@ -247,7 +247,7 @@ class GangState:
         self._shed.discard(uid)
         self.stopping.discard(uid)
         if (self.placed.pop(uid, None) or was_refused) and not moved:
-            self._losses.add(pod)
+            self._lose(pod)
 
     def back_off(self, pod: Pod, message: str, now: float) -> None:
         last = self._backoffs.get(pod.uid)
@@ -350,6 +350,11 @@ class GangState:
         bound = sum(pod.node is not None for pod in self.placed.values())
         is_bound = bound >= (min(len(self.placed), self.gang.minimum) or not self._succeeded)
         return Phase.RUNNING if is_bound else Phase.STARTING
+
+    def _lose(self, pod: Pod, *, witnessed: bool = True) -> None:
+        if pod.heir:
+            pod = localised(self.gang, replace(pod, shape=pod.heir))
+        self._losses.add(pod, witnessed=witnessed)
 
     def _done(self) -> list[Pod]:
         return stages.final(self.gang, self._successes()) if self._succeeded else []

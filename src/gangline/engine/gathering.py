@@ -89,7 +89,8 @@ def _options(cluster: Cluster, batches: list[Batch], levels: dict[str, bool]) ->
         domains = cluster.table.domains(key)
         room = np.array([_totals(domains, each) for each in slots])
         fitting = np.flatnonzero((room >= pods[:, None]).all(axis=0))
-        order = np.lexsort((room[lead][fitting], room[lead][fitting] < wanted))
+        surplus = room[lead][fitting] - wanted - batches[lead].more
+        order = np.lexsort((abs(surplus), surplus < 0))
         choices = [domains.ids == domain for domain in fitting[order][:_TRIES_PER_LEVEL].tolist()]
         if narrower:
             choices.sort(key=lambda nodes: _span(_totals(narrower[0], slots[lead] * nodes), wanted))

@@ -34,7 +34,7 @@ def _marked(
     terms, marks = [term for term in shape.terms if not term.is_locality], dict[str, str]()
     groups = [*dict.fromkeys(each.members for each in localities)]
     for each, part in zip(localities, parts, strict=True):
-        if (each.roles and role not in each.roles) or (each.gpus_only and not shape.uses_gpus):
+        if (each.roles and role not in each.roles) or (each.gpus_only and not shape.nodes.gpus):
             continue
         number = groups.index(each.members)
         key, name = f"{MARK}{number}", "/".join((*gang, str(number), str(part)))

@@ -1,6 +1,7 @@
 """A waiting gang's turn: start it, or evict for it, or reserve for it, and record why it waits."""
 
 import math
+from collections import Counter
 from functools import reduce
 from operator import or_
 
@@ -48,6 +49,11 @@ def start(context: Context, state: GangState, *, has_claim: bool = False) -> Sle
         wishes.append(easiest.pods + easiest.absent)
     ways = [way for pods in wishes for way in in_each_flavor(state, pods)]
     requests = [request_for(context, state, way) for way in ways]
+    if state.gang.localities:
+        for request, way in zip(requests, ways, strict=True):
+            spare = Counter(pod.role for pod in candidates) - Counter(pod.role for pod in way)
+            for batch in request.batches:
+                batch.more = spare[batch.pods[0].role]
     for request in requests:
         if (bookings := admission.admit(context, request)) is not None:
             return _begin(context, state, request, bookings)

@@ -46,6 +46,8 @@ class Stock:
         """How many such pods fit, if each takes what `choose` would."""
         if not devices:
             return 0
+        if all(claim.shared for claim in claims.wanted):
+            return _MOST_PODS * (self.choose(claims, devices) is not None)
         given: list[tuple[Grant, ...]] = []
         while len(given) < _MOST_PODS and (grants := self.choose(claims, devices)) is not None:
             self.add(claims, grants)

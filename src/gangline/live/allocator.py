@@ -2,8 +2,10 @@
 
 import asyncio
 import logging
+from collections.abc import Iterable
 from contextlib import suppress
 from http import HTTPStatus
+from weakref import WeakValueDictionary
 
 import msgspec
 from msgspec.structs import replace
@@ -16,8 +18,12 @@ from gangline.dialects.store import Name
 from gangline.errors import GanglineError
 from gangline.kube.client import ApiError, Client
 from gangline.model.decisions import Placement
+from gangline.model.facts import Pod
 
 log = logging.getLogger(__name__)
+
+_Users = dict[Name, list[tuple[str, Placement]]]
+"""Each claim's pods, with the name that they call it by."""
 
 _POLL_SECONDS = 0.05
 _CREATION_SECONDS = 30.0
@@ -38,17 +44,32 @@ class Allocator:
     def __init__(self, client: Client, reader: Reader) -> None:
         self._client, self._reader = client, reader
         self._writers = asyncio.Semaphore(32)
+        self._turns: WeakValueDictionary[Name, asyncio.Lock] = WeakValueDictionary()
 
     async def allocate(self, placements: list[Placement]) -> None:
         """Raises GanglineError, having undone what it could."""
-        users: dict[Name, list[tuple[str, Placement]]] = {}
+        users: _Users = {}
         for placement in placements:
             for own, name in (await self._claims_of(placement)).items():
                 users.setdefault(name, []).append((own, placement))
         writes = (self._write(name, each, undo=False) for name, each in users.items())
         if failure := next(filter(None, await asyncio.gather(*writes)), None):
-            await asyncio.gather(*(self._write(n, each, undo=True) for n, each in users.items()))
+            await self.release(users)
             raise failure
+
+    def reserved_for(self, pods: Iterable[Pod]) -> _Users:
+        """The claims that were allocated for these pods, which were then not bound."""
+        users: _Users = {}
+        for pod in pods:
+            item = self._reader.unbound.get(pod.uid)
+            for own, name in claim_names(item).items() if item else ():
+                claim = self._reader.store.get(RESOURCE_CLAIM, name, ClaimObject)
+                if claim and any(each.get("uid") == pod.uid for each in claim.status.reserved_for):
+                    users.setdefault(name, []).append((own, Placement(pod, "")))
+        return users
+
+    async def release(self, users: _Users) -> None:
+        await asyncio.gather(*(self._write(name, each, undo=True) for name, each in users.items()))
 
     async def _claims_of(self, placement: Placement) -> dict[str, Name]:
         with suppress(TimeoutError):
@@ -64,7 +85,7 @@ class Allocator:
     ) -> GanglineError | None:
         for tries_left in reversed(range(_TRIES)):
             try:
-                async with self._writers:
+                async with self._turns.setdefault(name, asyncio.Lock()), self._writers:
                     await self._update(name, users, undo=undo)
             except GanglineError as error:
                 if tries_left and _is_passing(error):
@@ -88,6 +109,8 @@ class Allocator:
         if undo:
             status = status if others else {}
         elif not claim.status.allocation:
+            if claim.spec.devices.requests and not grants:
+                raise GanglineError(f"the ResourceClaim {name[1]} has just lost its devices")
             status["allocation"] = allocation(claim, grants, first.node, self._reader.store)
             whole = await self._protected(path, whole)
         elif grants and {each.device for each in grants} != set(devices_of(claim)):

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from gangline.dialects.keeper import Slot
 from gangline.dialects.reader import Reader
@@ -12,7 +12,7 @@ from gangline.live.allocator import Allocator
 from gangline.live.binder import Binder
 from gangline.live.keepers import Keepers
 from gangline.model.decisions import Bind
-from gangline.model.facts import BindFailed
+from gangline.model.facts import BindFailed, Pod
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +40,11 @@ class Preparer:
             self._tasks.create_task(self._prepare(bind, slots))
         else:
             self._binder.submit(bind)
+
+    def abandon(self, waiting: Iterable[Pod]) -> None:
+        """An allocation left by a failed bind or a crash would tie its pod to one node."""
+        if users := self._allocator.reserved_for(waiting):
+            self._tasks.create_task(self._allocator.release(users))
 
     async def _prepare(self, bind: Bind, slots: dict[str, list[Slot]]) -> None:
         try:

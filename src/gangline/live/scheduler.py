@@ -34,7 +34,7 @@ from gangline.live.survey import stand_in, watch_of
 from gangline.live.switchboard import Switchboard
 from gangline.live.volcano_controller import VolcanoController
 from gangline.live.webhook import Route, Webhook
-from gangline.model.decisions import Admit, Bind, Decision, Evict, Stop
+from gangline.model.decisions import Admit, Bind, Decision, Evict, Stop, Wait
 from gangline.model.facts import Fact, Gang, GangGone, GangKey
 from gangline.model.quantity import counted
 
@@ -232,6 +232,8 @@ class Scheduler:
                 self._preparer.submit(decision)
                 if starts:
                     self._reporter.narrator.started(decision, now)
+            case Wait(gang) if self._reader.has_claims and (progress := self.engine.progress(gang)):
+                self._preparer.abandon(progress.unplaced)
             case Admit(gang):
                 self._owners_seen[gang] = None
                 self._reporter.narrator.admitted(decision, now)

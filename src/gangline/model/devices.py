@@ -56,8 +56,14 @@ class Claims(Struct, frozen=True, cache_hash=True):
     wanted: tuple[Claim, ...] = ()
     held: tuple[tuple[str, str, str], ...] = ()
     """The devices of those that are allocated already."""
-    milli: int = 0
-    """The thousandths of a GPU that the pod is charged for them."""
+    own: int = 0
+    """The thousandths of a GPU that it is charged for those that are its alone."""
+    shared: tuple[tuple[str, int], ...] = ()
+    """The same for each that others may use, which a gang is charged once."""
+
+    @property
+    def milli(self) -> int:
+        return self.own + sum(milli for _, milli in self.shared)
 
     def __str__(self) -> str:
         return f"the claim {' and '.join(each.name for each in self.wanted)}" * bool(self.wanted)

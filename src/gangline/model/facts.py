@@ -111,6 +111,8 @@ class Pod(Struct, frozen=True, gc=False):
     tenure: Tenure = Tenure()
     rank: int = -1
     """Its place among the pods of its role, if it has one."""
+    heir: Shape | None = None
+    """The shape of a pod that is made in its place, if that will have to claim devices anew."""
 
     @property
     def finished(self) -> bool:

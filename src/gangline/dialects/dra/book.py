@@ -3,10 +3,12 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from gangline.dialects.dra.claims import claim_names, devices_of, with_claims
 from gangline.dialects.dra.objects import RESOURCE_CLAIM, SLICE, ClaimObject, SliceObject
-from gangline.dialects.dra.slices import devices_in
-from gangline.dialects.objects import Object, PodObject
+from gangline.dialects.dra.slices import devices_in, part_of_gpu
+from gangline.dialects.objects import Object, PodObject, PodStatus
 from gangline.dialects.store import Name, Store
 from gangline.model.devices import Claims, Device
 from gangline.model.facts import Pod, PodGone
@@ -17,13 +19,14 @@ class DeviceBook:
     def __init__(self, store: Store) -> None:
         self.pods: dict[str, PodObject] = {}
         """The pods that have claims and have not ended, by UID."""
-        self.unread: set[str] = set()
+        self._unread: set[str] = set()
         self._store = store
         self._users: defaultdict[Name, set[str]] = defaultdict(set)
         self._slices: defaultdict[str, dict[str, SliceObject]] = defaultdict(dict)
         self._devices: dict[str, tuple[Device, ...]] = {}
         self._homes: dict[tuple[str, str, str], tuple[str, int]] = {}
         self._stale: set[Name] = set()
+        self._has_new_devices = False
 
     def devices(self, node: str) -> tuple[Device, ...]:
         return self._devices.get(node, ())
@@ -36,7 +39,7 @@ class DeviceBook:
                 self.claim_changed(name)
                 self._users[name].add(uid)
             elif old and old.spec.node_name != pod.spec.node_name:
-                self._stale.add(name)
+                self.claim_changed(name)
 
     def forget(self, uid: str) -> None:
         for name in claim_names(pod).values() if (pod := self.pods.pop(uid, None)) else ():
@@ -47,7 +50,7 @@ class DeviceBook:
 
     def claim_changed(self, name: Name) -> None:
         self._stale.add(name)
-        self.unread |= self._users.get(name, set())
+        self._unread |= self._users.get(name, set())
 
     def slice_changed(self, item: Object) -> str:
         """Returns the node whose devices have changed."""
@@ -58,24 +61,35 @@ class DeviceBook:
         if self._store.get(SLICE, ("", name), SliceObject):
             slices[name] = item
         old, self._devices[node] = self.devices(node), devices_in(slices.values())
-        for device in old:
-            self._homes.pop(device.id, None)
+        # A device that is no longer offered may still be in use.
+        known = len(self._homes)
         self._homes |= {device.id: (node, device.milli) for device in self._devices[node]}
+        self._has_new_devices |= len(self._homes) > known
         return node if old != self._devices[node] else ""
 
-    def read_all_again(self) -> None:
-        self.unread |= self.pods.keys()
-        self._stale |= {
-            (c.metadata.namespace, c.metadata.name) for c in self._store.all(RESOURCE_CLAIM)
-        }
+    def rules_changed(self) -> None:
+        """A template or a class has."""
+        self._unread |= {uid for uid, pod in self.pods.items() if not pod.spec.node_name}
+
+    def unread(self) -> Iterator[PodObject]:
+        """The pods to read again, which may add to them."""
+        for claim in self._store.all(RESOURCE_CLAIM) if self._has_new_devices else ():
+            self.claim_changed((claim.metadata.namespace, claim.metadata.name))
+        self._has_new_devices = False
+        while self._unread:
+            if pod := self.pods.get(self._unread.pop()):
+                yield pod
 
     def constrain(self, pod: Pod, item: PodObject) -> Pod:
         def charge(name: Name, estimate: int) -> int:
-            """One of its users pays for a claim."""
-            is_payer = min(self._users.get(name, ()), default=pod.uid) == pod.uid
-            return is_payer * (estimate or self._milli(name))
+            """Once any of a claim's users is bound, one of those pays for it."""
+            bound = (uid for uid in self._users.get(name, ()) if self.pods[uid].spec.node_name)
+            return (min(bound, default=pod.uid) == pod.uid) * (estimate or self._milli(name))
 
-        return with_claims(pod, item, self._store, charge) if item.spec.resource_claims else pod
+        if not item.spec.resource_claims:
+            return pod
+        anew = with_claims(pod, replace(item, status=PodStatus()), self._store, charge)
+        return replace(with_claims(pod, item, self._store, charge), heir=anew.shape)
 
     def unattended(self) -> Iterator[Pod | PodGone]:
         """An allocated claim that no bound pod uses keeps its devices, as a pod of its own."""
@@ -88,7 +102,7 @@ class DeviceBook:
                 yield PodGone(uid)
                 continue
             shape = Shape(
-                (), claims=Claims(held=tuple(held), milli=0 if users else self._milli(name))
+                (), claims=Claims(held=tuple(held), own=0 if users else self._milli(name))
             )
             # With no user left, Kubernetes is about to take the allocation away.
             yield Pod(uid, *name, shape, node=self._homes[held[0]][0], terminating=not users)
@@ -96,4 +110,4 @@ class DeviceBook:
     def _milli(self, name: Name) -> int:
         claim = self._store.get(RESOURCE_CLAIM, name, ClaimObject)
         held = devices_of(claim) if claim else []
-        return sum(self._homes[each][1] for each in held if each in self._homes)
+        return sum(self._homes[e][1] if e in self._homes else part_of_gpu(e[0]) for e in held)

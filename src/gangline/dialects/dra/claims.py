@@ -1,5 +1,7 @@
 """What a pod's resource claims ask of its node, and the writes that allocate them."""
 
+import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from msgspec.structs import replace
@@ -57,7 +59,7 @@ def with_claims(
 ) -> Pod:
     """`charge` gives this pod's part of a claim that exists. Never raises."""
     names, terms, labels = claim_names(item), list(pod.shape.terms), dict(pod.labels)
-    wanted, held, milli = list[Claim](), list[tuple[str, str, str]](), 0
+    wanted, held, milli = list[Claim](), list[tuple[str, str, str]](), Counter[str]()
     reach, blocker = list[NodeSelector](), pod.blocker
     for each in item.spec.resource_claims:
         name, estimate = names.get(each.name), 0
@@ -81,10 +83,11 @@ def with_claims(
                 labels[label := f"@devices/{shared}"] = ""
                 terms.append(_beside(label, pod.namespace))
             wanted.append(claim._replace(shared=shared and f"{pod.namespace}/{shared}"))
-        milli += charge(name, estimate) if name else estimate
+        milli[each.resource_claim_name] += charge(name, estimate) if name else estimate
+    own = milli.pop("", 0)
     shape = replace(
         pod.shape,
-        claims=Claims(tuple(wanted), tuple(held), milli),
+        claims=Claims(tuple(wanted), tuple(held), own, tuple((+milli).items())),
         nodes=replace(pod.shape.nodes, devices=tuple(reach)),
         terms=tuple(terms),
     )
@@ -154,8 +157,15 @@ def _want(name: str, asked: Exactly, store: Store) -> tuple[Want, int]:
         raise _Blocked(OwnerMissing(DEVICE_CLASS.name, asked.device_class_name))
     least = tuple(sorted((key, quantity(n)) for key, n in asked.capacity.requests.items()))
     number = one_of({"ExactCount": asked.count, "All": None}, asked.allocation_mode)
-    milli = part_of_gpu(" ".join((asked.device_class_name, *expressions)))
+    milli = _estimate(" ".join((asked.device_class_name, *expressions)))
     return Want(name, Selectors(expressions, least), number), milli * (number or _ALL_ON_A_NODE)
+
+
+def _estimate(words: str) -> int:
+    """A whole GPU, unless the request plainly keeps to smaller MIG profiles."""
+    profiles = re.findall(r"""profile\s*==\s*['"]([1-7]g\.[0-9]+gb)""", words)
+    is_plain = profiles and "||" not in words and "!" not in words
+    return part_of_gpu(words, max(profiles) if is_plain else "")
 
 
 def _beside(label: str, namespace: str) -> PodTerm:

@@ -48,7 +48,9 @@ def compiled(expression: str) -> Any:
         raise InputError("its device selectors need `pip install 'gangline[dra]'`") from error
     except RuntimeError as error:
         problem = str(error).partition("\n")[0].rpartition("ERROR: ")[2]
-        raise InputError(f"a device selector is not valid CEL: {problem}", value="cel") from error
+        raise InputError(
+            f"a device selector is not CEL that Gangline knows: {problem}", value="cel"
+        ) from error
 
 
 @lru_cache(maxsize=2**18)
@@ -92,6 +94,8 @@ def _environment() -> Any:
             declared("add", operator.add, number, number, number),
             declared("sub", operator.sub, number, number, number),
             declared("asInteger", int, number, number),
+            declared("asApproximateFloat", float, cel.Type.DOUBLE, number),
+            declared("sign", lambda n: (n > 0) - (n < 0), number, number),
             declared("major", lambda v: v // _PLACE**2, number, number),
             declared("minor", lambda v: v // _PLACE % _PLACE, number, number),
             declared("patch", lambda v: v % _PLACE, number, number),

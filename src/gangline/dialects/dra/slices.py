@@ -21,10 +21,10 @@ def devices_in(slices: Iterable[SliceObject]) -> tuple[Device, ...]:
     return tuple(device for spec in current for device in _offered(spec))
 
 
-def part_of_gpu(description: str) -> int:
+def part_of_gpu(description: str, mig_profile: str = "") -> int:
     """In thousandths, from the words that describe a device or a request for one."""
-    if profile := "mig" in description and re.search(r"\b([1-7])g\.[0-9]+gb", description):
-        return MILLI * int(profile[1]) // 7
+    if size := re.match(r"([1-7])g\.", mig_profile):
+        return MILLI * int(size[1]) // 7
     return MILLI * ("gpu" in description.lower())
 
 
@@ -48,7 +48,6 @@ def _device(spec: SliceSpec, device: DeviceSpec) -> Device:
         if not isinstance(value, list)
     }
     capacity = {qualified(name, driver): quantity(n.value) for name, n in traits.capacity.items()}
-    words = driver, *(attributes.get(f"{driver}/{name}", "") for name in ("type", "profile"))
     pairs, amounts = tuple(sorted(attributes.items())), tuple(sorted(capacity.items()))
-    milli = part_of_gpu(" ".join(map(str, words)))
+    milli = part_of_gpu(driver, str(attributes.get(f"{driver}/profile", "")))
     return Device(driver, spec.pool.name, device.name, pairs, amounts, milli)
