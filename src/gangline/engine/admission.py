@@ -7,8 +7,11 @@ from gangline.engine.batch import Batch
 from gangline.engine.charges import charge_of, floor_of
 from gangline.engine.context import Context
 from gangline.engine.diagnosis import hopeless, obstacle
+from gangline.engine.gang import GangState
 from gangline.engine.gates import Gate, QuotaGate, RoomGate
+from gangline.engine.holds import redeem
 from gangline.engine.host import Booking
+from gangline.engine.lack import Lack
 from gangline.engine.line import Gain, Signal, Sleep, Topic
 from gangline.engine.neighbours import selectors_of
 from gangline.engine.order import Rank
@@ -62,6 +65,17 @@ def admit(context: Context, request: Request) -> list[Booking] | None:
                 trial.keep()
                 return bookings
     return None
+
+
+def admit_to_holds(
+    context: Context, request: Request, state: GangState, lack: Lack
+) -> list[Booking] | None:
+    """A pod whose hold is lost goes elsewhere, and there the quota must bear it too."""
+    verdict = request.verdict()
+    if verdict.refused:
+        return None
+    with context.cluster.fenced(context.reservations.fence([], verdict.barred)):
+        return redeem(context.cluster, state, lack, lambda found: not _overdrawn(request, found))
 
 
 def refusal(context: Context, request: Request, wanted: list[tuple[Batch, int]]) -> Refusal:

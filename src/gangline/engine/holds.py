@@ -1,5 +1,6 @@
 """Holds: the room kept for a started gang's pods until they can be bound."""
 
+from collections.abc import Callable
 from operator import attrgetter
 
 from gangline.engine.batch import batches_of
@@ -14,7 +15,12 @@ from gangline.model.facts import Pod
 _LIKENESSES = attrgetter("rank"), attrgetter("shape"), attrgetter("role")
 
 
-def redeem(cluster: Cluster, state: GangState, lack: Lack) -> list[Booking] | None:
+def redeem(
+    cluster: Cluster,
+    state: GangState,
+    lack: Lack,
+    accepts: Callable[[list[Booking]], bool] = lambda _: True,
+) -> list[Booking] | None:
     """Book all that the gang lacks, starting from its holds. If that works, it has none left."""
     pairs, loose = _match(cluster, state, lack.pods + lack.absent)
     with cluster.trial() as trial:
@@ -24,7 +30,8 @@ def redeem(cluster: Cluster, state: GangState, lack: Lack) -> list[Booking] | No
                 bookings.append(redeemed)
             else:
                 loose.append(pod)
-        if (rest := place(cluster, batches_of(cluster, loose))) is None:
+        rest = place(cluster, batches_of(cluster, loose))
+        if rest is None or not accepts(bookings + rest):
             return None
         trial.keep()
         state.holds = []

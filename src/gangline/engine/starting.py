@@ -12,7 +12,6 @@ from gangline.engine.context import Context
 from gangline.engine.diagnosis import fitting
 from gangline.engine.gang import GangState
 from gangline.engine.grounds import has_firm_ground, has_ground
-from gangline.engine.holds import redeem
 from gangline.engine.host import Booking
 from gangline.engine.lack import Lack
 from gangline.engine.line import Signal, Sleep
@@ -83,7 +82,7 @@ def take(context: Context, state: GangState) -> Sleep | None:
             if state.awaited:
                 found = admission.admit(context, request)
             else:
-                found = None if request.verdict().refused else redeem(context.cluster, state, lack)
+                found = admission.admit_to_holds(context, request, state, lack)
         if found is not None:
             context.drop_holds(state)
             return _begin(context, state, request, found)
