@@ -43,11 +43,13 @@ class Trial:
             if pod.stage is Stage.SUCCEEDED and not pod.terminating:
                 self.successes.setdefault(pod.gang, {})[pod.uid] = pod
 
-    def holds(self):
-        holds = [
-            hold for state in self.engine._context.ledger.gangs.values() for hold in state.holds
-        ]
-        return [(hold.pod, hold.host.name, hold.devices) for hold in holds]
+    def held(self):
+        states = self.engine._context.ledger.gangs.values()
+        return [hold for state in states for hold in state.holds]
+
+    def holds(self, among=None):
+        held = [hold for hold in self.held() if among is None or any(hold is old for old in among)]
+        return [(hold.pod, hold.host.name, hold.devices) for hold in held]
 
     def placed(self, gang):
         residents = recount.residents(self.history)
@@ -58,7 +60,7 @@ class Trial:
         return recount.is_whole(self.history.gangs[gang], members)
 
     def check_pass(self):
-        history, holds_before = self.history, self.holds()
+        history, holds_before = self.history, self.held()
         decisions = self.engine.decide(history.now)
         holds_after = self.holds()
         for decision in decisions:
@@ -67,7 +69,7 @@ class Trial:
             elif not isinstance(decision, Wait):
                 self.check_stop(decision)
         # Nothing that was bound has eaten into room that was held before and is held still.
-        kept = [hold for hold in holds_after if any(hold[0] is old[0] for old in holds_before)]
+        kept = self.holds(among=holds_before)
         fresh = {each.pod.uid for d in decisions if isinstance(d, Bind) for each in d.placements}
         for pod, name, devices in recount.residents(history):
             if pod.uid in fresh:
