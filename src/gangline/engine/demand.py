@@ -18,8 +18,9 @@ class Demand:
         self._seen = self._studied = 0
 
     def see(self, shape: Shape) -> None:
-        if shape.uses_gpus and shape.share != KEEPING:
-            self._counts[shape] += 1
+        count = self._counts.get(shape, 0)
+        if count or (shape.uses_gpus and shape.share != KEEPING):
+            self._counts[shape] = count + 1
             self._seen += 1
 
     @property
