@@ -71,11 +71,12 @@ def admit_to_holds(
     context: Context, request: Request, state: GangState, lack: Lack
 ) -> list[Booking] | None:
     """A pod whose hold is lost goes elsewhere, and there the quota must bear it too."""
-    verdict = request.verdict()
-    if verdict.refused:
+    if request.verdict().refused:
         return None
-    with context.cluster.fenced(context.reservations.fence([], verdict.barred)):
-        return redeem(context.cluster, state, lack, lambda found: not _overdrawn(request, found))
+    # The same test as an eviction plan's. A stricter one would have it planned again without end.
+    return redeem(
+        context.cluster, state, lack, lambda found: not shortfalls(request.lane, charge_of(found))
+    )
 
 
 def refusal(context: Context, request: Request, wanted: list[tuple[Batch, int]]) -> Refusal:
