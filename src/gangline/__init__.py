@@ -4,6 +4,47 @@ The names in `__all__` here and in `gangline.workers` are the whole public Pytho
 Every other module is private, and may change in any release.
 """
 
-__all__ = ["__version__"]
+from importlib import import_module
+from typing import TYPE_CHECKING
 
+if TYPE_CHECKING:
+    from gangline.client.api import Client, simulate
+    from gangline.client.spec import JobSpec
+    from gangline.dialects.answer import Answer
+    from gangline.errors import GanglineError, ImpossibleError, NotFoundError
+    from gangline.model.submission import JobState
+    from gangline.sim.report import Report
+    from gangline.views.jobs import Job
+
+__all__ = [
+    "Answer",
+    "Client",
+    "GanglineError",
+    "ImpossibleError",
+    "Job",
+    "JobSpec",
+    "JobState",
+    "NotFoundError",
+    "Report",
+    "__version__",
+    "simulate",
+]
 __version__ = "0.1.0"
+
+_HOMES = {
+    "client.api": ("Client", "simulate"),
+    "client.spec": ("JobSpec",),
+    "dialects.answer": ("Answer",),
+    "errors": ("GanglineError", "ImpossibleError", "NotFoundError"),
+    "model.submission": ("JobState",),
+    "sim.report": ("Report",),
+    "views.jobs": ("Job",),
+}
+
+
+def __getattr__(name: str) -> object:
+    """Each is imported when it is first used, so that the command starts quickly."""
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

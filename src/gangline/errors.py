@@ -7,6 +7,14 @@ class GanglineError(Exception):
     exit_code = 1
 
 
+class NotFoundError(GanglineError):
+    """There is no such job."""
+
+
+class ImpossibleError(GanglineError):
+    """The job could never start, so it was not submitted."""
+
+
 class InputError(GanglineError):
     """What the user gave us is wrong: a flag, a file, a field of an object."""
 

@@ -103,3 +103,20 @@ def _plain(text: str) -> object:
         number = float(digits)
         return int(number) if number.is_integer() and abs(number) < 2**63 else number
     return text
+
+
+def dump_yaml(documents: list[Any]) -> str:
+    """Text that kubectl would take for a number or a truth value is quoted."""
+    return yaml.dump_all(documents, Dumper=_Dumper, sort_keys=False, width=10**6)
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: object) -> bool:
+        return True
+
+    def represent_str(self, data: str) -> yaml.ScalarNode:
+        is_text = data and isinstance(_plain(data), str)
+        return self.represent_scalar("tag:yaml.org,2002:str", data, None if is_text else '"')
+
+
+_Dumper.add_representer(str, _Dumper.represent_str)

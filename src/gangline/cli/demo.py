@@ -7,7 +7,7 @@ from typing import Annotated
 
 from typer import Option
 
-from gangline.cli.options import DEFAULT_NODES, BinDir
+from gangline.cli.options import BinDir
 from gangline.cli.sandbox import treat_termination_as_interrupt
 from gangline.cli.simulate import simulate
 from gangline.errors import GanglineError
@@ -20,7 +20,7 @@ def demo(
     bin_dir: BinDir = None,
 ) -> None:
     """Watch example jobs queue, start and finish on fake GPU nodes."""
-    from gangline.inputs.cluster import cluster_nodes
+    from gangline.inputs.cluster import DEFAULT_NODES, cluster_nodes
     from gangline.sandbox.binaries import find_binaries
     from gangline.sandbox.folder import Folder
     from gangline.sandbox.lifecycle import Plan, sandbox
@@ -35,7 +35,7 @@ def demo(
                     f"Starting Kubernetes with {DEFAULT_NODES} fake nodes of 8 H100s.", flush=True
                 )
                 folder = Folder(Path(stack.enter_context(TemporaryDirectory(prefix="gangline-"))))
-                plan = Plan(cluster_nodes(None, None, DEFAULT_NODES))
+                plan = Plan(cluster_nodes(None, None))
                 stack.enter_context(sandbox(folder, binaries, plan))
             except GanglineError as error:
                 print(f"No sandbox can run here: {error}")

@@ -7,25 +7,40 @@ from typing import Annotated
 import typer
 
 from gangline import __version__
-from gangline.cli import check, demo, reading, sandbox, serve, simulate, workers
+from gangline.cli import (
+    check,
+    compare,
+    demo,
+    doctor,
+    following,
+    reading,
+    records,
+    running,
+    sandbox,
+    serve,
+    simulate,
+    top,
+    workers,
+)
+from gangline.cli.options import with_groups
 from gangline.errors import GanglineError
 
 app = typer.Typer(
     no_args_is_help=True,
-    add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command()(demo.demo)
-app.command()(serve.serve)
-app.command()(simulate.simulate)
-app.command()(check.check)
-app.command()(reading.why)
-app.command()(reading.queues)
-app.command()(reading.nodes)
-app.command()(reading.crd)
-app.command(context_settings={"allow_interspersed_args": False})(workers.workers)
+_COMMANDS = (
+    *(running.run, running.shell, reading.jobs, reading.why, following.logs, following.cancel),
+    *(reading.free, reading.queues, reading.nodes, top.top, doctor.doctor, records.usage),
+    *(demo.demo, check.check, simulate.simulate, records.snapshot, compare.compare),
+    *(serve.serve, reading.crd, workers.workers),
+)
+for command in _COMMANDS:
+    # What follows the name of a program to run is that program's.
+    runs = command in (running.run, running.shell, workers.workers)
+    app.command(context_settings={"allow_interspersed_args": not runs})(with_groups(command))
 app.add_typer(sandbox.app, name="sandbox")
 
 
@@ -50,5 +65,6 @@ def main() -> None:
     try:
         app(prog_name="gangline")
     except GanglineError as error:
-        print("gangline:", *str(error).split(), file=sys.stderr)
+        line = "".join(c if c.isprintable() else "?" for c in " ".join(str(error).split()))
+        print("gangline:", line, file=sys.stderr)
         sys.exit(error.exit_code)

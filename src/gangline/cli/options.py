@@ -1,12 +1,22 @@
 """Flags that several commands share."""
 
+import inspect
+import time
+from collections.abc import Awaitable, Callable
 from enum import StrEnum
+from functools import wraps
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, NamedTuple, TypeVar
 
 from typer import Option
 
 from gangline.errors import InputError
+
+if TYPE_CHECKING:
+    from gangline.client.session import Session
+    from gangline.records.snapshot import Snapshot
+
+_Result = TypeVar("_Result")
 
 
 class Format(StrEnum):
@@ -34,12 +44,74 @@ BinDir = Annotated[
 ]
 Kubeconfig = Annotated[Path | None, Option(help="As for kubectl.", metavar="FILE")]
 Context = Annotated[str | None, Option(help="As for kubectl.", metavar="NAME")]
-StateNamespace = Annotated[
-    str, Option(help="Where `serve` keeps the ConfigMap gangline-state.", metavar="NAME")
-]
+Everywhere = Annotated[bool, Option("--all-namespaces", "-A", help="As for kubectl.")]
 
-DEFAULT_NODES = 4
-STATE_NAMESPACE = "kube-system"
+
+class Connection(NamedTuple):
+    namespace: Annotated[
+        str | None, Option("--namespace", "-n", help="As for kubectl.", metavar="NAME")
+    ] = None
+    kubeconfig: Kubeconfig = None
+    context: Context = None
+    server: Annotated[
+        str | None,
+        Option(
+            help="Where `serve` answers, if the cluster does not say.",
+            metavar="URL",
+            envvar="GANGLINE_SERVER",
+        ),
+    ] = None
+    state_namespace: Annotated[
+        str | None,
+        Option(help="Where `serve` keeps its state, if the cluster does not say.", metavar="NAME"),
+    ] = None
+
+    def run(self, work: "Callable[[Session], Awaitable[_Result]]") -> "_Result":
+        from gangline.client.session import Access, run_in
+
+        return run_in(Access(**self._asdict()), work)
+
+
+class Recording(NamedTuple):
+    source: Annotated[
+        Path | None,
+        Option("--from", help="Read a snapshot or a history, not the cluster.", metavar="PATH"),
+    ] = None
+    at: Annotated[
+        str | None, Option(help="A time in that history: a date, or how long ago.", metavar="TIME")
+    ] = None
+
+    def snapshot(self) -> "Snapshot | None":
+        if not self.source:
+            if self.at:
+                raise InputError("--at goes with --from and a history")
+            return None
+        from gangline.inputs.moments import parse_moment
+        from gangline.records.sources import snapshot_in
+
+        at = parse_moment("--at", self.at, time.time()) if self.at else None
+        return snapshot_in(self.source, at)
+
+
+def with_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """For typer: in place of each parameter that is a NamedTuple, its fields become flags."""
+    own = inspect.signature(command).parameters
+    groups = {name: p.annotation for name, p in own.items() if hasattr(p.annotation, "_fields")}
+
+    @wraps(command)
+    def spliced(**given: object) -> None:
+        for name, group in groups.items():
+            given[name] = group(*map(given.pop, group._fields))
+        command(**given)
+
+    flags = [each for name, each in own.items() if name not in groups]
+    flags += (
+        each for group in groups.values() for each in inspect.signature(group).parameters.values()
+    )
+    flags = [each.replace(kind=each.KEYWORD_ONLY) for each in flags]
+    spliced.__signature__ = inspect.Signature(flags)  # type: ignore[attr-defined]
+    spliced.__annotations__ = {each.name: each.annotation for each in flags}
+    return spliced
 
 
 def parse_address(flag: str, text: str) -> tuple[str, int]:

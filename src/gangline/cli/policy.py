@@ -1,15 +1,12 @@
-"""The flags that set the policy, which `serve` and `simulate` share."""
+"""The flags that set the policy, which `serve`, `simulate` and `compare` share."""
 
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, NamedTuple
 
 from typer import Option
 
 from gangline.errors import InputError
-
-if TYPE_CHECKING:
-    from gangline.model.policy import Policy
 
 
 class OrderName(StrEnum):
@@ -18,48 +15,58 @@ class OrderName(StrEnum):
     STRICT = "strict"
 
 
-Order = Annotated[
-    OrderName, Option(help="What may pass a blocked job, in the queues that do not say.")
-]
-Eviction = Annotated[bool, Option("--eviction/--no-eviction", help="Whether jobs are evicted.")]
-MaxEvictions = Annotated[
-    int | None,
-    Option("--max-evictions-per-hour", min=0, metavar="JOBS", help="[default: no limit]"),
-]
-MinRunTime = Annotated[
-    str, Option(help="How long a job is safe from fair-share eviction.", metavar="DURATION")
-]
-HalfLife = Annotated[str, Option(help="How fast past usage fades.", metavar="DURATION")]
 Growable = Annotated[
     Path | None, Option(help="The node pools that an autoscaler may grow.", metavar="FILE")
 ]
 
-MIN_RUN_TIME, HALF_LIFE, REPAIR_DEADLINE = "10m", "24h", "5m"
+
+class PolicyFlags(NamedTuple):
+    order: Annotated[
+        OrderName | None,
+        Option(help="What may pass a blocked job, in queues that do not say. [default: backfill]"),
+    ] = None
+    eviction: Annotated[
+        bool | None, Option("--eviction/--no-eviction", help="Whether jobs are evicted.")
+    ] = None
+    max_evictions: Annotated[
+        int | None,
+        Option("--max-evictions-per-hour", min=0, metavar="JOBS", help="[default: no limit]"),
+    ] = None
+    min_run_time: Annotated[
+        str | None,
+        Option(
+            help="How long a job is safe from fair-share eviction. [default: 10m]",
+            metavar="DURATION",
+        ),
+    ] = None
+    half_life: Annotated[
+        str | None, Option(help="How fast past usage fades. [default: 24h]", metavar="DURATION")
+    ] = None
+    repair_deadline: Annotated[
+        str | None,
+        Option(
+            help="How long a gang may stay below its minimum. [default: 5m]", metavar="DURATION"
+        ),
+    ] = None
+
+    def given(self) -> dict[str, object]:
+        """As fields of the policy."""
+        from gangline.model.policy import Order
+
+        fields: dict[str, object] = {
+            "order": self.order and Order(self.order),
+            "eviction": False if self.max_evictions == 0 else self.eviction,
+            "evictions_per_hour": self.max_evictions,
+        }
+        for name in ("min_run_time", "half_life", "repair_deadline"):
+            if (text := getattr(self, name)) is not None:
+                fields[name] = seconds(f"--{name.replace('_', '-')}", text)
+        if fields.get("half_life") == 0:
+            raise InputError("--half-life is 0; give a duration such as 24h")
+        return {name: value for name, value in fields.items() if value is not None}
 
 
-def read_policy(
-    order: OrderName,
-    eviction: bool,
-    max_evictions: int | None,
-    min_run_time: str,
-    half_life: str,
-    repair_deadline: str = REPAIR_DEADLINE,
-) -> "Policy":
-    from gangline.model import policy
-
-    if not (half_life_seconds := _seconds("--half-life", half_life)):
-        raise InputError("--half-life is 0; give a duration such as 24h")
-    return policy.Policy(
-        policy.Order(order),
-        eviction and max_evictions != 0,
-        max_evictions,
-        _seconds("--min-run-time", min_run_time),
-        half_life_seconds,
-        _seconds("--repair-deadline", repair_deadline),
-    )
-
-
-def _seconds(flag: str, text: str) -> float:
+def seconds(flag: str, text: str) -> float:
     from gangline.model.quantity import parse_duration
 
     try:

@@ -1,98 +1,95 @@
 """Results, for the terminal."""
 
 import json
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
+import shutil
+import sys
+import time
+import unicodedata
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 import msgspec
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
 
-from gangline.model.quantity import counted, format_duration
-
-if TYPE_CHECKING:
-    from gangline.sim.report import Report
-
-_JOBS_LISTED = 20
-_REASONS_LISTED = 10
+READING = "This is Gangline's reading of the cluster, which it does not schedule."
+_LEAST_WORDS = 30
+_QUIET_SECONDS = 2.0
 
 
 def print_json(value: object) -> None:
     print(json.dumps(msgspec.to_builtins(value), indent=2))
 
 
-def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], words: int = 1) -> None:
-    """The first `words` columns are text, and the rest numbers."""
-    table = Table(box=None, pad_edge=False)
-    for index, title in enumerate(header):
-        table.add_column(title, justify="left" if index < words else "right", overflow="fold")
-    for row in rows:
-        table.add_row(*(Text(plain(cell)) for cell in row))
-    print()
-    console = Console()
-    if not console.is_terminal:  # A pipe has no width, and a folded row is hard to read back.
-        console.width = 1000
-    console.print(table)
+def print_table(
+    header: Sequence[str],
+    rows: Iterable[Sequence[object]],
+    words: int = 1,
+    *,
+    ends_in_words: bool = False,
+    apart: bool = True,
+) -> None:
+    """The first `words` columns are text, and the rest numbers.
+
+    If it `ends_in_words`, those are cut to the terminal's width. A pipe gets them whole.
+    If it is set `apart`, a blank line comes first.
+    """
+    cells = [[*header], *([*map(plain, row)] for row in rows)]
+    widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
+    is_text = [index < words for index in range(len(header) - 1)] + [
+        ends_in_words or words >= len(header)
+    ]
+    room = shutil.get_terminal_size().columns - sum(widths[:-1]) - 2 * len(widths[1:])
+    lines = [""] * apart
+    for row in cells:
+        if ends_in_words and len(row[-1]) > max(room, _LEAST_WORDS) and sys.stdout.isatty():
+            row[-1] = row[-1][: max(room, _LEAST_WORDS) - 3] + "..."
+        pads = (" " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True))
+        padded = (
+            c + pad if text else pad + c for c, pad, text in zip(row, pads, is_text, strict=True)
+        )
+        lines.append("  ".join(padded).rstrip())
+    print("\n".join(lines))
+
+
+def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    return sum(1 + (unicodedata.east_asian_width(each) in "WF") for each in text)
 
 
 def plain(value: object) -> str:
     """Names come from files, and must not steer the terminal."""
-    return "".join(each if each.isprintable() else "?" for each in str(value))
+    text = str(value)
+    return text if text.isprintable() else "".join(c if c.isprintable() else "?" for c in text)
 
 
-def print_report(report: "Report", *, filled: bool) -> None:
-    started = sum(job.started is not None for job in report.jobs)
-    print(
-        f"{started:,} of {counted(len(report.jobs), 'job')} {'placed' if filled else 'ran'} on "
-        f"{counted(report.nodes, 'node')} with {counted(report.gpus, 'GPU')}"
-        + ("." if filled else f", in {format_duration(report.seconds)}.")
-    )
-    if filled:
-        print(f"GPU allocation: {report.final_allocation:.2%}.")
-    else:
-        print(
-            f"GPU allocation: {report.mean_allocation:.1%} on average, "
-            f"{report.peak_allocation:.1%} at the peak, {report.gpu_hours:,.1f} GPU-hours."
-        )
-    if evictions := sum(job.evictions for job in report.jobs):
-        lost = report.lost_gpu_hours
-        part = f" ({lost / report.gpu_hours:.2%})" if report.gpu_hours else ""
-        print(f"{counted(evictions, 'eviction')} lost {lost:,.1f} of those GPU-hours{part}.")
-    if late := sum(job.out_of_time for job in report.jobs):
-        print(f"{counted(late, 'job')} ran out of time.")
-    if report.waits:
-        print_table(
-            ("JOB SIZE", "JOBS", "MEAN WAIT", "MEDIAN", "P99", "LONGEST"),
-            (
-                (w.size, f"{w.jobs:,}", *map(format_duration, (w.mean, w.p50, w.p99, w.max)))
-                for w in report.waits
-            ),
-        )
-    if started and len(report.jobs) <= _JOBS_LISTED:
-        print_table(
-            ("JOB", "PODS", "GPUS", "START", "END"),
-            (
-                (job.name, job.pods, f"{job.gpus:g}", _moment(job.started), _moment(job.ended))
-                for job in sorted(report.jobs, key=lambda job: job.started or 0)
-                if job.started is not None
-            ),
-        )
-    _print_left_out(report)
-    for note in report.notes:
-        print(f"\nNote: {plain(note)}")
+def say(text: str) -> None:
+    print(*map(plain, text.split("\n")), sep="\n", flush=True)
 
 
-def _print_left_out(report: "Report") -> None:
-    left = [job for job in report.jobs if job.waiting_pods]
-    if left:
-        print(f"\nNever ran, or not in full ({counted(len(left), 'job')}):")
-    for job in left[:_REASONS_LISTED]:
-        part = "" if job.started is None else f" ({counted(job.waiting_pods, 'pod')} left out)"
-        print(plain(f"  {job.name}{part}: {job.message}"))
-    if len(left) > _REASONS_LISTED:
-        print(f"  and {len(left) - _REASONS_LISTED:,} more; -o json gives them all")
+def remark(text: str) -> None:
+    """What is said beside the result, and so is kept out of a pipe."""
+    print(*map(plain, text.split("\n")), sep="\n", file=sys.stderr, flush=True)
 
 
-def _moment(seconds: float | None) -> str:
-    return "-" if seconds is None else format_duration(seconds)
+def disclaim(foreign: bool) -> None:
+    if foreign:
+        print(f"\n{READING}")
+
+
+@contextmanager
+def progress(title: str) -> Iterator[Callable[[float], None]]:
+    """Yields a function to be told the part that is done. Short work shows nothing."""
+    is_live, due, shown = sys.stderr.isatty(), time.monotonic() + _QUIET_SECONDS, False
+
+    def tell(part: float) -> None:
+        nonlocal due, shown
+        if (now := time.monotonic()) >= due:
+            due, shown, bar = now + (0.2 if is_live else 10), True, "#" * round(30 * part)
+            line = f"\r{title} [{bar:30}] {part:4.0%}" if is_live else f"{title}: {part:.0%}\n"
+            print(line, end="", file=sys.stderr, flush=True)
+
+    try:
+        yield tell
+    finally:
+        if shown and is_live:
+            print("\r\x1b[K", end="", file=sys.stderr, flush=True)

@@ -34,13 +34,13 @@ def print_tree(statuses: list[QueueStatus]) -> None:
             print(printing.plain(f"{status.name}: {status.problem}"))
 
 
-def print_json(statuses: list[QueueStatus]) -> None:
+def print_json(statuses: list[QueueStatus], foreign: bool) -> None:
     queues = []
     for status in statuses:
         fields = {name: getattr(status, name) for name in status.__struct_fields__}
         del fields["submitters"]
         queues.append({k: _in_units(v) if isinstance(v, dict) else v for k, v in fields.items()})
-    printing.print_json({"queues": queues})
+    printing.print_json({"queues": queues, "foreign": foreign})
 
 
 def _rows(status: QueueStatus, indent: str) -> Iterator[tuple[object, ...]]:

@@ -1,93 +1,138 @@
-"""The commands that only read a cluster: `why`, `queues` and `nodes`. `crd` needs none."""
+"""The commands that only read a cluster, or a recording of one. `crd` needs neither."""
 
-from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Annotated, TypeVar
+from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option
+from typer import Option
 
-from gangline.cli.options import (
-    STATE_NAMESPACE,
-    Context,
-    Format,
-    Kubeconfig,
-    Output,
-    StateNamespace,
-)
+from gangline.cli.completion import JobName
+from gangline.cli.options import Connection, Everywhere, Format, Output, Recording
+from gangline.cli.policy import seconds
 from gangline.crd import QUEUE_CRD
+from gangline.errors import InputError
 
 if TYPE_CHECKING:
-    from gangline.kube.client import Client
-    from gangline.kube.credentials import Login
+    from gangline.views.view import View
 
-_Result = TypeVar("_Result")
+_Ignored = Annotated[bool, Option("--all-namespaces", "-A", hidden=True)]
+
+
+def jobs(
+    everywhere: Everywhere = False,
+    queue: Annotated[str | None, Option(help="Only this queue's.", metavar="NAME")] = None,
+    recent: Annotated[
+        str, Option(help="Also show the jobs that ended within this time.", metavar="DURATION")
+    ] = "24h",
+    output: Output = Format.TEXT,
+    recording: Recording = Recording(),
+    connection: Connection = Connection(),
+) -> None:
+    """List every kind of job: those that run, the line with its reasons, and recent endings."""
+    from gangline.cli import job_table, printing
+    from gangline.client import reading
+    from gangline.model import replace
+    from gangline.views.jobs import list_jobs
+
+    within = seconds("--recent", recent)
+    if view := _recorded(recording):
+        found = list_jobs(view, "" if everywhere else connection.namespace or "", within)
+    else:
+        found = connection.run(lambda s: reading.jobs(s, "" if everywhere else s.namespace, within))
+    if queue:
+        found = replace(found, jobs=[job for job in found.jobs if job.queue == queue])
+    if output is Format.JSON:
+        printing.print_json(found)
+    else:
+        job_table.print_jobs(
+            found, everywhere=everywhere or bool(view and not connection.namespace)
+        )
+        printing.disclaim(found.foreign)
 
 
 def why(
-    job: Annotated[
-        str, Argument(help="A Job, PodGroup, gang or pod: NAME, or KIND/NAME.", metavar="JOB")
-    ],
-    namespace: Annotated[
-        str | None, Option("--namespace", "-n", help="As for kubectl.", metavar="NAME")
-    ] = None,
+    job: JobName,
     output: Output = Format.TEXT,
-    state_namespace: StateNamespace = STATE_NAMESPACE,
-    kubeconfig: Kubeconfig = None,
-    context: Context = None,
+    recording: Recording = Recording(),
+    connection: Connection = Connection(),
 ) -> None:
     """Say why a job waits, when it should start, and what would start it now."""
     from gangline.cli import printing
-    from gangline.kube.credentials import Login
-    from gangline.live import why as live
+    from gangline.client import why as live
+    from gangline.views.why import details
 
-    login = Login(kubeconfig, context)
-    answer = _ask(
-        login, lambda client: live.why(client, namespace or login.namespace, job, state_namespace)
-    )
+    if view := _recorded(recording):
+        answer = details(view, connection.namespace or "", job, zone=None).answer
+    else:
+        answer = connection.run(lambda session: live.why(session, session.namespace, job))
     if output is Format.JSON:
         printing.print_json(answer)
     else:
-        print(*map(printing.plain, answer.message.splitlines()), sep="\n")
+        printing.say(answer.message)
+        printing.disclaim(answer.foreign)
+
+
+def free(
+    queue: Annotated[str, Option(help="For a job in this queue.", metavar="NAME")] = "",
+    time: Annotated[
+        str | None, Option(help="A time limit may let it use reserved GPUs.", metavar="DURATION")
+    ] = None,
+    preemptible: Annotated[bool, Option("--preemptible", help="So may this.")] = False,
+    output: Output = Format.TEXT,
+    recording: Recording = Recording(),
+    connection: Connection = Connection(),
+) -> None:
+    """Show the largest job that could start now, by GPU model."""
+    from gangline.cli import job_table, printing
+    from gangline.client import reading
+    from gangline.model.facts import Terms
+    from gangline.views import free as room
+
+    limit = None if time is None else seconds("--time", time)
+    if limit == 0:
+        raise InputError("--time leaves no time; write it like 2h")
+    terms = Terms(queue, time_limit=limit, preemptible=preemptible or None)
+    if view := _recorded(recording):
+        found = room.free(view, connection.namespace or "default", terms)
+    else:
+        found = connection.run(lambda session: reading.free(session, terms))
+    if output is Format.JSON:
+        printing.print_json(found)
+    else:
+        job_table.print_free(found)
+        printing.disclaim(found.foreign)
 
 
 def queues(
     output: Output = Format.TEXT,
-    state_namespace: StateNamespace = STATE_NAMESPACE,
-    kubeconfig: Kubeconfig = None,
-    context: Context = None,
-    namespace: Annotated[str | None, Option("--namespace", "-n", hidden=True)] = None,
-    everywhere: Annotated[bool, Option("--all-namespaces", "-A", hidden=True)] = False,
+    everywhere: _Ignored = False,
+    recording: Recording = Recording(),
+    connection: Connection = Connection(),
 ) -> None:
     """Show the queues, with what each may use, uses, borrows and waits for."""
-    from gangline.cli import queue_table
-    from gangline.kube.credentials import Login
-    from gangline.live.survey import survey
+    from gangline.cli import printing, queue_table
 
-    found = _ask(
-        Login(kubeconfig, context), lambda client: survey(client, state_namespace, decide=False)
-    )
-    (queue_table.print_json if output is Format.JSON else queue_table.print_tree)(
-        found.engine.queues()
-    )
+    view = _whole(recording, connection, decide=False)
+    if output is Format.JSON:
+        queue_table.print_json(view.engine.queues(), view.foreign)
+    else:
+        queue_table.print_tree(view.engine.queues())
+        printing.disclaim(view.foreign)
 
 
 def nodes(
     output: Output = Format.TEXT,
-    state_namespace: StateNamespace = STATE_NAMESPACE,
-    kubeconfig: Kubeconfig = None,
-    context: Context = None,
-    namespace: Annotated[str | None, Option("--namespace", "-n", hidden=True)] = None,
-    everywhere: Annotated[bool, Option("--all-namespaces", "-A", hidden=True)] = False,
+    everywhere: _Ignored = False,
+    recording: Recording = Recording(),
+    connection: Connection = Connection(),
 ) -> None:
     """Show each node's GPUs as used, held, reserved, stranded or free."""
     from gangline.cli import node_table, printing
-    from gangline.kube.credentials import Login
-    from gangline.live.survey import survey
 
-    found = _ask(Login(kubeconfig, context), lambda client: survey(client, state_namespace))
+    view = _whole(recording, connection, decide=True)
     if output is Format.JSON:
-        printing.print_json({"nodes": found.engine.nodes()})
+        printing.print_json({"nodes": view.engine.nodes(), "foreign": view.foreign})
     else:
-        node_table.print_nodes(found.engine.nodes())
+        node_table.print_nodes(view.engine.nodes())
+        printing.disclaim(view.foreign)
 
 
 def crd() -> None:
@@ -95,15 +140,13 @@ def crd() -> None:
     print(QUEUE_CRD.read_text(), end="")
 
 
-def _ask(login: "Login", question: Callable[["Client"], Awaitable[_Result]]) -> _Result:
-    import uvloop
+def _recorded(recording: Recording, *, decide: bool = True) -> "View | None":
+    from gangline.views.view import View
 
-    from gangline.kube.client import Client
-    from gangline.live.serve import first_contact
+    snapshot = recording.snapshot()
+    return View.of(snapshot, decide=decide) if snapshot else None
 
-    async def ask() -> _Result:
-        async with Client(login.load) as client:
-            await first_contact(client)
-            return await question(client)
 
-    return uvloop.run(ask())
+def _whole(recording: Recording, connection: Connection, *, decide: bool) -> "View":
+    recorded = _recorded(recording, decide=decide)
+    return recorded or connection.run(lambda session: session.survey()).view(decide=decide)

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Exit, Option, Typer
 
 from gangline.cli.options import (
-    DEFAULT_NODES,
     BinDir,
     Cluster,
     Context,
@@ -53,7 +52,7 @@ def up(
 
     treat_termination_as_interrupt()
     folder = Folder(path)
-    plan = Plan(cluster_nodes(nodes, cluster, DEFAULT_NODES), scheduler=not no_scheduler)
+    plan = Plan(cluster_nodes(nodes, cluster), scheduler=not no_scheduler)
     with sandbox(folder, find_binaries(bin_dir), plan, detach=True) as record:
         pass
     _describe(folder, record, output)
@@ -103,7 +102,7 @@ def join(
     from gangline.kube.credentials import Login
     from gangline.sandbox import joining
 
-    if not (described := cluster_nodes(nodes, cluster, DEFAULT_NODES)):
+    if not (described := cluster_nodes(nodes, cluster)):
         raise InputError("--nodes is 0; give a number from 1 up")
     login, address = Login(kubeconfig, context), parse_address("--listen", listen)
     uvloop.run(joining.join(login, described, address, partial(print, flush=True), kwok=kwok))
@@ -131,6 +130,8 @@ def _describe(folder: "Folder", record: "Record | None", output: Format) -> None
             f"and {counted(record.gpus, 'GPU')}.\n"
             f"  API server  {record.server}\n"
             f"  scheduler   {record.scheduler or 'none'}\n"
+            f"  dashboard   {record.dashboard or 'none'}\n"
+            f"  history     {folder.history if record.scheduler else 'none'}\n"
             f"  GPU metrics {record.metrics}\n"
             f"  logs        {folder.state}\n\n"
             f"  export KUBECONFIG={shlex.quote(str(folder.kubeconfig))}\n"
@@ -147,6 +148,8 @@ def _details(folder: "Folder", record: "Record | None") -> dict[str, object]:
         "kubectl": str(Path(record.binaries) / "kubectl"),
         "server": record.server,
         "scheduler": record.scheduler,
+        "dashboard": record.dashboard,
+        "history": str(folder.history) if record.scheduler else None,
         "metrics": record.metrics,
         "nodes": record.nodes,
         "gpus": record.gpus,

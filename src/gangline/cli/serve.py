@@ -2,12 +2,14 @@
 
 import logging
 import re
+from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from gangline.cli import policy
-from gangline.cli.options import STATE_NAMESPACE, Context, Kubeconfig, StateNamespace, parse_address
+from gangline.cli.options import Context, Kubeconfig, parse_address
+from gangline.cli.policy import Growable, PolicyFlags
 from gangline.errors import InputError
 
 if TYPE_CHECKING:
@@ -26,7 +28,7 @@ def serve(
     listen: Annotated[
         str | None,
         Option(
-            help="Where to answer /healthz, /readyz and /metrics. "
+            help="Where to serve the dashboard, probes and metrics. "
             "[default: 127.0.0.1:8642, or a free port if that is taken]",
             metavar="HOST:PORT",
         ),
@@ -45,20 +47,23 @@ def serve(
         str | None,
         Option(help="Or the Service whose port 443 leads there.", metavar="NAMESPACE/NAME"),
     ] = None,
-    repair_deadline: Annotated[
-        str,
-        Option(help="How long a gang may stay below its minimum.", metavar="DURATION"),
-    ] = policy.REPAIR_DEADLINE,
-    order: policy.Order = policy.OrderName.BACKFILL,
-    eviction: policy.Eviction = True,
-    max_evictions: policy.MaxEvictions = None,
-    min_run_time: policy.MinRunTime = policy.MIN_RUN_TIME,
-    half_life: policy.HalfLife = policy.HALF_LIFE,
-    growable: policy.Growable = None,
+    shadow: Annotated[
+        bool, Option("--shadow", help="Write nothing, and report the jobs that it would start.")
+    ] = False,
+    history: Annotated[
+        Path | None, Option(help="Record what happens, in this folder.", metavar="DIR")
+    ] = None,
+    history_days: Annotated[
+        int | None, Option(help="Delete older history. [default: keep all]", metavar="N", min=1)
+    ] = None,
+    flags: PolicyFlags = PolicyFlags(),
+    growable: Growable = None,
     keeper_image: Annotated[
         str, Option(help="Any image with sh, for the pods that keep shared cards.", metavar="IMAGE")
     ] = "ubuntu:24.04",
-    state_namespace: StateNamespace = STATE_NAMESPACE,
+    state_namespace: Annotated[
+        str, Option(help="Where it keeps the ConfigMap gangline-state.", metavar="NAME")
+    ] = "kube-system",
     kubeconfig: Kubeconfig = None,
     context: Context = None,
     verbose: Annotated[bool, Option("--verbose", "-v", help="Log every gang's binds.")] = False,
@@ -70,7 +75,10 @@ def serve(
     from gangline.inputs.growable import read_growable
     from gangline.kube.credentials import Login
     from gangline.live import serve as live
-    from gangline.live.notebook import Settings
+    from gangline.model import replace
+    from gangline.model.policy import Policy
+    from gangline.records.settings import Settings
+    from gangline.web.site import site
 
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("gangline").setLevel(logging.DEBUG if verbose else logging.INFO)
@@ -78,13 +86,12 @@ def serve(
     route = _route(webhook_listen, webhook_url, webhook_service) if webhook else None
     settings = Settings(
         tuple(scheduler_names or [SCHEDULER_NAME]),
-        policy.read_policy(
-            order, eviction, max_evictions, min_run_time, half_life, repair_deadline
-        ),
+        replace(Policy(), **flags.given()),
         tuple(read_growable(growable)),
         keeper_image,
     )
-    uvloop.run(live.serve(Login(kubeconfig, context), settings, address, state_namespace, route))
+    plan = live.Plan(settings, state_namespace, route, shadow, history, history_days)
+    uvloop.run(live.serve(Login(kubeconfig, context), plan, partial(site, address)))
 
 
 def _route(listen: str | None, url: str | None, service: str | None) -> "Route":

@@ -1,23 +1,32 @@
 """`gangline simulate`."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
-from gangline.cli import policy
-from gangline.cli.options import DEFAULT_NODES, Cluster, Format, Nodes, Output
+from gangline.cli.options import Cluster, Format, Nodes, Output
+from gangline.cli.policy import Growable, PolicyFlags
 from gangline.errors import InputError
+
+Traces = Annotated[
+    list[Path] | None, Option("--trace", help="A list of jobs to replay.", metavar="CSV")
+]
 
 
 def simulate(
     manifests: Annotated[
-        list[Path] | None, Argument(help="Files or folders of manifests.", metavar="[MANIFEST]...")
+        list[Path] | None,
+        Argument(
+            help="Files or folders of manifests, or a snapshot or history.", metavar="[MANIFEST]..."
+        ),
     ] = None,
     nodes: Nodes = None,
     cluster: Cluster = None,
-    traces: Annotated[
-        list[Path] | None, Option("--trace", help="A list of jobs to replay.", metavar="CSV")
+    traces: Traces = None,
+    recording: Annotated[
+        Path | None, Option("--from", help="Replay a snapshot or a history.", metavar="PATH")
     ] = None,
     fill: Annotated[
         bool, Option("--fill", help="Place requests in file order, with no departure or retry.")
@@ -26,38 +35,45 @@ def simulate(
         Path | None, Option(help="Write a row for each pod that ran.", metavar="OUT.csv")
     ] = None,
     preemptible: Annotated[bool, Option("--preemptible", help="Mark every job so.")] = False,
-    order: policy.Order = policy.OrderName.BACKFILL,
-    eviction: policy.Eviction = True,
-    max_evictions: policy.MaxEvictions = None,
-    min_run_time: policy.MinRunTime = policy.MIN_RUN_TIME,
-    half_life: policy.HalfLife = policy.HALF_LIFE,
-    growable: policy.Growable = None,
+    flags: PolicyFlags = PolicyFlags(),
+    growable: Growable = None,
     output: Output = Format.TEXT,
 ) -> None:
-    """Run manifests or a trace through the engine, on a virtual clock."""
-    from gangline.cli import printing
-    from gangline.inputs.cluster import cluster_nodes
+    """Run manifests, a trace or a recording through the engine, on a virtual clock."""
+    from gangline.cli import printing, report_table
     from gangline.inputs.growable import read_growable
-    from gangline.sim import run
+    from gangline.model import replace
+    from gangline.sim.run import report_on
+    from gangline.sim.scenario import scenario_of
 
-    if traces and len(traces) > 1:
-        raise InputError("--trace is given more than once; join the files into one")
-    trace = traces[0] if traces else None
-    inputs = [*(manifests or ()), trace, cluster, growable]
-    if placements and placements.resolve() in [path.resolve() for path in inputs if path]:
-        raise InputError(f"--placements would overwrite {placements}; name another file")
-    described = cluster_nodes(nodes, cluster, DEFAULT_NODES)
-    report = run.simulate(
-        described,
-        manifests or (),
-        trace,
-        policy=policy.read_policy(order, eviction, max_evictions, min_run_time, half_life),
-        growable=read_growable(growable),
-        fill=fill,
-        preemptible=preemptible,
-        placements=placements,
-    )
+    paths, trace, changed = sources(manifests, recording), only_trace(traces), flags.given()
+    spare("--placements", placements, [*paths, trace, cluster, growable])
+    scenario = scenario_of(paths, trace, nodes, cluster, timed=not fill)
+    scenario.policy, scenario.preemptible = replace(scenario.policy, **changed), preemptible
+    scenario.growable = read_growable(growable) or scenario.growable
+    with printing.progress("Simulating") as progress:
+        report = report_on(scenario, fill=fill, placements=placements, progress=progress)
     if output is Format.JSON:
         printing.print_json(report)
     else:
-        printing.print_report(report, filled=fill)
+        report_table.print_report(report, filled=fill)
+
+
+def sources(manifests: list[Path] | None, recording: Path | None) -> list[Path]:
+    from gangline.records.sources import is_recording, open_recording
+
+    if recording and not is_recording(recording):
+        open_recording(recording)  # It says what is wrong.
+        raise InputError(f"{recording} does not begin as a snapshot or a history does")
+    return [*(manifests or ()), *filter(None, [recording])]
+
+
+def only_trace(traces: list[Path] | None) -> Path | None:
+    if traces and len(traces) > 1:
+        raise InputError("--trace is given more than once; join the files into one")
+    return traces[0] if traces else None
+
+
+def spare(flag: str, output: Path | None, inputs: Iterable[Path | None]) -> None:
+    if output and output.resolve() in [path.resolve() for path in inputs if path]:
+        raise InputError(f"{flag} would overwrite {output}; name another file")

@@ -22,6 +22,8 @@ class Answer(Struct, frozen=True):
     estimated_start: str | None = None
     suggestions: tuple[str, ...] = ()
     as_of: str | None = None
+    foreign: bool = False
+    """Another scheduler is in charge, and this is only Gangline's reading."""
 
 
 def answer_from(

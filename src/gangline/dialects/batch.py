@@ -32,6 +32,7 @@ class JobSpec(Fields):
     parallelism: int = 1
     completions: int | None = None
     suspend: bool = False
+    backoff_limit: int = 6
     active_deadline_seconds: int | None = None
 
     @property
@@ -84,6 +85,8 @@ class Batch(JobDialect[JobObject]):
         return job.status.is_("Complete", "Failed", "FailureTarget", "SuccessCriteriaMet")
 
     def is_sweep(self, owner: JobObject, store: Store) -> bool:
+        if owner.metadata.annotations.get(keys.SWEEP) == "true":
+            return True
         more_to_come = (owner.spec.completions or 0) > owner.spec.parallelism
         notes = owner.spec.template.metadata.annotations.keys() & _TOGETHER
         return more_to_come and not (

@@ -78,9 +78,10 @@ def declare(
         return Declared(replace(gang, terms=terms, blocker=blocker), [])
 
 
-def member_of(pod: Pod, item: PodObject, meta: Metadata, ended: float = math.inf) -> Member:
+def member_of(pod: Pod, item: PodObject, meta: Metadata) -> Member:
     spec = item.spec
     wishes = wishes_of(meta, spec.priority_class_name, spec.preemption_policy == "Never")
+    ended = pod.ending.at if pod.ending else math.inf
     return Member(pod, meta, spec.scheduler_name, pod.created, ended, wishes)
 
 

@@ -18,6 +18,8 @@ MIX_GPU_MODELS = "gangline.dev/mix-gpu-models"
 GPU_SLICES = "gangline.dev/gpu-slices"
 REQUIRED_TOPOLOGY = "gangline.dev/required-topology"
 PREFERRED_TOPOLOGY = "gangline.dev/preferred-topology"
+SWEEP = "gangline.dev/sweep"
+RETRIES = "gangline.dev/retries"
 RANK = "gangline.dev/rank"
 
 # The scheduler writes these.
@@ -33,6 +35,7 @@ FOR_NOW, TIME_UP = "true", "time-limit"  # Its values.
 ADMITTED = "gangline.dev/admitted"
 SECONDS_USED = "gangline.dev/seconds-used"
 PARALLELISM = "gangline.dev/parallelism"
+RETRIED = "gangline.dev/retried"
 FLAVORS = "gangline.dev/flavors"
 WHY = "gangline.dev/why"
 WHY_FIELDS = "gangline.dev/why-fields"

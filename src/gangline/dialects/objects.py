@@ -40,6 +40,7 @@ class Metadata(Fields):
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
     owner_references: tuple[OwnerReference, ...] = ()
+    finalizers: tuple[str, ...] = ()
 
     @property
     def created(self) -> float:
@@ -248,6 +249,7 @@ class Template(Fields):
 
 class Terminated(Fields):
     exit_code: int = 0
+    reason: str = ""
     message: str = ""
     finished_at: datetime | None = None
 
@@ -265,12 +267,14 @@ class ContainerStatus(Fields):
     name: str = ""
     state: ContainerState | None = None
     restart_count: int = 0
+    container_id: str = field(default="", name="containerID")
     resources: ResourceRequirements | None = None
     allocated_resources: Quantities = {}
 
 
 class PodStatus(Fields):
     phase: str = "Pending"
+    reason: str = ""
     conditions: tuple[Condition, ...] = ()
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()

@@ -3,20 +3,29 @@
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Collection
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from gangline.dialects.dialect import Dialect, Member, Owner, checked_size
 from gangline.dialects.dra.claims import with_claims
-from gangline.dialects.objects import Json, Kind, Metadata, Object, PodObject, Template
+from gangline.dialects.objects import (
+    Conditions,
+    Json,
+    Kind,
+    Metadata,
+    Object,
+    PodObject,
+    Template,
+    parse_timestamp,
+)
 from gangline.dialects.pods import read_pod
 from gangline.dialects.store import Store
 from gangline.dialects.terms import in_queue, ranked
 from gangline.errors import InputError
 from gangline.model.facts import Admission, Gang, GangKey, Late, Locality, Role, Stage
-from gangline.model.reasons import Gated, Inactive, Invalid, Reason, Unsupported
+from gangline.model.reasons import Blocker, Gated, Inactive, Invalid, Unsupported
 
 
 class PodSet(Struct, frozen=True):
@@ -48,7 +57,7 @@ class Outline(Struct, frozen=True):
     priority_class: str = ""
     ends_with: tuple[str, ...] = ()
     """The job is over once these roles have succeeded. By default, once all have."""
-    blocker: Reason | None = None
+    blocker: Blocker | None = None
     group: str = ""
     """Where one object has several gangs, which of them this is."""
     ends_with_any: bool = False
@@ -56,6 +65,12 @@ class Outline(Struct, frozen=True):
     enough_successes: int = 0
     """If set, the job is also over once this many pods have succeeded."""
     localities: tuple[Locality, ...] = ()
+
+
+class Outcome(NamedTuple):
+    succeeded: bool
+    at: float | None
+    cause: str = ""
 
 
 class JobDialect(Dialect[Owner]):
@@ -78,6 +93,15 @@ class JobDialect(Dialect[Owner]):
 
     @abstractmethod
     def is_over(self, job: Owner) -> bool: ...
+
+    def outcome(self, job: Owner) -> Outcome:
+        """Of a job that is over or stopped. Most kinds tell it in their conditions."""
+        status = getattr(job, "status", None)
+        conditions = status.conditions if isinstance(status, Conditions) else ()
+        held = [each for each in conditions if each.status == "True"]
+        failure = next((each for each in held if each.type.startswith("Fail")), None)
+        times = filter(None, (parse_timestamp(each.last_transition_time) for each in held))
+        return Outcome(not failure, max(times, default=None), failure.reason if failure else "")
 
     def trouble(self, job: Owner) -> str:
         """What its status says has gone wrong, or how it ended."""
@@ -157,7 +181,9 @@ def _minimums(sets: list[PodSet], total: int, *, is_admitted: bool) -> dict[str,
     return minimums
 
 
-def _late(pods: PodSet, key: GangKey, after: list[str], store: Store) -> tuple[Late, Reason | None]:
+def _late(
+    pods: PodSet, key: GangKey, after: list[str], store: Store
+) -> tuple[Late, Blocker | None]:
     meta = replace(pods.template.metadata, name=key.name, namespace=key.namespace)
     pod = read_pod(item := PodObject(metadata=meta, spec=pods.template.spec))
     pod = with_claims(pod, item, store) if item.spec.resource_claims else pod

@@ -14,9 +14,9 @@ from gangline.dialects.objects import Json, PodObject, find_condition, parse_tim
 from gangline.dialects.size import host_ports, pod_requests
 from gangline.errors import InputError
 from gangline.model.decisions import Bind, Placement
-from gangline.model.facts import Pod, Stage, Tenure
+from gangline.model.facts import Ending, Pod, Stage, Tenure
 from gangline.model.quantity import GPU
-from gangline.model.reasons import Gated, Invalid, Reason, Unsupported
+from gangline.model.reasons import Blocker, Gated, Invalid, Unsupported
 from gangline.model.selectors import Operator, Requirement
 from gangline.model.shape import NodeRules, Shape, intern, resources
 
@@ -32,7 +32,7 @@ _ON_FAKE_NODES = (((Requirement(keys.FAKE, Operator.IN, ("true",)),),),)
 def read_pod(pod: PodObject) -> Pod:
     """Never raises: what cannot be read becomes the pod's blocker."""
     meta, spec = pod.metadata, pod.spec
-    shape, blocker = Shape(), None
+    shape, blocker, stage = Shape(), None, stage_of(pod)
     try:
         # Step by step, so that a bound pod with a bad annotation still takes its room.
         shape = Shape(pod_requests(pod), ports=host_ports(pod))
@@ -56,10 +56,11 @@ def read_pod(pod: PodObject) -> Pod:
         created=meta.created,
         node=spec.node_name or None,
         devices=_devices(meta.annotations) if shape.share and spec.node_name else (),
-        stage=stage_of(pod),
+        stage=stage,
         terminating=meta.deletion_timestamp is not None,
         blocker=None if spec.node_name else blocker,
         tenure=_tenure(pod),
+        ending=ending_of(pod) if stage >= Stage.SUCCEEDED else None,
     )
 
 
@@ -69,10 +70,18 @@ def stage_of(pod: PodObject) -> Stage:
     return Stage.READY if ready and ready.status == "True" else stage
 
 
-def ended_at(pod: PodObject) -> float:
-    states = (status.state for status in pod.status.container_statuses)
-    ends = (state.terminated.finished_at for state in states if state and state.terminated)
-    return max((end.timestamp() for end in ends if end), default=pod.metadata.created)
+def ending_of(pod: PodObject) -> Ending:
+    """Of a pod that has finished."""
+    status = pod.status
+    states = (each.state for each in (*status.init_container_statuses, *status.container_statuses))
+    ends = [state.terminated for state in states if state and state.terminated]
+    at = max(
+        (e.finished_at.timestamp() for e in ends if e.finished_at), default=pod.metadata.created
+    )
+    failed = next((end for end in ends if end.exit_code), None)
+    if not failed or status.phase == "Succeeded":
+        return Ending(at, 0, status.reason)
+    return Ending(at, failed.exit_code, status.reason or failed.reason * (failed.reason != "Error"))
 
 
 def binding(placement: Placement, bind: Bind, cards: Sequence[str] = ()) -> Json:
@@ -167,7 +176,7 @@ def _devices(annotations: dict[str, str]) -> tuple[int, ...]:
     return tuple({int(word): None for word in words if word.isdecimal() and len(word) < 5})
 
 
-def _blocker(pod: PodObject) -> Reason | None:
+def _blocker(pod: PodObject) -> Blocker | None:
     meta, spec = pod.metadata, pod.spec
     if spec.scheduling_gates:
         return Gated(meta.name, tuple(gate.name for gate in spec.scheduling_gates))

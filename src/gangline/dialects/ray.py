@@ -16,8 +16,9 @@ from gangline.dialects.objects import (
     PodSpec,
     ResourceRequirements,
     Template,
+    parse_timestamp,
 )
-from gangline.dialects.outline import JobDialect, Outline, PodSet
+from gangline.dialects.outline import JobDialect, Outcome, Outline, PodSet
 from gangline.dialects.remarks import Remark
 from gangline.dialects.store import Store
 from gangline.errors import InputError
@@ -86,6 +87,9 @@ class JobSpec(Fields):
 class JobStatus(Fields):
     job_deployment_status: str = ""
     ray_cluster_name: str = ""
+    job_status: str = ""
+    reason: str = ""
+    end_time: str | None = None
 
 
 class JobObject(Object):
@@ -163,6 +167,11 @@ class RayJob(JobDialect[JobObject]):
 
     def is_over(self, job: JobObject) -> bool:
         return job.status.job_deployment_status in ("Complete", "Failed", "ValidationFailed")
+
+    def outcome(self, job: JobObject) -> Outcome:
+        status = job.status
+        succeeded = (status.job_deployment_status, status.job_status) == ("Complete", "SUCCEEDED")
+        return Outcome(succeeded, parse_timestamp(status.end_time), status.reason)
 
     def remarks(self, owner: JobObject) -> Iterator[Remark]:
         if owner.spec.ray_cluster_spec:

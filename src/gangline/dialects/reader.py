@@ -1,6 +1,5 @@
 """Turns a stream of changing objects into a stream of facts, for `serve` and `simulate` alike."""
 
-import math
 from collections import defaultdict
 from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
@@ -34,7 +33,7 @@ from gangline.dialects.objects import (
     PodObject,
 )
 from gangline.dialects.outline import JobDialect
-from gangline.dialects.pods import ended_at, read_pod, stage_of
+from gangline.dialects.pods import read_pod, stage_of
 from gangline.dialects.queue import differs
 from gangline.dialects.rules import QueueBook, budget_fact
 from gangline.dialects.store import Name, Store
@@ -159,6 +158,11 @@ class Reader:
         above = ancestors(self._groups[key].members[pod.uid].meta, self.store) if key else []
         return above[-1] if above else None
 
+    def pods_of(self, key: GangKey) -> list[facts.Pod]:
+        return (
+            [each.pod for each in self._groups[key].members.values()] if key in self._groups else []
+        )
+
     def first_member(self, key: GangKey) -> Member | None:
         group = self._groups.get(self._claimed.get(key.uid, key))
         members = group.members if group else {}
@@ -241,8 +245,7 @@ class Reader:
             self._facts.append(pod)
             return
         self._send_ending(meta.uid)
-        ended = ended_at(item) if finished else math.inf
-        self._join(member_of(pod, item, with_group(meta, item.spec), ended))
+        self._join(member_of(pod, item, with_group(meta, item.spec)))
 
     def _join(self, member: Member) -> None:
         uid, found = member.pod.uid, self._lineage.find(member.meta)
@@ -311,7 +314,7 @@ class Reader:
             terms = wishes_of(owner.metadata), owner.deadline
             if terms != group.sweep_terms:
                 group.sweep_terms, group.unsent = terms, set(group.members)
-        self._send_pods(group)
+        self._send_pods(key, group)
         exists = group.members or queued
         if is_ours and exists and not is_sweep and (owner or not dialect.kind):
             self._declare(key, owner, [*group.members.values()])
@@ -320,7 +323,7 @@ class Reader:
         if not exists:
             self._dissolve(key)
 
-    def _send_pods(self, group: _Group) -> None:
+    def _send_pods(self, key: GangKey, group: _Group) -> None:
         for member in map(group.members.__getitem__, sorted(group.unsent)):
             pod = member.pod
             if not group.is_ours:
@@ -330,13 +333,19 @@ class Reader:
                 continue
             if group.is_sweep:
                 pod = replace(pod, gang=_alone(pod))
-                self._declare(_alone(pod), None, [member])
+                self._declare(_alone(pod), None, [member], sweep=key)
             self._facts.append(pod)
         group.unsent.clear()
 
-    def _declare(self, key: GangKey, owner: Object | None, members: list[Member]) -> None:
+    def _declare(
+        self,
+        key: GangKey,
+        owner: Object | None,
+        members: list[Member],
+        sweep: GangKey | None = None,
+    ) -> None:
         gang, queues = declare(DIALECTS[key.kind], key, owner, members, self.store)
-        self._facts += (*self._queues.imply(queues), gang)
+        self._facts += (*self._queues.imply(queues), replace(gang, sweep=sweep) if sweep else gang)
 
     def _dissolve(self, key: GangKey) -> None:
         for source in self._groups.pop(key).sources:

@@ -35,7 +35,8 @@ The pass
     admission, wishes            quota and placement as one decision; what to ask for
     starting, mending, growing   a gang's turn
 Answers
-    overview, inventory, advice  the queues; the GPUs; one gang's wait
+    overview, inventory          the queues; the GPUs
+    standings, advice            every gang in brief; one gang's wait
     forecast, suggestions        when it will start; what would start it now
 """
 

@@ -39,10 +39,33 @@ def explain(
         yield replace(adviser.explain(state), estimated_start=starts.get(state.key))
 
 
+def positions(context: Context) -> dict[GangKey, int]:
+    """In line order: each gang's place among those that wait for the same nodes or quota."""
+    first = set(context.reservations.entitled())
+    line = sorted(
+        context.patrol.requests.values(),
+        key=lambda request: (request.key not in first, place_in_line(request.rank)),
+    )
+    for_nodes: Counter[Pool] = Counter()
+    in_queue: Counter[Account] = Counter()
+    places = {}
+    for request in line:
+        reason = context.ledger.gangs[request.key].reason
+        in_queue.update(request.lane.path)
+        if isinstance(reason, OverQuota | Behind | QuotaReserved):
+            name = reason.queue if isinstance(reason, OverQuota) else request.lane.name
+            places[request.key] = in_queue[context.queues.accounts[name]]
+            continue
+        for_nodes[request.pool] += 1
+        rivals = (n for pool, n in for_nodes.items() if context.pools.overlap(pool, request.pool))
+        places[request.key] = max(1, sum(rivals))
+    return places
+
+
 class _Adviser:
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._positions = self._number_the_line()
+        self._positions = positions(context)
         self._in_pool, self._in_account = cache(self._find_in_pool), cache(self._find_in_account)
 
     def explain(self, state: GangState) -> Explanation:
@@ -75,30 +98,6 @@ class _Adviser:
                 plain, holders=holders, reserved=_names(held.hosts), free_by=held.timing.due
             )
         return replace(plain, holders=self._in_pool(request.pool)) if lacks_room else plain
-
-    def _number_the_line(self) -> dict[GangKey, int]:
-        context = self._context
-        first = set(context.reservations.entitled())
-        line = sorted(
-            context.patrol.requests.values(),
-            key=lambda request: (request.key not in first, place_in_line(request.rank)),
-        )
-        for_nodes: Counter[Pool] = Counter()
-        in_queue: Counter[Account] = Counter()
-        positions = {}
-        for request in line:
-            reason = context.ledger.gangs[request.key].reason
-            in_queue.update(request.lane.path)
-            if isinstance(reason, OverQuota | Behind | QuotaReserved):
-                name = reason.queue if isinstance(reason, OverQuota) else request.lane.name
-                positions[request.key] = in_queue[context.queues.accounts[name]]
-                continue
-            for_nodes[request.pool] += 1
-            rivals = (
-                n for pool, n in for_nodes.items() if context.pools.overlap(pool, request.pool)
-            )
-            positions[request.key] = max(1, sum(rivals))
-        return positions
 
     def _find_in_pool(self, pool: Pool) -> tuple[Holder, ...]:
         hosts, mask = self._context.cluster.table.hosts, self._context.pools.mask(pool)

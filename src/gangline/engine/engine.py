@@ -3,12 +3,12 @@
 import math
 from collections.abc import Collection, Iterable, Iterator
 
-from gangline.engine import advice, forecast, inventory, overview, passes
+from gangline.engine import advice, forecast, inventory, overview, passes, standings, suggestions
 from gangline.engine.context import Context
 from gangline.engine.learning import learn
-from gangline.model.decisions import Decision, NodeStatus, Progress, QueueStatus
+from gangline.model.decisions import Decision, NodeStatus, Progress, QueueStatus, Standing
 from gangline.model.explanation import Explanation
-from gangline.model.facts import Fact, GangKey
+from gangline.model.facts import Fact, Gang, GangKey, Pod
 from gangline.model.memory import Memory
 from gangline.model.policy import Policy
 from gangline.model.reasons import Reason
@@ -69,10 +69,26 @@ class Engine:
     def nodes(self) -> list[NodeStatus]:
         return list(inventory.nodes(self._context.cluster))
 
+    def standings(self) -> list[Standing]:
+        """Every gang that runs or waits. Those in line come first, in their order."""
+        return standings.standings(self._context)
+
+    def refusal(self, gang: Gang) -> Reason | None:
+        """Why its queue would not take a new gang, whatever its size."""
+        return self._context.queues.enrol(gang).refusal
+
+    def most_that_start(self, gang: Gang, pod: Pod, most: int) -> int:
+        """How many pods like this one a new gang could start with now. It changes nothing."""
+        return suggestions.most_that_start(self._context, gang, pod, most)
+
+    def estimates(self, keys: Collection[GangKey]) -> dict[GangKey, float]:
+        """When waiting gangs should start. Like `explain`, it is slow."""
+        return forecast.starts(self._context, keys)
+
     def memory(self, now: float) -> Memory:
         self._context.advance(now)
         return overview.memory(self._context)
 
     def explain(self, keys: Collection[GangKey]) -> Iterator[Explanation]:
         """Call it after a finished pass. It changes nothing, and is too slow for a serving loop."""
-        return advice.explain(self._context, keys, forecast.starts(self._context, keys))
+        return advice.explain(self._context, keys, self.estimates(keys))

@@ -330,7 +330,7 @@ class GangState:
     def progress(self) -> Progress:
         counts = Counter(pod.stage for pod in self.pods.values())
         return Progress(
-            self._phase(),
+            self.phase,
             self.reason,
             tuple(_in_order(self._unplaced.values())),
             running=counts[Stage.RUNNING] + counts[Stage.READY],
@@ -339,7 +339,8 @@ class GangState:
             admitted=self.admitted,
         )
 
-    def _phase(self) -> Phase:
+    @property
+    def phase(self) -> Phase:
         if self.is_stopping:
             return Phase.STOPPING
         if not self.is_underway:

@@ -15,7 +15,7 @@ from gangline.engine.table import Table
 from gangline.engine.wishes import in_each_flavor
 from gangline.model import replace
 from gangline.model.explanation import FewerPods, OtherModel, Preemptible, ShorterLimit, Suggestion
-from gangline.model.facts import Pod, Terms
+from gangline.model.facts import Gang, Pod, Terms
 from gangline.model.quantity import GPU
 from gangline.model.shape import Shape
 
@@ -29,9 +29,7 @@ def suggestions(context: Context, state: GangState) -> Iterator[Suggestion]:
     pods, terms = lack.pods + lack.absent, state.gang.terms
 
     def starts(pods: list[Pod] = pods, terms: Terms = terms) -> bool:
-        requests = (_request(context, state, way, terms) for way in in_each_flavor(state, pods))
-        with context.cluster.trial():
-            return any(not each.enrolment.refusal and admit(context, each) for each in requests)
+        return _starts(context, state, pods, terms)
 
     most = max(batches_of(context.cluster, pods), key=lambda batch: len(batch.pods)).pods
     left_out = set(map(id, most))
@@ -53,6 +51,22 @@ def suggestions(context: Context, state: GangState) -> Iterator[Suggestion]:
             break
     if not state.enrolment.preemptible and starts(terms=replace(terms, preemptible=True)):
         yield Preemptible()
+
+
+def most_that_start(context: Context, gang: Gang, pod: Pod, most: int) -> int:
+    state = GangState(gang.key, context.queues.enrol(gang))
+    state.declare(gang)
+    if not most or _starts(context, state, [pod] * most, gang.terms):
+        return most
+    return bisect_left(
+        range(1, most), True, key=lambda n: not _starts(context, state, [pod] * n, gang.terms)
+    )
+
+
+def _starts(context: Context, state: GangState, pods: list[Pod], terms: Terms) -> bool:
+    requests = (_request(context, state, way, terms) for way in in_each_flavor(state, pods))
+    with context.cluster.trial():
+        return any(not each.enrolment.refusal and admit(context, each) for each in requests)
 
 
 def _request(context: Context, state: GangState, pods: list[Pod], terms: Terms) -> Request:

@@ -14,11 +14,12 @@ from gangline.inputs.tables import Row, find_header, read_rows
 from gangline.inputs.text import read_text
 from gangline.model.quantity import CPU, GPU, MEMORY, PODS, parse_milli
 
+DEFAULT_NODES = 4
 _NODE_LIST = ("sn", "cpu_milli", "memory_mib", "gpu", "model")
 _NAME = r"[a-z0-9]([-a-z0-9.]{0,52}[a-z0-9])?"
 
 
-def cluster_nodes(count: int | None, path: Path | None, default: int) -> list[Json]:
+def cluster_nodes(count: int | None, path: Path | None, default: int = DEFAULT_NODES) -> list[Json]:
     """The nodes that `--nodes` or `--cluster` asks for."""
     if path and count is not None:
         raise InputError("give --nodes or --cluster, not both")

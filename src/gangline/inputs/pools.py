@@ -149,3 +149,10 @@ class OperatorValues(Fields):
                 resources={device.name: device.count for device in each.other_devices},
                 labels={self.node_pool_label_key: name, "run.ai/fake.gpu": "true"},
             )
+
+
+def product_of(model: str) -> str:
+    """The full name for a short one."""
+    if model.upper() not in _MODELS:
+        raise InputError(f"no node has a {model}, and it is none of {', '.join(_MODELS)}")
+    return _MODELS[model.upper()][0]

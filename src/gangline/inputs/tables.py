@@ -3,13 +3,16 @@
 import csv
 import io
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from itertools import islice
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from gangline.errors import InputError
+from gangline.inputs.moments import day_comes_first, is_date, parse_date, seconds_of
+from gangline.model.quantity import parse_duration
 
 _Value = TypeVar("_Value")
 
@@ -26,6 +29,7 @@ class Row:
     line: int
     cells: dict[str, str]
     separator: str
+    calendar: "Calendar | None" = None
 
     def error(self, problem: str) -> InputError:
         return InputError(f"{self.path}:{self.line}: {problem}")
@@ -45,12 +49,43 @@ class Row:
     def number(self, column: str) -> float:
         return self.parse(column, _number)
 
+    def moment(self, column: str) -> float:
+        """In seconds: as they are written, or from the column's first date."""
+        if not self.calendar:
+            return self.parse(column, parse_duration)
+        return seconds_of(self.date(column, self.calendar.day_first)) - self.calendar.origin
+
+    def date(self, column: str, day_first: bool | None) -> datetime:
+        if not is_date(self.text(column)):
+            raise self.error(f"{column} is {self.cells[column]!r}, and other rows have dates")
+        return self.parse(column, lambda text: parse_date(text, day_first))
+
     def whole(self, column: str, default: int | None = None) -> int:
         if default is not None and not self.cells.get(column):
             return default
         if not (number := self.number(column)).is_integer():
             raise self.error(f"{column} is {self.cells[column]!r}; give a whole number")
         return int(number)
+
+
+class Calendar(NamedTuple):
+    """How to read a column of dates."""
+
+    day_first: bool | None
+    origin: float
+
+    @classmethod
+    def of(cls, column: str, rows: Iterable[Row]) -> "Calendar | None":
+        if not (dated := [row for row in rows if is_date(row.cells[column])]):
+            return None
+        day_first = day_comes_first(row.cells[column] for row in dated)
+        dates = [row.date(column, day_first) for row in dated]
+        for row, date in zip(dated, dates, strict=True):
+            if bool(date.tzinfo) != bool(dates[0].tzinfo):
+                raise row.error(
+                    f"only some of the dates in {column} have a time zone; give all one"
+                )
+        return cls(day_first, min(map(seconds_of, dates)))
 
 
 def find_header(text: str, layouts: Sequence[Collection[str]]) -> tuple[str, int, int] | None:
@@ -65,7 +100,9 @@ def find_header(text: str, layouts: Sequence[Collection[str]]) -> tuple[str, int
     return None
 
 
-def read_rows(path: Path, text: str, separator: str, header: int) -> Iterator[Row]:
+def read_rows(
+    path: Path, text: str, separator: str, header: int, calendar: Calendar | None = None
+) -> Iterator[Row]:
     """The rows under the header. Title lines above it, and blank rows, are passed over."""
     records = islice(_records(text, separator), header, None)
     line, record = next(records)
@@ -86,7 +123,7 @@ def read_rows(path: Path, text: str, separator: str, header: int) -> Iterator[Ro
                     f"{path}:{line}: this row has {len(cells)} fields and the header has "
                     f"{len(names)}; complete it or remove it"
                 )
-            yield Row(path, line, dict(zip(names, cells, strict=False)), separator)
+            yield Row(path, line, dict(zip(names, cells, strict=False)), separator, calendar)
     except csv.Error as error:
         raise InputError(f"{path}:{line + 1}: {error}; look for an unclosed quote") from error
 
@@ -116,3 +153,9 @@ def _number(text: str) -> float:
     if not _NUMBER.fullmatch(text) or float(text) >= 1e15:
         raise InputError(f"{text!r} is not a number from 0 up; correct it")
     return float(text)
+
+
+def as_text(name: str) -> str:
+    """For a cell that is written: a spreadsheet would run what begins like a formula."""
+    name = "".join(each if each.isprintable() else "?" for each in name)
+    return "'" + name if name.lstrip().startswith(("=", "+", "-", "@")) else name

@@ -2,7 +2,10 @@
 
 import codecs
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Literal, TextIO
 
 from gangline.errors import InputError
 
@@ -33,3 +36,12 @@ def read_text(path: Path) -> str:
     if "\0" in text:
         raise InputError(f"{path}: this is not UTF-8 text; save it as UTF-8")
     return re.sub("\r\n?", "\n", text).removesuffix("\x1a")
+
+
+@contextmanager
+def writing(path: Path, mode: Literal["a", "w"] = "w") -> Iterator[TextIO]:
+    try:
+        with path.open(mode, encoding="utf-8", errors="replace", newline="") as file:
+            yield file
+    except OSError as error:
+        raise InputError(f"{path}: cannot write it: {error.strerror}") from error

@@ -19,6 +19,8 @@ MERGE_PATCH = "application/merge-patch+json"
 STRATEGIC_PATCH = "application/strategic-merge-patch+json"
 
 _CONNECT_SECONDS = 5.0
+_ENDLESS = aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS)
+_FIRST_CONTACT_SECONDS = 8.0
 _THROTTLED_TRIES = 5
 _LONGEST_RETRY_AFTER = 30.0
 
@@ -42,8 +44,18 @@ class Status(msgspec.Struct):
 
 
 class Client:
-    def __init__(self, login: Callable[[], Credentials], *, patience: float = 30.0) -> None:
-        """`patience` is how many seconds of silence mean that a connection is dead."""
+    def __init__(
+        self,
+        login: Callable[[], Credentials],
+        *,
+        patience: float = 30.0,
+        guard: Callable[[], None] | None = None,
+    ) -> None:
+        """`patience` is how many seconds of silence mean that a connection is dead.
+
+        `guard` is called just before each write is sent, and raises ApiError to prevent it.
+        """
+        self.guard = guard
         self.patience = patience
         self._login = login
         self._credentials: Credentials | None = None
@@ -64,6 +76,11 @@ class Client:
 
     async def __aexit__(self, *exc_info: object) -> None:
         await self._session.close()
+
+    @property
+    def credentials(self) -> Credentials:
+        assert self._credentials
+        return self._credentials
 
     @property
     def server(self) -> str:
@@ -87,25 +104,58 @@ class Client:
         params: Mapping[str, str] | None = None,
         *,
         waits: bool = True,
+        headers: Mapping[str, str] | None = None,
     ) -> bytes:
         """Unless it `waits`, a 429 is final. That is how a disruption budget refuses."""
         data = None if body is None else msgspec.json.encode(body)
         try:
-            opening = self._open(method, path, params, data, content_type, waits)
+            opening = self._open(
+                method, path, params, data, {"Content-Type": content_type, **(headers or {})}, waits
+            )
             async with await opening as response:
                 return await response.read()
         except (aiohttp.ClientError, OSError) as error:
             raise self._unreachable(error) from error
 
-    async def lines(self, path: str, params: Mapping[str, str]) -> AsyncGenerator[list[bytes]]:
+    async def lines(
+        self, path: str, params: Mapping[str, str], *, may_be_silent: bool = False
+    ) -> AsyncGenerator[list[bytes]]:
         """Yield an empty list once connected, then the whole lines that have come."""
         try:
-            async with await self._open("GET", path, params, None, "") as response:
+            opening = self._open("GET", path, params, None, {}, may_be_silent=may_be_silent)
+            async with await opening as response:
                 yield []
                 rest = b""
                 async for chunk in response.content.iter_any():
                     *lines, rest = (rest + chunk).split(b"\n")
                     yield [line for line in lines if line]
+                if rest and may_be_silent:  # A log's last line may have no end.
+                    yield [rest]
+        except (aiohttp.ClientError, OSError) as error:
+            raise self._unreachable(error) from error
+
+    async def channels(
+        self, path: str, params: list[tuple[str, str]]
+    ) -> aiohttp.ClientWebSocketResponse:
+        """The streams of a process in a container. Each message begins with its stream's number."""
+        credentials = self.credentials
+        try:
+            return await self._session.ws_connect(
+                credentials.server + path,
+                params=params,
+                protocols=("v5.channel.k8s.io", "v4.channel.k8s.io"),
+                headers={"Authorization": credentials.authorization}
+                if credentials.authorization
+                else {},
+                ssl=credentials.tls,
+                server_hostname=credentials.server_name,
+                proxy=credentials.proxy,
+                heartbeat=self.patience,
+            )
+        except aiohttp.WSServerHandshakeError as error:
+            raise ApiError(
+                error.status, f"the connection was refused with status {error.status}"
+            ) from error
         except (aiohttp.ClientError, OSError) as error:
             raise self._unreachable(error) from error
 
@@ -115,8 +165,9 @@ class Client:
         path: str,
         params: Mapping[str, str] | None,
         data: bytes | None,
-        content_type: str,
+        headers: dict[str, str],
         waits: bool = True,
+        may_be_silent: bool = False,
     ) -> aiohttp.ClientResponse:
         """Retries only what the server says it did not act on: 401 once, and 429."""
         renewed, tries = False, 0
@@ -124,7 +175,8 @@ class Client:
             credentials = self._credentials
             if not credentials or credentials.renew_at <= time.time():
                 credentials = await self._renew(credentials)
-            headers = {"Content-Type": content_type} if data else {}
+            if self.guard and method != "GET":
+                self.guard()
             if credentials.authorization:
                 headers["Authorization"] = credentials.authorization
             response = await self._session.request(
@@ -137,6 +189,7 @@ class Client:
                 server_hostname=credentials.server_name,
                 proxy=credentials.proxy,
                 allow_redirects=False,
+                timeout=_ENDLESS if may_be_silent else self._timeout,
             )
             if response.status < HTTPStatus.MULTIPLE_CHOICES:
                 return response
@@ -178,3 +231,18 @@ async def _refusal(response: aiohttp.ClientResponse) -> ApiError:
     wait = response.headers.get("Retry-After", "")
     seconds = min(float(wait), _LONGEST_RETRY_AFTER) if wait.isdecimal() else 0.0
     return ApiError(response.status, message, seconds)
+
+
+async def first_contact(client: Client) -> None:
+    """Later outages are waited out, but a cluster that was never there is a mistake."""
+    try:
+        async with asyncio.timeout(_FIRST_CONTACT_SECONDS):
+            await client.get("/api")
+    except TimeoutError:
+        raise GanglineError(
+            f"the API server at {client.server} does not answer; check --kubeconfig and --context"
+        ) from None
+    except ApiError as error:
+        if error.status in (0, 401, 403):
+            refusal = f"the API server at {client.server} refused us: " if error.status else ""
+            raise GanglineError(f"{refusal}{error}; check --kubeconfig and --context") from error

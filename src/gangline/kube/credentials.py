@@ -25,6 +25,14 @@ class Credentials:
     server_name: str | None = None
     proxy: str | None = None
     renew_at: float = math.inf
+    faceless_tls: ssl.SSLContext | None = None
+    """It shows no certificate of ours, and so lets a token speak for someone else."""
+
+    def of_bearer(self, token: str) -> "Credentials":
+        assert self.faceless_tls
+        return Credentials(
+            self.server, self.faceless_tls, f"Bearer {token}", self.server_name, self.proxy
+        )
 
 
 class Login:
@@ -61,6 +69,7 @@ class Login:
             files = (found.ssl_ca_cert, found.cert_file, found.key_file)
             versions = tuple(name and Path(name).stat().st_mtime_ns for name in files)
             tls = _tls(*files, found.verify_ssl, versions)
+            faceless = _tls(files[0], None, None, found.verify_ssl, versions) if files[1] else tls
         except GanglineError:
             raise
         except Exception as error:  # The loader raises whatever a malformed file leads it to.
@@ -68,7 +77,13 @@ class Login:
             raise InputError(f"{source}: cannot load credentials: {error}") from error
         token = found.api_key.get("BearerToken") or found.api_key.get("authorization")
         return Credentials(
-            found.host, tls, token and token.strip(), found.tls_server_name, found.proxy, renew_at
+            found.host,
+            tls,
+            token and token.strip(),
+            found.tls_server_name,
+            found.proxy,
+            renew_at,
+            faceless,
         )
 
     def _load_kubeconfig(self, found: Any) -> float:

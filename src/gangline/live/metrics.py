@@ -1,6 +1,12 @@
 """What `/metrics` shows. Nothing is labelled by job."""
 
+from collections import Counter as Tally
+
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+
+from gangline.model.quantity import GPU
+from gangline.model.quota import MILLI
+from gangline.views.view import View
 
 REGISTRY = CollectorRegistry()
 ProcessCollector(registry=REGISTRY)
@@ -19,3 +25,57 @@ PASS_SECONDS = Histogram(
     buckets=(0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5),
     registry=REGISTRY,
 )
+GPUS = Gauge("gangline_gpus", "GPUs", ["model", "state"], registry=REGISTRY)
+QUEUE_GPUS = Gauge(
+    "gangline_queue_gpus",
+    "GPUs that a queue and those below it use, wait for, are guaranteed or are capped at",
+    ["queue", "measure"],
+    registry=REGISTRY,
+)
+LONGEST_WAIT = Gauge(
+    "gangline_longest_wait_seconds",
+    "The age of the oldest gang in line",
+    ["queue"],
+    registry=REGISTRY,
+)
+GANGS = Gauge("gangline_gangs", "Gangs", ["phase"], registry=REGISTRY)
+MISSED = Gauge(
+    "gangline_shadow_startable_gangs", "Waiting gangs that Gangline would start", registry=REGISTRY
+)
+MISSED_GPU_SECONDS = Counter(
+    "gangline_shadow_missed_gpu_seconds", "What those gangs could have used", registry=REGISTRY
+)
+
+Samples = dict[str, dict[tuple[str, ...], float]]
+_MEASURED = {
+    "gpus": GPUS,
+    "queues": QUEUE_GPUS,
+    "waits": LONGEST_WAIT,
+    "gangs": GANGS,
+    "reasons": WAITING,
+}
+
+
+def measure(view: View) -> Samples:
+    """The gauges that take a look at every node and gang."""
+    cards = Tally((n.gpu_model, str(state)) for n in view.engine.nodes() for state in n.cards)
+    queues = {
+        (queue.name, name): getattr(queue, name).get(GPU, 0) / MILLI
+        for queue in view.engine.queues()
+        for name in ("used", "waiting", "guarantee", "cap")
+        if name != "cap" or GPU in queue.cap
+    }
+    waits: dict[tuple[str, ...], float] = {}
+    for each in view.standings:
+        if each.position:
+            waits[each.queue,] = max(waits.get((each.queue,), 0), view.now - each.gang.created)
+    phases = Tally((str(each.phase),) for each in view.standings)
+    reasons = Tally((reason.code,) for reason in view.engine.reasons().values())
+    return dict(zip(_MEASURED, map(dict, (cards, queues, waits, phases, reasons)), strict=True))  # type: ignore[arg-type]
+
+
+def show(samples: Samples) -> None:
+    for name, gauge in _MEASURED.items():
+        gauge.clear()
+        for labels, value in samples[name].items():
+            gauge.labels(*labels).set(value)

@@ -112,6 +112,10 @@ class Narrator:
                 story.advice = advice
                 self._review(advice.gang)
 
+    def estimates(self) -> dict[GangKey, float]:
+        advised = (story.advice for story in self._stories.values() if story.advice)
+        return {each.gang: each.estimated_start for each in advised if each.estimated_start}
+
     def refresh(self, allowance: int, now: float) -> Iterator[tuple[GangKey, int]]:
         """The gangs whose numbers are next to be counted again, with how many pods each has."""
         while allowance > 0 and self._stories:

@@ -6,13 +6,11 @@ from http import HTTPStatus
 import msgspec
 from msgspec import Struct
 
-from gangline.dialects.keys import SCHEDULER_NAME
 from gangline.kube.client import ApiError, Client
 from gangline.model import replace
-from gangline.model.facts import GrowablePool
 from gangline.model.memory import Memory
-from gangline.model.policy import Policy
 from gangline.model.quantity import GPU
+from gangline.records.settings import Settings
 
 log = logging.getLogger(__name__)
 
@@ -23,15 +21,6 @@ _KEY = "v1.json"
 
 # A ConfigMap holds 1 MiB.
 _MOST_ACCOUNTS = 4000
-
-
-class Settings(Struct, frozen=True):
-    """With these, a command that runs the engine itself reaches the same decisions."""
-
-    scheduler_names: tuple[str, ...] = (SCHEDULER_NAME,)
-    policy: Policy = Policy()
-    growable: tuple[GrowablePool, ...] = ()
-    keeper_image: str = ""
 
 
 class Notes(Struct, frozen=True):

@@ -4,7 +4,6 @@ import asyncio
 import logging
 import time
 from contextlib import suppress
-from dataclasses import dataclass
 
 from gangline.dialects.catalog import DIALECTS, KINDS, OWNER_KINDS, QUEUE_KINDS
 from gangline.dialects.kueue.objects import LOCAL_QUEUE
@@ -16,27 +15,31 @@ from gangline.dialects.volcano.job import VolcanoJob
 from gangline.dialects.volcano.spec import COMMAND, CommandObject
 from gangline.engine import Engine
 from gangline.kube.client import ApiError, Client
-from gangline.kube.discovery import Discovery
 from gangline.kube.watch import Identity
 from gangline.live import metrics
 from gangline.live.adviser import advise
 from gangline.live.allocator import Allocator
 from gangline.live.binder import Binder
 from gangline.live.budget import Budget
+from gangline.live.historian import Historian
 from gangline.live.keepers import Keepers
 from gangline.live.lookout import Lookout
-from gangline.live.notebook import Notebook, Notes, Settings
+from gangline.live.mirror import Mirror
+from gangline.live.notebook import Notebook, Notes
 from gangline.live.preparer import Preparer
 from gangline.live.queue_status import QueueWriter
 from gangline.live.reporter import Reporter
 from gangline.live.stopper import Stopper
-from gangline.live.survey import stand_in, watch_of
 from gangline.live.switchboard import Switchboard
 from gangline.live.volcano_controller import VolcanoController
 from gangline.live.webhook import Route, Webhook
 from gangline.model.decisions import Admit, Bind, Decision, Evict, Stop, Wait
-from gangline.model.facts import Fact, Gang, GangGone, GangKey
+from gangline.model.facts import Fact, Gang, GangGone, GangKey, Pod, Stage
 from gangline.model.quantity import counted
+from gangline.records.settings import Settings
+from gangline.records.snapshot import Snapshot
+from gangline.views.overview import Missed
+from gangline.views.view import View
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +51,12 @@ _SAVE_SECONDS = 5.0
 
 class Scheduler:
     def __init__(
-        self, client: Client, settings: Settings, notebook: Notebook, route: Route | None
+        self,
+        client: Client,
+        settings: Settings,
+        notebook: Notebook,
+        route: Route | None,
+        historian: Historian | None,
     ) -> None:
         """Without a route, there is no webhook."""
         engine = self.engine = Engine(settings.policy)
@@ -57,7 +65,8 @@ class Scheduler:
         self._settings, self._notebook = settings, notebook
         names = settings.scheduler_names
         reader = self._reader = Reader(names, notebook.namespace)
-        self.wake = asyncio.Event()
+        self.mirror = Mirror(client, reader, (*KINDS, COMMAND), self)
+        self.wake, self._historian = self.mirror.changed, historian
         tasks = self._tasks = asyncio.TaskGroup()
         self._binder = Binder(client, self._learn, self.wake.set)
         self._keepers = Keepers(client, engine, notebook.namespace, settings.keeper_image)
@@ -76,10 +85,6 @@ class Scheduler:
         )
         self._lookout = Lookout(client, names, self._stand_aside_for)
         self._webhook = Webhook(client, reader, names, route) if route else None
-        self._discovery = Discovery(client)
-        self._watches = [
-            watch_of(client, kind, _Feed(kind, self), self._discovery) for kind in (*KINDS, COMMAND)
-        ]
         self._has_recalled = self._has_decided = self._draining = False
         self._owners_seen: dict[GangKey, None] = {}
         self._remarked: set[str] = set()
@@ -92,12 +97,12 @@ class Scheduler:
     def _is_informed(self) -> bool:
         """Nothing is decided on a partial or outdated picture of the cluster."""
         has_begun = self._has_recalled and self._lookout.has_looked
-        return has_begun and all(watch.current for watch in self._watches)
+        return has_begun and self.mirror.is_current
 
     async def run(self) -> None:
         async with self._tasks as tasks:
             narrator = self._reporter.narrator
-            readers = self._discovery.run, self._lookout.run, *(each.run for each in self._watches)
+            readers = self.mirror.run, self._lookout.run
             for run in (*readers, self._binder.run, self._reporter.run, self._queue_writer.run):
                 tasks.create_task(run())
             tasks.create_task(self._keepers.run(lambda: self._is_informed and self._has_decided))
@@ -120,12 +125,24 @@ class Scheduler:
             async with asyncio.timeout(_DRAIN_SECONDS):
                 await self._binder.idle.wait()
                 await self._save()
+        if self._historian:
+            await self._historian.close()
+
+    def view(self) -> View:
+        """Call it only in a child process, since it finishes the pass and carries nothing out."""
+        now, estimates = time.time(), self._reporter.narrator.estimates()
+        self.engine.decide(now)
+        return View(self.engine, now, list(self.mirror.state), False, self._reader, estimates)
+
+    def missed(self) -> list[Missed]:
+        return []
+
+    def _snapshot(self, now: float) -> Snapshot:
+        return Snapshot(now, list(self.mirror.state), self._settings, self.engine.memory(now))
 
     def update(self, kind: Kind, item: Object) -> None:
         if isinstance(item, CommandObject):
             self._controller.obey(item)
-        elif kind is not COMMAND:
-            self._reader.update(kind, item)
         if isinstance(item, PodObject):
             self._controller.see(item)
             self._lookout.see(item)
@@ -134,7 +151,6 @@ class Scheduler:
             self._notice(kind, item)
 
     def delete(self, kind: Kind, identity: Identity) -> None:
-        self._reader.delete(kind, (identity.namespace, identity.name), identity.uid)
         if kind is POD:
             self._controller.forget(identity.uid)
             self._lookout.forget(identity.uid)
@@ -183,6 +199,10 @@ class Scheduler:
             except ApiError:
                 await asyncio.sleep(1)
         self._tasks.create_task(self._keep_saving())
+        if self._historian:
+            self._tasks.create_task(
+                self._historian.run(self._snapshot, lambda: self._is_informed and self._has_decided)
+            )
 
     async def _keep_saving(self) -> None:
         while True:
@@ -202,11 +222,16 @@ class Scheduler:
         self.wake.clear()
 
     def _pass(self) -> None:
-        for fact in self._reader.take():
+        facts, news = self.mirror.take()
+        for fact in facts:
             self.engine.learn(fact)
             if isinstance(fact, Gang | GangGone):
                 self._reporter.review(fact.key)
+            elif isinstance(fact, Pod) and fact.stage is Stage.FAILED and fact.gang:
+                self._owners_seen[fact.gang] = None  # Its job may start all ranks again.
         now = time.time()
+        if self._historian:
+            self._historian.record(now, news)
         for decision in self.engine.decide(now, limit=_GANGS_PER_SLICE):
             self._carry_out(decision, now)
         for key in self._owners_seen:
@@ -251,23 +276,3 @@ class Scheduler:
         if keys:
             self.engine.reconsider(keys)
             self.wake.set()
-
-
-@dataclass(frozen=True, slots=True)
-class _Feed:
-    """Passes one watch's changes on."""
-
-    kind: Kind
-    scheduler: Scheduler
-
-    def update(self, item: Object) -> None:
-        self.scheduler.update(self.kind, item)
-
-    def malformed(self, identity: Identity, problem: str) -> None:
-        self.update(stand_in(identity, problem))
-
-    def delete(self, identity: Identity) -> None:
-        self.scheduler.delete(self.kind, identity)
-
-    def flush(self) -> None:
-        self.scheduler.wake.set()

@@ -1,59 +1,81 @@
-"""Loads a cluster into an engine of one's own, for the commands that only read."""
+"""Lists a cluster once, for the commands that only read."""
 
 import asyncio
-import math
 import time
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Container, Iterable, Mapping
 from functools import partial
 from http import HTTPStatus
+from typing import NamedTuple
 
-from gangline.dialects.catalog import KINDS
+from gangline.dialects.catalog import KINDS, OWNER_KINDS
 from gangline.dialects.objects import Kind, Malformed, Metadata, Object
+from gangline.dialects.onlooker import BatchSchedulers, adopted
+from gangline.dialects.outline import JobDialect
 from gangline.dialects.reader import Reader
-from gangline.engine import Engine
+from gangline.dialects.submissions import submission_of
 from gangline.errors import first_error
 from gangline.kube.client import ApiError, Client
 from gangline.kube.discovery import Discovery
 from gangline.kube.watch import Consumer, Identity, Watch
 from gangline.live.notebook import Notebook, Notes
+from gangline.records.snapshot import Snapshot
+from gangline.records.state import State, as_records
+from gangline.views.view import View
+
+Listing = dict[Kind, list[Object]]
 
 
-@dataclass(frozen=True, slots=True)
-class Survey:
+class Survey(NamedTuple):
+    snapshot: Snapshot
     reader: Reader
-    engine: Engine
-    now: float
+
+    def view(self, *, decide: bool = True) -> View:
+        return View.of(self.snapshot, self.reader, decide=decide)
 
 
-async def survey(
-    client: Client, state_namespace: str, also_serving: Iterable[str] = (), *, decide: bool = True
-) -> Survey:
-    """The engine makes one pass, whose decisions nobody carries out. `also_serving` counts only
-    if no `serve` has said which scheduler names it answers to."""
+async def survey(client: Client, state_namespace: str) -> Survey:
+    """Where no `serve` has left its notes, every batch scheduler's jobs are read as ours."""
     notes = await Notebook(client, state_namespace).load()
+    return surveyed(await list_kinds(client, KINDS), notes, state_namespace)
+
+
+def surveyed(listing: Listing, notes: Notes | None, home: str = "") -> Survey:
     settings = (notes or Notes()).settings
-    reader = Reader({*settings.scheduler_names, *(() if notes else also_serving)}, state_namespace)
+    names: Container[str] = settings.scheduler_names if notes else BatchSchedulers()
+    reader = Reader(names, home)
+    for kind, items in listing.items():
+        for item in items:
+            reader.update(kind, item if notes else adopted(item))
+    state = State(as_records(reader.take()))
+    for kind, dialect in OWNER_KINDS.items():
+        for job in listing.get(kind, ()):
+            if isinstance(dialect, JobDialect) and (own := submission_of(dialect, job, reader)):
+                state.apply([own])
+    memory = notes.memory if notes else None
+    return Survey(Snapshot(time.time(), list(state), settings, memory, foreign=not notes), reader)
+
+
+async def list_kinds(
+    client: Client, kinds: Iterable[Kind], namespace: str = "", *, needed: Kind | None = None
+) -> Listing:
+    """If one kind is `needed`, the others count as empty where they may not be listed."""
     discovery = Discovery(client)
     await discovery.ask()
+
+    async def listed(kind: Kind) -> list[Object]:
+        try:
+            return await list_objects(client, kind, namespace, discovery=discovery)
+        except ApiError as error:
+            if error.status != HTTPStatus.FORBIDDEN or needed in (None, kind):
+                raise
+            return []
+
     try:
         async with asyncio.TaskGroup() as group:
-            lists = {
-                kind: group.create_task(list_objects(client, kind, discovery=discovery))
-                for kind in KINDS
-            }
+            lists = {kind: group.create_task(listed(kind)) for kind in kinds}
     except* ApiError as refusals:
         raise first_error(refusals) from None
-    for kind, items in lists.items():
-        for item in items.result():
-            reader.update(kind, item)
-    engine, now = Engine(settings.policy), time.time()
-    if notes:
-        engine.recall(notes.memory)
-    for fact in (*settings.growable, *reader.take()):
-        engine.learn(fact)
-    engine.decide(now, limit=math.inf if decide else 0)
-    return Survey(reader, engine, now)
+    return {kind: items.result() for kind, items in lists.items()}
 
 
 async def list_objects(

@@ -7,11 +7,14 @@ from collections.abc import Callable
 from http import HTTPStatus
 from typing import Any
 
+from gangline.dialects import keys
+from gangline.dialects.batch import JobObject
 from gangline.dialects.catalog import DIALECTS
 from gangline.dialects.lineage import is_queued
 from gangline.dialects.objects import Json, Malformed, Object
 from gangline.dialects.outline import JobDialect
 from gangline.dialects.reader import Reader
+from gangline.dialects.retrying import retry
 from gangline.dialects.suspending import correction, suspension
 from gangline.engine import Engine
 from gangline.kube.client import ApiError, Client
@@ -64,7 +67,10 @@ class Switchboard:
     def _correction(self, dialect: JobDialect[Any], job: Object) -> Json | None:
         progress = self._engine.progress(dialect.key(job)) or Progress()
         queued = is_queued(job, self._reader.store)
-        return correction(dialect, job, progress, time.time(), is_queued=queued)
+        patch = correction(dialect, job, progress, time.time(), is_queued=queued)
+        if not patch and isinstance(job, JobObject) and keys.RETRIES in job.metadata.annotations:
+            return retry(job, self._reader.pods_of(dialect.key(job)), time.time(), is_queued=queued)
+        return patch
 
     async def _patch(
         self,

@@ -1,12 +1,13 @@
 """What the engine answers."""
 
+import math
 from enum import StrEnum
 from typing import TypeAlias
 
 from msgspec import Struct
 
 from gangline.model.devices import Grant
-from gangline.model.facts import GangKey, Pod
+from gangline.model.facts import Gang, GangKey, Pod
 from gangline.model.policy import State
 from gangline.model.quota import Charge
 from gangline.model.reasons import Reason
@@ -84,6 +85,23 @@ class Progress(Struct, frozen=True):
     failed: int = 0
     admitted: int = 0
     """The pods that it has been admitted with."""
+
+
+class Standing(Struct, frozen=True, gc=False):
+    """One gang, for a list of them."""
+
+    gang: Gang
+    phase: Phase
+    reason: Reason | None
+    queue: str
+    pods: int
+    gpus: int
+    """In thousandths. With `pods`, what it has if it has started, and else what it asks for."""
+    position: int | None = None
+    started: float | None = None
+    ends: float = math.inf
+    reserved: tuple[str, ...] = ()
+    free_by: float = math.inf
 
 
 class CardState(StrEnum):

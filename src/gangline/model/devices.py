@@ -1,6 +1,6 @@
 """Devices that are handed out by name, and what pods claim of them."""
 
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, runtime_checkable
 
 from msgspec import Struct
 
@@ -20,6 +20,7 @@ class Device(Struct, frozen=True, cache_hash=True):
         return self.driver, self.pool, self.name
 
 
+@runtime_checkable
 class Sieve(Protocol):
     """It must be hashable, and always give the same answer."""
 

@@ -1,7 +1,11 @@
-"""What the engine is told. A fact replaces any earlier one about the same thing."""
+"""What the engine is told. A fact replaces any earlier one about the same thing.
+
+Snapshots and histories store facts by their fields' names. So here, and in all that a fact holds,
+a field may be added with a default, and never renamed or given another default.
+"""
 
 import math
-from enum import Enum, IntEnum, auto
+from enum import IntEnum, StrEnum, auto
 from typing import NamedTuple, TypeAlias
 
 from msgspec import Struct
@@ -9,7 +13,7 @@ from msgspec.structs import replace
 
 from gangline.model.devices import Device
 from gangline.model.policy import ALL_GROUNDS, Ground, Queue
-from gangline.model.reasons import Reason
+from gangline.model.reasons import Blocker
 from gangline.model.selectors import Labels, Selector, Taint
 from gangline.model.shape import Resources, Shape
 
@@ -91,6 +95,18 @@ class Tenure(Struct, frozen=True, gc=False):
     """Those that it was bound with."""
 
 
+class Ending(Struct, frozen=True, gc=False):
+    at: float
+    exit_code: int = 0
+    cause: str = ""
+    """The kubelet's word for it, such as OOMKilled."""
+
+    def __str__(self) -> str:
+        if not self.exit_code:
+            return self.cause or "no exit code"
+        return f"exit code {self.exit_code}" + f" ({self.cause})" * bool(self.cause)
+
+
 class Pod(Struct, frozen=True, gc=False):
     uid: str
     namespace: str
@@ -106,13 +122,14 @@ class Pod(Struct, frozen=True, gc=False):
     devices: tuple[int, ...] = ()
     stage: Stage = Stage.PENDING
     terminating: bool = False
-    blocker: Reason | None = None
+    blocker: Blocker | None = None
     """Why the pod cannot be placed, however much room there is."""
     tenure: Tenure = Tenure()
     rank: int = -1
     """Its place among the pods of its role, if it has one."""
     heir: Shape | None = None
     """The shape of a pod that is made in its place, if that will have to claim devices anew."""
+    ending: Ending | None = None
 
     @property
     def finished(self) -> bool:
@@ -148,11 +165,11 @@ class Terms(Struct, frozen=True):
     preemptible: bool | None = None
     grounds: frozenset[Ground] = ALL_GROUNDS
     """On which it may evict others."""
-    refusal: Reason | None = None
+    refusal: Blocker | None = None
     """If it names its queue by way of something that is missing or closed."""
 
 
-class Admission(Enum):
+class Admission(StrEnum):
     """For a job that makes no pods until it is told to. All of its roles are late."""
 
     WANTED = auto()
@@ -197,7 +214,7 @@ class Gang(Struct, frozen=True):
     """Successes that the job's own record vouches for, though the pods may be gone."""
     counts_since: float = 0.0
     """Pods created before this belong to an earlier run under the same name."""
-    blocker: Reason | None = None
+    blocker: Blocker | None = None
     terms: Terms = Terms()
     admission: Admission | None = None
     fewest: int = 0
@@ -206,6 +223,8 @@ class Gang(Struct, frozen=True):
     """The least that it is charged, for pods of which nothing else is known."""
     patience: Patience | None = None
     localities: tuple[Locality, ...] = ()
+    sweep: GangKey | None = None
+    """The job that it is one independent task of."""
 
 
 class Count(Struct, frozen=True):

@@ -34,10 +34,19 @@ class State(StrEnum):
 class Ground(StrEnum):
     """What entitles one gang to evict another."""
 
-    RESERVATION = "had reserved those nodes"
-    GUARANTEE = "is within its queue's guarantee"
-    PRIORITY = "has a higher priority"
-    FAIR_SHARE = "is owed a fair share"
+    RESERVATION = "reservation"
+    GUARANTEE = "guarantee"
+    PRIORITY = "priority"
+    FAIR_SHARE = "fair-share"
+
+    @property
+    def phrase(self) -> str:
+        return {
+            Ground.RESERVATION: "had reserved those nodes",
+            Ground.GUARANTEE: "is within its queue's guarantee",
+            Ground.PRIORITY: "has a higher priority",
+            Ground.FAIR_SHARE: "is owed a fair share",
+        }[self]
 
 
 ALL_GROUNDS = frozenset(Ground)

@@ -65,6 +65,19 @@ def parse_duration(text: str) -> float:
     return seconds
 
 
+def parse_span(text: str) -> float:
+    """A duration, or the same as Slurm and spreadsheets write it: `1-12:00:00`."""
+    clock = re.fullmatch(
+        r"(?:([0-9]{1,4})(?:-| days?,? ))?([0-9]{1,6}):([0-5]?[0-9])(:[0-5][0-9](?:\.[0-9]+)?)?",
+        text,
+    )
+    if not clock:
+        return parse_duration(text.replace(" ", "") if re.search("[0-9] *[dhms]", text) else text)
+    if not clock[4]:
+        raise InputError(f"{text!r} could be hours or minutes; write it like 1:30:00 or 1h30m")
+    return parse_duration(f"{clock[1] or 0}d{clock[2]}h{clock[3]}m{clock[4][1:]}s")
+
+
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 

@@ -1,7 +1,7 @@
 """Why a gang waits. Tests compare the fields, metrics count the types, people read the sentence."""
 
 from enum import StrEnum
-from typing import ClassVar
+from typing import ClassVar, TypeAlias
 
 from msgspec import Struct
 
@@ -50,7 +50,7 @@ class Excluded(Struct, frozen=True):
         )
 
 
-class Reason(Struct, frozen=True):
+class Reason(Struct, frozen=True, tag=True):
     more_nodes_would_help: ClassVar[bool] = False
     numbers_drift: ClassVar[bool] = False
 
@@ -397,7 +397,7 @@ class Evicted(Reason, frozen=True):
     ground: Ground | None = None
 
     def __str__(self) -> str:
-        ground = f", which {self.ground}" if self.ground else ""
+        ground = f", which {self.ground.phrase}" if self.ground else ""
         return f"it makes room for {self.rival}{ground}"
 
 
@@ -418,3 +418,9 @@ class Stopping(Reason, frozen=True):
             f"it had {self.placed:,} of the {counted(self.needed, 'pod')} it needs for "
             f"{format_duration(self.deadline)}, so it will wait in line again"
         )
+
+
+Blocker: TypeAlias = (
+    Invalid | Unsupported | Inactive | Gated | OwnerMissing | ClaimMissing | ClaimUnusable
+) | (QueueMissing | QueueClosed)
+"""The reasons that facts carry, since no amount of room would cure them."""

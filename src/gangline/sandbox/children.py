@@ -25,6 +25,7 @@ _RESTARTS_PER_MINUTE = 10
 
 class Children:
     def __init__(self, folder: Folder, record: Record) -> None:
+        self.variables: dict[str, str] = {}
         self._folder = folder
         self._record = record
         self._running: dict[str, subprocess.Popen[bytes]] = {}
@@ -34,6 +35,7 @@ class Children:
     def start(self, name: str, command: Sequence[str | Path]) -> None:
         # etcd takes settings from these, which could open a port or move its data.
         environment = {k: v for k, v in os.environ.items() if not k.startswith("ETCD_")}
+        environment |= self.variables
         try:
             with self._folder.log(name).open("ab") as log:
                 child = subprocess.Popen(

@@ -1,6 +1,7 @@
 """etcd, kube-apiserver and kube-controller-manager: their credentials and their flags."""
 
 import asyncio
+import secrets
 from base64 import b64encode
 from pathlib import Path
 
@@ -48,6 +49,7 @@ def write_credentials(folder: Folder) -> tuple[str, int]:
     """Returns the API server's URL and port."""
     authority, port = Authority(_NAME), free_port()
     server, admin = authority.server(LOOPBACK, "localhost"), authority.administrator()
+    token = secrets.token_urlsafe()  # A certificate cannot be shown to `serve`.
     files = {
         "ca.crt": authority.certificate,
         "server.crt": server.certificate,
@@ -55,11 +57,12 @@ def write_credentials(folder: Folder) -> tuple[str, int]:
         "admin.crt": admin.certificate,
         "admin.key": admin.key,
         "tokens.key": key_bytes(new_key()),
+        "tokens.csv": f"{token},admin,admin,system:masters\n".encode(),
     }
     for name, content in files.items():
         write_private(folder.state / name, content)
     url = f"https://{LOOPBACK}:{port}"
-    config = _kubeconfig(url, authority.certificate, admin)
+    config = _kubeconfig(url, authority.certificate, admin, token)
     write_private(folder.kubeconfig, yaml.safe_dump(config).encode())
     return url, port
 
@@ -88,11 +91,12 @@ async def until_served(client: Client, path: str) -> None:
             await asyncio.sleep(0.1)
 
 
-def _kubeconfig(server: str, authority: bytes, user: Pair) -> Json:
+def _kubeconfig(server: str, authority: bytes, user: Pair, token: str) -> Json:
     cluster = {"server": server, "certificate-authority-data": b64encode(authority).decode()}
     identity = {
         "client-certificate-data": b64encode(user.certificate).decode(),
         "client-key-data": b64encode(user.key).decode(),
+        "token": token,
     }
     return {
         "apiVersion": "v1",
@@ -130,6 +134,7 @@ def _api_server(bin_dir: Path, port: int) -> list[str | Path]:
         "--tls-cert-file=server.crt",
         "--tls-private-key-file=server.key",
         "--client-ca-file=ca.crt",
+        "--token-auth-file=tokens.csv",
         "--anonymous-auth=false",
         "--authorization-mode=RBAC",
         "--service-account-issuer=https://kubernetes.default.svc",

@@ -37,6 +37,7 @@ class Record(msgspec.Struct):
     server: str = ""
     scheduler: str | None = None
     metrics: str = ""
+    dashboard: str | None = None
     ready: bool = False
     processes: dict[str, Process] = {}
 
@@ -47,6 +48,7 @@ class Folder:
         self.path = (path or home / "gangline" / "sandbox").expanduser().resolve()
         self.kubeconfig = self.path / "kubeconfig"
         self.state = self.path / "state"
+        self.history = self.state / "history"
         self._record = self.state / "sandbox.json"
 
     def create(self, record: Record) -> None:

@@ -6,6 +6,7 @@ when its input closes, so it cannot outlive a starter that dies, unless it was t
 
 import asyncio
 import logging
+import secrets
 import signal
 import sys
 import time
@@ -18,6 +19,7 @@ import uvloop
 
 from gangline.dialects.kai.priorities import CLASSES
 from gangline.dialects.objects import NODE, PRIORITY_CLASS, Json
+from gangline.dialects.signpost import KEY_VARIABLE, Signpost, signposting
 from gangline.errors import GanglineError, first_error
 from gangline.kube.certificates import LOOPBACK
 from gangline.kube.client import APPLY_PATCH, ApiError, Client
@@ -64,7 +66,11 @@ async def _run(folder: Folder, record: Record, plan: Plan, children: Children) -
                     await _create_nodes(client, plan.nodes, log_port)
                     tasks.create_task(kubelet.run(log_port))
                     if plan.scheduler:
+                        key = children.variables[KEY_VARIABLE] = secrets.token_urlsafe(16)
                         record.scheduler = await _start_scheduler(children, folder)
+                        record.dashboard = f"{record.scheduler}/#key={key}"
+                        for path, item in signposting(Signpost(record.scheduler)):
+                            await client.post(path, item)
             except TimeoutError:
                 last = list(record.processes)[-1]
                 raise GanglineError(
@@ -109,7 +115,10 @@ async def _start_scheduler(children: Children, folder: Folder) -> str:
     address = f"{LOOPBACK}:{free_port()}"
     command = [sys.executable, "-P", "-m", "gangline", "serve", f"--listen={address}"]
     names = [f"--scheduler-name={name}" for name in _SCHEDULER_NAMES]
-    children.start("scheduler", [*command, f"--kubeconfig={folder.kubeconfig}", *names])
+    children.start(
+        "scheduler",
+        [*command, f"--kubeconfig={folder.kubeconfig}", *names, f"--history={folder.history}"],
+    )
     async with aiohttp.ClientSession(raise_for_status=True) as session:
         while True:
             with suppress(aiohttp.ClientError):

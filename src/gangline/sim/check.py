@@ -19,9 +19,9 @@ from gangline.model.policy import DEFAULT_QUEUE, Queue
 from gangline.model.quantity import GPU
 from gangline.model.quota import format_meter
 from gangline.model.reasons import Reason
+from gangline.model.sizes import declared_size
 from gangline.sim.contents import Contents, Note
 from gangline.sim.manifests import Manifests
-from gangline.sim.sizes import declared_size
 
 _OUTSIDE = (reasons.OwnerMissing, reasons.ClaimMissing, reasons.QueueMissing)
 _NOTED = (

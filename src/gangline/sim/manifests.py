@@ -36,9 +36,10 @@ from gangline.errors import InputError
 from gangline.inputs.documents import Document
 from gangline.model.decisions import Admit, Placement, Progress, Stop
 from gangline.model.facts import Fact, Gang, GangKey, Node, Pod
+from gangline.model.policy import Queue
 from gangline.model.reasons import Invalid, TimeUp
 from gangline.sim.contents import Contents
-from gangline.sim.simulation import Outcome
+from gangline.sim.simulation import Outcome, qualified
 from gangline.sim.workload import Workload
 
 _READY = PodStatus(phase="Running", conditions=(Condition(type="Ready", status="True"),))
@@ -78,11 +79,16 @@ class Manifests:
         for workload in contents.workloads:
             self._start_clock(workload, 0.0)
         self._unsent = self._reader.take()
-        self.nodes = [fact for fact in self._unsent if isinstance(fact, Node)]
         for fact in self._unsent:
             if isinstance(fact, Pod | Gang) and isinstance(fact.blocker, Invalid):
                 with contents.blaming(self.document_of(fact)):
                     raise InputError(fact.blocker.problem, value=fact.blocker.value)
+
+    def take_setting(self) -> list[Fact]:
+        """The nodes and queues, which `changes` then leaves out."""
+        setting: list[Fact] = [each for each in self._unsent if isinstance(each, Node | Queue)]
+        self._unsent = [each for each in self._unsent if not isinstance(each, Node | Queue)]
+        return setting
 
     def changes(self) -> list[Fact]:
         facts, self._unsent = self._unsent + self._reader.take(), []
@@ -143,13 +149,6 @@ class Manifests:
     def deadline(self) -> float:
         return min(self._deadlines.values(), default=math.inf)
 
-    @property
-    def is_mortal(self) -> bool:
-        return any(
-            isinstance(job.owner, JobObject) and job.owner.deadline < math.inf
-            for job in self._jobs.values()
-        )
-
     def expire(self, now: float) -> list[str]:
         """A Job's deadline runs while its pods wait, too."""
         running = []
@@ -165,13 +164,13 @@ class Manifests:
         return running
 
     def gang_name(self, gang: GangKey) -> str:
-        return _qualified(gang.namespace, gang.name)
+        return qualified(gang.namespace, gang.name)
 
     def job_name(self, pod: Pod) -> str:
         assert pod.gang
         alone = pod.gang.uid == pod.uid
         name = self._pods[pod.uid][1].owner.metadata.name if alone else pod.gang.name
-        return _qualified(pod.namespace, name)
+        return qualified(pod.namespace, name)
 
     def document_of(self, fact: Pod | Gang) -> Document:
         if isinstance(fact, Pod):
@@ -230,7 +229,3 @@ class Manifests:
             self._reader.update(VOLUME, VolumeObject(metadata=Metadata(name=volume)))
         spec = replace(claim.spec, volume_name=volume)
         self._reader.update(CLAIM, replace(claim, spec=spec, status=ClaimStatus(phase="Bound")))
-
-
-def _qualified(namespace: str, name: str) -> str:
-    return name if namespace == "default" else f"{namespace}/{name}"

@@ -1,16 +1,15 @@
 """What a simulation found: waits by job size, GPU allocation, and what never ran."""
 
 import csv
-from collections.abc import Iterable
 from typing import TextIO
 
 import numpy as np
 from msgspec import Struct
 
-from gangline.model.quantity import GPU
+from gangline.inputs.tables import as_text
 from gangline.sim.simulation import Job, Outcome, Run, Simulation
 
-_SIZES = (
+SIZES = (
     ("no GPU", 0),
     ("part of a GPU", 0.9999),
     ("1 GPU", 1),
@@ -71,9 +70,9 @@ class Report(Struct):
 
 def summarise(simulation: Simulation, notes: list[str], *, filled: bool) -> Report:
     jobs, runs = list(simulation.jobs.values()), simulation.runs
-    capacity = sum(node.allocatable.get(GPU, 0) for node in simulation.nodes.values())
-    end = simulation.now
+    end, capacity = simulation.now, sum(change for _, change in simulation.capacity)
     seconds = 0.0 if filled else end - min((job.submitted for job in jobs), default=end)
+    offered = sum(change * min(seconds, end - time) for time, change in simulation.capacity)
     busy = sum(_gpu_seconds(run, end) for run in runs)
     evicted = [run for run in runs if run.outcome is Outcome.EVICTED]
     final = sum(run.gpus for run in runs if run.end is None) / max(capacity, 1)
@@ -84,12 +83,16 @@ def summarise(simulation: Simulation, notes: list[str], *, filled: bool) -> Repo
         seconds=seconds,
         gpu_hours=0.0 if filled else busy / 3600,
         lost_gpu_hours=sum(_gpu_seconds(run, end) for run in evicted) / 3600,
-        mean_allocation=busy / (capacity * seconds) if capacity and seconds else final,
-        peak_allocation=_peak(runs) / max(capacity, 1),
+        mean_allocation=busy / offered if offered else final,
+        peak_allocation=min(1.0, _peak(runs) / max(capacity, 1)),
         final_allocation=final,
         waits=[] if filled else _waits(jobs),
         jobs=[
-            _result(job, job.pods if job.awaits_admission else len(job.unfinished - placed))
+            _result(
+                job,
+                simulation.origin,
+                job.pods if job.awaits_admission else len(job.unfinished - placed),
+            )
             for job in jobs
         ],
         notes=notes
@@ -97,13 +100,21 @@ def summarise(simulation: Simulation, notes: list[str], *, filled: bool) -> Repo
     )
 
 
-def write_placements(runs: Iterable[Run], file: TextIO) -> None:
+def write_placements(simulation: Simulation, file: TextIO) -> None:
     writer = csv.writer(file, lineterminator="\n")
     writer.writerow(("job", "node", "devices", "start", "end", "outcome"))
-    for run in runs:
+    for run in simulation.runs:
         devices = "|".join(map(str, run.placement.devices))
-        times = ("" if time is None else _seconds(time) for time in (run.start, run.end))
-        writer.writerow((run.job, run.placement.node, devices, *times, _OUTCOMES[run.outcome]))
+        times = (
+            "" if time is None else _seconds(time - simulation.origin)
+            for time in (run.start, run.end)
+        )
+        names = map(as_text, (run.job, run.placement.node))
+        writer.writerow((*names, devices, *times, _OUTCOMES[run.outcome]))
+
+
+def size_class(gpus: float) -> str:
+    return next(size for size, most in SIZES if gpus <= most)
 
 
 def _gpu_seconds(run: Run, end: float) -> float:
@@ -114,15 +125,15 @@ def _seconds(time: float) -> str:
     return f"{time:.6f}".rstrip("0").rstrip(".")
 
 
-def _result(job: Job, waiting_pods: int) -> JobResult:
+def _result(job: Job, origin: float, waiting_pods: int) -> JobResult:
     reason = job.reason if waiting_pods else None
     return JobResult(
         job.name,
         job.pods,
         round(job.gpus, 3),
-        job.submitted,
-        job.started,
-        job.ended,
+        job.submitted - origin,
+        None if job.started is None else job.started - origin,
+        None if job.ended is None else job.ended - origin,
         job.wait,
         job.evictions,
         job.out_of_time,
@@ -133,11 +144,10 @@ def _result(job: Job, waiting_pods: int) -> JobResult:
 
 
 def _waits(jobs: list[Job]) -> list[Waits]:
-    by_size: dict[str, list[float]] = {size: [] for size, _ in _SIZES}
+    by_size: dict[str, list[float]] = {size: [] for size, _ in SIZES}
     for job in jobs:
-        if job.wait is not None:
-            size = next(size for size, most in _SIZES if job.gpus <= most)
-            by_size[size].append(job.wait)
+        if job.wait is not None and job.has_queued:
+            by_size[size_class(job.gpus)].append(job.wait)
     return [
         Waits(
             size, len(waits), sum(waits) / len(waits), *np.percentile(waits, (50, 99, 100)).tolist()

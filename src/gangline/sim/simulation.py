@@ -2,20 +2,35 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import cached_property
 from heapq import heappop, heappush
 from itertools import count
-from typing import Protocol
+from typing import Protocol, cast
 
 from gangline.engine import Engine
 from gangline.model import replace
 from gangline.model.decisions import Admit, Bind, Decision, Evict, Placement, Stop, Wait
-from gangline.model.facts import Admission, Fact, Gang, GangKey, Node, Pod, PodGone
-from gangline.model.policy import Policy
+from gangline.model.facts import (
+    Admission,
+    Fact,
+    Gang,
+    GangGone,
+    GangKey,
+    Node,
+    NodeGone,
+    Pod,
+    PodGone,
+)
+from gangline.model.policy import DEFAULT_QUEUE, Policy
+from gangline.model.quantity import GPU
 from gangline.model.reasons import Reason, TimeUp
-from gangline.sim.sizes import declared_size, gpus_of
+from gangline.model.sizes import declared_size, gpus_of
+
+TRACE = "trace"
+"""The namespace of a trace's jobs."""
 
 
 class Outcome(StrEnum):
@@ -25,14 +40,25 @@ class Outcome(StrEnum):
     OUT_OF_TIME = "out of time"
 
 
-class Source(Protocol):
-    """Something that makes pods, and alone knows how long they will run."""
+class Feed(Protocol):
+    """Something that has facts to tell, at times of its own."""
 
     @property
     def submitted(self) -> float: ...
 
     def changes(self) -> list[Fact]:
         """The facts since the last call. The first call is the submission."""
+
+    @property
+    def deadline(self) -> float:
+        """When it next has something to do unasked, such as to give up a job."""
+
+    def expire(self, now: float) -> list[str]:
+        """Do what is due. Returns the UIDs of the running pods that it gives up."""
+
+
+class Source(Feed, Protocol):
+    """Something that makes pods, and alone knows how long they will run."""
 
     def admit(self, admit: Admit, now: float) -> None: ...
 
@@ -45,31 +71,22 @@ class Source(Protocol):
     def end(self, pod: Pod, now: float, outcome: Outcome) -> list[Pod]:
         """Returns the pods that end with it."""
 
-    @property
-    def is_mortal(self) -> bool:
-        """Whether it may ever have a deadline."""
-
-    @property
-    def deadline(self) -> float:
-        """When a job is next due to be given up."""
-
-    def expire(self, now: float) -> list[str]:
-        """Give up the jobs that are due. Returns the UIDs of their running pods."""
-
     def job_name(self, pod: Pod) -> str: ...
 
     def gang_name(self, gang: GangKey) -> str:
         """The same as the job's, unless each of its pods is a gang."""
 
 
-@dataclass(slots=True)
+@dataclass
 class Job:
     """One gang's history."""
 
     name: str
     submitted: float
-    pods: int = 0
-    gpus: float = 0.0
+    gang: Gang
+    team: str
+    made: list[Pod] = field(default_factory=list)
+    """The pods that it had before it started."""
     started: float | None = None
     last_started: float | None = None
     ended: float | None = None
@@ -78,6 +95,29 @@ class Job:
     reason: Reason | None = None
     unfinished: set[str] = field(default_factory=set)
     awaits_admission: bool = False
+    is_waiting: bool = False
+    """It was evicted whole, and has not started again."""
+    evicted_for: GangKey | None = None
+    withdrawn: float | None = None
+    """When it was deleted."""
+    was_running: bool = False
+    """It had its nodes before the simulation began."""
+
+    @cached_property
+    def _size(self) -> tuple[int, float]:
+        return declared_size(self.gang, self.made)
+
+    @property
+    def pods(self) -> int:
+        return self._size[0]
+
+    @property
+    def gpus(self) -> float:
+        return self._size[1]
+
+    @property
+    def has_queued(self) -> bool:
+        return not self.was_running or self.evictions > 0
 
     @property
     def wait(self) -> float | None:
@@ -98,34 +138,55 @@ class Run:
 
 
 class Simulation:
-    def __init__(self, facts: Iterable[Fact], policy: Policy, *, preemptible: bool = False) -> None:
-        """`preemptible` marks every job so."""
+    def __init__(
+        self,
+        facts: Iterable[Fact],
+        policy: Policy,
+        *,
+        preemptible: bool = False,
+        origin: float = 0.0,
+    ) -> None:
+        """`preemptible` marks every job so. Reports count time from `origin`."""
         self.engine = Engine(policy)
         self.nodes: dict[str, Node] = {}
         self.jobs: dict[GangKey, Job] = {}
         self.runs: list[Run] = []
-        self.now = 0.0
+        self.capacity: list[tuple[float, int]] = []
+        """Each change in the number of GPUs, with its time."""
+        self.now = self.origin = origin
+        self._gpus: dict[str, int] = {}
         self._preemptible = preemptible
         self._sources: dict[GangKey, Source] = {}
         self._seen: set[str] = set()
-        self._changed: dict[Source, None] = {}
+        self._changed: dict[Feed, None] = {}
         self._running: dict[str, Run] = {}
         self._endings: list[tuple[float, int, Run]] = []
+        self._deadlines: list[tuple[float, int, Feed]] = []
         self._order = count()
         for fact in facts:
             self.engine.learn(fact)
             if isinstance(fact, Node):
-                self.nodes[fact.name] = fact
+                self._count(fact.name, fact)
 
-    def replay(self, sources: Iterable[Source], until: float = math.inf) -> None:
-        """Run until nothing more can happen, or else pause at `until`."""
+    def replay(
+        self,
+        sources: Iterable[Feed],
+        until: float = math.inf,
+        progress: Callable[[float], None] | None = None,
+    ) -> None:
+        """Run until nothing more can happen, or else pause at `until`.
+
+        `progress` is told what part of the sources has arrived.
+        """
         arrivals = sorted(sources, key=lambda source: source.submitted)[::-1]
-        mortal = [source for source in arrivals if source.is_mortal]
+        total = max(len(arrivals), 1)
         while True:
             while self._endings and self._endings[0][2].end is not None:
                 heappop(self._endings)  # It was cut short.
+            while self._deadlines and self._deadlines[0][0] != self._deadlines[0][2].deadline:
+                heappop(self._deadlines)
             now = min(
-                min((source.deadline for source in mortal), default=math.inf),
+                self._deadlines[0][0] if self._deadlines else math.inf,
                 arrivals[-1].submitted if arrivals else math.inf,
                 self._endings[0][0] if self._endings else math.inf,
                 math.inf if (alarm := self.engine.next_alarm) is None else alarm,
@@ -137,12 +198,13 @@ class Simulation:
             self.now = now
             while self._endings and self._endings[0][0] == now:
                 self._end(heappop(self._endings)[2], Outcome.FINISHED)
-            for uid in [uid for source in mortal for uid in source.expire(now)]:
-                self._end(self._running[uid], Outcome.OUT_OF_TIME)
-            self._changed |= dict.fromkeys(mortal)
+            while self._deadlines and self._deadlines[0][0] == now:
+                self._expire(heappop(self._deadlines)[2])
             while arrivals and arrivals[-1].submitted == now:
                 self._changed[arrivals.pop()] = None
             self._settle()
+            if progress:
+                progress(1 - len(arrivals) / total)
         self.engine.reconsider(self.engine.reasons())
         self._settle()
 
@@ -157,11 +219,18 @@ class Simulation:
                 if isinstance(fact, Pod) and fact.uid not in self._running:
                     self.engine.learn(PodGone(fact.uid))
 
+    def _expire(self, source: Feed) -> None:
+        self._changed[source] = None
+        for uid in source.expire(self.now):
+            self._end(self._running[uid], Outcome.OUT_OF_TIME)
+
     def _settle(self) -> None:
         while True:
             changed, self._changed = self._changed, {}
             for source in changed:
                 self._learn(source, source.changes())
+                if source.deadline < math.inf:
+                    heappush(self._deadlines, (source.deadline, next(self._order), source))
             decisions = self.engine.decide(self.now)
             if not decisions and not self._changed:
                 return
@@ -172,55 +241,78 @@ class Simulation:
         job, source = self.jobs[decision.gang], self._sources[decision.gang]
         match decision:
             case Bind(_, placements, starts):
-                job.last_started = self.now if starts else job.last_started
+                if starts:
+                    job.last_started, job.is_waiting = self.now, False
                 for placement in placements:
                     self._start(placement)
             case Admit():
-                job.last_started = self.now
+                job.last_started, job.is_waiting = self.now, False
                 source.admit(decision, self.now)
                 self._changed[source] = None
             case Wait(_, reason):
                 job.reason = reason
-            case Evict(_, stops):
+            case Evict(taker, stops):
                 for stop in stops:
+                    self.jobs[stop.gang].evicted_for = taker
                     self._carry_out(stop)
-            case Stop(_, pods, reason):
+            case Stop(_, pods, reason, whole):
                 outcome = Outcome.OUT_OF_TIME if isinstance(reason, TimeUp) else Outcome.EVICTED
                 job.evictions += outcome is Outcome.EVICTED
+                job.is_waiting = whole and outcome is Outcome.EVICTED
                 self._changed[source] = None
                 self._end_all(source.stop(decision, self.now) or pods, outcome)
 
-    def _learn(self, source: Source, facts: Iterable[Fact]) -> None:
-        bound_already, staged = [], list[Gang]()
+    def _learn(self, source: Feed, facts: Iterable[Fact]) -> None:
+        bound_already, declared = [], dict[GangKey, Gang]()
         new: defaultdict[GangKey, list[Pod]] = defaultdict(list)
         for fact in facts:
             if isinstance(fact, Gang) and self._preemptible:
                 fact = replace(fact, terms=replace(fact.terms, preemptible=True))
             self.engine.learn(fact)
-            if isinstance(fact, Gang) and fact.roles:
-                staged.append(fact)
+            if isinstance(fact, Node | NodeGone):
+                self._count(fact.name, fact if isinstance(fact, Node) else None)
+            if isinstance(fact, Gang):
+                declared[fact.key] = fact
+            elif isinstance(fact, GangGone) and fact.key in self.jobs:
+                self.jobs[fact.key].withdrawn = self.now
             elif isinstance(fact, Pod) and fact.gang and fact.uid not in self._seen:
                 self._seen.add(fact.uid)
                 new[fact.gang].append(fact)
                 if fact.node:
                     bound_already.append(Placement(fact, fact.node, fact.devices))
-        gangs = {key: Gang(key) for key in new} | {gang.key: gang for gang in staged}
+        gangs = {key: declared.get(key) or Gang(key) for key in new}
+        gangs |= {key: gang for key, gang in declared.items() if gang.roles}
         for key, gang in gangs.items():
-            self._file(source, gang, new.get(key, []))
+            self._file(cast(Source, source), gang, new.get(key, []))
         for placement in bound_already:
             self._start(placement)
+            assert placement.pod.gang
+            self.jobs[placement.pod.gang].was_running = True
+
+    def _count(self, name: str, node: Node | None) -> None:
+        old, new = self._gpus.pop(name, 0), node.allocatable.get(GPU, 0) if node else 0
+        if node:
+            self.nodes[name], self._gpus[name] = node, new
+        if new != old:
+            self.capacity.append((self.now, new - old))
 
     def _file(self, source: Source, gang: Gang, new: list[Pod]) -> None:
         if gang.key not in self.jobs:
             self._sources[gang.key] = source
-            self.jobs[gang.key] = Job(
-                source.gang_name(gang.key), self.now, *declared_size(gang, new)
-            )
+            self.jobs[gang.key] = Job(source.gang_name(gang.key), self.now, gang, self._team(gang))
         job = self.jobs[gang.key]
+        if job.started is None and not job.evictions:  # Its pods may come one by one.
+            job.gang = gang if gang.roles else job.gang
+            job.made += new
         job.awaits_admission = gang.admission is Admission.WANTED
         job.unfinished.update(pod.uid for pod in new)
         if new or job.awaits_admission:
             job.ended = None
+
+    def _team(self, gang: Gang) -> str:
+        if gang.key.namespace == TRACE:
+            return gang.terms.queue or gang.terms.submitter or DEFAULT_QUEUE
+        return gang.terms.queue or gang.key.namespace
 
     def _start(self, placement: Placement) -> None:
         pod = placement.pod
@@ -257,3 +349,7 @@ class Simulation:
         self._changed[source] = None
         if not job.unfinished:
             job.ended = self.now
+
+
+def qualified(namespace: str, name: str) -> str:
+    return name if namespace == "default" else f"{namespace}/{name}"

@@ -13,7 +13,7 @@ from gangline.dialects.dialect import checked_size
 from gangline.dialects.nodes import GPU_PRODUCT
 from gangline.dialects.terms import parse_preemptible, parse_time_limit
 from gangline.errors import InputError
-from gangline.inputs.tables import Row, find_header, read_rows
+from gangline.inputs.tables import Calendar, Row, find_header, read_rows
 from gangline.inputs.text import read_text
 from gangline.model.decisions import Admit, Placement, Stop
 from gangline.model.facts import Fact, Gang, GangGone, GangKey, Locality, Pod, PodGone, Stage, Terms
@@ -25,10 +25,10 @@ from gangline.model.quantity import (
     MIB,
     PODS,
     parse_amount,
-    parse_duration,
+    parse_span,
 )
 from gangline.model.shape import GpuChoice, NodeRules, Shape, Share, intern, resources
-from gangline.sim.simulation import Outcome
+from gangline.sim.simulation import TRACE, Outcome
 
 MAX_PODS = 5_000_000
 _GPUS_PER_POD = 8
@@ -50,7 +50,6 @@ class TraceJob:
     """If not all of its pods."""
     terms: Terms = field(default_factory=Terms)
     deadline: float = math.inf
-    is_mortal: bool = False
     _unfinished: int = 0
     _ended: list[str] = field(default_factory=list)
     _facts: list[Fact] | None = None
@@ -98,7 +97,7 @@ class TraceJob:
 
     def _submit(self) -> Iterator[Fact]:
         # Jobs submitted in the same second keep the order of the file.
-        key = GangKey("trace", f"{self.line:09}")
+        key = GangKey(TRACE, f"{self.line:09}")
         self._unfinished = self.size
         has_choice = self.size > 1 and len(self.pods[0][0].nodes.gpu_models) > 1
         yield Gang(
@@ -108,7 +107,7 @@ class TraceJob:
         )
         shapes = (shape for shape, count in self.pods for _ in range(count))
         for index, shape in enumerate(shapes):
-            yield Pod(f"{self.line}.{index}", "trace", f"{self.name}-{index}", shape, gang=key)
+            yield Pod(f"{self.line}.{index}", TRACE, f"{self.name}-{index}", shape, gang=key)
 
     def _tell(self, *facts: Fact) -> None:
         assert self._facts is not None
@@ -126,7 +125,8 @@ def read_trace(path: Path, notes: list[str], *, timed: bool) -> list[TraceJob]:
         )
     read = list(_LAYOUTS.values())[header[2]]
     jobs, lines, pods = [], dict[str, int](), 0
-    for row in read_rows(path, text, *header[:2]):
+    calendar = Calendar.of("submit", read_rows(path, text, *header[:2])) if read is _own else None
+    for row in read_rows(path, text, *header[:2], calendar):
         job = read(row)
         if timed and job.duration == math.inf:
             raise row.error("this list has no times to replay; add --fill")
@@ -154,14 +154,14 @@ def _own(row: Row) -> TraceJob:
     priority = row.parse("priority", _integer) if cells.get("priority") else 0
     milli = max(round(1000 * gpus), gpus > 0)
     shape = _shape(amounts, milli, cells.get("gpu_model", ""))
-    submit, duration = row.parse("submit", parse_duration), row.parse("duration", parse_duration)
+    submit, duration = row.moment("submit"), row.parse("duration", parse_span)
     terms = Terms(
         cells.get("queue", ""),
         cells.get("user", ""),
-        row.parse("time_limit", parse_time_limit) if cells.get("time_limit") else None,
-        preemptible=row.parse("preemptible", parse_preemptible)
-        if cells.get("preemptible")
+        row.parse("time_limit", lambda text: parse_time_limit(str(parse_span(text))))
+        if cells.get("time_limit")
         else None,
+        preemptible=row.parse("preemptible", _truth) if cells.get("preemptible") else None,
     )
     return TraceJob(
         row.text("job"), row.line, submit, duration, [(shape, pods)], priority, minimum, terms
@@ -220,6 +220,11 @@ def _checked(row: Row, pods: int) -> int:
         return checked_size(pods)
     except InputError as error:
         raise row.error(str(error)) from error
+
+
+def _truth(text: str) -> bool:
+    spellings = dict.fromkeys(("yes", "y", "1"), "true") | dict.fromkeys(("no", "n", "0"), "false")
+    return parse_preemptible(spellings.get(text.lower(), text))
 
 
 def _integer(text: str) -> int:

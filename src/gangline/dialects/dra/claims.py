@@ -24,7 +24,7 @@ from gangline.dialects.store import Name, Store
 from gangline.errors import InputError
 from gangline.model.devices import Claim, Claims, Grant, Want
 from gangline.model.facts import HOSTNAME, Pod
-from gangline.model.reasons import Invalid, OwnerMissing, Reason, Unsupported
+from gangline.model.reasons import Blocker, Invalid, OwnerMissing, Unsupported
 from gangline.model.selectors import NodeSelector, Operator, PodSelector, Requirement, Scope
 from gangline.model.shape import PodTerm, intern
 
@@ -35,7 +35,7 @@ _ALL_ON_A_NODE = 8
 
 
 class _Blocked(Exception):
-    def __init__(self, reason: Reason) -> None:
+    def __init__(self, reason: Blocker) -> None:
         self.reason = reason
 
 

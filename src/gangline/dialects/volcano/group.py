@@ -156,7 +156,7 @@ def _restrained(gang: Gang, store: Store) -> Gang:
     return replace(gang, terms=replace(gang.terms, grounds=grounds))
 
 
-def _unsupported(owner: GroupObject) -> Reason | None:
+def _unsupported(owner: GroupObject) -> Unsupported | None:
     spec, subject = owner.spec, f"PodGroup {owner.metadata.name}"
     return Unsupported(subject, "subGroupPolicy") if spec.sub_group_policy else None
 

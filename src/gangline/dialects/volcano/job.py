@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from gangline.dialects import keys
-from gangline.dialects.objects import Json, Metadata
-from gangline.dialects.outline import JobDialect, Outline, PodSet
+from gangline.dialects.objects import Json, Metadata, parse_timestamp
+from gangline.dialects.outline import JobDialect, Outcome, Outline, PodSet
 from gangline.dialects.remarks import Remark, approximated
 from gangline.dialects.store import Store
 from gangline.dialects.terms import unless_default
@@ -65,6 +65,11 @@ class VolcanoJob(JobDialect[JobObject]):
 
     def is_over(self, job: JobObject) -> bool:
         return job.phase in ENDED or job.phase in ENDING
+
+    def outcome(self, job: JobObject) -> Outcome:
+        succeeded, since = job.phase.startswith("Complet"), job.state.get("lastTransitionTime")
+        cause = "" if succeeded else str(job.state.get("reason") or job.phase)
+        return Outcome(succeeded, parse_timestamp(str(since)), cause)
 
     def trouble(self, job: JobObject) -> str:
         message = str(job.state.get("message") or "")

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from gangline.dialects.objects import PodObject
-from gangline.dialects.pods import ended_at
+from gangline.dialects.pods import ending_of
 from gangline.dialects.volcano.group import TASK
 from gangline.dialects.volcano.pods import VERSION
 from gangline.dialects.volcano.spec import JobObject, Policy, Task
@@ -60,13 +60,13 @@ def _events(job: JobObject, tasks: dict[str, Task], pods: Collection[PodObject])
     for name, own in by_task.items():
         for pod in own:
             if pod.status.phase == "Failed":
-                yield Event("PodFailed", ended_at(pod), name, pod, _exit_code(pod))
+                yield Event("PodFailed", ending_of(pod).at, name, pod, _exit_code(pod))
             elif pod.status.phase == "Pending":
                 yield Event("PodPending", pod.metadata.created, name, pod)
         if not (task := tasks.get(name)):
             continue
         if sum(pod.status.phase == "Succeeded" for pod in own) >= task.replicas:
-            yield Event("TaskCompleted", max(map(ended_at, own)), name)
+            yield Event("TaskCompleted", max(ending_of(pod).at for pod in own), name)
         if 0 < task.retries <= sum(map(_restarts, own)):
             yield Event("TaskFailed", max(pod.metadata.created for pod in own), name)
 

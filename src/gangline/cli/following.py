@@ -1,0 +1,80 @@
+"""`gangline logs` and `gangline cancel`."""
+
+import re
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from gangline.cli.completion import JobName, JobNames
+from gangline.cli.options import Connection, Format, Output
+from gangline.errors import GanglineError
+
+if TYPE_CHECKING:
+    from gangline.client.logs import Line
+    from gangline.client.session import Session
+
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+
+
+def logs(
+    job: JobName,
+    follow: Annotated[bool, Option("--follow", "-f", help="Go on until the job ends.")] = False,
+    rank: Annotated[int | None, Option(help="Only this rank's.", metavar="N", min=0)] = None,
+    tail: Annotated[int | None, Option(help="Each pod's last lines.", metavar="N", min=0)] = None,
+    connection: Connection = Connection(),
+) -> None:
+    """Show the output of all of a job's ranks, and pick out the first that failed."""
+    from gangline.cli import printing
+    from gangline.client.logs import Logs
+
+    def show(line: "Line") -> None:
+        printing.say(f"[{line.source}] {_readable(line.text)}")
+
+    failure = connection.run(
+        lambda s: Logs(s.client, s.namespace, job, show, printing.remark).run(
+            follow=follow, tail=tail, rank=rank
+        )
+    )
+    if failure:
+        pod, words = failure.pod, "".join(f"\n  {_readable(each)}" for each in failure.last_words)
+        where = f"pod {pod.name}, on {pod.node}" if pod.node else f"pod {pod.name}"
+        ending = f". Its last lines:{words}" if words else "."
+        printing.say(
+            f"\nThe first to fail was [{failure.source}] ({where}), with {pod.ending}{ending}"
+        )
+
+
+def cancel(
+    jobs: JobNames, output: Output = Format.TEXT, connection: Connection = Connection()
+) -> None:
+    """End jobs of any kind, and delete them."""
+    from gangline.cli import printing
+    from gangline.client import cancelling
+    from gangline.model.explanation import listed
+
+    deleted, errors = dict[str, list[str]](), list[GanglineError]()
+
+    async def cancel_all(session: "Session") -> None:
+        for name in jobs:
+            try:
+                deleted[name] = await cancelling.cancel(session.client, session.namespace, name)
+            except GanglineError as error:
+                errors.append(error)
+
+    connection.run(cancel_all)
+    if output is Format.JSON:
+        printing.print_json({"deleted": deleted})
+    else:
+        for name, objects in deleted.items():
+            printing.say(
+                f"Cancelled {name}: deleted {listed(objects) or 'nothing, as it was gone'}."
+            )
+    for error in errors[:-1]:
+        printing.remark(f"gangline: {error}")
+    if errors:
+        raise errors[-1]
+
+
+def _readable(text: str) -> str:
+    """Of a progress bar, its last state."""
+    return _COLOUR.sub("", text.rpartition("\r")[2]).expandtabs()

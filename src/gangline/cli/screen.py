@@ -1,0 +1,133 @@
+"""The overview, drawn in a terminal."""
+
+from collections import Counter
+from collections.abc import Iterator
+from datetime import datetime
+from itertools import cycle
+
+from rich.console import Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from gangline.cli.job_table import state_of, time_of
+from gangline.cli.printing import READING, plain
+from gangline.model.decisions import CardState
+from gangline.model.quantity import counted, format_duration
+from gangline.views.overview import Overview, QueueRow, Row
+
+_COLOURS = (
+    "dodger_blue2",
+    "dark_orange",
+    "green3",
+    "medium_orchid",
+    "red3",
+    "dark_cyan",
+    "gold3",
+    "hot_pink",
+)
+_SIGNS = dict(zip(CardState, "#hrx.", strict=True))
+_LETTERS = "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
+_BAR = 24
+
+
+def screen(
+    found: Overview, width: int, height: int, *, coloured: bool, trouble: str = ""
+) -> RenderableType:
+    """Without colour, each queue's cards bear its letter."""
+    marks = [
+        Text("#" if coloured else letter, colour)
+        for _, letter, colour in zip(found.queues, cycle(_LETTERS), cycle(_COLOURS), strict=False)
+    ]
+    cards = ", ".join(
+        f"{n:,} {state} ({_SIGNS[state]})" for state, n in found.cards.items() if state != "used"
+    )
+    total, moment = sum(found.cards.values()), datetime.fromtimestamp(found.now)
+    used = found.cards[CardState.USED]
+    parts: list[RenderableType] = [
+        Text(f"{used:,} of {counted(total, 'GPU')} in use at {moment:%H:%M:%S}", "bold"),
+        Text(cards, "dim"),
+    ]
+    parts += [Text(plain(line), "yellow") for line in (READING * found.foreign, trouble) if line]
+    busy = [i for i, q in enumerate(found.queues) if q.used or q.waiting or q.guarantee][
+        : height // 5
+    ]
+    nodes = list(_map(found, marks, width, height // 4))
+    left = max(2, height - len(parts) - len(nodes) - len(busy) - 6)
+    waiting = found.jobs["waiting"][: max(left // 2, left - len(found.jobs["running"]))]
+    rows = [*found.jobs["running"][: left - len(waiting)], *waiting]
+    counts = found.counts
+    summary = Text(f"{counts['running']:,} running, {counts['waiting']:,} waiting", "dim")
+    return Group(
+        *parts, "", *nodes, "", _queues(found, busy, marks), "", _jobs(rows, found.now), summary
+    )
+
+
+def _map(found: Overview, marks: list[Text], width: int, height: int) -> Iterator[Text]:
+    """Each card if there is room, and else a sign for every few."""
+
+    def sign(card: int | CardState) -> Text:
+        return Text(_SIGNS[card], "dim") if isinstance(card, CardState) else marks[card]
+
+    label = min(24, max((len(rack.name) for rack in found.racks), default=0))
+    lines = []
+    for rack in found.racks[: height + 1]:
+        across = max(1, (width - label - 1) // (1 + max(len(node.cards) for node in rack.nodes)))
+        for first in range(0, len(rack.nodes), across):
+            nodes = (
+                Text().join(map(sign, node.cards)) for node in rack.nodes[first : first + across]
+            )
+            name = plain(rack.name)[:label] * (not first)
+            lines.append(Text(" ").join([Text(name.ljust(label), "dim"), *nodes]))
+    if len(lines) <= height:
+        yield from lines
+        return
+    cards = [card for rack in found.racks for node in rack.nodes for card in node.cards]
+    step = -(-len(cards) // (width * max(1, height - 1)))
+    usual = [Counter(cards[i : i + step]).most_common(1)[0][0] for i in range(0, len(cards), step)]
+    yield from (Text().join(map(sign, usual[i : i + width])) for i in range(0, len(usual), width))
+    yield Text(f"Each sign stands for {counted(step, 'GPU')}.", "dim")
+
+
+def _queues(found: Overview, shown: list[int], marks: list[Text]) -> Table:
+    table = _table("QUEUE", "", ">USED", ">GUARANTEE", ">CAP", ">WAITING")
+    most = max((max(q.used, q.guarantee or 0) for q in found.queues), default=0) or 1
+    for index in shown:
+        queue = found.queues[index]
+        amounts = (queue.used, queue.guarantee, queue.cap, queue.waiting)
+        name = Text.assemble("  " * queue.depth, marks[index], " ", plain(queue.name))
+        table.add_row(
+            name,
+            _bar(queue, most, marks[index]),
+            *("-" if n is None else f"{n:,g}" for n in amounts),
+        )
+    return table
+
+
+def _bar(queue: QueueRow, most: float, mark: Text) -> Text:
+    """What it uses, with a stroke where its guarantee ends."""
+    signs = list(("=" * round(_BAR * queue.used / most)).ljust(_BAR))
+    if queue.guarantee:
+        signs[max(0, round(_BAR * queue.guarantee / most) - 1)] = "|"
+    return Text("".join(signs), mark.style)
+
+
+def _jobs(rows: list[Row], now: float) -> Table:
+    table = _table("JOB", "QUEUE", "STATE", ">GPUS", ">TIME", ">STARTS IN", "REASON")
+    table.expand, table.columns[-1].ratio = True, 1
+    for row in rows:
+        job, due = row.job, format_duration(max(0, row.estimate - now)) if row.estimate else ""
+        cells = f"{job.namespace}/{job.name}", job.queue, state_of(job), f"{job.gpus:g}"
+        table.add_row(
+            *(Text(plain(cell)) for cell in (*cells, time_of(job, now), due, job.message))
+        )
+    return table
+
+
+def _table(*titles: str) -> Table:
+    """A title that begins with > is over numbers."""
+    table = Table(box=None, pad_edge=False)
+    for title in titles:
+        table.add_column(
+            title.lstrip(">"), justify="right" if title[:1] == ">" else "left", no_wrap=True
+        )
+    return table

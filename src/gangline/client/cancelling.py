@@ -1,0 +1,63 @@
+"""Ends a job of any kind, by deleting whatever would make its pods again."""
+
+from http import HTTPStatus
+
+from gangline.client.finding import Found, find
+from gangline.dialects.catalog import OWNER_KINDS
+from gangline.dialects.lineage import ancestors
+from gangline.dialects.objects import POD, Kind, Object, OwnerReference, PodObject
+from gangline.errors import InputError
+from gangline.kube.client import ApiError, Client
+
+_Target = tuple[Kind, str]
+
+
+async def cancel(client: Client, namespace: str, name: str) -> list[str]:
+    """Returns what it deleted."""
+    job = await find(client, namespace, name)
+    if len(job.namesakes) > 1:
+        choices = " or ".join(f"{k.name.lower()}.{k.group}/{job.name}" for k in job.namesakes)
+        raise InputError(f"{name} is the name of several jobs; say {choices}")
+    deleted = []
+    for kind, own in dict.fromkeys(_targets(job)):
+        try:
+            await client.request(
+                "DELETE", kind.path(namespace, own), {"propagationPolicy": "Background"}
+            )
+            deleted.append(f"{kind.name} {own}")
+        except ApiError as error:
+            if error.status != HTTPStatus.NOT_FOUND:
+                raise
+    return deleted
+
+
+def _targets(job: Found) -> list[_Target]:
+    named = job.objects[0] if job.objects and job.objects[0].metadata.name == job.name else None
+    if named and (job.dialect or job.kind.name == "LeaderWorkerSet"):
+        above = [each for each in ancestors(named.metadata, job.store) if each.job]
+        top = (above[-1].dialect.kind, above[-1].key.name) if above else (job.kind, job.name)
+        return [(_served(top[0], above[-1].job if above else named), top[1])]
+    if isinstance(named, PodObject) and len(job.named) == 1:
+        return [(POD, job.name)]
+    group = [(_served(job.kind, named), job.name)] if named and job.kind in OWNER_KINDS else []
+    return [*(_maker(pod, job) for pod in job.named), *group]
+
+
+def _maker(pod: PodObject, job: Found) -> _Target:
+    meta, owner = pod.metadata, pod.metadata.controller
+    if above := ancestors(meta, job.store):
+        return _served(above[-1].dialect.kind, above[-1].job), above[-1].key.name
+    if name := meta.labels.get("leaderworkerset.sigs.k8s.io/name"):
+        return next(kind for kind in OWNER_KINDS if kind.name == "LeaderWorkerSet"), name
+    if not owner:
+        return POD, meta.name
+    if owner.kind == "ReplicaSet" and (suffix := meta.labels.get("pod-template-hash")):
+        owner = OwnerReference(
+            api_version="apps/v1", kind="Deployment", name=owner.name.removesuffix(f"-{suffix}")
+        )
+    return Kind(owner.api_version, owner.kind, f"{owner.kind.lower()}s", Object), owner.name
+
+
+def _served(kind: Kind, item: Object | None) -> Kind:
+    """In the version that the cluster has."""
+    return Kind((item and item.api_version) or kind.api_version, kind.name, kind.plural, Object)

@@ -1,0 +1,99 @@
+"""The flags of `gangline run` that a person has saved. The file is stored: keep its keys."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from gangline.client.spec import JobSpec
+from gangline.errors import InputError
+from gangline.inputs.documents import read_documents
+from gangline.inputs.text import writing
+from gangline.yaml_text import dump_yaml
+
+_LISTS = ("env", "secrets", "volumes")
+_OF_A_GANG = ("pods", "min_pods", "topology", "prefer_topology", "retries")
+# A saved flag gives way to one that is given and contradicts it.
+_RIVALS = {
+    "gpus": ("gpu_memory",),
+    "gpu_memory": ("gpus",),
+    "pods": ("min_pods",),
+    "array": ("pods", "min_pods"),
+}
+
+
+class _Saved(Struct, rename="kebab", forbid_unknown_fields=True, omit_defaults=True):
+    image: str | None = None
+    pods: int | None = None
+    min_pods: int | None = None
+    gpus: float | None = None
+    gpu_memory: str | None = None
+    gpu_model: str | None = None
+    cpu: str | float | None = None
+    memory: str | None = None
+    time: str | None = None
+    queue: str | None = None
+    priority: str | None = None
+    preemptible: bool | None = None
+    topology: str | None = None
+    prefer_topology: str | None = None
+    env: list[str] = []
+    secrets: list[str] = []
+    volumes: list[str] = []
+    code: str | None = None
+    retries: int | None = None
+
+
+def spec_of(given: Mapping[str, Any], command: Sequence[str], *, alone: bool = False) -> JobSpec:
+    """If it runs `alone`, what is saved about gangs does not apply."""
+    fields = _merged(given)
+    for name in _OF_A_GANG if alone else ():
+        fields.pop(name, None)
+    variables = dict(map(_variable, fields.pop("env", ())))
+    return JobSpec(fields.pop("image", ""), command, env=variables, **fields)
+
+
+def save(given: Mapping[str, Any]) -> Path:
+    if given.get("name") or given.get("array"):
+        raise InputError("--name and --array belong to one job, and cannot be saved")
+    fields = _merged(given)
+    JobSpec(
+        "any", **{name: value for name, value in fields.items() if name not in ("image", "env")}
+    )
+    path = _path()
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch(mode=0o600)  # It may hold the values of variables.
+    except OSError as error:
+        raise InputError(f"{path}: cannot write it: {error.strerror}") from error
+    with writing(path) as file:
+        file.write(dump_yaml([msgspec.to_builtins(_Saved(**fields))]))
+    return path
+
+
+def _merged(given: Mapping[str, Any]) -> dict[str, Any]:
+    documents = list(read_documents([_path()])) if _path().exists() else []
+    fields = msgspec.structs.asdict(documents[0].convert(_Saved) if documents else _Saved())
+    said = {name: value for name, value in given.items() if value is not None}
+    fields |= dict.fromkeys(rival for name in said for rival in _RIVALS.get(name, ()))
+    fields |= said | {
+        name: list(dict.fromkeys([*fields[name], *said.get(name, ())])) for name in _LISTS
+    }
+    fields |= {name: str(fields[name]) for name in ("cpu", "code") if fields[name] is not None}
+    return {name: value for name, value in fields.items() if value not in (None, "", [])}
+
+
+def _variable(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals and name not in os.environ:
+        raise InputError(f"--env {name} has no value, here or in your environment")
+    return name, value if equals else os.environ[name]
+
+
+def _path() -> Path:
+    return Path(
+        os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "gangline", "run.yaml"
+    )

@@ -1,0 +1,142 @@
+"""Finds a job of any kind by its name, with no rights beyond its namespace."""
+
+import dataclasses
+from dataclasses import dataclass, field
+from typing import Any
+
+from gangline.dialects.catalog import OWNER_KINDS
+from gangline.dialects.lineage import ancestors, is_child
+from gangline.dialects.objects import (
+    POD,
+    Kind,
+    Malformed,
+    Object,
+    PodObject,
+)
+from gangline.dialects.outline import JobDialect
+from gangline.dialects.reader import Reader
+from gangline.dialects.store import Store
+from gangline.errors import InputError, NotFoundError
+from gangline.kube.client import Client
+from gangline.live.survey import Listing, list_kinds
+from gangline.model.facts import Admission, Gang, GangKey, Pod
+
+_OWNERS = tuple(OWNER_KINDS)
+_REPLICATED = ("deploy", "deployment", "replicaset", "rs", "statefulset", "sts")
+_KIND_NAMES = {
+    "vcjob": "job.batch.volcano.sh",
+    "vj": "job.batch.volcano.sh",
+    "pg": "podgroup",
+    "lws": "leaderworkerset",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Found:
+    """What its namespace shows of it."""
+
+    name: str
+    objects: list[Object]
+    """The one that was named first, and then any other that declares its gang."""
+    pods: list[PodObject]
+    gang: GangKey | None
+    dialect: JobDialect[Any] | None = None
+    """If the object that was named is a job."""
+    awaits_admission: bool = False
+    kind: Kind = POD
+    """Of the object that was named."""
+    named: list[PodObject] = field(default_factory=list)
+    """The pods that the name stands for, without the rest of their gang."""
+    namesakes: tuple[Kind, ...] = ()
+    """Each kind that has a job of this name."""
+    store: Store = field(default_factory=Store)
+
+    @property
+    def waits(self) -> bool:
+        return self.awaits_admission or bool(self.waiting)
+
+    @property
+    def waiting(self) -> list[PodObject]:
+        pending = (pod for pod in self.pods if pod.status.phase == "Pending")
+        return [p for p in pending if not p.spec.node_name and not p.metadata.deletion_timestamp]
+
+
+async def list_namespace(client: Client, namespace: str) -> Listing:
+    return await list_kinds(client, (*_OWNERS, POD), namespace, needed=POD)
+
+
+async def find(client: Client, namespace: str, text: str) -> Found:
+    sort, _, name = text.rpartition("/")
+    sort = _KIND_NAMES.get(sort.lower(), sort.lower())
+    kinds = [kind for kind in (*_OWNERS, POD) if _is_called(kind, sort)]
+    if not kinds and sort not in ("gang", *_REPLICATED):
+        raise InputError(
+            f"{sort!r} is not a kind of job; use job, rayjob, pod or the like, or just the name"
+        )
+    listed, reader = await list_namespace(client, namespace), Reader()
+    for kind, items in listed.items():
+        for each in items:
+            reader.update(kind, each)
+    facts = reader.take()
+    gangs = {fact.uid: fact.gang for fact in facts if isinstance(fact, Pod) and fact.gang}
+    # An operator's job and the group or Job that it makes may have one name.
+    found = [(kind, item) for kind in kinds for item in listed[kind] if item.metadata.name == name]
+    kind, item = min(found, key=lambda each: _is_made(*each), default=(POD, None))
+    named, dialect = [item] if item else [], OWNER_KINDS.get(kind)
+    pods = [each for each in listed[POD] if isinstance(each, PodObject)]
+    own = [
+        pod
+        for pod in pods
+        if (item and item.metadata.uid in _lineage(pod, reader))
+        or (sort != "pod" and gangs[pod.metadata.uid].name == name)
+        or (sort in ("", *_REPLICATED) and not item and _controller_name(pod) == name)
+    ]
+    if not named and not own:
+        raise NotFoundError(f"there is no job {text} in namespace {namespace}; check -n")
+    is_job = isinstance(dialect, JobDialect) and not isinstance(item, Malformed)
+    job = Found(
+        name, named, own, None, dialect if is_job and isinstance(dialect, JobDialect) else None
+    )
+    tops = [
+        each
+        for each in found
+        if isinstance(OWNER_KINDS.get(each[0]), JobDialect) and not is_child(each[1].metadata)
+    ]
+    job = dataclasses.replace(
+        job, kind=kind, named=own, namesakes=tuple(k for k, _ in tops), store=reader.store
+    )
+    for fact in facts:
+        if (
+            isinstance(fact, Gang)
+            and fact.admission is Admission.WANTED
+            and item
+            and fact.key.uid == item.metadata.uid
+        ):
+            return dataclasses.replace(job, gang=fact.key, awaits_admission=True)
+    if not own:
+        return job
+    gang = gangs[(job.waiting or own)[0].metadata.uid]
+    members = [pod for pod in pods if gangs[pod.metadata.uid] == gang]
+    objects = [*named, *filter(None, [reader.owner(gang)]), *members]
+    return dataclasses.replace(
+        job, objects=objects, pods=own if len(own) > 1 else members, gang=gang
+    )
+
+
+def _is_made(kind: Kind, item: Object) -> tuple[bool, bool]:
+    return bool(item.metadata.controller), not isinstance(OWNER_KINDS.get(kind), JobDialect)
+
+
+def _lineage(pod: PodObject, reader: Reader) -> list[str]:
+    return [pod.metadata.uid, *(each.key.uid for each in ancestors(pod.metadata, reader.store))]
+
+
+def _controller_name(pod: PodObject) -> str:
+    """A Deployment's pods belong to a ReplicaSet, whose name ends in their template's hash."""
+    owner, suffix = pod.metadata.controller, pod.metadata.labels.get("pod-template-hash")
+    return owner.name.removesuffix(f"-{suffix}") if owner else ""
+
+
+def _is_called(kind: Kind, sort: str) -> bool:
+    name, _, group = sort.partition(".")
+    return name in ("", kind.name.lower(), kind.plural) and group in ("", kind.group)

@@ -1,0 +1,123 @@
+"""What a scheduler that was stopped, or an operator that slipped, leaves to get in others' way."""
+
+import time
+from collections import defaultdict
+from collections.abc import Container, Iterator
+
+import msgspec
+from msgspec import field
+
+from gangline.dialects.catalog import OWNER_KINDS
+from gangline.dialects.kueue.objects import RIVAL as KUEUE
+from gangline.dialects.lineage import ancestors, named_group
+from gangline.dialects.objects import POD, Fields, Object, PodObject
+from gangline.dialects.store import Store
+from gangline.dialects.volcano.spec import RIVAL as VOLCANO
+from gangline.kube.client import Client
+from gangline.live.survey import Listing
+from gangline.model.explanation import listed
+
+_OLD_ENOUGH = 600.0
+_FINALIZERS = {"kueue.x-k8s.io/": KUEUE, "volcano.sh/": VOLCANO, "kai.scheduler/": "kai-scheduler"}
+
+
+class _Service(Fields):
+    namespace: str
+    name: str
+
+
+class _Target(Fields):
+    service: _Service | None = None
+    url: str = ""
+
+
+class _Webhook(Fields):
+    client_config: _Target
+    failure_policy: str = "Fail"
+
+
+class _Configuration(Object):
+    webhooks: list[_Webhook] = []
+
+
+class _Configurations(Fields):
+    items: list[_Configuration] = []
+
+
+class _Readiness(Fields):
+    ready: bool = True
+
+
+class _Endpoint(Fields):
+    conditions: _Readiness = field(default_factory=_Readiness)
+
+
+class _Slice(Fields):
+    endpoints: list[_Endpoint] | None = None
+
+
+class _Slices(Fields):
+    items: list[_Slice] = []
+
+
+def groups(listing: Listing) -> Iterator[str]:
+    """Volcano counts a group against its queue for as long as it exists."""
+    store, used, leaked = Store(), set(), []
+    for kind in OWNER_KINDS:
+        for item in listing[kind]:
+            store.put(kind, item)
+    for pod in listing[POD]:
+        is_live = isinstance(pod, PodObject) and pod.status.phase not in ("Succeeded", "Failed")
+        if is_live and (found := named_group(pod.metadata)):
+            used.add(found[0][:2])
+    for kind in (kind for kind in OWNER_KINDS if kind.name == "PodGroup"):
+        for meta in (item.metadata for item in listing[kind]):
+            if (meta.namespace, meta.name) in used:
+                continue
+            job = next(iter(ancestors(meta, store)), None)
+            is_old = meta.created < time.time() - _OLD_ENOUGH
+            if (not job.job or job.dialect.is_over(job.job)) if job else is_old:
+                leaked.append(f"{meta.namespace}/{meta.name}")
+    if leaked:
+        yield f"PodGroups with no pods, and no job to make any: {listed(leaked)}; delete them"
+
+
+def finalizers(listing: Listing, alive: Container[str]) -> Iterator[str]:
+    holders: defaultdict[str, list[str]] = defaultdict(list)
+    for kind, items in listing.items():
+        for meta in (item.metadata for item in items):
+            for finalizer in meta.finalizers:
+                owners = (name for part, name in _FINALIZERS.items() if part in finalizer)
+                if any(owner not in alive for owner in owners):
+                    name = "/".join(filter(None, (meta.namespace, meta.name)))
+                    holders[finalizer].append(f"{kind.name} {name}")
+    for finalizer, names in sorted(holders.items()):
+        yield (
+            f"{finalizer} is on {listed(names)}, and its controller is not running, so they "
+            "cannot be deleted; remove it with `kubectl edit`"
+        )
+
+
+async def webhooks(client: Client) -> list[str]:
+    """Those that fail closed, and whose Service has nobody behind it."""
+    problems = []
+    for sort in ("mutating", "validating"):
+        plural = f"{sort}webhookconfigurations"
+        body = await client.get(f"/apis/admissionregistration.k8s.io/v1/{plural}")
+        for item in msgspec.json.decode(body, type=_Configurations).items:
+            closed = (each.client_config for each in item.webhooks if each.failure_policy == "Fail")
+            services = {(s.namespace, s.name) for each in closed if (s := each.service)}
+            problems += [
+                f"{item.metadata.name} refuses all that it matches, since nothing answers for "
+                f"{namespace}/{name}; `kubectl delete {plural} {item.metadata.name}`"
+                for namespace, name in sorted(services)
+                if not await _is_answered(client, namespace, name)
+            ]
+    return problems
+
+
+async def _is_answered(client: Client, namespace: str, name: str) -> bool:
+    path = f"/apis/discovery.k8s.io/v1/namespaces/{namespace}/endpointslices"
+    body = await client.get(path, {"labelSelector": f"kubernetes.io/service-name={name}"})
+    slices = msgspec.json.decode(body, type=_Slices).items
+    return any(each.conditions.ready for part in slices for each in part.endpoints or ())

@@ -1,0 +1,270 @@
+"""The objects that `gangline run` makes: an Indexed Job, its Service, and perhaps its code."""
+
+import re
+import secrets
+from collections.abc import Iterator, Sequence
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+from gangline.client.code import packed
+from gangline.client.spec import JobSpec, parse_array
+from gangline.dialects import keys
+from gangline.dialects.objects import Json
+from gangline.dialects.queue import quantity
+from gangline.dialects.sharing import parse_mib
+from gangline.errors import InputError
+from gangline.model.quantity import CPU, GPU, MEMORY, MIB, parse_amount, parse_span
+from gangline.model.shape import GpuChoice
+from gangline.views.free import Model
+
+CONTAINER = "main"
+_PORT = 29500
+_CODE = "/code"
+_ENDED_JOBS_STAY = 7 * 86400
+_INDEX = {
+    "fieldRef": {"fieldPath": "metadata.annotations['batch.kubernetes.io/job-completion-index']"}
+}
+_LAUNCHERS = {"python", "python3", "torchrun", "bash", "sh", "accelerate", "launch", "uv", "run"}
+# Kubernetes numbers a sweep's pods from 0, and has no arithmetic.
+_PICK_TASK = (
+    'pick() { shift "$((JOB_COMPLETION_INDEX + 1))"; echo "$1"; }; '
+    'export GANGLINE_TASK="$(pick - $GANGLINE_TASKS)"; exec "$@"'
+)
+_COUNT_TASK = 'export GANGLINE_TASK="$(({first} + {step} * JOB_COMPLETION_INDEX))"; exec "$@"'
+_MOST_LISTED_TASKS = 2000
+
+
+class Bundle(NamedTuple):
+    job: Json
+    dependents: list[Json]
+    """They are deleted with the Job."""
+
+    @property
+    def name(self) -> str:
+        return str(self.job["metadata"]["name"])
+
+
+def bundle(spec: JobSpec, namespace: str, models: Sequence[Model]) -> Bundle:
+    """`models` tell a GPU's share of a node. With none, CPU and memory have no default."""
+    name = spec.name or made_up_name(_stem(spec))
+    meta = _given({"name": name, "namespace": namespace})
+    container: Json = {
+        "name": CONTAINER,
+        "image": spec.image,
+        "env": [*_variables(spec, name)],
+        "resources": _resources(spec, models),
+        "volumeMounts": [{"name": "shm", "mountPath": "/dev/shm"}],
+    }
+    pod: Json = {
+        "schedulerName": keys.SCHEDULER_NAME,
+        "restartPolicy": "Never",
+        "subdomain": name,
+        "containers": [container],
+        "volumes": [{"name": "shm", "emptyDir": {"medium": "Memory"}}],
+    }
+    if spec.command:
+        container["command"] = [*map(_verbatim, [*_launcher(spec), *spec.command])]
+    if spec.gpus:
+        pod["tolerations"] = [{"key": GPU, "operator": "Exists", "effect": "NoSchedule"}]
+    if spec.priority:
+        pod["priorityClassName"] = spec.priority
+    _mount(spec, pod, container)
+    selector = {"batch.kubernetes.io/job-name": name}
+    service = {"clusterIP": "None", "publishNotReadyAddresses": True, "selector": selector}
+    dependents: list[Json] = [
+        {"apiVersion": "v1", "kind": "Service", "metadata": meta, "spec": service}
+    ]
+    if spec.code:
+        data, items = packed(Path(spec.code))
+        code = meta | {"name": f"{name}-code"}
+        dependents.append(
+            {
+                "apiVersion": "v1",
+                "kind": "ConfigMap",
+                "metadata": code,
+                "immutable": True,
+                "binaryData": data,
+            }
+        )
+        pod["volumes"].append({"name": "code", "configMap": {"name": code["name"], "items": items}})
+        container["volumeMounts"].append({"name": "code", "mountPath": _CODE})
+        container["workingDir"] = _CODE
+    job = {
+        "apiVersion": "batch/v1",
+        "kind": "Job",
+        "metadata": meta
+        | {"labels": _given({keys.QUEUE: spec.queue}), "annotations": _terms(spec)},
+        "spec": _size(spec)
+        | {"template": {"metadata": {"annotations": _needs(spec)}, "spec": pod}},
+    }
+    return Bundle(job, dependents)
+
+
+def matching(spec: JobSpec, models: Sequence[Model]) -> list[Model]:
+    words = (word for word in (spec.gpu_model or "").upper().split(",") if word.strip())
+    choice = GpuChoice(tuple(f"-{'-'.join(word.split())}-" for word in words))
+    return [each for each in models if choice.accepts(each.model)]
+
+
+def made_up_name(stem: str) -> str:
+    return f"{stem}-{''.join(secrets.choice('bcdfghjklmnpqrstvwxz2456789') for _ in range(5))}"
+
+
+def _stem(spec: JobSpec) -> str:
+    """From its script, or else its image."""
+    scripts = (word for word in spec.command if word.endswith((".py", ".sh")) and " " not in word)
+    programs = (word for word in spec.command[:1] if PurePosixPath(word).name not in _LAUNCHERS)
+    source = next(scripts, None) or next(programs, None) or re.split("[:@][^/]*$", spec.image)[0]
+    stem = "-".join(re.findall("[a-z0-9]+", PurePosixPath(source).stem.lower()))
+    return stem.lstrip("0123456789-")[:30].rstrip("-") or "job"
+
+
+def _size(spec: JobSpec) -> Json:
+    tasks, at_once = parse_array(spec.array) if spec.array else (range(spec.pods), spec.pods)
+    size: Json = {"completionMode": "Indexed", "completions": len(tasks), "parallelism": at_once}
+    if spec.array or spec.retries or spec.min_pods:
+        size["backoffLimitPerIndex"] = spec.retries
+    if not spec.array and (spec.retries or spec.min_pods):
+        size["maxFailedIndexes"] = spec.pods - (spec.min_pods or spec.pods)
+    elif not spec.array:
+        size["backoffLimit"] = 0
+    # A drained node is no fault of the job's.
+    disruption = {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}
+    return size | {
+        "podFailurePolicy": {"rules": [disruption]},
+        "ttlSecondsAfterFinished": _ENDED_JOBS_STAY,
+    }
+
+
+def _terms(spec: JobSpec) -> dict[str, str]:
+    limit = spec.time and (spec.time if spec.time.isalnum() else f"{parse_span(spec.time):.0f}s")
+    together = spec.pods > 1 and not spec.min_pods
+    return _given(
+        {
+            keys.TIME_LIMIT: limit,
+            keys.PREEMPTIBLE: "true" * spec.preemptible,
+            keys.MIN_PODS: spec.min_pods,
+            keys.SWEEP: "true" * bool(spec.array),
+            keys.RETRIES: spec.retries * together,
+            keys.REQUIRED_TOPOLOGY: _level(spec.topology),
+            keys.PREFERRED_TOPOLOGY: _level(spec.prefer_topology),
+        }
+    )
+
+
+def _needs(spec: JobSpec) -> dict[str, str]:
+    fraction = f"{spec.gpus:f}".rstrip("0") if 0 < spec.gpus < 1 else None
+    return _given(
+        {
+            keys.GPU_MODELS: spec.gpu_model,
+            keys.GPU_MEMORY: spec.gpu_memory,
+            keys.GPU_FRACTION: fraction,
+        }
+    )
+
+
+def _level(name: str | None) -> str | None:
+    short = {
+        "rack": keys.RACK,
+        "zone": "topology.kubernetes.io/zone",
+        "node": "kubernetes.io/hostname",
+    }
+    return name and ",".join(short.get(each, each) for each in name.split(","))
+
+
+def _resources(spec: JobSpec, models: Sequence[Model]) -> Json:
+    usable = [each for each in matching(spec, models) if each.per_node >= spec.gpus]
+    requests = {}
+    for resource, asked, step in ((CPU, spec.cpu, 10), (MEMORY, spec.memory, MIB)):
+        shares = (getattr(each, resource) * _part(spec, each) for each in usable)
+        if (
+            amount := parse_amount(resource, asked)
+            if asked
+            else int(min(shares, default=0) // step * step)
+        ):
+            requests[resource] = quantity(resource, amount)
+    limits = {MEMORY: requests[MEMORY]} if MEMORY in requests else {}
+    if spec.gpus and not spec.is_share:
+        limits[GPU] = str(int(spec.gpus))
+    return {"requests": requests, "limits": limits}
+
+
+def _part(spec: JobSpec, model: Model) -> float:
+    if not spec.gpu_memory:
+        return spec.gpus
+    mib = parse_mib(spec.gpu_memory, "--gpu-memory")
+    return mib / max(mib, model.card_mib)
+
+
+def _variables(spec: JobSpec, name: str) -> Iterator[Json]:
+    """torchrun takes each of its flags from PET_ and the flag's name."""
+    first, workers = f"{name}-0.{name}", str(max(1, int(spec.gpus)))
+    own: dict[str, str | Json] = {"PET_NPROC_PER_NODE": workers}
+    if spec.array:
+        own |= {"GANGLINE_TASK": _INDEX}
+        tasks = parse_array(spec.array)[0]
+        own |= {"GANGLINE_TASKS": " ".join(map(str, tasks))} if _step(tasks) is None else {}
+    elif spec.min_pods and spec.min_pods < spec.pods:
+        own |= {
+            "PET_NNODES": f"{spec.min_pods}:{spec.pods}",
+            "PET_RDZV_BACKEND": "c10d",
+            "PET_RDZV_ENDPOINT": f"{first}:{_PORT}",
+            "PET_RDZV_ID": name,
+            "PET_MAX_RESTARTS": "100",
+        }
+    else:
+        shared: dict[str, str | Json] = {"NNODES": str(spec.pods), "NODE_RANK": _INDEX}
+        shared |= {"MASTER_ADDR": first, "MASTER_PORT": str(_PORT)}
+        own |= shared | {f"PET_{key}": value for key, value in shared.items()}
+    own |= {key: _verbatim(str(value)) for key, value in spec.env.items()}
+    for key, value in own.items():
+        yield {"name": key, "value" if isinstance(value, str) else "valueFrom": value}
+
+
+def _launcher(spec: JobSpec) -> list[str]:
+    tasks = parse_array(spec.array)[0] if spec.array else [0]
+    if (step := _step(tasks)) == 1 and not tasks[0]:
+        return []
+    if step is None and len(tasks) > _MOST_LISTED_TASKS:
+        raise InputError(
+            f"an --array that is no single range can have {_MOST_LISTED_TASKS:,} tasks"
+        )
+    return ["sh", "-c", _COUNT_TASK.format(first=tasks[0], step=step) if step else _PICK_TASK, "-"]
+
+
+def _step(tasks: list[int]) -> int | None:
+    step = tasks[1] - tasks[0] if len(tasks) > 1 else 1
+    return step if tasks == [*range(tasks[0], tasks[-1] + 1, step)] else None
+
+
+def _mount(spec: JobSpec, pod: Json, container: Json) -> None:
+    """A secret with no path gives variables. A volume is a claim, or a folder of the node's."""
+    sources: list[tuple[Json, str, bool]] = []
+    for text in spec.secrets:
+        secret, colon, path = text.partition(":")
+        if not secret or (colon and not path.startswith("/")):
+            raise InputError(f"--secret is {text!r}; write it like NAME or NAME:/path")
+        if path:
+            sources.append(({"secret": {"secretName": secret}}, path, True))
+        else:
+            container.setdefault("envFrom", []).append({"secretRef": {"name": secret}})
+    for text in spec.volumes:
+        if not (parts := re.fullmatch("([^:]+):(/[^:]*)(:ro)?", text)):
+            raise InputError(f"--volume is {text!r}; write it like CLAIM:/data or CLAIM:/data:ro")
+        claim = {"persistentVolumeClaim": {"claimName": parts[1]}}
+        source = {"hostPath": {"path": parts[1]}} if parts[1].startswith("/") else claim
+        sources.append((source, parts[2], bool(parts[3])))
+    for number, (source, path, read_only) in enumerate(sources):
+        pod["volumes"].append({"name": f"volume-{number}"} | source)
+        container["volumeMounts"].append(
+            {"name": f"volume-{number}", "mountPath": path, "readOnly": read_only}
+        )
+
+
+def _verbatim(text: str) -> str:
+    """Kubernetes would expand `$(NAME)` and halve `$$`."""
+    return re.sub(r"\$(?=[$(])|(?<=\$)\$", "$$", text)
+
+
+def _given(values: dict[str, object]) -> dict[str, str]:
+    return {key: str(value) for key, value in values.items() if value}

@@ -1,0 +1,92 @@
+"""Each question goes to `serve`, which has the answer at hand, and else to an engine of our own."""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import TypeVar
+
+from gangline.client.finding import list_namespace
+from gangline.client.session import Session, Unanswered
+from gangline.client.why import as_stored
+from gangline.dialects.objects import Json, PodObject
+from gangline.live.survey import surveyed
+from gangline.model import replace
+from gangline.model.facts import Terms
+from gangline.model.submission import JobState
+from gangline.views import free as room
+from gangline.views import overview as whole
+from gangline.views import preview as trial
+from gangline.views.jobs import Jobs, keyed_jobs, list_jobs
+from gangline.views.view import View
+
+_Answer = TypeVar("_Answer")
+
+
+async def jobs(session: Session, namespace: str, recent: float) -> Jobs:
+    """Of all namespaces, if it is empty."""
+    route = f"namespaces/{namespace}/jobs" if namespace else "jobs"
+    try:
+        params = {"recent": f"{recent:.0f}"}
+        return await _ask(session, route, Jobs, lambda v: list_jobs(v, namespace, recent), params)
+    except Unanswered:
+        if not namespace:
+            raise
+    return await _as_stored(session, namespace, recent)
+
+
+async def free(session: Session, terms: Terms | None) -> room.Free:
+    params = {"sizes": "false"}
+    if terms:
+        params = {"queue": terms.queue, "preemptible": str(terms.preemptible).lower()}
+        params |= {"time": f"{terms.time_limit:f}"} if terms.time_limit else {}
+    namespace = session.namespace
+    route = f"namespaces/{namespace}/free"
+    return await _ask(session, route, room.Free, lambda v: room.free(v, namespace, terms), params)
+
+
+async def preview(session: Session, job: Json, *, brief: bool) -> trial.Preview:
+    def question(view: View) -> trial.Preview:
+        return trial.preview(view, session.namespace, job, discreet=False, zone=None, brief=brief)
+
+    route, params = f"namespaces/{session.namespace}/preview", {"brief": str(brief).lower()}
+    return await _ask(session, route, trial.Preview, question, params, job)
+
+
+async def overview(session: Session) -> whole.Overview:
+    return await _ask(session, "overview", whole.Overview, whole.overview)
+
+
+async def _ask(
+    session: Session,
+    route: str,
+    kind: type[_Answer],
+    question: Callable[[View], _Answer],
+    params: Mapping[str, str] | None = None,
+    body: object = None,
+) -> _Answer:
+    try:
+        return await session.ask(route, kind, params, body)
+    except Unanswered as silence:
+        with suppress(Unanswered):
+            return question((await session.survey()).view())
+        raise Unanswered(f"you may not read the whole cluster, and {silence}") from None
+
+
+async def _as_stored(session: Session, namespace: str, recent: float) -> Jobs:
+    """With no sight of nodes or queues, the reasons are those that `serve` last wrote."""
+    listing = await list_namespace(session.client, namespace)
+    found = surveyed(listing, None)
+    view, reader = found.view(decide=False), found.reader
+    listed = []
+    for key, job in keyed_jobs(view, namespace, recent):
+        if job.state is JobState.WAITING and job.reason != "PodsMissing":
+            member = reader.first_member(key)
+            pod = reader.unbound.get(member.pod.uid) if member else None
+            pods: list[PodObject] = [pod] if pod else []
+            answer = as_stored(job.name, [*filter(None, [reader.owner(key)]), *pods], pods)
+            message = answer.message.partition(" waits: ")[2].partition(". ")[0] or answer.message
+            job = replace(job, reason=answer.reason, message=message, position=answer.position)
+        listed.append(job)
+    listed.sort(
+        key=lambda job: (job.state.is_final, job.state is JobState.WAITING, job.position or 0)
+    )
+    return replace(list_jobs(view, namespace, 0), jobs=listed, foreign=False)

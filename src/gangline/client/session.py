@@ -1,0 +1,166 @@
+"""A connection to a cluster, and to its `serve` if one can be found."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager, closing, suppress
+from http import HTTPStatus
+from ipaddress import ip_address
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+from urllib.parse import urlsplit
+
+import aiohttp
+import msgspec
+
+from gangline.client.spec import checked_name
+from gangline.dialects import signpost
+from gangline.dialects.objects import ConfigMapObject
+from gangline.dialects.signpost import TOKEN_HEADER, Signpost
+from gangline.errors import GanglineError, InputError, NotFoundError, first_error
+from gangline.kube.client import ApiError, Client, first_contact
+from gangline.kube.credentials import Login
+from gangline.live.survey import Survey, survey
+
+_Answer = TypeVar("_Answer")
+_TIMEOUT = aiohttp.ClientTimeout(sock_connect=3, total=120)
+_TOKEN_SECONDS = 600
+
+
+class Unanswered(GanglineError):
+    """This way of finding out is closed. Another may be open."""
+
+
+class Access(NamedTuple):
+    kubeconfig: Path | None = None
+    context: str | None = None
+    namespace: str | None = None
+    server: str | None = None
+    state_namespace: str | None = None
+
+
+class _Token(msgspec.Struct):
+    token: str
+
+
+class _TokenRequest(msgspec.Struct):
+    status: _Token
+
+
+class Session:
+    def __init__(self, client: Client, namespace: str, found: Signpost, *, insists: bool) -> None:
+        """If it `insists` on that server, one that does not answer is an error."""
+        self.client, self.namespace, self.signpost = client, namespace, found
+        self._insists = insists
+
+    async def survey(self) -> Survey:
+        try:
+            return await survey(self.client, self.signpost.state_namespace)
+        except ApiError as error:
+            if error.status != HTTPStatus.FORBIDDEN:
+                raise
+            raise Unanswered(f"this needs rights to read the whole cluster: {error}") from error
+
+    async def ask(
+        self,
+        route: str,
+        kind: type[_Answer],
+        params: Mapping[str, str] | None = None,
+        body: object = None,
+    ) -> _Answer:
+        """Of `serve`."""
+        if not (server := self.signpost.server.rstrip("/")):
+            raise Unanswered("no `gangline serve` is known; give its address with --server")
+        try:
+            answer = await self._send(f"{server}/api/v1/{route}", params, body)
+            return msgspec.json.decode(answer, type=kind)
+        except ApiError as error:
+            if error.status == HTTPStatus.BAD_REQUEST:
+                raise InputError(str(error)) from error
+            if error.status == HTTPStatus.NOT_FOUND and str(error).startswith("there is no job"):
+                raise NotFoundError(str(error)) from error
+            problem = str(error)
+        except (aiohttp.ClientError, TimeoutError, msgspec.DecodeError) as error:
+            problem = str(error) or "it takes too long"
+        failure = GanglineError if self._insists else Unanswered
+        raise failure(f"`gangline serve` at {server} gives no answer: {problem}")
+
+    async def _send(self, url: str, params: Mapping[str, str] | None, body: object) -> bytes:
+        method = "GET" if body is None else "POST"
+        if not url.startswith(("/", "https://")) and not _is_loopback(url):
+            raise ApiError(0, "a token is sent only over https, or to this machine")
+        headers = {TOKEN_HEADER: await self._token()}
+        if url.startswith("/"):
+            return await self.client.request(method, url, body, params=params, headers=headers)
+        async with (
+            aiohttp.ClientSession(timeout=_TIMEOUT, headers=headers) as http,
+            http.request(method, url, params=params, json=body, allow_redirects=False) as response,
+        ):
+            if response.status != HTTPStatus.OK:
+                raise ApiError(response.status, (await response.text(errors="replace"))[:300])
+            return await response.read()
+
+    async def _token(self) -> str:
+        """Who has only a certificate speaks as the namespace's service account `gangline`."""
+        own = self.client.credentials.authorization or ""
+        if own.startswith("Bearer "):
+            return own.removeprefix("Bearer ")
+        path = f"/api/v1/namespaces/{self.namespace}/serviceaccounts/gangline/token"
+        made = await self.client.post(path, {"spec": {"expirationSeconds": _TOKEN_SECONDS}})
+        return msgspec.json.decode(made, type=_TokenRequest).status.token
+
+
+@asynccontextmanager
+async def connected(access: Access) -> AsyncIterator[Session]:
+    if access.server and not access.server.startswith(("/", "http://", "https://")):
+        raise InputError(f"--server is {access.server!r}; write it like http://127.0.0.1:8642")
+    login = Login(access.kubeconfig, access.context)
+    async with Client(login.load) as client:
+        await first_contact(client)
+        found = Signpost()
+        with suppress(ApiError, msgspec.DecodeError):
+            body = await client.get(f"{signpost.COLLECTION}/{signpost.NAME}")
+            found = Signpost.read(msgspec.json.decode(body, type=ConfigMapObject).data)
+        if _is_loopback(found.server) and not _is_loopback(client.server):
+            found = found._replace(server="")  # That is some other machine's loopback.
+        found = Signpost(
+            access.server or found.server, access.state_namespace or found.state_namespace
+        )
+        namespace = checked_name(access.namespace or login.namespace, "the namespace")
+        yield Session(client, namespace, found, insists=bool(access.server))
+
+
+def run_in(access: Access, work: Callable[[Session], Awaitable[_Answer]]) -> _Answer:
+    """Blocks. It works in a notebook too, whose own loop is running."""
+
+    async def run() -> _Answer:
+        try:
+            async with connected(access) as session:
+                return await work(session)
+        except ExceptionGroup as errors:
+            raise first_error(errors) from None
+
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        pass
+    else:
+        return _in_thread(run())
+    return asyncio.run(run())
+
+
+def _in_thread(work: Coroutine[None, None, _Answer]) -> _Answer:
+    loop = asyncio.new_event_loop()
+    task = loop.create_task(work)
+    with closing(loop), ThreadPoolExecutor(1) as pool:
+        try:
+            return pool.submit(loop.run_until_complete, task).result()
+        finally:
+            loop.call_soon_threadsafe(task.cancel)  # After an interrupt, it would run on.
+
+
+def _is_loopback(url: str) -> bool:
+    with suppress(ValueError):
+        host = urlsplit(url).hostname or ""
+        return host == "localhost" or ip_address(host).is_loopback
+    return False

@@ -1,0 +1,80 @@
+"""Why a job waits: worked out afresh by us or by `serve`, and else as last stored."""
+
+from contextlib import suppress
+
+from gangline.client.finding import Found, find
+from gangline.client.session import Session, Unanswered
+from gangline.dialects.answer import Answer, stored_answer
+from gangline.dialects.objects import (
+    Object,
+    PodObject,
+    find_condition,
+)
+from gangline.dialects.suspending import is_out_of_time
+from gangline.errors import NotFoundError
+from gangline.model import replace
+from gangline.model.quantity import counted
+from gangline.views.why import Details, outlook, waiting_answer
+
+
+async def why(session: Session, namespace: str, name: str) -> Answer:
+    job = await find(session.client, namespace, name)
+    answer = await _answer(session, namespace, job)
+    trouble = job.dialect.trouble(job.objects[0]) if job.dialect else ""
+    return replace(answer, message=f"{answer.message}\n{trouble}") if trouble else answer
+
+
+async def _answer(session: Session, namespace: str, job: Found) -> Answer:
+    if not job.gang:
+        return _not_waiting(job)
+    try:
+        view = (await session.survey()).view()
+    except Unanswered:
+        return await _from_others(session, namespace, job)
+    if not job.waits:
+        answer = _not_waiting(job)
+        more = outlook(next(view.engine.explain([job.gang]), None), view.now, None)
+        return replace(answer, message="\n".join([answer.message, *more]))
+    if not job.awaits_admission and not view.engine.progress(job.gang):
+        scheduler = job.waiting[0].spec.scheduler_name
+        advice = f"its pods name the scheduler {scheduler}, which Gangline does not serve"
+        return Answer(job.name, "OtherScheduler", f"{job.name} waits: {advice}.")
+    answer = waiting_answer(view, job.gang, job.name, discreet=False, zone=None)
+    return replace(answer, foreign=view.foreign)
+
+
+async def _from_others(session: Session, namespace: str, job: Found) -> Answer:
+    if not job.waits:
+        return _not_waiting(job)
+    with suppress(Unanswered, NotFoundError):
+        name = job.waiting[0].metadata.name if job.waiting else job.name
+        found = await session.ask(f"namespaces/{namespace}/jobs/{name}", Details)
+        return replace(found.answer, job=job.name)
+    return as_stored(job.name, job.objects, job.waiting)
+
+
+def _not_waiting(job: Found) -> Answer:
+    phases = [pod.status.phase for pod in job.pods if not pod.metadata.deletion_timestamp]
+    dialect, owner = job.dialect, job.objects[0]
+    if dialect and is_out_of_time(owner):
+        advice = f"To run it again, raise the limit and set {'.'.join(dialect.switch)} to false"
+        return Answer(job.name, "TimeUp", f"{job.name} reached its time limit. {advice}.")
+    if dialect and dialect.is_suspended(owner):
+        return Answer(job.name, "Inactive", f"{job.name} waits: it is suspended.")
+    if running := sum(phase in ("Pending", "Running") for phase in phases):
+        return Answer(job.name, None, f"{job.name} runs with {counted(running, 'pod')}.")
+    if phases or (dialect and dialect.is_over(owner)):
+        return Answer(job.name, None, f"{job.name} has ended.")
+    advice = "it has no pods; `kubectl describe` shows why its controller has made none"
+    return Answer(job.name, "PodsMissing", f"{job.name} waits: {advice}.")
+
+
+def as_stored(name: str, objects: list[Object], waiting: list[PodObject]) -> Answer:
+    for item in objects:
+        if answer := stored_answer(item.metadata):
+            return replace(answer, job=name, message=f"{answer.message} (As of {answer.as_of}.)")
+    conditions = waiting[0].status.conditions if waiting else ()
+    condition = find_condition(conditions, "PodScheduled")
+    if condition and condition.message:
+        return Answer(name, condition.reason, condition.message)
+    return Answer(name, "Unknown", f"{name} waits, and no scheduler has said why yet.")

@@ -1,0 +1,63 @@
+"""Dates and times, as people and spreadsheets spell them."""
+
+import re
+import warnings
+from collections.abc import Iterable
+from datetime import UTC, datetime
+
+from dateutil import parser
+
+from gangline.errors import InputError
+from gangline.model.quantity import parse_duration
+
+_DAY_AND_MONTH = re.compile(r"(?<![0-9:/.-])([0-9]{1,2})([./-])([0-9]{1,2})\2[0-9]{2,4}")
+_DATE = re.compile(r"[0-9]+([./-])[0-9]+\1[0-9]|[A-Za-z]{3}.*[0-9]{2}|[0-9]{8}T")
+
+
+def is_date(text: str) -> bool:
+    return len(text) < 64 and bool(_DATE.search(text))
+
+
+def day_comes_first(texts: Iterable[str]) -> bool | None:
+    """As far as these dates tell. With dots it always does."""
+    for found in filter(None, map(_DAY_AND_MONTH.search, texts)):
+        if found[2] == "." or max(int(found[1]), int(found[3])) > 12:
+            return int(found[3]) <= 12
+    return None
+
+
+def parse_date(text: str, day_first: bool | None = None) -> datetime:
+    """It has a zone only if the text does."""
+    numbers = _DAY_AND_MONTH.search(text)
+    if numbers and day_first is None and (day_first := day_comes_first([text])) is None:
+        if int(numbers[1]) != int(numbers[3]):
+            raise InputError(
+                f"{text!r} could have its day or its month first; write it like 2026-03-01"
+            )
+    elif numbers and int(numbers[3 if day_first else 1]) > 12:
+        raise InputError(f"{text!r} has its day and month in another order than the other dates")
+    try:
+        with warnings.catch_warnings(action="error"):  # Such as of a zone that it does not know.
+            one, other = (
+                parser.parse(text, default=default, dayfirst=bool(numbers and day_first))
+                for default in (datetime(2000, 1, 1), datetime(2004, 3, 3))
+            )
+        if one == other and 1970 <= one.year < 2300:  # Else it took a part from the default.
+            return one
+    except (ValueError, ArithmeticError, Warning):
+        pass
+    raise InputError(f"{text!r} is not a date; write it like 2026-03-01 14:30", value=text)
+
+
+def seconds_of(moment: datetime) -> float:
+    """With no zone, it is read as UTC, so that a file means the same everywhere."""
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+
+
+def parse_moment(flag: str, text: str, now: float) -> float:
+    """A date in local time, or a duration that long before now."""
+    try:
+        return parse_date(text).timestamp() if is_date(text) else now - parse_duration(text)
+    except InputError as error:
+        hint = "" if is_date(text) else ", or give a date like 2026-03-01"
+        raise InputError(f"{flag}: {error}{hint}") from error

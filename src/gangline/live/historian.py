@@ -1,0 +1,103 @@
+"""Writes history to a folder, off the serving loop. A failure makes a gap, and stops nothing."""
+
+import asyncio
+import gzip
+import logging
+import os
+import shutil
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from gangline.errors import InputError
+from gangline.records import history
+from gangline.records.snapshot import Snapshot
+from gangline.records.state import Record
+
+log = logging.getLogger(__name__)
+
+_DAY = 86400
+_MOST_BYTES = 64 * 2**20
+_PAUSE = 0.5
+_RETRY_SECONDS = 30.0
+# A disk that hangs must not fill the memory.
+_MOST_UNWRITTEN = 200_000
+
+_Line = tuple[float, Sequence[Record]]
+
+
+class Historian:
+    def __init__(self, folder: Path, days: int | None) -> None:
+        """Files are kept for that many days, or else for ever."""
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"--history: cannot make {folder}: {error.strerror}") from error
+        if not os.access(folder, os.W_OK):
+            raise InputError(f"--history: {folder} may not be written to")
+        self._folder, self._days = folder, days
+        self._file: Path | None = None
+        self._unwritten: list[_Line] | None = None
+        """None while nothing is being recorded."""
+        self._began = self._last = 0.0
+        self._size = 0
+        self._writing = asyncio.Lock()
+
+    def record(self, now: float, changes: Sequence[Record]) -> None:
+        if changes and self._unwritten is not None:
+            self._unwritten.append((now, changes))
+            if len(self._unwritten) > _MOST_UNWRITTEN:
+                self._unwritten = None
+
+    async def run(
+        self, snapshot: Callable[[float], Snapshot], is_current: Callable[[], bool]
+    ) -> None:
+        while True:
+            try:
+                if is_current():
+                    await self._write(snapshot)
+            except OSError as error:
+                log.warning("history will have a gap: %s", error)
+                self._unwritten = None
+                await asyncio.sleep(_RETRY_SECONDS)
+            await asyncio.sleep(_PAUSE if self._file else 0.02)
+
+    async def close(self) -> None:
+        async with self._writing:
+            lines, self._unwritten = self._unwritten, None
+            if lines is not None:
+                try:
+                    await asyncio.to_thread(self._append, [*lines, (time.time(), ())])
+                except OSError as error:
+                    log.warning("history will lack its last moments: %s", error)
+
+    async def _write(self, snapshot: Callable[[float], Snapshot]) -> None:
+        async with self._writing:
+            now, lines = time.time(), self._unwritten
+            self._unwritten = []
+            is_full = self._size > _MOST_BYTES or now // _DAY != self._began // _DAY
+            whole = snapshot(now) if lines is None or is_full else None
+            if lines is not None and (lines or whole or now > self._last + history.BEAT_SECONDS):
+                await asyncio.to_thread(self._append, lines or [(now, ())])
+            if whole:
+                await asyncio.to_thread(self._begin, whole, follows_on=lines is not None)
+
+    def _append(self, lines: list[_Line]) -> None:
+        assert self._file
+        # Without O_CREAT: lines mean nothing in a file that has lost its first.
+        with os.fdopen(os.open(self._file, os.O_WRONLY | os.O_APPEND), "ab") as file:
+            self._size += sum(file.write(history.next_line(*line)) for line in lines)
+        self._last = lines[-1][0]
+
+    def _begin(self, snapshot: Snapshot, *, follows_on: bool) -> None:
+        self._file = self._folder / history.file_name(snapshot.at)
+        self._file.write_bytes(history.first_line(snapshot, follows_on=follows_on))
+        self._began, self._last, self._size = snapshot.at, snapshot.at, 0
+        for path in self._folder.glob(history.PATTERN):
+            if self._days and path.stat().st_mtime < snapshot.at - self._days * _DAY:
+                path.unlink()
+            elif path.suffix == ".jsonl" and path != self._file:
+                with path.open("rb") as plain, gzip.open(f"{path}.gz", "wb", 6) as packed:
+                    shutil.copyfileobj(plain, packed)
+                shutil.copystat(path, f"{path}.gz")
+                path.unlink()

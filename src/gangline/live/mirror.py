@@ -1,0 +1,104 @@
+"""The cluster as its watches show it: objects in a reader, and the latest record of each thing."""
+
+import asyncio
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Protocol
+
+from gangline.dialects.catalog import KINDS, OWNER_KINDS
+from gangline.dialects.objects import Kind, Metadata, Object
+from gangline.dialects.outline import JobDialect
+from gangline.dialects.reader import Reader
+from gangline.dialects.submissions import submission_of
+from gangline.kube.client import Client
+from gangline.kube.discovery import Discovery
+from gangline.kube.watch import Identity
+from gangline.live.survey import stand_in, watch_of
+from gangline.model.facts import Fact, GangKey
+from gangline.model.submission import SubmissionGone
+from gangline.records.state import Record, State, as_records
+
+_READ = frozenset(KINDS)
+
+
+class Listener(Protocol):
+    def update(self, kind: Kind, item: Object) -> None: ...
+
+    def delete(self, kind: Kind, identity: Identity) -> None: ...
+
+
+class Mirror:
+    def __init__(
+        self,
+        client: Client,
+        reader: Reader,
+        kinds: Iterable[Kind],
+        listener: Listener | None = None,
+        adapt: Callable[[Object], Object] | None = None,
+    ) -> None:
+        """The reader gets each object as `adapt` leaves it, and then the listener does."""
+        self.reader, self.state, self.changed = reader, State(), asyncio.Event()
+        self._listener, self._adapt = listener, adapt
+        self._discovery = Discovery(client)
+        self.watches = {k: watch_of(client, k, _Feed(k, self), self._discovery) for k in kinds}
+        self._jobs_seen: dict[GangKey, JobDialect[Object]] = {}
+
+    @property
+    def is_current(self) -> bool:
+        return all(watch.current for watch in self.watches.values())
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._discovery.run())
+            for watch in self.watches.values():
+                tasks.create_task(watch.run())
+
+    def take(self) -> tuple[list[Fact], list[Record]]:
+        """The facts since the last call, and what is news among them and about jobs."""
+        facts = self.reader.take()
+        records = as_records(facts)
+        for key, dialect in self._jobs_seen.items():
+            job = self.reader.owner(key)
+            records.append(
+                (job and submission_of(dialect, job, self.reader)) or SubmissionGone(key)
+            )
+        self._jobs_seen.clear()
+        return facts, self.state.apply(records)
+
+    def update(self, kind: Kind, item: Object) -> None:
+        if kind in _READ:
+            self.reader.update(kind, self._adapt(item) if self._adapt else item)
+        self._note(kind, item)
+        if self._listener:
+            self._listener.update(kind, item)
+
+    def delete(self, kind: Kind, identity: Identity) -> None:
+        name, namespace, uid = identity.name, identity.namespace, identity.uid
+        self.reader.delete(kind, (namespace, name), uid)
+        self._note(kind, Object(metadata=Metadata(name=name, namespace=namespace, uid=uid)))
+        if self._listener:
+            self._listener.delete(kind, identity)
+
+    def _note(self, kind: Kind, item: Object) -> None:
+        if (dialect := OWNER_KINDS.get(kind)) and isinstance(dialect, JobDialect):
+            self._jobs_seen[dialect.key(item)] = dialect
+
+
+@dataclass(frozen=True, slots=True)
+class _Feed:
+    """Passes one watch's changes on."""
+
+    kind: Kind
+    mirror: Mirror
+
+    def update(self, item: Object) -> None:
+        self.mirror.update(self.kind, item)
+
+    def malformed(self, identity: Identity, problem: str) -> None:
+        self.update(stand_in(identity, problem))
+
+    def delete(self, identity: Identity) -> None:
+        self.mirror.delete(self.kind, identity)
+
+    def flush(self) -> None:
+        self.mirror.changed.set()

@@ -1,0 +1,131 @@
+"""`serve --shadow`: follows another scheduler's cluster, and says what it would have started."""
+
+import asyncio
+import logging
+import time
+from collections import deque
+from contextlib import suppress
+
+from gangline.dialects.catalog import KINDS
+from gangline.dialects.onlooker import BatchSchedulers, adopted
+from gangline.dialects.reader import Reader
+from gangline.engine import Engine
+from gangline.errors import GanglineError
+from gangline.kube.client import ApiError, Client
+from gangline.live import metrics
+from gangline.live.forking import in_child
+from gangline.live.historian import Historian
+from gangline.live.mirror import Mirror
+from gangline.model import replace
+from gangline.model.decisions import Admit, Bind
+from gangline.model.facts import GangKey
+from gangline.model.quantity import format_duration
+from gangline.model.quota import MILLI
+from gangline.records.settings import Settings
+from gangline.records.snapshot import Snapshot
+from gangline.views.overview import Missed
+from gangline.views.view import View
+
+log = logging.getLogger(__name__)
+
+_LEAST_PAUSE = 1.0
+_PAUSE_PER_SECOND_OF_WORK = 4
+# Any scheduler may take this long over a job.
+_GRACE_SECONDS = 5.0
+_REMEMBERED = 200
+
+
+def forbid_writes() -> None:
+    raise ApiError(403, "a shadow writes nothing")
+
+
+class Shadow:
+    """Its engine only keeps up. Each pass is made in a child process, and so leaves no booking."""
+
+    def __init__(self, client: Client, settings: Settings, historian: Historian | None) -> None:
+        client.guard = forbid_writes
+        self.engine = Engine(settings.policy)
+        for pool in settings.growable:
+            self.engine.learn(pool)
+        self.mirror = Mirror(client, Reader(BatchSchedulers()), KINDS, adapt=adopted)
+        self._settings, self._historian = settings, historian
+        self._has_caught_up = False
+        self._startable: dict[GangKey, Missed] = {}
+        self._past: deque[Missed] = deque(maxlen=_REMEMBERED)
+
+    @property
+    def ready(self) -> bool:
+        return self._has_caught_up and self.mirror.is_current
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self.mirror.run())
+            tasks.create_task(self._keep_looking())
+            if self._historian:
+                tasks.create_task(self._historian.run(self._snapshot, lambda: self.ready))
+            while True:
+                await self.mirror.changed.wait()
+                self.mirror.changed.clear()
+                if self.mirror.is_current:
+                    self._catch_up()
+                await asyncio.sleep(0)
+
+    async def drain(self) -> None:
+        if self._historian:
+            await self._historian.close()
+
+    def view(self) -> View:
+        """Call it only in a child process."""
+        self.engine.decide(now := time.time())
+        return View(self.engine, now, list(self.mirror.state), True, self.mirror.reader)
+
+    def missed(self) -> list[Missed]:
+        present = (each for each in self._startable.values() if each.seconds >= _GRACE_SECONDS)
+        return [*present, *reversed(self._past)][:_REMEMBERED]
+
+    def _snapshot(self, now: float) -> Snapshot:
+        records, memory = list(self.mirror.state), self.engine.memory(now)
+        return Snapshot(now, records, self._settings, memory, foreign=True)
+
+    def _catch_up(self) -> None:
+        (facts, news), now = self.mirror.take(), time.time()
+        for fact in facts:
+            self.engine.learn(fact)
+        self.engine.decide(now, limit=0)
+        if self._historian:
+            self._historian.record(now, news)
+        self._has_caught_up = True
+
+    async def _keep_looking(self) -> None:
+        while True:
+            began = time.monotonic()
+            if self.ready:
+                with suppress(GanglineError):  # The child has logged it.
+                    self._compare(await in_child(self._would_start), time.time())
+            work = time.monotonic() - began
+            await asyncio.sleep(max(_LEAST_PAUSE, _PAUSE_PER_SECOND_OF_WORK * work))
+
+    def _would_start(self) -> dict[GangKey, float]:
+        """With the GPUs of each. Jobs that it would have to evict for are not counted."""
+        decisions = self.engine.decide(time.time())
+        starts = (
+            d for d in decisions if isinstance(d, Admit) or (isinstance(d, Bind) and d.starts)
+        )
+        keys = {decision.gang for decision in starts}
+        return {s.gang.key: s.gpus / MILLI for s in self.engine.standings() if s.gang.key in keys}
+
+    def _compare(self, startable: dict[GangKey, float], now: float) -> None:
+        before, self._startable = self._startable, {}
+        for key, gpus in startable.items():
+            old = before.pop(key, None) or Missed(key.namespace, key.name, gpus, now)
+            new = self._startable[key] = replace(old, seconds=now - old.since)
+            if new.seconds >= _GRACE_SECONDS:
+                is_news = old.seconds < _GRACE_SECONDS
+                metrics.MISSED_GPU_SECONDS.inc(gpus * (new.seconds - old.seconds * (not is_news)))
+                if is_news:
+                    log.info("Gangline would have started %s (%g GPUs), which waits", key, gpus)
+        for key, old in before.items():
+            if old.seconds >= _GRACE_SECONDS:
+                self._past.append(replace(old, is_over=True))
+                log.info("%s waited %s longer than it had to", key, format_duration(old.seconds))
+        metrics.MISSED.set(sum(e.seconds >= _GRACE_SECONDS for e in self._startable.values()))

@@ -1,0 +1,151 @@
+"""Replaces the names in a snapshot. They keep their order, since it breaks the engine's ties."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+from msgspec import Struct
+
+from gangline.model import replace
+from gangline.model.devices import Claims, Device
+from gangline.model.facts import GangKey, Pod, Tenure
+from gangline.model.flavors import Flavor
+from gangline.model.policy import DEFAULT_QUEUE
+from gangline.model.reasons import Gated, Invalid, Unsupported
+from gangline.model.selectors import CLUSTER_WIDE, NODE_NAME, Operator, Requirement
+from gangline.records.snapshot import Snapshot
+
+_Rename = Callable[[str, str], str]
+
+# What the names in each field are names of. Any text that is not here, or kept, becomes "name".
+_SORTS = {
+    "node": ("Node.name", "Pod.node", "Device.pool"),
+    "team": ("Namespace.name", "Pod.namespace", "Budget.namespace", "Scope.names"),
+    "queue": (
+        *("Queue.name", "Queue.parent", "Namespace.queue", "Terms.queue", "Reach.within"),
+        *("PastUsage.queue", "Submission.queue", "QueueMissing.queue", "QueueClosed.queue"),
+    ),
+    "pod": ("Pod.name",),
+    "role": ("Pod.role", "Role.name", "Late.after", "Locality.roles"),
+    "key": ("Taint.key", "Toleration.key", "PodTerm.key", "Spread.key", "Locality.key"),
+    "value": ("Taint.value", "Toleration.value"),
+}
+_SORT_OF = {field: sort for sort, fields in _SORTS.items() for field in fields}
+# The words of Kubernetes and of the hardware.
+_KEPT = {
+    *("Pod.uid", "Node.allocatable", "Node.gpu_model", "Node.slices", "Shape.requests"),
+    *("Shape.ports", "NodeRules.gpu_models", "NodeRules.gpus", "Gang.floor", "Ending.cause"),
+    *("Queue.guarantee", "Queue.cap", "Queue.borrowing_limit", "Queue.lending_limit"),
+    *("PastUsage.amounts", "FlavorGroup.resources", "Flavor.name", "Tenure.flavors"),
+    *("Device.driver", "Device.name", "Device.attributes", "Device.capacity", "Inactive.state"),
+    *("OwnerMissing.kind", "QueueMissing.kind", "Submission.cause"),
+}
+_COMMON_KEY = re.compile(r"([a-z.-]+\.)?(kubernetes\.io|nvidia\.com|gangline\.dev)/.*")
+_HARDWARE_KEY = re.compile(r"nvidia\.com/(gpu|mig|cuda).*|kubernetes\.io/(os|arch)")
+_WITHHELD = "(withheld)"
+
+
+def anonymised(snapshot: Snapshot) -> Snapshot:
+    seen: defaultdict[str, set[str]] = defaultdict(set)
+
+    def note(sort: str, name: str) -> str:
+        seen[sort].add(name)
+        return name
+
+    _Walk(note).value(snapshot)
+    aliases = {sort: _aliases(sort, names) for sort, names in seen.items()}
+    aliases["job"] = {name: f"job{alias}" for name, alias in _aliases("", seen["job"]).items()}
+    renamed: Snapshot = _Walk(lambda sort, name: aliases[sort][name]).value(snapshot)
+    return renamed
+
+
+def _aliases(sort: str, names: set[str]) -> dict[str, str]:
+    # The engine takes pods with shorter names first.
+    ordered = sorted(names, key=lambda name: (len(name) * (sort == "pod"), name))
+    width = len(str(len(names)))
+    aliases = {name: f"{sort}-{number:0{width}}" for number, name in enumerate(ordered, 1)}
+    if sort == "queue":  # The default queue keeps its name, and so its place among the others.
+        aliases |= {name: f"a-{aliases[name]}" for name in names if name < DEFAULT_QUEUE}
+        aliases[DEFAULT_QUEUE] = DEFAULT_QUEUE
+    return aliases
+
+
+class _Walk:
+    def __init__(self, rename: _Rename) -> None:
+        self._rename = rename
+
+    def value(self, value: Any, field: str = "") -> Any:
+        if field in _KEPT:
+            return value
+        if field.endswith((".labels", ".submitter")) and not field.startswith("PodSelector"):
+            return self._submitter(value) if isinstance(value, str) else self._labels(value)
+        match value:
+            case GangKey(namespace, name):
+                return value._replace(
+                    namespace=self._name("team", namespace), name=self._name("job", name)
+                )
+            case Struct():
+                return self._struct(value)
+            case tuple() | list():
+                return type(value)(self.value(each, field) for each in value)
+            case str() if type(value) is str:
+                return self._name(_SORT_OF.get(field, "name"), value)
+            case _:
+                return value
+
+    def _struct(self, value: Struct) -> Struct:
+        match value:
+            case Requirement(key, operator, values):
+                is_number = operator in (Operator.GT, Operator.LT)
+                values = values if is_number else tuple(self._label(key, v) for v in values)
+                return Requirement(self._name("key", key), operator, values)
+            case Claims():
+                wanted = (
+                    each._replace(
+                        name=self._name("name", each.name), shared=self._name("name", each.shared)
+                    )
+                    for each in value.wanted
+                )
+                return replace(
+                    value,
+                    wanted=tuple(wanted),
+                    held=tuple((a, self._name("node", pool), b) for a, pool, b in value.held),
+                    shared=tuple((self._name("name", name), n) for name, n in value.shared),
+                )
+            case Invalid():
+                return Invalid("a value", f"it cannot be read {_WITHHELD}")
+            case Unsupported():
+                return Unsupported("it", f"a constraint {_WITHHELD}")
+            case Gated():
+                return Gated(self._name("pod", value.pod), (_WITHHELD,))
+        kind = type(value).__name__
+        fields = {n: self.value(getattr(value, n), f"{kind}.{n}") for n in value.__struct_fields__}
+        if isinstance(value, Tenure) and value.evicted_for:
+            namespace, _, name = value.evicted_for.partition("/")
+            fields["evicted_for"] = str(self.value(GangKey(namespace, name)))
+        if isinstance(value, Flavor):
+            fields["labels"] = tuple(fields["labels"].items())
+        if isinstance(value, Pod) and not re.fullmatch(r"[-0-9a-f]{36}", value.uid):
+            fields["uid"] = self._name("name", value.uid)  # It stands for a claim, and names it.
+        if isinstance(value, Device):
+            fields["attributes"] = tuple(e for e in value.attributes if "uuid" not in e[0].lower())
+        return type(value)(**fields)
+
+    def _labels(self, labels: Any) -> dict[str, str]:
+        return {self._name("key", k): self._label(k, v) for k, v in dict(labels).items()}
+
+    def _label(self, key: str, value: str) -> str:
+        if _HARDWARE_KEY.fullmatch(key) or re.fullmatch("true|false|-?[0-9]+", value):
+            return value
+        return self._name(
+            "node" if key in (NODE_NAME, "kubernetes.io/hostname") else "value", value
+        )
+
+    def _submitter(self, name: str) -> str:
+        return "/".join(self._name("team", part) for part in name.split("/"))
+
+    def _name(self, sort: str, name: str) -> str:
+        if name in ("", "*", NODE_NAME) or (sort == "key" and _COMMON_KEY.fullmatch(name)):
+            return name
+        return CLUSTER_WIDE * (sort == "key" and name[0] == CLUSTER_WIDE) + self._rename(sort, name)

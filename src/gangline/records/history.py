@@ -1,0 +1,132 @@
+"""A cluster's facts over time, as files of JSON lines.
+
+A file's first line is a snapshot, so each can be read, or deleted, without the others. Every later
+line has a time and what changed. Time that no file covers is a gap.
+"""
+
+import gzip
+import zlib
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import NamedTuple
+
+from gangline.errors import InputError
+from gangline.model import replace
+from gangline.records import codec
+from gangline.records.snapshot import Snapshot, Stored, heading
+from gangline.records.state import Record, State
+
+FORMAT, VERSION = "gangline-history", 1
+PATTERN = "history-*.jsonl*"
+
+BEAT_SECONDS = 10.0
+"""A line is written this often even if nothing changes."""
+
+
+class Step(NamedTuple):
+    at: float
+    changes: list[Record]
+    unseen_since: float | None = None
+    """If it ends a gap: when that began."""
+
+
+def file_name(at: float) -> str:
+    return f"history-{datetime.fromtimestamp(at, UTC):%Y%m%dT%H%M%S.%f}Z.jsonl"
+
+
+def first_line(snapshot: Snapshot, *, follows_on: bool) -> bytes:
+    stamp = {"format": FORMAT, "version": VERSION, "follows_on": follows_on}
+    records = {"records": codec.labelled(snapshot.records)}
+    return codec.encode(stamp | heading(snapshot) | records) + b"\n"
+
+
+def next_line(at: float, changes: Sequence[Record]) -> bytes:
+    return codec.encode({"at": at, "records": codec.labelled(changes)}) + b"\n"
+
+
+class _First(Stored):
+    follows_on: bool = False
+    """Nothing was missed between the file before and this one."""
+
+
+class History:
+    def __init__(self, path: Path) -> None:
+        """`path` is the folder, or one of its files."""
+        self.path = path
+        self.notes: list[str] = []
+        found = sorted(path.glob(PATTERN)) if path.is_dir() else [path]
+        # A file that is being compressed is there twice.
+        self._files = [f for f in found if f.suffix != ".gz" or f.with_suffix("") not in found]
+        if not self._files:
+            raise InputError(f"{path} holds no history; `gangline serve --history DIR` writes one")
+        self.first = self.latest = Snapshot(0.0, [])
+        """The snapshots with which the first and the last of the files read so far began."""
+        self.state = State()
+
+    def steps(self) -> Iterator[Step]:
+        """The first has all that there was."""
+        self.state, last = State(), None
+        for path in self._files:
+            for number, stored in self._read(path):
+                at = max(stored.at, last or 0)  # A clock may be set back.
+                try:
+                    changes = self._take_in(stored, is_first=last is None)
+                except InputError as error:
+                    raise InputError(f"{path}:{number}: {error}") from error
+                is_new = isinstance(stored, _First) and not stored.follows_on
+                is_gap = last is not None and (is_new or at - last > 6 * BEAT_SECONDS)
+                yield Step(at, changes, last if is_gap else None)
+                last = at
+        if last is None:
+            raise InputError(f"{self.path}: nothing was recorded in it")
+
+    def snapshot(self, at: float | None = None) -> Snapshot:
+        """At that time, or else at the end."""
+        if at is None and len(self._files) > 1 and any(self._read(self._files[-1])):
+            return History(self._files[-1]).snapshot()
+        state, found = State(), None
+        for step in self.steps():
+            if at is not None and step.at > at:
+                break
+            state.apply(step.changes)
+            found = replace(self.latest, at=step.at)
+        if not found:
+            began = datetime.fromtimestamp(self.first.at).astimezone()
+            raise InputError(f"{self.path} begins only at {began:%Y-%m-%d %H:%M:%S}")
+        return replace(found, records=list(state))
+
+    def _take_in(self, stored: Stored, *, is_first: bool) -> list[Record]:
+        if not isinstance(stored, _First):
+            return self.state.apply(codec.decode_records(stored.records))
+        self.latest = stored.snapshot()
+        self.first = self.latest if is_first else self.first
+        return self.state.replace_with(self.latest.records)
+
+    def _read(self, path: Path) -> Iterator[tuple[int, Stored]]:
+        number = 0
+        try:
+            with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
+                for number, line in enumerate(file, 1):
+                    line = line.removeprefix(b"\xef\xbb\xbf")
+                    if not line.endswith(b"\n") and not _is_whole(line):
+                        break  # Its writer is at work, or was killed.
+                    if number == 1:
+                        codec.check_format(line, FORMAT, VERSION)
+                    if line.strip():
+                        yield number, codec.decode(line, _First if number == 1 else Stored)
+        except InputError as error:
+            if number == 1:
+                raise InputError(f"{path}:1: {error}") from error
+            self.notes.append(f"{path}:{number}: {error}. The rest of that file is left out")
+        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+            self.notes.append(f"{path}:{number + 1}: {error}. The rest of that file is left out")
+        except OSError as error:
+            raise InputError(f"{path}: cannot read it: {error.strerror}") from error
+
+
+def _is_whole(line: bytes) -> bool:
+    try:
+        return bool(codec.decode(line, dict))
+    except InputError:
+        return False

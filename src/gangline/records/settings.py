@@ -1,0 +1,16 @@
+"""How a scheduler was set up. It is stored, so a field may be added and never changed."""
+
+from msgspec import Struct
+
+from gangline.dialects.keys import SCHEDULER_NAME
+from gangline.model.facts import GrowablePool
+from gangline.model.policy import Policy
+
+
+class Settings(Struct, frozen=True):
+    """With these, a command that runs the engine itself reaches the same decisions."""
+
+    scheduler_names: tuple[str, ...] = (SCHEDULER_NAME,)
+    policy: Policy = Policy()
+    growable: tuple[GrowablePool, ...] = ()
+    keeper_image: str = ""

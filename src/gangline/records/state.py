@@ -1,0 +1,85 @@
+"""The latest record about each thing in a cluster."""
+
+from collections.abc import Hashable, Iterable, Iterator
+from typing import TypeAlias
+
+from gangline.model import facts
+from gangline.model.policy import Queue
+from gangline.model.submission import Submission, SubmissionGone
+
+Present: TypeAlias = (
+    facts.Node | facts.Namespace | Queue | facts.Budget | facts.Pod | facts.Gang | Submission
+)
+Gone: TypeAlias = (facts.NodeGone | facts.NamespaceGone | facts.QueueGone | facts.BudgetGone) | (
+    facts.PodGone | facts.GangGone | SubmissionGone
+)
+Record: TypeAlias = Present | Gone
+
+_ABOUT: tuple[tuple[type[Present], type[Gone]], ...] = (
+    (facts.Node, facts.NodeGone),
+    (facts.Namespace, facts.NamespaceGone),
+    (Queue, facts.QueueGone),
+    (facts.Budget, facts.BudgetGone),
+    (facts.Pod, facts.PodGone),
+    (facts.Gang, facts.GangGone),
+    (Submission, SubmissionGone),
+)
+KINDS = tuple(kind for pair in _ABOUT for kind in pair)
+_PRESENT: dict[type, type[Present]] = {kind: pair[0] for pair in _ABOUT for kind in pair}
+_GONE = dict(_ABOUT)
+
+
+class State:
+    def __init__(self, records: Iterable[Record] = ()) -> None:
+        self._latest: dict[type, dict[Hashable, Present]] = {kind: {} for kind in _GONE}
+        self.apply(records)
+
+    def __iter__(self) -> Iterator[Present]:
+        for latest in self._latest.values():
+            yield from latest.values()
+
+    def submissions(self) -> list[Submission]:
+        return [each for each in self._latest[Submission].values() if isinstance(each, Submission)]
+
+    def apply(self, records: Iterable[Record]) -> list[Record]:
+        """Returns those that were news."""
+        news = []
+        for record in records:
+            kind, subject = _PRESENT[type(record)], _subject(record)
+            latest = self._latest[kind]
+            old = latest.get(subject)
+            if isinstance(record, kind):
+                latest[subject] = record
+            elif old:
+                del latest[subject]
+            if old != latest.get(subject):
+                news.append(record)
+        return news
+
+    def replace_with(self, records: Iterable[Record]) -> list[Record]:
+        """Returns the changes that lead there."""
+        new = State(records)
+        gone = [
+            _GONE[kind](*(getattr(each, name) for name in _GONE[kind].__struct_fields__))
+            for kind in _GONE
+            for subject, each in self._latest[kind].items()
+            if subject not in new._latest[kind]
+        ]
+        return self.apply([*gone, *new])
+
+
+def as_records(told: Iterable[facts.Fact]) -> list[Record]:
+    """A reader's facts are all records. Only the others are left out."""
+    return [fact for fact in told if isinstance(fact, Record)]
+
+
+def _subject(record: Record) -> Hashable:
+    match record:
+        case facts.Pod() | facts.PodGone():
+            return record.uid
+        case facts.Gang() | facts.GangGone() | Submission() | SubmissionGone():
+            return record.key
+        case facts.Budget() | facts.BudgetGone():
+            return record.namespace, record.name
+        case _:
+            return record.name

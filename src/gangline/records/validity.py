@@ -1,0 +1,97 @@
+"""Refuses values that have the right type, but that no cluster could have given."""
+
+import math
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+
+from gangline.dialects.dra.selectors import Selectors, compiled
+from gangline.errors import InputError
+from gangline.model.facts import MAX_GANG_PODS, Gang, GrowablePool, Node, Pod, Tenure
+from gangline.model.memory import Memory
+from gangline.model.policy import Policy, Queue
+from gangline.model.quantity import MAX_AMOUNT, MAX_SECONDS
+from gangline.model.shape import Shape
+from gangline.model.submission import Submission
+
+_LAST_MOMENT = 2.5e11  # Before the year 10000, at which dates end.
+_MOST_PRIORITY = 2**34
+
+
+def check(value: object) -> None:
+    """Raises InputError."""
+    if wrong := next((name for name, is_sound in _tests(value) if not is_sound), None):
+        raise InputError(f"it is damaged: {type(value).__name__} has an impossible {wrong}")
+
+
+def is_moment(*times: float | None) -> bool:
+    return all(time is None or 0 <= time <= _LAST_MOMENT for time in times)
+
+
+def _tests(value: object) -> Iterator[tuple[str, bool]]:
+    match value:
+        case Pod():
+            yield "shape", _is_shape(value.shape) and (not value.heir or _is_shape(value.heir))
+            yield "time", is_moment(value.created, value.ending.at if value.ending else None)
+            yield "tenure", _is_tenure(value.tenure)
+            yield "number", _within((*value.devices, value.rank + 1), 10**18)
+        case Gang():
+            late, terms = [role.late for role in value.roles if role.late], value.terms
+            sizes = value.minimum - 1, value.fewest, sum(role.minimum for role in value.roles)
+            yield "size", _within((*sizes, *(e.size for e in value.localities)), 2**31)
+            yield "role", _within((role.minimum for role in value.roles), MAX_GANG_PODS)
+            yield "role", all(_is_shape(each.shape) and _is_tenure(each.tenure) for each in late)
+            yield "priority", abs(value.priority) <= _MOST_PRIORITY
+            yield "time", is_moment(value.created) and _are_spans(terms.time_limit, terms.deadline)
+            yield "patience", not value.patience or _are_spans(value.patience.seconds)
+            yield "floor", _within(dict(value.floor).values(), MAX_AMOUNT)
+        case Node():
+            yield "amount", _within((*value.allocatable.values(), value.gpu_mib), MAX_AMOUNT)
+            yield "slice", _within((milli - 1 for _, milli in value.slices), 999)
+            yield "device", _within((each.milli for each in value.devices), 1000)
+        case GrowablePool():
+            yield "size", _within([value.most], MAX_GANG_PODS)
+            yield from _tests(value.template)
+        case Queue():
+            bounds = value.guarantee, value.cap, value.borrowing_limit, value.lending_limit
+            yield "amount", all(_within(each.values(), math.inf) for each in bounds)
+            yield "weight", 1 <= value.weight < 2**62
+            limits = value.default_time_limit, value.max_time_limit, value.min_run_time
+            yield "time", _are_spans(*limits)
+        case Submission():
+            yield "time", is_moment(value.created, value.ended)
+        case Policy():
+            spans = value.min_run_time, value.half_life, value.repair_deadline
+            yield "time", _within(spans, MAX_SECONDS) and value.half_life > 0
+            yield "ceiling", _within([value.evictions_per_hour or 0], math.inf)
+        case Memory():
+            yield "time", is_moment(value.at, *value.evictions)
+            yield "usage", all(_within(each.amounts.values(), 1e30) for each in value.usage)
+
+
+@lru_cache(maxsize=4096)
+def _is_shape(shape: Shape) -> bool:
+    share, claims = shape.share, shape.claims.wanted if shape.claims else ()
+    wants = [want for claim in claims for request in claim.requests for want in request]
+    for sieve in (want.sieve for want in wants):
+        for expression in sieve.expressions if isinstance(sieve, Selectors) else ():
+            compiled(expression)
+    weights = [*(weight for weight, _ in shape.nodes.preferences), *(t.weight for t in shape.terms)]
+    return (
+        _within((amount - 1 for _, amount in shape.requests), MAX_AMOUNT)
+        and _within([*map(abs, weights), *(want.number or 0 for want in wants)], 2**31)
+        and _within((n for each in shape.spreads for n in (each.max_skew, each.min_domains)), 2**31)
+        and (not share or _within((share.cards - 1, share.milli), 1000))
+        and (not share or _within([share.mib], MAX_AMOUNT))
+    )
+
+
+def _is_tenure(tenure: Tenure) -> bool:
+    return is_moment(tenure.started, tenure.due_out) and _are_spans(tenure.deadline, tenure.grace)
+
+
+def _are_spans(*seconds: float | None) -> bool:
+    return all(each is None or each >= 0 for each in seconds)
+
+
+def _within(numbers: Iterable[float], most: float) -> bool:
+    return all(0 <= number <= most for number in numbers)

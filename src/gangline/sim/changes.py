@@ -1,0 +1,181 @@
+"""The "what if" of a comparison: other nodes, other queues, another policy."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from gangline.dialects import keys
+from gangline.dialects.nodes import read_node
+from gangline.dialects.objects import NodeObject
+from gangline.errors import InputError
+from gangline.inputs.cluster import pool_nodes, read_cluster
+from gangline.inputs.documents import read_documents
+from gangline.inputs.pools import MAX_NODES, Pool, product_of
+from gangline.model import replace
+from gangline.model.explanation import listed
+from gangline.model.facts import HOSTNAME, Fact, Node, Pod, QueueGone
+from gangline.model.policy import DEFAULT_QUEUE, Policy, Queue
+from gangline.model.quantity import GPU, counted, format_duration, parse_milli
+from gangline.model.quota import format_meter
+from gangline.model.shape import GpuChoice
+from gangline.sim.contents import Contents
+from gangline.sim.episodes import unplaced
+from gangline.sim.manifests import Manifests
+from gangline.sim.scenario import Scenario
+
+_Fact = TypeVar("_Fact", Node, Queue)
+
+
+@dataclass(frozen=True)
+class Changes:
+    """Each is spelled as its flag is."""
+
+    add: Sequence[str] = ()
+    lose: Sequence[str] = ()
+    queues: Sequence[Path] = ()
+    guarantees: Sequence[str] = ()
+    caps: Sequence[str] = ()
+    policy: dict[str, object] = field(default_factory=dict)
+    preemptible: bool = False
+
+    def apply(self, scenario: Scenario) -> list[str]:
+        """Returns what it has changed, in words."""
+        said: list[str] = []
+        for text in self.lose:
+            said.append(_lose(scenario, text))
+        for text in self.add:
+            nodes = list(_additions(text, _present(scenario, Node)))
+            scenario.recording.setting[0][1].extend(nodes)
+            gpus = counted(sum(node.allocatable.get(GPU, 0) for node in nodes), "more GPU")
+            models = listed(sorted({node.gpu_model for node in nodes}))
+            said.append(f"{gpus} on {counted(len(nodes), 'node')} ({models})")
+        if self.queues:
+            said.append(_replace_queues(scenario, self.queues))
+        for bound, texts in (("guarantee", self.guarantees), ("cap", self.caps)):
+            said += [_set_bound(scenario, bound, text) for text in texts]
+        scenario.policy = replace(scenario.policy, **self.policy)
+        said += [_in_words(name, scenario.policy) for name in self.policy]
+        if self.preemptible:
+            scenario.preemptible = True
+            said.append("every job preemptible")
+        if not said:
+            raise InputError("say what to change, such as --add 16:H100 or --cap team=8")
+        return said
+
+
+def _present(scenario: Scenario, kind: type[_Fact]) -> dict[str, _Fact]:
+    facts = (fact for _, step in scenario.recording.setting for fact in step)
+    return {fact.name: fact for fact in facts if isinstance(fact, kind)}
+
+
+def _rewrite(scenario: Scenario, change: Callable[[Fact], Fact | None]) -> None:
+    for _, facts in scenario.recording.setting:
+        facts[:] = filter(None, map(change, facts))
+
+
+def _lose(scenario: Scenario, text: str) -> str:
+    """A node or a rack by its name, or the nodes that have LABEL=VALUE."""
+    key, equals, value = text.rpartition("=")
+    lost = {
+        node.name
+        for node in _present(scenario, Node).values()
+        if (
+            node.labels.get(key) == value
+            if equals
+            else text in (node.name, node.labels.get(keys.RACK))
+        )
+    }
+    if not lost:
+        raise InputError(f"--lose is {text!r}, which is no node, rack or LABEL=VALUE of any node")
+
+    def unless_lost(fact: Fact) -> Fact | None:
+        node = fact.name if isinstance(fact, Node) else fact.node if isinstance(fact, Pod) else ""
+        return None if node in lost else fact
+
+    _rewrite(scenario, unless_lost)
+    for episode in scenario.recording.episodes:
+        if any(task.pod.node in lost for task in episode.tasks):  # It has to start again.
+            episode.has_lost_nodes = True
+            for task in episode.tasks:
+                task.pod = unplaced(task.pod)
+    return f"{counted(len(lost), 'node')} lost ({text})"
+
+
+def _additions(text: str, present: dict[str, Node]) -> Iterator[Node]:
+    """GPUS:MODEL, on nodes like those that have the model, or else a cluster file."""
+    asked = re.fullmatch(r"([0-9]{1,7}) *[:x] *([A-Za-z][\w .-]*)", text)
+    if not asked and not Path(text).exists():
+        raise InputError(f"--add is {text!r}; write it like 16:H100, or name a cluster file")
+    if not asked:
+        for node in _read(read_cluster(Path(text))):
+            yield _renamed(node, f"{node.name}-new" if node.name in present else node.name)
+        return
+    choice = GpuChoice((f"-{'-'.join(asked[2].upper().split())}-",))
+    alike = [n for n in present.values() if choice.accepts(n.gpu_model) and n.allocatable.get(GPU)]
+    alike = alike or _read(pool_nodes(Pool(1, gpu_model=product_of(asked[2]))))
+    like = max(
+        alike,
+        key=lambda node: (not node.cordoned, -len(node.taints), node.allocatable[GPU], node.name),
+    )
+    count = -(-int(asked[1]) // like.allocatable[GPU])
+    if not 0 < count <= MAX_NODES:
+        raise InputError(f"--add is {text!r}; add from 1 GPU to {MAX_NODES:,} nodes")
+    for number in range(len(present), len(present) + count):
+        rack = {keys.RACK: f"new-rack-{(number - len(present)) // 8}"}
+        node = _renamed(replace(like, labels={**like.labels, **rack}), f"new-{number}")
+        yield replace(node, cordoned=False)
+
+
+def _read(manifests: Iterable[dict[str, object]]) -> list[Node]:
+    return [read_node(msgspec.convert(each, NodeObject)) for each in manifests]
+
+
+def _renamed(node: Node, name: str) -> Node:
+    return replace(node, name=name, labels={**node.labels, HOSTNAME: name})
+
+
+def _replace_queues(scenario: Scenario, paths: Sequence[Path]) -> str:
+    facts = Manifests(Contents(read_documents(paths))).take_setting()
+    if not (queues := {fact.name: fact for fact in facts if isinstance(fact, Queue)}):
+        raise InputError(f"{paths[0]} describes no queue")
+    _rewrite(
+        scenario, lambda f: None if isinstance(f, Queue | QueueGone) and f.name in queues else f
+    )
+    scenario.recording.setting[0][1].extend(queues.values())
+    return f"other settings for {listed(sorted(queues))}"
+
+
+def _set_bound(scenario: Scenario, bound: str, text: str) -> str:
+    name, _, amount = text.rpartition("=")
+    if name == DEFAULT_QUEUE and name not in _present(scenario, Queue):
+        scenario.recording.setting[0][1].append(Queue(name))
+    if name not in (known := _present(scenario, Queue)):
+        choices = listed(sorted({*known, DEFAULT_QUEUE}))
+        raise InputError(f"--{bound} is {text!r}; write QUEUE=GPUS, for one of {choices}")
+    gpus = {} if amount == "none" else {GPU: parse_milli(amount)}
+
+    def change(fact: Fact) -> Fact:
+        if not isinstance(fact, Queue) or fact.name != name:
+            return fact
+        others = {meter: n for meter, n in getattr(fact, bound).items() if meter != GPU}
+        return replace(fact, **{bound: others | gpus})
+
+    _rewrite(scenario, change)
+    return (
+        f"a {bound} of {format_meter(GPU, gpus[GPU])} for {name}"
+        if gpus
+        else f"no {bound} for {name}"
+    )
+
+
+def _in_words(name: str, policy: Policy) -> str:
+    value = getattr(policy, name)
+    if isinstance(value, bool):
+        return f"{name} {'on' if value else 'off'}"
+    return (
+        f"{name.replace('_', ' ')} {format_duration(value) if isinstance(value, float) else value}"
+    )

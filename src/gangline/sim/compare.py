@@ -1,0 +1,211 @@
+"""Plays a scenario as it is and with changes, and tells the difference."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+
+import numpy as np
+from msgspec import Struct
+
+from gangline.model.facts import GangKey
+from gangline.model.quantity import format_duration
+from gangline.sim.changes import Changes
+from gangline.sim.report import SIZES, size_class, summarise
+from gangline.sim.scenario import Progress, Scenario
+from gangline.sim.simulation import Job, Simulation, qualified
+
+_POINTS = 160
+_JOBS_NAMED = 10
+# A wait that differs by less than this, and by less than this part, counts as the same.
+_SAME_SECONDS, _SAME_PART = 1.0, 0.05
+
+
+class Effect(Struct, frozen=True):
+    job: str
+    team: str
+    gpus: float
+    change: str
+
+
+class Moment(Struct, frozen=True, tag="snapshot", tag_field="of"):
+    """What the changes would do at once. What happens either way is left out."""
+
+    changes: list[str]
+    start: list[Effect]
+    evicted: list[Effect]
+    wait: list[Effect]
+    still_waiting: int
+    foreign: bool
+
+
+class Waits(Struct, frozen=True):
+    mean: float
+    p50: float
+    p99: float
+
+
+class Group(Struct, frozen=True):
+    name: str
+    jobs: int
+    before: Waits
+    after: Waits
+    worse_off: int
+    better_off: int
+
+
+class Totals(Struct, frozen=True):
+    gpus: int
+    mean_allocation: float
+    gpu_hours: float
+    lost_gpu_hours: float
+    evictions: int
+    never_started: int
+    seconds: float
+    allocated: list[float]
+    """GPUs in use, as means over equal steps of the longer of the two runs."""
+
+
+class Loser(Struct, frozen=True):
+    job: str
+    team: str
+    gpus: float
+    before: float
+    after: float
+    never_starts: bool
+
+
+class Period(Struct, frozen=True, tag="period", tag_field="of"):
+    """Waits are in seconds. A job that never starts waits until the end."""
+
+    changes: list[str]
+    before: Totals
+    after: Totals
+    overall: Group
+    teams: list[Group]
+    sizes: list[Group]
+    losers: list[Loser]
+    notes: list[str]
+
+    def headlines(self) -> list[tuple[str, str, str]]:
+        """Each with its value before and after."""
+        before, after = (
+            {
+                "Mean wait": format_duration(waits.mean),
+                "p99 wait": format_duration(waits.p99),
+                "GPUs": f"{totals.gpus:,}",
+                "Allocation": f"{totals.mean_allocation:.1%}",
+                "GPU-hours": f"{totals.gpu_hours:,.1f}",
+                "Lost GPU-hours": f"{totals.lost_gpu_hours:,.1f}",
+                "Evictions": f"{totals.evictions:,}",
+                "Jobs that never start": f"{totals.never_started:,}",
+            }
+            for totals, waits in (
+                (self.before, self.overall.before),
+                (self.after, self.overall.after),
+            )
+        )
+        return [(title, before[title], after[title]) for title in before]
+
+
+def compare_moment(make: Callable[[], Scenario], changes: Changes, *, foreign: bool) -> Moment:
+    base, changed = make(), make()
+    said = changes.apply(changed)
+    base.until = changed.until = base.recording.start
+    before, after = base.play().jobs, changed.play().jobs
+    hit = {each.gang.key for each in changed.recording.episodes if each.has_lost_nodes}
+    start, evicted, wait = [], [], []
+    for key, job in after.items():
+        was, who = before[key], (job.name, job.team, job.gpus)
+        if key in hit:
+            then = "starts again elsewhere" if _runs(job) else f"waits: {job.reason}"
+            evicted.append(Effect(*who, f"loses its nodes, and {then}"))
+        elif job.evictions > was.evictions:
+            then = "starts again elsewhere" if _runs(job) else "waits"
+            evicted.append(Effect(*who, f"is evicted{_for(job)}, and {then}"))
+        elif _runs(job) and not _runs(was):
+            start.append(Effect(*who, "is no longer evicted" if was.evictions else "starts"))
+        elif _runs(was) and not _runs(job):
+            wait.append(Effect(*who, f"no longer starts: {job.reason}"))
+    waiting = sum(not _runs(job) for job in after.values())
+    return Moment(said, start, evicted, wait, waiting, foreign)
+
+
+def _for(job: Job) -> str:
+    return f" for {qualified(*job.evicted_for[:2])}" if job.evicted_for else ""
+
+
+def _runs(job: Job) -> bool:
+    return job.started is not None and not job.is_waiting
+
+
+def compare_period(
+    make: Callable[[], Scenario], changes: Changes, progress: Progress = lambda _: None
+) -> Period:
+    base, changed = make(), make()
+    said = changes.apply(changed)
+    before = base.play(lambda part: progress(part / 2))
+    after = changed.play(lambda part: progress((1 + part) / 2))
+    end = max(before.now, after.now)
+    origin = min((job.submitted for job in before.jobs.values()), default=end)
+    pairs = {
+        key: (job, after.jobs[key])
+        for key, job in before.jobs.items()
+        if key in after.jobs and (job.has_queued or after.jobs[key].has_queued)
+    }
+    waits = {key: (_wait(old, end), _wait(new, end)) for key, (old, new) in pairs.items()}
+    teams, sizes = defaultdict(list), {size: list[GangKey]() for size, _ in SIZES}
+    for key, (job, _) in pairs.items():
+        teams[job.team].append(key)
+        sizes[size_class(job.gpus)].append(key)
+    losers = sorted(
+        (k for k in waits if _is_worse(*waits[k])), key=lambda k: waits[k][0] - waits[k][1]
+    )
+    return Period(
+        said,
+        _totals(before, origin, end),
+        _totals(after, origin, end),
+        _group("all jobs", waits.values()),
+        [_group(team, map(waits.__getitem__, teams[team])) for team in sorted(teams)],
+        [_group(size, map(waits.__getitem__, keys)) for size, keys in sizes.items() if keys],
+        [
+            Loser(job.name, job.team, job.gpus, *waits[key], not _runs(job))
+            for key in losers[:_JOBS_NAMED]
+            for job in [pairs[key][1]]
+        ],
+        list(dict.fromkeys([*base.notes, *summarise(after, [], filled=False).notes])),
+    )
+
+
+def _wait(job: Job, end: float) -> float:
+    if _runs(job) and job.wait is not None:
+        return job.wait
+    return (job.withdrawn or end) - job.submitted
+
+
+def _is_worse(before: float, after: float) -> bool:
+    return after - before > max(_SAME_SECONDS, _SAME_PART * before)
+
+
+def _group(name: str, waits: Iterable[tuple[float, float]]) -> Group:
+    pairs = list(waits)
+    before, after = (
+        Waits(float(side.mean()), *np.percentile(side, (50, 99)).tolist())
+        for side in np.array(pairs or [(0.0, 0.0)]).T
+    )
+    worse, better = (sum(_is_worse(*pair[::way]) for pair in pairs) for way in (1, -1))
+    return Group(name, len(pairs), before, after, worse, better)
+
+
+def _totals(simulation: Simulation, origin: float, end: float) -> Totals:
+    report = summarise(simulation, [], filled=False)
+    edges = np.linspace(origin, max(end, origin + 1), _POINTS + 1)
+    starts, ends, gpus = np.array(
+        [(r.start, end if r.end is None else r.end, r.gpus) for r in simulation.runs] or [(0, 0, 0)]
+    ).T
+    used = [float((gpus * (np.clip(edge, starts, ends) - starts)).sum()) for edge in edges]
+    return Totals(
+        *(report.gpus, report.mean_allocation, report.gpu_hours, report.lost_gpu_hours),
+        sum(job.evictions for job in report.jobs),
+        sum(job.started is None for job in report.jobs),
+        report.seconds,
+        (np.diff(used) / np.diff(edges)).round(2).tolist(),
+    )

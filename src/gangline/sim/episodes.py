@@ -1,0 +1,173 @@
+"""Takes a recording apart into the jobs that were submitted, and all that went on around them."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from gangline.model import replace
+from gangline.model.facts import (
+    Admission,
+    Fact,
+    Gang,
+    GangGone,
+    GangKey,
+    Pod,
+    PodGone,
+    Stage,
+    Tenure,
+)
+from gangline.model.reasons import Inactive, OwnerMissing
+from gangline.model.submission import Submission, SubmissionGone
+from gangline.records.history import Step
+
+
+@dataclass(slots=True)
+class Task:
+    """One pod's work, however many pods it took."""
+
+    pod: Pod
+    made: float
+    bound: float | None = None
+    ended: float | None = None
+    succeeded: bool = False
+    follows: bool = False
+    """It was made only after its gang had started."""
+    is_sequel: bool = False
+    """It was made in the place of one that had succeeded."""
+
+    @property
+    def duration(self) -> float:
+        return math.inf if self.bound is None or self.ended is None else self.ended - self.bound
+
+
+@dataclass(slots=True)
+class Episode:
+    """One gang, from its submission to its end."""
+
+    gang: Gang
+    submitted: float
+    tasks: list[Task] = field(default_factory=list)
+    started: float | None = None
+    withdrawn: float = math.inf
+    """When it was deleted, if it had never started."""
+    has_lost_nodes: bool = False
+    _unfinished: dict[str, Task] = field(default_factory=dict)
+    _vacant: dict[str, list[Task]] = field(default_factory=dict)
+    _successes: Counter[str] = field(default_factory=Counter)
+
+    def declare(self, gang: Gang, at: float) -> None:
+        if gang.admission is Admission.GRANTED and self.started is None:
+            self.started = at
+        # How it was last declared stands for all of its life, unless that says only that it ends.
+        if not isinstance(gang.blocker, Inactive | OwnerMissing) or self.gang.blocker:
+            is_shrinking = gang.admission and gang.minimum < self.gang.minimum
+            admission, succeeded = self.gang.admission, self.gang.succeeded
+            if not is_shrinking:
+                self.gang = replace(
+                    gang, admission=admission or gang.admission, succeeded=succeeded
+                )
+
+    def see(self, pod: Pod, at: float, *, is_first: bool) -> None:
+        task = self._unfinished.get(pod.uid)
+        if not task and (pod.finished or (pod.terminating and not is_first)):
+            return
+        if not task:
+            task = self._unfinished[pod.uid] = self._task_for(pod, at, is_first=is_first)
+        if not pod.node:
+            task.pod = task.pod if task.pod.node else replace(pod, uid=task.pod.uid)
+        elif task.bound is None:
+            task.bound, self.started = at, self.started or at
+        if pod.finished or (pod.terminating and not is_first):
+            self.end(pod.uid, at, succeeded=pod.stage is Stage.SUCCEEDED)
+        elif pod.terminating:
+            self.end(pod.uid, max(at, pod.tenure.due_out or at))
+
+    def end(self, uid: str, at: float, *, succeeded: bool = False) -> None:
+        if task := self._unfinished.pop(uid, None):
+            task.ended, task.succeeded = at, succeeded
+            self._successes[task.pod.role] += succeeded
+            if not succeeded:
+                self._vacant.setdefault(task.pod.role, []).append(task)
+        if self.started is None and not self._unfinished and not self.gang.admission:
+            self.withdrawn = at
+
+    def _task_for(self, pod: Pod, at: float, *, is_first: bool) -> Task:
+        self.withdrawn = math.inf
+        if vacant := self._vacant.get(pod.role):  # Evicted or failed work is done again.
+            task = vacant.pop()
+            task.bound = task.ended = None
+            return task
+        follows = self.started is not None and self.started < at
+        task = Task(pod if is_first else unplaced(pod), at, follows=follows)
+        if self._successes[pod.role]:
+            self._successes[pod.role] -= 1
+            task.is_sequel = True
+        self.tasks.append(task)
+        return task
+
+
+@dataclass(slots=True)
+class Recording:
+    start: float
+    end: float
+    episodes: list[Episode]
+    setting: list[tuple[float, list[Fact]]]
+    """Nodes, queues and other schedulers' pods, as they changed. The first is at `start`."""
+    has_gaps: bool = False
+
+
+def take_apart(steps: Iterable[Step]) -> Recording:
+    recording = Recording(math.inf, 0.0, [], [])
+    current: dict[GangKey, Episode] = {}
+    owners: dict[str, Episode] = {}
+    for at, changes, unseen_since in steps:
+        recording.has_gaps |= unseen_since is not None
+        is_first, setting = recording.start == math.inf, list[Fact]()
+        recording.start, recording.end = min(recording.start, at), at
+        for record in changes:
+            key = record.key if isinstance(record, Gang) else getattr(record, "gang", None)
+            if key and key not in current:
+                gang = (
+                    record
+                    if isinstance(record, Gang)
+                    else Gang(key, blocker=OwnerMissing(key.kind or "gang", key.name))
+                )
+                recording.episodes.append(current.setdefault(key, Episode(gang, at)))
+            match record:
+                case Gang():
+                    if isinstance(current[record.key].gang.blocker, OwnerMissing):
+                        current[record.key].gang = record
+                    current[record.key].declare(record, at)
+                case Pod(gang=GangKey() as key):
+                    owners.setdefault(record.uid, current[key]).see(record, at, is_first=is_first)
+                case PodGone(uid) if uid in owners:
+                    owners.pop(uid).end(uid, at)
+                case GangGone(key):
+                    if (episode := current.pop(key, None)) and episode.started is None:
+                        episode.withdrawn = min(episode.withdrawn, at)
+                case Submission() | SubmissionGone():
+                    pass
+                case _:
+                    setting.append(record)
+        if setting or is_first:
+            recording.setting.append((at, setting))
+    recording.episodes = [each for each in recording.episodes if each.tasks or each.gang.admission]
+    return recording
+
+
+def unplaced(pod: Pod) -> Pod:
+    """As it was made, or would be made again."""
+    tenure = Tenure(
+        deadline=pod.tenure.deadline, grace=pod.tenure.grace, endless=pod.tenure.endless
+    )
+    return replace(
+        pod,
+        shape=pod.heir or pod.shape,
+        node=None,
+        devices=(),
+        stage=Stage.PENDING,
+        terminating=False,
+        tenure=tenure,
+        ending=None,
+    )

@@ -1,0 +1,182 @@
+"""A recording's jobs and setting, as sources for a simulation."""
+
+import math
+from collections import Counter, deque
+from collections.abc import Iterator
+
+from gangline.model import replace
+from gangline.model.decisions import Admit, Placement, Stop
+from gangline.model.facts import Admission, Fact, GangGone, GangKey, Pod, PodGone, Stage
+from gangline.sim.episodes import Episode, Task, unplaced
+from gangline.sim.simulation import Outcome, qualified
+
+
+class Setting:
+    """It makes no pods of ours, and so is never asked about any."""
+
+    def __init__(self, steps: list[tuple[float, list[Fact]]], start: float) -> None:
+        self.submitted = self._now = start
+        self._steps = deque(steps)
+
+    @property
+    def deadline(self) -> float:
+        return self._steps[0][0] if self._steps else math.inf
+
+    def expire(self, now: float) -> list[str]:
+        self._now = now
+        return []
+
+    def changes(self) -> list[Fact]:
+        facts = []
+        while self.deadline <= self._now:
+            facts += self._steps.popleft()[1]
+        return facts
+
+
+class RecordedJob:
+    """Pods come when they came, counted from its submission or its start, and run as long."""
+
+    def __init__(self, episode: Episode) -> None:
+        self.submitted = episode.submitted
+        self._episode, self._gang = episode, episode.gang
+        self._is_queued = bool(episode.gang.admission)
+        tasks = [*episode.tasks, *_unmade(episode)]
+        self._sequels = [task for task in tasks if task.is_sequel]
+        self._held_back = [t for t in tasks if not t.is_sequel and self._waits_for_start(t)]
+        self._due = [(t.made, t) for t in tasks if not t.is_sequel and not self._waits_for_start(t)]
+        self._live: dict[str, tuple[Pod, Task]] = {}
+        self._done: list[str] = []
+        self._made: set[str] = set()
+        self._withdrawn, self._has_started = episode.withdrawn, False
+        self._facts: list[Fact] = []
+        is_admitted = self._is_queued and episode.started == episode.submitted and self._due
+        self._declare(Admission.GRANTED if is_admitted else Admission.WANTED)
+        if is_admitted:
+            self._begin(self.submitted)
+        self.expire(self.submitted)
+
+    @property
+    def deadline(self) -> float:
+        return min(self._withdrawn, min((time for time, _ in self._due), default=math.inf))
+
+    def changes(self) -> list[Fact]:
+        facts, self._facts = self._facts, []
+        return facts
+
+    def expire(self, now: float) -> list[str]:
+        if now >= self._withdrawn:
+            running = [uid for uid, (pod, _) in self._live.items() if pod.node]
+            self._facts += [PodGone(uid) for uid in self._live.keys() - running]
+            self._live = {uid: self._live[uid] for uid in running}
+            self._close()
+            return running
+        for task in [task for time, task in self._due if time <= now]:
+            self._make(task.pod, task)
+        self._due = [each for each in self._due if each[0] > now]
+        return []
+
+    def admit(self, admit: Admit, now: float) -> None:
+        if self._gang.fewest:
+            roles = tuple(replace(role, minimum=admit.pods) for role in self._gang.roles)
+            self._gang = replace(self._gang, minimum=admit.pods, roles=roles, fewest=0)
+            self._sequels += self._held_back[admit.pods :]
+            del self._held_back[admit.pods :]
+        self._declare(Admission.GRANTED)
+        self._begin(now)
+
+    def start(self, placement: Placement, now: float) -> float:
+        pod, task = self._live[placement.pod.uid]
+        if not pod.node:
+            pod = replace(
+                pod,
+                node=placement.node,
+                devices=placement.devices * bool(pod.shape.share),
+                stage=Stage.READY,
+            )
+            self._live[pod.uid] = pod, task
+            self._facts.append(pod)
+        if not self._has_started:
+            self._begin(now)
+        lifetime = (pod.tenure.started or now) + pod.tenure.deadline - now
+        return max(0, min(task.duration, lifetime))
+
+    def stop(self, stop: Stop, now: float) -> list[Pod]:
+        if not (stop.whole and self._is_queued):
+            return []
+        self._declare(Admission.WANTED)
+        self._held_back += [task for _, task in self._due]
+        self._due, self._has_started = [], False
+        return [pod for pod, _ in self._live.values()]
+
+    def end(self, pod: Pod, now: float, outcome: Outcome) -> list[Pod]:
+        if pod.uid not in self._live:
+            return []
+        pod, task = self._live.pop(pod.uid)
+        if outcome is Outcome.FINISHED:
+            self._done.append(pod.uid)
+            self._facts.append(replace(pod, stage=Stage.SUCCEEDED))
+            if sequel := next((t for t in self._sequels if t.pod.role == pod.role), None):
+                self._sequels.remove(sequel)
+                self._make(sequel.pod, sequel)
+        else:
+            self._facts.append(PodGone(pod.uid))
+        if outcome is Outcome.EVICTED:
+            task = Task(unplaced(pod), task.made, task.bound, task.ended, follows=task.follows)
+            self._make(task.pod, task) if self._has_started else self._held_back.append(task)
+        elif outcome is Outcome.OUT_OF_TIME or not (self._due or self._held_back):
+            # Pods that were never bound in the recording end with the last of those that were.
+            rest = [each for each in self._live.values() if each[1].bound is None]
+            if len(rest) == len(self._live) and (task.bound is not None or not rest):
+                self._close()
+                return [each for each, _ in rest]
+        return []
+
+    def job_name(self, pod: Pod) -> str:
+        return self.gang_name(self._gang.sweep or self._gang.key)
+
+    def gang_name(self, gang: GangKey) -> str:
+        return qualified(gang.namespace, gang.name)
+
+    def _waits_for_start(self, task: Task) -> bool:
+        return not task.pod.node and (task.follows or self._is_queued)
+
+    def _begin(self, now: float) -> None:
+        self._has_started, began = True, self._episode.started or math.inf
+        self._due += [(now + max(0, task.made - began), task) for task in self._held_back]
+        self._held_back = []
+        self.expire(now)
+
+    def _declare(self, admission: Admission) -> None:
+        self._facts.append(replace(self._gang, admission=admission if self._is_queued else None))
+
+    def _make(self, pod: Pod, task: Task) -> None:
+        if pod.uid in self._made:
+            pod = replace(pod, uid=f"{pod.uid}+{len(self._made)}")
+        self._made.add(pod.uid)
+        self._live[pod.uid] = pod, task
+        self._facts.append(pod)
+
+    def _close(self) -> None:
+        self._facts += (*map(PodGone, self._done), GangGone(self._gang.key))
+        self._done, self._due, self._held_back, self._withdrawn = [], [], [], math.inf
+
+
+def _unmade(episode: Episode) -> Iterator[Task]:
+    """The pods that it declares, and that the recording does not show. Nothing tells their end."""
+    key, made = episode.gang.key, Counter(task.pod.role for task in episode.tasks)
+    has_ended = episode.tasks and all(task.ended is not None for task in episode.tasks)
+    for role in () if has_ended and episode.started else episode.gang.roles:
+        for rank in range(made[role.name], role.minimum) if role.late else ():
+            assert role.late
+            name = f"{key.name}-{role.name}-{rank}"
+            pod = Pod(
+                f"{key}/{key.uid}/{name}",
+                key.namespace,
+                name,
+                role.late.shape,
+                role.late.labels,
+                key,
+                role.name,
+            )
+            pod = replace(pod, created=episode.gang.created, tenure=role.late.tenure, rank=rank)
+            yield Task(pod, episode.submitted, follows=True)

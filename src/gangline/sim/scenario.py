@@ -1,0 +1,124 @@
+"""What is to be simulated: jobs from manifests, a trace or a recording, and their cluster."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from gangline.dialects.objects import Json
+from gangline.errors import InputError
+from gangline.inputs.cluster import DEFAULT_NODES, cluster_nodes
+from gangline.inputs.documents import read_documents
+from gangline.model.explanation import listed
+from gangline.model.facts import Fact, GrowablePool
+from gangline.model.memory import Memory
+from gangline.model.policy import DEFAULT_QUEUE, Policy, Queue
+from gangline.records.history import History, Step
+from gangline.records.snapshot import Snapshot
+from gangline.records.sources import is_recording, open_recording
+from gangline.sim.contents import Contents
+from gangline.sim.episodes import Recording, take_apart
+from gangline.sim.manifests import Manifests
+from gangline.sim.recorded import RecordedJob, Setting
+from gangline.sim.simulation import Feed, Simulation, Source
+from gangline.sim.traces import TraceJob, read_trace
+
+Progress = Callable[[float], None]
+
+
+@dataclass
+class Scenario:
+    recording: Recording
+    """If nothing was recorded, it has just the cluster."""
+    policy: Policy = field(default_factory=Policy)
+    growable: Sequence[GrowablePool] = ()
+    memory: Memory | None = None
+    manifests: Manifests | None = None
+    trace: list[TraceJob] = field(default_factory=list)
+    until: float = math.inf
+    preemptible: bool = False
+    notes: list[str] = field(default_factory=list)
+
+    @classmethod
+    def of_files(
+        cls, nodes: list[Json], manifests: Sequence[Path], trace: Path | None, *, timed: bool = True
+    ) -> "Scenario":
+        contents = Contents(read_documents(manifests))
+        notes = [*map(str, contents.notes)]
+        jobs = read_trace(trace, notes, timed=timed) if trace else []
+        applied = Manifests(contents, nodes)
+        if not jobs and not any(each.will_run for each in contents.workloads):
+            hint = notes[0] if notes else "give manifests with pods, or --trace"
+            raise InputError(f"there is nothing to simulate: {hint}")
+        # A trace's queues need no manifests, and those that have one are replaced by it.
+        named = {job.terms.queue for job in jobs} - {"", DEFAULT_QUEUE}
+        described = {item.metadata.name for kind, item in contents.objects if kind.name == "Queue"}
+        if described and (others := sorted(named - described)):
+            notes.append(f"{trace}: no manifest limits the queues {listed(others)}")
+        setting: list[Fact] = [*map(Queue, sorted(named)), *applied.take_setting()]
+        return cls(
+            Recording(0.0, 0.0, [], [(0.0, setting)]), manifests=applied, trace=jobs, notes=notes
+        )
+
+    @classmethod
+    def of_recording(cls, source: Snapshot | History) -> "Scenario":
+        """A history is played until its end, and a snapshot until nothing more can happen."""
+        if isinstance(source, Snapshot):
+            recording = take_apart([Step(source.at, [*source.records])])
+            first, until, notes = source, math.inf, []
+        else:
+            recording = take_apart(source.steps())
+            first, until, notes = source.first, recording.end, [*source.notes]
+            if recording.has_gaps:
+                notes.append("the history has gaps: what changed in one is replayed at its end")
+        settings = first.settings
+        return cls(
+            recording, settings.policy, settings.growable, first.memory, until=until, notes=notes
+        )
+
+    def play(self, progress: Progress | None = None) -> Simulation:
+        """A scenario can be played once."""
+        simulation, sources = self._prepare()
+        recording = self.recording
+        feeds: list[Feed] = [Setting(recording.setting[1:], recording.start), *sources]
+        simulation.replay(feeds, self.until, progress)
+        if self.until < math.inf:
+            simulation.now = self.until
+        return simulation
+
+    def fill(self) -> Simulation:
+        simulation, sources = self._prepare()
+        simulation.fill(sources)
+        return simulation
+
+    def _prepare(self) -> tuple[Simulation, list[Source]]:
+        start, setting = self.recording.start, self.recording.setting
+        facts = [*self.growable, *(setting[0][1] if setting else ())]
+        simulation = Simulation(facts, self.policy, preemptible=self.preemptible, origin=start)
+        if self.memory:
+            simulation.engine.recall(self.memory)
+        sources: list[Source] = [*map(RecordedJob, self.recording.episodes)]
+        if self.manifests:
+            sources.append(self.manifests)
+        return simulation, [*sources, *self.trace]
+
+
+def scenario_of(
+    paths: Sequence[Path],
+    trace: Path | None,
+    nodes: int | None,
+    cluster: Path | None,
+    *,
+    timed: bool = True,
+) -> Scenario:
+    """The paths are manifests, or else one snapshot or history."""
+    recordings = [path for path in paths if is_recording(path)]
+    manifests = [path for path in paths if path not in recordings]
+    if not recordings:
+        described = cluster_nodes(nodes, cluster, DEFAULT_NODES)
+        return Scenario.of_files(described, manifests, trace, timed=timed)
+    if len(recordings) > 1:
+        raise InputError("give one snapshot or history; a folder stands for all of its files")
+    if manifests or trace or cluster or nodes is not None or not timed:
+        raise InputError(f"{recordings[0]} has its own jobs and nodes; `compare` can change those")
+    return Scenario.of_recording(open_recording(recordings[0]))

@@ -1,0 +1,1 @@
+"""Private. What commands and the dashboard show, worked out alike from a cluster or a file."""

@@ -1,0 +1,111 @@
+"""The largest jobs that could start now, and what a GPU's share of its node is."""
+
+from collections import Counter, defaultdict
+from statistics import median
+
+from msgspec import Struct
+
+from gangline.dialects.objects import timestamp
+from gangline.model.decisions import CardState
+from gangline.model.facts import Gang, GangKey, Node, Pod, Tenure, Terms
+from gangline.model.quantity import CPU, GPU, MEMORY, MIB, PODS
+from gangline.model.selectors import Toleration
+from gangline.model.shape import GpuChoice, NodeRules, Shape, resources
+from gangline.views.view import View
+
+# The rest is left for daemons that are yet to come.
+_PART_TAKEN = 0.95
+_GRACE = 30.0
+
+
+class Size(Struct, frozen=True):
+    pods: int
+    gpus: int
+    """For each pod."""
+
+
+class Model(Struct, frozen=True):
+    model: str
+    nodes: int
+    gpus: int
+    free: int
+    per_node: int
+    """The most GPUs that one node has."""
+    card_mib: int
+    cpu: int
+    memory: int
+    """With `cpu`, in millicores: one GPU's share of its node, in bytes."""
+    sizes: list[Size] = []
+    """What could start now, the widest pods first."""
+
+
+class Free(Struct, frozen=True):
+    models: list[Model]
+    as_of: str
+    foreign: bool = False
+    refusal: str = ""
+    """Why the queue would take no job at all."""
+
+
+def free(view: View, namespace: str, terms: Terms | None) -> Free:
+    """For a job on these terms. With none, no size is tried."""
+    nodes: defaultdict[str, list[Node]] = defaultdict(list)
+    taken = {resource: Counter[str]() for resource in (CPU, MEMORY)}
+    for record in view.records:
+        if isinstance(record, Node) and record.allocatable.get(GPU) and record.shares_gpus:
+            nodes[record.gpu_model].append(record)
+        elif isinstance(record, Pod) and record.node and _is_daemon(record):
+            for resource, amounts in taken.items():
+                amounts[record.node] += record.shape.request(resource)
+    idle = {
+        node.name: len(node.cards)
+        - node.cards.count(CardState.USED)
+        - node.cards.count(CardState.HELD)
+        for node in view.engine.nodes()
+        if not node.cordoned
+    }
+    models, gang = [], Gang(GangKey(namespace, ""), created=view.now, terms=terms or Terms())
+    for name, own in sorted(nodes.items()):
+        cards, spare = [n.allocatable[GPU] for n in own], [idle.get(n.name, 0) for n in own]
+        cpu, memory = (_share(own, resource, taken[resource]) for resource in (CPU, MEMORY))
+        cpu, memory = _rounded(cpu, 1000, 10), _rounded(memory, 1024 * MIB, MIB)
+        model = Model(
+            name, len(own), sum(cards), sum(spare), max(cards), own[0].gpu_mib, cpu, memory, []
+        )
+        if terms:
+            model.sizes.extend(_sizes(view, gang, model, spare))
+        models.append(model)
+    refusal = view.engine.refusal(gang) if terms else None
+    return Free(models, timestamp(view.now), view.foreign, str(refusal or ""))
+
+
+def _is_daemon(pod: Pod) -> bool:
+    return not (pod.gang or pod.finished or pod.shape.uses_gpus)
+
+
+def _share(nodes: list[Node], resource: str, taken: Counter[str]) -> float:
+    """Of the smallest node. One that happens to run a large service does not count."""
+    usual = median(taken[node.name] for node in nodes)
+    least = min((n.allocatable.get(resource, 0) - usual) / n.allocatable[GPU] for n in nodes)
+    return max(0, _PART_TAKEN * least)
+
+
+def _rounded(amount: float, unit: int, fine: int) -> int:
+    step = unit if amount >= 4 * unit else fine
+    return int(amount // step * step)
+
+
+def _sizes(view: View, gang: Gang, model: Model, spare: list[int]) -> list[Size]:
+    widest = max(spare)
+    sizes = []
+    for gpus in sorted({widest, *(2**n for n in range(widest.bit_length()))} - {0}, reverse=True):
+        shape = Shape(
+            resources({GPU: gpus, CPU: gpus * model.cpu, MEMORY: gpus * model.memory, PODS: 1}),
+            nodes=NodeRules(
+                gpu_models=(model.model,), tolerations=(Toleration(GPU),), gpus=GpuChoice()
+            ),
+        )
+        pod = Pod("", gang.key.namespace, "", shape, gang=gang.key, tenure=Tenure(grace=_GRACE))
+        if pods := view.engine.most_that_start(gang, pod, sum(each // gpus for each in spare)):
+            sizes.append(Size(pods, gpus))
+    return sizes

@@ -1,0 +1,105 @@
+"""What would become of a Job that is not submitted. It spoils the view that it is given."""
+
+from datetime import tzinfo
+
+import msgspec
+from msgspec import Struct
+
+from gangline.dialects import keys
+from gangline.dialects.answer import Answer
+from gangline.dialects.batch import JOB, JobObject
+from gangline.dialects.dialect import checked_size
+from gangline.dialects.mutation import mutated
+from gangline.dialects.objects import POD, Json, OwnerReference, PodObject, timestamp
+from gangline.errors import InputError
+from gangline.model import reasons, replace
+from gangline.model.decisions import Bind, Evict
+from gangline.model.facts import Gang
+from gangline.model.quantity import counted
+from gangline.views.view import View
+from gangline.views.why import waiting_answer
+
+_UID = "preview"
+_HOPELESS = (
+    *(reasons.NeverFits, reasons.TooLarge, reasons.BeyondPools, reasons.NeverInQuota),
+    *(reasons.LimitTooLong, reasons.NoFlavor, reasons.Invalid, reasons.Unsupported),
+    *(reasons.QueueMissing, reasons.QueueForbidden),
+)
+
+
+class Preview(Struct, frozen=True):
+    answer: Answer
+    impossible: bool = False
+    """No amount of waiting would start it."""
+
+
+def preview(
+    view: View, namespace: str, manifest: Json, *, discreet: bool, zone: tzinfo | None, brief: bool
+) -> Preview:
+    """If `brief`, it gives no estimate and no suggestion, which take long in a large cluster."""
+    name = _submit(view, namespace, manifest)
+    assert view.reader
+    facts = view.reader.take()
+    for fact in facts:
+        view.engine.learn(fact)
+    own = [f.key for f in facts if isinstance(f, Gang) and (f.sweep or f.key).uid == _UID]
+    if not own:
+        raise InputError("the scheduler does not answer to the name that this job's pods give")
+    now = timestamp(view.now)
+    for decision in view.engine.decide(view.now):
+        if isinstance(decision, Bind | Evict) and decision.gang in own:
+            victims = len(decision.stops) if isinstance(decision, Evict) else 0
+            how = f", by evicting {counted(victims, 'job')}" * bool(victims)
+            return Preview(
+                Answer(
+                    name, "Starting", f"{name} would start now{how}.", 1, now, (), now, view.foreign
+                )
+            )
+    progress = view.engine.progress(own[0])
+    reason = progress.reason if progress else None
+    if reason and brief:
+        answer = Answer(name, reason.code, f"{name} waits: {reason}.", as_of=now)
+    else:
+        answer = waiting_answer(view, own[0], name, discreet=discreet, zone=zone)
+    message = answer.message.replace(f"{own[0].name} waits:", f"{name} would wait:", 1)
+    message = message.replace(f"{name} waits:", f"{name} would wait:", 1)
+    return Preview(
+        replace(answer, message=message, foreign=view.foreign), isinstance(reason, _HOPELESS)
+    )
+
+
+def _submit(view: View, namespace: str, manifest: Json) -> str:
+    """As the API server, the webhook and the Job controller would."""
+    reader = view.reader
+    assert reader
+    try:
+        given = msgspec.convert(manifest, JobObject).metadata
+        common = {"namespace": namespace, "creationTimestamp": timestamp(view.now + 1)}
+        meta = manifest["metadata"] | common | {"uid": _UID, "ownerReferences": []}
+        job = msgspec.convert(manifest | {"metadata": meta}, JobObject)
+        template = manifest["spec"]["template"]
+        data = {"apiVersion": "v1", "kind": "Pod", "spec": template["spec"]}
+        data["metadata"] = template.get("metadata", {}) | common
+        pod = msgspec.convert(mutated(data, reader.store, [keys.SCHEDULER_NAME]), PodObject)
+    except (msgspec.ValidationError, KeyError, TypeError) as error:
+        raise InputError(f"that is no Job: {error}") from error
+    rank = pod.spec.priority_class_name
+    if rank and not reader.store.priority_class(rank):
+        raise InputError(
+            f"there is no PriorityClass {rank}; `kubectl get priorityclass` lists them"
+        )
+    owner = OwnerReference(
+        api_version=JOB.api_version, kind=JOB.name, name=given.name, uid=_UID, controller=True
+    )
+    reader.update(JOB, job)
+    spec = reader.store.admitted(pod.spec)
+    is_sweep = given.annotations.get(keys.SWEEP) == "true"
+    for index in range(1 if is_sweep else checked_size(job.spec.at_once)):
+        each = replace(
+            pod.metadata,
+            name=f"{given.name}-{index}",
+            uid=f"{_UID}-{index}",
+            owner_references=(owner,),
+        )
+        reader.update(POD, PodObject(metadata=each, spec=spec))
+    return given.name

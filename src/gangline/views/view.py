@@ -1,0 +1,42 @@
+"""A cluster in an engine of one's own, whose decisions nobody carries out."""
+
+import math
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from gangline.dialects.reader import Reader
+from gangline.engine import Engine
+from gangline.model.decisions import Standing
+from gangline.model.facts import GangKey
+from gangline.model.submission import Submission
+from gangline.records.snapshot import Snapshot
+from gangline.records.state import Present
+
+
+@dataclass(frozen=True)
+class View:
+    engine: Engine
+    """It has finished a pass."""
+    now: float
+    records: Collection[Present]
+    foreign: bool = False
+    reader: Reader | None = None
+    """If it is of a live cluster."""
+    estimates: Mapping[GangKey, float] | None = None
+    """If someone has worked them out already."""
+
+    @classmethod
+    def of(cls, snapshot: Snapshot, reader: Reader | None = None, *, decide: bool = True) -> "View":
+        engine = Engine(snapshot.settings.policy)
+        if snapshot.memory:
+            engine.recall(snapshot.memory)
+        for record in (*snapshot.settings.growable, *snapshot.records):
+            if not isinstance(record, Submission):
+                engine.learn(record)
+        engine.decide(snapshot.at, limit=math.inf if decide else 0)
+        return cls(engine, snapshot.at, snapshot.records, snapshot.foreign, reader)
+
+    @cached_property
+    def standings(self) -> list[Standing]:
+        return self.engine.standings()

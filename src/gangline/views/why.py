@@ -1,0 +1,113 @@
+"""One job in full: why it waits, and where its pods are."""
+
+import math
+from collections.abc import Iterator
+from datetime import UTC, tzinfo
+
+from msgspec import Struct
+
+from gangline.dialects.answer import Answer, answer_from, clock
+from gangline.dialects.objects import timestamp
+from gangline.errors import InputError, NotFoundError
+from gangline.model import replace
+from gangline.model.decisions import Phase
+from gangline.model.explanation import Explanation, listed
+from gangline.model.facts import Gang, GangKey, Pod
+from gangline.model.quantity import counted
+from gangline.model.submission import JobState
+from gangline.views.jobs import Job, keyed_jobs
+from gangline.views.view import View
+
+_MOST_PODS = 512
+
+
+class PodRow(Struct, frozen=True):
+    name: str
+    role: str
+    needs: str
+    state: str
+    node: str | None
+
+
+class Details(Struct, frozen=True):
+    job: Job
+    answer: Answer
+    pods: list[PodRow]
+
+
+def details(
+    view: View, namespace: str, name: str, *, discreet: bool = False, zone: tzinfo | None = UTC
+) -> Details:
+    """`name` is a job's or one of its pods', perhaps after its kind and a slash."""
+    key, job = _find(view, namespace, name)
+    gangs = {key} | {r.key for r in view.records if isinstance(r, Gang) and r.sweep == key}
+    pods = [each for each in view.records if isinstance(each, Pod) and each.gang in gangs]
+    pods.sort(key=lambda pod: (pod.role, pod.rank, len(pod.name), pod.name))
+    live = [each for each in view.standings if each.gang.key in gangs]
+    gang = next((each for each in live if each.phase is Phase.WAITING), live[0] if live else None)
+    if (
+        gang
+        and (job.state in (JobState.WAITING, JobState.STARTING) or job.reason)
+        and not job.state.is_final
+    ):
+        answer = waiting_answer(view, gang.gang.key, job.name, discreet=discreet, zone=zone)
+    else:
+        explanation = next(view.engine.explain([key]), None)
+        lines = (_summary(job), *outlook(explanation, view.now, zone))
+        answer = Answer(job.name, job.reason, "\n".join(lines), as_of=timestamp(view.now))
+    return Details(job, replace(answer, foreign=view.foreign), [*map(_row, pods[:_MOST_PODS])])
+
+
+def waiting_answer(
+    view: View, gang: GangKey, name: str, *, discreet: bool, zone: tzinfo | None
+) -> Answer:
+    explanation, now = next(view.engine.explain([gang]), None), timestamp(view.now)
+    if explanation and explanation.reason:
+        return replace(answer_from(explanation, view.now, discreet=discreet, zone=zone), job=name)
+    then = "If it does not start, see that `gangline serve` runs."
+    message = (
+        f"Nothing is in {name}'s way. {'Gangline would start it now.' if view.foreign else then}"
+    )
+    return Answer(name, "Starting", message, 1, estimated_start=now, as_of=now)
+
+
+def outlook(explanation: Explanation | None, now: float, zone: tzinfo | None) -> Iterator[str]:
+    if explanation and explanation.ends < math.inf:
+        yield f"Its time is up at {clock(now, zone, explanation.ends)}."
+    if explanation and explanation.mistake:
+        yield f"It would not start now: {explanation.mistake}."
+
+
+def _find(view: View, namespace: str, text: str) -> tuple[GangKey, Job]:
+    sort, _, name = text.rpartition("/")
+    jobs = dict(keyed_jobs(view, namespace, math.inf))
+    named = [key for key in jobs if key.name == name]
+    if sort:
+        named.sort(key=lambda key: not jobs[key].kind.lower().startswith(sort.lower().rstrip("s")))
+    own = (r for r in view.records if isinstance(r, Pod) and r.name == name)
+    for pod in () if named else own:
+        if namespace in ("", pod.namespace) and pod.gang:
+            sweeps = (r.sweep for r in view.records if isinstance(r, Gang) and r.key == pod.gang)
+            named += [key for key in (pod.gang, *sweeps) if key and key in jobs]
+    if not named:
+        where = f" in namespace {namespace}; check -n" if namespace else ""
+        raise NotFoundError(f"there is no job {text}{where}")
+    if len(homes := sorted({key.namespace for key in named})) > 1:
+        raise InputError(f"there is a job {name} in {listed(homes)}; choose one with -n")
+    return named[0], jobs[named[0]]
+
+
+def _summary(job: Job) -> str:
+    if job.state is JobState.RUNNING:
+        return f"{job.name} runs with {counted(job.pods, 'pod')}."
+    verb = "has" if job.state.is_final else "is"
+    return f"{job.name} {verb} {job.state}{': ' * bool(job.message)}{job.message}."
+
+
+def _row(pod: Pod) -> PodRow:
+    state = "waiting" if not pod.node and not pod.finished else pod.stage.name.lower()
+    if pod.ending and (pod.ending.exit_code or pod.ending.cause):
+        state = f"{state}: {pod.ending}"
+    return PodRow(
+        pod.name, pod.role, str(pod.shape), "stopping" if pod.terminating else state, pod.node
+    )

@@ -1,0 +1,1 @@
+"""Private. What is served over HTTP, and the report in HTML. It formats what others compute."""

@@ -1,0 +1,80 @@
+"""Who may see what. Kubernetes decides, by answering a question put with the caller's own token.
+
+That takes no right of ours, so a shadow can do it too.
+"""
+
+import hmac
+import time
+from collections.abc import Sequence
+from hashlib import sha256
+from http import HTTPStatus
+
+from aiohttp import web
+
+from gangline.dialects.catalog import QUEUES
+from gangline.dialects.objects import NODE, POD, Kind
+from gangline.dialects.signpost import TOKEN_HEADER
+from gangline.kube.client import ApiError, Client
+from gangline.kube.rights import may
+
+_TRUSTED_SECONDS = 10.0
+_MOST_REMEMBERED = 4096
+
+
+class Gate:
+    def __init__(self, client: Client, key: str | None) -> None:
+        """Whoever has the key sees all."""
+        self._client, self._key = client, key
+        self._verdicts: dict[object, tuple[float, bool]] = {}
+
+    async def admit(self, request: web.Request, namespace: str) -> None:
+        """To one namespace's jobs, or with none to all jobs."""
+        if not await self._may_list(request, [POD], namespace):
+            where = f"namespace {namespace}" if namespace else "all namespaces"
+            raise web.HTTPForbidden(text=f"you may not list the pods of {where}")
+
+    async def admit_to_cluster(self, request: web.Request) -> None:
+        await self.admit(request, "")
+        if not await self._may_list(request, [NODE]):
+            raise web.HTTPForbidden(text="you may not list nodes")
+
+    async def sees_all_jobs(self, request: web.Request) -> bool:
+        return await self._may_list(request, [POD])
+
+    async def sees_queues(self, request: web.Request) -> bool:
+        kinds = [each.kind for each in QUEUES if not each.kind.namespaced]
+        return await self._may_list(request, kinds)
+
+    async def _may_list(
+        self, request: web.Request, kinds: Sequence[Kind], namespace: str = ""
+    ) -> bool:
+        """Any of the kinds."""
+        bearer = request.headers.get("Authorization", "").removeprefix("Bearer ")
+        token = (request.headers.get(TOKEN_HEADER) or bearer).strip()
+        if not token or not token.isascii() or not token.isprintable():
+            raise web.HTTPUnauthorized(text="give a Kubernetes token")
+        if self._key and hmac.compare_digest(token, self._key):
+            return True
+        question, now = (sha256(token.encode()).digest(), tuple(kinds), namespace), time.monotonic()
+        until, verdict = self._verdicts.get(question, (0.0, False))
+        if now >= until:
+            verdict = await self._ask(token, kinds, namespace)
+            if len(self._verdicts) >= _MOST_REMEMBERED:
+                self._verdicts.clear()
+            self._verdicts[question] = now + _TRUSTED_SECONDS, verdict
+        return verdict
+
+    async def _ask(self, token: str, kinds: Sequence[Kind], namespace: str) -> bool:
+        theirs = self._client.credentials.of_bearer(token)
+        try:
+            async with Client(lambda: theirs) as client:
+                for kind in kinds:
+                    if await may(client, "list", kind.group, kind.plural, namespace):
+                        return True
+        except ApiError as error:
+            if error.status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
+                raise web.HTTPUnauthorized(text="Kubernetes does not know that token") from error
+            raise web.HTTPServiceUnavailable(
+                text="the API server cannot be asked who you are"
+            ) from error
+        return False

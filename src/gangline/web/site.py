@@ -1,0 +1,117 @@
+"""`serve`'s address: probes, metrics, the API and the dashboard."""
+
+import asyncio
+import logging
+import os
+import secrets
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from ipaddress import ip_address
+from pathlib import Path
+
+from aiohttp import web
+from prometheus_client.aiohttp import make_aiohttp_handler
+
+from gangline.dialects.signpost import KEY_VARIABLE
+from gangline.errors import GanglineError
+from gangline.kube.client import Client
+from gangline.live import metrics
+from gangline.live.serve import Service
+from gangline.web.api import Api, Oracle
+from gangline.web.gate import Gate
+
+log = logging.getLogger(__name__)
+
+DEFAULT_ADDRESS = ("127.0.0.1", 8642)
+
+# If measuring takes longer, a scrape gets the last figures.
+_SCRAPE_SECONDS = 2.0
+_STATIC = Path(__file__).with_name("static")
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
+    "Cache-Control": "no-store",
+}
+
+
+@asynccontextmanager
+async def site(
+    address: tuple[str, int] | None, service: Service, client: Client
+) -> AsyncIterator[str]:
+    given = os.environ.get(KEY_VARIABLE)
+    key = given or (secrets.token_urlsafe(16) if _is_loopback(address or DEFAULT_ADDRESS) else None)
+    runner = web.AppRunner(
+        _application(service, Gate(client, key)), access_log=None, shutdown_timeout=1
+    )
+    await runner.setup()
+    try:
+        url = await _listen(runner, address)
+        log.info("the dashboard is at %s/%s", url, f"#key={key}" if key and not given else "")
+        yield url
+    finally:
+        await runner.cleanup()
+
+
+def _application(service: Service, gate: Gate) -> web.Application:
+    oracle, export = Oracle(service), make_aiohttp_handler(metrics.REGISTRY)
+
+    measuring: asyncio.Task[None] | None = None
+
+    async def measure() -> None:
+        with suppress(GanglineError):
+            metrics.show(await oracle.ask(metrics.measure, keep_as="metrics"))
+
+    async def healthz(request: web.Request) -> web.Response:
+        return web.Response(text="ok\n")
+
+    async def readyz(request: web.Request) -> web.Response:
+        if service.ready:
+            return web.Response(text="ok\n")
+        return web.Response(status=503, text="waiting for the API server\n")
+
+    async def show_metrics(request: web.Request) -> web.StreamResponse:
+        nonlocal measuring
+        if not measuring or measuring.done():
+            measuring = asyncio.create_task(measure())
+        await asyncio.wait([measuring], timeout=_SCRAPE_SECONDS)
+        return await export(request)
+
+    async def page(request: web.Request) -> web.FileResponse:
+        return web.FileResponse(_STATIC / "index.html")
+
+    async def protect(request: web.Request, response: web.StreamResponse) -> None:
+        response.headers.update(_HEADERS)
+
+    app = web.Application()
+    app.on_response_prepare.append(protect)
+    app.add_routes(
+        [
+            web.get("/healthz", healthz),
+            web.get("/readyz", readyz),
+            web.get("/metrics", show_metrics),
+            *Api(service, oracle, gate).routes(),
+            web.get("/", page),
+            web.static("/static", _STATIC),
+        ]
+    )
+    return app
+
+
+async def _listen(runner: web.AppRunner, address: tuple[str, int] | None) -> str:
+    try:
+        await web.TCPSite(runner, *(address or DEFAULT_ADDRESS)).start()
+    except OSError as error:
+        if address:
+            raise GanglineError(
+                f"cannot listen on {address[0]}:{address[1]}: {error.strerror}; change --listen"
+            ) from error
+        await web.TCPSite(runner, DEFAULT_ADDRESS[0], 0).start()
+    host, port, *_ = runner.addresses[0]
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def _is_loopback(address: tuple[str, int]) -> bool:
+    with suppress(ValueError):
+        return ip_address(address[0]).is_loopback
+    return address[0] == "localhost"
