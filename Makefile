@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-operators lint bench setup pin
+.PHONY: demo test test-slow test-operators lint bench setup pin
 
 demo: setup
 	@$(BIN)/gangline demo
 
 test: setup .venv/torchx/installed .venv/bentoml/installed
-	$(BIN)/pytest --numprocesses=2 --dist=loadfile $(ARGS)
+	$(BIN)/pytest --numprocesses=2 --dist=loadfile -m 'not slow' $(ARGS)
+
+test-slow: setup
+	$(BIN)/pytest --numprocesses=2 -m slow $(ARGS)
 
 # Two of the operators listen on every interface, so they get a network of their own.
 test-operators: setup

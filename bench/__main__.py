@@ -5,7 +5,7 @@ import os
 import platform
 import sys
 
-from bench import engine, live, orders, packing, replay, sharing, topology
+from bench import commands, engine, live, orders, packing, replay, sharing, topology
 
 parser = argparse.ArgumentParser(prog="bench", description=__doc__)
 parser.add_argument("--rounds", type=int, default=3, help="how often each live contender runs")
@@ -16,6 +16,7 @@ parts = {
     "orders": orders.run,
     "packing": packing.run,
     "topology": topology.run,
+    "commands": commands.run,
     "live": lambda: live.run(options.rounds),
 }
 parser.add_argument("--only", choices=parts, action="append", help="run just this part")

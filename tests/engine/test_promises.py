@@ -3,10 +3,14 @@
 import os
 from collections import Counter
 
+import pytest
+
 from tests.engine.sharing_trial import SharingTrial
 from tests.engine.trial import Trial
 
 SEEDS = int(os.environ.get("GANGLINE_TEST_SEEDS", "30"))
+
+pytestmark = pytest.mark.slow
 
 
 def run_all(trial):

@@ -3,6 +3,8 @@
 import os
 from collections import Counter
 
+import pytest
+
 from tests.live.fit_cases import NODES, Case
 from tests.support.cluster import scheduled
 from tests.support.commands import eventually
@@ -10,6 +12,8 @@ from tests.support.manifests import resource
 
 FIRST = int(os.environ.get("GANGLINE_TEST_FIRST_CASE", "0"))
 CASES = 400
+
+pytestmark = pytest.mark.slow
 
 
 def build(cluster, cases):

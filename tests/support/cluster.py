@@ -165,6 +165,7 @@ class Cluster:
 def kubeconfig_as(cluster, path, user):
     config = yaml.safe_load(cluster.folder.kubeconfig.read_text())
     config["users"][0]["user"] = user
+    config["contexts"][0]["context"]["namespace"] = cluster.namespace
     path.write_text(yaml.safe_dump(config))
     return path
 

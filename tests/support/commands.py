@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 
 GANGLINE = [sys.executable, "-m", "gangline"]
 
@@ -11,6 +12,15 @@ GANGLINE = [sys.executable, "-m", "gangline"]
 def gangline(*arguments, **options):
     command = [*GANGLINE, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=240, **options)
+
+
+@contextmanager
+def running_beside(command, **options):
+    with subprocess.Popen(command, **options) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
 
 
 def gangline_json(*arguments):

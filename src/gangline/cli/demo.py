@@ -1,17 +1,25 @@
 """`gangline demo`."""
 
-from contextlib import ExitStack
+import select
+import sys
+import threading
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from gangline.cli.options import BinDir
+from gangline.cli.options import BinDir, Connection
 from gangline.cli.sandbox import treat_termination_as_interrupt
 from gangline.cli.simulate import simulate
+from gangline.cli.top import top
 from gangline.errors import GanglineError
 
+if TYPE_CHECKING:
+    from gangline.sandbox.tour import Kubectl
+
+_OFFER_SECONDS = 15
 EXAMPLES = Path(__file__).parent.parent / "examples"
 
 
@@ -24,7 +32,7 @@ def demo(
     from gangline.sandbox.binaries import find_binaries
     from gangline.sandbox.folder import Folder
     from gangline.sandbox.lifecycle import Plan, sandbox
-    from gangline.sandbox.tour import tour
+    from gangline.sandbox.tour import Kubectl
 
     treat_termination_as_interrupt()
     with ExitStack() as stack:
@@ -36,14 +44,31 @@ def demo(
                 )
                 folder = Folder(Path(stack.enter_context(TemporaryDirectory(prefix="gangline-"))))
                 plan = Plan(cluster_nodes(None, None))
-                stack.enter_context(sandbox(folder, binaries, plan))
+                record = stack.enter_context(sandbox(folder, binaries, plan))
             except GanglineError as error:
                 print(f"No sandbox can run here: {error}")
             else:
-                print(f"Submitting the jobs in {EXAMPLES}.\n", flush=True)
-                for line in tour(binaries / "kubectl", folder.kubeconfig, EXAMPLES):
-                    print(line, flush=True)
-                print("\nAll jobs finished. For a cluster that stays up: gangline sandbox up")
+                print(f"The dashboard is at {record.dashboard}")
+                _show(Kubectl(binaries / "kubectl", folder.kubeconfig))
                 return
     print("Running the example jobs in the simulator.\n")
     simulate([EXAMPLES])
+
+
+def _show(kubectl: "Kubectl") -> None:
+    from gangline.sandbox.tour import ALL_SUBMITTED, keep_busy, tour
+
+    connection = Connection(kubeconfig=kubectl.kubeconfig)
+    print(f"Submitting the jobs in {EXAMPLES}.\n", flush=True)
+    for line in tour(kubectl, EXAMPLES):
+        if line is ALL_SUBMITTED:
+            print("\n$ gangline top")
+            top(once=True, connection=connection)
+        print("" if line is ALL_SUBMITTED else line, flush=True)
+    print("\nAll jobs finished. For a cluster that stays up: gangline sandbox up")
+    if sys.stdin.isatty() and sys.stdout.isatty():
+        print("Press Enter to go on watching, here and in the dashboard. Ctrl-C ends it.")
+        with suppress(KeyboardInterrupt):
+            if select.select([sys.stdin], [], [], _OFFER_SECONDS)[0] and sys.stdin.readline():
+                threading.Thread(target=keep_busy, args=(kubectl, EXAMPLES), daemon=True).start()
+                top(connection=connection)

@@ -32,7 +32,7 @@ def print_table(
     If it `ends_in_words`, those are cut to the terminal's width. A pipe gets them whole.
     If it is set `apart`, a blank line comes first.
     """
-    cells = [[*header], *([*map(plain, row)] for row in rows)]
+    cells = [[*header], *([*map(plain, row), *[""] * (len(header) - len(row))] for row in rows)]
     widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
     is_text = [index < words for index in range(len(header) - 1)] + [
         ends_in_words or words >= len(header)

@@ -48,9 +48,10 @@ def simulate(
 
     paths, trace, changed = sources(manifests, recording), only_trace(traces), flags.given()
     spare("--placements", placements, [*paths, trace, cluster, growable])
+    pools = read_growable(growable)
     scenario = scenario_of(paths, trace, nodes, cluster, timed=not fill)
     scenario.policy, scenario.preemptible = replace(scenario.policy, **changed), preemptible
-    scenario.growable = read_growable(growable) or scenario.growable
+    scenario.growable = pools or scenario.growable
     with printing.progress("Simulating") as progress:
         report = report_on(scenario, fill=fill, placements=placements, progress=progress)
     if output is Format.JSON:

@@ -126,7 +126,7 @@ class _Walk:
             fields["evicted_for"] = str(self.value(GangKey(namespace, name)))
         if isinstance(value, Flavor):
             fields["labels"] = tuple(fields["labels"].items())
-        if isinstance(value, Pod) and not re.fullmatch(r"[-0-9a-f]{36}", value.uid):
+        if isinstance(value, Pod) and "/" in value.uid:
             fields["uid"] = self._name("name", value.uid)  # It stands for a claim, and names it.
         if isinstance(value, Device):
             fields["attributes"] = tuple(e for e in value.attributes if "uuid" not in e[0].lower())

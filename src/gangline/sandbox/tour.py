@@ -3,7 +3,9 @@
 import subprocess
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
@@ -13,6 +15,7 @@ from gangline.dialects.reports import shown_message
 from gangline.errors import GanglineError
 from gangline.model.quantity import counted
 
+ALL_SUBMITTED = "All are submitted."
 _PATIENCE_SECONDS = 120
 
 
@@ -20,20 +23,33 @@ class _Pods(msgspec.Struct):
     items: list[PodObject]
 
 
-def tour(kubectl: Path, kubeconfig: Path, manifests: Path) -> Iterator[str]:
-    """Yields a line for each change, until every pod has succeeded."""
+class Kubectl(NamedTuple):
+    program: Path
+    kubeconfig: Path
 
-    def run(*arguments: str | Path) -> bytes:
-        cache = f"--cache-dir={kubeconfig.parent / 'state' / 'kubectl'}"
-        command = [kubectl, f"--kubeconfig={kubeconfig}", cache, *arguments]
+    def __call__(self, *arguments: str | Path) -> bytes:
+        cache = f"--cache-dir={self.kubeconfig.parent / 'state' / 'kubectl'}"
+        command = [self.program, f"--kubeconfig={self.kubeconfig}", cache, *arguments]
         result = subprocess.run(command, capture_output=True)
         if result.returncode:
             raise GanglineError(f"kubectl {arguments[0]} failed: {result.stderr.decode()}")
         return result.stdout
 
+
+def keep_busy(run: Kubectl, manifests: Path) -> None:
+    """Submit the jobs again and again, until the cluster is gone."""
+    with suppress(GanglineError):
+        while True:
+            run("delete", "-f", manifests)
+            list(tour(run, manifests))
+
+
+def tour(run: Kubectl, manifests: Path) -> Iterator[str]:
+    """Yields a line for each change, until every pod has succeeded."""
     began, told = time.monotonic(), dict[str, str]()
     unsent = sorted(manifests.glob("*.yaml"))
     while (elapsed := time.monotonic() - began) < _PATIENCE_SECONDS:
+        is_last = len(unsent) == 1
         if unsent:
             run("apply", "-f", unsent.pop(0))
         time.sleep(0.5)
@@ -48,6 +64,8 @@ def tour(kubectl: Path, kubeconfig: Path, manifests: Path) -> Iterator[str]:
             if line and told.get(name) != state:
                 told[name] = state
                 yield f"{time.monotonic() - began:5.1f}s  {line}"
+        if is_last:
+            yield ALL_SUBMITTED
         if not unsent and all(state == "finished" for _, state, _ in news):
             return
     raise GanglineError(f"the example jobs had not finished after {elapsed:.0f} s")

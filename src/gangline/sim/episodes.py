@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from gangline.engine.gang import undeclared
 from gangline.model import replace
 from gangline.model.facts import (
     Admission,
@@ -20,6 +21,7 @@ from gangline.model.facts import (
 from gangline.model.reasons import Inactive, OwnerMissing
 from gangline.model.submission import Submission, SubmissionGone
 from gangline.records.history import Step
+from gangline.records.state import Record
 
 
 @dataclass(slots=True)
@@ -60,13 +62,11 @@ class Episode:
         if gang.admission is Admission.GRANTED and self.started is None:
             self.started = at
         # How it was last declared stands for all of its life, unless that says only that it ends.
-        if not isinstance(gang.blocker, Inactive | OwnerMissing) or self.gang.blocker:
-            is_shrinking = gang.admission and gang.minimum < self.gang.minimum
-            admission, succeeded = self.gang.admission, self.gang.succeeded
-            if not is_shrinking:
-                self.gang = replace(
-                    gang, admission=admission or gang.admission, succeeded=succeeded
-                )
+        old, is_ending = self.gang, isinstance(gang.blocker, Inactive | OwnerMissing)
+        if old.blocker and not is_ending:
+            self.gang = replace(gang, key=old.key, admission=old.admission or gang.admission)
+        elif not is_ending and not (gang.admission and gang.minimum < old.minimum):
+            self.gang = replace(gang, key=old.key, admission=old.admission, succeeded=old.succeeded)
 
     def see(self, pod: Pod, at: float, *, is_first: bool) -> None:
         task = self._unfinished.get(pod.uid)
@@ -118,42 +118,60 @@ class Recording:
 
 
 def take_apart(steps: Iterable[Step]) -> Recording:
-    recording = Recording(math.inf, 0.0, [], [])
-    current: dict[GangKey, Episode] = {}
-    owners: dict[str, Episode] = {}
+    recording, cast = Recording(math.inf, 0.0, [], []), _Cast()
     for at, changes, unseen_since in steps:
-        recording.has_gaps |= unseen_since is not None
-        is_first, setting = recording.start == math.inf, list[Fact]()
+        is_first = recording.start == math.inf
         recording.start, recording.end = min(recording.start, at), at
-        for record in changes:
-            key = record.key if isinstance(record, Gang) else getattr(record, "gang", None)
-            if key and key not in current:
-                gang = (
-                    record
-                    if isinstance(record, Gang)
-                    else Gang(key, blocker=OwnerMissing(key.kind or "gang", key.name))
-                )
-                recording.episodes.append(current.setdefault(key, Episode(gang, at)))
-            match record:
-                case Gang():
-                    if isinstance(current[record.key].gang.blocker, OwnerMissing):
-                        current[record.key].gang = record
-                    current[record.key].declare(record, at)
-                case Pod(gang=GangKey() as key):
-                    owners.setdefault(record.uid, current[key]).see(record, at, is_first=is_first)
-                case PodGone(uid) if uid in owners:
-                    owners.pop(uid).end(uid, at)
-                case GangGone(key):
-                    if (episode := current.pop(key, None)) and episode.started is None:
-                        episode.withdrawn = min(episode.withdrawn, at)
-                case Submission() | SubmissionGone():
-                    pass
-                case _:
-                    setting.append(record)
+        recording.has_gaps |= unseen_since is not None
+        # A gang is declared after its pods are told, but says which episode they are in.
+        declared_first = sorted(changes, key=lambda record: not isinstance(record, Gang))
+        setting = [f for each in declared_first if (f := cast.take(each, at, is_first=is_first))]
         if setting or is_first:
             recording.setting.append((at, setting))
-    recording.episodes = [each for each in recording.episodes if each.tasks or each.gang.admission]
+    recording.episodes = [each for each in cast.episodes if each.tasks or each.gang.admission]
     return recording
+
+
+class _Cast:
+    def __init__(self) -> None:
+        self.episodes: list[Episode] = []
+        self._latest: dict[GangKey, Episode] = {}
+        self._gone: set[GangKey] = set()
+        self._owners: dict[str, Episode] = {}
+
+    def take(self, record: Record, at: float, *, is_first: bool) -> Fact | None:
+        """Returns the record if it belongs to no gang."""
+        match record:
+            case Gang():
+                self._episode(record, at).declare(record, at)
+            case Pod(uid, gang=GangKey() as key):
+                if uid not in self._owners:
+                    self._owners[uid] = self._episode(undeclared(key), at)
+                episode = self._owners[uid]
+                episode.see(replace(record, gang=episode.gang.key), at, is_first=is_first)
+            case PodGone(uid) if uid in self._owners:
+                self._owners.pop(uid).end(uid, at)
+            case GangGone(key):
+                self._gone.add(key)
+                if (last := self._latest.get(key)) and last.started is None:
+                    last.withdrawn = min(last.withdrawn, at)
+            case Submission() | SubmissionGone():
+                pass
+            case _:
+                return record
+        return None
+
+    def _episode(self, gang: Gang, at: float) -> Episode:
+        """A gang is gone while it has no pods. If it returns with its age, it is the same one."""
+        key, episode = gang.key, self._latest.get(gang.key)
+        if not episode or (
+            key in self._gone and not key.uid and gang.created != episode.gang.created
+        ):
+            own = key._replace(uid=str(len(self.episodes))) if episode else key
+            episode = self._latest[key] = Episode(replace(gang, key=own), at)
+            self.episodes.append(episode)
+        self._gone.discard(key)
+        return episode
 
 
 def unplaced(pod: Pod) -> Pod:

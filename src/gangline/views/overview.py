@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from msgspec import Struct
 
 from gangline.dialects import keys
+from gangline.model import replace
 from gangline.model.decisions import CardState, NodeStatus, Phase, QueueStatus
 from gangline.model.facts import GangKey, Namespace, Node, Pod
 from gangline.model.policy import DEFAULT_QUEUE
@@ -164,22 +165,22 @@ def _racks(view: View, nodes: list[NodeStatus], numbers: Mapping[str, int]) -> l
 
 def _timeline(view: View, estimates: Mapping[GangKey, float]) -> list[Bar]:
     """The largest jobs that run, and the first in line of which anything is known."""
-    running, planned = [], []
+    bars: dict[GangKey, Bar] = {}
     for each in view.standings:
-        key = each.gang.key
-        who = key.namespace, key.name, each.queue, each.gpus / MILLI
+        key, job = each.gang.key, each.gang.sweep or each.gang.key
+        who = job.namespace, job.name, each.queue, each.gpus / MILLI
         if each.phase is not Phase.WAITING and each.started is not None:
-            running.append(
-                Bar(*who, each.started, _finite(each.ends), each.phase is Phase.STARTING)
-            )
-        elif key in estimates or each.reserved:
+            bar = Bar(*who, each.started, _finite(each.ends), each.phase is Phase.STARTING)
+            if (other := bars.get(job)) and not other.planned:  # A sweep is one bar.
+                bar = replace(bar, gpus=bar.gpus + other.gpus, start=other.start)
+            bars[job] = bar
+        elif job not in bars and (key in estimates or each.reserved):
             start, limit = estimates.get(key, each.free_by), each.gang.terms.time_limit or math.inf
-            planned.append(
-                Bar(*who, _finite(start), _finite(start + limit), True, len(each.reserved))
-            )
-    largest = sorted(running, key=lambda bar: -bar.gpus)[:_BARS]
-    largest.sort(key=lambda bar: bar.end or math.inf)
-    return largest + sorted(planned[:_BARS], key=lambda bar: bar.start or math.inf)
+            bars[job] = Bar(*who, _finite(start), _finite(start + limit), True, len(each.reserved))
+    running = sorted((b for b in bars.values() if not b.planned), key=lambda b: -b.gpus)[:_BARS]
+    planned = [bar for bar in bars.values() if bar.planned][:_BARS]
+    running.sort(key=lambda bar: bar.end or math.inf)
+    return running + sorted(planned, key=lambda bar: bar.start or math.inf)
 
 
 def _finite(time: float) -> float | None:

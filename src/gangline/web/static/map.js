@@ -3,7 +3,7 @@
 import { colourName } from "./parts.js";
 
 const TALLEST = 460;
-const SIZES = [20, 16, 13, 10, 8, 6, 4, 3, 2];
+const SIZES = [24, 20, 18, 16, 13, 10, 8, 6, 4, 3, 2];
 const NODES_DOWN = 16;
 
 let boxes = [];
@@ -31,8 +31,9 @@ export function drawMap(canvas, listed) {
     nodes: nodes.map(([node, model, cards, cordoned]) => ({ name: node, model, cards, cordoned })),
   }));
   const width = canvas.clientWidth;
-  let layout;
-  for (const size of SIZES) if ((layout = layOut(racks, width, size)).height <= TALLEST) break;
+  const layouts = SIZES.map((size) => layOut(racks, width, size));
+  const inOneRow = ({ placed }) => placed.every((box) => box.size >= 13 && box.y === placed[0].y);
+  const layout = layouts.find(inOneRow) ?? layouts.find(({ height }) => height <= TALLEST) ?? layouts.at(-1);
   boxes = layout.placed;
 
   const scale = window.devicePixelRatio;

@@ -1,0 +1,52 @@
+"""Each file here has a sandbox of its own, and uses it as people would: through the commands."""
+
+import os
+import re
+from pathlib import Path
+
+import pytest
+import yaml
+
+from gangline.inputs.cluster import cluster_nodes
+from gangline.sandbox.folder import Folder
+from gangline.sandbox.lifecycle import Plan, sandbox
+from tests.support.cluster import Cluster, kubeconfig_as
+from tests.support.commands import gangline
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture(scope="module")
+def box(request, binaries, tmp_path_factory):
+    folder = Folder(tmp_path_factory.mktemp("sandbox"))
+    plan = Plan(cluster_nodes(4, None), scheduler=getattr(request.module, "SCHEDULER", True))
+    with sandbox(folder, binaries, plan):
+        yield Cluster(folder)
+
+
+@pytest.fixture
+def person(tmp_path):
+    def person(cluster, *roles):
+        """Returns the command, as run by someone with just these roles."""
+        for role in roles:
+            cluster.grant(role)
+        path = f"/api/v1/namespaces/{cluster.namespace}/serviceaccounts/default/token"
+        token = cluster.call("POST", path, {"spec": {}})["status"]["token"]
+        config = kubeconfig_as(cluster, tmp_path / f"config-{cluster.namespace}", {"token": token})
+        environment = os.environ | {"KUBECONFIG": str(config), "XDG_CONFIG_HOME": str(tmp_path)}
+
+        def command(*arguments, code=0):
+            result = gangline(*arguments, env=environment, cwd=tmp_path)
+            assert result.returncode == code, result.stderr
+            return result.stdout + result.stderr
+
+        command.token, command.kubeconfig, command.environment = token, config, environment
+        return command
+
+    return person
+
+
+@pytest.fixture
+def researchers_role():
+    manual = (ROOT / "docs" / "run.md").read_text()
+    return yaml.safe_load(re.search(r"```yaml\n(apiVersion: rbac.*?)```", manual, re.S)[1])
