@@ -27,7 +27,8 @@ GANGLINE = Path(sys.executable).with_name("gangline")
 REDRAW = """
 const done = arguments[0];
 const headers = { "X-Gangline-Token": sessionStorage.getItem("token") };
-Promise.all([import("./static/overview.js"), fetch("api/v1/overview", { headers }).then((r) => r.text())])
+const answer = fetch("api/v1/overview", { headers }).then((response) => response.text());
+Promise.all([import("./static/overview.js"), answer])
   .then(([{ showOverview }, text]) => {
     const began = performance.now();
     showOverview(JSON.parse(text));

@@ -2,17 +2,22 @@ groups:
   - name: gangline
     rules:
       - alert: GanglineDown
-        expr: absent(gangline_pass_seconds_count)
+        expr: absent(gangline_leader == 1) and absent(gangline_shadow == 1)
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: No Gangline answers, so no job starts. Running jobs go on.
+          summary: No Gangline leads, so no job starts. Running jobs go on.
       - alert: GanglineBindsFail
         expr: sum(rate(gangline_bind_failures_total[10m])) > 0
         for: 15m
         labels: {severity: warning}
         annotations:
           summary: The API server keeps refusing binds. The scheduler's log has its words.
+      - alert: GanglineDrift
+        expr: sum(increase(gangline_drift_total[1h])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A recount found the scheduler's picture wrong, and repaired it. See its log.
       - alert: GanglineSlow
         expr: histogram_quantile(0.9, sum by (le) (rate(gangline_pass_seconds_bucket[10m]))) > 1
         for: 15m

@@ -12,6 +12,7 @@ from gangline.cli import (
     compare,
     demo,
     doctor,
+    drain,
     following,
     reading,
     records,
@@ -33,7 +34,15 @@ app = typer.Typer(
 )
 _COMMANDS = (
     *(running.run, running.shell, reading.jobs, reading.why, following.logs, following.cancel),
-    *(reading.free, reading.queues, reading.nodes, top.top, doctor.doctor, records.usage),
+    *(
+        reading.free,
+        reading.queues,
+        reading.nodes,
+        drain.drain,
+        top.top,
+        doctor.doctor,
+        records.usage,
+    ),
     *(demo.demo, check.check, simulate.simulate, records.snapshot, compare.compare),
     *(serve.serve, reading.crd, workers.workers),
 )

@@ -3,6 +3,7 @@
 from collections import Counter
 
 from gangline.cli import printing
+from gangline.dialects.objects import timestamp
 from gangline.model.decisions import CardState, NodeStatus
 
 _SIGNS = dict(zip(CardState, "#hrx.", strict=True))
@@ -19,5 +20,9 @@ def print_nodes(nodes: list[NodeStatus]) -> None:
 def _row(node: NodeStatus) -> tuple[str, ...]:
     signs = "".join(_SIGNS[state] for state in node.cards[:_LONGEST_ROW])
     gaps = " and ".join(f"{gap / 1000:g}" for gap in node.gaps)
-    notes = ("cordoned" * node.cordoned, "slices" * node.sliced, gaps and f"{gaps} left to share")
+    notes = (
+        *("cordoned" * node.cordoned, "pods keep failing" * node.failing, "slices" * node.sliced),
+        "" if node.closes is None else f"drained by {timestamp(node.closes)}",
+        gaps and f"{gaps} left to share",
+    )
     return node.name, node.gpu_model or "-", signs or "-", ", ".join(filter(None, notes))

@@ -1,7 +1,8 @@
-"""`gangline sandbox up`, `status`, `down` and `join`."""
+"""`gangline sandbox up`, `status`, `down`, `join` and `device-plugin`."""
 
 import shlex
 import signal
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -106,6 +107,32 @@ def join(
         raise InputError("--nodes is 0; give a number from 1 up")
     login, address = Login(kubeconfig, context), parse_address("--listen", listen)
     uvloop.run(joining.join(login, described, address, partial(print, flush=True), kwok=kwok))
+
+
+@app.command()
+def device_plugin(
+    node: Annotated[str, Option(help="This node's name.", metavar="NAME", envvar="NODE_NAME")],
+    gpus: Annotated[int, Option(min=1, max=64, metavar="N")] = 8,
+    model: Annotated[str, Option(help="A short name, such as A100.", metavar="NAME")] = "H100",
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Give fake GPUs to the real kubelet of this machine, until interrupted."""
+    import asyncio
+
+    from gangline.inputs.pools import Pool, product_of
+    from gangline.kube.credentials import Login
+
+    try:
+        from gangline.sandbox.device_plugin import offer
+    except ImportError as error:
+        raise InputError(
+            f"it needs the extra `plugin`, as from `pip install '.[plugin]'`: {error}"
+        ) from error
+    treat_termination_as_interrupt()
+    labels = Pool(1, gpus=gpus, gpu_model=product_of(model)).gpu_labels()
+    with suppress(KeyboardInterrupt):
+        asyncio.run(offer(Login(kubeconfig, context), node, labels))
 
 
 def treat_termination_as_interrupt() -> None:

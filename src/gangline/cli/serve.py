@@ -1,22 +1,34 @@
 """`gangline serve`."""
 
-import logging
 import re
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
+from typer import Context as CommandContext
 from typer import Option
 
-from gangline.cli.options import Context, Kubeconfig, parse_address
-from gangline.cli.policy import Growable, PolicyFlags
+from gangline.cli.options import Context, Format, Kubeconfig, parse_address
+from gangline.cli.policy import Growable, PolicyFlags, seconds
 from gangline.errors import InputError
 
 if TYPE_CHECKING:
     from gangline.live.webhook import Route
 
 
+def _load(context: CommandContext, path: Path | None) -> Path | None:
+    if path and not context.resilient_parsing:
+        from gangline.cli.config import read_config
+
+        context.default_map = read_config(path)
+    return path
+
+
 def serve(
+    config: Annotated[
+        Path | None,
+        Option(help="Settings for these flags.", metavar="FILE", is_eager=True, callback=_load),
+    ] = None,
     scheduler_names: Annotated[
         list[str] | None,
         Option(
@@ -33,6 +45,13 @@ def serve(
             metavar="HOST:PORT",
         ),
     ] = None,
+    listen_tls: Annotated[
+        str | None, Option(help="The same over https, with --certificates.", metavar="HOST:PORT")
+    ] = None,
+    certificates: Annotated[
+        Path | None,
+        Option(help="tls.crt, tls.key and ca.crt, for that and the webhook.", metavar="DIR"),
+    ] = None,
     webhook: Annotated[
         bool, Option(help="Run the webhook that shared GPUs and Kueue's jobs need.")
     ] = True,
@@ -47,6 +66,24 @@ def serve(
         str | None,
         Option(help="Or the Service whose port 443 leads there.", metavar="NAMESPACE/NAME"),
     ] = None,
+    node_taint: Annotated[
+        str,
+        Option(
+            help="Use only the nodes that this NoSchedule taint keeps others off.", metavar="KEY"
+        ),
+    ] = "",
+    namespaces: Annotated[
+        list[str] | None,
+        Option("--only-namespace", help="Serve only these. Repeatable.", metavar="NAME"),
+    ] = None,
+    lease_duration: Annotated[
+        str, Option(help="How long a standby waits for a silent leader.", metavar="DURATION")
+    ] = "15s",
+    recount_interval: Annotated[
+        str, Option(help="How often all is checked against a fresh listing.", metavar="DURATION")
+    ] = "10m",
+    log_format: Annotated[Format, Option(help="JSON has every decision.")] = Format.TEXT,
+    check: Annotated[bool, Option("--check", help="Only check the settings.")] = False,
     shadow: Annotated[
         bool, Option("--shadow", help="Write nothing, and report the jobs that it would start.")
     ] = False,
@@ -66,32 +103,56 @@ def serve(
     ] = "kube-system",
     kubeconfig: Kubeconfig = None,
     context: Context = None,
-    verbose: Annotated[bool, Option("--verbose", "-v", help="Log every gang's binds.")] = False,
+    verbose: Annotated[bool, Option("--verbose", "-v", help="Log every decision.")] = False,
 ) -> None:
     """Run the scheduler."""
     import uvloop
 
+    from gangline.dialects.confinement import Confinement
     from gangline.dialects.keys import SCHEDULER_NAME
     from gangline.inputs.growable import read_growable
     from gangline.kube.credentials import Login
     from gangline.live import serve as live
+    from gangline.live.journal import set_up_logging
+    from gangline.live.plan import Plan
     from gangline.model import replace
     from gangline.model.policy import Policy
     from gangline.records.settings import Settings
-    from gangline.web.site import site
+    from gangline.web.site import Secure, site
 
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("gangline").setLevel(logging.DEBUG if verbose else logging.INFO)
+    if listen_tls and not certificates:
+        raise InputError("--listen-tls needs --certificates")
     address = parse_address("--listen", listen) if listen else None
-    route = _route(webhook_listen, webhook_url, webhook_service) if webhook else None
+    secure = (
+        Secure(parse_address("--listen-tls", listen_tls), certificates)
+        if listen_tls and certificates
+        else None
+    )
+    route = _route(webhook_listen, webhook_url, webhook_service)._replace(certificates=certificates)
+    is_inline = config and growable == config
     settings = Settings(
         tuple(scheduler_names or [SCHEDULER_NAME]),
         replace(Policy(), **flags.given()),
-        tuple(read_growable(growable)),
+        tuple(read_growable(growable, *["growable"] * bool(is_inline))),
         keeper_image,
+        Confinement(node_taint, tuple(namespaces or ())),
     )
-    plan = live.Plan(settings, state_namespace, route, shadow, history, history_days)
-    uvloop.run(live.serve(Login(kubeconfig, context), plan, partial(site, address)))
+    plan = Plan(
+        *(settings, state_namespace, route if webhook else None, shadow, history, history_days),
+        lease_seconds=round(_at_least(2, "--lease-duration", lease_duration)),
+        recount_seconds=_at_least(1, "--recount-interval", recount_interval),
+    )
+    if check:
+        print("The settings are sound.")
+        return
+    set_up_logging(as_json=log_format is Format.JSON, verbose=verbose)
+    uvloop.run(live.serve(Login(kubeconfig, context), plan, partial(site, address, secure)))
+
+
+def _at_least(least: float, flag: str, text: str) -> float:
+    if not least <= (value := seconds(flag, text)) <= 10**8:
+        raise InputError(f"{flag} is {text}; give from {least}s to three years")
+    return value
 
 
 def _route(listen: str | None, url: str | None, service: str | None) -> "Route":

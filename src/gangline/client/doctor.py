@@ -16,10 +16,11 @@ from gangline.client.session import Session
 from gangline.dialects.catalog import KINDS
 from gangline.dialects.nodes import GPU_MEMORY, GPU_PRODUCT, read_node
 from gangline.dialects.objects import NODE, POD, NodeObject, Object, PodObject
-from gangline.dialects.rivals import LEASE, NOT_HEARTBEATS, holders, rival_in
+from gangline.dialects.rivals import LEASE, NOT_HEARTBEATS, holders, is_held, rival_in
 from gangline.kube.client import ApiError, Client
 from gangline.kube.rights import may
 from gangline.live.notebook import Notebook
+from gangline.live.plan import LEASE_PREFIX
 from gangline.live.survey import list_kinds, list_objects
 from gangline.model.explanation import listed
 from gangline.model.quantity import GPU, counted
@@ -112,8 +113,12 @@ async def _contents(session: Session) -> list[Finding]:
         rival.name
         for rival in (*holders(leases, (), time.time()), *filter(None, map(rival_in, pods)))
     }
+    is_led = any(
+        lease.metadata.name.startswith(LEASE_PREFIX) and is_held(lease, time.time())
+        for lease in leases
+    )
     findings = [
-        *_schedulers(names, alive),
+        *_schedulers(names, alive, is_led=is_led),
         *_operators(pods),
         *await _kinds(client),
         *_gpus(listing[NODE]),
@@ -121,6 +126,7 @@ async def _contents(session: Session) -> list[Finding]:
     for topic, problems in (
         ("groups", leftovers.groups(listing)),
         ("finalizers", leftovers.finalizers(listing, alive)),
+        ("jobs", () if is_led else leftovers.of_gangline(listing)),
     ):
         findings += _problems(topic, list(problems))
 
@@ -136,7 +142,9 @@ def _problems(topic: str, messages: list[str]) -> list[Finding]:
     ]
 
 
-def _schedulers(ours: tuple[str, ...], alive: set[str]) -> Iterator[Finding]:
+def _schedulers(ours: tuple[str, ...], alive: set[str], *, is_led: bool) -> Iterator[Finding]:
+    if ours and not is_led:
+        yield Finding("schedulers", Level.NOTE, "no Gangline holds the lease, so it may be down")
     yield Finding(
         "schedulers",
         Level.OK,

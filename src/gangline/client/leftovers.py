@@ -7,6 +7,7 @@ from collections.abc import Container, Iterator
 import msgspec
 from msgspec import field
 
+from gangline.dialects import keys
 from gangline.dialects.catalog import OWNER_KINDS
 from gangline.dialects.kueue.objects import RIVAL as KUEUE
 from gangline.dialects.lineage import ancestors, named_group
@@ -96,6 +97,25 @@ def finalizers(listing: Listing, alive: Container[str]) -> Iterator[str]:
             f"{finalizer} is on {listed(names)}, and its controller is not running, so they "
             "cannot be deleted; remove it with `kubectl edit`"
         )
+
+
+def of_gangline(listing: Listing) -> Iterator[str]:
+    """While none runs."""
+    found: defaultdict[str, list[str]] = defaultdict(list)
+    for item in (each for items in listing.values() for each in items):
+        meta, name = item.metadata, f"{item.metadata.namespace}/{item.metadata.name}"
+        if meta.annotations.get(keys.SUSPENDED) == keys.FOR_NOW:
+            found["Gangline suspended {}, and is not there to resume them"].append(name)
+        elif isinstance(item, PodObject) and keys.KEEPER in meta.labels:
+            found["each of {} keeps a shared card; delete it once its sharers have ended"].append(
+                name
+            )
+        elif isinstance(item, PodObject) and item.spec.scheduler_name == keys.SCHEDULER_NAME:
+            if not item.spec.node_name and item.status.phase == "Pending":
+                found["{} wait for a Gangline; submit them again for another scheduler"].append(
+                    name
+                )
+    yield from (message.format(listed(names)) for message, names in found.items())
 
 
 async def webhooks(client: Client) -> list[str]:

@@ -23,6 +23,7 @@ from gangline.dialects.objects import CLAIM, NAMESPACE, NODE, POD, PRIORITY_CLAS
 from gangline.dialects.outline import JobDialect
 from gangline.dialects.queue import NativeQueue, QueueDialect
 from gangline.dialects.ray import RayCluster, RayJob
+from gangline.dialects.storage import CSI_NODE, STORAGE_CLASS
 from gangline.dialects.topology import TopologyKeys
 from gangline.dialects.volcano.group import Volcano, VolcanoLabels
 from gangline.dialects.volcano.job import VolcanoJob
@@ -71,7 +72,8 @@ SETTING_KINDS = frozenset(
 QUEUE_KINDS = frozenset([FLAVOR, *(each.kind for each in QUEUES)]) | SETTING_KINDS
 
 KINDS: tuple[Kind, ...] = (
-    *(NODE, POD, NAMESPACE, CLAIM, VOLUME, BUDGET, RESOURCE_CLAIM, SLICE, *OWNER_KINDS),
+    *(NODE, POD, NAMESPACE, CLAIM, VOLUME, STORAGE_CLASS, CSI_NODE, BUDGET),
+    *(RESOURCE_CLAIM, SLICE, *OWNER_KINDS),
     *sorted(QUEUE_KINDS, key=lambda kind: (kind.api_version, kind.name, kind.only)),
 )
 _BY_NAME = {(version, kind.name, kind.only): kind for kind in KINDS for version in kind.versions}

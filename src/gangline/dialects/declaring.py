@@ -71,11 +71,21 @@ def declare(
         for convention in CONVENTIONS:
             queues += convention.implied_queues(said, store)
             gang = convention.amend(gang, said, store)
+        gang = _as_charged(gang, members)
         return Declared(gang, [each for each in queues if gang.terms.queue.startswith(each.name)])
     except InputError as error:
         terms = readable_terms(*levels)  # A slip in one annotation must not void the others.
         blocker = Invalid(subject, str(error), error.value)
-        return Declared(replace(gang, terms=terms, blocker=blocker), [])
+        return Declared(_as_charged(replace(gang, terms=terms, blocker=blocker), members), [])
+
+
+def _as_charged(gang: Gang, members: Collection[Member]) -> Gang:
+    """While it runs, no edit moves it out of the queue that it started in."""
+    pods = (member.pod for member in members if member.pod.tenure.queue)
+    queue = min((p.tenure.queue for p in pods if not (p.finished or p.terminating)), default="")
+    if not queue or queue == gang.terms.queue:
+        return gang
+    return replace(gang, terms=replace(gang.terms, queue=queue, refusal=None))
 
 
 def member_of(pod: Pod, item: PodObject, meta: Metadata) -> Member:

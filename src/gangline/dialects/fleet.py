@@ -1,4 +1,4 @@
-"""The nodes, with what other objects say of them: their devices, and their place in the network."""
+"""The nodes, with what other objects say of them: their devices, volume slots and place."""
 
 from collections.abc import Iterator
 
@@ -6,13 +6,16 @@ from msgspec.structs import replace
 
 from gangline.dialects import keys
 from gangline.dialects.dra.book import DeviceBook
+from gangline.dialects.storage import AttachLimits
 from gangline.dialects.store import Store
 from gangline.dialects.topology import Network
 from gangline.model.facts import Node
+from gangline.model.selectors import NODE_NAME, Labels
 
 
 class Fleet:
-    def __init__(self, store: Store, devices: DeviceBook) -> None:
+    def __init__(self, store: Store, devices: DeviceBook, limits: AttachLimits) -> None:
+        self._limits = limits
         self._store, self._devices = store, devices
         self._nodes: dict[str, Node] = {}
         self._stale: dict[str, None] = {}
@@ -30,6 +33,9 @@ class Fleet:
     def touch_all(self) -> None:
         self._stale = dict.fromkeys(self._nodes)
 
+    def labels(self, name: str) -> Labels:
+        return {**self._nodes[name].labels, NODE_NAME: name} if name in self._nodes else {}
+
     def is_fake(self, name: str) -> bool:
         return name in self._nodes and self._nodes[name].labels.get(keys.FAKE) == "true"
 
@@ -38,5 +44,5 @@ class Fleet:
             return
         stale, self._stale, network = self._stale, {}, Network(self._store)
         for node in filter(None, map(self._nodes.get, stale)):
-            devices = self._devices.devices(node.name)
+            devices, node = self._devices.devices(node.name), self._limits.given_to(node)
             yield network.labelled(replace(node, devices=devices) if devices else node)

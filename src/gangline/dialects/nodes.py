@@ -1,11 +1,13 @@
 """Nodes, with the GPU facts that NVIDIA's GPU operator publishes as labels."""
 
+import math
 import re
 from contextlib import suppress
 from sys import intern
 
+from gangline.dialects import keys
 from gangline.dialects.constraints import choose
-from gangline.dialects.objects import NodeObject, TaintSpec
+from gangline.dialects.objects import NodeObject, TaintSpec, parse_timestamp
 from gangline.errors import InputError
 from gangline.model.facts import Node
 from gangline.model.quantity import GPU, parse_amount
@@ -20,6 +22,7 @@ SLICING_LABELS = (
 )
 
 _SLICE_SUFFIX = re.compile("(-MIG-.*)?(-SHARED)?$")
+_NEVER = 2e11
 _RENAMED = ".shared"
 SLICE_RESOURCES = GPU + _RENAMED, "nvidia.com/mig-"
 
@@ -42,7 +45,18 @@ def read_node(node: NodeObject) -> Node:
         gpu_mib=label_number(labels, GPU_MEMORY),
         shares_gpus=GPU not in slices,
         slices=resources(slices),
+        closes=_closing(node.metadata.annotations.get(keys.DRAIN_BY)),
+        has_kubelet=bool(node.status.node_info.container_runtime_version) and not _is_fake(node),
     )
+
+
+def _closing(text: str | None) -> float:
+    """A time that cannot be read keeps off the jobs that have no limit, and stops none."""
+    return math.inf if text is None else min(max(0, parse_timestamp(text) or _NEVER), _NEVER)
+
+
+def _is_fake(node: NodeObject) -> bool:
+    return keys.FAKE in node.metadata.labels or "kwok.x-k8s.io/node" in node.metadata.annotations
 
 
 def model_in(product: str) -> str:

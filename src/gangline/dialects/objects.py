@@ -263,6 +263,14 @@ class ContainerState(Fields):
     terminated: Terminated | None = None
 
 
+class DeviceHealth(Fields):
+    health: str = ""
+
+
+class ResourceStatus(Fields):
+    resources: tuple[DeviceHealth, ...] = ()
+
+
 class ContainerStatus(Fields):
     name: str = ""
     state: ContainerState | None = None
@@ -270,6 +278,7 @@ class ContainerStatus(Fields):
     container_id: str = field(default="", name="containerID")
     resources: ResourceRequirements | None = None
     allocated_resources: Quantities = {}
+    allocated_resources_status: tuple[ResourceStatus, ...] = ()
 
 
 class PodStatus(Fields):
@@ -297,7 +306,12 @@ class NodeSpec(Fields):
     taints: tuple[TaintSpec, ...] = ()
 
 
+class NodeInfo(Fields):
+    container_runtime_version: str = ""
+
+
 class NodeStatus(Fields):
+    node_info: NodeInfo = field(default_factory=NodeInfo)
     allocatable: Quantities = {}
     capacity: Quantities = {}
     addresses: tuple[Fields, ...] = ()
@@ -311,6 +325,10 @@ class NodeObject(Object):
 class ClaimSpec(Fields):
     volume_name: str = ""
     access_modes: tuple[str, ...] = ()
+    storage_class_name: str = ""
+    volume_mode: str = "Filesystem"
+    selector: LabelSelector | None = None
+    resources: ResourceRequirements = field(default_factory=ResourceRequirements)
 
 
 class ClaimStatus(Fields):
@@ -326,8 +344,18 @@ class VolumeAffinity(Fields):
     required: NodeSelectorTerms | None = None
 
 
+class CsiSource(Fields):
+    driver: str = ""
+
+
 class VolumeSpec(Fields):
     node_affinity: VolumeAffinity | None = None
+    access_modes: tuple[str, ...] = ()
+    storage_class_name: str = ""
+    volume_mode: str = "Filesystem"
+    capacity: Quantities = {}
+    claim_ref: Metadata | None = None
+    csi: CsiSource | None = None
 
 
 class VolumeObject(Object):

@@ -5,7 +5,7 @@ from gangline.dialects.keys import SCHEDULER_NAME
 from gangline.dialects.kueue.labels import QUEUE_NAME
 from gangline.dialects.kueue.objects import PREFIX as KUEUE
 from gangline.dialects.lineage import is_child
-from gangline.dialects.objects import DEFAULT_SCHEDULER, Object, PodObject
+from gangline.dialects.objects import DEFAULT_SCHEDULER, Kind, Object, PodObject
 from gangline.dialects.sharing import has_resources
 from gangline.dialects.yunikorn.config import PREFIX as YUNIKORN
 from gangline.model import replace
@@ -18,7 +18,7 @@ class BatchSchedulers:
         return name != DEFAULT_SCHEDULER
 
 
-def adopted(item: Object) -> Object:
+def adopted(kind: Kind, item: Object) -> Object:
     if not isinstance(item, PodObject):
         return item
     meta, spec = item.metadata, item.spec

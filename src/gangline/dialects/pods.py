@@ -25,6 +25,13 @@ _STAGES = {"Running": Stage.RUNNING, "Succeeded": Stage.SUCCEEDED, "Failed": Sta
 # HAMi's ways to name a card. Binding such a pod as if it had not would break a hard constraint.
 _UNSUPPORTED = frozenset({"nvidia.com/nouse-gpuuuid", "nvidia.com/use-gpuuuid"})
 
+_REJECTIONS = (
+    "OutOf",
+    "UnexpectedAdmissionError",
+    "TopologyAffinityError",
+    "NodeAffinity",
+    "NodePorts",
+)
 _SHARING_RESOURCES = frozenset(sharing.RESOURCES)
 _ON_FAKE_NODES = (((Requirement(keys.FAKE, Operator.IN, ("true",)),),),)
 
@@ -61,6 +68,7 @@ def read_pod(pod: PodObject) -> Pod:
         blocker=None if spec.node_name else blocker,
         tenure=_tenure(pod),
         ending=ending_of(pod) if stage >= Stage.SUCCEEDED else None,
+        has_failed_gpu=stage is not Stage.PENDING and _has_failed_gpu(pod),
     )
 
 
@@ -80,14 +88,20 @@ def ending_of(pod: PodObject) -> Ending:
     )
     failed = next((end for end in ends if end.exit_code), None)
     if not failed or status.phase == "Succeeded":
-        return Ending(at, 0, status.reason)
+        return Ending(at, 0, status.reason, status.reason.startswith(_REJECTIONS))
     return Ending(at, failed.exit_code, status.reason or failed.reason * (failed.reason != "Error"))
+
+
+def _has_failed_gpu(pod: PodObject) -> bool:
+    """A kubelet says so only with the feature ResourceHealthStatus."""
+    held = (r for each in pod.status.container_statuses for r in each.allocated_resources_status)
+    return any(device.health == "Unhealthy" for each in held for device in each.resources)
 
 
 def binding(placement: Placement, bind: Bind, cards: Sequence[str] = ()) -> Json:
     """The UID keeps it from binding another pod of the same name. Its annotations go to the pod."""
     pod = placement.pod
-    notes = {keys.STARTED: timestamp(bind.started)}
+    notes = {keys.STARTED: timestamp(bind.started), keys.CHARGED_TO: bind.queue}
     if bind.guest:
         notes[keys.GUEST] = "true"
     if pod.shape.flavors:
@@ -120,6 +134,7 @@ def _tenure(pod: PodObject) -> Tenure:
         notes.get(keys.EVICTED_FOR, ""),
         deleted.timestamp() if deleted else None,
         notes.get(keys.FLAVORS, "") if spec.node_name else "",
+        notes.get(keys.CHARGED_TO, "") if spec.node_name else "",
     )
 
 
@@ -133,12 +148,13 @@ def _shared_tenure(
     evicted_for: str,
     due_out: float | None,
     flavors: str,
+    queue: str,
 ) -> Tenure:
     # Its owner can edit the annotation, but not past the time of the bind.
     started = min((t for t in map(parse_timestamp, times) if t is not None), default=None)
     names = tuple(filter(None, flavors.split(",")))
     return Tenure(
-        started, deadline or inf, max(0, grace), endless, guest, evicted_for, due_out, names
+        started, deadline or inf, max(0, grace), endless, guest, evicted_for, due_out, names, queue
     )
 
 

@@ -34,8 +34,9 @@ from gangline.dialects.objects import (
 )
 from gangline.dialects.outline import JobDialect
 from gangline.dialects.pods import read_pod, stage_of
-from gangline.dialects.queue import differs
+from gangline.dialects.queue import NativeQueue, differs
 from gangline.dialects.rules import QueueBook, budget_fact
+from gangline.dialects.storage import CSI_NODE, STORAGE_CLASS
 from gangline.dialects.store import Name, Store
 from gangline.dialects.terms import queue_of, wishes_of
 from gangline.dialects.topology import HYPER_NODE, rank_of
@@ -43,6 +44,7 @@ from gangline.dialects.volumes import Volumes
 from gangline.dialects.workload_api import with_group
 from gangline.model import facts
 from gangline.model.facts import Fact, GangKey, Stage
+from gangline.model.policy import DEFAULT_QUEUE
 from gangline.model.shape import KEEPING, Shape
 
 _Source: TypeAlias = tuple[Kind, Name]
@@ -76,7 +78,7 @@ class Reader:
         self._lineage = Lineage(self.store)
         self._queues = QueueBook(self.store)
         self._devices = DeviceBook(self.store)
-        self.fleet = Fleet(self.store, self._devices)
+        self.fleet = Fleet(self.store, self._devices, self._volumes.limits)
         self._groups: dict[GangKey, _Group] = {}
         self._claimed: dict[str, GangKey] = {}
         self._dependents: defaultdict[_Source, set[GangKey]] = defaultdict(set)
@@ -97,19 +99,25 @@ class Reader:
             old = self.store.put(kind, item)
             if kind is NAMESPACE:
                 self._facts.append(facts.Namespace(meta.name, meta.labels, queue_of(meta)))
-                self._settings_changed |= meta.annotations != (old or item).metadata.annotations
+                was = (old or item).metadata
+                self._settings_changed |= (meta.annotations, queue_of(meta)) != (
+                    was.annotations,
+                    queue_of(was),
+                )
             elif kind not in QUEUE_KINDS or differs(old, item):
                 self._changed(kind, item)
             if kind in OWNER_KINDS and (not old or _ties(old) != _ties(item)):
                 self._rejoin((kind, (meta.namespace, meta.name)))
 
-    def delete(self, kind: Kind, name: Name, uid: str) -> None:
+    def delete(self, kind: Kind, name: Name, uid: str, *, just_now: bool = False) -> None:
         if kind is POD:
+            key = self._claimed.get(uid)
+            abruptly = just_now and not (key and self._groups[key].members[uid].pod.finished)
             self.unbound.pop(uid, None)
             self._volumes.forget(uid)
             self._devices.forget(uid)
             self._send_ending(uid)
-            self._facts.append(facts.PodGone(uid))
+            self._facts.append(facts.PodGone(uid, abruptly))
             self._leave(uid)
         elif kind is NODE:
             self.fleet.remove(name[1])
@@ -182,7 +190,14 @@ class Reader:
         if kind is CLAIM:
             self._unread |= self._volumes.claim_changed(item)
         elif kind is VOLUME:
-            self._unread |= self._volumes.volume_changed(meta.name)
+            self._unread |= self._volumes.volume_changed(item)
+        elif kind is STORAGE_CLASS:
+            self._unread |= self._volumes.unbound
+        elif kind is CSI_NODE:
+            self.fleet.touch(meta.name)
+            if self._volumes.limits.note(item):
+                self.fleet.touch_all()
+                self._unread |= self._volumes.pods.keys()
         elif kind is RESOURCE_CLAIM:
             self._devices.claim_changed((meta.namespace, meta.name))
         elif kind is SLICE and (node := self._devices.slice_changed(item)):
@@ -194,7 +209,8 @@ class Reader:
         elif kind is BUDGET:
             self._facts.append(budget_fact(meta.namespace, meta.name, self.store))
         self._queues.is_stale |= kind in QUEUE_KINDS
-        self._settings_changed |= kind in SETTING_KINDS
+        is_default = kind is NativeQueue.kind and meta.name == DEFAULT_QUEUE
+        self._settings_changed |= kind in SETTING_KINDS or is_default
         dependents = self._dependents.get((kind, (meta.namespace, meta.name)), ())
         self._stale |= dict.fromkeys(sorted(dependents))
         if isinstance(dialect := OWNER_KINDS.get(kind), JobDialect) and is_queued(item, self.store):
@@ -222,7 +238,7 @@ class Reader:
             not slot and self.serves(item.spec.scheduler_name),
             stage_of(item) >= Stage.SUCCEEDED,
         )
-        if ours and not finished:
+        if (ours or bound) and not finished:
             self._volumes.track(item)
         else:
             self._volumes.forget(meta.uid)

@@ -7,10 +7,12 @@ from gangline.dialects.objects import Condition, Json, Kind, PodObject, find_con
 from gangline.model.decisions import Phase, Stop
 from gangline.model.facts import GangKey
 from gangline.model.quantity import counted
-from gangline.model.reasons import Reason, Stopping, TimeUp
+from gangline.model.reasons import Drained, GpuFailed, Misplaced, Reason, Stopping, TimeUp
 
 _AS_OF = " (as of "
 _MAX_MESSAGE = 1000
+_STOP_WORDS: dict[type, str] = {TimeUp: "TimeUp", Drained: "Drained"}
+_STOP_WORDS |= dict.fromkeys((Stopping, GpuFailed, Misplaced), "Released")
 
 
 class Subject(NamedTuple):
@@ -33,7 +35,7 @@ def sentence(gang: GangKey, phase: Phase, reason: Reason) -> str:
 
 def stop_event(stop: Stop) -> tuple[str, str]:
     """The event's reason and message."""
-    word = {Stopping: "Released", TimeUp: "TimeUp"}.get(type(stop.reason), "Evicted")
+    word = _STOP_WORDS.get(type(stop.reason), "Evicted")
     what = "is being stopped" if stop.whole else f"loses {counted(len(stop.pods), 'pod')}"
     return word, f"{stop.gang.name} {what}: {stop.reason}"[:_MAX_MESSAGE]
 

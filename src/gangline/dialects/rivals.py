@@ -54,16 +54,20 @@ LEASE = Kind("coordination.k8s.io/v1", "Lease", "leases", LeaseObject, optional=
 NOT_HEARTBEATS = {"fieldSelector": "metadata.namespace!=kube-node-lease"}
 
 
+def is_held(lease: Object, now: float) -> bool:
+    if not (
+        isinstance(lease, LeaseObject) and lease.spec.holder_identity and lease.spec.renew_time
+    ):
+        return False
+    return lease.spec.renew_time.timestamp() + lease.spec.lease_duration_seconds > now
+
+
 def holders(leases: Iterable[Object], our_names: Container[str], now: float) -> Iterator[Rival]:
-    for lease in leases:
-        if not (isinstance(lease, LeaseObject) and lease.spec.holder_identity):
-            continue
-        meta, spec = lease.metadata, lease.spec
-        if spec.renew_time and spec.renew_time.timestamp() + spec.lease_duration_seconds > now:
-            known = [each for each in RIVALS if meta.name in each.leases]
-            yield from (each for each in known if is_home(meta.namespace, each.project))
-            if not known and meta.name in our_names:  # A scheduler's lease has its name.
-                yield Rival(meta.name, "", (), None)
+    for meta in (lease.metadata for lease in leases if is_held(lease, now)):
+        known = [each for each in RIVALS if meta.name in each.leases]
+        yield from (each for each in known if is_home(meta.namespace, each.project))
+        if not known and meta.name in our_names:  # A scheduler's lease has its name.
+            yield Rival(meta.name, "", (), None)
 
 
 def rival_in(pod: PodObject) -> Rival | None:

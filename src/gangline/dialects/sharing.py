@@ -18,11 +18,12 @@ _KAI_FRACTION, _KAI_MEMORY = "gpu-fraction", "gpu-memory"
 _KAI_CARDS, _CONTAINER = "gpu-fraction-num-devices", "gpu-fraction-container-name"
 ANNOTATIONS = (keys.GPU_FRACTION, keys.GPU_MEMORY, _KAI_FRACTION, _KAI_MEMORY)
 
-_COUNTS = ("volcano.sh/vgpu-number", "volcano.sh/gpu-number")
+COUNTS = (keys.GPU_COUNT, _KAI_CARDS)
+_NUMBERS = ("volcano.sh/vgpu-number", "volcano.sh/gpu-number")
 _MIB = ("nvidia.com/gpumem", "volcano.sh/vgpu-memory", "volcano.sh/gpu-memory")
 _PERCENT = ("nvidia.com/gpumem-percentage", "volcano.sh/vgpu-memory-percentage")
 _UNBOOKED = ("nvidia.com/gpucores", "volcano.sh/vgpu-cores", "nvidia.com/priority")
-RESOURCES = (*_COUNTS, *_MIB, *_PERCENT, *_UNBOOKED)
+RESOURCES = (*_NUMBERS, *_MIB, *_PERCENT, *_UNBOOKED)
 
 _VISIBLE = "NVIDIA_VISIBLE_DEVICES"
 _MOST_CARDS = 64
@@ -41,7 +42,7 @@ def share_in_annotations(notes: Mapping[str, str]) -> Share | None:
     key, text = said[0], notes[said[0]]
     if len(said) > 1:
         raise InputError(f"ask for only one of {' and '.join(said)}", value=text)
-    count = next((each for each in (keys.GPU_COUNT, _KAI_CARDS) if each in notes), None)
+    count = next((each for each in COUNTS if each in notes), None)
     cards = _cards(parse_size(notes[count], count)) if count else 1
     if key in (keys.GPU_FRACTION, _KAI_FRACTION):
         return Share(_thousandths(text), cards=cards)
@@ -125,7 +126,7 @@ def _of_container(container: Container) -> Share | None:
     def amount(*names: str) -> int:
         return max((parse_amount(name, asked[name]) for name in names if name in asked), default=0)
 
-    cards, mib, percent = amount(GPU, *_COUNTS), amount(*_MIB), amount(*_PERCENT)
+    cards, mib, percent = amount(GPU, *_NUMBERS), amount(*_MIB), amount(*_PERCENT)
     if percent > 100:
         raise InputError(f"it asks for {percent}% of a GPU's memory; 100 is all", value=percent)
     if not (cards or mib or percent or amount(*_UNBOOKED[:2])):

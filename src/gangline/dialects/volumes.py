@@ -1,9 +1,11 @@
 """What a pod's volume claims mean for where, and whether, it can run."""
 
+from collections import Counter
+
 from msgspec.structs import replace
 
-from gangline.dialects.constraints import node_selector
 from gangline.dialects.objects import CLAIM, VOLUME, ClaimObject, Object, PodObject, VolumeObject
+from gangline.dialects.storage import AttachLimits, awaits_consumer, places_for, reach_of
 from gangline.dialects.store import Name, Store
 from gangline.model.facts import Pod
 from gangline.model.reasons import ClaimMissing, ClaimUnusable
@@ -15,16 +17,7 @@ from gangline.model.selectors import (
     Requirement,
     Scope,
 )
-from gangline.model.shape import PodTerm, intern
-
-# Volumes from before node affinity give their place by label. The old names stand for the new.
-_ZONE, _REGION = "topology.kubernetes.io/zone", "topology.kubernetes.io/region"
-_PLACE_LABELS = {
-    _ZONE: _ZONE,
-    _REGION: _REGION,
-    "failure-domain.beta.kubernetes.io/zone": _ZONE,
-    "failure-domain.beta.kubernetes.io/region": _REGION,
-}
+from gangline.model.shape import PodTerm, intern, resources
 
 
 class Volumes:
@@ -33,6 +26,9 @@ class Volumes:
     def __init__(self, store: Store) -> None:
         self.pods: dict[str, PodObject] = {}
         """The tracked pods that have claims, by UID."""
+        self.unbound: set[str] = set()
+        """Those of them with a claim that has no volume yet."""
+        self.limits = AttachLimits(store)
         self._store = store
         self._users: dict[Name, set[str]] = {}
         self._claim_of_volume: dict[str, Name] = {}
@@ -43,6 +39,7 @@ class Volumes:
             self._users.setdefault(claim, set()).add(pod.metadata.uid)
 
     def forget(self, uid: str) -> None:
+        self.unbound.discard(uid)
         for claim in claims_of(pod) if (pod := self.pods.pop(uid, None)) else ():
             self._users[claim].remove(uid)
             if not self._users[claim]:
@@ -58,9 +55,10 @@ class Volumes:
                 del self._claim_of_volume[volume]
         return self._users.get(name, set())
 
-    def volume_changed(self, volume: str) -> set[str]:
+    def volume_changed(self, volume: Object) -> set[str]:
         """Returns the pods to read again."""
-        return self._users.get(self._claim_of_volume.get(volume, ("", "")), set())
+        claim = self._claim_of_volume.get(volume.metadata.name, ("", ""))
+        return self._users.get(claim, set()) | self.unbound
 
     def constrain(self, pod: Pod, item: PodObject) -> Pod:
         """Add what the claims ask of the pod's place, or else why it cannot have one yet."""
@@ -68,20 +66,34 @@ class Volumes:
             return pod
         reach: list[NodeSelector] = []
         terms, blocker = list(pod.shape.terms), pod.blocker
+        awaiting, requests = [], Counter(dict(pod.shape.requests))
+        self.unbound.discard(pod.uid)
         for name in names:
             if not (claim := self._store.get(CLAIM, name, ClaimObject)):
                 blocker = blocker or ClaimMissing(name[1])
                 continue
             volume = self._store.get(VOLUME, ("", claim.spec.volume_name), VolumeObject)
-            if problem := _problem(claim, volume):
+            if not pod.node and awaits_consumer(claim, self._store):
+                awaiting.append(claim)
+            elif problem := _problem(claim, volume):
                 blocker = blocker or ClaimUnusable(name[1], problem)
-            reach += _reach(volume) if volume else []
+            reach += reach_of(volume) if volume else []
+            requests.update(self.limits.taken_by(claim, volume))
+            if not volume and pod.uid in self.pods:
+                self.unbound.add(pod.uid)
             if "ReadWriteOncePod" in claim.spec.access_modes:
                 terms.append(_sole_user(name))
+        for claim, places in zip(awaiting, places_for(awaiting, self._store), strict=True):
+            reach += [] if places is None else [places]
+            if places == ():
+                problem = f"finds no free volume of the class {claim.spec.storage_class_name}"
+                blocker = blocker or ClaimUnusable(claim.metadata.name, problem)
         nodes = replace(pod.shape.nodes, volumes=tuple(reach))
         return replace(
             pod,
-            shape=intern(replace(pod.shape, nodes=nodes, terms=tuple(terms))),
+            shape=intern(
+                replace(pod.shape, requests=resources(requests), nodes=nodes, terms=tuple(terms))
+            ),
             labels={**pod.labels, **{_user_label(name): "" for name in names}},
             blocker=None if pod.node else blocker,
         )
@@ -102,7 +114,7 @@ def _problem(claim: ClaimObject, volume: VolumeObject | None) -> str:
     if claim.status.phase == "Lost" or (claim.status.phase == "Bound" and not volume):
         return f"is bound to the volume {claim.spec.volume_name}, which does not exist"
     if claim.status.phase != "Bound":
-        return "is not bound (Gangline does not provision volumes for their first consumer)"
+        return "is not bound to a volume yet"
     return ""
 
 
@@ -115,15 +127,3 @@ def _sole_user(claim: Name) -> PodTerm:
 
 def _user_label(claim: Name) -> str:
     return f"@claim/{claim[1]}"
-
-
-def _reach(volume: VolumeObject) -> list[NodeSelector]:
-    affinity = volume.spec.node_affinity
-    selectors = [node_selector(affinity.required)] if affinity and affinity.required else []
-    unlabelled = tuple(Requirement(key, Operator.DOES_NOT_EXIST) for key in _PLACE_LABELS)
-    for key, current in _PLACE_LABELS.items():
-        if text := volume.metadata.labels.get(key):
-            places = tuple(text.split("__"))
-            there = [(Requirement(each, Operator.IN, places),) for each in sorted({key, current})]
-            selectors.append((*there, unlabelled))
-    return selectors

@@ -29,6 +29,7 @@ _QUEUED = [(each.kind.group, each.kind.plural) for each in JOBS if each.can_be_q
 _REPLICATED = [(sort[0], plural) for sort, plural in replicated.REPLICATED.items()]
 _WRAPPERS = [("ray.io", "rayservices"), *_REPLICATED]
 _UNCLAIMED = f"object.spec.schedulerName == '{DEFAULT_SCHEDULER}'"
+_FIXED = (keys.CHARGED_TO, keys.STARTED, keys.FLAVORS, *sharing.ANNOTATIONS, *sharing.COUNTS)
 _NAMESPACE = "kubernetes.io/metadata.name"
 _HAS_RESOURCES = (
     "(object.spec.containers + object.spec.?initContainers.orValue([])).exists("
@@ -36,8 +37,18 @@ _HAS_RESOURCES = (
 )
 
 
-def webhooks(store: Store, names: Collection[str]) -> Iterator[Json]:
+def webhooks(
+    store: Store, names: Collection[str], namespaces: Collection[str] = ()
+) -> Iterator[Json]:
     """For the scheduler names that are ours alone. Each lacks only its clientConfig."""
+    for each in _webhooks(store, names):
+        if namespaces:
+            only = _in(namespaces)["namespaceSelector"]["matchExpressions"]
+            each["namespaceSelector"]["matchExpressions"] += only
+        yield each
+
+
+def _webhooks(store: Store, names: Collection[str]) -> Iterator[Json]:
     if ours := sorted({Volcano.scheduler_name, KAI}.intersection(names)):
         is_ours = f"object.spec.template.spec.schedulerName in {json.dumps(ours)}"
         apps = [each for each in _REPLICATED if each[0] == "apps"]
@@ -66,7 +77,7 @@ def webhooks(store: Store, names: Collection[str]) -> Iterator[Json]:
 
 
 def policy() -> Iterator[tuple[Kind, Json]]:
-    """A binding is another resource, so these keep all but the scheduler from naming cards."""
+    """A binding is another resource, so these keep users from naming cards or editing a charge."""
 
     def value(item: str, key: str) -> str:
         return f"{item}.?metadata.?annotations[?'{key}'].orValue('')"
@@ -76,12 +87,21 @@ def policy() -> Iterator[tuple[Kind, Json]]:
         for key in (keys.DEVICES, keys.SLOTS)
     )
     message = f"only the scheduler may write {keys.DEVICES} and {keys.SLOTS}"
+    kept = " && ".join(f"{value('object', key)} == {value('oldObject', key)}" for key in _FIXED)
+    may_bind = (
+        "authorizer.group('').resource('pods').subresource('binding').check('create').allowed()"
+    )
+    is_unbound = "oldObject == null || !has(oldObject.spec.nodeName)"
+    fixed = {
+        "expression": f"{is_unbound} || ({kept}) || {may_bind}",
+        "message": "what a bound pod is charged for, to whom and since when cannot be changed",
+    }
     rule = {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"]}
     yield (
         POLICY,
         {
             "matchConstraints": {"resourceRules": [rule | {"operations": ["CREATE", "UPDATE"]}]},
-            "validations": [{"expression": " && ".join(same), "message": message}],
+            "validations": [{"expression": " && ".join(same), "message": message}, fixed],
         },
     )
     yield POLICY_BINDING, {"policyName": keys.SCHEDULER_NAME, "validationActions": ["Deny"]}

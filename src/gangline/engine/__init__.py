@@ -19,6 +19,7 @@ Queues
 Gangs
     gang, lack, losses, stages   a gang's pods; what it lacks; what it has lost; what comes later
     holds, ledger                room for all that; facts, filed
+    ghosts, health, draining     pods deleted by force; nodes that fail pods; nodes that will close
     reservation(s), contests     what is promised to a blocked gang; who is next for that
     precedence                   who must let another go first
     room, gates, doorway, line   which waiting gang is worth a try
@@ -37,6 +38,7 @@ The pass
 Answers
     overview, inventory          the queues; the GPUs
     standings, advice            every gang in brief; one gang's wait
+    audit                        a recount of the books
     forecast, suggestions        when it will start; what would start it now
 """
 

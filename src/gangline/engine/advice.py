@@ -26,7 +26,7 @@ from gangline.model.facts import GangKey
 from gangline.model.policy import Order
 from gangline.model.quantity import GPU
 from gangline.model.quota import counts_gpus, model_meter
-from gangline.model.reasons import Behind, NoArrangement, NoRoom, OverQuota, QuotaReserved
+from gangline.model.reasons import Behind, GpusLost, NoArrangement, NoRoom, OverQuota, QuotaReserved
 
 _HOLDERS_SHOWN = 3
 
@@ -37,6 +37,16 @@ def explain(
     adviser = _Adviser(context)
     for state in filter(None, map(context.ledger.gangs.get, keys)):
         yield replace(adviser.explain(state), estimated_start=starts.get(state.key))
+
+
+def gpus_lost(context: Context, state: GangState) -> GpusLost | None:
+    for booking in context.ledger.bookings_of(state):
+        host = booking.host
+        if host.row >= 0 and host.overbooked(GPU) and booking.pod.shape.uses_gpus:
+            running = (each.pod for each in host.bookings if each.pod.node)  # Holds may overbook.
+            if sum(pod.shape.request(GPU) for pod in running) > host.cards:
+                return GpusLost(host.name)
+    return None
 
 
 def positions(context: Context) -> dict[GangKey, int]:
@@ -73,7 +83,7 @@ class _Adviser:
         plain = Explanation(key, state.progress().phase, state.reason)
         if state.is_underway:
             mistake = state.gang.blocker or state.enrolment.refusal
-            return replace(plain, ends=state.ends, mistake=mistake)
+            return replace(plain, ends=state.ends, mistake=mistake, risk=gpus_lost(context, state))
         if state.awaited is not None:
             return replace(plain, position=1, reserved=_names(hold.host for hold in state.holds))
         plain = replace(plain, suggestions=tuple(suggestions(context, state)))

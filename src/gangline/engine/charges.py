@@ -11,7 +11,7 @@ from gangline.engine.host import Booking
 from gangline.engine.table import Table
 from gangline.model import replace
 from gangline.model.facts import Gang
-from gangline.model.quantity import GPU
+from gangline.model.quantity import ATTACHMENTS, GPU
 from gangline.model.quota import MILLI, NO_CHARGE, Charge, flavor_meter, model_meter
 from gangline.model.shape import Resources, Shape
 
@@ -36,6 +36,9 @@ class Charges:
 
     def bill(self, payer: object) -> Bill | None:
         return self._bills.get(payer)
+
+    def bills(self) -> Iterable[Bill]:
+        return self._bills.values()
 
     def set(self, payer: object, bill: Bill | None) -> None:
         old = self._bills.pop(payer, None)
@@ -121,7 +124,7 @@ def combined(*charges: Charge) -> dict[str, int]:
 @lru_cache(maxsize=8192)
 def pod_charge(sort: Sort) -> Charge:
     shape, model, card_mib, slices = sort
-    charge = dict(shape.requests)
+    charge = {each: n for each, n in shape.requests if not each.startswith(ATTACHMENTS)}
     if share := shape.share:
         charge[GPU] = share.cards * share.part_of(card_mib)
     elif gpus := sum(

@@ -128,6 +128,10 @@ class Cluster:
             self._hosts[name] = Host(name)
         return self._hosts[name]
 
+    def node(self, name: str) -> Node | None:
+        host = self._hosts.get(name)
+        return host.node if host and host in self._known else None
+
     def has_sharers(self, node: str, card: int) -> bool:
         bookings = self._hosts[node].bookings if node in self._hosts else ()
         return any(card in b.devices and b.pod.shape.share not in (None, KEEPING) for b in bookings)

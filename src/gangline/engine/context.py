@@ -11,6 +11,8 @@ from gangline.engine.charges import Charges
 from gangline.engine.cluster import Cluster
 from gangline.engine.gang import GangState
 from gangline.engine.gates import Gates
+from gangline.engine.ghosts import Ghosts
+from gangline.engine.health import Health
 from gangline.engine.host import Booking
 from gangline.engine.ledger import Ledger
 from gangline.engine.line import Line
@@ -52,6 +54,8 @@ class Context:
         self.line = Line(self.gates, self.queues.scale)
         self.patrol = Patrol()
         self.alarms = Alarms()
+        self.health = Health(self.cluster, self.ledger)
+        self.ghosts = Ghosts(self.ledger)
 
     @property
     def now(self) -> float:
@@ -66,7 +70,10 @@ class Context:
             self.ledger.adopt(state, bookings)
             state.started = self.now if state.started is None else state.started
             placements = tuple(Placement(b.pod, b.host.name, b.devices, b.grants) for b in bookings)
-            self.decisions.append(Bind(state.key, placements, starts, state.started, state.guest))
+            queue = state.enrolment.account.name
+            self.decisions.append(
+                Bind(state.key, placements, starts, state.started, state.guest, queue)
+            )
         self.recount(state)
 
     def wait(self, state: GangState, reason: Reason | None) -> None:

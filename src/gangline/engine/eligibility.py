@@ -10,6 +10,7 @@ from gangline.model.quantity import GPU
 from gangline.model.reasons import Cause
 from gangline.model.selectors import (
     CORDON,
+    FAILING,
     Effect,
     NodeSelector,
     Requirement,
@@ -83,6 +84,8 @@ class Eligibility:
             yield Check(Cause.VOLUME, "", self.selected(rules.volumes))
         if not tolerates(rules.tolerations, CORDON):
             yield Check(Cause.CORDON, "", ~table.cordoned)
+        if table.closings:
+            yield Check(Cause.DRAINING, "", table.closes >= rules.gone_by)
         yield from self.taint_checks(rules.tolerations)
 
     def taint_checks(self, tolerations: tuple[Toleration, ...]) -> Iterator[Check]:
@@ -90,7 +93,9 @@ class Eligibility:
             if taint.effect is not Effect.PREFER_NO_SCHEDULE and not tolerates(tolerations, taint):
                 passes = self._table.everywhere()
                 passes[rows] = False
-                yield Check(Cause.TAINT, str(taint), passes)
+                yield Check(
+                    Cause.FAILING if taint.key == FAILING else Cause.TAINT, str(taint), passes
+                )
 
     def selected(self, selectors: tuple[NodeSelector, ...]) -> Mask:
         mask = self._table.everywhere()

@@ -3,7 +3,16 @@
 import math
 from collections.abc import Collection, Iterable, Iterator
 
-from gangline.engine import advice, forecast, inventory, overview, passes, standings, suggestions
+from gangline.engine import (
+    advice,
+    audit,
+    forecast,
+    inventory,
+    overview,
+    passes,
+    standings,
+    suggestions,
+)
 from gangline.engine.context import Context
 from gangline.engine.learning import learn
 from gangline.model.decisions import Decision, NodeStatus, Progress, QueueStatus, Standing
@@ -11,6 +20,7 @@ from gangline.model.explanation import Explanation
 from gangline.model.facts import Fact, Gang, GangKey, Pod
 from gangline.model.memory import Memory
 from gangline.model.policy import Policy
+from gangline.model.quantity import GPU
 from gangline.model.reasons import Reason
 
 
@@ -55,6 +65,19 @@ class Engine:
     def progress(self, key: GangKey) -> Progress | None:
         state = self._context.ledger.gangs.get(key)
         return state.progress() if state else None
+
+    def at_risk(self, node: str) -> set[GangKey]:
+        """The gangs on a node that has fewer GPUs than are booked."""
+        host = self._context.cluster.host(node)
+        return {b.pod.gang for b in host.bookings if b.pod.gang} if host.overbooked(GPU) else set()
+
+    def risk(self, key: GangKey) -> Reason | None:
+        state = self._context.ledger.gangs.get(key)
+        return advice.gpus_lost(self._context, state) if state else None
+
+    def audit(self, pods: Iterable[Pod]) -> list[str]:
+        """Where its books differ from these, which are all pods, or do not add up."""
+        return list(audit.discrepancies(self._context, pods))
 
     def reasons(self) -> dict[GangKey, Reason]:
         gangs = self._context.ledger.gangs

@@ -8,7 +8,7 @@ from typing import TypeAlias
 from gangline.model import replace
 from gangline.model.facts import Pod
 from gangline.model.flavors import Flavor, FlavorGroup, Menu
-from gangline.model.quantity import GPU, PODS
+from gangline.model.quantity import ATTACHMENTS, GPU, PODS
 from gangline.model.selectors import Labels, Operator, Requirement, tolerates
 from gangline.model.shape import Shape, intern
 
@@ -82,7 +82,7 @@ def _with(shape: Shape, groups: list[FlavorGroup], flavors: tuple[Flavor, ...]) 
 
 def _requested(shape: Shape) -> list[str]:
     has_part = shape.share or (shape.claims and shape.claims.milli and not shape.request(GPU))
-    return [GPU] * bool(has_part) + [resource for resource, _ in shape.requests]
+    return [GPU] * bool(has_part) + [r for r, _ in shape.requests if not r.startswith(ATTACHMENTS)]
 
 
 def _suitable(group: FlavorGroup, shape: Shape) -> Iterator[Flavor]:

@@ -55,6 +55,8 @@ class GangState:
         """The seconds after which Kubernetes ends its pods."""
         self.guest = False
         self.evicted_for = ""
+        self.strays: set[str] = set()
+        """Pods that an earlier leader bound after we had seen them wait."""
         self.spared_until = -math.inf
         self.review_at = math.inf
         self.damaged_since: float | None = None

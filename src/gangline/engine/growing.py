@@ -4,6 +4,7 @@ from gangline.engine import admission
 from gangline.engine.batch import Batch, batches_of
 from gangline.engine.charges import charge_of, floor_of, less
 from gangline.engine.context import Context
+from gangline.engine.draining import in_time
 from gangline.engine.gang import GangState
 from gangline.engine.host import Booking
 from gangline.engine.line import Sleep
@@ -43,7 +44,8 @@ def prepaid(context: Context, state: GangState) -> Charge:
 
 
 def _batches(context: Context, state: GangState) -> list[Batch]:
-    return batches_of(context.cluster, map(state.flavored, state.placeable(context.now)))
+    pods = [*map(state.flavored, state.placeable(context.now))]
+    return batches_of(context.cluster, in_time(context, state, pods))
 
 
 def _grow_by(context: Context, state: GangState, pods: list[Pod]) -> bool:

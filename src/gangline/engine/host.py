@@ -163,6 +163,16 @@ class Host:
         resources = [resource for resource, _ in shape.requests] + [GPU] * bool(shape.share)
         return any(map(self.overbooked, resources))
 
+    def is_oversold(self, card: int) -> bool:
+        size = self._card_mib
+        return sum(share.of(size) for share in self._shared.get(card, ())) > size
+
+    def recount(self) -> bool:
+        """Whether its running totals are what its bookings add up to."""
+        fresh = self.as_it_will_be((), ())
+        totals = ({r: n for r, n in host._left.items() if n} for host in (self, fresh))
+        return next(totals) == next(totals) and self._gaps == fresh._gaps
+
     def future_overbooked(self, shape: Shape) -> bool:
         return bool(self.future and self.future.is_overbooked_for(shape))
 

@@ -1,5 +1,6 @@
 """What each of the nodes' GPUs is doing."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 
@@ -8,6 +9,7 @@ from gangline.engine.host import Host
 from gangline.engine.packing import usable_cards
 from gangline.model.decisions import CardState, NodeStatus
 from gangline.model.quantity import GPU
+from gangline.model.selectors import FAILING
 
 
 def nodes(cluster: Cluster) -> Iterator[NodeStatus]:
@@ -15,7 +17,11 @@ def nodes(cluster: Cluster) -> Iterator[NodeStatus]:
         node = host.node
         cards = [state for state, count in _counts(host).items() for _ in range(count)]
         gaps = [gap for gap in host.gap_parts() if gap]
-        yield NodeStatus(node.name, node.gpu_model, cards, gaps, node.cordoned, bool(node.slices))
+        yield NodeStatus(
+            *(node.name, node.gpu_model, cards, gaps, node.cordoned, bool(node.slices)),
+            failing=any(taint.key == FAILING for taint in node.taints),
+            closes=node.closes if node.closes < math.inf else None,
+        )
 
 
 def _counts(host: Host) -> dict[CardState, int]:

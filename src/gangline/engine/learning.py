@@ -13,7 +13,11 @@ def learn(context: Context, fact: Fact) -> None:
     ledger = context.ledger
     match fact:
         case facts.Pod():
+            if fact.ending:
+                context.health.see(fact)
             ledger.set_pod(fact)
+        case facts.PodGone(uid, abruptly=True):
+            context.ghosts.replace(uid)
         case facts.PodGone(uid):
             ledger.remove_pod(uid)
         case facts.Gang():
@@ -25,8 +29,9 @@ def learn(context: Context, fact: Fact) -> None:
         case facts.StopRefused(uids, at, gang):
             ledger.reprieve(uids, gang, until=at + RETRY_SECONDS)
         case facts.Node():
-            ledger.set_node(fact)
+            ledger.set_node(context.health.marked(fact))
         case facts.NodeGone(name):
+            context.health.forget(name)
             ledger.remove_node(name)
         case facts.GrowablePool():
             context.capacity.declare(fact)

@@ -10,6 +10,7 @@ from gangline.engine.queues import Queues
 from gangline.model import replace
 from gangline.model.devices import Grant
 from gangline.model.facts import BindFailed, Gang, GangKey, Node, Pod
+from gangline.model.quantity import GPU
 from gangline.model.shape import Shape
 
 
@@ -34,12 +35,15 @@ class Ledger:
     def bookings_of(self, state: GangState) -> list[Booking]:
         return [self.bookings[uid] for uid in state.pods if uid in self.bookings]
 
+    def pod(self, uid: str) -> Pod | None:
+        return self._pods.get(uid)
+
     def is_leaving(self, pod: Pod) -> bool:
         return self.gangs[pod.gang].is_leaving(pod) if pod.gang else pod.terminating
 
     def set_node(self, node: Node) -> None:
         host = self._cluster.host(node.name)
-        if _cards_of(host.node) != _cards_of(node):
+        if _what_pods_notice(host.node) != _what_pods_notice(node):
             self._touch_pods(booking.pod for booking in host.bookings)
         self._cluster.set_node(node)
 
@@ -56,6 +60,10 @@ class Ledger:
         self._pods[pod.uid] = pod
         if not old:
             self._cluster.demand.see(pod.shape)
+        if state and old and pod.node and pod.tenure.queue and not old.node:
+            booking = self.bookings.get(pod.uid)
+            if not booking or booking.host.name != pod.node:
+                state.strays.add(pod.uid)
         if old or pod.node:
             self._rebook(self._flavored(pod))
         if old and old.gang and old.gang != pod.gang:
@@ -205,8 +213,8 @@ class Ledger:
             self._cluster.release(booking)
 
 
-def _cards_of(node: Node) -> object:
-    return node.gpu_model, node.gpu_mib, node.slices
+def _what_pods_notice(node: Node) -> object:
+    return node.gpu_model, node.gpu_mib, node.slices, node.closes, node.allocatable.get(GPU)
 
 
 def _takes_same_room(one: Pod, other: Pod) -> bool:

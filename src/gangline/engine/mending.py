@@ -7,6 +7,7 @@ from gangline.engine.batch import batches_of
 from gangline.engine.charges import charge_for, combined, sort_of, unplaced
 from gangline.engine.context import Context
 from gangline.engine.diagnosis import diagnose
+from gangline.engine.draining import in_time
 from gangline.engine.gang import GangState
 from gangline.engine.gates import QuotaGate
 from gangline.engine.growing import prepaid
@@ -33,6 +34,7 @@ def mend(context: Context, state: GangState) -> Sleep | None:
     lack = state.lack(state.heirs_first(state.placeable(now)), now)
     if state.enrolment.menu:
         lack.pods, lack.absent = ([*map(state.flavored, each)] for each in (lack.pods, lack.absent))
+    lack.pods, lack.absent = (in_time(context, state, each) for each in (lack.pods, lack.absent))
     refusal = _make_good(context, state, lack) if lack or state.holds or state.owed else None
     reason, sleep = refusal or (lack.missing or lack.overdue, Sleep())
     if not reason:

@@ -42,6 +42,7 @@ def memory(context: Context) -> Memory:
         tuple(context.queues.past_usage()),
         context.ceiling.recent(context.now),
         tuple(context.reservations.entitled()),
+        context.health.suspicions(),
     )
 
 

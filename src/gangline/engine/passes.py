@@ -21,6 +21,8 @@ _TURNS = {Turn.TAKE: take, Turn.MEND: mend, Turn.START: start, Turn.GROW: grow}
 def run_pass(context: Context, now: float, limit: float = math.inf) -> list[Decision]:
     context.advance(now)
     context.ledger.touch(context.alarms.take_due(context.now))
+    context.ghosts.advance(context.now)
+    context.health.advance(context.now, context.memory.suspicions if context.memory else ())
     _refresh_queues(context)
     _catch_up(context)
     context.cluster.appraise()
@@ -37,7 +39,9 @@ def run_pass(context: Context, now: float, limit: float = math.inf) -> list[Deci
 
 
 def next_alarm(context: Context) -> float:
-    return min(context.alarms.first(), context.patrol.alarm)
+    return min(
+        context.alarms.first(), context.patrol.alarm, context.ghosts.alarm, context.health.alarm
+    )
 
 
 def _refresh_queues(context: Context) -> None:

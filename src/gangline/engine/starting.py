@@ -10,6 +10,7 @@ from gangline.engine.admission import Refusal
 from gangline.engine.batch import Batch, batches_of, size_of
 from gangline.engine.context import Context
 from gangline.engine.diagnosis import fitting
+from gangline.engine.draining import in_time
 from gangline.engine.gang import GangState
 from gangline.engine.grounds import has_firm_ground, has_ground
 from gangline.engine.host import Booking
@@ -47,17 +48,20 @@ def start(context: Context, state: GangState, *, has_claim: bool = False) -> Sle
         easiest = _easiest(context, state, choice)
         wishes.append(easiest.pods + easiest.absent)
     ways = [way for pods in wishes for way in in_each_flavor(state, pods)]
+    # What is reserved or evicted for it keeps off the nodes that close, since its start may slip.
+    lasting = len(ways)
+    ways += [brief for way in ways if (brief := in_time(context, state, way)) is not way]
     requests = [request_for(context, state, way) for way in ways]
     if state.gang.localities:
         for request, way in zip(requests, ways, strict=True):
             spare = Counter(pod.role for pod in candidates) - Counter(pod.role for pod in way)
             for batch in request.batches:
                 batch.more = spare[batch.pods[0].role]
-    for request in requests:
+    for request in (*requests[lasting:], *requests[:lasting]):
         if (bookings := admission.admit(context, request)) is not None:
             return _begin(context, state, request, bookings)
     refusals = {each: admission.refusal(context, each, _in_full(each)) for each in requests}
-    first, *others = [each for each in requests if refusals[each].contest] or requests[:1]
+    first, *others = [each for each in requests[:lasting] if refusals[each].contest] or requests[:1]
     for request in (first, *others) if others and state.enrolment.menu else ():
         if has_firm_ground(context, request) and _make_room(context, state, request):
             return None

@@ -3,14 +3,25 @@
 import math
 
 from gangline.engine.budgets import Disruptions
+from gangline.engine.charges import charge_of
 from gangline.engine.context import Context
 from gangline.engine.eviction import Plan
 from gangline.engine.gang import GangState
 from gangline.engine.host import Booking
+from gangline.model import replace
 from gangline.model.decisions import Bind, Evict, Stop
 from gangline.model.facts import Pod
 from gangline.model.policy import State
-from gangline.model.reasons import Evicted, QueueClosed, Reason, TimeUp
+from gangline.model.quota import JOBS
+from gangline.model.reasons import (
+    Drained,
+    Evicted,
+    GpuFailed,
+    Misplaced,
+    QueueClosed,
+    Reason,
+    TimeUp,
+)
 
 RETRY_SECONDS = 30.0
 
@@ -44,9 +55,51 @@ def enforce(context: Context, state: GangState) -> bool:
             state.review_at = now + RETRY_SECONDS
             return False
         decision = stop(context, state, terms.refusal)
+    elif reason := _harm(context, state):
+        decision = stop(context, state, reason)
     else:
-        return False
+        return _drain(context, state)
     context.decisions.append(decision)
+    return True
+
+
+def _harm(context: Context, state: GangState) -> Reason | None:
+    """A failed card hangs the whole gang, and a late bind may have overbooked."""
+    if sick := [pod.name for pod in state.placed.values() if pod.has_failed_gpu]:
+        return GpuFailed(min(sick))
+    strays, state.strays = state.strays, set()
+    for uid in sorted(strays.intersection(state.placed)):
+        booking, lane = context.ledger.bookings[uid], state.enrolment.lane
+        host, charge = booking.host, charge_of([booking]) | {JOBS: 1}
+        is_over = any(a.used[m] > a.limits.get(m, math.inf) for a in lane.path for m in charge)
+        if (
+            is_over
+            or host.is_overbooked_for(booking.pod.shape)
+            or any(map(host.is_oversold, booking.devices))
+        ):
+            return Misplaced(booking.pod.name)
+    return None
+
+
+def _drain(context: Context, state: GangState) -> bool:
+    """Pods are stopped a grace period before their node closes, and alone if they are elastic."""
+    if not context.cluster.table.closings:
+        return False
+    bookings = [context.ledger.bookings[uid] for uid in sorted(state.placed)]
+    times = {each: each.host.node.closes - each.pod.tenure.grace for each in bookings}
+    state.review_at = min((time for time in times.values() if time > context.now), default=math.inf)
+    if not (due := [each for each in bookings if times[each] <= context.now]):
+        return False
+    reason, pods = Drained(due[0].host.name), tuple(each.pod for each in due)
+    if not Disruptions(context.budgets, context.ledger).allow(pods):
+        state.review_at = context.now + RETRY_SECONDS
+        return False
+    if state.elastic().issuperset(pod.uid for pod in pods):
+        state.shed(pods)
+        context.recount(state)
+        context.decisions.append(Stop(state.key, pods, reason, whole=False))
+        return False
+    context.decisions.append(stop(context, state, reason))
     return True
 
 
@@ -105,7 +158,7 @@ def _take_back(context: Context, uids: set[str]) -> set[str]:
             taken.update(each.pod.uid for each in decision.placements if each.pod.uid in uids)
             if not kept:
                 continue
-            decision = Bind(decision.gang, kept, decision.starts, decision.started, decision.guest)
+            decision = replace(decision, placements=kept)
         decisions.append(decision)
     context.decisions[:] = decisions
     for uid in taken:

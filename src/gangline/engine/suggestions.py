@@ -8,6 +8,7 @@ import numpy as np
 from gangline.engine.admission import admit, others, request_to_start
 from gangline.engine.batch import batches_of
 from gangline.engine.context import Context
+from gangline.engine.draining import gone_by
 from gangline.engine.gang import GangState
 from gangline.engine.order import Turn
 from gangline.engine.request import Request
@@ -71,15 +72,18 @@ def _starts(context: Context, state: GangState, pods: list[Pod], terms: Terms) -
 
 def _request(context: Context, state: GangState, pods: list[Pod], terms: Terms) -> Request:
     gang = replace(state.gang, terms=terms)
-    return request_to_start(context, state.rank(Turn.START), gang, context.queues.enrol(gang), pods)
+    enrolment = context.queues.enrol(gang)
+    pods = gone_by(context, context.now + enrolment.time_limit, pods)
+    return request_to_start(context, state.rank(Turn.START), gang, enrolment, pods)
 
 
 def _shorter_limits(context: Context, state: GangState, request: Request) -> set[float]:
-    """Those that end just before a reservation is due, and the longest that its queue allows."""
+    """Those that end just before a reservation or a drain is due, and its queue's longest."""
     held = others(context, request)
     for account in request.lane.path:
         held += context.reservations.of_limits.get(account, {}).values()
-    gaps = [each.timing.horizon - context.now - request.ticket.grace for each in held]
+    times = (*(each.timing.horizon for each in held), *context.cluster.table.closings)
+    gaps = [time - context.now - request.ticket.grace for time in times]
     limits = {gap // _MINUTE * _MINUTE or gap // 1 for gap in gaps if gap >= 1}
     asked = state.gang.terms.time_limit or request.enrolment.time_limit
     return {limit for limit in (*limits, request.enrolment.time_limit) if limit < asked}

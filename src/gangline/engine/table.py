@@ -135,6 +135,15 @@ class Table:
         return np.array([host.node.cordoned for host in self.hosts], np.bool_)
 
     @cached_property
+    def closes(self) -> NDArray[np.float64]:
+        return np.array([host.node.closes for host in self.hosts], np.float64)
+
+    @cached_property
+    def closings(self) -> list[float]:
+        """The times by which nodes are to be drained, in order."""
+        return sorted({*self.closes[self.closes < np.inf].tolist()})
+
+    @cached_property
     def shares_gpus(self) -> Mask:
         return np.array([host.node.shares_gpus for host in self.hosts], np.bool_)
 

@@ -33,10 +33,11 @@ class _Pools(Struct, forbid_unknown_fields=True):
     pools: list[_Pool]
 
 
-def read_growable(path: Path | None) -> list[GrowablePool]:
+def read_growable(path: Path | None, *within: str) -> list[GrowablePool]:
+    """`within` are the keys under which the file has them."""
     found: list[GrowablePool] = []
     for document in parse_documents(path, read_text(path)) if path else ():
-        for pool in document.convert(_Pools).pools:
+        for pool in document.convert(_Pools, *within).pools:
             try:
                 found.append(_read(pool, f"pool-{len(found)}"))
             except InputError as error:

@@ -1,13 +1,17 @@
 """Fresh certificates and keys. An authority's key is never written down."""
 
+import ssl
 from datetime import UTC, datetime, timedelta
 from ipaddress import ip_address
+from pathlib import Path
 from typing import NamedTuple
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+
+from gangline.errors import InputError
 
 LOOPBACK = "127.0.0.1"
 
@@ -63,6 +67,16 @@ class Authority:
 
     def _sign(self, builder: x509.CertificateBuilder) -> bytes:
         return builder.sign(self._key, hashes.SHA256()).public_bytes(serialization.Encoding.PEM)
+
+
+def tls_in(folder: Path) -> tuple[ssl.SSLContext, bytes]:
+    """A server's context, and its authority's certificate, from the files of a TLS Secret."""
+    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    try:
+        tls.load_cert_chain(folder / "tls.crt", folder / "tls.key")
+        return tls, (folder / "ca.crt").read_bytes()
+    except OSError as error:
+        raise InputError(f"{folder} needs tls.crt, tls.key and ca.crt: {error}") from error
 
 
 def new_key() -> ec.EllipticCurvePrivateKey:

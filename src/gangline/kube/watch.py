@@ -3,7 +3,8 @@
 import asyncio
 import logging
 import random
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import aclosing
 from http import HTTPStatus
 from typing import Generic, Protocol, TypeVar
@@ -23,6 +24,9 @@ _FIRST_PAUSE = 0.1
 _LONGEST_PAUSE = 3.0
 _ABSENT_PAUSE = 2.0
 _UNSERVED_PAUSE = 0.5
+# A watch may be this far behind a listing, and not be wrong.
+_LAG_SECONDS = 3.0
+_ONLY_METADATA = {"Accept": "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"}
 
 
 class Identity(msgspec.Struct, rename="camel", gc=False):
@@ -38,7 +42,8 @@ class Consumer(Protocol[_Taken]):
 
     def malformed(self, identity: Identity, problem: str) -> None: ...
 
-    def delete(self, identity: Identity) -> None: ...
+    def delete(self, identity: Identity) -> None:
+        """It has a version only if the object went just now."""
 
     def flush(self) -> None:
         """A burst of changes is over, or `Watch.current` has changed."""
@@ -79,6 +84,8 @@ class Watch(Generic[Item]):
         `fallbacks` are the paths of its other versions."""
         self.current = False
         """Whether the consumer has a whole list, and no change can have been missed since."""
+        self.heard = time.monotonic()
+        """When the server last answered as it should."""
         self._client = client
         self._path, self._paths = path, (path, *fallbacks)
         self._fields, self._may_be_served = fields, may_be_served
@@ -86,7 +93,10 @@ class Watch(Generic[Item]):
         self._decode = msgspec.json.Decoder(fields).decode
         self._consumer = consumer
         self._optional = optional
-        self._uids: dict[tuple[str, str], str] = {}
+        self._known: dict[tuple[str, str], Identity] = {}
+        self._deleted: set[str] | None = None
+        """During an audit, the UIDs of those that have gone."""
+        self._must_list = False
         self._version = ""
         self._pause = _FIRST_PAUSE
         self._complaint = ""
@@ -96,7 +106,8 @@ class Watch(Generic[Item]):
         """Raises only if the first list is refused outright."""
         while True:
             try:
-                if not self._version:
+                if self._must_list or not self._version:
+                    self._version, self._must_list = "", False
                     await self._await_kind()
                     await self.list()
                 await self._watch()
@@ -115,25 +126,65 @@ class Watch(Generic[Item]):
                 if error.status != HTTPStatus.NOT_FOUND or path == self._paths[-1]:
                     raise
 
+    async def audit(self) -> Sequence[str]:
+        """The objects on which a fresh listing disagrees. If there are any, it lists again."""
+        if not (self.current and self._version):
+            return []
+        self._deleted, listed, version = set(), dict[tuple[str, str], Identity](), 0
+        try:
+            async for page in self._pages(_ONLY_METADATA):
+                heads = (_decode_head(raw).metadata for raw in page.items or ())
+                listed |= {(each.namespace, each.name): each for each in heads}
+                version = _number(page.metadata)
+            await asyncio.sleep(_LAG_SECONDS)
+            missed = [
+                name
+                for name, theirs in listed.items()
+                if theirs.uid not in self._deleted
+                and _number(self._known.get(name)) < _number(theirs)
+            ]
+        finally:
+            self._deleted = None
+        missed += (
+            n for n, ours in self._known.items() if n not in listed and 0 < _number(ours) <= version
+        )
+        self._must_list |= bool(missed)
+        return ["/".join(filter(None, name)) for name in missed]
+
+    async def _pages(self, headers: Mapping[str, str] | None = None) -> AsyncIterator[_Page]:
+        """Each is asked for while the one before is being read."""
+
+        async def fetch(more: dict[str, str]) -> _Page:
+            params = {**self._params, "limit": str(_PAGE_SIZE), **more}
+            body = await self._client.request("GET", self._path, params=params, headers=headers)
+            return msgspec.json.decode(body, type=_Page)
+
+        page = await fetch({})
+        while page.metadata.next_page:
+            coming = asyncio.create_task(fetch({"continue": page.metadata.next_page}))
+            try:
+                await asyncio.sleep(0)
+                yield page
+                page = await coming
+            finally:
+                coming.cancel()
+        yield page
+
     async def _await_kind(self) -> None:
-        while self._may_be_served and not self._uids and not await self._may_be_served():
+        while self._may_be_served and not self._known and not await self._may_be_served():
+            self.heard = time.monotonic()
             if not self.current:
                 self._set_current(True)
             await asyncio.sleep(_UNSERVED_PAUSE)
 
     async def _list(self) -> None:
-        unseen = set(self._uids)
-        params = {**self._params, "limit": str(_PAGE_SIZE)}
-        while True:
-            page = msgspec.json.decode(await self._client.get(self._path, params), type=_Page)
-            self.current = False
+        unseen = set(self._known)
+        async for page in self._pages():
+            self.current, self.heard = False, time.monotonic()
             for raw in page.items or ():
                 identity = _decode_head(raw).metadata
                 unseen.discard((identity.namespace, identity.name))
                 self._update(identity, raw)
-            if not page.metadata.next_page:
-                break
-            params["continue"] = page.metadata.next_page
         for namespace, name in unseen:
             self._delete(namespace, name)
         self._version, self._has_listed = page.metadata.resource_version, True
@@ -154,6 +205,8 @@ class Watch(Generic[Item]):
                 for line in lines:
                     self._apply(_decode_event(line))
                 self._set_current(True)
+                if self._must_list:
+                    return
         self._complaint = ""
         if asyncio.get_running_loop().time() - began < 1:  # Do not spin on a server that hangs up.
             await asyncio.sleep(self._next_pause())
@@ -167,16 +220,16 @@ class Watch(Generic[Item]):
             raise ApiError(HTTPStatus.GONE, status.message)
         identity = _decode_head(event.object).metadata
         if event.type == "DELETED":
-            self._delete(identity.namespace, identity.name)
+            self._delete(identity.namespace, identity.name, identity.resource_version)
         elif event.type != "BOOKMARK":
             self._update(identity, event.object)
         self._version, self._pause = identity.resource_version, _FIRST_PAUSE
 
     def _update(self, identity: Identity, raw: msgspec.Raw) -> None:
         name = identity.namespace, identity.name
-        if self._uids.get(name, identity.uid) != identity.uid:
+        if self._known.get(name, identity).uid != identity.uid:
             self._delete(*name)  # Deleted and made again while we were not looking.
-        self._uids[name] = identity.uid
+        self._known[name] = identity
         try:
             item = self._decoded(raw)
         except msgspec.ValidationError as error:
@@ -191,9 +244,11 @@ class Watch(Generic[Item]):
         except msgspec.ValidationError:  # A CRD with no schema keeps the nulls that it is sent.
             return msgspec.convert(without_nulls(msgspec.json.decode(raw)), self._fields)
 
-    def _delete(self, namespace: str, name: str) -> None:
-        if (uid := self._uids.pop((namespace, name), None)) is not None:
-            self._consumer.delete(Identity(name, namespace, uid))
+    def _delete(self, namespace: str, name: str, version: str = "") -> None:
+        if known := self._known.pop((namespace, name), None):
+            if self._deleted is not None:
+                self._deleted.add(known.uid)
+            self._consumer.delete(Identity(name, namespace, known.uid, version))
 
     def _recover(self, error: ApiError) -> float:
         """Prepare for the next try, and return how long to wait for it."""
@@ -206,13 +261,13 @@ class Watch(Generic[Item]):
         self._complaint = str(error)
         if absent or expired:
             self._version = ""
-        if absent and not self._uids:
+        if absent and not self._known:
             self._set_current(True)
             return _ABSENT_PAUSE
         self._set_current(False)
         # A server that is starting denies its custom kinds for a moment, so ask a few times.
         if absent and self._pause >= _LONGEST_PAUSE:
-            for name in tuple(self._uids):
+            for name in tuple(self._known):
                 self._delete(*name)
         return max(error.retry_after, self._next_pause())
 
@@ -222,4 +277,12 @@ class Watch(Generic[Item]):
 
     def _set_current(self, current: bool) -> None:
         self.current = current
+        self.heard = time.monotonic() if current else self.heard
         self._consumer.flush()
+
+
+def _number(identity: Identity | None) -> int:
+    """Versions of one kind can be compared as numbers."""
+    return (
+        int(identity.resource_version) if identity and identity.resource_version.isdecimal() else 0
+    )

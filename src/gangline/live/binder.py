@@ -12,6 +12,7 @@ from gangline.dialects.objects import POD, Json, PodObject
 from gangline.dialects.pods import binding
 from gangline.kube.client import ApiError, Client
 from gangline.live import metrics
+from gangline.live.journal import about
 from gangline.model.decisions import Bind, Placement
 from gangline.model.facts import BindFailed, Pod
 
@@ -60,7 +61,8 @@ class Binder:
             placement, bind, cards = await self._queue.get()
             pod = placement.pod
             if refusal := await self._bind(pod, binding(placement, bind, cards)):
-                log.warning("cannot bind %s/%s: %s", pod.namespace, pod.name, refusal)
+                extra = about(bind.gang, pods={pod.name: placement.node})
+                log.warning("cannot bind %s/%s: %s", pod.namespace, pod.name, refusal, extra=extra)
                 metrics.BIND_FAILURES.inc()
                 self._failed(BindFailed(pod.uid, str(refusal), time.time()))
             self._unfinished -= 1

@@ -39,12 +39,18 @@ LONGEST_WAIT = Gauge(
     registry=REGISTRY,
 )
 GANGS = Gauge("gangline_gangs", "Gangs", ["phase"], registry=REGISTRY)
+LEADER = Gauge("gangline_leader", "1 if this copy may write", registry=REGISTRY)
+SHADOW = Gauge("gangline_shadow", "1 if this copy is a shadow", registry=REGISTRY)
+RECOUNTS = Counter("gangline_recounts", "Checks against a fresh listing", registry=REGISTRY)
+DRIFT = Counter("gangline_drift", "What those found to be wrong", ["kind"], registry=REGISTRY)
 MISSED = Gauge(
     "gangline_shadow_startable_gangs", "Waiting gangs that Gangline would start", registry=REGISTRY
 )
 MISSED_GPU_SECONDS = Counter(
     "gangline_shadow_missed_gpu_seconds", "What those gangs could have used", registry=REGISTRY
 )
+for _kind in ("pods", "nodes", "books"):  # So that the first drift shows as an increase.
+    DRIFT.labels(_kind)
 
 Samples = dict[str, dict[tuple[str, ...], float]]
 _MEASURED = {

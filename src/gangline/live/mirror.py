@@ -1,6 +1,7 @@
 """The cluster as its watches show it: objects in a reader, and the latest record of each thing."""
 
 import asyncio
+import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Protocol
@@ -18,6 +19,7 @@ from gangline.model.facts import Fact, GangKey
 from gangline.model.submission import SubmissionGone
 from gangline.records.state import Record, State, as_records
 
+STALLED_SECONDS = 60.0
 _READ = frozenset(KINDS)
 
 
@@ -34,9 +36,9 @@ class Mirror:
         reader: Reader,
         kinds: Iterable[Kind],
         listener: Listener | None = None,
-        adapt: Callable[[Object], Object] | None = None,
+        adapt: Callable[[Kind, Object], Object | None] = lambda kind, item: item,
     ) -> None:
-        """The reader gets each object as `adapt` leaves it, and then the listener does."""
+        """The reader, and then the listener, get each object as `adapt` leaves it, if it does."""
         self.reader, self.state, self.changed = reader, State(), asyncio.Event()
         self._listener, self._adapt = listener, adapt
         self._discovery = Discovery(client)
@@ -46,6 +48,13 @@ class Mirror:
     @property
     def is_current(self) -> bool:
         return all(watch.current for watch in self.watches.values())
+
+    def stalled(self) -> list[str]:
+        """The watches that have had no answer for too long."""
+        since = time.monotonic() - STALLED_SECONDS
+        return [
+            f"the watch of {k.plural}" for k, watch in self.watches.items() if watch.heard < since
+        ]
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
@@ -66,15 +75,20 @@ class Mirror:
         return facts, self.state.apply(records)
 
     def update(self, kind: Kind, item: Object) -> None:
+        if not (seen := self._adapt(kind, item)):
+            meta = item.metadata
+            self.delete(kind, Identity(meta.name, meta.namespace, meta.uid))
+            return
+        item = seen
         if kind in _READ:
-            self.reader.update(kind, self._adapt(item) if self._adapt else item)
+            self.reader.update(kind, item)
         self._note(kind, item)
         if self._listener:
             self._listener.update(kind, item)
 
     def delete(self, kind: Kind, identity: Identity) -> None:
         name, namespace, uid = identity.name, identity.namespace, identity.uid
-        self.reader.delete(kind, (namespace, name), uid)
+        self.reader.delete(kind, (namespace, name), uid, just_now=bool(identity.resource_version))
         self._note(kind, Object(metadata=Metadata(name=name, namespace=namespace, uid=uid)))
         if self._listener:
             self._listener.delete(kind, identity)

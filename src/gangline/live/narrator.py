@@ -76,6 +76,7 @@ class Narrator:
         self._news: dict[GangKey, list[Write]] = {}
         self._annotated: dict[GangKey, tuple[Kind, Object]] = {}
         self._remarked: set[GangKey] = set()
+        self._warned: set[GangKey] = set()
 
     def started(self, bind: Bind, now: float) -> None:
         nodes = sorted({placement.node for placement in bind.placements})
@@ -136,6 +137,7 @@ class Narrator:
         progress = replace(progress, reason=story.reason if story else None)
         yield from self._status(key, progress, now)
         yield from self._remarks(key, progress, now)
+        yield from self._warning(key, now)
         if key in self._starts and progress.phase is not Phase.STARTING:
             pod, message, then = self._starts.pop(key)
             if progress.phase in (Phase.RUNNING, Phase.DONE):
@@ -174,6 +176,15 @@ class Narrator:
             for remark in dict.fromkeys(remarks):
                 for subject in self._subjects(key, [member.pod] if member else [])[:1]:
                     yield _event(subject, "Approximated", f"{key.name} {remark.message}", now)
+
+    def _warning(self, key: GangKey, now: float) -> Iterator[Write]:
+        if not (risk := self._engine.risk(key)):
+            self._warned.discard(key)
+        elif key not in self._warned and (member := self._reader.first_member(key)):
+            self._warned.add(key)
+            yield _event(
+                self._subjects(key, [member.pod])[0], risk.code, f"{key.name}: {risk}", now
+            )
 
     def _announce(
         self, key: GangKey, pods: Iterable[Pod], reason: str, message: str, now: float

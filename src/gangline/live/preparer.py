@@ -10,7 +10,9 @@ from gangline.dialects.reader import Reader
 from gangline.errors import GanglineError, first_error
 from gangline.live.allocator import Allocator
 from gangline.live.binder import Binder
+from gangline.live.journal import about
 from gangline.live.keepers import Keepers
+from gangline.live.provisioner import Provisioner
 from gangline.model.decisions import Bind
 from gangline.model.facts import BindFailed, Pod
 
@@ -23,12 +25,14 @@ class Preparer:
         reader: Reader,
         keepers: Keepers,
         allocator: Allocator,
+        provisioner: Provisioner,
         binder: Binder,
         tasks: asyncio.TaskGroup,
         failed: Callable[[BindFailed], None],
     ) -> None:
         self._reader, self._keepers, self._binder = reader, keepers, binder
         self._allocator, self._tasks, self._failed = allocator, tasks, failed
+        self._provisioner = provisioner
 
     def submit(self, bind: Bind) -> None:
         slots = {
@@ -36,7 +40,9 @@ class Preparer:
             for each in bind.placements
             if each.pod.shape.share and not self._reader.fleet.is_fake(each.node)
         }
-        if slots or any(each.pod.shape.claims for each in bind.placements):
+        if slots or any(
+            p.pod.shape.claims or self._provisioner.is_needed(p) for p in bind.placements
+        ):
             self._tasks.create_task(self._prepare(bind, slots))
         else:
             self._binder.submit(bind)
@@ -48,12 +54,15 @@ class Preparer:
 
     async def _prepare(self, bind: Bind, slots: dict[str, list[Slot]]) -> None:
         try:
+            await self._provisioner.provide(bind.placements)
             async with asyncio.TaskGroup() as group:
                 wanted = {slot for own in slots.values() for slot in own}
                 cards = {slot: group.create_task(self._keepers.card(slot)) for slot in wanted}
             await self._allocator.allocate([p for p in bind.placements if p.pod.shape.claims])
         except* GanglineError as errors:
-            log.warning("cannot prepare %s: %s", bind.gang, first_error(errors))
+            log.warning(
+                "cannot prepare %s: %s", bind.gang, first_error(errors), extra=about(bind.gang)
+            )
             for each in bind.placements:
                 self._failed(BindFailed(each.pod.uid, str(first_error(errors)), time.time()))
         else:

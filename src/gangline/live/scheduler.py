@@ -2,7 +2,9 @@
 
 import asyncio
 import logging
+import math
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 
 from gangline.dialects.catalog import DIALECTS, KINDS, OWNER_KINDS, QUEUE_KINDS
@@ -15,6 +17,7 @@ from gangline.dialects.volcano.job import VolcanoJob
 from gangline.dialects.volcano.spec import COMMAND, CommandObject
 from gangline.engine import Engine
 from gangline.kube.client import ApiError, Client
+from gangline.kube.lease import Elector
 from gangline.kube.watch import Identity
 from gangline.live import metrics
 from gangline.live.adviser import advise
@@ -22,21 +25,25 @@ from gangline.live.allocator import Allocator
 from gangline.live.binder import Binder
 from gangline.live.budget import Budget
 from gangline.live.historian import Historian
+from gangline.live.journal import Journal
 from gangline.live.keepers import Keepers
 from gangline.live.lookout import Lookout
-from gangline.live.mirror import Mirror
+from gangline.live.mirror import STALLED_SECONDS, Mirror
 from gangline.live.notebook import Notebook, Notes
+from gangline.live.plan import Plan
 from gangline.live.preparer import Preparer
+from gangline.live.provisioner import Provisioner
 from gangline.live.queue_status import QueueWriter
+from gangline.live.recount import StartOver, keep_recounting
 from gangline.live.reporter import Reporter
 from gangline.live.stopper import Stopper
 from gangline.live.switchboard import Switchboard
 from gangline.live.volcano_controller import VolcanoController
-from gangline.live.webhook import Route, Webhook
+from gangline.live.webhook import Webhook
 from gangline.model.decisions import Admit, Bind, Decision, Evict, Stop, Wait
-from gangline.model.facts import Fact, Gang, GangGone, GangKey, Pod, Stage
-from gangline.model.quantity import counted
-from gangline.records.settings import Settings
+from gangline.model.facts import Fact, Gang, GangGone, GangKey, Node, Pod, Stage
+from gangline.model.memory import Memory
+from gangline.model.submission import Submission
 from gangline.records.snapshot import Snapshot
 from gangline.views.overview import Missed
 from gangline.views.view import View
@@ -47,31 +54,37 @@ log = logging.getLogger(__name__)
 _GANGS_PER_SLICE = 32
 _DRAIN_SECONDS = 5.0
 _SAVE_SECONDS = 5.0
+_LONGEST_PAUSE = 10.0
+# For the watches to bring what the last leader did last.
+_LAST_WRITES_SECONDS = 0.2
 
 
 class Scheduler:
     def __init__(
         self,
         client: Client,
-        settings: Settings,
-        notebook: Notebook,
-        route: Route | None,
+        plan: Plan,
+        elector: Elector,
         historian: Historian | None,
     ) -> None:
-        """Without a route, there is no webhook."""
+        settings, notebook = plan.settings, Notebook(client, plan.state_namespace)
+        self._plan, self._elector, self._journal = plan, elector, Journal()
+        client.guard = elector.guard
+        metrics.LEADER.set_function(lambda: elector.leads)
         engine = self.engine = Engine(settings.policy)
         for pool in settings.growable:
             engine.learn(pool)
         self._settings, self._notebook = settings, notebook
         names = settings.scheduler_names
         reader = self._reader = Reader(names, notebook.namespace)
-        self.mirror = Mirror(client, reader, (*KINDS, COMMAND), self)
+        self.mirror = Mirror(client, reader, (*KINDS, COMMAND), self, settings.confinement.seen)
         self.wake, self._historian = self.mirror.changed, historian
         tasks = self._tasks = asyncio.TaskGroup()
         self._binder = Binder(client, self._learn, self.wake.set)
         self._keepers = Keepers(client, engine, notebook.namespace, settings.keeper_image)
         self._preparer = Preparer(
-            reader, self._keepers, Allocator(client, reader), self._binder, tasks, self._learn
+            *(reader, self._keepers, Allocator(client, reader), Provisioner(client, reader)),
+            *(self._binder, tasks, self._learn),
         )
         budget = Budget(self._binder.idle)
         self._reporter = Reporter(client, budget, reader, engine, self._reconsider)
@@ -80,46 +93,61 @@ class Scheduler:
         self._stopper = Stopper(
             client, reader, self._switchboard, tasks, self._learn, self._reporter.narrator.stopped
         )
-        self._controller = VolcanoController(
-            client, reader, engine, tasks, lambda: self._is_informed
-        )
+        self._controller = VolcanoController(client, reader, engine, tasks, self._is_deciding)
         self._lookout = Lookout(client, names, self._stand_aside_for)
-        self._webhook = Webhook(client, reader, names, route) if route else None
-        self._has_recalled = self._has_decided = self._draining = False
+        self._webhook = Webhook(client, reader, settings, plan.route) if plan.route else None
+        self._has_decided = self._draining = False
+        self._turned = time.monotonic()
+        """When the loop last did what it is there for."""
+        self._recalled: Memory | None = None
         self._owners_seen: dict[GangKey, None] = {}
         self._remarked: set[str] = set()
 
     @property
     def ready(self) -> bool:
-        return self._is_informed and (not self._webhook or self._webhook.has_tried)
+        if self.stands_by:
+            return self._is_informed
+        return self._is_deciding() and (not self._webhook or self._webhook.has_tried)
+
+    @property
+    def stands_by(self) -> bool:
+        return self._elector.has_waited and not self._has_decided
 
     @property
     def _is_informed(self) -> bool:
         """Nothing is decided on a partial or outdated picture of the cluster."""
-        has_begun = self._has_recalled and self._lookout.has_looked
-        return has_begun and self.mirror.is_current
+        return self._lookout.has_looked and self.mirror.is_current
+
+    def _is_deciding(self) -> bool:
+        return self._has_decided and self._elector.leads and self._is_informed
+
+    def stalled(self) -> list[str]:
+        is_stuck = self._has_decided and time.monotonic() - self._turned > STALLED_SECONDS
+        return self.mirror.stalled() + ["the scheduling loop"] * is_stuck
 
     async def run(self) -> None:
+        loop, plan = asyncio.get_running_loop(), self._plan
+        self._elector.start(lambda: loop.call_soon_threadsafe(self.wake.set))
         async with self._tasks as tasks:
-            narrator = self._reporter.narrator
-            readers = self.mirror.run, self._lookout.run
-            for run in (*readers, self._binder.run, self._reporter.run, self._queue_writer.run):
-                tasks.create_task(run())
-            tasks.create_task(self._keepers.run(lambda: self._is_informed and self._has_decided))
+            tasks.create_task(self.mirror.run())
+            tasks.create_task(self._lookout.run())
+            tasks.create_task(
+                keep_recounting(self.mirror, self.engine, plan.recount_seconds, self._is_deciding)
+            )
             if self._webhook:
                 tasks.create_task(self._webhook.run())
-            tasks.create_task(
-                advise(self.engine, self._is_quiet, narrator.waiting, narrator.advise)
-            )
-            await self._recall()
-            while True:
-                if self._is_informed and not self._binder.full and not self._draining:
+            await self._stand_by()
+            await self._take_over()
+            while not self._elector.is_deposed:
+                is_free = not (self._binder.full or self._draining)
+                if is_free and self._is_informed and self._elector.leads:
                     with metrics.PASS_SECONDS.time():
                         self._pass()
                 await self._next_change()
+            raise StartOver("another copy has taken the lease")
 
     async def drain(self) -> None:
-        """Start no more gangs, and finish binding those that have begun."""
+        """Start no more gangs, finish binding those that have begun, and give up the lease."""
         self._draining = True
         with suppress(TimeoutError):
             async with asyncio.timeout(_DRAIN_SECONDS):
@@ -127,10 +155,15 @@ class Scheduler:
                 await self._save()
         if self._historian:
             await self._historian.close()
+        await asyncio.to_thread(self._elector.resign)
 
     def view(self) -> View:
         """Call it only in a child process, since it finishes the pass and carries nothing out."""
         now, estimates = time.time(), self._reporter.narrator.estimates()
+        if self.stands_by:
+            return View.of(
+                Snapshot(now, list(self.mirror.state), self._settings, self._recalled), self._reader
+            )
         self.engine.decide(now)
         return View(self.engine, now, list(self.mirror.state), False, self._reader, estimates)
 
@@ -190,19 +223,48 @@ class Scheduler:
         is_busy = self.wake.is_set() or self.engine.unfinished
         return self._is_informed and self._binder.idle.is_set() and not is_busy
 
-    async def _recall(self) -> None:
-        while not self._has_recalled:
-            try:
-                if notes := await self._notebook.load():
-                    self.engine.recall(notes.memory)
-                self._has_recalled = True
-            except ApiError:
-                await asyncio.sleep(1)
-        self._tasks.create_task(self._keep_saving())
+    async def _stand_by(self) -> None:
+        """Keep every fact at hand. The engine is told none, so a takeover is just a restart."""
+        recall_at = 0.0
+        while not self._elector.leads:
+            if self._elector.has_waited and self._is_informed:
+                self.mirror.take()
+                self._owners_seen.clear()
+                if time.monotonic() > recall_at:
+                    recall_at = time.monotonic() + _SAVE_SECONDS
+                    await self._recall()
+            await self._next_change()
+        if self._elector.has_waited:
+            log.info("taking over, in term %d", self._elector.term)
+            await asyncio.sleep(_LAST_WRITES_SECONDS)
+
+    async def _take_over(self) -> None:
+        while not await self._recall():
+            await asyncio.sleep(1)
+        if self._recalled:
+            self.engine.recall(self._recalled)
+        self._tell(record for record in self.mirror.state if not isinstance(record, Submission))
+        for kind, dialect in OWNER_KINDS.items():
+            self._owners_seen |= dict.fromkeys(map(dialect.key, self._reader.store.all(kind)))
+        narrator, start = self._reporter.narrator, self._tasks.create_task
+        for run in (
+            self._binder.run,
+            self._reporter.run,
+            self._queue_writer.run,
+            self._keep_saving,
+        ):
+            start(run())
+        start(self._keepers.run(self._is_deciding))
+        start(advise(self.engine, self._is_quiet, narrator.waiting, narrator.advise))
         if self._historian:
-            self._tasks.create_task(
-                self._historian.run(self._snapshot, lambda: self._is_informed and self._has_decided)
-            )
+            start(self._historian.run(self._snapshot, self._is_deciding))
+
+    async def _recall(self) -> bool:
+        with suppress(ApiError):
+            notes = await self._notebook.load()
+            self._recalled = notes.memory if notes else None
+            return True
+        return False
 
     async def _keep_saving(self) -> None:
         while True:
@@ -210,26 +272,34 @@ class Scheduler:
             await self._save()
 
     async def _save(self) -> None:
-        if self._has_decided:  # Before that, the engine has not taken in what was saved.
+        if self._is_deciding():  # Before its first pass, the engine lacks what was saved.
             await self._notebook.save(Notes(self._settings, self.engine.memory(time.time())))
 
     async def _next_change(self) -> None:
-        alarm = self.engine.next_alarm
+        pause = (self.engine.next_alarm or math.inf) - time.time()
         with suppress(TimeoutError):
-            async with asyncio.timeout(alarm and max(alarm - time.time(), 0.05)):
+            async with asyncio.timeout(min(max(pause, 0.05), _LONGEST_PAUSE)):
                 await self.wake.wait()
         await asyncio.sleep(0)
         self.wake.clear()
 
-    def _pass(self) -> None:
-        facts, news = self.mirror.take()
+    def _tell(self, facts: Iterable[Fact]) -> None:
         for fact in facts:
             self.engine.learn(fact)
             if isinstance(fact, Gang | GangGone):
                 self._reporter.review(fact.key)
+                if isinstance(fact, GangGone):
+                    self._journal.forget(fact.key)
+            elif isinstance(fact, Node) and self._has_decided:
+                for key in self.engine.at_risk(fact.name):
+                    self._reporter.review(key)
             elif isinstance(fact, Pod) and fact.stage is Stage.FAILED and fact.gang:
                 self._owners_seen[fact.gang] = None  # Its job may start all ranks again.
-        now = time.time()
+
+    def _pass(self) -> None:
+        facts, news = self.mirror.take()
+        self._tell(facts)
+        now, self._turned = time.time(), time.monotonic()
         if self._historian:
             self._historian.record(now, news)
         for decision in self.engine.decide(now, limit=_GANGS_PER_SLICE):
@@ -242,18 +312,19 @@ class Scheduler:
         self._owners_seen.clear()
         if not self._has_decided:
             self._register_webhook()
+            self._controller.review_all()
         self._has_decided = True
         self._queue_writer.stale.set()
         if self.engine.unfinished:
             self.wake.set()
 
     def _carry_out(self, decision: Decision, now: float) -> None:
+        self._journal.note(decision, self._elector.term)
         self._reporter.review(decision.gang)
         if decision.gang.kind == VolcanoJob.name:
             self._controller.review(decision.gang)
         match decision:
-            case Bind(gang, placements, starts):
-                log.debug("binding %d pods of %s", len(placements), gang)
+            case Bind(starts=starts):
                 self._preparer.submit(decision)
                 if starts:
                     self._reporter.narrator.started(decision, now)
@@ -263,9 +334,6 @@ class Scheduler:
                 self._owners_seen[gang] = None
                 self._reporter.narrator.admitted(decision, now)
             case Stop() | Evict():
-                for stop in decision.stops if isinstance(decision, Evict) else [decision]:
-                    pods = counted(len(stop.pods), "pod")
-                    log.info("stopping %s of %s: %s", pods, stop.gang, stop.reason)
                 self._stopper.submit(decision)
 
     def _learn(self, fact: Fact) -> None:

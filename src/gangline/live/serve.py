@@ -3,22 +3,22 @@
 import asyncio
 import gc
 import logging
+import os
 import signal
+import sys
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
-from pathlib import Path
-from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from gangline.errors import GanglineError, first_error
 from gangline.kube.client import ApiError, Client, first_contact
 from gangline.kube.credentials import Login
+from gangline.kube.lease import Elector
 from gangline.live.historian import Historian
-from gangline.live.notebook import Notebook
+from gangline.live.plan import Plan, lease_name
+from gangline.live.recount import StartOver
 from gangline.live.scheduler import Scheduler
 from gangline.live.shadow import Shadow
-from gangline.live.webhook import Route
-from gangline.records.settings import Settings
 
 log = logging.getLogger(__name__)
 
@@ -29,21 +29,12 @@ Site = Callable[[Service, Client], AbstractAsyncContextManager[str]]
 _LOOPBACK_HOSTS = ("127.0.0.1", "::1", "localhost")
 
 
-class Plan(NamedTuple):
-    settings: Settings
-    state_namespace: str
-    route: Route | None
-    shadow: bool = False
-    history: Path | None = None
-    history_days: int | None = None
-
-
 async def serve(login: Login, plan: Plan, site: Site) -> None:
     relax_garbage_collector()
     historian = Historian(plan.history, plan.history_days) if plan.history else None
     async with Client(login.load) as client:
         await first_contact(client)
-        service = _service(client, plan, historian)
+        service = _service(client, login, plan, historian)
         async with site(service, client) as url:
             role = (
                 "a shadow, which writes nothing"
@@ -59,16 +50,17 @@ def relax_garbage_collector() -> None:
     gc.set_threshold(10_000, 2, 100)
 
 
-def _service(client: Client, plan: Plan, historian: Historian | None) -> Service:
+def _service(client: Client, login: Login, plan: Plan, historian: Historian | None) -> Service:
     if plan.shadow:
         return Shadow(client, plan.settings, historian)
     route = plan.route
     if route and route.is_local and urlsplit(client.server).hostname not in _LOOPBACK_HOSTS:
         log.info("there is no webhook, which Kueue's and YuniKorn's jobs need; see docs/serve.md")
-        route = None
-    return Scheduler(
-        client, plan.settings, Notebook(client, plan.state_namespace), route, historian
+        plan = plan._replace(route=None)
+    elector = Elector(
+        login.load, plan.state_namespace, lease_name(plan.settings), plan.lease_seconds
     )
+    return Scheduler(client, plan, elector, historian)
 
 
 async def _run_until_signalled(service: Service) -> None:
@@ -81,6 +73,9 @@ async def _run_until_signalled(service: Service) -> None:
             await stop.wait()
             await service.drain()
             running.cancel()
+    except* StartOver as reasons:
+        log.warning("starting over: %s", first_error(reasons))
+        os.execv(sys.executable, sys.orig_argv)
     except* GanglineError as errors:
         error = first_error(errors)
         hint = "; docs/serve.md lists the rights that it needs" * isinstance(error, ApiError)

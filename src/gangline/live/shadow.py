@@ -42,8 +42,11 @@ def forbid_writes() -> None:
 class Shadow:
     """Its engine only keeps up. Each pass is made in a child process, and so leaves no booking."""
 
+    stands_by = False
+
     def __init__(self, client: Client, settings: Settings, historian: Historian | None) -> None:
         client.guard = forbid_writes
+        metrics.SHADOW.set(1)
         self.engine = Engine(settings.policy)
         for pool in settings.growable:
             self.engine.learn(pool)
@@ -56,6 +59,9 @@ class Shadow:
     @property
     def ready(self) -> bool:
         return self._has_caught_up and self.mirror.is_current
+
+    def stalled(self) -> list[str]:
+        return self.mirror.stalled()
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:

@@ -43,9 +43,14 @@ def surveyed(listing: Listing, notes: Notes | None, home: str = "") -> Survey:
     settings = (notes or Notes()).settings
     names: Container[str] = settings.scheduler_names if notes else BatchSchedulers()
     reader = Reader(names, home)
+    adapt = settings.confinement.seen if notes else adopted
+    listing = {
+        kind: [*filter(None, (adapt(kind, each) for each in items))]
+        for kind, items in listing.items()
+    }
     for kind, items in listing.items():
         for item in items:
-            reader.update(kind, item if notes else adopted(item))
+            reader.update(kind, item)
     state = State(as_records(reader.take()))
     for kind, dialect in OWNER_KINDS.items():
         for job in listing.get(kind, ()):

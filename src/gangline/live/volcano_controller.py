@@ -43,6 +43,7 @@ log = logging.getLogger(__name__)
 _CONCURRENCY = 32
 _SETTLE_SECONDS = 0.05
 _RETRY_SECONDS = 2.0
+_UNREADY_SECONDS = 5.0
 _QUEUE_STATES = {"OpenQueue": "Open", "CloseQueue": "Closed"}
 
 
@@ -118,7 +119,7 @@ class VolcanoController:
         while (job := self._reader.owner(key)) or run.pods:
             run.changed.clear()
             if not self._is_ready():
-                alarm = time.time()
+                alarm = time.time() + _UNREADY_SECONDS
             elif job and job.metadata.resource_version != run.superseded and self._is_ours(job):
                 try:
                     alarm = await self._take_turn(key, job, run)
@@ -268,7 +269,7 @@ class VolcanoController:
         meta, name = command.metadata, str(command.target.get("name", ""))
         await asyncio.sleep(_SETTLE_SECONDS)  # Its job may be just behind it.
         while not self._is_ready():
-            await asyncio.sleep(_SETTLE_SECONDS)
+            await asyncio.sleep(_RETRY_SECONDS)
         store, state = self._reader.store, _QUEUE_STATES.get(command.action)
         job = (
             store.get(JOB, (meta.namespace, name), Object)

@@ -1,10 +1,10 @@
-"""The mutating webhook. It makes a new certificate at each start, and registers itself."""
+"""The mutating webhook. It registers itself, with a new certificate unless it is given one."""
 
 import asyncio
 import logging
 import ssl
 from base64 import b64encode
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from http import HTTPStatus
 from pathlib import Path
@@ -24,8 +24,9 @@ from gangline.dialects.objects import DEFAULT_SCHEDULER, POD, Json, Kind, Object
 from gangline.dialects.reader import Reader
 from gangline.dialects.webhooks import CONFIGURATION, policy, webhooks
 from gangline.errors import GanglineError
-from gangline.kube.certificates import LOOPBACK, Authority
+from gangline.kube.certificates import LOOPBACK, Authority, tls_in
 from gangline.kube.client import APPLY_PATCH, ApiError, Client
+from gangline.records.settings import Settings
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +40,8 @@ class Route(NamedTuple):
     address: tuple[str, int] | None = None
     url: str = ""
     service: tuple[str, str] | None = None
+    certificates: Path | None = None
+    """A folder with tls.crt, tls.key and ca.crt, which several copies can share."""
 
     @property
     def is_local(self) -> bool:
@@ -52,14 +55,14 @@ class Route(NamedTuple):
 
 
 class Webhook:
-    def __init__(
-        self, client: Client, reader: Reader, names: tuple[str, ...], route: Route
-    ) -> None:
+    def __init__(self, client: Client, reader: Reader, settings: Settings, route: Route) -> None:
+        names, self._namespaces = settings.scheduler_names, settings.confinement.namespaces
         self.stale = asyncio.Event()
         self.has_tried = False
         self._client, self._reader, self._route = client, reader, route
         self._names = sorted(names, key=lambda n: (n != SCHEDULER_NAME, n == DEFAULT_SCHEDULER))
-        self._authority = Authority(SCHEDULER_NAME)
+        self._tls, self._trusted = _credentials(route)
+        self._owners: list[Json] = []
         self._registered: list[Json] | None = None
         self._complaint = ""
 
@@ -74,12 +77,13 @@ class Webhook:
                     await self._client.request("DELETE", CONFIGURATION.path("", SCHEDULER_NAME))
 
     async def _keep_registered(self, port: int) -> None:
-        await self._guard_devices()
         while True:
             await self.stale.wait()
             self.stale.clear()
             if not await self._register(port):
                 asyncio.get_running_loop().call_later(_RETRY_SECONDS, self.stale.set)
+            if not self.has_tried:
+                await self._guard_annotations()
             self.has_tried = True
 
     @property
@@ -88,38 +92,41 @@ class Webhook:
             name for name in self._names if name not in self._reader.store.rivals
         ] or self._names
 
-    async def _guard_devices(self) -> None:
+    async def _guard_annotations(self) -> None:
         try:
             for kind, spec in policy():
-                await self._apply(kind, {"spec": spec})
+                await self._apply(kind, {"spec": spec}, self._owners)
         except ApiError as error:
             log.warning("nothing keeps users from writing %s: %s", DEVICES, error)
 
-    async def _apply(self, kind: Kind, fields: Json) -> None:
+    async def _apply(self, kind: Kind, fields: Json, owners: Sequence[Json] = ()) -> Object:
         body = {"apiVersion": kind.api_version, "kind": kind.name, **fields}
-        body["metadata"] = {"name": SCHEDULER_NAME}
+        body["metadata"] = {"name": SCHEDULER_NAME, "ownerReferences": owners}
         params = {"fieldManager": SCHEDULER_NAME, "force": "true"}
-        await self._client.request(
-            "PATCH", kind.path("", SCHEDULER_NAME), body, APPLY_PATCH, params
-        )
+        path = kind.path("", SCHEDULER_NAME)
+        answer = await self._client.request("PATCH", path, body, APPLY_PATCH, params)
+        return msgspec.json.decode(answer, type=Object)
 
     async def _register(self, port: int) -> bool:
-        wanted = list(webhooks(self._reader.store, self._own_names))
+        wanted = list(webhooks(self._reader.store, self._own_names, self._namespaces))
         if wanted == self._registered:
             return True
         target: Json = {"url": self._route.url or f"https://{LOOPBACK}:{port}"}
         if service := self._route.service:
             target = {"service": {"namespace": service[0], "name": service[1]}}
-        target["caBundle"] = b64encode(self._authority.certificate).decode()
+        target["caBundle"] = b64encode(self._trusted).decode()
         entries = [without_nulls(each) | {"clientConfig": target} for each in wanted]
         try:
-            await self._apply(CONFIGURATION, {"webhooks": entries})
+            made = await self._apply(CONFIGURATION, {"webhooks": entries})
         except ApiError as error:
             if str(error) != self._complaint:
                 log.warning("there is no webhook, so jobs must name Gangline themselves: %s", error)
             self._complaint = str(error)
             return False
         self._registered = wanted
+        if self._route.service:  # A chart made it, and its removal takes the policy along.
+            owner = {"apiVersion": CONFIGURATION.api_version, "kind": CONFIGURATION.name}
+            self._owners = [owner | {"name": SCHEDULER_NAME, "uid": made.metadata.uid}]
         return True
 
     async def _is_reached(self) -> bool:
@@ -145,21 +152,13 @@ class Webhook:
         host, port = self._route.address or (LOOPBACK, 0)
         try:
             try:
-                await web.TCPSite(runner, host, port, ssl_context=self._tls()).start()
+                await web.TCPSite(runner, host, port, ssl_context=self._tls).start()
             except OSError as error:
                 problem = f"cannot listen on {host}:{port}: {error.strerror}"
                 raise GanglineError(f"{problem}; change --webhook-listen") from error
             yield runner.addresses[0][1]
         finally:
             await runner.cleanup()
-
-    def _tls(self) -> ssl.SSLContext:
-        tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-        with TemporaryDirectory() as folder:  # ssl reads keys only from files.
-            path = Path(folder, "webhook.pem")
-            path.write_bytes(b"".join(self._authority.server(self._route.host)))
-            tls.load_cert_chain(path)
-        return tls
 
     async def _review(self, request: web.Request) -> web.Response:
         try:
@@ -190,6 +189,18 @@ class Webhook:
             async with asyncio.timeout(_OWNER_SECONDS):
                 while (above := ancestors(meta, self._reader.store)) and not above[-1].job:
                     await asyncio.sleep(0.01)
+
+
+def _credentials(route: Route) -> tuple[ssl.SSLContext, bytes]:
+    """Ours, and the certificate of their authority."""
+    if route.certificates:
+        return tls_in(route.certificates)
+    tls, authority = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH), Authority(SCHEDULER_NAME)
+    with TemporaryDirectory() as folder:  # ssl reads keys only from files.
+        path = Path(folder, "webhook.pem")
+        path.write_bytes(b"".join(authority.server(route.host)))
+        tls.load_cert_chain(path)
+    return tls, authority.certificate
 
 
 class _Request(msgspec.Struct):

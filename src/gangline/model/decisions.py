@@ -29,6 +29,7 @@ class Bind(Struct, frozen=True):
     """True for the pods that start the gang; False for late, replacement and elastic pods."""
     started: float = 0.0
     guest: bool = False
+    queue: str = ""
 
 
 class Admit(Struct, frozen=True):
@@ -120,6 +121,8 @@ class NodeStatus(Struct, frozen=True):
     """The thousandths that are left on its shared cards."""
     cordoned: bool
     sliced: bool
+    failing: bool = False
+    closes: float | None = None
 
 
 class QueueStatus(Struct, frozen=True):

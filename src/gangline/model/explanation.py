@@ -89,6 +89,8 @@ class Explanation(Struct, frozen=True):
     """If it runs: when it will be stopped."""
     mistake: Reason | None = None
     """If it runs: what is wrong with it, or with its queue."""
+    risk: Reason | None = None
+    """If it runs: what may be wrong with its hardware."""
 
     def details(self, clock: Callable[[float], str], *, discreet: bool) -> Iterator[str]:
         """The sentences that follow the reason. `discreet` names no other namespace's job."""

@@ -35,6 +35,10 @@ class Node(Struct, frozen=True):
     slices: Resources = ()
     """The resources whose units are slices of cards, each with its thousandths of one."""
     devices: tuple[Device, ...] = ()
+    closes: float = math.inf
+    """If it is being drained: when it is to be empty."""
+    has_kubelet: bool = False
+    """Whether containers really run on it."""
 
 
 class GrowablePool(Struct, frozen=True):
@@ -93,6 +97,8 @@ class Tenure(Struct, frozen=True, gc=False):
     """If it is terminating: when its grace period ends."""
     flavors: tuple[str, ...] = ()
     """Those that it was bound with."""
+    queue: str = ""
+    """The one that it was bound in."""
 
 
 class Ending(Struct, frozen=True, gc=False):
@@ -100,6 +106,8 @@ class Ending(Struct, frozen=True, gc=False):
     exit_code: int = 0
     cause: str = ""
     """The kubelet's word for it, such as OOMKilled."""
+    rejected: bool = False
+    """The kubelet would not have it."""
 
     def __str__(self) -> str:
         if not self.exit_code:
@@ -130,6 +138,7 @@ class Pod(Struct, frozen=True, gc=False):
     heir: Shape | None = None
     """The shape of a pod that is made in its place, if that will have to claim devices anew."""
     ending: Ending | None = None
+    has_failed_gpu: bool = False
 
     @property
     def finished(self) -> bool:
@@ -257,6 +266,8 @@ class NamespaceGone(Struct, frozen=True):
 
 class PodGone(Struct, frozen=True):
     uid: str
+    abruptly: bool = False
+    """It went just now, so if it was running, its containers still are."""
 
 
 class GangGone(Struct, frozen=True):

@@ -13,6 +13,15 @@ class PastUsage(Struct, frozen=True):
     """By meter: the average in use, with the past counting for less and less."""
 
 
+class Suspicion(Struct, frozen=True):
+    """A node on which pods keep failing."""
+
+    node: str
+    until: float
+    rests: bool
+    """It gets no pod until then. Otherwise it is just the last choice."""
+
+
 class Memory(Struct, frozen=True):
     """It is stored, so a field may be added with a default, and never changed."""
 
@@ -21,3 +30,4 @@ class Memory(Struct, frozen=True):
     evictions: tuple[float, ...] = ()
     """When each job was evicted, in the last hour."""
     reservations: tuple[GangKey, ...] = ()
+    suspicions: tuple[Suspicion, ...] = ()

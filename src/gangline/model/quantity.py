@@ -13,6 +13,8 @@ PODS = "pods"
 GPU = "nvidia.com/gpu"
 
 MIB = 2**20
+# Begins the resource that counts one driver's volumes on a node. No queue is charged for it.
+ATTACHMENTS = "attachable-volumes-csi-"
 
 # Far above any machine, and low enough that sums and scores stay inside int64.
 MAX_AMOUNT = 2**50
@@ -87,6 +89,8 @@ def format_amount(resource: str, amount: int) -> str:
         return f"more {resource} than any machine has"
     if resource == GPU:
         return counted(amount, "GPU")
+    if resource.startswith(ATTACHMENTS):
+        return counted(amount, "volume")
     if resource == CPU:
         return f"{amount}m CPU" if amount % 1000 else counted(amount // 1000, "CPU")
     if resource in (MEMORY, "ephemeral-storage") or resource.startswith("hugepages-"):

@@ -17,6 +17,8 @@ class Cause(StrEnum):
 
     CORDON = "cordoned"
     TAINT = "with the untolerated taint {}"
+    FAILING = "resting, after pods kept failing there"
+    DRAINING = "to be drained before its time would be up"
     SELECTOR = "outside the node selector or affinity"
     VOLUME = "out of reach of a volume"
     DEVICE = "out of reach of a device that it has been allocated"
@@ -399,6 +401,38 @@ class Evicted(Reason, frozen=True):
     def __str__(self) -> str:
         ground = f", which {self.ground.phrase}" if self.ground else ""
         return f"it makes room for {self.rival}{ground}"
+
+
+class Drained(Reason, frozen=True):
+    node: str
+
+    def __str__(self) -> str:
+        return f"node {self.node} is being drained"
+
+
+class GpuFailed(Reason, frozen=True):
+    pod: str
+
+    def __str__(self) -> str:
+        return f"a GPU of pod {self.pod} has failed, so it will wait in line again"
+
+
+class GpusLost(Reason, frozen=True):
+    """Kubernetes does not say which pod has the failed card."""
+
+    node: str
+
+    def __str__(self) -> str:
+        return (
+            f"node {self.node} has fewer working GPUs than its pods hold, and one may be this job's"
+        )
+
+
+class Misplaced(Reason, frozen=True):
+    pod: str
+
+    def __str__(self) -> str:
+        return f"an earlier leader bound pod {self.pod} late, into room or quota that others have"
 
 
 class TimeUp(Reason, frozen=True):

@@ -15,6 +15,8 @@ NODE_NAME = "@name"
 # A topology key that starts with this puts all nodes in one domain. The rest describes it.
 CLUSTER_WIDE = "*"
 
+# The key of a taint that the engine itself gives to nodes. No real key can be spelled like this.
+FAILING = "@failing"
 _INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
 
 

@@ -1,5 +1,6 @@
 """What one pod needs: resources and placement constraints."""
 
+import math
 from functools import lru_cache
 from typing import TypeAlias
 
@@ -8,7 +9,7 @@ from msgspec.structs import replace
 
 from gangline.model.devices import Claims
 from gangline.model.quantity import GPU, PODS, format_amount
-from gangline.model.selectors import NodeSelector, PodSelector, Selector, Toleration
+from gangline.model.selectors import FAILING, NodeSelector, PodSelector, Selector, Toleration
 
 Resources: TypeAlias = tuple[tuple[str, int], ...]
 """Positive amounts, sorted by resource name."""
@@ -18,10 +19,8 @@ ANY_ADDRESS = "0.0.0.0"
 # Starts the labels that the engine itself gives to pods. No real key can be spelled like this.
 MARK = "@gang/"
 
-_PASSING = tuple(
-    Toleration(f"node.kubernetes.io/{state}")
-    for state in ("unschedulable", "not-ready", "unreachable")
-)
+_OUTAGES = ("unschedulable", "not-ready", "unreachable")
+_PASSING = (*(Toleration(f"node.kubernetes.io/{each}") for each in _OUTAGES), Toleration(FAILING))
 
 
 class Share(Struct, frozen=True):
@@ -98,10 +97,12 @@ class NodeRules(Struct, frozen=True, cache_hash=True):
     """If only some nodes could hand it its share."""
     devices: tuple[NodeSelector, ...] = ()
     """Where the devices are that it has been allocated."""
+    gone_by: float = math.inf
+    """Set by the engine alone: the pod will not outlast a node that closes then."""
 
     def lasting(self) -> "NodeRules":
         """The same rules, blind to the cordons and outages that pass by themselves."""
-        return replace(self, tolerations=(*self.tolerations, *_PASSING))
+        return replace(self, tolerations=(*self.tolerations, *_PASSING), gone_by=-math.inf)
 
     def among(self, gpu_models: tuple[str, ...]) -> "NodeRules":
         return replace(self, gpu_models=gpu_models)

@@ -20,11 +20,17 @@ _Rename = Callable[[str, str], str]
 
 # What the names in each field are names of. Any text that is not here, or kept, becomes "name".
 _SORTS = {
-    "node": ("Node.name", "Pod.node", "Device.pool"),
+    "node": ("Node.name", "Pod.node", "Device.pool", "Suspicion.node"),
     "team": ("Namespace.name", "Pod.namespace", "Budget.namespace", "Scope.names"),
     "queue": (
         *("Queue.name", "Queue.parent", "Namespace.queue", "Terms.queue", "Reach.within"),
-        *("PastUsage.queue", "Submission.queue", "QueueMissing.queue", "QueueClosed.queue"),
+        *(
+            "Tenure.queue",
+            "PastUsage.queue",
+            "Submission.queue",
+            "QueueMissing.queue",
+            "QueueClosed.queue",
+        ),
     ),
     "pod": ("Pod.name",),
     "role": ("Pod.role", "Role.name", "Late.after", "Locality.roles"),

@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from gangline.dialects.confinement import Confinement
 from gangline.dialects.keys import SCHEDULER_NAME
 from gangline.model.facts import GrowablePool
 from gangline.model.policy import Policy
@@ -14,3 +15,4 @@ class Settings(Struct, frozen=True):
     policy: Policy = Policy()
     growable: tuple[GrowablePool, ...] = ()
     keeper_image: str = ""
+    confinement: Confinement = Confinement()

@@ -1,7 +1,7 @@
 """The latest record about each thing in a cluster."""
 
 from collections.abc import Hashable, Iterable, Iterator
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from gangline.model import facts
 from gangline.model.policy import Queue
@@ -31,7 +31,7 @@ _GONE = dict(_ABOUT)
 
 class State:
     def __init__(self, records: Iterable[Record] = ()) -> None:
-        self._latest: dict[type, dict[Hashable, Present]] = {kind: {} for kind in _GONE}
+        self._latest: dict[type, dict[Any, Present]] = {kind: {} for kind in _GONE}
         self.apply(records)
 
     def __iter__(self) -> Iterator[Present]:
@@ -60,9 +60,9 @@ class State:
         """Returns the changes that lead there."""
         new = State(records)
         gone = [
-            _GONE[kind](*(getattr(each, name) for name in _GONE[kind].__struct_fields__))
+            _GONE[kind](*(subject if kind is facts.Budget else [subject]))
             for kind in _GONE
-            for subject, each in self._latest[kind].items()
+            for subject in self._latest[kind]
             if subject not in new._latest[kind]
         ]
         return self.apply([*gone, *new])

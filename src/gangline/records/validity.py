@@ -46,6 +46,7 @@ def _tests(value: object) -> Iterator[tuple[str, bool]]:
             yield "floor", _within(dict(value.floor).values(), MAX_AMOUNT)
         case Node():
             yield "amount", _within((*value.allocatable.values(), value.gpu_mib), MAX_AMOUNT)
+            yield "time", value.closes == math.inf or is_moment(value.closes)
             yield "slice", _within((milli - 1 for _, milli in value.slices), 999)
             yield "device", _within((each.milli for each in value.devices), 1000)
         case GrowablePool():
@@ -64,7 +65,10 @@ def _tests(value: object) -> Iterator[tuple[str, bool]]:
             yield "time", _within(spans, MAX_SECONDS) and value.half_life > 0
             yield "ceiling", _within([value.evictions_per_hour or 0], math.inf)
         case Memory():
-            yield "time", is_moment(value.at, *value.evictions)
+            yield (
+                "time",
+                is_moment(value.at, *value.evictions, *(s.until for s in value.suspicions)),
+            )
             yield "usage", all(_within(each.amounts.values(), 1e30) for each in value.usage)
 
 

@@ -74,6 +74,8 @@ def waiting_answer(
 def outlook(explanation: Explanation | None, now: float, zone: tzinfo | None) -> Iterator[str]:
     if explanation and explanation.ends < math.inf:
         yield f"Its time is up at {clock(now, zone, explanation.ends)}."
+    if explanation and explanation.risk:
+        yield f"Beware: {explanation.risk}."
     if explanation and explanation.mistake:
         yield f"It would not start now: {explanation.mistake}."
 

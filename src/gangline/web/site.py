@@ -8,12 +8,15 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from ipaddress import ip_address
 from pathlib import Path
+from ssl import SSLContext
+from typing import NamedTuple
 
 from aiohttp import web
 from prometheus_client.aiohttp import make_aiohttp_handler
 
 from gangline.dialects.signpost import KEY_VARIABLE
 from gangline.errors import GanglineError
+from gangline.kube.certificates import tls_in
 from gangline.kube.client import Client
 from gangline.live import metrics
 from gangline.live.serve import Service
@@ -35,9 +38,16 @@ _HEADERS = {
 }
 
 
+class Secure(NamedTuple):
+    """A second address, for callers whose tokens cross a network."""
+
+    address: tuple[str, int]
+    certificates: Path
+
+
 @asynccontextmanager
 async def site(
-    address: tuple[str, int] | None, service: Service, client: Client
+    address: tuple[str, int] | None, secure: Secure | None, service: Service, client: Client
 ) -> AsyncIterator[str]:
     given = os.environ.get(KEY_VARIABLE)
     key = given or (secrets.token_urlsafe(16) if _is_loopback(address or DEFAULT_ADDRESS) else None)
@@ -47,6 +57,8 @@ async def site(
     await runner.setup()
     try:
         url = await _listen(runner, address)
+        if secure:
+            await _listen(runner, secure.address, tls_in(secure.certificates)[0])
         log.info("the dashboard is at %s/%s", url, f"#key={key}" if key and not given else "")
         yield url
     finally:
@@ -60,9 +72,12 @@ def _application(service: Service, gate: Gate) -> web.Application:
 
     async def measure() -> None:
         with suppress(GanglineError):
-            metrics.show(await oracle.ask(metrics.measure, keep_as="metrics"))
+            if not service.stands_by:
+                metrics.show(await oracle.ask(metrics.measure, keep_as="metrics"))
 
     async def healthz(request: web.Request) -> web.Response:
+        if stalled := service.stalled():
+            return web.Response(status=503, text=f"no progress in {', '.join(stalled)}\n")
         return web.Response(text="ok\n")
 
     async def readyz(request: web.Request) -> web.Response:
@@ -72,6 +87,8 @@ def _application(service: Service, gate: Gate) -> web.Application:
 
     async def show_metrics(request: web.Request) -> web.StreamResponse:
         nonlocal measuring
+        if request.secure:  # That address is open to every user, and metrics name queues.
+            raise web.HTTPNotFound
         if not measuring or measuring.done():
             measuring = asyncio.create_task(measure())
         await asyncio.wait([measuring], timeout=_SCRAPE_SECONDS)
@@ -98,9 +115,11 @@ def _application(service: Service, gate: Gate) -> web.Application:
     return app
 
 
-async def _listen(runner: web.AppRunner, address: tuple[str, int] | None) -> str:
+async def _listen(
+    runner: web.AppRunner, address: tuple[str, int] | None, tls: SSLContext | None = None
+) -> str:
     try:
-        await web.TCPSite(runner, *(address or DEFAULT_ADDRESS)).start()
+        await web.TCPSite(runner, *(address or DEFAULT_ADDRESS), ssl_context=tls).start()
     except OSError as error:
         if address:
             raise GanglineError(

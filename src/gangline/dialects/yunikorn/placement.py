@@ -8,9 +8,9 @@ from msgspec.structs import replace
 
 from gangline.dialects.convention import Convention, Said
 from gangline.dialects.objects import NAMESPACE, Fields, Object
-from gangline.dialects.queue import read_amounts
+from gangline.dialects.queue import NativeQueue, read_amounts
 from gangline.dialects.store import Store
-from gangline.dialects.terms import in_queue
+from gangline.dialects.terms import in_queue, queue_of
 from gangline.dialects.yunikorn.config import (
     CONFIGS,
     DEFAULTS,
@@ -27,7 +27,7 @@ from gangline.dialects.yunikorn.config import (
 )
 from gangline.dialects.yunikorn.queues import queue_from
 from gangline.model.facts import Gang
-from gangline.model.policy import Queue
+from gangline.model.policy import DEFAULT_QUEUE, Queue
 from gangline.model.quota import JOBS
 from gangline.model.reasons import QueueMissing
 
@@ -87,12 +87,21 @@ class _Application:
         self.provided = (said.get(PREFIX + "queue") or said.labels.get("queue", "")).lower()
         self.user = decoded(said.annotations, "user.info", User) or User()
 
+    def _may_name(self, queue: str) -> bool:
+        """A new queue has no limits, so it is no way out of those that its namespace is given."""
+        home = self._store.get(NAMESPACE, ("", self._said.namespace), Object)
+        own, default = (
+            self._store.get(NativeQueue.kind, ("", n), Object) for n in (queue, DEFAULT_QUEUE)
+        )
+        return bool(own or not (default or (home and queue_of(home.metadata))))
+
     def queue(self) -> str | None:
         """Empty for its namespace's own queue, and None if it is rejected."""
         if not self._config:  # With no queues.yaml, a queue is made by naming it.
             has_quota = any(PREFIX + key in self._home for key in _QUOTAS)
             own = f"{ROOT}.{self._said.namespace}" if has_quota else ""
-            return self._place(Rule(name="provided", create=True)) or own
+            named = self._place(Rule(name="provided", create=True))
+            return named if named and self._may_name(named) else own
         for rule in self._config.partition.placementrules or (Rule(name="provided"),):
             name = self._place(rule)
             if name and not ((node := self._nodes.get(name)) and (node.parent or node.queues)):

@@ -1,0 +1,1 @@
+../../src/gangline/queue-crd.yaml

@@ -1,0 +1,116 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: gangline, namespace: {{ .Release.Namespace | quote }} }
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: gangline-read}
+rules:
+  - apiGroups: [""]
+    resources: [namespaces, nodes, persistentvolumeclaims, persistentvolumes, pods]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [volcano-scheduler-configmap, yunikorn-configs, yunikorn-defaults]
+    verbs: [list, watch]
+  - apiGroups: [batch, policy, storage.k8s.io, coordination.k8s.io]
+    resources: [jobs, poddisruptionbudgets, storageclasses, csinodes, leases]
+    verbs: [list, watch]
+  - apiGroups: [resource.k8s.io]
+    resources: [deviceclasses, resourceclaims, resourceclaimtemplates, resourceslices]
+    verbs: [list, watch]
+  - apiGroups: [gangline.dev, scheduling.volcano.sh, scheduling.run.ai, scheduling.x-k8s.io, scheduling.k8s.io]
+    resources: [queues, podgroups, workloads, priorityclasses]
+    verbs: [list, watch]
+  - apiGroups: [kueue.x-k8s.io, kai.scheduler, topology.volcano.sh]
+    resources: [clusterqueues, localqueues, cohorts, resourceflavors, workloadpriorityclasses, topologies, hypernodes]
+    verbs: [list, watch]
+  - apiGroups: [batch.volcano.sh, bus.volcano.sh, kubeflow.org, trainer.kubeflow.org, jobset.x-k8s.io,
+      leaderworkerset.x-k8s.io, ray.io]
+    resources: [jobs, commands, mpijobs, pytorchjobs, tfjobs, xgboostjobs, paddlejobs, jaxjobs, trainjobs,
+      trainingruntimes, clustertrainingruntimes, jobsets, leaderworkersets, rayclusters, rayjobs]
+    verbs: [list, watch]
+{{- include "gangline.binding" (list . "ClusterRole" "gangline-read" "") }}
+{{- if not (include "gangline.isShadow" .) }}
+---
+# In a trial, this is bound in its namespaces alone.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: gangline-jobs}
+rules:
+  - apiGroups: [""]
+    resources: [events, pods/binding, pods/eviction]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, patch, delete]
+  - apiGroups: ["", kueue.x-k8s.io]
+    resources: [pods/status, persistentvolumeclaims, localqueues/status]
+    verbs: [patch]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims, resourceclaims/status]
+    verbs: [get, update]
+  - apiGroups: [scheduling.volcano.sh, scheduling.x-k8s.io, scheduling.run.ai, scheduling.k8s.io]
+    resources: [podgroups, podgroups/status]
+    verbs: [patch]
+  - apiGroups: [batch, kubeflow.org, trainer.kubeflow.org, jobset.x-k8s.io, ray.io]
+    resources: [jobs, mpijobs, pytorchjobs, tfjobs, xgboostjobs, paddlejobs, jaxjobs, trainjobs, jobsets,
+      rayclusters, rayjobs]
+    verbs: [patch]
+  {{- if or .Values.volcanoJobs (has "volcano" (.Values.config.schedulerNames | default list)) }}
+  - apiGroups: [batch.volcano.sh, bus.volcano.sh]
+    resources: [jobs, jobs/status, commands]
+    verbs: [patch, delete]
+  - apiGroups: [batch.volcano.sh]
+    resources: [jobs/finalizers]
+    verbs: [update]
+  - apiGroups: [""]
+    resources: [pods, persistentvolumeclaims]
+    verbs: [create]
+  - apiGroups: ["", networking.k8s.io, scheduling.volcano.sh]
+    resources: [configmaps, secrets, services, networkpolicies, podgroups]
+    verbs: [create, get, patch]
+  {{- end }}
+{{- range .Values.config.onlyNamespaces | default (list "") }}
+{{- include "gangline.binding" (list $ "ClusterRole" "gangline-jobs" .) }}
+{{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: gangline-cluster}
+rules:
+  - apiGroups: ["", gangline.dev, scheduling.volcano.sh, scheduling.run.ai, kueue.x-k8s.io]
+    resources: [persistentvolumes, queues/status, clusterqueues/status]
+    verbs: [patch]
+  {{- if include "gangline.hasWebhook" . }}
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations]
+    resourceNames: [gangline]
+    verbs: [patch]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
+    resourceNames: [gangline]
+    verbs: [create, patch]
+  {{- end }}
+{{- include "gangline.binding" (list . "ClusterRole" "gangline-cluster" "") }}
+---
+# Its state, its lease, and the pods that keep shared cards.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: gangline, namespace: {{ .Release.Namespace | quote }} }
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [gangline-state]
+    verbs: [get, patch]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create, get, update]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [create, delete]
+{{- include "gangline.binding" (list . "Role" "gangline" .Release.Namespace) }}
+{{- end }}

@@ -1,0 +1,79 @@
+"""The log: as text, or as a JSON object on each line. Every decision can be traced in it."""
+
+import json
+import logging
+from datetime import UTC, datetime
+from itertools import count
+
+from gangline.model.decisions import Admit, Bind, Decision, Evict, Stop, Wait
+from gangline.model.facts import GangKey
+from gangline.model.quantity import counted
+
+log = logging.getLogger(__name__)
+
+
+def set_up_logging(*, as_json: bool, verbose: bool) -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(
+        _Json() if as_json else logging.Formatter("%(asctime)s %(levelname)s %(message)s")
+    )
+    logging.root.addHandler(handler)
+    logging.getLogger("gangline").setLevel(logging.DEBUG if verbose or as_json else logging.INFO)
+
+
+def about(gang: GangKey, **fields: object) -> dict[str, object]:
+    """For a log call's `extra`."""
+    return {"fields": {"gang": str(gang), "kind": gang.kind, "uid": gang.uid, **fields}}
+
+
+class Journal:
+    def __init__(self) -> None:
+        self._numbers = count(1)
+        self._reasons: dict[GangKey, str] = {}
+
+    def forget(self, gang: GangKey) -> None:
+        self._reasons.pop(gang, None)
+
+    def note(self, decision: Decision, term: int) -> None:
+        if not log.isEnabledFor(logging.DEBUG) and not isinstance(decision, Stop | Evict):
+            return
+        gang, known = decision.gang, self._reasons.pop(decision.gang, None)
+        own = {
+            "decision": f"{term}.{next(self._numbers)}",
+            "action": type(decision).__name__.lower(),
+        }
+        match decision:
+            case Bind(_, placements, starts, queue=queue):
+                nodes = {each.pod.name: each.node for each in placements}
+                extra = about(gang, **own, queue=queue, starts=starts, pods=nodes)
+                log.debug("binding %s of %s", counted(len(nodes), "pod"), gang, extra=extra)
+            case Admit(_, pods):
+                log.debug(
+                    "admitting %s with %s", gang, counted(pods, "pod"), extra=about(gang, **own)
+                )
+            case Wait(_, reason):
+                self._reasons[gang] = reason.code
+                if reason.code != known:  # Its numbers move all the time.
+                    log.debug(
+                        "%s waits: %s", gang, reason, extra=about(gang, **own, reason=reason.code)
+                    )
+            case Stop() | Evict():
+                own |= {"for": str(gang)} if isinstance(decision, Evict) else {}
+                for stop in decision.stops if isinstance(decision, Evict) else [decision]:
+                    names = [pod.name for pod in stop.pods]
+                    extra = about(stop.gang, **own, reason=stop.reason.code, pods=names)
+                    log.info(
+                        "stopping %s of %s: %s",
+                        counted(len(names), "pod"),
+                        stop.gang,
+                        stop.reason,
+                        extra=extra,
+                    )
+
+
+class _Json(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
+        line = {"time": time, "level": record.levelname.lower(), "message": record.getMessage()}
+        line |= {"error": self.formatException(record.exc_info)} if record.exc_info else {}
+        return json.dumps(line | getattr(record, "fields", {}))

@@ -1,0 +1,28 @@
+"""All that `serve` is told."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from gangline.dialects.keys import SCHEDULER_NAME
+from gangline.live.webhook import Route
+from gangline.records.settings import Settings
+
+LEASE_PREFIX = "gangline-leader"
+
+
+class Plan(NamedTuple):
+    settings: Settings
+    state_namespace: str
+    route: Route | None
+    """Without one, there is no webhook."""
+    shadow: bool
+    history: Path | None
+    history_days: int | None
+    lease_seconds: int
+    recount_seconds: float
+
+
+def lease_name(settings: Settings) -> str:
+    """Copies that answer to other names are other schedulers, and elect their own leader."""
+    names = settings.scheduler_names
+    return LEASE_PREFIX if SCHEDULER_NAME in names else f"{LEASE_PREFIX}-{min(names)}"

@@ -1,0 +1,50 @@
+"""Now and then, checks the watches against a fresh listing, and the engine against the watches."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+
+from gangline.engine import Engine
+from gangline.errors import GanglineError
+from gangline.live import metrics
+from gangline.live.forking import in_child
+from gangline.live.mirror import Mirror
+from gangline.model.facts import Pod
+
+log = logging.getLogger(__name__)
+
+_NAMED = 5
+
+
+class StartOver(Exception):
+    """What this process believes cannot be trusted. All that matters is in the cluster."""
+
+
+async def keep_recounting(
+    mirror: Mirror, engine: Engine, seconds: float, is_deciding: Callable[[], bool]
+) -> None:
+    while True:
+        await asyncio.sleep(seconds)
+        with suppress(GanglineError):  # Then the next one will tell.
+            kinds = list(mirror.watches)
+            for kind, drift in zip(
+                kinds,
+                await asyncio.gather(*(mirror.watches[k].audit() for k in kinds)),
+                strict=True,
+            ):
+                _report(kind.plural, [f"{name} was out of date" for name in drift])
+            if is_deciding() and _report("books", await in_child(lambda: _audit(mirror, engine))):
+                raise StartOver("the engine's books have drifted")
+            metrics.RECOUNTS.inc()
+
+
+def _audit(mirror: Mirror, engine: Engine) -> list[str]:
+    return engine.audit(each for each in mirror.state if isinstance(each, Pod))
+
+
+def _report(what: str, findings: list[str]) -> bool:
+    if findings:
+        metrics.DRIFT.labels(what).inc(len(findings))
+        log.warning("drift in %s, which is being repaired: %s", what, "; ".join(findings[:_NAMED]))
+    return bool(findings)
