@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-slow test-operators lint bench setup pin
+.PHONY: demo test test-slow test-operators e2e lint bench setup pin
 
 demo: setup
 	@$(BIN)/gangline demo
@@ -15,6 +15,10 @@ test-slow: setup
 # Two of the operators listen on every interface, so they get a network of their own.
 test-operators: setup
 	unshare --map-root-user --net sh -c 'ip link set lo up && $(BIN)/pytest tests/live/test_operators.py $(ARGS)'
+
+# It needs root and cgroup v1, and changes nothing outside the namespaces that it makes.
+e2e: setup .venv/torchx/installed
+	tests/e2e/cluster.sh $(BIN)/pytest tests/e2e $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check .

@@ -84,6 +84,9 @@ def test_kubernetes_is_kept_from_expanding_the_command():
         ({"array": "9-1"}, "0-49%8"),
         ({"array": "0-9", "pods": 2}, "leave out --pods"),
         ({"name": "My_Job"}, "lower-case"),
+        ({"time": 3600}, "time has the wrong type"),
+        ({"volumes": "data:/data"}, "volumes has the wrong type"),
+        ({"volumes": ["data"]}, "CLAIM:/data"),
     ],
 )
 def test_mistakes_are_named(flags, words):
@@ -101,6 +104,8 @@ def test_code_is_shipped_without_what_may_be_secret(tmp_path):
     items = made.job["spec"]["template"]["spec"]["volumes"][-1]["configMap"]["items"]
     shipped = {i["path"]: b64decode(made.dependents[-1]["binaryData"][i["key"]]) for i in items}
     assert shipped == {"lib/model.py": b"lib/model.py", "train.py": b"train.py"}
+    with pytest.raises(InputError, match="ignored by git"):
+        bundle(JobSpec("i", code=tmp_path / "keys"), "ns", [])
     (tmp_path / "weights.bin").write_bytes(bytes(2_000_000))
     with pytest.raises(InputError, match=r"largest file is weights\.bin"):
         bundle(JobSpec("i", code=tmp_path), "ns", [])

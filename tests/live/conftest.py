@@ -1,10 +1,8 @@
 """One real control plane for all of these tests. Its fake kubelet runs pods only on fake nodes."""
 
 import json
-import re
 import subprocess
 from itertools import count
-from pathlib import Path
 
 import pytest
 import yaml
@@ -12,6 +10,7 @@ import yaml
 from gangline.sandbox import crds
 from gangline.sandbox.folder import Folder
 from gangline.sandbox.lifecycle import Plan, sandbox
+from tests.support.chart import rendered
 from tests.support.cluster import Cluster, Serve
 from tests.support.commands import eventually
 
@@ -115,9 +114,12 @@ def token(cluster):
 
 
 @pytest.fixture
-def documented_rights(cluster):
-    manual = (Path(__file__).parents[2] / "docs" / "serve.md").read_text()
-    for role in yaml.safe_load_all(
-        re.search(r"```yaml\n(apiVersion: rbac.*?)```", manual, re.S)[1]
-    ):
-        cluster.grant(role)
+def charts_rights(cluster, binaries):
+    """For the namespace's own service account."""
+    for each in rendered("kube-system", volcanoJobs=True):
+        if each["kind"] == "MutatingWebhookConfiguration":
+            cluster.create(each)
+        elif each["kind"].endswith("Role") and not each["metadata"]["name"].endswith(
+            ("finder", "caller")
+        ):
+            cluster.grant(each)

@@ -17,7 +17,7 @@ def plugin(script):
     return {"exec": {"apiVersion": api, "command": sys.executable, "args": ["-c", script]}}
 
 
-@pytest.mark.usefixtures("documented_rights")
+@pytest.mark.usefixtures("charts_rights")
 def test_an_exec_plugin_is_run_again_when_its_token_is_refused(cluster, serve, token, tmp_path):
     answers = [
         {

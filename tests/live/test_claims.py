@@ -55,7 +55,7 @@ def judged(cluster, count):
     return {name: each["status"] == "True" for name, each in eventually(verdicts, 120, 0.5).items()}
 
 
-@pytest.mark.usefixtures("documented_rights")
+@pytest.mark.usefixtures("charts_rights")
 def test_claims_are_allocated_shared_kept_over_a_restart_and_given_back(
     cluster, serve, token, tmp_path
 ):

@@ -14,7 +14,7 @@ HIGH = {"priorityClassName": "high"}
 
 
 @pytest.fixture
-def start(cluster, serve, token, documented_rights, tmp_path):
+def start(cluster, serve, token, charts_rights, tmp_path):
     cluster.create(priority_class("high", 100))
     config, started = kubeconfig_as(cluster, tmp_path / "config", {"token": token}), []
     yield lambda: started.append(serve(kubeconfig=config)) or started[-1]

@@ -32,7 +32,7 @@ def create(cluster, manifest):
     cluster.create(manifest)
 
 
-@pytest.mark.usefixtures("documented_rights")
+@pytest.mark.usefixtures("charts_rights")
 def test_sharers_get_the_keepers_card_and_it_goes_back_after_the_last(
     cluster, serve, token, tmp_path
 ):

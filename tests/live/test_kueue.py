@@ -97,7 +97,7 @@ def test_jobs_stay_suspended_until_they_have_quota_and_a_place_beside_kube_sched
     assert {each["spec"]["nodeName"] for each in await_running(cluster, "c", 2)} == {"dear-1"}
 
 
-@pytest.mark.usefixtures("documented_rights")
+@pytest.mark.usefixtures("charts_rights")
 def test_an_evicted_job_is_suspended_again_and_finishes_after_a_restart(
     cluster, start, token, tmp_path
 ):

@@ -40,7 +40,7 @@ def command(cluster, action, kind, name):
     eventually(lambda: not cluster.get(sent))
 
 
-@pytest.mark.usefixtures("documented_rights")
+@pytest.mark.usefixtures("charts_rights")
 def test_an_mpi_job_gets_its_objects_runs_in_stages_completes_and_expires(
     cluster, serve, install, token, tmp_path
 ):

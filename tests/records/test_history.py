@@ -82,6 +82,16 @@ def test_a_file_that_was_cut_short_or_damaged_is_read_that_far(tmp_path, tail, n
     assert len(read.notes) == notes
 
 
+def test_a_damaged_file_costs_only_its_own_time_and_a_newer_one_is_refused(interrupted):
+    first = min(interrupted.iterdir())
+    first.write_bytes(b"\0\0\n")
+    found = usage(History(interrupted), None, None, COLUMNS)
+    assert (found.gpu_hours, len(found.notes)) == (3, 1)
+    first.write_text('{"format": "gangline-history", "version": 2}\n')
+    with pytest.raises(InputError, match="version 2, and this release reads up to 1"):
+        usage(History(interrupted), None, None, COLUMNS)
+
+
 async def test_files_are_rotated_and_compressed_with_nothing_lost(tmp_path, monkeypatch):
     monkeypatch.setattr(historian, "_MOST_BYTES", 300)
     monkeypatch.setattr(historian, "_PAUSE", 0.001)
@@ -96,6 +106,6 @@ async def test_files_are_rotated_and_compressed_with_nothing_lost(tmp_path, monk
     steps = list(History(tmp_path).steps())
     assert [each for step in steps for each in step.changes if isinstance(each, Pod)] == told
     assert not any(step.unseen_since for step in steps)
-    assert gzip.decompress(min(tmp_path.iterdir()).read_bytes()).startswith(
+    assert gzip.decompress(min(tmp_path.glob("*.gz")).read_bytes()).startswith(
         b'{"format":"gangline-history"'
     )

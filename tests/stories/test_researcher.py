@@ -162,6 +162,15 @@ def test_every_kind_is_listed_and_cancelled(box, lab):
         ("gang", "running"),
     }
     eventually(lambda: {(j["kind"], j["state"]) for j in listed(admin).values()} == wanted)
+    for wrong, code in (
+        ("", 2),
+        ("deploy/", 2),
+        ("deploy/paused", 1),
+        ("sts/web", 1),
+        ("job/plain", 1),
+    ):
+        where = "--kubeconfig", box.folder.kubeconfig, "-n", lab.namespace
+        assert gangline("cancel", wrong, *where).returncode == code
     admin("cancel", "volcanic", "web", "paused", "plain")
     eventually(lambda: not listed(admin) and not lab.list("pods"))
 

@@ -8,6 +8,7 @@ import subprocess
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from http.client import HTTPException
 
 import urllib3
 import yaml
@@ -20,7 +21,7 @@ from tests.support.commands import GANGLINE, eventually
 WEBHOOK = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/gangline"
 _CLUSTER_WIDE = re.compile(
     "Node|Namespace|Queue|PersistentVolume$|.*Class|Cluster|Custom|Validating|ResourceFlavor|Cohort"
-    "|ResourceSlice"
+    "|ResourceSlice|Mutating|CSINode"
 )
 
 
@@ -186,8 +187,19 @@ class Serve:
 
     def fetch(self, path):
         assert self.process.poll() is None, self.log.read_text()
-        with suppress(OSError), urllib.request.urlopen(f"http://{self.address}{path}") as response:
+        return self._get(path)
+
+    def _get(self, path):
+        with (
+            suppress(OSError, HTTPException),
+            urllib.request.urlopen(f"http://{self.address}{path}") as response,
+        ):
             return response.read().decode()
+
+    def is_leader(self):
+        return self.process.poll() is None and "\ngangline_leader 1.0" in (
+            self._get("/metrics") or ""
+        )
 
     def kill(self):
         self.process.kill()

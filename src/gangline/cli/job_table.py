@@ -10,11 +10,7 @@ from gangline.views.jobs import Job, Jobs
 
 def print_jobs(found: Jobs, *, everywhere: bool) -> None:
     if not found.jobs:
-        print(
-            "There are no jobs."
-            if everywhere
-            else "There are no jobs in this namespace; -A shows all."
-        )
+        print("No job is found." + " -A looks in all namespaces." * (not everywhere))
         return
     now = parse_timestamp(found.as_of) or 0
     header = ("NAMESPACE", "NAME", "KIND", "QUEUE", "STATE", "PODS", "GPUS", "TIME", "REASON")
@@ -58,7 +54,7 @@ def print_free(found: Free) -> None:
         printing.say(f"\nNo job could start, since {found.refusal}.")
     elif any(m.free > max((s.pods * s.gpus for s in m.sizes), default=0) for m in found.models):
         print(
-            "\nSome idle GPUs are over the quota, out of reach, or reserved. "
+            "\nSome idle GPUs are over the quota, out of reach, or kept for others. "
             "--time or --preemptible may open those."
         )
 

@@ -10,7 +10,10 @@ from contextlib import contextmanager
 
 import msgspec
 
-READING = "This is Gangline's reading of the cluster, which it does not schedule."
+READING = (
+    "This is Gangline's reading of the cluster, which it does not schedule. "
+    "Jobs that it would start now count as holding their room."
+)
 _LEAST_WORDS = 30
 _QUIET_SECONDS = 2.0
 

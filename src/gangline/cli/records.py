@@ -61,7 +61,9 @@ def usage(
     since: Annotated[
         str | None, Option(help="A date, or how long ago. [default: its start]", metavar="TIME")
     ] = None,
-    until: Annotated[str | None, Option(help="[default: its end]", metavar="TIME")] = None,
+    until: Annotated[
+        str | None, Option(help="[default: now, or with no --since its end]", metavar="TIME")
+    ] = None,
     by: Annotated[str, Option(help="The columns.", metavar="COLUMNS")] = "queue,namespace,model",
     output: Annotated[Form, Option("--output", "-o", help="How to print the result.")] = Form.TEXT,
 ) -> None:
@@ -76,7 +78,7 @@ def usage(
     if not set(columns) <= set(meter.COLUMNS):
         raise InputError(f"--by is {by!r}; choose among {','.join(meter.COLUMNS)}")
     start = parse_moment("--since", since, now) if since else None
-    end = parse_moment("--until", until, now) if until else None
+    end = parse_moment("--until", until, now) if until else now if since else None
     if start is not None and end is not None and start >= end:
         raise InputError("--since is not before --until")
     found = meter.usage(History(history), start, end, columns)

@@ -60,10 +60,10 @@ class Client:
         deadline = time.monotonic() + (math.inf if timeout is None else timeout)
 
         async def wait(session: Session) -> Job:
-            pause = 0.1
+            pause, own = 0.1, (await find(session.client, session.namespace, name)).name
             while True:
                 listed = await reading.jobs(session, session.namespace, MAX_SECONDS)
-                job = next((each for each in listed.jobs if each.name == name), None)
+                job = next((each for each in listed.jobs if each.name == own), None)
                 if job and job.state.is_final:
                     return job
                 if not job:  # It may be too new for the list. If not, this raises.

@@ -38,6 +38,10 @@ def _targets(job: Found) -> list[_Target]:
         top = (above[-1].dialect.kind, above[-1].key.name) if above else (job.kind, job.name)
         return [(_served(top[0], above[-1].job if above else named), top[1])]
     if isinstance(named, PodObject) and len(job.named) == 1:
+        if (maker := _maker(named, job))[0].name in ("Deployment", "ReplicaSet", "StatefulSet"):
+            raise InputError(
+                f"{job.name} would be made again; cancel {maker[0].name.lower()}/{maker[1]}"
+            )
         return [(POD, job.name)]
     group = [(_served(job.kind, named), job.name)] if named and job.kind in OWNER_KINDS else []
     return [*(_maker(pod, job) for pod in job.named), *group]

@@ -24,7 +24,7 @@ def packed(folder: Path) -> tuple[dict[str, str], list[Json]]:
     paths = sorted(islice(_files(folder), _MOST_FILES + 1))
     advice = "keep the rest in the image or on a --volume"
     if not 0 < len(paths) <= _MOST_FILES:
-        found = f"more; {advice}" if paths else "none"
+        found = f"more; {advice}" if paths else "none that is neither hidden nor ignored by git"
         raise InputError(f"--code ships 1 to {_MOST_FILES} files, and {folder} has {found}")
     sizes = {path: (folder / path).stat().st_size for path in paths}
     if sum(sizes.values()) > _MOST_BYTES:
@@ -46,18 +46,20 @@ def packed(folder: Path) -> tuple[dict[str, str], list[Json]]:
 
 def _files(folder: Path) -> Iterator[Path]:
     """Hidden files, links and what git ignores stay behind, since they may hold secrets."""
-    for path in _known_to_git(folder) or _walk(folder):
+    known = _known_to_git(folder)
+    for path in _walk(folder) if known is None else known:
         is_plain = (folder / path).is_file() and not (folder / path).is_symlink()
         if is_plain and not any(map(_is_left_out, path.parts)):
             yield path
 
 
-def _known_to_git(folder: Path) -> list[Path]:
+def _known_to_git(folder: Path) -> list[Path] | None:
     if not shutil.which("git"):
-        return []
+        return None
     command = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
-    listed = subprocess.run(command, cwd=folder, capture_output=True).stdout
-    return [Path(os.fsdecode(name)) for name in listed.split(b"\0") if name]
+    listed = subprocess.run(command, cwd=folder, capture_output=True)
+    names = filter(None, listed.stdout.split(b"\0"))
+    return None if listed.returncode else [Path(os.fsdecode(name)) for name in names]
 
 
 def _walk(folder: Path) -> Iterator[Path]:

@@ -60,6 +60,7 @@ def save(given: Mapping[str, Any]) -> Path:
     if given.get("name") or given.get("array"):
         raise InputError("--name and --array belong to one job, and cannot be saved")
     fields = _merged(given)
+    fields |= {"code": str(Path(fields["code"]).resolve())} if "code" in fields else {}
     JobSpec(
         "any", **{name: value for name, value in fields.items() if name not in ("image", "env")}
     )

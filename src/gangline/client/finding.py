@@ -4,7 +4,7 @@ import dataclasses
 from dataclasses import dataclass, field
 from typing import Any
 
-from gangline.dialects.catalog import OWNER_KINDS
+from gangline.dialects.catalog import DIALECTS, OWNER_KINDS
 from gangline.dialects.lineage import ancestors, is_child
 from gangline.dialects.objects import (
     POD,
@@ -22,7 +22,8 @@ from gangline.live.survey import Listing, list_kinds
 from gangline.model.facts import Admission, Gang, GangKey, Pod
 
 _OWNERS = tuple(OWNER_KINDS)
-_REPLICATED = ("deploy", "deployment", "replicaset", "rs", "statefulset", "sts")
+_REPLICATED = dict.fromkeys(("deploy", "deployment", "replicaset", "rs"), "ReplicaSet")
+_REPLICATED |= dict.fromkeys(("statefulset", "sts"), "StatefulSet")
 _KIND_NAMES = {
     "vcjob": "job.batch.volcano.sh",
     "vj": "job.batch.volcano.sh",
@@ -67,6 +68,8 @@ async def list_namespace(client: Client, namespace: str) -> Listing:
 
 async def find(client: Client, namespace: str, text: str) -> Found:
     sort, _, name = text.rpartition("/")
+    if not name.strip():
+        raise InputError("the name of the job is empty")
     sort = _KIND_NAMES.get(sort.lower(), sort.lower())
     kinds = [kind for kind in (*_OWNERS, POD) if _is_called(kind, sort)]
     if not kinds and sort not in ("gang", *_REPLICATED):
@@ -88,8 +91,9 @@ async def find(client: Client, namespace: str, text: str) -> Found:
         pod
         for pod in pods
         if (item and item.metadata.uid in _lineage(pod, reader))
-        or (sort != "pod" and gangs[pod.metadata.uid].name == name)
-        or (sort in ("", *_REPLICATED) and not item and _controller_name(pod) == name)
+        or ((key := gangs[pod.metadata.uid]).name == name and sort in ("", key.kind.lower()))
+        or (DIALECTS[key.kind].kind in kinds and key.name == name)
+        or (not item and _controller_name(pod) == name and _is_made_by(pod, sort))
     ]
     if not named and not own:
         raise NotFoundError(f"there is no job {text} in namespace {namespace}; check -n")
@@ -135,6 +139,11 @@ def _controller_name(pod: PodObject) -> str:
     """A Deployment's pods belong to a ReplicaSet, whose name ends in their template's hash."""
     owner, suffix = pod.metadata.controller, pod.metadata.labels.get("pod-template-hash")
     return owner.name.removesuffix(f"-{suffix}") if owner else ""
+
+
+def _is_made_by(pod: PodObject, sort: str) -> bool:
+    owner = pod.metadata.controller
+    return not sort or bool(owner and owner.kind == _REPLICATED.get(sort))
 
 
 def _is_called(kind: Kind, sort: str) -> bool:

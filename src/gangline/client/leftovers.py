@@ -18,6 +18,7 @@ from gangline.kube.client import Client
 from gangline.live.survey import Listing
 from gangline.model.explanation import listed
 
+_OURS_AND_UNBOUND = keys.SCHEDULER_NAME, ""
 _OLD_ENOUGH = 600.0
 _FINALIZERS = {"kueue.x-k8s.io/": KUEUE, "volcano.sh/": VOLCANO, "kai.scheduler/": "kai-scheduler"}
 
@@ -110,11 +111,11 @@ def of_gangline(listing: Listing) -> Iterator[str]:
             found["each of {} keeps a shared card; delete it once its sharers have ended"].append(
                 name
             )
-        elif isinstance(item, PodObject) and item.spec.scheduler_name == keys.SCHEDULER_NAME:
-            if not item.spec.node_name and item.status.phase == "Pending":
-                found["{} wait for a Gangline; submit them again for another scheduler"].append(
-                    name
-                )
+        elif (
+            isinstance(item, PodObject)
+            and (item.spec.scheduler_name, item.spec.node_name) == _OURS_AND_UNBOUND
+        ):
+            found["{} wait for a Gangline; submit them again for another scheduler"].append(name)
     yield from (message.format(listed(names)) for message, names in found.items())
 
 

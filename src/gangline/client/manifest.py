@@ -241,19 +241,17 @@ def _mount(spec: JobSpec, pod: Json, container: Json) -> None:
     """A secret with no path gives variables. A volume is a claim, or a folder of the node's."""
     sources: list[tuple[Json, str, bool]] = []
     for text in spec.secrets:
-        secret, colon, path = text.partition(":")
-        if not secret or (colon and not path.startswith("/")):
-            raise InputError(f"--secret is {text!r}; write it like NAME or NAME:/path")
+        secret, _, path = text.partition(":")
         if path:
             sources.append(({"secret": {"secretName": secret}}, path, True))
         else:
             container.setdefault("envFrom", []).append({"secretRef": {"name": secret}})
     for text in spec.volumes:
-        if not (parts := re.fullmatch("([^:]+):(/[^:]*)(:ro)?", text)):
-            raise InputError(f"--volume is {text!r}; write it like CLAIM:/data or CLAIM:/data:ro")
-        claim = {"persistentVolumeClaim": {"claimName": parts[1]}}
-        source = {"hostPath": {"path": parts[1]}} if parts[1].startswith("/") else claim
-        sources.append((source, parts[2], bool(parts[3])))
+        name, path, *options = text.split(":")
+        claim = {"persistentVolumeClaim": {"claimName": name}}
+        sources.append(
+            ({"hostPath": {"path": name}} if name.startswith("/") else claim, path, bool(options))
+        )
     for number, (source, path, read_only) in enumerate(sources):
         pod["volumes"].append({"name": f"volume-{number}"} | source)
         container["volumeMounts"].append(

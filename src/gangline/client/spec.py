@@ -4,6 +4,9 @@ import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from typing import get_type_hints
+
+import msgspec
 
 from gangline.errors import ArgumentError, InputError
 from gangline.model.facts import MAX_GANG_PODS
@@ -54,10 +57,19 @@ class JobSpec:
         return bool(self.gpu_memory) or 0 < self.gpus < 1
 
     def _check(self) -> None:
+        for name, wanted in get_type_hints(JobSpec).items():
+            if name not in ("_", "code"):
+                _check_type(name, getattr(self, name), wanted)
         if not self.image or re.search(r"\s", self.image):
             raise InputError("give an --image, such as pytorch/pytorch")
-        if any(isinstance(each, str) for each in (self.command, self.secrets, self.volumes)):
-            raise InputError("command, secrets and volumes are each a list of strings")
+        for text in self.secrets:
+            if not re.fullmatch("[^:]+(:/.*)?", text):
+                raise InputError(f"--secret is {text!r}; write it like NAME or NAME:/path")
+        for text in self.volumes:
+            if not re.fullmatch("[^:]+:/[^:]*(:ro)?", text):
+                raise InputError(
+                    f"--volume is {text!r}; write it like CLAIM:/data or CLAIM:/data:ro"
+                )
         if self.name is not None and not (
             len(self.name) <= _LONGEST_NAME
             and _LABEL.fullmatch(self.name)
@@ -68,15 +80,15 @@ class JobSpec:
                 "and dashes, beginning with a letter"
             )
         self._check_size()
-        for flag, text in (
+        for flag, size in (
             ("cpu", self.cpu),
             ("memory", self.memory),
             ("gpu-memory", self.gpu_memory),
         ):
             least = 1 if flag == "cpu" else 1000 * 2**20
-            if text is not None and _flag(flag, parse_milli, text) < least:
+            if size is not None and _flag(flag, parse_milli, size) < least:
                 raise InputError(
-                    f"--{flag} is {text}; write it like {'4' if least == 1 else '16Gi'}"
+                    f"--{flag} is {size}; write it like {'4' if least == 1 else '16Gi'}"
                 )
         if self.time is not None:
             if re.fullmatch("[0-9.]+", self.time):  # Slurm would read minutes, and we seconds.
@@ -123,6 +135,13 @@ def checked_name(name: str, what: str) -> str:
     if not _LABEL.fullmatch(name):
         raise InputError(f"{what} is {name!r}; use lower-case letters, digits and dashes")
     return name
+
+
+def _check_type(name: str, value: object, wanted: type) -> None:
+    try:
+        msgspec.convert(value, wanted)
+    except msgspec.ValidationError as error:
+        raise InputError(f"{name} has the wrong type: {error}") from error
 
 
 def _flag(flag: str, parse: Callable[[str], float], text: str) -> float:

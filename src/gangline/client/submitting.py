@@ -81,7 +81,8 @@ def _what_fits(spec: JobSpec, models: list[Model]) -> str:
         if same
         else ""
     )
-    return f"The most that would fit is {', or '.join(offers)}.{split}"
+    without = " without --topology" * bool(spec.topology)
+    return f"The most that would fit{without} is {', or '.join(offers)}.{split}"
 
 
 async def _create(client: Client, namespace: str, made: Bundle) -> None:

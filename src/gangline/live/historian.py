@@ -1,6 +1,7 @@
 """Writes history to a folder, off the serving loop. A failure makes a gap, and stops nothing."""
 
 import asyncio
+import fcntl
 import gzip
 import logging
 import os
@@ -19,7 +20,7 @@ log = logging.getLogger(__name__)
 _DAY = 86400
 _MOST_BYTES = 64 * 2**20
 _PAUSE = 0.5
-_RETRY_SECONDS = 30.0
+_RETRY_SECONDS = 10.0
 # A disk that hangs must not fill the memory.
 _MOST_UNWRITTEN = 200_000
 
@@ -31,10 +32,9 @@ class Historian:
         """Files are kept for that many days, or else for ever."""
         try:
             folder.mkdir(parents=True, exist_ok=True)
+            self._lock_file = (folder / "lock").open("a")
         except OSError as error:
-            raise InputError(f"--history: cannot make {folder}: {error.strerror}") from error
-        if not os.access(folder, os.W_OK):
-            raise InputError(f"--history: {folder} may not be written to")
+            raise InputError(f"--history: cannot write to {folder}: {error.strerror}") from error
         self._folder, self._days = folder, days
         self._file: Path | None = None
         self._unwritten: list[_Line] | None = None
@@ -82,6 +82,13 @@ class Historian:
             if whole:
                 await asyncio.to_thread(self._begin, whole, follows_on=lines is not None)
 
+    def _lock(self) -> None:
+        """Two writers would compress each other's files."""
+        try:
+            fcntl.flock(self._lock_file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise OSError(f"another `serve` writes to {self._folder}") from None
+
     def _append(self, lines: list[_Line]) -> None:
         assert self._file
         # Without O_CREAT: lines mean nothing in a file that has lost its first.
@@ -90,6 +97,7 @@ class Historian:
         self._last = lines[-1][0]
 
     def _begin(self, snapshot: Snapshot, *, follows_on: bool) -> None:
+        self._lock()
         self._file = self._folder / history.file_name(snapshot.at)
         self._file.write_bytes(history.first_line(snapshot, follows_on=follows_on))
         self._began, self._last, self._size = snapshot.at, snapshot.at, 0

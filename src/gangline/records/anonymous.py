@@ -47,7 +47,11 @@ _KEPT = {
     *("Device.driver", "Device.name", "Device.attributes", "Device.capacity", "Inactive.state"),
     *("OwnerMissing.kind", "QueueMissing.kind", "Submission.cause"),
 }
-_COMMON_KEY = re.compile(r"([a-z.-]+\.)?(kubernetes\.io|nvidia\.com|gangline\.dev)/.*")
+_COMMON_KEY = re.compile(
+    r"kubernetes\.io/(os|arch|hostname)|topology\.kubernetes\.io/(zone|region|rack)"
+    r"|node\.kubernetes\.io/(not-ready|unreachable|unschedulable)|gangline\.dev/(rack|fake)"
+    r"|nvidia\.com/(gpu|mig|cuda).*|network\.topology\.nvidia\.com/.*"
+)
 _HARDWARE_KEY = re.compile(r"nvidia\.com/(gpu|mig|cuda).*|kubernetes\.io/(os|arch)")
 _WITHHELD = "(withheld)"
 
@@ -59,10 +63,11 @@ def anonymised(snapshot: Snapshot) -> Snapshot:
         seen[sort].add(name)
         return name
 
-    _Walk(note).value(snapshot)
+    numbers: set[str] = set()
+    _Walk(note, numbers).value(snapshot)
     aliases = {sort: _aliases(sort, names) for sort, names in seen.items()}
     aliases["job"] = {name: f"job{alias}" for name, alias in _aliases("", seen["job"]).items()}
-    renamed: Snapshot = _Walk(lambda sort, name: aliases[sort][name]).value(snapshot)
+    renamed: Snapshot = _Walk(lambda sort, name: aliases[sort][name], numbers).value(snapshot)
     return renamed
 
 
@@ -78,8 +83,9 @@ def _aliases(sort: str, names: set[str]) -> dict[str, str]:
 
 
 class _Walk:
-    def __init__(self, rename: _Rename) -> None:
-        self._rename = rename
+    def __init__(self, rename: _Rename, numbers: set[str]) -> None:
+        """`numbers` gains the keys whose values are compared as numbers, and so must stay."""
+        self._rename, self._numbers = rename, numbers
 
     def value(self, value: Any, field: str = "") -> Any:
         if field in _KEPT:
@@ -103,8 +109,8 @@ class _Walk:
     def _struct(self, value: Struct) -> Struct:
         match value:
             case Requirement(key, operator, values):
-                is_number = operator in (Operator.GT, Operator.LT)
-                values = values if is_number else tuple(self._label(key, v) for v in values)
+                self._numbers.update([key] * (operator in (Operator.GT, Operator.LT)))
+                values = tuple(self._label(key, each) for each in values)
                 return Requirement(self._name("key", key), operator, values)
             case Claims():
                 wanted = (
@@ -142,7 +148,7 @@ class _Walk:
         return {self._name("key", k): self._label(k, v) for k, v in dict(labels).items()}
 
     def _label(self, key: str, value: str) -> str:
-        if _HARDWARE_KEY.fullmatch(key) or re.fullmatch("true|false|-?[0-9]+", value):
+        if _HARDWARE_KEY.fullmatch(key) or value in ("true", "false") or key in self._numbers:
             return value
         return self._name(
             "node" if key in (NODE_NAME, "kubernetes.io/hostname") else "value", value

@@ -22,6 +22,10 @@ _Value = TypeVar("_Value")
 _KINDS = {kind.__name__: kind for kind in KINDS}
 
 
+class TooNewError(InputError):
+    """A later release wrote it."""
+
+
 class _Stamp(Struct):
     format: str = ""
     version: int = 0
@@ -65,7 +69,7 @@ def check_format(data: bytes | str, name: str, newest: int) -> None:
     if stamp.format != name or stamp.version < 1:
         raise InputError(f"it is no {what} of Gangline's")
     if stamp.version > newest:
-        raise InputError(
+        raise TooNewError(
             f"it has version {stamp.version}, and this release reads up to {newest}; upgrade it"
         )
 

@@ -7,6 +7,7 @@ line has a time and what changed. Time that no file covers is a gap.
 import gzip
 import zlib
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
@@ -73,18 +74,20 @@ class History:
                 try:
                     changes = self._take_in(stored, is_first=last is None)
                 except InputError as error:
-                    raise InputError(f"{path}:{number}: {error}") from error
+                    self._leave_out(path, number, error)
+                    break
                 is_new = isinstance(stored, _First) and not stored.follows_on
                 is_gap = last is not None and (is_new or at - last > 6 * BEAT_SECONDS)
                 yield Step(at, changes, last if is_gap else None)
                 last = at
         if last is None:
-            raise InputError(f"{self.path}: nothing was recorded in it")
+            raise InputError(self.notes[0] if self.notes else f"{self.path}: nothing was recorded")
 
     def snapshot(self, at: float | None = None) -> Snapshot:
         """At that time, or else at the end."""
-        if at is None and len(self._files) > 1 and any(self._read(self._files[-1])):
-            return History(self._files[-1]).snapshot()
+        if at is None and len(self._files) > 1:
+            with suppress(InputError):  # Then the files before it tell the most.
+                return History(self._files[-1]).snapshot()
         state, found = State(), None
         for step in self.steps():
             if at is not None and step.at > at:
@@ -94,6 +97,9 @@ class History:
         if not found:
             began = datetime.fromtimestamp(self.first.at).astimezone()
             raise InputError(f"{self.path} begins only at {began:%Y-%m-%d %H:%M:%S}")
+        if at is not None and at > found.at + 6 * BEAT_SECONDS:
+            last = datetime.fromtimestamp(found.at).astimezone()
+            raise InputError(f"{self.path} has nothing between {last:%Y-%m-%d %H:%M:%S} and then")
         return replace(found, records=list(state))
 
     def _take_in(self, stored: Stored, *, is_first: bool) -> list[Record]:
@@ -102,6 +108,10 @@ class History:
         self.latest = stored.snapshot()
         self.first = self.latest if is_first else self.first
         return self.state.replace_with(self.latest.records)
+
+    def _leave_out(self, path: Path, line: int, error: Exception) -> None:
+        if (note := f"{path}:{line}: {error}. The rest of that file is left out") not in self.notes:
+            self.notes.append(note)
 
     def _read(self, path: Path) -> Iterator[tuple[int, Stored]]:
         number = 0
@@ -116,11 +126,11 @@ class History:
                     if line.strip():
                         yield number, codec.decode(line, _First if number == 1 else Stored)
         except InputError as error:
-            if number == 1:
+            if number == 1 and (not self.path.is_dir() or isinstance(error, codec.TooNewError)):
                 raise InputError(f"{path}:1: {error}") from error
-            self.notes.append(f"{path}:{number}: {error}. The rest of that file is left out")
+            self._leave_out(path, number, error)
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-            self.notes.append(f"{path}:{number + 1}: {error}. The rest of that file is left out")
+            self._leave_out(path, number + 1, error)
         except OSError as error:
             raise InputError(f"{path}: cannot read it: {error.strerror}") from error
 

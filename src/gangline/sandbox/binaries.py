@@ -6,6 +6,7 @@ import os
 import shutil
 import subprocess
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from gangline.errors import GanglineError, InputError
@@ -31,7 +32,7 @@ def find_binaries(folder: Path | None = None) -> Path:
         if missing := _missing(folder):
             raise InputError(f"{folder} lacks {', '.join(missing)}; name a folder that has them")
         return folder.resolve()
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "gangline"
+    cache = cache_folder()
     prefix = cache / f"kubernetes-{_KUBERNETES}"
     try:
         cache.mkdir(parents=True, exist_ok=True)
@@ -42,6 +43,10 @@ def find_binaries(folder: Path | None = None) -> Path:
     except OSError as error:
         raise _unavailable(f"{error.filename or cache}: {error.strerror}") from error
     return prefix / "bin"
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "gangline"
 
 
 def _missing(folder: Path) -> list[str]:
@@ -76,14 +81,14 @@ def _unavailable(cause: str) -> GanglineError:
     )
 
 
-async def _download(prefix: Path) -> None:
+async def _download(prefix: Path, specs: Sequence[str]) -> None:
     import rattler
 
     downloads = prefix / "downloads"
     async with asyncio.timeout(_SOLVE_SECONDS):
         packages = await rattler.solve(
             ["conda-forge"],
-            _PACKAGES,
+            specs,
             gateway=rattler.Gateway(cache_dir=downloads),
             virtual_packages=rattler.VirtualPackage.detect(),
         )
@@ -93,7 +98,7 @@ async def _download(prefix: Path) -> None:
 
 if __name__ == "__main__":
     try:
-        asyncio.run(_download(Path(sys.argv[1])))
+        asyncio.run(_download(Path(sys.argv[1]), sys.argv[2:] or _PACKAGES))
         print("done", flush=True)
     except (Exception, KeyboardInterrupt) as failure:
         print(str(failure) or "conda-forge does not answer", flush=True)

@@ -1,4 +1,4 @@
-"""A device plugin that offers fake GPUs to a real kubelet, and a fake `nvidia-smi` to their pods."""
+"""A device plugin: fake GPUs for a real kubelet, and a fake `nvidia-smi` for their pods."""
 
 import asyncio
 import shlex

@@ -20,7 +20,7 @@ from gangline.model.explanation import listed
 from gangline.model.facts import HOSTNAME, Fact, Node, Pod, QueueGone
 from gangline.model.policy import DEFAULT_QUEUE, Policy, Queue
 from gangline.model.quantity import GPU, counted, format_duration, parse_milli
-from gangline.model.quota import format_meter
+from gangline.model.quota import format_meter, resource_and_flavor
 from gangline.model.shape import GpuChoice
 from gangline.sim.contents import Contents
 from gangline.sim.episodes import unplaced
@@ -156,6 +156,12 @@ def _set_bound(scenario: Scenario, bound: str, text: str) -> str:
     if name not in (known := _present(scenario, Queue)):
         choices = listed(sorted({*known, DEFAULT_QUEUE}))
         raise InputError(f"--{bound} is {text!r}; write QUEUE=GPUS, for one of {choices}")
+    if known[name].menu or any(
+        resource_and_flavor(m)[1] for m in (*known[name].guarantee, *known[name].cap)
+    ):
+        raise InputError(
+            f"{name} counts its quota by flavor; give its changed manifest with --queues"
+        )
     gpus = {} if amount == "none" else {GPU: parse_milli(amount)}
 
     def change(fact: Fact) -> Fact:

@@ -205,7 +205,7 @@ def _totals(simulation: Simulation, origin: float, end: float) -> Totals:
     return Totals(
         *(report.gpus, report.mean_allocation, report.gpu_hours, report.lost_gpu_hours),
         sum(job.evictions for job in report.jobs),
-        sum(job.started is None for job in report.jobs),
+        sum(job.started is None and not job.withdrawn for job in simulation.jobs.values()),
         report.seconds,
         (np.diff(used) / np.diff(edges)).round(2).tolist(),
     )

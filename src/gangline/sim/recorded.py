@@ -125,7 +125,7 @@ class RecordedJob:
             self._make(task.pod, task) if self._has_started else self._held_back.append(task)
         elif outcome is Outcome.OUT_OF_TIME or not (self._due or self._held_back):
             # Pods that were never bound in the recording end with the last of those that were.
-            rest = [each for each in self._live.values() if each[1].bound is None]
+            rest = [each for each in self._live.values() if each[1].bound is None and each[1].ended]
             if len(rest) == len(self._live) and (task.bound is not None or not rest):
                 self._close()
                 return [each for each, _ in rest]

@@ -18,6 +18,7 @@ SIZES = (
     ("9 to 32 GPUs", 32),
     ("over 32 GPUs", float("inf")),
 )
+_WITHDRAWN = "it was deleted while it waited"
 _OUTCOMES = {
     None: "running",
     Outcome.FINISHED: "finished",
@@ -126,7 +127,7 @@ def _seconds(time: float) -> str:
 
 
 def _result(job: Job, origin: float, waiting_pods: int) -> JobResult:
-    reason = job.reason if waiting_pods else None
+    reason = job.reason if waiting_pods and not job.withdrawn else None
     return JobResult(
         job.name,
         job.pods,
@@ -139,7 +140,7 @@ def _result(job: Job, origin: float, waiting_pods: int) -> JobResult:
         job.out_of_time,
         waiting_pods,
         reason.code if reason else None,
-        str(reason) if reason else None,
+        str(reason) if reason else _WITHDRAWN if waiting_pods and job.withdrawn else None,
     )
 
 

@@ -307,7 +307,7 @@ class Simulation:
         job.awaits_admission = gang.admission is Admission.WANTED
         job.unfinished.update(pod.uid for pod in new)
         if new or job.awaits_admission:
-            job.ended = None
+            job.ended = job.withdrawn = None
 
     def _team(self, gang: Gang) -> str:
         if gang.key.namespace == TRACE:

@@ -57,10 +57,9 @@ def free(view: View, namespace: str, terms: Terms | None) -> Free:
         elif isinstance(record, Pod) and record.node and _is_daemon(record):
             for resource, amounts in taken.items():
                 amounts[record.node] += record.shape.request(resource)
+    busy = (CardState.USED,) if view.foreign else (CardState.USED, CardState.HELD)
     idle = {
-        node.name: len(node.cards)
-        - node.cards.count(CardState.USED)
-        - node.cards.count(CardState.HELD)
+        node.name: sum(card not in busy for card in node.cards)
         for node in view.engine.nodes()
         if not node.cordoned
     }

@@ -11,7 +11,7 @@ from gangline.dialects.objects import timestamp
 from gangline.model.facts import Gang, GangKey, Namespace, Node, Pod, PodGone
 from gangline.model.policy import DEFAULT_QUEUE
 from gangline.model.sizes import gpus_of
-from gangline.records.history import History, Step
+from gangline.records.history import BEAT_SECONDS, History, Step
 
 COLUMNS = ("queue", "namespace", "model")
 
@@ -50,9 +50,9 @@ def usage(history: History, since: float | None, until: float | None, by: Sequen
         min(times[0], until or times[0]) if since is None else since,
         until or max(times[1], since or 0),
     )
-    gaps = [
-        (max(a, since), min(b, until)) for a, b in ((since, times[0]), *gaps, (times[1], until))
-    ]
+    if until > times[1] + 2 * BEAT_SECONDS:  # Else its next line is just not written yet.
+        gaps.append((times[1], until))
+    gaps = [(max(a, since), min(b, until)) for a, b in ((since, times[0]), *gaps)]
     totals: defaultdict[tuple[str, ...], float] = defaultdict(float)
     for payer, seconds in meter.seconds.items():
         totals[tuple(payer[COLUMNS.index(column)] for column in by)] += seconds / 3600

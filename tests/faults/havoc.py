@@ -1,0 +1,181 @@
+"""Two schedulers on a sandbox, a stream of jobs, and everything that can go wrong."""
+
+import os
+import random
+import signal
+import subprocess
+import threading
+import time
+from collections import Counter
+from contextlib import suppress
+from itertools import count
+
+from tests.faults import workload
+from tests.support.cluster import Serve
+from tests.support.commands import eventually
+from tests.support.manifests import node, resource
+from tests.support.proxy import Proxy
+
+NODES, LEASE_SECONDS = 6, 3
+FLAGS = (
+    "--no-webhook",
+    f"--lease-duration={LEASE_SECONDS}s",
+    "--repair-deadline=4s",
+    "--log-format=json",
+)
+_MOST_UNFINISHED = 14
+
+
+def fake_node(number):
+    return node(f"n{number}", labels={"gangline.dev/fake": "true"})
+
+
+class Havoc:
+    def __init__(self, cluster, binaries, folder, seed):
+        self.done, self.jobs, self.copies = Counter(), [], []
+        self._cluster, self._binaries, self._folder = cluster, binaries, folder
+        self._draw, self._numbers = random.Random(seed), count()
+        cluster.create(*map(fake_node, range(NODES)), *workload.SETTING)
+        self._proxy = Proxy(cluster, folder / "kubeconfig")
+        self._weights = {
+            self.kill_in_a_gangs_binds: 3,
+            self.kill_in_an_eviction: 2,
+            self.pause_the_leader: 2,
+            self.pause_the_leader_past_its_lease: 1,
+            self.restart_the_api_server: 0.5,
+            self.compact: 2,
+            self.drop_watches: 3,
+            self.throttle: 3,
+            self.fail_requests: 3,
+            self.lose_a_node: 2,
+        }
+
+    def run(self, faults):
+        """Each kind comes at least once. A fault that missed its moment is not counted."""
+        plan = list(self._weights)
+        while self.done.total() < faults or plan:
+            fault = (
+                plan[0]
+                if plan
+                else self._draw.choices(*zip(*self._weights.items(), strict=True))[0]
+            )
+            self._keep_two_copies()
+            if len(self.unfinished()) < _MOST_UNFINISHED:
+                for _ in range(2):
+                    self._submit(workload.random_job(f"job-{next(self._numbers)}", self._draw))
+            time.sleep(self._draw.uniform(0, 0.5))
+            if fault() is not False:
+                self.done[fault.__name__], plan = self.done[fault.__name__] + 1, plan[1:]
+        self._keep_two_copies()
+
+    def unfinished(self):
+        apis = "apis/batch/v1", "apis/batch.volcano.sh/v1alpha1"
+        found = {
+            name: each for api in apis for name, each in self._cluster.list("jobs", api).items()
+        }
+        return [name for name in self.jobs if not workload.has_succeeded(found[name])]
+
+    def close(self):
+        for copy in self.copies:
+            copy.kill()
+        self._proxy.close()
+
+    def kill_in_a_gangs_binds(self):
+        made = self._urgent_job(8, 1)
+        prefix, binds = f"/pods/{made['metadata']['name']}-", count(-self._draw.randint(1, 6))
+        return self._kill_when(
+            lambda path, _: prefix in path and "binding" in path and next(binds) >= 0, made
+        )
+
+    def kill_in_an_eviction(self):
+        """Once the first victim has been marked with its taker, and before all are stopped."""
+        self._submit(workload.make(f"job-{next(self._numbers)}", "gang", "default", 4, 2, "4s"))
+        marks = count(-self._draw.randint(1, 2))
+        eventually(self._leader)
+        time.sleep(0.5)
+        return self._kill_when(
+            lambda _, body: b"evicted-for" in body and next(marks) >= 0, self._urgent_job(NODES, 8)
+        )
+
+    def pause_the_leader(self, seconds=None):
+        process = eventually(self._leader).process
+        process.send_signal(signal.SIGSTOP)
+        time.sleep(seconds or self._draw.uniform(0.2, 2.5))
+        process.send_signal(signal.SIGCONT)
+
+    def pause_the_leader_past_its_lease(self):
+        self.pause_the_leader(LEASE_SECONDS + 1.5)
+
+    def restart_the_api_server(self):
+        self._cluster.restart_api_server()
+
+    def compact(self):
+        version = self._cluster.call("GET", "/api/v1/nodes")["metadata"]["resourceVersion"]
+        command = [self._binaries / "etcdctl", "--endpoints=unix://etcd.sock:0", "compact", version]
+        result = subprocess.run(command, cwd=self._cluster.folder.state, capture_output=True)
+        self._proxy.drop_watches(expired=True)  # The server's cache would hide it from them.
+        return not result.returncode
+
+    def drop_watches(self):
+        self._proxy.drop_watches()
+
+    def throttle(self):
+        self._refuse([(429, False)] * self._draw.randint(5, 40))
+
+    def fail_requests(self):
+        self._refuse([(500, self._draw.random() < 0.5) for _ in range(self._draw.randint(5, 40))])
+
+    def lose_a_node(self):
+        cluster, bound = self._cluster, self._cluster.bound()
+        lost = fake_node(self._draw.randrange(NODES))
+        cluster.delete(lost)
+        time.sleep(0.3)  # Binds that are under way may still land on it.
+        for name, where in (bound | cluster.bound()).items():
+            if where == lost["metadata"]["name"]:
+                cluster.delete(resource("v1", "Pod", name))
+        time.sleep(self._draw.uniform(0.2, 2))
+        cluster.create(lost)
+
+    def _refuse(self, refusals):
+        self._proxy.refusals.extend(refusals)
+        self._submit(self._urgent_job(4, 1))
+        eventually(lambda: not self._proxy.refusals)
+
+    def _kill_when(self, is_the_moment, job):
+        leader, killed = eventually(self._leader), threading.Event()
+
+        def strike(method, path, body):
+            if killed.is_set() or not is_the_moment(path, body):
+                return
+            with suppress(ProcessLookupError):
+                os.kill(leader.process.pid, signal.SIGKILL)
+            self._proxy.refusals.extend([(500, False)] * 6)  # What it had sent is lost with it.
+            killed.set()
+            return
+
+        self._proxy.on_write = strike
+        self._submit(job)
+        has_struck = killed.wait(6)
+        self._proxy.on_write = lambda *_: None
+        return has_struck and leader.process.wait() == -signal.SIGKILL
+
+    def _urgent_job(self, pods, gpus):
+        name = f"job-{next(self._numbers)}"
+        return workload.make(
+            name, "gang", "default", pods, gpus, "0.5s", priorityClassName="urgent"
+        )
+
+    def _submit(self, job):
+        self._cluster.call("POST", self._cluster.path(job), job)
+        self.jobs.append(job["metadata"]["name"])
+
+    def _leader(self):
+        return next((c for c in self._keep_two_copies() if c.is_leader()), None)
+
+    def _keep_two_copies(self):
+        for copy in self.copies:
+            assert copy.process.poll() in (None, -signal.SIGKILL), copy.log.read_text()[-2000:]
+        while len(alive := [copy for copy in self.copies if copy.process.poll() is None]) < 2:
+            log = self._folder / f"serve-{len(self.copies)}.log"
+            self.copies.append(Serve(self._proxy.kubeconfig, log, *FLAGS))
+        return alive

@@ -1,0 +1,81 @@
+"""The chart as helm renders it, and the settings file. tests/e2e installs it."""
+
+from pathlib import Path
+
+import pytest
+from typer.main import get_command
+
+from gangline import __version__
+from gangline.cli.config import Config
+from gangline.cli.main import app
+from tests.support.chart import CHART, rendered
+from tests.support.commands import gangline, one_line_error
+
+pytestmark = pytest.mark.usefixtures("binaries")
+
+READING = {"get", "list", "watch"}
+
+
+def rules(objects):
+    return [rule for each in objects if each["kind"].endswith("Role") for rule in each["rules"]]
+
+
+def test_a_shadow_has_no_right_to_write_and_installs_nothing_that_intercepts():
+    objects = rendered(shadow=True, forbidBypass={"enabled": True}, history={"enabled": True})
+    assert {verb for rule in rules(objects) for verb in rule["verbs"]} <= READING
+    assert not [each for each in objects if each["apiVersion"].startswith("admission")]
+    assert [each["spec"]["replicas"] for each in objects if each["kind"] == "Deployment"] == [1]
+
+
+def test_by_default_it_has_no_wildcard_no_secret_and_no_right_to_make_pods_elsewhere():
+    objects = rendered()
+    assert "*" not in str(rules(objects))
+    assert "secrets" not in str(rules(objects))
+    wide = rules(each for each in objects if each["kind"] == "ClusterRole")
+    assert not [rule for rule in wide if "pods" in rule["resources"] and "create" in rule["verbs"]]
+    assert f"appVersion: {__version__}" in (CHART / "Chart.yaml").read_text()
+
+
+def test_a_trial_may_write_only_in_its_namespaces():
+    objects = rendered(config={"onlyNamespaces": ["lab"], "nodeTaint": "trial"})
+    bindings = [e for e in objects if e.get("roleRef", {}).get("name") == "gangline-jobs"]
+    assert [(e["kind"], e["metadata"]["namespace"]) for e in bindings] == [("RoleBinding", "lab")]
+
+
+@pytest.mark.parametrize("shadow", [False, True])
+def test_serve_accepts_the_settings_that_the_chart_writes(tmp_path, shadow):
+    pools = {"pools": [{"maxNodes": 4, "labels": {"pool": "a"}, "allocatable": {"cpu": 8}}]}
+    objects = rendered(
+        shadow=shadow, history={"enabled": True}, config={"growable": pools, "historyDays": 9}
+    )
+    (text,) = (
+        each["data"]["config.yaml"] for each in objects if "config.yaml" in each.get("data", {})
+    )
+    (tmp_path / "config.yaml").write_text(text)
+    assert gangline("serve", "--check", "--config", tmp_path / "config.yaml").returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("order: strict\nhalflife: 1h", ":2: "),
+        ("order: strict\nhalfLife: soon", ":2: 'soon' is not a duration"),
+        ("order: random", ":1: "),
+        ("listen: everywhere", ":1: an address"),
+        ("version: 2", ":1: "),
+        ("growable:\n  pools: [{maxNodes: 1}]", "labels"),
+        ("leaseDuration: 1s", "from 2s"),
+    ],
+)
+def test_a_mistake_in_the_settings_is_one_line(tmp_path, text, words):
+    (tmp_path / "config.yaml").write_text(text)
+    assert words in one_line_error(
+        gangline("serve", "--check", "--config", tmp_path / "config.yaml")
+    )
+
+
+def test_every_setting_is_a_flag_and_is_in_the_manual():
+    flags = {each.name for each in get_command(app).commands["serve"].params}
+    assert set(Config.__struct_fields__) - flags == {"version"}
+    manual = (Path(__file__).parents[1] / "docs" / "serve.md").read_text()
+    assert [key for key in Config.__struct_encode_fields__ if f"`{key}" not in manual] == []
