@@ -1,5 +1,9 @@
 """Errors that a person can act on. Commands print them as one line, with no traceback."""
 
+import re
+
+_LONG_QUOTATION = re.compile(r"""(?<!\S)(['"])((?:(?!\1).){100})(?:(?!\1).){20,}\1""")
+
 
 class GanglineError(Exception):
     """Something outside Gangline failed: the cluster, the network, a child process."""
@@ -21,7 +25,8 @@ class InputError(GanglineError):
     exit_code = 2
 
     def __init__(self, message: str, *, value: object = "") -> None:
-        super().__init__(message)
+        # It may go into an event, and an annotation that it quotes may be 256 KiB.
+        super().__init__(_LONG_QUOTATION.sub(r"\1\2...\1", message))
         self.value = str(value)
         """The offending text, by which a reader of files finds the line."""
 

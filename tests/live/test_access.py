@@ -47,7 +47,7 @@ def test_missing_rights_are_named(cluster, token, tmp_path):
     config = kubeconfig_as(cluster, tmp_path / "config", {"token": token})
     result = gangline("serve", "--kubeconfig", config)
     assert result.returncode == 1
-    assert re.search("cannot list .* is forbidden.*docs/serve.md", result.stderr.splitlines()[-1])
+    assert re.search("cannot list .* is forbidden.*the chart", result.stderr.splitlines()[-1])
 
 
 def test_an_unreachable_cluster_is_one_line(cluster, tmp_path):

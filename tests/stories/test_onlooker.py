@@ -2,9 +2,11 @@
 
 import json
 import signal
+import time
 
 import pytest
 
+from gangline.dialects.objects import timestamp
 from tests.support.cluster import Serve
 from tests.support.commands import eventually
 from tests.support.jobs import cluster_queue, flavor, queued, quota
@@ -36,6 +38,7 @@ def theirs(box):
     running = [volcano_pod(f"llm-{n}", "llm", nodeName=f"h100-{n}", **volcano) for n in range(3)]
     for each in running:
         each["metadata"]["annotations"] |= {"note": SECRET, "gangline.dev/time-limit": "2h"}
+        each["metadata"]["annotations"]["gangline.dev/started"] = timestamp(time.time())
         each["spec"]["containers"][0] |= {
             "args": [SECRET],
             "env": [{"name": "KEY", "value": SECRET}],

@@ -72,9 +72,9 @@ class Document:
             where = "".join(f"[{step}]" if step.isdigit() else f".{step}" for step in steps)
             hint = "; put quotes around it" if problem.startswith("Expected str, got") else ""
             problem = f"{where[1:]}: {problem}" if where else problem
-            raise self._error(
-                problem + hint, _descend(self.node, steps).start_mark.line + 1
-            ) from error
+            steps += re.findall("unknown field (.*)", problem)
+            line = _descend(self.node, steps).start_mark.line + 1
+            raise self._error(problem + hint, line) from error
 
     def _error(self, problem: str, line: int) -> FileError:
         return FileError(self.path, line, ": ".join(filter(None, (self.title, problem))))

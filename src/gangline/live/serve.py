@@ -8,6 +8,7 @@ import signal
 import sys
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
+from typing import Any
 from urllib.parse import urlsplit
 
 from gangline.errors import GanglineError, first_error
@@ -31,6 +32,7 @@ _LOOPBACK_HOSTS = ("127.0.0.1", "::1", "localhost")
 
 async def serve(login: Login, plan: Plan, site: Site) -> None:
     relax_garbage_collector()
+    asyncio.get_running_loop().set_exception_handler(_report)
     historian = Historian(plan.history, plan.history_days) if plan.history else None
     async with Client(login.load) as client:
         await first_contact(client)
@@ -48,6 +50,12 @@ async def serve(login: Login, plan: Plan, site: Site) -> None:
 def relax_garbage_collector() -> None:
     """The heap is large, long-lived and nearly free of cycles, so look at all of it rarely."""
     gc.set_threshold(10_000, 2, 100)
+
+
+def _report(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """uvloop complains of each handshake that was given up. Its request has reported that."""
+    if context["message"] != "Fatal error on SSL protocol":
+        loop.default_exception_handler(context)
 
 
 def _service(client: Client, login: Login, plan: Plan, historian: Historian | None) -> Service:
@@ -78,5 +86,5 @@ async def _run_until_signalled(service: Service) -> None:
         os.execv(sys.executable, sys.orig_argv)
     except* GanglineError as errors:
         error = first_error(errors)
-        hint = "; docs/serve.md lists the rights that it needs" * isinstance(error, ApiError)
+        hint = "; the chart's roles have the rights that it needs" * isinstance(error, ApiError)
         raise GanglineError(f"{error}{hint}") from None

@@ -45,7 +45,7 @@ def compiled(expression: str) -> Any:
     try:
         return _environment().compile(expression)
     except ImportError as error:
-        raise InputError("its device selectors need `pip install 'gangline[dra]'`") from error
+        raise InputError("its device selectors need `pip install '.[dra]'`") from error
     except RuntimeError as error:
         problem = str(error).partition("\n")[0].rpartition("ERROR: ")[2]
         raise InputError(
