@@ -5,7 +5,7 @@ import os
 import platform
 import sys
 
-from bench import commands, engine, live, orders, packing, replay, sharing, topology
+from bench import commands, endurance, engine, live, orders, packing, replay, sharing, topology
 
 parser = argparse.ArgumentParser(prog="bench", description=__doc__)
 parser.add_argument("--rounds", type=int, default=3, help="how often each live contender runs")
@@ -17,6 +17,8 @@ parts = {
     "packing": packing.run,
     "topology": topology.run,
     "commands": commands.run,
+    "restarts": endurance.restarts,
+    "memory": endurance.memory,
     "live": lambda: live.run(options.rounds),
 }
 parser.add_argument("--only", choices=parts, action="append", help="run just this part")

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import sys
 import time
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -17,35 +18,28 @@ from gangline.inputs.pools import Pool
 from gangline.kube.client import ApiError, Client
 from gangline.kube.credentials import Login
 from gangline.kube.watch import Identity, Watch
-from gangline.sandbox import control_plane
+from gangline.sandbox import control_plane, crds
 from gangline.sandbox.binaries import find_binaries
-from gangline.sandbox.children import Children
+from gangline.sandbox.children import Children, free_port
 from gangline.sandbox.folder import Folder, Record
 
 GANG_SIZE = 8
 SCHEDULER = "contender"
 
-_GROUP_CRD = {
-    "metadata": {"name": "podgroups.scheduling.volcano.sh"},
-    "spec": {
-        "group": "scheduling.volcano.sh",
-        "scope": "Namespaced",
-        "names": {"kind": "PodGroup", "plural": "podgroups"},
-        "versions": [
-            {
-                "name": "v1beta1",
-                "served": True,
-                "storage": True,
-                "schema": {
-                    "openAPIV3Schema": {
-                        "type": "object",
-                        "x-kubernetes-preserve-unknown-fields": True,
-                    }
-                },
-            }
-        ],
-    },
-}
+
+def open_crd(api_version, kind, plural, scope):
+    group, version = api_version.split("/")
+    schema = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+    served = {"name": version, "served": True, "storage": True}
+    return {
+        "metadata": {"name": f"{plural}.{group}"},
+        "spec": {
+            "group": group,
+            "scope": scope,
+            "names": {"kind": kind, "plural": plural},
+            "versions": [served | {"schema": {"openAPIV3Schema": schema}}],
+        },
+    }
 
 
 class _BoundPod(msgspec.Struct):
@@ -66,7 +60,7 @@ class Stopwatch:
         self._changed.set()
 
     async def until(self, pods):
-        async with asyncio.timeout(600):
+        async with asyncio.timeout(1800):
             while len(self.times) < pods:
                 self._changed.clear()
                 await self._changed.wait()
@@ -81,7 +75,9 @@ class Arena:
     async def populate(self, nodes, pods):
         post = self.client.post
         await post("/api/v1/namespaces/default/serviceaccounts", {"metadata": {"name": "default"}})
-        await post("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", _GROUP_CRD)
+        await post(
+            crds.PATH, open_crd(Volcano.kind.api_version, "PodGroup", "podgroups", "Namespaced")
+        )
         manifests = list(pool_nodes(Pool(nodes)))
         self.nodes = [node["metadata"]["name"] for node in manifests]
         await concurrently(post(NODE.path(), node) for node in manifests)
@@ -96,15 +92,18 @@ class Arena:
             "metadata": {"name": gang},
             "spec": {"minMember": GANG_SIZE},
         }
+        await self.create_custom(Volcano.kind.path("default"), group)
+
+    async def create_custom(self, path, manifest):
         while True:
             try:
-                return await self.client.post(Volcano.kind.path("default"), group)
+                return await self.client.post(path, manifest)
             except ApiError as error:
                 if error.status != 404:  # The CRD takes a moment to be served.
                     raise
                 await asyncio.sleep(0.1)
 
-    async def create_pod(self, gang, index):
+    async def create_pod(self, gang, index, **spec):
         name = f"{gang}-{index}"
         limits = {"nvidia.com/gpu": "1", "cpu": "8", "memory": "64Gi"}
         pod = {
@@ -112,10 +111,24 @@ class Arena:
             "spec": {
                 "schedulerName": SCHEDULER,
                 "containers": [{"name": "main", "image": "train", "resources": {"limits": limits}}],
+                **spec,
             },
         }
         created = await self.client.post(POD.path("default"), pod)
         self.uids[name] = msgspec.json.decode(created, type=_BoundPod).metadata.uid
+
+    def serve_command(self):
+        """With the address that it will answer at."""
+        address = f"127.0.0.1:{free_port()}"
+        flags = [f"--kubeconfig={self.folder.kubeconfig}", f"--scheduler-name={SCHEDULER}"]
+        return [sys.executable, "-m", "gangline", "serve", f"--listen={address}", *flags], address
+
+    async def timed(self, pods):
+        """The rate runs from the first bind to the last, so starting up counts against no one."""
+        began = time.perf_counter()
+        await self.stopwatch.until(pods)
+        first, last = min(self.stopwatch.times.values()), max(self.stopwatch.times.values())
+        return {"rate": (pods - 1) / (last - first), "seconds": last - began}
 
     def usage(self):
         """The contender's peak resident memory in MB, and its CPU seconds."""

@@ -1,4 +1,4 @@
-"""Gangline, kube-scheduler and a client that only posts bindings, each on a real API server."""
+"""Gangline, its peers and a client that only posts bindings, each on a real API server."""
 
 import asyncio
 import json
@@ -12,11 +12,11 @@ from pathlib import Path
 import aiohttp
 import uvloop
 
+from bench import volcano
 from bench.arena import GANG_SIZE, SCHEDULER, concurrently, fresh_arena
 from bench.results import Result, latency
 from gangline.dialects.objects import POD
 from gangline.dialects.volcano.group import Volcano
-from gangline.sandbox.children import free_port
 
 NODES, PODS = 5000, 10_000
 IDLE_GANGS = 200
@@ -30,6 +30,8 @@ def run(rounds):
         "kube": (kube_scheduler, NODES, PODS),
         "small": (gangline, NODES // 10, PODS // 10),
     }
+    if volcano.PROGRAM:
+        contenders["volcano"] = volcano.contend, NODES, PODS
     for _ in range(rounds):
         for name, contest in contenders.items():
             runs[name].append(uvloop.run(_contest(*contest)))
@@ -46,16 +48,19 @@ def run(rounds):
     def cost(name):
         return (
             f"{rate(name)}; all bound {median(name, 'seconds'):.1f} s after its start; "
-            f"{1000 * median(name, 'cpu') / PODS:.2f} ms of CPU per pod"
+            f"{1000 * median(name, 'cpu') / PODS:.2f} ms of CPU per pod; "
+            f"{median(name, 'memory'):.0f} MB"
         )
 
     yield Result("Ready-made bindings", rate("ceiling"))
     yield Result("kube-scheduler", cost("kube"))
+    if volcano.PROGRAM:
+        yield Result(f"Volcano, with {' '.join(volcano.FLAGS)}", cost("volcano"))
     last_write = f"last event or status {median('gangline', 'reported'):.1f} s after the last bind"
     yield Result("Gangline", f"{cost('gangline')}; {last_write}")
     for peer, title, least in (
-        ("kube", "kube-scheduler", 3),
-        ("ceiling", "ready-made bindings", 0.6),
+        ("kube", "kube-scheduler", 4),
+        ("ceiling", "ready-made bindings", 0.7),
     ):
         ratio = median("gangline", "rate") / median(peer, "rate")
         yield Result(f"Against {title}", f"{ratio:.2f}x", f"at least {least}x", ratio >= least)
@@ -79,14 +84,6 @@ async def _contest(contender, nodes, pods):
         return await contender(arena, pods)
 
 
-async def _timed(arena, pods):
-    """The rate runs from the first bind to the last, so that starting up counts against no one."""
-    began = time.perf_counter()
-    await arena.stopwatch.until(pods)
-    first, last = min(arena.stopwatch.times.values()), max(arena.stopwatch.times.values())
-    return {"rate": (pods - 1) / (last - first), "seconds": last - began}
-
-
 async def ceiling(arena, pods):
     posts = (
         arena.client.post(
@@ -95,7 +92,7 @@ async def ceiling(arena, pods):
         )
         for index, (name, uid) in enumerate(arena.uids.items())
     )
-    figures, _ = await asyncio.gather(_timed(arena, pods), concurrently(posts))
+    figures, _ = await asyncio.gather(arena.timed(pods), concurrently(posts))
     return figures
 
 
@@ -115,18 +112,15 @@ async def kube_scheduler(arena, pods):
     config.write_text(json.dumps(settings))
     program = Path(arena.record.binaries) / "kube-scheduler"
     arena.children.start(SCHEDULER, [program, f"--config={config}", "--secure-port=0"])
-    figures = await _timed(arena, pods)
+    figures = await arena.timed(pods)
     figures["memory"], figures["cpu"] = arena.usage()
     return figures
 
 
 async def gangline(arena, pods):
-    address = f"127.0.0.1:{free_port()}"
-    flags = [f"--kubeconfig={arena.folder.kubeconfig}", f"--scheduler-name={SCHEDULER}"]
-    arena.children.start(
-        SCHEDULER, [sys.executable, "-m", "gangline", "serve", f"--listen={address}", *flags]
-    )
-    figures = await _timed(arena, pods)
+    command, address = arena.serve_command()
+    arena.children.start(SCHEDULER, command)
+    figures = await arena.timed(pods)
     figures["reported"] = await _all_reported(address) - max(arena.stopwatch.times.values())
     figures["memory"], figures["cpu"] = arena.usage()
     groups = json.loads(await arena.client.get(Volcano.kind.path()))["items"]

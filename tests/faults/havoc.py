@@ -34,7 +34,7 @@ class Havoc:
     def __init__(self, cluster, binaries, folder, seed):
         self.done, self.jobs, self.copies = Counter(), [], []
         self._cluster, self._binaries, self._folder = cluster, binaries, folder
-        self._draw, self._numbers = random.Random(seed), count()
+        self._draw, self._numbers, self._training = random.Random(seed), count(), []
         cluster.create(*map(fake_node, range(NODES)), *workload.SETTING)
         self._proxy = Proxy(cluster, folder / "kubeconfig")
         self._weights = {
@@ -60,6 +60,7 @@ class Havoc:
                 else self._draw.choices(*zip(*self._weights.items(), strict=True))[0]
             )
             self._keep_two_copies()
+            self.end_whole_trainings()
             if len(self.unfinished()) < _MOST_UNFINISHED:
                 for _ in range(2):
                     self._submit(workload.random_job(f"job-{next(self._numbers)}", self._draw))
@@ -67,6 +68,16 @@ class Havoc:
             if fault() is not False:
                 self.done[fault.__name__], plan = self.done[fault.__name__] + 1, plan[1:]
         self._keep_two_copies()
+
+    def end_whole_trainings(self):
+        """As in real training, these pods would hold their GPUs for ever if some were missing."""
+        pods = self._cluster.list("pods")
+        for job in self._training:
+            phases = {n: p["status"]["phase"] for n, p in pods.items() if n.startswith(f"{job}-")}
+            if sum(phase in ("Running", "Succeeded") for phase in phases.values()) >= 8:
+                for name in (name for name, phase in phases.items() if phase == "Running"):
+                    with suppress(AssertionError):  # It has just been evicted.
+                        self._cluster.finish(name)
 
     def unfinished(self):
         apis = "apis/batch/v1", "apis/batch.volcano.sh/v1alpha1"
@@ -81,7 +92,8 @@ class Havoc:
         self._proxy.close()
 
     def kill_in_a_gangs_binds(self):
-        made = self._urgent_job(8, 1)
+        made = self._urgent_job(8, 1, "1h")
+        self._training.append(made["metadata"]["name"])
         prefix, binds = f"/pods/{made['metadata']['name']}-", count(-self._draw.randint(1, 6))
         return self._kill_when(
             lambda path, _: prefix in path and "binding" in path and next(binds) >= 0, made
@@ -159,10 +171,10 @@ class Havoc:
         self._proxy.on_write = lambda *_: None
         return has_struck and leader.process.wait() == -signal.SIGKILL
 
-    def _urgent_job(self, pods, gpus):
+    def _urgent_job(self, pods, gpus, duration="0.5s"):
         name = f"job-{next(self._numbers)}"
         return workload.make(
-            name, "gang", "default", pods, gpus, "0.5s", priorityClassName="urgent"
+            name, "gang", "default", pods, gpus, duration, priorityClassName="urgent"
         )
 
     def _submit(self, job):

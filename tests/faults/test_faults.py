@@ -17,6 +17,11 @@ FAULTS = int(os.environ.get("GANGLINE_TEST_FAULTS", "20"))
 SEED = int(os.environ.get("GANGLINE_TEST_FAULT_SEED", "1"))
 
 
+def is_over(havoc):
+    havoc.end_whole_trainings()
+    return not havoc.unfinished()
+
+
 @pytest.mark.slow
 @pytest.mark.timeout(400 + 10 * FAULTS)
 def test_the_promises_hold_through_faults(binaries, tmp_path):
@@ -25,9 +30,9 @@ def test_the_promises_hold_through_faults(binaries, tmp_path):
         credentials = Login(folder.kubeconfig).load()
         havoc = Havoc(Cluster(folder), binaries, tmp_path, SEED)
         try:
-            with Checker(credentials.server, credentials.tls, 8, workload.CAPS, 60) as checker:
+            with Checker(credentials.server, credentials.tls, 8, workload.CAPS, 30) as checker:
                 havoc.run(FAULTS)
-                eventually(lambda: checker.violations or not havoc.unfinished(), 300, pause=1)
+                eventually(lambda: checker.violations or is_over(havoc), 300, pause=1)
         finally:
             print(dict(havoc.done), f"{len(havoc.jobs)} jobs, left: {havoc.unfinished()}")
             havoc.close()

@@ -8,7 +8,7 @@ from gangline.engine.charges import charge_of, floor_of
 from gangline.engine.context import Context
 from gangline.engine.diagnosis import hopeless, obstacle
 from gangline.engine.gang import GangState
-from gangline.engine.gates import Gate, QuotaGate, RoomGate
+from gangline.engine.gates import CoverGate, Gate, QuotaGate, RoomGate
 from gangline.engine.holds import redeem
 from gangline.engine.host import Booking
 from gangline.engine.lack import Lack
@@ -88,14 +88,19 @@ def refusal(context: Context, request: Request, wanted: list[tuple[Batch, int]])
     if over and isinstance(over.reason, NeverInQuota):
         return over._replace(contest=None)
     if reason := behind(context, request):
-        return Refusal(reason, Sleep((Signal.NODES,), (TurnGate.of(request),)))
+        return Refusal(
+            reason, Sleep((Signal.NODES,), (TurnGate.of(request), *_until_covered(request)))
+        )
     if over:
         return over
     sleep = sleep_for_room(context, request, wanted, verdict.barred) | _sleep_for_quota(
         verdict, request
     )
     contest = context.reservations.contest_for(request.pool)
-    return Refusal(_lack_of_room(context, request, verdict), sleep, contest)
+    reason = _lack_of_room(context, request, verdict)
+    if isinstance(reason, Reserved):
+        sleep |= Sleep(gates=_until_covered(request))
+    return Refusal(reason, sleep, contest)
 
 
 def behind(context: Context, request: Request) -> Reason | None:
@@ -169,6 +174,16 @@ def _lack_of_room(context: Context, request: Request, verdict: Verdict) -> Reaso
             if nodes := len(hosts.intersection(each.hosts)):
                 return Reserved(rival(each.request, request.key), nodes)
     return obstacle(cluster, request.batches)
+
+
+def _until_covered(request: Request) -> tuple[Gate, ...]:
+    """Other gates judge it by the ticket that it has now."""
+    return tuple(
+        CoverGate(account, tuple(sorted(charge.items())))
+        for account in request.lane.path
+        if account.guarantee and not request.is_covered
+        for _, charge in request.charge_on_each_model()
+    )
 
 
 def _sleep_for_quota(verdict: Verdict, request: Request) -> Sleep:

@@ -29,7 +29,14 @@ class QuotaGate(NamedTuple):
     amount: int
 
 
-Gate: TypeAlias = RoomGate | QuotaGate | TurnGate
+class CoverGate(NamedTuple):
+    """Open once the guarantee has room for the charge, which lets a gang outrank a reservation."""
+
+    account: Account
+    charge: tuple[tuple[str, int], ...]
+
+
+Gate: TypeAlias = RoomGate | QuotaGate | CoverGate | TurnGate
 
 
 class Gates:
@@ -43,6 +50,8 @@ class Gates:
         """If it is shut to a gang, it is shut to those behind it in the lane."""
         if isinstance(gate, QuotaGate):
             return gate.account.headroom(gate.meter)[0] >= gate.amount
+        if isinstance(gate, CoverGate):
+            return gate.account.covers(dict(gate.charge))
         if isinstance(gate, TurnGate):
             return not self._precedence.obstacle(gate, rank, now)
         footprint, pods, ticket, within = gate

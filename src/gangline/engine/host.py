@@ -222,7 +222,7 @@ class Host:
         return self.node.gpu_mib or _NOMINAL_CARD_MIB
 
     def _shares_per_card(self, share: Share) -> int:
-        return self._card_mib // share.of(self._card_mib) if self._can_give(share) else 0
+        return self._card_mib // max(1, share.of(self._card_mib)) if self._can_give(share) else 0
 
     def _can_give(self, share: Share) -> bool:
         return self.node.shares_gpus and bool(self.node.gpu_mib or not share.mib)

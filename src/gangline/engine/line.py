@@ -9,7 +9,7 @@ from gangline.engine.account import Account, Scale
 from gangline.engine.batch import Footprint
 from gangline.engine.cluster import Changes
 from gangline.engine.doorway import Doorway
-from gangline.engine.gates import Gate, Gates, QuotaGate, RoomGate
+from gangline.engine.gates import CoverGate, Gate, Gates, QuotaGate, RoomGate
 from gangline.engine.host import Host
 from gangline.engine.order import FairHeap, Rank, Turn
 from gangline.engine.precedence import TurnGate
@@ -174,7 +174,7 @@ class Line:
                 return True
         return False
 
-    def _leave(self, gate: QuotaGate | TurnGate, rank: Rank) -> None:
+    def _leave(self, gate: QuotaGate | CoverGate | TurnGate, rank: Rank) -> None:
         gates = self._for_queue[gate.account]
         ranks = gates[gate][rank.lane]
         position = bisect_left(ranks, rank)

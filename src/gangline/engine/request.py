@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -135,11 +135,11 @@ class Request:
         """The models on which the account's guarantee has room for it: "" if it needs no GPU."""
         if not account.guarantee:
             return []
-        return [
-            model
-            for model, amount in (self.by_model or {"": 0}).items()
-            if account.covers({**self.charge, model_meter(model): amount})
-        ]
+        return [model for model, charge in self.charge_on_each_model() if account.covers(charge)]
+
+    def charge_on_each_model(self) -> Iterator[tuple[str, Charge]]:
+        for model, amount in (self.by_model or {"": 0}).items():
+            yield model, {**self.charge, model_meter(model): amount}
 
     @property
     def uncovered(self) -> tuple[str, ...]:
