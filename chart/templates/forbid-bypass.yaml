@@ -33,7 +33,7 @@ spec:
       message: "a pod with GPUs needs schedulerName: {{ first $names }}, and no nodeName"
     - expression: >-
         variables.containers.all(c, c.?env.orValue([]).all(e, e.name != 'NVIDIA_VISIBLE_DEVICES'
-        || e.?value.orValue('') in ['none', 'void']
+        || (!has(e.valueFrom) && e.?value.orValue('') in ['', 'none', 'void'])
         || e.?valueFrom.?fieldRef.?fieldPath.orValue('') == "metadata.annotations['gangline.dev/devices']"))
       message: ask for GPUs as a resource, and not by NVIDIA_VISIBLE_DEVICES
 ---

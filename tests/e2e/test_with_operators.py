@@ -26,9 +26,8 @@ def operator(shared):
         def start(name, crds, *flags):
             for path in (shared / "corpus" / "crds").glob(crds):
                 subprocess.run(["kubectl", "create", "-f", path], check=True)
-                subprocess.run(
-                    ["kubectl", "wait", "--for=condition=Established", "-f", path], check=True
-                )
+                wait = ["kubectl", "wait", "--for=condition=Established", "-f", path]
+                eventually(lambda wait=wait: not subprocess.run(wait).returncode)
             stack.enter_context(
                 running_beside([Path(FOLDER, name), *flags], stderr=subprocess.DEVNULL)
             )
@@ -38,8 +37,13 @@ def operator(shared):
 
 def test_an_mpi_job_succeeds(cluster, operator):
     operator("mpi-operator", "mpi-operator/*mpijobs.yaml", f"--lock-namespace={cluster.namespace}")
+    # The operator counts on its own images for ssh's settings, and on Open MPI 4 to find the file.
+    ssh = "-o StrictHostKeyChecking=accept-new -o UserKnownHostsFile=/tmp/hosts"
+    launch = MPI_PROGRAM.format(
+        hosts=f"--hostfile /etc/mpi/hostfile --prtemca plm_ssh_args '{ssh}'"
+    )
     roles = {
-        "Launcher": {"replicas": 1, "template": template(MPI_PROGRAM.format(hosts=""), **OURS)},
+        "Launcher": {"replicas": 1, "template": template(launch, **OURS)},
         "Worker": {"replicas": 2, "template": template(SSHD, gpus=2, **OURS)},
     }
     spec = {"launcherCreationPolicy": "WaitForWorkersReady", "mpiReplicaSpecs": roles}

@@ -95,6 +95,8 @@ def test_the_chart_can_forbid_gpu_pods_that_bypass_the_scheduler(cluster):
     assert is_refused(
         pod("p", containers=[container(env=[{"name": "NVIDIA_VISIBLE_DEVICES", "value": "all"}])])
     )
+    hidden = container(env=[{"name": "NVIDIA_VISIBLE_DEVICES"}])  # As on an MPIJob's launcher.
+    assert not is_refused(pod("p", containers=[hidden]))
     assert not is_refused(pod("p", 1))
     assert not is_refused(pod("p", cpu=1, schedulerName="default-scheduler"))
     cluster.each(cluster.delete, cluster.made)
