@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Tests and benchmarks start Python many times, and an installed Gangline is compiled too.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-slow test-operators e2e lint bench setup pin
 

@@ -14,7 +14,7 @@ config:
   schedulerNames: [gangline]
   logFormat: json
 
-# Run Volcano's Jobs, which takes the right to make pods and Secrets in their namespaces.
+# Run Volcano's Jobs, which takes the right to make pods, and to read and write Secrets.
 # It is on whenever `volcano` is among the scheduler names.
 volcanoJobs: false
 

@@ -8,6 +8,7 @@ from typer.main import get_command
 from gangline import __version__
 from gangline.cli.config import Config
 from gangline.cli.main import app
+from gangline.dialects.catalog import JOBS, KINDS
 from tests.support.chart import CHART, rendered
 from tests.support.commands import gangline, one_line_error
 
@@ -34,6 +35,16 @@ def test_by_default_it_has_no_wildcard_no_secret_and_no_right_to_make_pods_elsew
     wide = rules(each for each in objects if each["kind"] == "ClusterRole")
     assert not [rule for rule in wide if "pods" in rule["resources"] and "create" in rule["verbs"]]
     assert f"appVersion: {__version__}" in (CHART / "Chart.yaml").read_text()
+
+
+def test_it_may_watch_every_kind_that_it_reads_and_write_its_reasons_on_every_job():
+    def lacking(verb, kinds):
+        given = [rule for rule in rules(rendered()) if verb in rule["verbs"]]
+        pairs = {(g, r) for rule in given for g in rule["apiGroups"] for r in rule["resources"]}
+        return {(kind.group, kind.plural) for kind in kinds} - pairs
+
+    assert lacking("watch", KINDS) == set()
+    assert lacking("patch", [each.kind for each in JOBS]) == set()
 
 
 def test_a_trial_may_write_only_in_its_namespaces():

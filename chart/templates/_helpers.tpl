@@ -13,7 +13,7 @@
 
 {{- define "gangline.config" -}}
 {{- $own := dict "stateNamespace" .Release.Namespace "certificates" "/etc/gangline-tls" }}
-{{- $_ := merge $own (dict "listen" "0.0.0.0:8642" "listenTls" "0.0.0.0:8643") }}
+{{- $_ := merge $own (dict "listen" "0.0.0.0:8642" "listenTls" "0.0.0.0:8643" "leaseName" "gangline-leader") }}
 {{- if include "gangline.isShadow" . }}{{ $_ = set $own "shadow" true }}{{ end }}
 {{- if include "gangline.hasWebhook" . }}
 {{- $_ = merge $own (dict "webhookListen" "0.0.0.0:9443" "webhookService" (printf "%s/gangline" .Release.Namespace)) }}

@@ -53,7 +53,7 @@ rules:
   - apiGroups: [scheduling.volcano.sh, scheduling.x-k8s.io, scheduling.run.ai, scheduling.k8s.io]
     resources: [podgroups, podgroups/status]
     verbs: [patch]
-  - apiGroups: [batch, kubeflow.org, trainer.kubeflow.org, jobset.x-k8s.io, ray.io]
+  - apiGroups: [batch, batch.volcano.sh, kubeflow.org, trainer.kubeflow.org, jobset.x-k8s.io, ray.io]
     resources: [jobs, mpijobs, pytorchjobs, tfjobs, xgboostjobs, paddlejobs, jaxjobs, trainjobs, jobsets,
       rayclusters, rayjobs]
     verbs: [patch]

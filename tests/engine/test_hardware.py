@@ -4,7 +4,7 @@ import pytest
 
 from gangline.model import replace
 from gangline.model.explanation import ShorterLimit
-from gangline.model.facts import Ending, PodGone, Stage, Tenure
+from gangline.model.facts import Budget, Count, Ending, PodGone, Stage, Tenure
 from gangline.model.reasons import Drained, GpuFailed, Misplaced
 from gangline.model.shape import Share
 from tests.support.facts import Scene, key, node, queue, shape
@@ -30,6 +30,19 @@ def test_a_draining_node_backfills_until_its_deadline_and_is_then_emptied():
     assert scene.stopped == {"old-0": Drained("n")}
     scene.learn(node("n"))
     assert scene.decide(1001).keys() == {"endless-0", "long-0"}
+
+
+def test_a_drain_counts_the_whole_gang_against_a_disruption_budget():
+    scene = Scene(node("a"), node("b"))
+    scene.gang("pair", [shape(8)] * 2)
+    for name in scene.decide(0):
+        scene.change(name, stage=Stage.READY)
+    scene.learn(Budget("ns", "all", (), Count(1)), node("a", closes=5))
+    scene.decide(5)
+    assert not scene.stopped
+    scene.learn(Budget("ns", "all", (), Count(0)))
+    scene.decide(35)
+    assert scene.stopped.keys() == {"pair-0", "pair-1"}
 
 
 def test_a_drain_takes_only_the_elastic_pods_on_its_node():

@@ -89,11 +89,16 @@ def test_a_long_pass_keeps_the_lease_and_a_lapsed_one_lets_no_write_through(clus
     elector.resign()
 
 
-def test_with_no_right_to_a_lease_it_runs_alone(cluster, token, tmp_path):
+def test_with_no_right_to_a_lease_it_leads_until_it_sees_a_holder(cluster, token, tmp_path):
     config = kubeconfig_as(cluster, tmp_path / "config", {"token": token})
     elector = Elector(Login(config).load, cluster.namespace, "lease", 3)
     elector.start(lambda: None)
     eventually(lambda: elector.leads)
+    spec = {"holderIdentity": "another", "leaseDurationSeconds": 600}
+    cluster.create(resource("coordination.k8s.io/v1", "Lease", "lease", spec=spec))
+    rule = {"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "verbs": ["*"]}
+    cluster.grant(resource("rbac.authorization.k8s.io/v1", "Role", "leases", rules=[rule]))
+    eventually(lambda: elector.is_deposed and not elector.leads)
 
 
 def test_a_recount_repairs_what_a_watch_missed(cluster, serve, proxy):

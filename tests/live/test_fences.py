@@ -22,6 +22,8 @@ def test_a_trial_and_kube_scheduler_keep_to_their_own_nodes(cluster, serve, kube
     serve("--node-taint=trial", f"--only-namespace={cluster.namespace}")
     kube_scheduler()
     cluster.create(node("ours", taints=[{"key": "trial", "effect": "NoSchedule"}]), node("theirs"))
+    forger = pod("forger", 1, annotations={"gangline.dev/devices": "0"})
+    eventually(lambda: outside.admits(forger) and not cluster.admits(forger))
     outside.create(pod("stranger", 1))
     theirs = [pod(f"theirs-{n}", 8, schedulerName="default-scheduler") for n in range(2)]
     cluster.create(pod("ours-0", 4), pod("ours-1", 8), *theirs)

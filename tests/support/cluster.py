@@ -8,6 +8,7 @@ import subprocess
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from http.client import HTTPException
 
 import urllib3
@@ -17,6 +18,7 @@ from gangline.dialects.catalog import KINDS
 from gangline.kube.credentials import Login
 from gangline.sandbox.children import free_port
 from tests.support.commands import GANGLINE, eventually
+from tests.support.manifests import pod
 
 WEBHOOK = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/gangline"
 _CLUSTER_WIDE = re.compile(
@@ -54,6 +56,12 @@ class Cluster:
         for manifest in manifests:
             self.call("POST", self.path(manifest), manifest)
             self.made.append(manifest)
+            if manifest["kind"] == "PriorityClass":  # Admission hears of it by a watch.
+                user = pod("probe", priorityClassName=manifest["metadata"]["name"])
+                eventually(partial(self.admits, user))
+
+    def admits(self, manifest):
+        return self.call("POST", f"{self.path(manifest)}?dryRun=All", manifest, allow=(403, 422))
 
     def each(self, action, items):
         with ThreadPoolExecutor(8) as pool:

@@ -41,9 +41,16 @@ class Proxy:
             self._loop.call_soon_threadsafe(upstream.close)
 
     def close(self):
-        for closing in (self._session.close(), self._runner.cleanup()):
-            asyncio.run_coroutine_threadsafe(closing, self._loop).result()
+        asyncio.run_coroutine_threadsafe(self._stop(), self._loop).result()
         self._loop.call_soon_threadsafe(self._loop.stop)
+
+    async def _stop(self):
+        await self._session.close()
+        await self._runner.cleanup()
+        handlers = asyncio.all_tasks() - {asyncio.current_task()}
+        for handler in handlers:
+            handler.cancel()
+        await asyncio.gather(*handlers, return_exceptions=True)
 
     async def _start(self):
         connector = aiohttp.TCPConnector(limit=0, ssl=self._credentials.tls)

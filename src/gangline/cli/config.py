@@ -45,6 +45,7 @@ class Config(Struct, rename="camel", forbid_unknown_fields=True):
     webhook_url: str | None = None
     webhook_service: str | None = None
     state_namespace: _Name | None = None
+    lease_name: _Name | None = None
     lease_duration: _Duration = None
     recount_interval: _Duration = None
     log_format: Literal["text", "json"] | None = None

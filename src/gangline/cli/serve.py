@@ -76,6 +76,12 @@ def serve(
         list[str] | None,
         Option("--only-namespace", help="Serve only these. Repeatable.", metavar="NAME"),
     ] = None,
+    lease_name: Annotated[
+        str | None,
+        Option(
+            help="Copies with one lease elect a leader. [default: gangline-leader]", metavar="NAME"
+        ),
+    ] = None,
     lease_duration: Annotated[
         str, Option(help="How long a standby waits for a silent leader.", metavar="DURATION")
     ] = "15s",
@@ -108,13 +114,14 @@ def serve(
     """Run the scheduler."""
     import uvloop
 
+    from gangline.client.spec import checked_name
     from gangline.dialects.confinement import Confinement
     from gangline.dialects.keys import SCHEDULER_NAME
     from gangline.inputs.growable import read_growable
     from gangline.kube.credentials import Login
     from gangline.live import serve as live
     from gangline.live.journal import set_up_logging
-    from gangline.live.plan import Plan
+    from gangline.live.plan import Plan, default_lease
     from gangline.model import replace
     from gangline.model.policy import Policy
     from gangline.records.settings import Settings
@@ -139,6 +146,9 @@ def serve(
     )
     plan = Plan(
         *(settings, state_namespace, route if webhook else None, shadow, history, history_days),
+        lease_name=checked_name(lease_name, "--lease-name")
+        if lease_name
+        else default_lease(settings),
         lease_seconds=round(_at_least(2, "--lease-duration", lease_duration)),
         recount_seconds=_at_least(1, "--recount-interval", recount_interval),
     )

@@ -5,10 +5,8 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mappi
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, closing, suppress
 from http import HTTPStatus
-from ipaddress import ip_address
 from pathlib import Path
 from typing import NamedTuple, TypeVar
-from urllib.parse import urlsplit
 
 import aiohttp
 import msgspec
@@ -18,6 +16,7 @@ from gangline.dialects import signpost
 from gangline.dialects.objects import ConfigMapObject
 from gangline.dialects.signpost import TOKEN_HEADER, Signpost
 from gangline.errors import GanglineError, InputError, NotFoundError, first_error
+from gangline.kube.addresses import is_local
 from gangline.kube.client import ApiError, Client, first_contact
 from gangline.kube.credentials import Login
 from gangline.live.survey import Survey, survey
@@ -87,7 +86,7 @@ class Session:
 
     async def _send(self, url: str, params: Mapping[str, str] | None, body: object) -> bytes:
         method = "GET" if body is None else "POST"
-        if not url.startswith(("/", "https://")) and not _is_loopback(url):
+        if not url.startswith(("/", "https://")) and not is_local(url):
             raise ApiError(0, "a token is sent only over https, or to this machine")
         headers = {TOKEN_HEADER: await self._token()}
         if url.startswith("/"):
@@ -121,7 +120,7 @@ async def connected(access: Access) -> AsyncIterator[Session]:
         with suppress(ApiError, msgspec.DecodeError):
             body = await client.get(f"{signpost.COLLECTION}/{signpost.NAME}")
             found = Signpost.read(msgspec.json.decode(body, type=ConfigMapObject).data)
-        if _is_loopback(found.server) and not _is_loopback(client.server):
+        if is_local(found.server) and not is_local(client.server):
             found = found._replace(server="")  # That is some other machine's loopback.
         found = Signpost(
             access.server or found.server, access.state_namespace or found.state_namespace
@@ -157,10 +156,3 @@ def _in_thread(work: Coroutine[None, None, _Answer]) -> _Answer:
             return pool.submit(loop.run_until_complete, task).result()
         finally:
             loop.call_soon_threadsafe(task.cancel)  # After an interrupt, it would run on.
-
-
-def _is_loopback(url: str) -> bool:
-    with suppress(ValueError):
-        host = urlsplit(url).hostname or ""
-        return host == "localhost" or ip_address(host).is_loopback
-    return False

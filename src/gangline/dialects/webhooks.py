@@ -76,7 +76,7 @@ def _webhooks(store: Store, names: Collection[str]) -> Iterator[Json]:
         yield children | _in({meta.namespace for meta in queues}) | {"failurePolicy": "Ignore"}
 
 
-def policy() -> Iterator[tuple[Kind, Json]]:
+def policy(namespaces: Collection[str]) -> Iterator[tuple[Kind, Json]]:
     """A binding is another resource, so these keep users from naming cards or editing a charge."""
 
     def value(item: str, key: str) -> str:
@@ -97,10 +97,14 @@ def policy() -> Iterator[tuple[Kind, Json]]:
         "message": "what a bound pod is charged for, to whom and since when cannot be changed",
     }
     rule = {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"]}
+    rule["operations"] = ["CREATE", "UPDATE"]
     yield (
         POLICY,
         {
-            "matchConstraints": {"resourceRules": [rule | {"operations": ["CREATE", "UPDATE"]}]},
+            "matchConstraints": {
+                "resourceRules": [rule],
+                **(_in(namespaces) if namespaces else {}),
+            },
             "validations": [{"expression": " && ".join(same), "message": message}, fixed],
         },
     )

@@ -190,7 +190,7 @@ class Host:
         """How many such shares fit on the cards that are shared already."""
         if not self._shared or share.cards > 1 or not self._can_give(share):
             return 0
-        size = share.of(self._card_mib)
+        size = self._size_of(share)
         return sum([spare // size for spare in self._spare().values()])
 
     def gap_parts(self) -> list[int]:
@@ -221,8 +221,12 @@ class Host:
     def _card_mib(self) -> int:
         return self.node.gpu_mib or _NOMINAL_CARD_MIB
 
+    def _size_of(self, share: Share) -> int:
+        """For counting how many fit, which a share of nothing would make endless."""
+        return max(1, share.of(self._card_mib))
+
     def _shares_per_card(self, share: Share) -> int:
-        return self._card_mib // max(1, share.of(self._card_mib)) if self._can_give(share) else 0
+        return self._card_mib // self._size_of(share) if self._can_give(share) else 0
 
     def _can_give(self, share: Share) -> bool:
         return self.node.shares_gpus and bool(self.node.gpu_mib or not share.mib)
@@ -237,7 +241,7 @@ class Host:
 
     def _rehearse(self, share: Share) -> int:
         """How many shares of several cards fit, if each takes what `choose_devices` would."""
-        size, pods = share.of(self._card_mib), 0
+        size, pods = self._size_of(share), 0
         unused = range(-min(self.free(GPU), _MAX_NAMED_CARDS), 0)
         gaps = self._spare() | dict.fromkeys(unused, self._card_mib)
         while (

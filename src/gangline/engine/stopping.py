@@ -91,10 +91,12 @@ def _drain(context: Context, state: GangState) -> bool:
     if not (due := [each for each in bookings if times[each] <= context.now]):
         return False
     reason, pods = Drained(due[0].host.name), tuple(each.pod for each in due)
-    if not Disruptions(context.budgets, context.ledger).allow(pods):
+    can_spare = state.elastic().issuperset(pod.uid for pod in pods)
+    leaving = pods if can_spare else state.placed.values()
+    if not Disruptions(context.budgets, context.ledger).allow(leaving):
         state.review_at = context.now + RETRY_SECONDS
         return False
-    if state.elastic().issuperset(pod.uid for pod in pods):
+    if can_spare:
         state.shed(pods)
         context.recount(state)
         context.decisions.append(Stop(state.key, pods, reason, whole=False))

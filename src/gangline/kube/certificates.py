@@ -13,8 +13,6 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from gangline.errors import InputError
 
-LOOPBACK = "127.0.0.1"
-
 
 class Pair(NamedTuple):
     certificate: bytes

@@ -97,16 +97,12 @@ class Elector:
                     if self._is_denied(error):
                         log.warning("with no lease, only one copy may run: %s", error)
                         self._trusted_until = math.inf
-                        changed()
-                        return
-                    if str(error) != complaint:
+                    elif str(error) != complaint:
                         log.warning("cannot reach the lease: %s", str(error) or "no answer")
                     complaint = str(error)
                 if self.leads != before or self.is_deposed:
                     changed()
-                renewed = self._trusted_until - _PART_TRUSTED * self._seconds
-                due = renewed + self._seconds / _RENEWALS_PER_DURATION - time.monotonic()
-                self._stopping.wait(max(due, min(_POLL_SECONDS, self._seconds / 15)))
+                self._stopping.wait(self._pause())
             if self.has_led and not self.is_deposed:
                 self._trusted_until = 0
                 with suppress(ApiError, msgspec.DecodeError):
@@ -114,8 +110,13 @@ class Elector:
                     if lease and lease.spec.holder_identity == self.identity:
                         await self._write(client, lease, "")
 
+    def _pause(self) -> float:
+        interval = self._seconds / _RENEWALS_PER_DURATION
+        renewed = min(self._trusted_until - _PART_TRUSTED * self._seconds, time.monotonic())
+        return max(renewed + interval - time.monotonic(), min(_POLL_SECONDS, self._seconds / 15))
+
     def _is_denied(self, error: Exception) -> bool:
-        """For good. A server that is starting may deny anything for a moment."""
+        """From the start. It goes on asking, since a starting server denies all for a moment."""
         is_denied = isinstance(error, ApiError) and error.status in (403, 404)
         return is_denied and not (self.has_led or self.has_waited)
 

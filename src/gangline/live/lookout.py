@@ -4,7 +4,6 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable
-from contextlib import suppress
 
 from gangline.dialects.objects import PodObject
 from gangline.dialects.rivals import CONTROLLERS, LEASE, NOT_HEARTBEATS, Rival, holders, rival_in
@@ -28,12 +27,19 @@ class Lookout:
 
     async def run(self) -> None:
         while True:
-            with suppress(ApiError):  # Then what was last seen stands.
-                leases = await list_objects(self._client, LEASE, params=NOT_HEARTBEATS)
-                self._by_lease = set(holders(leases, self._names, time.time()))
-            is_first, self.has_looked = not self.has_looked, True
-            self._tell(always=is_first)
+            if await self._read_leases():
+                is_first, self.has_looked = not self.has_looked, True
+                self._tell(always=is_first)
             await asyncio.sleep(_PAUSE)
+
+    async def _read_leases(self) -> bool:
+        """Returns whether there was an answer. If it is a refusal, only pods can tell."""
+        try:
+            leases = await list_objects(self._client, LEASE, params=NOT_HEARTBEATS)
+        except ApiError as error:
+            return not error.transient
+        self._by_lease = set(holders(leases, self._names, time.time()))
+        return True
 
     def see(self, pod: PodObject) -> None:
         if rival := rival_in(pod):

@@ -18,11 +18,12 @@ class Plan(NamedTuple):
     shadow: bool
     history: Path | None
     history_days: int | None
+    lease_name: str
     lease_seconds: int
     recount_seconds: float
 
 
-def lease_name(settings: Settings) -> str:
+def default_lease(settings: Settings) -> str:
     """Copies that answer to other names are other schedulers, and elect their own leader."""
     names = settings.scheduler_names
     return LEASE_PREFIX if SCHEDULER_NAME in names else f"{LEASE_PREFIX}-{min(names)}"

@@ -9,14 +9,14 @@ import sys
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from typing import Any
-from urllib.parse import urlsplit
 
 from gangline.errors import GanglineError, first_error
+from gangline.kube.addresses import is_local
 from gangline.kube.client import ApiError, Client, first_contact
 from gangline.kube.credentials import Login
 from gangline.kube.lease import Elector
 from gangline.live.historian import Historian
-from gangline.live.plan import Plan, lease_name
+from gangline.live.plan import Plan
 from gangline.live.recount import StartOver
 from gangline.live.scheduler import Scheduler
 from gangline.live.shadow import Shadow
@@ -26,8 +26,6 @@ log = logging.getLogger(__name__)
 Service = Scheduler | Shadow
 Site = Callable[[Service, Client], AbstractAsyncContextManager[str]]
 """It yields its URL."""
-
-_LOOPBACK_HOSTS = ("127.0.0.1", "::1", "localhost")
 
 
 async def serve(login: Login, plan: Plan, site: Site) -> None:
@@ -62,12 +60,10 @@ def _service(client: Client, login: Login, plan: Plan, historian: Historian | No
     if plan.shadow:
         return Shadow(client, plan.settings, historian)
     route = plan.route
-    if route and route.is_local and urlsplit(client.server).hostname not in _LOOPBACK_HOSTS:
+    if route and route.is_local and not is_local(client.server):
         log.info("there is no webhook, which Kueue's and YuniKorn's jobs need; see docs/serve.md")
         plan = plan._replace(route=None)
-    elector = Elector(
-        login.load, plan.state_namespace, lease_name(plan.settings), plan.lease_seconds
-    )
+    elector = Elector(login.load, plan.state_namespace, plan.lease_name, plan.lease_seconds)
     return Scheduler(client, plan, elector, historian)
 
 

@@ -24,7 +24,8 @@ from gangline.dialects.objects import DEFAULT_SCHEDULER, POD, Json, Kind, Object
 from gangline.dialects.reader import Reader
 from gangline.dialects.webhooks import CONFIGURATION, policy, webhooks
 from gangline.errors import GanglineError
-from gangline.kube.certificates import LOOPBACK, Authority, tls_in
+from gangline.kube.addresses import LOOPBACK
+from gangline.kube.certificates import Authority, tls_in
 from gangline.kube.client import APPLY_PATCH, ApiError, Client
 from gangline.records.settings import Settings
 
@@ -77,13 +78,16 @@ class Webhook:
                     await self._client.request("DELETE", CONFIGURATION.path("", SCHEDULER_NAME))
 
     async def _keep_registered(self, port: int) -> None:
+        is_guarded = False
         while True:
             await self.stale.wait()
             self.stale.clear()
-            if not await self._register(port):
+            is_registered = await self._register(port)
+            # A chart's policy must have an owner, or it would outlive the chart.
+            if not is_guarded and (is_registered or not self._route.service):
+                is_guarded = await self._guard_annotations()
+            if not (is_registered and is_guarded):
                 asyncio.get_running_loop().call_later(_RETRY_SECONDS, self.stale.set)
-            if not self.has_tried:
-                await self._guard_annotations()
             self.has_tried = True
 
     @property
@@ -92,12 +96,15 @@ class Webhook:
             name for name in self._names if name not in self._reader.store.rivals
         ] or self._names
 
-    async def _guard_annotations(self) -> None:
+    async def _guard_annotations(self) -> bool:
+        """Returns False if it is worth another try."""
         try:
-            for kind, spec in policy():
+            for kind, spec in policy(self._namespaces):
                 await self._apply(kind, {"spec": spec}, self._owners)
         except ApiError as error:
             log.warning("nothing keeps users from writing %s: %s", DEVICES, error)
+            return not error.transient
+        return True
 
     async def _apply(self, kind: Kind, fields: Json, owners: Sequence[Json] = ()) -> Object:
         body = {"apiVersion": kind.api_version, "kind": kind.name, **fields}

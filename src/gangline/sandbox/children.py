@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from gangline.errors import GanglineError
-from gangline.kube.certificates import LOOPBACK
+from gangline.kube.addresses import LOOPBACK
 from gangline.sandbox.folder import Folder, Process, Record
 
 _PR_SET_PDEATHSIG = 1

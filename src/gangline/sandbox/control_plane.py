@@ -8,7 +8,8 @@ from pathlib import Path
 import yaml
 
 from gangline.dialects.objects import Json
-from gangline.kube.certificates import LOOPBACK, Authority, Pair, key_bytes, new_key
+from gangline.kube.addresses import LOOPBACK
+from gangline.kube.certificates import Authority, Pair, key_bytes, new_key
 from gangline.kube.client import ApiError, Client
 from gangline.sandbox.children import Children, free_port
 from gangline.sandbox.folder import Folder, write_private

@@ -9,7 +9,7 @@ from pathlib import Path
 from aiohttp import web
 
 from gangline.dialects.objects import timestamp
-from gangline.kube.certificates import LOOPBACK
+from gangline.kube.addresses import LOOPBACK
 from gangline.sandbox.kubelet import Kubelet
 
 

@@ -3,7 +3,7 @@
 from gangline import __version__
 from gangline.dialects.objects import Container, Json, PodObject, timestamp
 from gangline.dialects.size import is_sidecar
-from gangline.kube.certificates import LOOPBACK
+from gangline.kube.addresses import LOOPBACK
 
 
 def node_ready(log_port: int, now: float) -> Json:

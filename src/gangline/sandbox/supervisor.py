@@ -21,7 +21,7 @@ from gangline.dialects.kai.priorities import CLASSES
 from gangline.dialects.objects import NODE, PRIORITY_CLASS, Json
 from gangline.dialects.signpost import KEY_VARIABLE, Signpost, signposting
 from gangline.errors import GanglineError, first_error
-from gangline.kube.certificates import LOOPBACK
+from gangline.kube.addresses import LOOPBACK
 from gangline.kube.client import APPLY_PATCH, ApiError, Client
 from gangline.kube.credentials import Login
 from gangline.sandbox import control_plane, crds, statuses

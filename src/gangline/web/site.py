@@ -6,7 +6,6 @@ import os
 import secrets
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from ipaddress import ip_address
 from pathlib import Path
 from ssl import SSLContext
 from typing import NamedTuple
@@ -16,6 +15,7 @@ from prometheus_client.aiohttp import make_aiohttp_handler
 
 from gangline.dialects.signpost import KEY_VARIABLE
 from gangline.errors import GanglineError
+from gangline.kube.addresses import is_loopback
 from gangline.kube.certificates import tls_in
 from gangline.kube.client import Client
 from gangline.live import metrics
@@ -50,7 +50,9 @@ async def site(
     address: tuple[str, int] | None, secure: Secure | None, service: Service, client: Client
 ) -> AsyncIterator[str]:
     given = os.environ.get(KEY_VARIABLE)
-    key = given or (secrets.token_urlsafe(16) if _is_loopback(address or DEFAULT_ADDRESS) else None)
+    key = given or (
+        secrets.token_urlsafe(16) if is_loopback((address or DEFAULT_ADDRESS)[0]) else None
+    )
     runner = web.AppRunner(
         _application(service, Gate(client, key)), access_log=None, shutdown_timeout=1
     )
@@ -128,9 +130,3 @@ async def _listen(
         await web.TCPSite(runner, DEFAULT_ADDRESS[0], 0).start()
     host, port, *_ = runner.addresses[0]
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
-
-
-def _is_loopback(address: tuple[str, int]) -> bool:
-    with suppress(ValueError):
-        return ip_address(address[0]).is_loopback
-    return address[0] == "localhost"
