@@ -26,7 +26,8 @@ from gangline.sandbox.folder import Folder
 from gangline.sandbox.lifecycle import Plan, sandbox
 from tests.support.manifests import gang, pod
 
-NODES, BOUND, SPARE_NODES, ROUNDS = 5000, 50_000, 50, 3
+NODES, BOUND, SPARE_NODES = 5000, 50_000, 50
+STARTS, TAKEOVERS = 7, 3
 PASSING, WAVE = 100_000, 1000
 
 _numbers = count()
@@ -39,20 +40,30 @@ def restarts():
 async def _restarts():
     async with fresh_arena(NODES, 0) as arena:
         await _fill(arena)
-        rounds = [(await _listing(arena.client), await _cold_start(arena)) for _ in range(ROUNDS)]
-        listing, start = map(statistics.median, zip(*rounds, strict=True))
-        ratio = start / listing
-        measured = f"{start:.1f} s, against {listing:.1f} s to list: {ratio:.2f}x"
+        rounds = [(await _listing(arena.client), await _cold_start(arena)) for _ in range(STARTS)]
+        listings, starts = zip(*rounds, strict=True)
+        ratio = statistics.median(starts) / statistics.median(listings)
+        measured = f"{_spread(starts)}, against {_spread(listings)} to list: {ratio:.2f}x"
         results = [Result("Cold start to the first bind", measured, "at most 1.5x", ratio <= 1.5)]
         # A paused leader is as silent as one whose machine died. A dead one here would be noticed.
         for cause, number, most in (
             ("clean stop", signal.SIGTERM, 2),
             ("crash", signal.SIGSTOP, 20),
         ):
-            worst = max([await _takeover(arena, number) for _ in range(ROUNDS)])
-            title = f"From the leader's {cause} to the standby's first bind, at worst"
-            results.append(Result(title, f"{worst:.1f} s", f"within {most} s", worst <= most))
+            times = [await _takeover(arena, number) for _ in range(TAKEOVERS)]
+            title = f"From the leader's {cause} to the standby's first bind"
+            results.append(Result(title, _spread(times), f"within {most} s", max(times) <= most))
         return results
+
+
+def _spread(times):
+    return f"{statistics.median(times):.1f} s ({min(times):.1f} to {max(times):.1f})"
+
+
+async def _level(client):
+    """A collection takes the API server as long as a listing, and would fall in one turn only."""
+    await client.get("/debug/pprof/heap", {"gc": "1"})
+    await asyncio.sleep(1)
 
 
 async def _fill(arena):
@@ -80,6 +91,7 @@ async def _listing(client):
         while more := re.search(rb'"continue":"(.+?)"', (await client.get(path, page))[:1000]):
             page["continue"] = more[1].decode()
 
+    await _level(client)
     began = time.perf_counter()
     await asyncio.gather(read(NODE.path()), read(POD.path()))
     return time.perf_counter() - began
@@ -87,6 +99,7 @@ async def _listing(client):
 
 async def _cold_start(arena):
     name = await _submit(arena)
+    await _level(arena.client)
     began = time.perf_counter()
     with _serving(arena):
         return await _first_bind(arena, name) - began

@@ -8,13 +8,13 @@ import tracemalloc
 from bench.hard_cluster import HardCluster, apart, shape
 from bench.results import Result, latency
 from gangline.engine import Engine
-from gangline.live.serve import relax_garbage_collector
+from gangline.live.heap import relax_collector
 from gangline.model.decisions import Bind
 from gangline.model.facts import GangGone, PodGone
 
 
 def run():
-    relax_garbage_collector()
+    relax_collector()
     yield from large_gangs()
     yield backlog()
     yield scaling()

@@ -14,7 +14,7 @@ from gangline.engine import Engine
 from gangline.engine.batch import batches_of
 from gangline.engine.cluster import Cluster
 from gangline.engine.search import place
-from gangline.live.serve import relax_garbage_collector
+from gangline.live.heap import relax_collector
 from gangline.model.decisions import Bind
 from gangline.model.facts import Gang, GangGone, GangKey, Node, Pod, PodGone
 from gangline.model.policy import Order, Policy
@@ -87,7 +87,7 @@ def _shape(ask):
 
 
 def trial(policy, name, seed):
-    relax_garbage_collector()
+    relax_collector()
     machines, asks, listed = openb.workload(name, seed)
     placer, began = policy(machines, listed), time.process_time()
     placed = [placer.place(ask) for ask in asks]

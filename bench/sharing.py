@@ -8,7 +8,7 @@ from bench.engine import ending
 from bench.hard_cluster import HardCluster, shape
 from bench.results import latency
 from gangline.engine import Engine
-from gangline.live.serve import relax_garbage_collector
+from gangline.live.heap import relax_collector
 from gangline.model.decisions import Bind, Evict
 from gangline.model.facts import Node, PodGone, Terms
 from gangline.model.policy import Queue
@@ -78,7 +78,7 @@ def _team(index):
 
 
 def run():
-    relax_garbage_collector()
+    relax_collector()
     cluster = SharedCluster()
     cluster.now += HOUR
     yield from ordinary_passes(cluster)

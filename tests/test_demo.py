@@ -5,6 +5,7 @@ import sys
 import zipfile
 from pathlib import Path
 
+import pytest
 from hatchling.builders.wheel import WheelBuilder
 
 from tests.support.commands import gangline
@@ -12,6 +13,7 @@ from tests.support.commands import gangline
 JOBS = ("pretrain", "finetune", "evaluate", "rl")
 
 
+@pytest.mark.slow
 def test_the_demo_runs_from_a_built_wheel(binaries, tmp_path):
     (wheel,) = WheelBuilder(str(Path(__file__).parents[1])).build(
         directory=str(tmp_path), versions=["standard"]

@@ -1,5 +1,7 @@
 import random
 
+import pytest
+
 from gangline.model.explanation import FewerPods, OtherModel, Preemptible, ShorterLimit
 from gangline.model.facts import Terms
 from gangline.model.policy import Policy
@@ -56,6 +58,7 @@ def test_without_time_limits_there_is_no_estimate():
     assert "no basis for an estimate" in " ".join(explanation.details(str, discreet=True))
 
 
+@pytest.mark.slow
 def test_with_exact_limits_and_no_later_arrivals_the_estimate_is_the_simulated_start():
     compared = evictions = 0
     for seed in range(25):

@@ -116,8 +116,8 @@ class Script:
 
 async def test_a_list_is_read_in_pages_and_is_current_only_after_the_last():
     script = Script(page(thing("a"), more="next"), page(thing("b"), version="7"), stream())
-    assert await script.watch() == ["+a", "+b", "current"]
-    assert script.requests[1][1] == {"limit": "500", "continue": "next"}
+    assert await script.watch() == ["+a", "stale", "+b", "current"]
+    assert script.requests[1][1] == {"limit": "2000", "continue": "next"}
     assert script.versions()[2] == "7"
 
 

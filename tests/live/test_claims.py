@@ -123,6 +123,7 @@ def generated(number, side):
     return objects, taken, claimant(name, name, nodeSelector=here, schedulerName=SCHEDULERS[side])
 
 
+@pytest.mark.slow
 def test_gangline_and_kube_scheduler_agree_on_generated_claims(cluster, serve, kube_scheduler):
     def build(case):
         objects, taken, probe = case

@@ -129,7 +129,7 @@ def test_a_cluster_file_gives_pools_or_real_nodes(tmp_path):
 
     (tmp_path / "c.yaml").write_text("pools:\n  - nodes: 1\n  - nodes: 2\n    gpu: 4\n")
     with pytest.raises(
-        InputError, match=r"c.yaml:3: pools\[1\]: Object contains unknown field gpu"
+        InputError, match=r"c.yaml:4: pools\[1\]: Object contains unknown field gpu"
     ):
         read_cluster(tmp_path / "c.yaml")
 

@@ -102,6 +102,7 @@ def peaks(stays):
     return peak
 
 
+@pytest.mark.slow
 def test_itp_cluster04_replays_whole_gangs_with_no_card_booked_twice(shared, tmp_path):
     trace, out = shared / "traces/itp/cluster04.csv", tmp_path / "out.csv"
     gangline_json("simulate", "--nodes", 72, "--trace", trace, "--placements", out)

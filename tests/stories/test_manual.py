@@ -114,6 +114,7 @@ def lab(box):
 
 
 @pytest.mark.parametrize("page", sorted(PAGES), ids=lambda page: page.name)
+@pytest.mark.slow
 def test_every_command_works(page, lab, binaries, tmp_path):
     terminal = Terminal(tmp_path, lab, binaries)
     try:

@@ -19,9 +19,9 @@ from gangline.dialects.objects import NODE, POD, NodeObject, Object, PodObject
 from gangline.dialects.rivals import LEASE, NOT_HEARTBEATS, holders, is_held, rival_in
 from gangline.kube.client import ApiError, Client
 from gangline.kube.rights import may
+from gangline.live.listing import list_kinds, list_objects
 from gangline.live.notebook import Notebook
 from gangline.live.plan import LEASE_PREFIX
-from gangline.live.survey import list_kinds, list_objects
 from gangline.model.explanation import listed
 from gangline.model.quantity import GPU, counted
 

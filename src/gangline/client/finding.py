@@ -18,7 +18,7 @@ from gangline.dialects.reader import Reader
 from gangline.dialects.store import Store
 from gangline.errors import InputError, NotFoundError
 from gangline.kube.client import Client
-from gangline.live.survey import Listing, list_kinds
+from gangline.live.listing import Listing, list_kinds
 from gangline.model.facts import Admission, Gang, GangKey, Pod
 
 _OWNERS = tuple(OWNER_KINDS)

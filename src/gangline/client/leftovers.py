@@ -15,7 +15,7 @@ from gangline.dialects.objects import POD, Fields, Object, PodObject
 from gangline.dialects.store import Store
 from gangline.dialects.volcano.spec import RIVAL as VOLCANO
 from gangline.kube.client import Client
-from gangline.live.survey import Listing
+from gangline.live.listing import Listing
 from gangline.model.explanation import listed
 
 _OURS_AND_UNBOUND = keys.SCHEDULER_NAME, ""

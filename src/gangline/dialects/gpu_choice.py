@@ -14,6 +14,7 @@ from gangline.model.selectors import NodeSelector, Operator
 from gangline.model.shape import GpuChoice
 
 _USE, _SHUN = "nvidia.com/use-gputype", "nvidia.com/nouse-gputype"
+ANNOTATIONS = (keys.GPU_MODELS, keys.MIN_GPU_MEMORY, keys.GPU_SLICES, _USE, _SHUN)
 _ANY = GpuChoice()
 
 

@@ -436,7 +436,10 @@ def is_home(namespace: str, project: str) -> bool:
 
 
 def find_condition(conditions: tuple[Condition, ...], kind: str) -> Condition | None:
-    return next((condition for condition in conditions if condition.type == kind), None)
+    for condition in conditions:
+        if condition.type == kind:
+            return condition
+    return None
 
 
 def parse_timestamp(text: str | None) -> float | None:

@@ -5,20 +5,13 @@ from collections.abc import Sequence
 from functools import lru_cache
 from math import inf
 
-from msgspec.structs import replace
-
-from gangline.dialects import constraints, keys, sharing
-from gangline.dialects.gpu_choice import read_choice
-from gangline.dialects.nodes import SLICE_RESOURCES
+from gangline.dialects import keys
 from gangline.dialects.objects import Json, PodObject, find_condition, parse_timestamp, timestamp
-from gangline.dialects.size import host_ports, pod_requests
+from gangline.dialects.shapes import Shapes
 from gangline.errors import InputError
 from gangline.model.decisions import Bind, Placement
 from gangline.model.facts import Ending, Pod, Stage, Tenure
-from gangline.model.quantity import GPU
 from gangline.model.reasons import Blocker, Gated, Invalid, Unsupported
-from gangline.model.selectors import Operator, Requirement
-from gangline.model.shape import NodeRules, Shape, intern, resources
 
 _STAGES = {"Running": Stage.RUNNING, "Succeeded": Stage.SUCCEEDED, "Failed": Stage.FAILED}
 
@@ -32,32 +25,17 @@ _REJECTIONS = (
     "NodeAffinity",
     "NodePorts",
 )
-_SHARING_RESOURCES = frozenset(sharing.RESOURCES)
-_ON_FAKE_NODES = (((Requirement(keys.FAKE, Operator.IN, ("true",)),),),)
 
 
-def read_pod(pod: PodObject) -> Pod:
+def read_pod(pod: PodObject, shapes: Shapes | None = None) -> Pod:
     """Never raises: what cannot be read becomes the pod's blocker."""
-    meta, spec = pod.metadata, pod.spec
-    shape, blocker, stage = Shape(), None, stage_of(pod)
-    try:
-        # Step by step, so that a bound pod with a bad annotation still takes its room.
-        shape = Shape(pod_requests(pod), ports=host_ports(pod))
-        shape = _with_share(shape, pod)
-        shape = replace(
-            shape,
-            nodes=_node_rules(pod, shape),
-            terms=constraints.pod_terms(pod),
-            spreads=tuple(constraints.spreads(pod)),
-        )
-        blocker = _blocker(pod)
-    except InputError as error:
-        blocker = Invalid(f"pod {meta.name}", str(error), error.value)
+    meta, spec, stage = pod.metadata, pod.spec, stage_of(pod)
+    shape, error = (shapes or Shapes()).read(pod)
     return Pod(
         meta.uid,
         sys.intern(meta.namespace),
         meta.name,
-        intern(shape),
+        shape,
         meta.labels,
         priority=spec.priority or 0,
         created=meta.created,
@@ -65,7 +43,7 @@ def read_pod(pod: PodObject) -> Pod:
         devices=_devices(meta.annotations) if shape.share and spec.node_name else (),
         stage=stage,
         terminating=meta.deletion_timestamp is not None,
-        blocker=None if spec.node_name else blocker,
+        blocker=None if spec.node_name else _blocker(pod, error),
         tenure=_tenure(pod),
         ending=ending_of(pod) if stage >= Stage.SUCCEEDED else None,
         has_failed_gpu=stage is not Stage.PENDING and _has_failed_gpu(pod),
@@ -158,42 +136,15 @@ def _shared_tenure(
     )
 
 
-def _with_share(shape: Shape, pod: PodObject) -> Shape:
-    requests, share = dict(shape.requests), sharing.share_in_annotations(pod.metadata.annotations)
-    has_resources = not _SHARING_RESOURCES.isdisjoint(requests)
-    if share and (has_resources or GPU in requests):
-        raise InputError(f"ask for either {GPU} or a part of a GPU, not both", value=GPU)
-    if has_resources:
-        share, requests[GPU] = sharing.share_in_resources(pod.spec)
-        requests = {name: n for name, n in requests.items() if name not in _SHARING_RESOURCES}
-    return (
-        replace(shape, requests=resources(requests), share=share)
-        if share or has_resources
-        else shape
-    )
-
-
-def _node_rules(pod: PodObject, shape: Shape) -> NodeRules:
-    meta, rules = pod.metadata, constraints.node_rules(pod.spec)
-    has_slices = any(name.startswith(SLICE_RESOURCES) for name, _ in shape.requests)
-    if not (shape.uses_gpus or has_slices or pod.spec.resource_claims):
-        return rules
-    # A template's pods are yet to pass the webhook.
-    is_unprepared = meta.uid and (
-        keys.PREPARED not in meta.annotations if shape.share else sharing.has_resources(pod.spec)
-    )
-    choice = read_choice(meta.annotations, rules.selectors)
-    choice = choice if shape.uses_gpus else replace(choice, slices=True)
-    return replace(rules, gpus=choice, sharing=_ON_FAKE_NODES if is_unprepared else ())
-
-
 def _devices(annotations: dict[str, str]) -> tuple[int, ...]:
     words = annotations.get(keys.SLOTS, annotations.get(keys.DEVICES, "")).split(",")
     return tuple({int(word): None for word in words if word.isdecimal() and len(word) < 5})
 
 
-def _blocker(pod: PodObject) -> Blocker | None:
+def _blocker(pod: PodObject, error: InputError | None) -> Blocker | None:
     meta, spec = pod.metadata, pod.spec
+    if error:
+        return Invalid(f"pod {meta.name}", str(error), error.value)
     if spec.scheduling_gates:
         return Gated(meta.name, tuple(gate.name for gate in spec.scheduling_gates))
     if foreign := _UNSUPPORTED.intersection(meta.annotations):

@@ -36,6 +36,7 @@ from gangline.dialects.outline import JobDialect
 from gangline.dialects.pods import read_pod, stage_of
 from gangline.dialects.queue import NativeQueue, differs
 from gangline.dialects.rules import QueueBook, budget_fact
+from gangline.dialects.shapes import Shapes
 from gangline.dialects.storage import CSI_NODE, STORAGE_CLASS
 from gangline.dialects.store import Name, Store
 from gangline.dialects.terms import queue_of, wishes_of
@@ -74,6 +75,7 @@ class Reader:
         self.unbound: dict[str, PodObject] = {}
         """Our pods that have no node yet, by UID."""
         self._names = scheduler_names
+        self._shapes = Shapes()
         self._volumes = Volumes(self.store)
         self._lineage = Lineage(self.store)
         self._queues = QueueBook(self.store)
@@ -255,7 +257,8 @@ class Reader:
         if not may_join and (finished or not bound):
             self.delete(POD, (meta.namespace, meta.name), meta.uid)
             return
-        pod = self._devices.constrain(self._volumes.constrain(read_pod(item), item), item)
+        pod = read_pod(item, self._shapes)
+        pod = self._devices.constrain(self._volumes.constrain(pod, item), item)
         if not may_join:
             self._leave(meta.uid)
             self._facts.append(pod)
@@ -274,7 +277,7 @@ class Reader:
         job = found.ancestors[0].job if found.ancestors else None
         rank = rank_of(member.meta.labels, job.spec.at_once if isinstance(job, JobObject) else 1)
         pod = replace(member.pod, gang=found.key, role=found.role, rank=rank)
-        group.members[uid] = member._replace(pod=pod)
+        group.members[uid] = Member(pod, *member[1:])
         group.unsent.add(uid)
         for source in found.sources:
             self._depend(found.key, source)

@@ -8,6 +8,7 @@ from gangline.dialects.objects import (
     Container,
     ContainerStatus,
     PodObject,
+    PodStatus,
     Quantities,
     ResourceRequirements,
     find_condition,
@@ -18,12 +19,15 @@ from gangline.model.shape import ANY_ADDRESS, HostPort, Resources, resources
 
 _Milli: TypeAlias = dict[str, int]
 
+_RESIZE = "PodResizePending"
+_UNSIZED = PodStatus()
+
 
 def pod_requests(pod: PodObject) -> Resources:
     """The most that the pod needs at any moment, from its first init container on."""
     spec, status = pod.spec, pod.status
     actual = {s.name: s for s in (*status.container_statuses, *status.init_container_statuses)}
-    resize = find_condition(status.conditions, "PodResizePending") if actual else None
+    resize = find_condition(status.conditions, _RESIZE) if actual else None
     refused = resize is not None and resize.reason == "Infeasible"
 
     running: _Milli = {}
@@ -53,6 +57,20 @@ def pod_requests(pod: PodObject) -> Resources:
         )
     amounts = {resource: to_amount(resource, milli) for resource, milli in peak.items()}
     return resources(amounts | {PODS: 1})
+
+
+def resizing(status: PodStatus) -> PodStatus:
+    """The part of a status that bears on the pod's size."""
+    if not (containers := (*status.container_statuses, *status.init_container_statuses)):
+        return _UNSIZED
+    resize = find_condition(status.conditions, _RESIZE)
+    sizes = (
+        ContainerStatus(
+            name=s.name, resources=s.resources, allocated_resources=s.allocated_resources
+        )
+        for s in containers
+    )
+    return PodStatus(conditions=(resize,) if resize else (), container_statuses=tuple(sizes))
 
 
 def read_floor(amounts: Quantities) -> Resources:

@@ -100,12 +100,14 @@ class Volumes:
 
 
 def claims_of(pod: PodObject) -> list[Name]:
-    names = [
-        claim.claim_name if claim else f"{pod.metadata.name}-{volume.name}"
-        for volume in pod.spec.volumes
-        if (claim := volume.persistent_volume_claim) or volume.ephemeral
-    ]
-    return [(pod.metadata.namespace, name) for name in dict.fromkeys(names)]
+    meta = pod.metadata
+    found: list[Name] = []
+    for volume in pod.spec.volumes:
+        if (claim := volume.persistent_volume_claim) or volume.ephemeral:
+            name = meta.namespace, claim.claim_name if claim else f"{meta.name}-{volume.name}"
+            if name not in found:
+                found.append(name)
+    return found
 
 
 def _problem(claim: ClaimObject, volume: VolumeObject | None) -> str:

@@ -13,6 +13,8 @@ from gangline.model.facts import BindFailed, Gang, GangKey, Node, Pod
 from gangline.model.quantity import GPU
 from gangline.model.shape import Shape
 
+_NO_GRANTS: tuple[Grant, ...] = ()
+
 
 class Ledger:
     """Pods are known by UID, so a new pod with an old name is never mistaken for the old one."""
@@ -197,7 +199,7 @@ class Ledger:
         if node is None or pod.finished:
             self._unbook(pod.uid)
             return
-        devices, grants = pod.devices, tuple[Grant, ...]()
+        devices, grants = pod.devices, _NO_GRANTS
         if booking and booking.host.name == node:
             devices = devices or booking.devices
             wanted = {each.name for each in pod.shape.claims.wanted} if pod.shape.claims else ()

@@ -67,7 +67,6 @@ class Client:
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0),
             cookie_jar=aiohttp.DummyCookieJar(),
-            # Unzipping large lists costs both ends more than sending them does.
             headers={"User-Agent": f"gangline/{__version__}", "Accept-Encoding": "identity"},
             timeout=self._timeout,
             read_bufsize=2**18,

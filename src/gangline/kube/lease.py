@@ -24,7 +24,7 @@ from gangline.kube.credentials import Credentials
 
 log = logging.getLogger(__name__)
 
-_POLL_SECONDS = 0.4
+_POLL_SECONDS = 0.25
 _RENEWALS_PER_DURATION = 7
 # The rest of the duration is for writes that are on their way.
 _PART_TRUSTED = 2 / 3

@@ -16,10 +16,9 @@ from gangline.kube.client import ApiError, Client, Status
 
 log = logging.getLogger(__name__)
 
-Item = TypeVar("Item")
 _Taken = TypeVar("_Taken", contravariant=True)
 
-_PAGE_SIZE = 500
+_PAGE_SIZE = 2000
 _FIRST_PAUSE = 0.1
 _LONGEST_PAUSE = 3.0
 _ABSENT_PAUSE = 2.0
@@ -46,7 +45,22 @@ class Consumer(Protocol[_Taken]):
         """It has a version only if the object went just now."""
 
     def flush(self) -> None:
-        """A burst of changes is over, or `Watch.current` has changed."""
+        """A page or a burst of changes is over, or `Watch.current` has changed."""
+
+
+class _Meta(Protocol):
+    name: str
+    namespace: str
+    uid: str
+    resource_version: str
+
+
+class _Object(Protocol):
+    @property
+    def metadata(self) -> _Meta: ...
+
+
+Item = TypeVar("Item", bound=_Object)
 
 
 class _Head(msgspec.Struct, gc=False):
@@ -154,6 +168,9 @@ class Watch(Generic[Item]):
     async def _pages(self, headers: Mapping[str, str] | None = None) -> AsyncIterator[_Page]:
         """Each is asked for while the one before is being read."""
 
+        # Zipped, a page fits in the socket's buffer, so the server never waits for us to read.
+        headers = {"Accept-Encoding": "gzip", **(headers or {})}
+
         async def fetch(more: dict[str, str]) -> _Page:
             params = {**self._params, "limit": str(_PAGE_SIZE), **more}
             body = await self._client.request("GET", self._path, params=params, headers=headers)
@@ -182,9 +199,10 @@ class Watch(Generic[Item]):
         async for page in self._pages():
             self.current, self.heard = False, time.monotonic()
             for raw in page.items or ():
-                identity = _decode_head(raw).metadata
+                identity = self._update(raw)
                 unseen.discard((identity.namespace, identity.name))
-                self._update(identity, raw)
+            if page.metadata.next_page:
+                self._consumer.flush()
         for namespace, name in unseen:
             self._delete(namespace, name)
         self._version, self._has_listed = page.metadata.resource_version, True
@@ -218,25 +236,32 @@ class Watch(Generic[Item]):
             status = msgspec.json.decode(event.object, type=Status)
             # Whatever went wrong, the stream cannot be trusted to resume from our version.
             raise ApiError(HTTPStatus.GONE, status.message)
-        identity = _decode_head(event.object).metadata
+        is_there = event.type not in ("DELETED", "BOOKMARK")
+        identity = self._update(event.object) if is_there else _decode_head(event.object).metadata
         if event.type == "DELETED":
             self._delete(identity.namespace, identity.name, identity.resource_version)
-        elif event.type != "BOOKMARK":
-            self._update(identity, event.object)
         self._version, self._pause = identity.resource_version, _FIRST_PAUSE
 
-    def _update(self, identity: Identity, raw: msgspec.Raw) -> None:
-        name = identity.namespace, identity.name
-        if self._known.get(name, identity).uid != identity.uid:
-            self._delete(*name)  # Deleted and made again while we were not looking.
-        self._known[name] = identity
+    def _update(self, raw: msgspec.Raw) -> Identity:
         try:
             item = self._decoded(raw)
         except msgspec.ValidationError as error:
-            log.warning("cannot read %s %s: %s", self._path, "/".join(filter(None, name)), error)
+            identity = self._remember(_decode_head(raw).metadata)
+            name = "/".join(filter(None, (identity.namespace, identity.name)))
+            log.warning("cannot read %s %s: %s", self._path, name, error)
             self._consumer.malformed(identity, str(error))
         else:
+            identity = self._remember(item.metadata)
             self._consumer.update(item)
+        return identity
+
+    def _remember(self, meta: _Meta) -> Identity:
+        name = meta.namespace, meta.name
+        identity = Identity(meta.name, meta.namespace, meta.uid, meta.resource_version)
+        if self._known.get(name, identity).uid != identity.uid:
+            self._delete(*name)  # Deleted and made again while we were not looking.
+        self._known[name] = identity
+        return identity
 
     def _decoded(self, raw: msgspec.Raw) -> Item:
         try:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from gangline.dialects.objects import PodObject
 from gangline.dialects.rivals import CONTROLLERS, LEASE, NOT_HEARTBEATS, Rival, holders, rival_in
 from gangline.kube.client import ApiError, Client
-from gangline.live.survey import list_objects
+from gangline.live.listing import list_objects
 
 log = logging.getLogger(__name__)
 

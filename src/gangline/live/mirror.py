@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from gangline.dialects.catalog import KINDS, OWNER_KINDS
-from gangline.dialects.objects import Kind, Metadata, Object
+from gangline.dialects.objects import POD, Kind, Metadata, Object
 from gangline.dialects.outline import JobDialect
 from gangline.dialects.reader import Reader
 from gangline.dialects.submissions import submission_of
 from gangline.kube.client import Client
 from gangline.kube.discovery import Discovery
 from gangline.kube.watch import Identity
-from gangline.live.survey import stand_in, watch_of
+from gangline.live.listing import stand_in, watch_of
 from gangline.model.facts import Fact, GangKey
 from gangline.model.submission import SubmissionGone
 from gangline.records.state import Record, State, as_records
@@ -48,6 +48,10 @@ class Mirror:
     @property
     def is_current(self) -> bool:
         return all(watch.current for watch in self.watches.values())
+
+    @property
+    def lacks_only_pods(self) -> bool:
+        return all(watch.current for kind, watch in self.watches.items() if kind is not POD)
 
     def stalled(self) -> list[str]:
         """The watches that have had no answer for too long."""

@@ -19,7 +19,7 @@ from gangline.engine import Engine
 from gangline.kube.client import ApiError, Client
 from gangline.kube.lease import Elector
 from gangline.kube.watch import Identity
-from gangline.live import metrics
+from gangline.live import heap, metrics
 from gangline.live.adviser import advise
 from gangline.live.allocator import Allocator
 from gangline.live.binder import Binder
@@ -57,6 +57,7 @@ _SAVE_SECONDS = 5.0
 _LONGEST_PAUSE = 10.0
 # For the watches to bring what the last leader did last.
 _LAST_WRITES_SECONDS = 0.2
+_READ_SECONDS = 0.02
 
 
 class Scheduler:
@@ -236,14 +237,20 @@ class Scheduler:
             await self._next_change()
         if self._elector.has_waited:
             log.info("taking over, in term %d", self._elector.term)
-            await asyncio.sleep(_LAST_WRITES_SECONDS)
 
     async def _take_over(self) -> None:
+        settled = time.monotonic() + _LAST_WRITES_SECONDS * self._elector.has_waited
         while not await self._recall():
             await asyncio.sleep(1)
         if self._recalled:
             self.engine.recall(self._recalled)
-        self._tell(record for record in self.mirror.state if not isinstance(record, Submission))
+        with heap.growing():
+            self._tell(each for each in self.mirror.state if not isinstance(each, Submission))
+            await asyncio.sleep(max(settled - time.monotonic(), _READ_SECONDS))
+            while not (self._is_informed or self._elector.is_deposed):
+                if self._lookout.has_looked and self.mirror.lacks_only_pods:
+                    self._tell(self.mirror.take()[0])  # While the server writes the next page.
+                await self._next_change()
         for kind, dialect in OWNER_KINDS.items():
             self._owners_seen |= dict.fromkeys(map(dialect.key, self._reader.store.all(kind)))
         narrator, start = self._reporter.narrator, self._tasks.create_task
@@ -268,8 +275,9 @@ class Scheduler:
 
     async def _keep_saving(self) -> None:
         while True:
-            await asyncio.sleep(_SAVE_SECONDS if self._has_decided else 0.1)
+            pause = _SAVE_SECONDS if self._is_deciding() else 0.1
             await self._save()
+            await asyncio.sleep(pause)
 
     async def _save(self) -> None:
         if self._is_deciding():  # Before its first pass, the engine lacks what was saved.

@@ -1,7 +1,6 @@
 """The `serve` process: a scheduler or its shadow, a site in front of it, and a clean stop."""
 
 import asyncio
-import gc
 import logging
 import os
 import signal
@@ -15,6 +14,7 @@ from gangline.kube.addresses import is_local
 from gangline.kube.client import ApiError, Client, first_contact
 from gangline.kube.credentials import Login
 from gangline.kube.lease import Elector
+from gangline.live import heap
 from gangline.live.historian import Historian
 from gangline.live.plan import Plan
 from gangline.live.recount import StartOver
@@ -29,7 +29,7 @@ Site = Callable[[Service, Client], AbstractAsyncContextManager[str]]
 
 
 async def serve(login: Login, plan: Plan, site: Site) -> None:
-    relax_garbage_collector()
+    heap.relax_collector()
     asyncio.get_running_loop().set_exception_handler(_report)
     historian = Historian(plan.history, plan.history_days) if plan.history else None
     async with Client(login.load) as client:
@@ -43,11 +43,6 @@ async def serve(login: Login, plan: Plan, site: Site) -> None:
             )
             log.info("serving as %s; health and metrics are at %s", role, url)
             await _run_until_signalled(service)
-
-
-def relax_garbage_collector() -> None:
-    """The heap is large, long-lived and nearly free of cycles, so look at all of it rarely."""
-    gc.set_threshold(10_000, 2, 100)
 
 
 def _report(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:

@@ -1,7 +1,7 @@
 """The latest record about each thing in a cluster."""
 
 from collections.abc import Hashable, Iterable, Iterator
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 from gangline.model import facts
 from gangline.model.policy import Queue
@@ -70,7 +70,7 @@ class State:
 
 def as_records(told: Iterable[facts.Fact]) -> list[Record]:
     """A reader's facts are all records. Only the others are left out."""
-    return [fact for fact in told if isinstance(fact, Record)]
+    return [cast(Record, fact) for fact in told if type(fact) in _PRESENT]
 
 
 def _subject(record: Record) -> Hashable:
