@@ -1,7 +1,9 @@
 """Volcano's Jobs, with no part of Volcano running."""
 
 import base64
+import threading
 import time
+from contextlib import closing
 
 import pytest
 
@@ -10,6 +12,7 @@ from tests.support.cluster import kubeconfig_as
 from tests.support.commands import eventually, gangline
 from tests.support.jobs import labelled, task, template, volcano_job
 from tests.support.manifests import node, priority_class, resource, volcano_queue
+from tests.support.proxy import Proxy
 
 FAKE = {"gangline.dev/fake": "true"}
 AS_VOLCANO = "--scheduler-name=volcano"
@@ -129,6 +132,25 @@ def test_commands_suspend_and_resume_a_job_and_close_a_queue(cluster, serve):
     cluster.await_message("train-w-0", "queue q is on hold")
     command(cluster, "OpenQueue", "Queue", "q")
     await_phase(cluster, job, "Running", running=2)
+
+
+def test_a_status_that_was_on_its_way_does_not_reopen_a_queue(cluster, serve, tmp_path):
+    queue, sent, closed = volcano_queue("q"), threading.Event(), threading.Event()
+
+    def hold_back(method, path, body):
+        if path.endswith("/queues/q/status"):
+            sent.set()
+            return closed
+        return None
+
+    cluster.create(queue)
+    with closing(Proxy(cluster, tmp_path / "kubeconfig")) as proxy:
+        proxy.on_write = hold_back
+        serve(AS_VOLCANO, kubeconfig=proxy.kubeconfig)
+        eventually(sent.is_set)
+        cluster.patch(queue, {"status": {"state": "Closed"}}, "/status")
+        closed.set()
+        assert cluster.await_status(queue, running=0)["state"] == "Closed"
 
 
 def test_a_job_that_cannot_run_says_so_in_its_status(cluster, serve):

@@ -54,15 +54,21 @@ class QueueWriter:
             status = statuses.get(dialect.queue_name(item))
             wanted = dialect.status(item, status, now) if status else dialect.orphaned(item, now)
             if patch := difference(item.status, wanted, clear=False):
-                patches[f"{dialect.kind.address(item)}/status"] = {"status": patch}
+                # Without the version, it could reopen a queue that was closed just now.
+                meta = {"resourceVersion": item.metadata.resource_version}
+                patches[f"{dialect.kind.address(item)}/status"] = {
+                    "metadata": meta,
+                    "status": patch,
+                }
         return patches
 
     async def _send(self, path: str, patch: Json) -> None:
         try:
             await self._client.patch(path, patch)
         except ApiError as error:
-            if error.transient:
+            if error.transient or error.status == HTTPStatus.CONFLICT:
                 self.stale.set()
-            if error.status != HTTPStatus.NOT_FOUND and str(error) != self._complaint:
+            is_outdated = error.status in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT)
+            if not is_outdated and str(error) != self._complaint:
                 log.warning("cannot write to %s: %s", path, error)
             self._complaint = str(error)
