@@ -63,6 +63,13 @@ def test_what_could_mean_two_things_is_named(read, rows, words):
         read(*rows)
 
 
+@pytest.mark.parametrize(("first", "is_doubted"), [("46095.375", True), ("0", False)])
+def test_seconds_that_may_be_a_spreadsheets_dates_get_a_note(tmp_path, first, is_doubted):
+    (tmp_path / "t.csv").write_text(f"job,submit,duration,gpus\na,{first},1,1\nb,46096.5,1,1\n")
+    shown = gangline("simulate", "--trace=t.csv", cwd=tmp_path).stdout
+    assert ("day numbers" in shown) is is_doubted
+
+
 def test_names_stay_text_in_csv_and_the_terminal(tmp_path):
     (tmp_path / "t.csv").write_text('job,submit,duration,gpus\n"=1+1",0,1,1\n\x1b[2J[red],0,1,1\n')
     shown = gangline("simulate", "--trace=t.csv", "--placements=p.csv", cwd=tmp_path).stdout

@@ -12,10 +12,16 @@ from gangline.model.quantity import parse_duration
 
 _DAY_AND_MONTH = re.compile(r"(?<![0-9:/.-])([0-9]{1,2})([./-])([0-9]{1,2})\2[0-9]{2,4}")
 _DATE = re.compile(r"[0-9]+([./-])[0-9]+\1[0-9]|[A-Za-z]{3}.*[0-9]{2}|[0-9]{8}T")
+_DAY_OF_2000, _DAY_OF_2100 = 36_526, 73_051
 
 
 def is_date(text: str) -> bool:
     return len(text) < 64 and bool(_DATE.search(text))
+
+
+def could_be_day_numbers(numbers: Iterable[float]) -> bool:
+    """A spreadsheet saves a date that has lost its format as the days since 1900."""
+    return all(_DAY_OF_2000 <= number < _DAY_OF_2100 for number in numbers)
 
 
 def day_comes_first(texts: Iterable[str]) -> bool | None:

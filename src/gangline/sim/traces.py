@@ -13,6 +13,7 @@ from gangline.dialects.dialect import checked_size
 from gangline.dialects.nodes import GPU_PRODUCT
 from gangline.dialects.terms import parse_preemptible, parse_time_limit
 from gangline.errors import InputError
+from gangline.inputs.moments import could_be_day_numbers
 from gangline.inputs.tables import Calendar, Row, find_header, read_rows
 from gangline.inputs.text import read_text
 from gangline.model.decisions import Admit, Placement, Stop
@@ -139,6 +140,11 @@ def read_trace(path: Path, notes: list[str], *, timed: bool) -> list[TraceJob]:
         raise InputError(f"{path}: there is no job under the header")
     if read is _own and (unread := sorted(row.cells.keys() - _OWN_COLUMNS)):
         notes.append(f"{path}: the columns {', '.join(unread)} are not read")
+    if read is _own and could_be_day_numbers(job.submitted for job in jobs):
+        notes.append(
+            f"{path}: submit is read as seconds; if these are a spreadsheet's day numbers, "
+            "format the column as dates"
+        )
     return jobs
 
 
