@@ -124,6 +124,7 @@ def test_itp_cluster04_replays_whole_gangs_with_no_card_booked_twice(shared, tmp
     assert (len(cards), max(cards.values())) == (576, 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "flags"), [("default", []), ("gpuspec33", ["--fill"])])
 def test_alibaba_lists_keep_to_each_nodes_cpu_memory_model_and_cards(shared, tmp_path, name, flags):
     folder, out = shared / "traces/openb", tmp_path / "out.csv"

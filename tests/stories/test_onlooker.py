@@ -20,6 +20,8 @@ from tests.support.manifests import (
     volcano_queue,
 )
 
+pytestmark = pytest.mark.slow
+
 SCHEDULER = False
 READING = "This is Gangline's reading"
 SECRET = "hunter2-s3cr3t"
