@@ -56,7 +56,8 @@ def print_table(
 def _width(text: str) -> int:
     if text.isascii():
         return len(text)
-    return sum(1 + (unicodedata.east_asian_width(each) in "WF") for each in text)
+    spacing = (each for each in text if unicodedata.category(each) not in ("Mn", "Me"))
+    return sum(1 + (unicodedata.east_asian_width(each) in "WF") for each in spacing)
 
 
 def plain(value: object) -> str:
