@@ -155,7 +155,7 @@ def memory():
             )
     fifths = [max(sizes[: len(sizes) * n // 5]) for n in range(1, 6)]
     measured = ", ".join(f"{size / 2**20:.1f}" for size in fifths)
-    title = f"Peak resident memory after each fifth of {PASSING:,} pods"
+    title = f"Peak private memory after each fifth of {PASSING:,} pods"
     yield Result(title, f"{measured} MB", "within 5%", fifths[-1] <= 1.05 * fifths[0])
 
 
@@ -171,6 +171,7 @@ async def _pass_through(folder, scheduler):
             await concurrently(client.post(path, each) for each in pods)
             while b'"items":[]' not in await client.get(path, unfinished):
                 await asyncio.sleep(0.5)
-            sizes.append(scheduler.memory_info().rss)
+            memory = scheduler.memory_info()
+            sizes.append(memory.rss - memory.shared)  # The kernel drops files' pages at will.
             await client.request("DELETE", path)
     return sizes

@@ -199,3 +199,18 @@ async def test_a_booking_is_given_back_only_when_the_pod_is_known_to_be_unbound(
     assert (
         json.loads(script.requests[0][2])["metadata"].items() >= {"name": "p", "uid": "u"}.items()
     )
+
+
+async def test_a_stream_keeps_to_its_own_connection():
+    ports = []
+
+    async def note_port(request):
+        ports.append(request.transport.get_extra_info("peername")[1])
+        return web.Response(text="a line\n")
+
+    async with Script(*[note_port] * 4).client() as client:
+        for _ in range(2):
+            await client.get("/things")
+            assert [line async for lines in client.lines("/things", {}) for line in lines]
+    assert ports[:2] == ports[2:]
+    assert ports[0] != ports[1]

@@ -64,17 +64,23 @@ class Client:
 
     async def __aenter__(self) -> Self:
         await self._renew(None)
-        self._session = aiohttp.ClientSession(
+        # A connection keeps the TLS buffers of its largest burst. In a single pool, a busy watch
+        # would take every connection in turn, and swell them all.
+        self._requests, self._streams = self._pool(), self._pool()
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await self._requests.close()
+        await self._streams.close()
+
+    def _pool(self) -> aiohttp.ClientSession:
+        return aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0),
             cookie_jar=aiohttp.DummyCookieJar(),
             headers={"User-Agent": f"gangline/{__version__}", "Accept-Encoding": "identity"},
             timeout=self._timeout,
             read_bufsize=2**18,
         )
-        return self
-
-    async def __aexit__(self, *exc_info: object) -> None:
-        await self._session.close()
 
     @property
     def credentials(self) -> Credentials:
@@ -107,10 +113,9 @@ class Client:
     ) -> bytes:
         """Unless it `waits`, a 429 is final. That is how a disruption budget refuses."""
         data = None if body is None else msgspec.json.encode(body)
+        headers = {"Content-Type": content_type, **(headers or {})}
         try:
-            opening = self._open(
-                method, path, params, data, {"Content-Type": content_type, **(headers or {})}, waits
-            )
+            opening = self._open(self._requests, method, path, params, data, headers, waits)
             async with await opening as response:
                 return await response.read()
         except (aiohttp.ClientError, OSError) as error:
@@ -121,7 +126,9 @@ class Client:
     ) -> AsyncGenerator[list[bytes]]:
         """Yield an empty list once connected, then the whole lines that have come."""
         try:
-            opening = self._open("GET", path, params, None, {}, may_be_silent=may_be_silent)
+            opening = self._open(
+                self._streams, "GET", path, params, None, {}, may_be_silent=may_be_silent
+            )
             async with await opening as response:
                 yield []
                 rest = b""
@@ -139,7 +146,7 @@ class Client:
         """The streams of a process in a container. Each message begins with its stream's number."""
         credentials = self.credentials
         try:
-            return await self._session.ws_connect(
+            return await self._streams.ws_connect(
                 credentials.server + path,
                 params=params,
                 protocols=("v5.channel.k8s.io", "v4.channel.k8s.io"),
@@ -160,6 +167,7 @@ class Client:
 
     async def _open(
         self,
+        pool: aiohttp.ClientSession,
         method: str,
         path: str,
         params: Mapping[str, str] | None,
@@ -178,7 +186,7 @@ class Client:
                 self.guard()
             if credentials.authorization:
                 headers["Authorization"] = credentials.authorization
-            response = await self._session.request(
+            response = await pool.request(
                 method,
                 credentials.server + path,
                 params=params,
