@@ -94,12 +94,15 @@ class Cluster:
         self.annotate(pod, "fake-duration", "0s")
 
     def bound(self):
-        nodes = {name: pod["spec"].get("nodeName") for name, pod in self.list("pods").items()}
-        return {name: node for name, node in nodes.items() if node}
+        return {
+            name: node
+            for name, pod in self.list("pods").items()
+            if (node := pod["spec"].get("nodeName")) and not _is_all_but_gone(pod)
+        }
 
     def await_bound(self, *names):
         eventually(lambda: self.bound().keys() >= set(names))
-        assert sorted(self.bound()) == sorted(names)
+        assert sorted(bound := self.bound()) == sorted(names), bound
 
     def await_message(self, name, words):
         """Returns the pod's PodScheduled condition, once it says these words."""
@@ -169,6 +172,12 @@ class Cluster:
         self.call("DELETE", "/api/v1/namespaces/kube-system/configmaps/gangline-state", allow=[404])
         self.call("DELETE", WEBHOOK, allow=[404])
         self.call("DELETE", "/api/v1/namespaces/kube-system/pods?gracePeriodSeconds=0")
+
+
+def _is_all_but_gone(pod):
+    """A deleted pod frees its room when it ends, and is listed for a moment longer."""
+    has_ended = pod["status"].get("phase") in ("Succeeded", "Failed")
+    return has_ended and "deletionTimestamp" in pod["metadata"]
 
 
 def kubeconfig_as(cluster, path, user):
