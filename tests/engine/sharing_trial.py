@@ -167,7 +167,7 @@ class SharingTrial(Trial):
     def check_it_settles(self):
         """Once nothing arrives and only time limits end jobs, evictions come to an end."""
         history, quiet = self.history, 0
-        for _ in range(150):
+        for _ in range(500):  # Jobs that run one after another take 29 rounds each.
             history.now += 70
             for fact in history.confirm(refusing=0) + history.obey(everyone=True):
                 self.engine.learn(fact)

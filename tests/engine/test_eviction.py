@@ -1,4 +1,5 @@
 import random
+from itertools import permutations
 
 import pytest
 
@@ -38,6 +39,22 @@ def test_the_victim_is_the_one_that_loses_least():
     scene.gang("high", [shape(4)], priority=1)
     assert scene.decide(now=600) == {}
     assert scene.stopped == {"low1-0": Evicted("ns/high", Ground.PRIORITY)}
+
+
+def test_the_order_in_which_pods_were_learned_does_not_choose_the_victim():
+    def victims(order):
+        scene = Scene(node("n"))
+        for name in "xy":
+            scene.gang(name, [], minimum=2)
+        for name, gpus in order:
+            scene.pod(name, shape(gpus), name[0], node="n", tenure=Tenure(0))
+        scene.gang("high", [shape(2)], priority=1)
+        scene.decide(now=600)
+        return frozenset(scene.stopped)
+
+    pods = [("x-0", 1), ("x-1", 3), ("y-0", 2), ("y-1", 2)]
+    (only,) = set(map(victims, permutations(pods)))
+    assert len(only) == 2
 
 
 def test_nothing_is_evicted_unless_the_whole_gang_would_then_fit():

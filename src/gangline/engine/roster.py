@@ -121,7 +121,9 @@ class Roster:
         return [(*_room(booking, pod.uid), pod.terminating, False, end, started, *_NO_GANG)]
 
     def _describe_gang(self, state: GangState) -> list[tuple[object, ...]]:
-        bookings, terms = [*self._ledger.bookings_of(state), *state.holds], state.enrolment
+        # A victim is priced by its first entry, which must not depend on the order of facts.
+        booked = sorted(self._ledger.bookings_of(state), key=lambda booking: booking.pod.uid)
+        bookings, terms = [*booked, *state.holds], state.enrolment
         self.bookings += bookings
         amounts = [_room(booking, booking.pod.uid or state.key.name) for booking in bookings]
         gang = (
