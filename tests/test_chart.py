@@ -71,7 +71,7 @@ def test_serve_accepts_the_settings_that_the_chart_writes(tmp_path, shadow):
     [
         ("order: strict\nhalflife: 1h", ":2: "),
         ("order: strict\nhalfLife: soon", ":2: 'soon' is not a duration"),
-        ("order: random", ":1: "),
+        ("order: random", "'random'; it can be backfill or greedy or strict"),
         ("listen: everywhere", ":1: an address"),
         ("version: 2", ":1: "),
         ("growable:\n  pools: [{maxNodes: 1}]", "labels"),

@@ -133,6 +133,10 @@ def test_a_cluster_file_gives_pools_or_real_nodes(tmp_path):
     ):
         read_cluster(tmp_path / "c.yaml")
 
+    (tmp_path / "c.yaml").write_text("pools:\n  - nodes: 1\n    migStrategy: both\n")
+    with pytest.raises(InputError, match=r"c.yaml:3: .*'both'; it can be .*mixed"):
+        read_cluster(tmp_path / "c.yaml")
+
 
 def test_every_example_in_the_corpus_is_simulated_or_plainly_refused(shared):
     nodes, simulated = cluster_nodes(4, None, 0), 0

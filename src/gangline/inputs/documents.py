@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import msgspec
 import yaml
+from msgspec import inspect
 
 from gangline.errors import InputError
 from gangline.inputs.text import read_text
@@ -67,10 +68,10 @@ class Document:
             return msgspec.convert(data, fields)
         except msgspec.ValidationError as error:
             problem, _, at = str(error).replace("`", "").partition(" - at $")
-            steps = [*path, *re.findall(r"[^.\[\]]+", at)]
+            steps = [*path, *(within := re.findall(r"[^.\[\]]+", at))]
             steps[:1] = self.spec_at if steps[:1] == ["spec"] else steps[:1]
             where = "".join(f"[{step}]" if step.isdigit() else f".{step}" for step in steps)
-            hint = "; put quotes around it" if problem.startswith("Expected str, got") else ""
+            hint = _hint(problem, fields, within)
             problem = f"{where[1:]}: {problem}" if where else problem
             steps += re.findall("unknown field (.*)", problem)
             line = _descend(self.node, steps).start_mark.line + 1
@@ -96,6 +97,28 @@ def read_documents(paths: Iterable[Path], *, deep: bool = False) -> Iterator[Doc
 def parse_documents(path: Path, text: str) -> Iterator[Document]:
     for data, node in parse_yaml(str(path), text):
         yield from _objects(path, data, node)
+
+
+def _hint(problem: str, fields: type, steps: list[str]) -> str:
+    if choices := list(_choices(inspect.type_info(fields), steps)):
+        return f"; it can be {' or '.join(map(str, choices))}"
+    return "; put quotes around it" if problem.startswith("Expected str, got") else ""
+
+
+def _choices(form: inspect.Type, steps: list[str]) -> Iterator[object]:
+    """The values of the field that the steps lead to, if it has a fixed few."""
+    match form:
+        case inspect.LiteralType() if not steps:
+            yield from form.values
+        case inspect.UnionType():
+            for each in form.types:
+                yield from _choices(each, steps)
+        case inspect.CollectionType() if steps:
+            yield from _choices(form.item_type, steps[1:])
+        case inspect.StructType() if steps:
+            for field in form.fields:
+                if field.encode_name == steps[0]:
+                    yield from _choices(field.type, steps[1:])
 
 
 def _inside(folder: Path, deep: bool) -> Iterator[Path]:
