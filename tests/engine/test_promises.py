@@ -33,7 +33,8 @@ def test_a_gang_behind_reserved_quota_wakes_once_its_guarantee_covers_it():
 
 def test_the_promises_hold_for_gangs_and_placement():
     assert run_all(Trial) >= {
-        *("starts", "additions", "holds", "releases", "exhaustive searches", "domains", "claims")
+        *("starts", "additions", "holds", "releases", "exhaustive searches", "domains", "claims"),
+        "head starts",
     }
 
 

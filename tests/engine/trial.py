@@ -4,7 +4,7 @@ import random
 
 from gangline.engine import Engine
 from gangline.model.decisions import Bind, Wait
-from gangline.model.facts import BindFailed, GangGone, NodeGone, PodGone, Stage
+from gangline.model.facts import BindFailed, GangGone, NodeGone, Pod, PodGone, Stage
 from gangline.model.policy import Order, Policy
 from tests.engine import recount
 from tests.engine.history import History
@@ -21,6 +21,7 @@ class Trial:
         self.history, self.engine, self.seen = self.HISTORY(seed), Engine(self.POLICY), seen
         self.shuffler = random.Random(seed)
         self.successes, self.partial_since, self.refused = {}, {}, set()
+        self.pod_changes = []
 
     def run(self, steps):
         changed = self.history.begin()
@@ -31,12 +32,14 @@ class Trial:
             self.refused |= {fact.uid for fact in changed if isinstance(fact, BindFailed)}
             for fact in changed:
                 self.engine.learn(fact)
+            self.pod_changes += [fact for fact in changed if isinstance(fact, Pod | PodGone)]
             changed = []
             self.check_pass()
             self.check_nobody_waits_needlessly()
             self.check_partial_gangs_end()
             if step % 25 == 0:
                 self.check_order_of_facts_is_irrelevant()
+                self.check_a_takeover_is_a_restart()
 
     def note_successes(self):
         for pod in self.history.pods.values():
@@ -177,4 +180,17 @@ class Trial:
             for fact in noise + self.shuffler.sample(facts, len(facts)):
                 engine.learn(fact)
             answers.append(engine.decide(self.history.now))
+        assert answers[0] == answers[1]
+
+    def check_a_takeover_is_a_restart(self):
+        fresh, standby = Engine(self.POLICY), Engine(self.POLICY)
+        for change in self.pod_changes:
+            standby.preload([change])
+        self.seen["head starts"] += bool(standby._context.ledger.bookings)
+        answers = []
+        for engine in fresh, standby:
+            for fact in self.history.everything():
+                engine.learn(fact)
+            decisions = engine.decide(self.history.now)
+            answers.append((decisions, engine.standings(), engine.queues(), engine.nodes()))
         assert answers[0] == answers[1]

@@ -33,6 +33,7 @@ Making room
     eviction, stopping           choosing victims; stopping pods
 The pass
     context, learning, passes    all state; facts in; decisions out
+    head_start                   what a standby books before it leads
     admission, wishes            quota and placement as one decision; what to ask for
     starting, mending, growing   a gang's turn
 Answers

@@ -23,6 +23,12 @@ class Demand:
             self._counts[shape] = count + 1
             self._seen += 1
 
+    def retract(self, shape: Shape) -> None:
+        if count := self._counts.pop(shape, 0):
+            self._seen -= 1
+            if count > 1:
+                self._counts[shape] = count - 1
+
     @property
     def has_news(self) -> bool:
         return self._seen >= self._studied + min(max(self._studied, 1), _LONGEST_INTERVAL)

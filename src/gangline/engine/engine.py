@@ -7,6 +7,7 @@ from gangline.engine import (
     advice,
     audit,
     forecast,
+    head_start,
     inventory,
     overview,
     passes,
@@ -17,7 +18,7 @@ from gangline.engine.context import Context
 from gangline.engine.learning import learn
 from gangline.model.decisions import Decision, NodeStatus, Progress, QueueStatus, Standing
 from gangline.model.explanation import Explanation
-from gangline.model.facts import Fact, Gang, GangKey, Pod
+from gangline.model.facts import Fact, Gang, GangKey, Pod, PodGone
 from gangline.model.memory import Memory
 from gangline.model.policy import Policy
 from gangline.model.quantity import GPU
@@ -35,6 +36,10 @@ class Engine:
 
     def learn(self, fact: Fact) -> None:
         learn(self._context, fact)
+
+    def preload(self, changes: Iterable[Pod | PodGone]) -> None:
+        """Follow pods before anything is learned. It only makes learning them later quick."""
+        head_start.preload(self._context, changes)
 
     def recall(self, memory: Memory) -> None:
         """Take up where an earlier engine left off. Call it before the first pass."""

@@ -86,6 +86,18 @@ class Ledger:
             else:
                 self._foreign.add(uid)
 
+    def retract(self, uid: str) -> None:
+        """As if the pod had never been seen. Only before any gang is declared."""
+        if not (pod := self._pods.pop(uid, None)):
+            return
+        self._unbook(uid)
+        self._cluster.demand.retract(pod.shape)
+        self._foreign.discard(uid)
+        if pod.gang:
+            (state := self.gangs[pod.gang]).remove_pod(uid, moved=True)
+            if not state.pods:
+                del self.gangs[pod.gang], self._changed[pod.gang]
+
     def unbind(self, failure: BindFailed) -> None:
         pod = self._pods.get(failure.uid)
         if pod and pod.gang and not pod.node and pod.uid in self.bookings:

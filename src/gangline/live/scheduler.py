@@ -41,7 +41,7 @@ from gangline.live.switchboard import Switchboard
 from gangline.live.volcano_controller import VolcanoController
 from gangline.live.webhook import Webhook
 from gangline.model.decisions import Admit, Bind, Decision, Evict, Stop, Wait
-from gangline.model.facts import Fact, Gang, GangGone, GangKey, Node, Pod, Stage
+from gangline.model.facts import Fact, Gang, GangGone, GangKey, Node, Pod, PodGone, Stage
 from gangline.model.memory import Memory
 from gangline.model.submission import Submission
 from gangline.records.snapshot import Snapshot
@@ -225,11 +225,12 @@ class Scheduler:
         return self._is_informed and self._binder.idle.is_set() and not is_busy
 
     async def _stand_by(self) -> None:
-        """Keep every fact at hand. The engine is told none, so a takeover is just a restart."""
+        """Keep every fact at hand. The engine sees no history, so a takeover is just a restart."""
         recall_at = 0.0
         while not self._elector.leads:
             if self._elector.has_waited and self._is_informed:
-                self.mirror.take()
+                _, news = self.mirror.take()
+                self.engine.preload(each for each in news if isinstance(each, Pod | PodGone))
                 self._owners_seen.clear()
                 if time.monotonic() > recall_at:
                     recall_at = time.monotonic() + _SAVE_SECONDS
