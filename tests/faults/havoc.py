@@ -80,11 +80,21 @@ class Havoc:
                         self._cluster.finish(name)
 
     def unfinished(self):
+        """The status of each such job, by name."""
         apis = "apis/batch/v1", "apis/batch.volcano.sh/v1alpha1"
         found = {
             name: each for api in apis for name, each in self._cluster.list("jobs", api).items()
         }
-        return [name for name in self.jobs if not workload.has_succeeded(found[name])]
+        left = (name for name in self.jobs if not workload.has_succeeded(found[name]))
+        return {name: found[name].get("status") for name in left}
+
+    def report(self):
+        """Enough to tell who is to blame for a job that is left."""
+        pods, lines = self._cluster.list("pods"), [f"{dict(self.done)}; {len(self.jobs)} jobs"]
+        for job, status in self.unfinished().items():
+            lines.append(f"{job} is left: {status}")
+            lines += (f"  {pod}" for name, pod in pods.items() if name.startswith(f"{job}-"))
+        return "\n".join(lines)
 
     def close(self):
         for copy in self.copies:

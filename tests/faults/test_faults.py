@@ -34,7 +34,7 @@ def test_the_promises_hold_through_faults(binaries, tmp_path):
                 havoc.run(FAULTS)
                 eventually(lambda: checker.violations or is_over(havoc), 300, pause=1)
         finally:
-            print(dict(havoc.done), f"{len(havoc.jobs)} jobs, left: {havoc.unfinished()}")
+            print(havoc.report())
             havoc.close()
     print(
         f"{checker.events} events; a gang was partial for {checker.longest_partial:.1f} s at most"
