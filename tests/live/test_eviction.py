@@ -48,6 +48,23 @@ def test_c9_the_taker_binds_only_when_its_victim_is_gone_even_after_a_crash(clus
     cluster.await_bound("h-0", "h-1")
 
 
+def test_a_pod_that_a_crashed_leader_was_about_to_evict_has_its_success_counted(cluster, start):
+    scheduler = start()
+    cluster.create(node("a", labels=FAKE), made := job("low", 1, 8, "1h"))
+    (name,) = eventually(cluster.bound)
+    scheduler.kill()
+    victim = resource("v1", "Pod", name)
+    marked = {"finalizers": None, "annotations": {"gangline.dev/evicted-for": "ns/gone"}}
+    cluster.patch(victim, {"metadata": marked})
+    assert "finalizers" not in cluster.get(victim)["metadata"]
+
+    start()
+    eventually(lambda: cluster.get(victim)["metadata"].get("finalizers"))
+    cluster.finish(name)
+    cluster.await_status(made, succeeded=1)
+    assert list(cluster.list("pods")) == [name]
+
+
 def test_c11_reclaimed_gpus_go_to_the_queue_that_is_owed_them(cluster, start):
     a, b = queue("a", guarantee={GPU: 100}, cap={GPU: 300}), queue("b", cap={GPU: 300})
 

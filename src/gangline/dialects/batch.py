@@ -134,6 +134,13 @@ def tracking(*, counted: bool) -> Json:
     return {"finalizers" if counted else "$deleteFromPrimitiveList/finalizers": [_TRACKING]}
 
 
+def runs_uncounted(member: Member, job: JobObject | None) -> bool:
+    """Its Job would miss its success, and run it again."""
+    pod = member.pod
+    runs_on = job and not (job.spec.suspend or pod.terminating or pod.finished)
+    return bool(runs_on) and _TRACKING not in member.meta.finalizers
+
+
 def _minimum(job: JobObject, members: Collection[Member]) -> int:
     size, notes = job.spec.at_once, job.metadata.annotations
     asked = {(key, notes[key]) for key in _MINIMUMS if key in notes} or {

@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 from msgspec.structs import replace
 
-from gangline.dialects.batch import JobObject
+from gangline.dialects.batch import JobObject, runs_uncounted
 from gangline.dialects.budget import BUDGET
 from gangline.dialects.catalog import DIALECTS, OWNER_KINDS, QUEUE_KINDS, SETTING_KINDS
 from gangline.dialects.declaring import declare, job_of, member_of
@@ -172,6 +172,11 @@ class Reader:
         return (
             [each.pod for each in self._groups[key].members.values()] if key in self._groups else []
         )
+
+    def half_evicted(self) -> list[facts.Pod]:
+        members = (each for group in self._groups.values() for each in group.members.values())
+        marked = (each for each in members if each.pod.tenure.evicted_for)
+        return [each.pod for each in marked if runs_uncounted(each, job_of(each, self.store))]
 
     def first_member(self, key: GangKey) -> Member | None:
         group = self._groups.get(self._claimed.get(key.uid, key))

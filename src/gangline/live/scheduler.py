@@ -252,6 +252,7 @@ class Scheduler:
                 if self._lookout.has_looked and self.mirror.lacks_only_pods:
                     self._tell(self.mirror.take()[0])  # While the server writes the next page.
                 await self._next_change()
+        await self._stopper.undo_half_evictions()
         for kind, dialect in OWNER_KINDS.items():
             self._owners_seen |= dict.fromkeys(map(dialect.key, self._reader.store.all(kind)))
         narrator, start = self._reporter.narrator, self._tasks.create_task

@@ -45,6 +45,11 @@ class Stopper:
         else:
             self._tasks.create_task(self._stop_all([decision], None))
 
+    async def undo_half_evictions(self) -> None:
+        """Those that the last leader began. Await it before any pod is stopped afresh."""
+        pods = self._reader.half_evicted()
+        await asyncio.gather(*(self._mark(pod, None, tracking(counted=True)) for pod in pods))
+
     async def _stop_all(self, stops: Sequence[Stop], taker: GangKey | None) -> None:
         """If the API server would refuse one, the others would be stopped for nothing."""
         verdicts = await asyncio.gather(*map(self._may_stop, stops))
