@@ -68,6 +68,9 @@ class Havoc:
             if fault() is not False:
                 self.done[fault.__name__], plan = self.done[fault.__name__] + 1, plan[1:]
         self._keep_two_copies()
+        # Kubernetes' Job controller waits for ever to see a pod that it made, if its watch was
+        # broken until the pod was being deleted. Changing the Job would wake Gangline as well.
+        self._cluster.restart("kube-controller-manager")
 
     def end_whole_trainings(self):
         """As in real training, these pods would hold their GPUs for ever if some were missing."""
@@ -93,7 +96,11 @@ class Havoc:
         pods, lines = self._cluster.list("pods"), [f"{dict(self.done)}; {len(self.jobs)} jobs"]
         for job, status in self.unfinished().items():
             lines.append(f"{job} is left: {status}")
-            lines += (f"  {pod}" for name, pod in pods.items() if name.startswith(f"{job}-"))
+            lines += (
+                f"  {name} on {pod['spec'].get('nodeName')}: {pod['status']}"
+                for name, pod in pods.items()
+                if name.startswith(f"{job}-")
+            )
         return "\n".join(lines)
 
     def close(self):

@@ -160,9 +160,13 @@ class Cluster:
             with suppress(urllib3.exceptions.HTTPError):
                 return self._http.request("GET", f"{self.server}/readyz").status == 200
 
-        old = self.folder.load().processes["kube-apiserver"]
+        self.restart("kube-apiserver")
+        eventually(is_ready)
+
+    def restart(self, name):
+        old = self.folder.load().processes[name]
         os.kill(old.pid, signal.SIGKILL)
-        eventually(lambda: self.folder.load().processes["kube-apiserver"] != old and is_ready())
+        eventually(lambda: self.folder.load().processes[name] != old)
 
     def clean(self):
         self.call("DELETE", f"/apis/batch/v1/namespaces/{self.namespace}/jobs")
