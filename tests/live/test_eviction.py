@@ -88,6 +88,8 @@ def test_c11_reclaimed_gpus_go_to_the_queue_that_is_owed_them(cluster, start):
     assert (len(victims), leaving(cluster)) == (100, [])
     assert cluster.bound().keys() - first.keys() == {f"a{i}" for i in range(100)}
     assert Counter(name[0] for name in cluster.bound()) == {"a": 100, "b": 200}
+    # The jobs are counted out at once, and their GPUs only as their pods go.
+    eventually(lambda: cluster.get(b)["status"]["used"][GPU] == "200")
     status = cluster.await_status(b, runningJobs=200, waitingJobs=300)
     assert [status[name][GPU] for name in ("used", "borrowed", "waiting")] == ["200", "200", "300"]
 
