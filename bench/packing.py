@@ -11,9 +11,9 @@ from bench import openb
 from bench.replay import TRACES
 from bench.results import Result
 from gangline.engine import Engine
-from gangline.engine.batch import batches_of
-from gangline.engine.cluster import Cluster
-from gangline.engine.search import place
+from gangline.engine.cluster.cluster import Cluster
+from gangline.engine.placement.batch import batches_of
+from gangline.engine.placement.search import place
 from gangline.live.heap import relax_collector
 from gangline.model.decisions import Bind
 from gangline.model.facts import Gang, GangGone, GangKey, Node, Pod, PodGone

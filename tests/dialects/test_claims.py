@@ -4,7 +4,7 @@ from itertools import permutations
 import pytest
 
 from gangline.dialects.dra.selectors import Selectors
-from gangline.engine.allocation import allocate
+from gangline.engine.cluster.device_matching import allocate
 from gangline.model.devices import Claim, Device, Want
 from tests.support.claims import (
     OF,

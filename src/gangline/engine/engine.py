@@ -3,19 +3,15 @@
 import math
 from collections.abc import Collection, Iterable, Iterator
 
-from gangline.engine import (
-    advice,
-    audit,
-    forecast,
-    head_start,
-    inventory,
-    overview,
-    passes,
-    standings,
-    suggestions,
-)
-from gangline.engine.context import Context
-from gangline.engine.learning import learn
+from gangline.engine.cycle import preload as head_start
+from gangline.engine.cycle import run as passes
+from gangline.engine.cycle.facts import learn
+from gangline.engine.explain import audit, forecast, suggestions
+from gangline.engine.explain import gangs as standings
+from gangline.engine.explain import nodes as inventory
+from gangline.engine.explain import queues as overview
+from gangline.engine.explain import why as advice
+from gangline.engine.state import Context
 from gangline.model.decisions import Decision, NodeStatus, Progress, QueueStatus, Standing
 from gangline.model.explanation import Explanation
 from gangline.model.facts import Fact, Gang, GangKey, Pod, PodGone

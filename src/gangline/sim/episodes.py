@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from gangline.engine.gang import undeclared
+from gangline.engine.gangs.gang import undeclared
 from gangline.model import replace
 from gangline.model.facts import (
     Admission,

@@ -1,0 +1,76 @@
+"""How large the cluster is, and how large an autoscaler could make it."""
+
+from collections.abc import Iterator
+
+from gangline.engine.cluster.cluster import Cluster
+from gangline.engine.cluster.node import Host
+from gangline.engine.cluster.table import Table
+from gangline.model.facts import GrowablePool, Node
+from gangline.model.quantity import GPU
+from gangline.model.quota import MILLI, counts_gpus, model_of, resource_and_flavor
+
+_ENDLESS = 2**80
+
+
+class Capacity:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._pools: dict[str, GrowablePool] = {}
+        self._table: Table | None = None
+        self._grown: Cluster | None = None
+        self._totals: dict[tuple[str, bool], int] = {}
+
+    def declare(self, pool: GrowablePool) -> None:
+        self._pools[pool.template.name] = pool
+        self._cluster.nodes_changed()
+
+    def present(self, meter: str) -> int:
+        self._catch_up()
+        if (meter, False) not in self._totals:
+            self._totals[meter, False] = _total(self._cluster.table, meter)
+        return self._totals[meter, False]
+
+    def possible(self, meter: str) -> int:
+        if resource_and_flavor(meter)[1]:  # Flavors may overlap, so only their quota bounds them.
+            return _ENDLESS
+        if not (grown := self.grown()):
+            return self.present(meter)
+        if (meter, True) not in self._totals:
+            self._totals[meter, True] = _total(grown.table, meter)
+        return self._totals[meter, True]
+
+    def grown(self) -> Cluster | None:
+        """An idle copy of the cluster with every pool at its largest, if any can grow."""
+        if not self._pools:
+            return None
+        self._catch_up()
+        if not self._grown:
+            self._grown = Cluster()
+            self._grown.neighbours = self._cluster.neighbours
+            nodes = [host.node for host in self._cluster.table.hosts]
+            for node in (*nodes, *self._additions(nodes)):
+                self._grown.set_node(node)
+        return self._grown
+
+    def _additions(self, nodes: list[Node]) -> Iterator[Node]:
+        for pool in self._pools.values():
+            labels = pool.template.labels.items()
+            existing = sum(labels <= node.labels.items() for node in nodes)
+            yield from map(pool.node, range(pool.most - existing))
+
+    def _catch_up(self) -> None:
+        if self._table is not self._cluster.table:
+            self._table, self._grown, self._totals = self._cluster.table, None, {}
+
+
+def _total(table: Table, meter: str) -> int:
+    if not counts_gpus(meter):
+        return sum(table.capacity(meter).tolist())
+    milli, model = table.constant(_gpu_milli), model_of(meter)
+    return sum((milli if model is None else milli[table.has_model((model,))]).tolist())
+
+
+def _gpu_milli(host: Host) -> int:
+    units = {GPU: MILLI, **dict(host.node.slices)}
+    named = sum(device.milli for device in host.node.devices)
+    return named + sum(milli * min(host.capacity(each), 2**40) for each, milli in units.items())

@@ -1,0 +1,264 @@
+"""One node, and what is booked on it. This is the truth that the arrays are derived from."""
+
+from collections.abc import Container, Iterable
+from dataclasses import dataclass
+from itertools import filterfalse, islice
+from typing import TypeAlias
+
+from gangline.engine.cluster.device_usage import Stock
+from gangline.model.devices import Claims, Grant
+from gangline.model.facts import GangKey, Node, Pod
+from gangline.model.quantity import GPU, MAX_AMOUNT
+from gangline.model.shape import HostPort, Shape, Share
+
+Need: TypeAlias = str | Share | HostPort | Claims
+"""Anything that a node has a countable supply of. A string names a resource."""
+
+Tenant: TypeAlias = GangKey | str
+"""What comes and goes as one: a gang, or the UID of a pod that has none."""
+
+# Lets fractions be booked on a card whose memory no label gives.
+_NOMINAL_CARD_MIB = 1_000_000
+
+# Past this the count is of time slices or the like, and listing them would only cost time.
+_MAX_NAMED_CARDS = 1024
+
+
+@dataclass(slots=True, eq=False)
+class Booking:
+    """Room taken by a pod, or held for one."""
+
+    pod: Pod
+    host: "Host"
+    devices: tuple[int, ...]
+    grants: tuple[Grant, ...] = ()
+
+
+class Host:
+    """A node's bookings. It outlives its node, and may precede it, as bound pods do.
+
+    Cards are numbered, but the kubelet chooses whole cards itself, so a whole-GPU pod that was
+    bound elsewhere has no numbers: it stands on any card that nothing else names.
+    """
+
+    __slots__ = (
+        *("_gaps", "_left", "_ports", "_shared", "_whole"),
+        *("bookings", "cards", "future", "name", "node", "passing", "row", "stock"),
+    )
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.node = Node(name, {})
+        self.row = -1
+        """Its place in the table, or -1 while the node is unknown."""
+        self.bookings: set[Booking] = set()
+        self.future: Host | None = None
+        """If it is reserved: the node as it will be, with the holder and without the `passing`."""
+        self.passing: Container[Tenant] = ()
+        self.cards = 0
+        self.stock = Stock()
+        self._left: dict[str, int] = {}
+        """Allocatable less what is booked. A shared card counts as one booked GPU."""
+        self._ports: list[HostPort] = []
+        self._whole: set[int] = set()
+        self._shared: dict[int, list[Share]] = {}
+        self._gaps: dict[int, int] = {}
+        """Unbooked MiB on each shared card."""
+
+    def set_node(self, node: Node) -> None:
+        for sign, each in ((-1, self.node), (1, node)):
+            self.node = each
+            for resource in each.allocatable:
+                self._left[resource] = self._left.get(resource, 0) + sign * self.capacity(resource)
+        self.cards = self.capacity(GPU)
+        for card in self._shared:
+            self._measure(card)
+
+    def add(self, booking: Booking) -> None:
+        shape, left = booking.pod.shape, self._left
+        self.bookings.add(booking)
+        if self.future and tenant_of(booking.pod) not in self.passing:
+            self.future.add(booking)
+        for resource, amount in shape.requests:
+            left[resource] = left.get(resource, 0) - amount
+        if shape.claims:
+            self.stock.add(shape.claims, booking.grants)
+        if shape.ports:
+            self._ports += shape.ports
+        if not shape.share:
+            self._whole.update(booking.devices)
+            return
+        for card in booking.devices:
+            left[GPU] = left.get(GPU, 0) - (card not in self._shared)
+            self._shared.setdefault(card, []).append(shape.share)
+            self._measure(card)
+
+    def remove(self, booking: Booking) -> None:
+        shape, left = booking.pod.shape, self._left
+        self.bookings.remove(booking)
+        if self.future and booking in self.future.bookings:
+            self.future.remove(booking)
+        for resource, amount in shape.requests:
+            left[resource] += amount
+        if shape.claims:
+            self.stock.remove(shape.claims, booking.grants)
+        for port in shape.ports:
+            self._ports.remove(port)
+        if not shape.share:
+            self._whole.difference_update(booking.devices)
+            return
+        for card in booking.devices:
+            self._shared[card].remove(shape.share)
+            self._measure(card)
+            if not self._shared[card]:
+                del self._shared[card], self._gaps[card]
+                left[GPU] += 1
+
+    def capacity(self, need: Need) -> int:
+        """The supply with nothing booked."""
+        if isinstance(need, str):
+            amount = self.node.allocatable.get(need, 0)
+            # Below the ceiling, so that a request which was cut down to it never fits.
+            return amount if amount < MAX_AMOUNT else MAX_AMOUNT - 1
+        if isinstance(need, HostPort):
+            return 1
+        if isinstance(need, Claims):
+            return Stock().room(need, self.node.devices)
+        return self.cards // need.cards * self._shares_per_card(need)
+
+    def free(self, need: Need) -> int:
+        """The supply that is left. A node over its allocatable has none, rather than a debt."""
+        if isinstance(need, str):
+            left = self._left.get(need, 0)
+            return left if left > 0 else 0
+        if isinstance(need, HostPort):
+            return int(not any(need.clashes(port) for port in self._ports))
+        if isinstance(need, Claims):
+            return self.stock.room(need, self.node.devices)
+        if need.cards > 1:
+            return self._rehearse(need)
+        cards = self.free(GPU)
+        return self.gaps(need) + (cards and cards * self._shares_per_card(need))
+
+    def spare(self, need: Need) -> int:
+        """The supply that is left, and that no reservation counts on."""
+        return min(self.free(need), self.future.free(need)) if self.future else self.free(need)
+
+    def balance(self, resource: str) -> int:
+        """What is left, or the debt. GPUs are in thousandths."""
+        left = self._left.get(resource, 0)
+        if resource != GPU:
+            return left
+        named = sum(each.milli for each in self.node.devices if not self.stock.is_taken(each))
+        return named + (self.free_gpu_milli() if left >= 0 else 1000 * left)
+
+    def as_it_will_be(self, passing: Container[Tenant], coming: Iterable[Booking]) -> "Host":
+        future = Host(self.name)
+        future.set_node(self.node)
+        for booking in (*(b for b in self.bookings if tenant_of(b.pod) not in passing), *coming):
+            future.add(booking)
+        return future
+
+    def is_overbooked_for(self, shape: Shape) -> bool:
+        resources = [resource for resource, _ in shape.requests] + [GPU] * bool(shape.share)
+        return any(map(self.overbooked, resources))
+
+    def is_oversold(self, card: int) -> bool:
+        size = self._card_mib
+        return sum(share.of(size) for share in self._shared.get(card, ())) > size
+
+    def recount(self) -> bool:
+        """Whether its running totals are what its bookings add up to."""
+        fresh = self.as_it_will_be((), ())
+        totals = ({r: n for r, n in host._left.items() if n} for host in (self, fresh))
+        return next(totals) == next(totals) and self._gaps == fresh._gaps
+
+    def future_overbooked(self, shape: Shape) -> bool:
+        return bool(self.future and self.future.is_overbooked_for(shape))
+
+    def overbooked(self, resource: str) -> bool:
+        return self._left.get(resource, 0) < 0
+
+    def free_gpu_milli(self) -> int:
+        """Free cards and the unbooked parts of shared ones, in thousandths of a card."""
+        whole = 1000 * left if (left := self._left.get(GPU, 0)) > 0 else 0
+        if not self._shared:
+            return whole
+        return whole + 1000 * sum(self._spare().values()) // self._card_mib
+
+    def gaps(self, share: Share) -> int:
+        """How many such shares fit on the cards that are shared already."""
+        if not self._shared or share.cards > 1 or not self._can_give(share):
+            return 0
+        size = self._size_of(share)
+        return sum([spare // size for spare in self._spare().values()])
+
+    def gap_parts(self) -> list[int]:
+        """The thousandths that are left on each shared card, the most first."""
+        if not self._shared:
+            return []
+        size = self._card_mib
+        return sorted((1000 * spare // size for spare in self._spare().values()), reverse=True)
+
+    def part_of_card(self, share: Share) -> int:
+        return share.part_of(self._card_mib)
+
+    def choose_devices(self, pod: Pod) -> tuple[int, ...]:
+        if not (share := pod.shape.share):
+            return self._unnamed_cards(pod.shape.request(GPU))
+        used = _tightest(self._spare(), share.of(self._card_mib), share.cards)
+        return (*used, *self._unnamed_cards(share.cards - len(used)))
+
+    def _unnamed_cards(self, count: int) -> tuple[int, ...]:
+        if not 0 < count <= _MAX_NAMED_CARDS:
+            return ()
+        if not self._whole and not self._shared:
+            return tuple(range(count))
+        named = self._whole.union(self._shared) if self._shared else self._whole
+        return tuple(islice(filterfalse(named.__contains__, range(count + len(named))), count))
+
+    @property
+    def _card_mib(self) -> int:
+        return self.node.gpu_mib or _NOMINAL_CARD_MIB
+
+    def _size_of(self, share: Share) -> int:
+        """For counting how many fit, which a share of nothing would make endless."""
+        return max(1, share.of(self._card_mib))
+
+    def _shares_per_card(self, share: Share) -> int:
+        return self._card_mib // self._size_of(share) if self._can_give(share) else 0
+
+    def _can_give(self, share: Share) -> bool:
+        return self.node.shares_gpus and bool(self.node.gpu_mib or not share.mib)
+
+    def _measure(self, card: int) -> None:
+        size = self._card_mib
+        self._gaps[card] = max(0, size - sum(share.of(size) for share in self._shared[card]))
+
+    def _spare(self) -> dict[int, int]:
+        """With a card gone, we cannot tell which of the gaps still work."""
+        return {} if self._left.get(GPU, 0) < 0 else self._gaps
+
+    def _rehearse(self, share: Share) -> int:
+        """How many shares of several cards fit, if each takes what `choose_devices` would."""
+        size, pods = self._size_of(share), 0
+        unused = range(-min(self.free(GPU), _MAX_NAMED_CARDS), 0)
+        gaps = self._spare() | dict.fromkeys(unused, self._card_mib)
+        while (
+            self._can_give(share)
+            and len(cards := _tightest(gaps, size, share.cards)) == share.cards
+        ):
+            times = min(gaps[card] for card in cards) // size
+            gaps |= {card: gaps[card] - times * size for card in cards}
+            pods += times
+        return pods
+
+
+def _tightest(gaps: dict[int, int], size: int, count: int) -> list[int]:
+    """Up to `count` of the cards that have room, the fullest first."""
+    roomy = sorted((gap, card < 0, card) for card, gap in gaps.items() if gap >= size)
+    return [card for _, _, card in roomy[:count]]
+
+
+def tenant_of(pod: Pod) -> Tenant:
+    return pod.gang or pod.uid

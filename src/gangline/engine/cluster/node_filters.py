@@ -1,0 +1,161 @@
+"""Which nodes a pod may use, and which it prefers, whatever runs on them."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from gangline.engine.cluster.table import Domains, Ints, Mask, Table
+from gangline.model.quantity import GPU
+from gangline.model.reasons import Cause
+from gangline.model.selectors import (
+    CORDON,
+    FAILING,
+    Effect,
+    NodeSelector,
+    Requirement,
+    Selector,
+    Toleration,
+    tolerates,
+)
+from gangline.model.shape import NodeRules
+
+# kube-scheduler's default plugin weights, so that preferences trade off as users know them to.
+_TAINT_WEIGHT = 3
+_NODE_AFFINITY_WEIGHT = 2
+
+_CACHE_SIZE = 2048
+
+_Key = TypeVar("_Key")
+_Value = TypeVar("_Value")
+
+
+class Check(NamedTuple):
+    """One rule's verdict on every node. Placing and explaining read the same checks."""
+
+    cause: Cause
+    subject: str
+    passes: Mask
+
+
+class Eligibility:
+    """Cached answers about one table. Callers must not write to the arrays."""
+
+    def __init__(self, table: Table) -> None:
+        self._table = table
+        self._allowed: dict[NodeRules, Mask] = {}
+        self._preferred: dict[NodeRules, Ints | None] = {}
+        self._models: dict[NodeRules, tuple[str, ...]] = {}
+        self._satisfying: dict[Requirement, Mask] = {}
+
+    def allowed(self, rules: NodeRules) -> Mask:
+        return _cached(self._allowed, rules, self._find_allowed)
+
+    def preference(self, rules: NodeRules) -> Ints | None:
+        """Higher is better. None if all nodes are alike."""
+        return _cached(self._preferred, rules, self._find_preference)
+
+    def models(self, rules: NodeRules) -> tuple[str, ...]:
+        """Of the GPUs on the nodes that it may use, in service or not."""
+        return _cached(self._models, rules, self._find_models)
+
+    def checks(self, rules: NodeRules) -> Iterator[Check]:
+        table = self._table
+        if rules.selectors:
+            yield Check(Cause.SELECTOR, "", self.selected(rules.selectors))
+        if rules.gpu_models:
+            models = rules.gpu_models
+            yield Check(Cause.GPU_MODEL, " or ".join(models), table.has_model(models))
+        if choice := rules.gpus:
+            models = tuple(filter(choice.accepts, table.gpu_models.names))
+            if choice.wanted or choice.shunned:
+                yield Check(Cause.GPU_MODEL, str(choice), table.has_model(models))
+            if choice.min_mib:
+                yield Check(
+                    Cause.GPU_MEMORY, f"{choice.min_mib:,}", table.card_mib >= choice.min_mib
+                )
+            if not choice.slices and GPU in table.thinnest_slices:
+                yield Check(Cause.SLICED, "", ~table.is_sliced)
+        if rules.sharing:
+            yield Check(Cause.UNPREPARED, "", self.selected(rules.sharing))
+        if rules.devices:
+            yield Check(Cause.DEVICE, "", self.selected(rules.devices))
+        if rules.volumes:
+            yield Check(Cause.VOLUME, "", self.selected(rules.volumes))
+        if not tolerates(rules.tolerations, CORDON):
+            yield Check(Cause.CORDON, "", ~table.cordoned)
+        if table.closings:
+            yield Check(Cause.DRAINING, "", table.closes >= rules.gone_by)
+        yield from self.taint_checks(rules.tolerations)
+
+    def taint_checks(self, tolerations: tuple[Toleration, ...]) -> Iterator[Check]:
+        for taint, rows in self._table.taints:
+            if taint.effect is not Effect.PREFER_NO_SCHEDULE and not tolerates(tolerations, taint):
+                passes = self._table.everywhere()
+                passes[rows] = False
+                yield Check(
+                    Cause.FAILING if taint.key == FAILING else Cause.TAINT, str(taint), passes
+                )
+
+    def selected(self, selectors: tuple[NodeSelector, ...]) -> Mask:
+        mask = self._table.everywhere()
+        for alternatives in selectors:
+            some = ~self._table.everywhere()
+            for selector in alternatives:
+                some |= self._matching(selector)
+            mask &= some
+        return mask
+
+    def _find_allowed(self, rules: NodeRules) -> Mask:
+        mask = self._table.everywhere()
+        for check in self.checks(rules):
+            mask &= check.passes
+        return mask
+
+    def _find_models(self, rules: NodeRules) -> tuple[str, ...]:
+        models = self._table.gpu_models
+        ids = np.unique(models.ids[self.allowed(rules.lasting()) & (self._table.capacity(GPU) > 0)])
+        return tuple(sorted(models.names[number] for number in ids.tolist()))
+
+    def _find_preference(self, rules: NodeRules) -> Ints | None:
+        weights = np.zeros(self._table.size, np.int64)
+        for weight, selector in rules.preferences:
+            weights += weight * self._matching(selector)
+        taints = np.zeros(self._table.size, np.int64)
+        for taint, rows in self._table.taints:
+            if taint.effect is Effect.PREFER_NO_SCHEDULE:
+                taints[rows] += not tolerates(rules.tolerations, taint)
+        score = _NODE_AFFINITY_WEIGHT * percent(weights) - _TAINT_WEIGHT * percent(taints)
+        return score if score.any() else None
+
+    def _matching(self, selector: Selector) -> Mask:
+        mask = self._table.everywhere()
+        for requirement in selector:
+            mask &= _cached(self._satisfying, requirement, self._find_satisfying)
+        return mask
+
+    def _find_satisfying(self, requirement: Requirement) -> Mask:
+        return _pick(self._table.domains(requirement.key), requirement)
+
+
+def percent(scores: Ints) -> Ints:
+    """Stretch scores over 0 to 100."""
+    if not scores.size:
+        return scores
+    lifted: Ints = scores - scores.min()
+    return 100 * lifted // max(int(lifted.max()), 1)
+
+
+def _cached(cache: dict[_Key, _Value], key: _Key, find: Callable[[_Key], _Value]) -> _Value:
+    """Unlike `lru_cache` on a method, this makes no cycle to keep an old table's arrays alive."""
+    if key not in cache:
+        if len(cache) == _CACHE_SIZE:
+            del cache[next(iter(cache))]
+        cache[key] = find(key)
+    return cache[key]
+
+
+def _pick(domains: Domains, requirement: Requirement) -> Mask:
+    """Judge each distinct value once. The last verdict is for nodes that have none."""
+    verdicts = np.array([*map(requirement.accepts, domains.names), requirement.accepts(None)])
+    return verdicts[domains.ids]

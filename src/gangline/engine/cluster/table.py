@@ -1,0 +1,192 @@
+"""All nodes as arrays, so that a question about every node is a few NumPy calls."""
+
+from collections.abc import Callable, Container, Hashable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import repeat
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gangline.engine.cluster.node import Host, Need
+from gangline.model.quantity import GPU
+from gangline.model.selectors import CLUSTER_WIDE, NODE_NAME, Taint
+
+Ints: TypeAlias = NDArray[np.int64]
+Mask: TypeAlias = NDArray[np.bool_]
+
+_JOURNAL_ENTRIES_PER_NODE = 8
+_MAX_CONSTANTS = 256
+
+
+@dataclass(slots=True)
+class _Column:
+    values: Ints
+    replayed: int
+
+
+@dataclass(frozen=True, slots=True)
+class Domains:
+    """The nodes grouped by one label. A node without it has the id -1."""
+
+    ids: Ints
+    names: list[str]
+
+    def totals(self, rows: Ints, amounts: Ints) -> Ints:
+        """Sum amounts by domain. The result ends with a zero, for `ids` of -1 to pick."""
+        totals = np.zeros(len(self.names) + 1, np.int64)
+        np.add.at(totals, self.ids[rows], amounts)
+        totals[-1] = 0
+        return totals
+
+
+class Table:
+    """One row per node, in name order, so that ties never depend on the order of events.
+
+    A table lasts until a node comes, goes or changes. Columns are built when first read; those
+    that follow bookings catch up from a journal of touched hosts, so an unread one costs nothing.
+    """
+
+    def __init__(self, hosts: Iterable[Host]) -> None:
+        self.hosts = sorted(hosts, key=lambda host: host.name)
+        for row, host in enumerate(self.hosts):
+            host.row = row
+        self.size = len(self.hosts)
+        self._journal: list[Host] = []
+        self._journal_limit = _JOURNAL_ENTRIES_PER_NODE * self.size + 1024
+        self._recent: tuple[tuple[int, int], list[Host], Ints] | None = None
+        self._columns: dict[Hashable, _Column] = {}
+        self._constants: dict[Hashable, Ints] = {}
+        self._domains: dict[str, Domains] = {}
+
+    def touch(self, host: Host) -> None:
+        if host.row >= 0:
+            self._journal.append(host)
+            if len(self._journal) > self._journal_limit:
+                self._trim()
+
+    def column(self, measure: Callable[..., Any], *arguments: Any, width: int = 0) -> Ints:
+        """A measure of a host, for every node, as it is now. Callers must not write to it.
+
+        With a `width`, the measure gives that many numbers.
+        """
+        column = self._columns.get((measure, arguments))
+        if column is None:
+            values = _measured(self.hosts, measure, arguments, width)
+            column = self._columns[measure, arguments] = _Column(values, len(self._journal))
+        elif column.replayed < len(self._journal):
+            hosts, rows = self._touched_since(column.replayed)
+            column.values[rows] = _measured(hosts, measure, arguments, width)
+            column.replayed = len(self._journal)
+        return column.values
+
+    def constant(self, measure: Callable[..., int], *arguments: Any) -> Ints:
+        """Like `column`, for a measure that bookings do not change."""
+        values = self._constants.get((measure, arguments))
+        if values is None:
+            values = self._constants[measure, arguments] = _measured(self.hosts, measure, arguments)
+        return values
+
+    def free(self, need: Need) -> Ints:
+        return self.column(Host.free, need)
+
+    def capacity(self, need: Need) -> Ints:
+        return self.constant(Host.capacity, need)
+
+    def domains(self, key: str) -> Domains:
+        if key not in self._domains:
+            if key.startswith(CLUSTER_WIDE):
+                return Domains(np.zeros(self.size, np.int64), [key])
+            self._domains[key] = _group(
+                host.name if key == NODE_NAME else host.node.labels.get(key) for host in self.hosts
+            )
+        return self._domains[key]
+
+    @cached_property
+    def gpu_models(self) -> Domains:
+        return _group(host.node.gpu_model for host in self.hosts)
+
+    def has_model(self, models: Container[str]) -> Mask:
+        is_wanted = np.array([*(name in models for name in self.gpu_models.names), False])
+        return is_wanted[self.gpu_models.ids]
+
+    @cached_property
+    def card_mib(self) -> Ints:
+        return np.array([host.node.gpu_mib for host in self.hosts], np.int64)
+
+    @cached_property
+    def largest_card_mib(self) -> int:
+        return int(self.card_mib.max(initial=0))
+
+    @cached_property
+    def is_sliced(self) -> Mask:
+        """Where what is counted as a GPU is a slice of one."""
+        return np.array([GPU in dict(host.node.slices) for host in self.hosts], np.bool_)
+
+    @cached_property
+    def thinnest_slices(self) -> dict[str, int]:
+        return dict(
+            sorted({each for host in self.hosts for each in host.node.slices}, reverse=True)
+        )
+
+    @cached_property
+    def cordoned(self) -> Mask:
+        return np.array([host.node.cordoned for host in self.hosts], np.bool_)
+
+    @cached_property
+    def closes(self) -> NDArray[np.float64]:
+        return np.array([host.node.closes for host in self.hosts], np.float64)
+
+    @cached_property
+    def closings(self) -> list[float]:
+        """The times by which nodes are to be drained, in order."""
+        return sorted({*self.closes[self.closes < np.inf].tolist()})
+
+    @cached_property
+    def shares_gpus(self) -> Mask:
+        return np.array([host.node.shares_gpus for host in self.hosts], np.bool_)
+
+    @cached_property
+    def taints(self) -> list[tuple[Taint, Ints]]:
+        """Each distinct taint, with the rows that carry it."""
+        rows: dict[Taint, list[int]] = {}
+        for host in self.hosts:
+            for taint in host.node.taints:
+                rows.setdefault(taint, []).append(host.row)
+        return [(taint, np.array(rows[taint], np.int64)) for taint in sorted(rows)]
+
+    def everywhere(self) -> Mask:
+        return np.ones(self.size, np.bool_)
+
+    def _touched_since(self, entry: int) -> tuple[list[Host], Ints]:
+        """Columns are read together, so the last answer usually serves again."""
+        span = entry, len(self._journal)
+        if not self._recent or self._recent[0] != span:
+            hosts = list(dict.fromkeys(self._journal[entry:]))
+            self._recent = span, hosts, np.array([host.row for host in hosts], np.int64)
+        return self._recent[1:]
+
+    def _trim(self) -> None:
+        """Drop the older half of the journal, and the columns that were not read during it."""
+        half = len(self._journal) // 2
+        del self._journal[:half]
+        self._recent = None
+        self._columns = {key: each for key, each in self._columns.items() if each.replayed >= half}
+        for column in self._columns.values():
+            column.replayed -= half
+        if len(self._constants) > _MAX_CONSTANTS:
+            self._constants.clear()
+
+
+def _measured(
+    hosts: list[Host], measure: Callable[..., Any], arguments: tuple[Any, ...], width: int = 0
+) -> Ints:
+    kind = np.dtype((np.int64, width)) if width else np.int64
+    return np.fromiter(map(measure, hosts, *map(repeat, arguments)), kind, len(hosts))
+
+
+def _group(values: Iterable[str | None]) -> Domains:
+    numbers: dict[str, int] = {}
+    ids = [-1 if value is None else numbers.setdefault(value, len(numbers)) for value in values]
+    return Domains(np.array(ids, np.int64), list(numbers))

@@ -1,0 +1,34 @@
+"""A recount of the engine's running totals, which would show a fault of its own."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+
+from gangline.engine.quota.account import Account
+from gangline.engine.state import Context
+from gangline.model.facts import Pod
+
+
+def discrepancies(context: Context, pods: Iterable[Pod]) -> Iterator[str]:
+    ledger, known = context.ledger, {pod.uid: pod for pod in pods}
+    for pod in known.values():
+        booking = ledger.bookings.get(pod.uid)
+        if pod.node and not pod.finished and (not booking or booking.host.name != pod.node):
+            yield f"pod {pod.namespace}/{pod.name} is not booked on {pod.node}"
+    for uid, booking in ledger.bookings.items():
+        if known[uid].finished if uid in known else uid not in context.ghosts:
+            yield f"pod {booking.pod.namespace}/{booking.pod.name} is booked, and has gone"
+    owned = {
+        *ledger.bookings.values(),
+        *(h for state in ledger.gangs.values() for h in state.holds),
+    }
+    for host in context.cluster.table.hosts:
+        if not host.recount() or not host.bookings <= owned:
+            yield f"the bookings on {host.name} do not add up"
+    used: defaultdict[Account, Counter[str]] = defaultdict(Counter)
+    for bill in context.charges.bills():
+        for account in bill.lane.path:
+            used[account].update(bill.staying)
+            used[account].update(bill.leaving)
+    for name, account in context.queues.accounts.items():
+        if Counter(account.used) != used[account]:
+            yield f"the charges of queue {name} do not add up"

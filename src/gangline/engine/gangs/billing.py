@@ -1,0 +1,104 @@
+"""Works out what each gang, and each namespace's other GPU pods, are charged."""
+
+import math
+from collections import Counter
+
+from gangline.engine.gangs.gang import GangState
+from gangline.engine.gangs.ledger import Ledger
+from gangline.engine.quota.account import Account
+from gangline.engine.quota.tree import Queues
+from gangline.engine.quota.usage import (
+    Bill,
+    Charges,
+    Sort,
+    at_least,
+    charge_for,
+    charge_of,
+    floor_of,
+    pod_charge,
+    sort_of,
+    unplaced,
+)
+from gangline.model.facts import GangKey
+from gangline.model.quantity import GPU
+from gangline.model.quota import JOBS
+
+
+class Census:
+    """Just enough about the running gangs to tell at once that most evictions are impossible."""
+
+    def __init__(self) -> None:
+        self._counted: dict[GangKey, tuple[int, Account | None]] = {}
+        self._priorities: Counter[int] = Counter()
+        self._preemptible: Counter[Account] = Counter()
+
+    @property
+    def lowest_priority(self) -> float:
+        return min(self._priorities, default=math.inf)
+
+    @property
+    def has_preemptible(self) -> bool:
+        return bool(self._preemptible)
+
+    def has_preemptible_outside(self, account: Account) -> bool:
+        return len(self._preemptible) > (account in self._preemptible)
+
+    def count(self, state: GangState) -> None:
+        if old := self._counted.pop(state.key, None):
+            self._add(*old, -1)
+        terms = state.enrolment
+        if state.is_underway and not state.is_stopping and terms.preemptible is not False:
+            entry = state.gang.priority, terms.account if terms.preemptible else None
+            self._counted[state.key] = entry
+            self._add(*entry, 1)
+
+    def _add(self, priority: int, account: Account | None, sign: int) -> None:
+        self._priorities[priority] += sign
+        if not self._priorities[priority]:
+            del self._priorities[priority]
+        if account:
+            self._preemptible[account] += sign
+            if not self._preemptible[account]:
+                del self._preemptible[account]
+
+
+class Billing:
+    def __init__(self, ledger: Ledger, queues: Queues, charges: Charges) -> None:
+        self._ledger, self._queues, self._charges = ledger, queues, charges
+        self._foreign: dict[str, tuple[str, Sort]] = {}
+        self._by_namespace: dict[str, Counter[Sort]] = {}
+
+    def bill_gang(self, state: GangState) -> None:
+        bookings = self._ledger.bookings_of(state)
+        if not bookings and not state.holds:
+            self._charges.set(state.key, None)
+            return
+        leaving = []
+        if state.stopping or len(bookings) > len(state.placed):
+            leaving = [booking for booking in bookings if state.is_leaving(booking.pod)]
+            bookings = [booking for booking in bookings if not state.is_leaving(booking.pod)]
+        sorts = Counter(map(sort_of, bookings + state.holds))
+        for pod in state.owed:
+            sorts[unplaced(pod.shape)] += 1
+        staying = charge_for(sorts) | ({JOBS: 1} if sorts else {})
+        if state.gang.floor and sorts:
+            staying = at_least(staying, floor_of(state.gang))
+        self._charges.set(state.key, Bill(state.enrolment.lane, staying, charge_of(leaving)))
+
+    def bill_foreign(self, uids: list[str]) -> None:
+        namespaces = set()
+        for uid in uids:
+            if old := self._foreign.pop(uid, None):
+                self._by_namespace[old[0]][old[1]] -= 1
+                namespaces.add(old[0])
+            booking = self._ledger.bookings.get(uid)
+            if booking and not booking.pod.gang and pod_charge(sort_of(booking)).get(GPU):
+                namespace, sort = self._foreign[uid] = booking.pod.namespace, sort_of(booking)
+                if namespace not in self._by_namespace:
+                    self._by_namespace[namespace] = Counter()
+                self._by_namespace[namespace][sort] += 1
+                namespaces.add(namespace)
+        for namespace in namespaces:
+            if sorts := +self._by_namespace.pop(namespace):
+                self._by_namespace[namespace] = sorts
+            self._charges.set(namespace, Bill(self._queues.lane_of(namespace), charge_for(sorts)))

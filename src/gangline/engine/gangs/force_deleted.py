@@ -1,0 +1,43 @@
+"""Pods that were deleted by force. The kubelet gives their GPUs to others while they still run."""
+
+import math
+
+from gangline.engine.gangs.ledger import Ledger
+from gangline.model import replace
+from gangline.model.facts import Stage
+
+# Beyond the grace period: for the kubelet to hear of it, and for the kill.
+_MARGIN = 3.0
+
+
+class Ghosts:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._due: dict[str, float | None] = {}
+        """When each will have exited. That is counted from the next pass, which knows the time."""
+
+    def __contains__(self, uid: str) -> bool:
+        return uid in self._due
+
+    @property
+    def alarm(self) -> float:
+        return min(filter(None, self._due.values()), default=math.inf)
+
+    def replace(self, uid: str) -> None:
+        """The pod is gone. If it may hold a GPU yet, its room stays booked, for no gang."""
+        pod, booking = self._ledger.pod(uid), self._ledger.bookings.get(uid)
+        is_running = pod and pod.stage in (Stage.RUNNING, Stage.READY)
+        self._ledger.remove_pod(uid)
+        if pod and booking and is_running and pod.shape.uses_gpus and booking.host.node.has_kubelet:
+            self._ledger.set_pod(replace(pod, gang=None, role="", terminating=True))
+            self._due[uid] = None
+
+    def advance(self, now: float) -> None:
+        for uid, due in list(self._due.items()):
+            if (pod := self._ledger.pod(uid)) and due is None:
+                self._due[uid] = now + pod.tenure.grace + _MARGIN
+                tenure = replace(pod.tenure, due_out=self._due[uid])
+                self._ledger.set_pod(replace(pod, tenure=tenure))
+            elif due is None or due <= now:
+                self._ledger.remove_pod(uid)
+                del self._due[uid]

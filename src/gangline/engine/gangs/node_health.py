@@ -1,0 +1,106 @@
+"""Nodes on which pods keep failing. A broken node is always idle, and so would get every job."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from gangline.engine.cluster.cluster import Cluster
+from gangline.engine.gangs.ledger import Ledger
+from gangline.model import replace
+from gangline.model.facts import GangKey, Node, Pod, Stage
+from gangline.model.memory import Suspicion
+from gangline.model.selectors import FAILING, Effect, Taint
+
+_JOBS_IN_A_ROW = 3
+_AVOIDED_SECONDS = 3600.0
+_OWN_FAULTS = ("OOMKilled", "DeadlineExceeded")
+_FIRST_REST, _FIRST_REST_AFTER_REJECTION, _LONGEST_REST = 600.0, 10.0, 3600.0
+# Failing jobs must not be able to empty the cluster.
+_PART_THAT_MAY_REST = 0.1
+
+
+@dataclass(slots=True)
+class _Record:
+    """Since a pod last succeeded on the node."""
+
+    submitters: dict[GangKey, str] = field(default_factory=dict)
+    """Of the latest jobs that failed."""
+    rests: int = 0
+
+
+class Health:
+    def __init__(self, cluster: Cluster, ledger: Ledger) -> None:
+        self._cluster, self._ledger = cluster, ledger
+        self._records: dict[str, _Record] = {}
+        self._suspicions: dict[str, Suspicion] = {}
+        self._news: dict[str, bool] = {}
+        """The nodes that have failed a pod since the last pass, and whether by rejecting it."""
+
+    @property
+    def alarm(self) -> float:
+        return min((each.until for each in self._suspicions.values()), default=math.inf)
+
+    def suspicions(self) -> tuple[Suspicion, ...]:
+        return tuple(self._suspicions[name] for name in sorted(self._suspicions))
+
+    def marked(self, node: Node) -> Node:
+        if not (suspicion := self._suspicions.get(node.name)):
+            return node
+        effect = Effect.NO_SCHEDULE if suspicion.rests else Effect.PREFER_NO_SCHEDULE
+        return replace(node, taints=(*node.taints, Taint(FAILING, "", effect)))
+
+    def forget(self, name: str) -> None:
+        self._records.pop(name, None)
+
+    def see(self, pod: Pod) -> None:
+        """A pod that has ended, before the ledger is told. Only one that we saw placed counts."""
+        state = self._ledger.gangs.get(pod.gang) if pod.gang else None
+        if not (state and pod.node and pod.ending and pod.uid in state.placed):
+            return
+        if pod.stage is Stage.SUCCEEDED:
+            self.forget(pod.node)
+        elif pod.ending.rejected and pod.tenure.queue:
+            self._records.setdefault(pod.node, _Record())
+            self._news[pod.node] = True
+        elif not (pod.terminating or state.is_stopping or pod.ending.cause in _OWN_FAULTS):
+            if any(each.stage is Stage.FAILED for each in state.pods.values()):
+                return  # It may only have followed another rank.
+            jobs = self._records.setdefault(pod.node, _Record()).submitters
+            jobs[state.gang.sweep or state.key] = pod.namespace + state.gang.terms.submitter
+            if len(jobs) > _JOBS_IN_A_ROW:
+                del jobs[next(iter(jobs))]
+            self._news.setdefault(pod.node, False)
+
+    def advance(self, now: float, recalled: Iterable[Suspicion]) -> None:
+        for each in recalled:
+            self._set(each.node, each)
+        news, self._news = self._news, {}
+        for name in sorted(news.keys() & self._records.keys()):
+            self._judge(name, self._records[name], now, was_rejection=news[name])
+        for each in self.suspicions() if now >= self.alarm else ():
+            if each.until <= now:
+                self._set(each.node, None)
+
+    def _judge(self, name: str, record: _Record, now: float, *, was_rejection: bool) -> None:
+        if name in self._suspicions and self._suspicions[name].rests:
+            return
+        resting = sum(each.rests for each in self._suspicions.values())
+        nodes = self._cluster.table.size
+        may_rest = nodes > 1 and resting < max(1, _PART_THAT_MAY_REST * nodes)
+        is_a_run = len(record.submitters) >= _JOBS_IN_A_ROW
+        # One person's jobs may well all be broken.
+        if was_rejection or (is_a_run and may_rest and len({*record.submitters.values()}) > 1):
+            first = _FIRST_REST_AFTER_REJECTION if was_rejection else _FIRST_REST
+            rest = min(first * 2 ** min(record.rests, 10), _LONGEST_REST)
+            record.rests += 1
+            self._set(name, Suspicion(name, now + rest, rests=True))
+        elif is_a_run:
+            self._set(name, Suspicion(name, now + _AVOIDED_SECONDS, rests=False))
+
+    def _set(self, name: str, suspicion: Suspicion | None) -> None:
+        self._suspicions.pop(name, None)
+        if suspicion:
+            self._suspicions[name] = suspicion
+        if node := self._cluster.node(name):
+            own = tuple(taint for taint in node.taints if taint.key != FAILING)
+            self._ledger.set_node(self.marked(replace(node, taints=own)))

@@ -1,0 +1,121 @@
+"""Gives blocked gangs further chances to evict.
+
+Almost any change could make an eviction possible, and finding out is dear. So the gangs are gone
+through in rounds, and tries that come to nothing are rationed.
+"""
+
+import math
+from collections import deque
+from collections.abc import Callable, Iterator
+from itertools import chain, zip_longest
+
+from gangline.engine.quota.account import Account
+from gangline.engine.quota.request import Request
+from gangline.model.facts import GangKey
+from gangline.model.quantity import GPU
+
+# A try costs in proportion to the cluster, so the rations are in nodes.
+_NODES_PER_SECOND = 50_000
+_NODES_AT_ONCE = 10_000
+_LEAST_AT_ONCE = 2
+
+
+class Patrol:
+    def __init__(self) -> None:
+        self._blocked: dict[tuple[Account, int], dict[GangKey, Request]] = {}
+        self.requests: dict[GangKey, Request] = {}
+        self._round: deque[Request] = deque()
+        self._least_refused: dict[object, int] = {}
+        self._called: set[GangKey] = set()
+        self._is_due = False
+        self._retry = math.inf
+        self._tries, self._counted_at = math.inf, -math.inf
+
+    @property
+    def alarm(self) -> float:
+        if not self.requests:
+            return math.inf
+        return min(self._retry, self._counted_at + 1 if self._round or self._is_due else math.inf)
+
+    def add(self, request: Request) -> None:
+        self.remove(request.key)
+        self.requests[request.key] = request
+        self._blocked.setdefault(_class_of(request), {})[request.key] = request
+
+    def remove(self, gang: GangKey) -> None:
+        self._called.discard(gang)
+        if request := self.requests.pop(gang, None):
+            del self._blocked[_class_of(request)][gang]
+            if not self._blocked[_class_of(request)]:
+                del self._blocked[_class_of(request)]
+
+    def stir(self) -> None:
+        """Something has changed."""
+        self._is_due = True
+
+    def retry_at(self, time: float) -> None:
+        self._retry = min(self._retry, time)
+
+    def may_try(self, gang: GangKey) -> bool:
+        """If not, the gang gets its try in a later round."""
+        if gang in self._called:
+            self._called.remove(gang)
+        elif self._tries >= 1:
+            self._tries -= 1
+        else:
+            self._is_due = True
+            return False
+        return True
+
+    def refund(self) -> None:
+        """The last try led to an eviction."""
+        self._tries += 1
+
+    def due(
+        self,
+        now: float,
+        nodes: int,
+        could_evict: Callable[[Account, int], bool],
+        is_worth_a_try: Callable[[Request], bool],
+    ) -> Iterator[Request]:
+        """`could_evict` judges a queue's gangs of one priority, and must cost next to nothing."""
+        if now >= self._retry:
+            self._is_due, self._retry = True, math.inf
+        earned = max(0.0, now - self._counted_at) * _NODES_PER_SECOND / max(nodes, 1)
+        most = max(_LEAST_AT_ONCE, _NODES_AT_ONCE / max(nodes, 1))
+        self._tries, self._counted_at = min(self._tries + earned, most), now
+        while self._tries >= 1 and (self._round or self._begin_round(could_evict)):
+            request = self.requests.get(self._round.popleft().key)
+            if not request or not self._is_smallest_yet(request):
+                continue
+            self._tries -= 1
+            if is_worth_a_try(request):
+                self._called.add(request.key)
+                yield request
+            else:
+                self._least_refused[_like(request)] = request.charge.get(GPU, 0)
+
+    def _begin_round(self, could_evict: Callable[[Account, int], bool]) -> bool:
+        if self._is_due:
+            self._is_due, self._least_refused = False, {}
+            classes = [each for each in self._blocked if could_evict(*each)]
+            classes.sort(key=lambda each: (-each[1], each[0].standing(), each[0]))
+            lines = [sorted(self._blocked[each].values(), key=_age) for each in classes]
+            self._round.extend(filter(None, chain.from_iterable(zip_longest(*lines))))
+        return bool(self._round)
+
+    def _is_smallest_yet(self, request: Request) -> bool:
+        """What is too much for one gang is too much for any larger one like it."""
+        return request.charge.get(GPU, 0) < self._least_refused.get(_like(request), math.inf)
+
+
+def _class_of(request: Request) -> tuple[Account, int]:
+    return request.enrolment.account, -request.rank.lateness
+
+
+def _like(request: Request) -> object:
+    return _class_of(request), request.pool, request.enrolment.grounds, request.is_covered
+
+
+def _age(request: Request) -> tuple[float, GangKey]:
+    return request.rank.created, request.key

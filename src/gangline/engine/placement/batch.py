@@ -1,0 +1,136 @@
+"""Pods that no rule tells apart, and how many of them each node could take."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from gangline.engine.cluster.cluster import Cluster
+from gangline.engine.cluster.node import Host, Need
+from gangline.engine.cluster.pod_index import Tally, selectors_of
+from gangline.engine.cluster.table import Ints, Mask
+from gangline.model.devices import Claims
+from gangline.model.facts import MAX_GANG_PODS, Pod
+from gangline.model.quantity import CPU, GPU, MEMORY
+from gangline.model.selectors import PodSelector
+from gangline.model.shape import NodeRules, PodTerm, Shape
+
+UNLIMITED = MAX_GANG_PODS
+
+
+class Footprint(NamedTuple):
+    """The part of a shape that can be judged one node at a time. Many shapes have the same."""
+
+    needs: tuple[tuple[Need, int], ...]
+    nodes: NodeRules
+    apart: tuple[str, ...]
+    """The labels in whose domains at most one of these pods may run."""
+
+    def rows(self, cluster: Cluster, *, empty: bool = False) -> Ints:
+        """The nodes that could take such a pod; with `empty`, if all were idle and in service."""
+        supply = cluster.table.capacity if empty else cluster.supply
+        fits: Mask = cluster.eligibility.allowed(
+            self.nodes.lasting() if empty else self.nodes
+        ).copy()
+        for need, amount in self.needs:
+            fits &= supply(need) >= amount
+        return fits.nonzero()[0]
+
+    def slots(self, cluster: Cluster, rows: Ints, *, empty: bool = False) -> Ints:
+        """How many such pods each of those rows could take."""
+        supply = cluster.table.capacity if empty else cluster.supply
+        slots = np.full(rows.size, UNLIMITED)
+        for need, amount in self.needs:
+            np.minimum(slots, supply(need)[rows] // amount, out=slots)
+        for key in self.apart:
+            slots[(cluster.table.domains(key).ids[rows] >= 0) & (slots > 0)] = 1
+        return slots
+
+    def slots_on(self, cluster: Cluster, host: Host) -> int:
+        """The same for one node, which needs no arrays."""
+        row, fence = host.row, cluster.fence
+        if row < 0 or not cluster.eligibility.allowed(self.nodes)[row]:
+            return 0
+        supply = host.spare if fence and host.future and row in fence.reserved else host.free
+        slots = min([UNLIMITED, *(supply(need) // amount for need, amount in self.needs)])
+        if fence and fence.barred is not None and fence.barred[row]:
+            slots *= not any(fence.bars(need) for need, _ in self.needs)
+        is_apart = any(cluster.table.domains(key).ids[row] >= 0 for key in self.apart)
+        return min(slots, 1) if is_apart else slots
+
+
+@dataclass(slots=True, eq=False)
+class Batch:
+    shape: Shape
+    seen_by: frozenset[Tally]
+    """The selectors in use that select these pods. Labels that none of them reads do not matter."""
+    pods: list[Pod]
+    more: int = 0
+    """Elastic pods like these, which would follow them into their domain."""
+    selectors: frozenset[PodSelector] = field(init=False)
+    footprint: Footprint = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.selectors = frozenset(tally.selector for tally in self.seen_by)
+        apart = [term.key for term in self.required(anti=True) if term.selector in self.selectors]
+        self.footprint = _footprint(self.shape, tuple(apart))
+
+    def required(self, *, anti: bool) -> list[PodTerm]:
+        return [term for term in self.shape.terms if term.anti == anti and not term.weight]
+
+    @property
+    def has_neighbour_rules(self) -> bool:
+        return bool(self.shape.terms or self.shape.spreads or self.seen_by)
+
+
+def batches_of(cluster: Cluster, pods: Iterable[Pod]) -> list[Batch]:
+    """Group pods, the largest first: small pods fit around large ones, and not the reverse."""
+    groups: dict[tuple[Shape, frozenset[Tally]], list[Pod]] = {}
+    selecting = cluster.neighbours.selecting
+    for pod in pods:
+        groups.setdefault((pod.shape, selecting(pod)), []).append(pod)
+    batches = [Batch(shape, seen_by, members) for (shape, seen_by), members in groups.items()]
+    if len(batches) > 1:
+        batches = _merged(batches)
+        batches.sort(key=lambda batch: size_of(batch.shape), reverse=True)
+        batches.sort(key=_follows_others)
+    return batches
+
+
+def size_of(shape: Shape) -> tuple[int, ...]:
+    share = (shape.share.milli, shape.share.mib) if shape.share else (0, 0)
+    claimed = shape.claims.milli if shape.claims else 0
+    return shape.request(GPU), claimed, *share, shape.request(CPU), shape.request(MEMORY)
+
+
+def _merged(batches: list[Batch]) -> list[Batch]:
+    """Join batches that differ only in selectors that no rule in play reads.
+
+    Those come from other gangs that wait, which must not change how this one is placed.
+    """
+    own = {selector for batch in batches for selector in selectors_of(batch.shape)}
+    merged: dict[tuple[Shape, frozenset[Tally]], Batch] = {}
+    for batch in batches:
+        in_play = frozenset(t for t in batch.seen_by if t.carriers or t.selector in own)
+        first = merged.setdefault((batch.shape, in_play), batch)
+        if first is not batch:
+            first.pods += batch.pods
+            first.seen_by |= batch.seen_by
+            first.selectors |= batch.selectors
+    return list(merged.values())
+
+
+def _follows_others(batch: Batch) -> bool:
+    return any(term.selector not in batch.selectors for term in batch.required(anti=False))
+
+
+@lru_cache(maxsize=4096)
+def _footprint(shape: Shape, apart: tuple[str, ...]) -> Footprint:
+    needs: list[tuple[Need, int]] = [(shape.share, 1)] if shape.share else []
+    needs += sorted(shape.requests, key=lambda request: request[0] != GPU)
+    needs += [(port, 1) for port in shape.ports]
+    if shape.claims and shape.claims.wanted:
+        needs.append((Claims(shape.claims.wanted), 1))
+    return Footprint(tuple(needs), shape.nodes, apart)

@@ -1,0 +1,145 @@
+"""Say why pods found no place, from the same checks that refused them."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+
+from gangline.engine.cluster.cluster import Cluster
+from gangline.engine.cluster.node_filters import Check
+from gangline.engine.placement import affinity
+from gangline.engine.placement.batch import Batch
+from gangline.engine.placement.fill import fill, narrow, unrepelled
+from gangline.engine.placement.search import most_pods, overdrawn
+from gangline.model.devices import Claims
+from gangline.model.quantity import GPU
+from gangline.model.reasons import (
+    Cause,
+    Excluded,
+    NeverFits,
+    NoArrangement,
+    NoRoom,
+    Reason,
+    Scattered,
+    TooLarge,
+)
+from gangline.model.shape import HostPort, Share
+
+_CAUSES_SHOWN = 6
+
+
+def diagnose(cluster: Cluster, batches: list[Batch]) -> Reason:
+    """The reason that would be hardest to cure, for batches that `place` has just refused."""
+    return hopeless(cluster, batches) or obstacle(cluster, batches)
+
+
+def obstacle(cluster: Cluster, batches: list[Batch]) -> Reason:
+    for batch in batches:
+        # Judged alone, pods that run beside the rest of their gang would fail for its absence.
+        follows_gang = any(
+            term.selector in other.selectors and term.selector not in batch.selectors
+            for term in batch.required(anti=False)
+            for other in batches
+        )
+        if not follows_gang and (reason := shortage(cluster, batch)).fitting < reason.needed:
+            return reason
+    return NoArrangement(sum(len(batch.pods) for batch in batches), len(batches))
+
+
+def shortage(cluster: Cluster, batch: Batch) -> NoRoom:
+    with cluster.trial():
+        pods = _count(cluster, batch)
+        excluded = _excluded(cluster, batch, empty=False)
+    free = np.zeros(0, np.int64)
+    if each := batch.shape.request(GPU):
+        free = cluster.table.free(GPU)[cluster.eligibility.allowed(batch.shape.nodes)]
+    gpus, nodes = int(free.sum()), int(np.count_nonzero(free))
+    is_scattered = each and (free // each).sum() < len(batch.pods) <= gpus // each
+    kind = Scattered if is_scattered else NoRoom
+    return kind(batch.shape, len(batch.pods), pods, excluded, gpus, nodes)
+
+
+def fitting(cluster: Cluster, batch: Batch) -> int:
+    with cluster.trial():
+        return _count(cluster, batch)
+
+
+def _count(cluster: Cluster, batch: Batch) -> int:
+    """How many of the pods fit. It may book them to find out."""
+    if not _only_keeps_apart(batch):
+        return len(fill(cluster, batch))
+    rows = unrepelled(cluster, batch)
+    return most_pods(cluster, batch, rows, batch.footprint.slots(cluster, rows))
+
+
+def _only_keeps_apart(batch: Batch) -> bool:
+    """Whether counting slots gives the number of pods that fit, with no need to book them."""
+    return not (
+        batch.required(anti=False)
+        or any(spread.required for spread in batch.shape.spreads)
+        or len(batch.footprint.apart) > 1
+    )
+
+
+def hopeless(cluster: Cluster, batches: list[Batch]) -> NeverFits | TooLarge | None:
+    usable = {}
+    for batch in batches:
+        rows = batch.footprint.rows(cluster, empty=True)
+        rows = usable[batch] = narrow(rows, _topology_checks(cluster, batch))
+        slots = batch.footprint.slots(cluster, rows, empty=True)
+        most, limit = most_pods(cluster, batch, rows, slots), []
+        for term in affinity.first_terms(cluster, batch):
+            is_alone = len(batches) == 1 or term.is_locality
+            room = int(cluster.table.domains(term.key).totals(rows, slots).max())
+            if is_alone and room < most:
+                most, limit = room, [Excluded(rows.size, Cause.ONE_DOMAIN, term.key)]
+        if most < len(batch.pods):
+            excluded = (*limit, *_excluded(cluster, batch, empty=True))
+            return NeverFits(batch.shape, len(batch.pods), most, excluded)
+    if len(batches) > 1:
+        counts = {batch: len(batch.pods) for batch in batches}
+        match overdrawn(cluster, counts, usable, empty=True):
+            case (str(resource), needed, capacity):
+                return TooLarge(resource, needed, capacity)
+    return None
+
+
+def _excluded(cluster: Cluster, batch: Batch, *, empty: bool) -> tuple[Excluded, ...]:
+    remaining = cluster.table.everywhere()
+    counts: Counter[tuple[Cause, str]] = Counter()
+    before = cluster.table.size
+    for cause, subject, passes in _checks(cluster, batch, empty=empty):
+        remaining &= passes
+        after = int(np.count_nonzero(remaining))
+        counts[cause, subject] += before - after
+        before = after
+    if batch.footprint.apart:
+        counts[Cause.ONE_EACH, " and ".join(batch.footprint.apart)] = before
+    return tuple(Excluded(n, *cause) for cause, n in counts.most_common(_CAUSES_SHOWN) if n)
+
+
+def _checks(cluster: Cluster, batch: Batch, *, empty: bool) -> Iterator[Check]:
+    table = cluster.table
+    rules = batch.shape.nodes
+    yield from cluster.eligibility.checks(rules.lasting() if empty else rules)
+    yield from _topology_checks(cluster, batch)
+    for need, amount in batch.footprint.needs:
+        enough = (table.capacity(need) if empty else cluster.supply(need)) >= amount
+        if isinstance(need, Share):
+            yield Check(Cause.SHARING, "", table.shares_gpus | (table.capacity(GPU) == 0))
+            yield Check(Cause.RESOURCE, "GPU memory", enough)
+        elif isinstance(need, Claims):
+            yield Check(Cause.RESOURCE, f"devices for {need}", enough)
+        elif isinstance(need, HostPort):
+            yield Check(Cause.PORT, str(need), enough)
+        else:
+            yield Check(Cause.RESOURCE, "GPUs" if need == GPU else need, enough)
+    if not empty:
+        yield from affinity.checks(cluster, batch)
+
+
+def _topology_checks(cluster: Cluster, batch: Batch) -> Iterator[Check]:
+    """Affinity and spread refuse a node that lacks their label, whatever runs on it."""
+    keys = [term.key for term in batch.required(anti=False)]
+    for key in keys + [spread.key for spread in batch.shape.spreads if spread.required]:
+        yield Check(Cause.TOPOLOGY, key, cluster.table.domains(key).ids >= 0)

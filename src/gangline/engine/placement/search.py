@@ -1,0 +1,212 @@
+"""Book a whole gang, or nothing.
+
+Filling batch after batch nearly always works. When it does not, and simple counting leaves hope,
+a depth-first search tries other arrangements, one pod at a time and within a budget.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from gangline.engine.cluster.cluster import Cluster
+from gangline.engine.cluster.node import Booking, Host, Need
+from gangline.engine.cluster.table import Ints, Mask
+from gangline.engine.placement import affinity
+from gangline.engine.placement.batch import UNLIMITED, Batch
+from gangline.engine.placement.fill import fill, narrow, ranking, toward_roomy_domains, unrepelled
+from gangline.engine.placement.topology import gather
+
+# How many times the search may size up a batch, beyond two straight descents, and in all.
+_SPARE_STEPS = 1_000
+_MAX_STEPS = 20_000
+
+
+def fill_all(cluster: Cluster, batches: list[Batch]) -> list[Booking] | None:
+    with cluster.trial() as trial:
+        bookings: list[Booking] = []
+        for index, batch in enumerate(batches):
+            booked = fill(cluster, batch, whole=True, later=batches[index + 1 :])
+            if len(booked) < len(batch.pods):
+                return None
+            bookings += booked
+        trial.keep()
+        return bookings
+
+
+def place(cluster: Cluster, batches: list[Batch]) -> list[Booking] | None:
+    return gather(cluster, batches, _arrange) or _arrange(cluster, batches)
+
+
+def _arrange(cluster: Cluster, batches: list[Batch]) -> list[Booking] | None:
+    if (bookings := fill_all(cluster, batches)) is not None:
+        return bookings
+    if len(batches) == 1 and len(_hard_keys(batches[0])) <= 1:
+        return None  # For equal pods under one topology, filling is already the best there is.
+    with cluster.trial() as trial:
+        found = _Search(cluster, batches).run()
+        if found:
+            trial.keep()
+        return found
+
+
+def most_pods(cluster: Cluster, batch: Batch, rows: Ints, slots: Ints) -> int:
+    """An upper bound on how many of the batch's pods these slots can take."""
+    most = int(slots.sum())
+    for key in batch.footprint.apart:
+        ids = cluster.table.domains(key).ids[rows]
+        most = min(most, int(np.count_nonzero(np.bincount(ids + 1)[1:]) + slots[ids < 0].sum()))
+    return most
+
+
+def overdrawn(
+    cluster: Cluster, counts: Mapping[Batch, int], rows: Mapping[Batch, Ints], *, empty: bool
+) -> tuple[Need, int, int] | None:
+    """A need whose sum is more than the usable nodes have: the need, that sum, and their supply."""
+    table = cluster.table
+    demand: Counter[Need] = Counter()
+    usable: dict[Need, Mask] = {}
+    for batch, count in counts.items():
+        for need, amount in batch.footprint.needs:
+            demand[need] += amount * count
+            usable.setdefault(need, np.zeros(table.size, np.bool_))[rows[batch]] = True
+    for need, total in demand.items():
+        supply = (table.capacity(need) if empty else cluster.supply(need))[usable[need]]
+        # Summed as floats, which cannot overflow; the margin covers their rounding.
+        if supply.sum(dtype=np.float64) * (1 + 1e-12) < total:
+            return need, total, sum(supply.tolist())
+    return None
+
+
+def _hard_keys(batch: Batch) -> set[str]:
+    shape = batch.shape
+    keys = {term.key for term in shape.terms if not term.weight}
+    return keys | {spread.key for spread in shape.spreads if spread.required}
+
+
+class _Search:
+    def __init__(self, cluster: Cluster, batches: list[Batch]) -> None:
+        self._cluster = cluster
+        self._left = {batch: len(batch.pods) for batch in batches}
+        self._numbers = {batch: number for number, batch in enumerate(batches)}
+        self._pods = sum(self._left.values())
+        self._steps = min(2 * self._pods * len(batches) + _SPARE_STEPS, _MAX_STEPS)
+        self._ruled_out = {batch: ~cluster.table.everywhere() for batch in batches}
+        self._keys = sorted(set().union(*map(_hard_keys, batches)))
+        # Affinity and spread can admit a pod after another that they would refuse before it.
+        self._order_matters = any(b.shape.spreads or b.required(anti=False) for b in batches)
+        self._bookings: list[Booking] = []
+        self._path: list[tuple[int, int]] = []
+        self._visited: set[int] = set()
+
+    def run(self) -> list[Booking] | None:
+        stack = [self._moves()]
+        while stack and self._steps > 0:
+            if not next(stack[-1], None):
+                stack.pop()
+            elif len(self._bookings) == self._pods:
+                return self._bookings
+            elif self._is_new():
+                stack.append(self._moves())
+        return None
+
+    def _is_new(self) -> bool:
+        """Different orders of booking lead to the same arrangements."""
+        if not self._order_matters:
+            return True
+        self._steps -= 1
+        known = len(self._visited)
+        self._visited.add(hash(tuple(sorted(self._path))))
+        return len(self._visited) > known
+
+    def _moves(self) -> Iterator[Booking]:
+        """Book each possible next pod in turn, taking it back when resumed."""
+        cluster = self._cluster
+        left = {batch: count for batch, count in self._left.items() if count}
+        self._steps -= len(left)
+        room = {batch: self._room(batch, left) for batch in left}
+        if any(most_pods(cluster, batch, *room[batch]) < left[batch] for batch in left):
+            return
+        if overdrawn(cluster, left, {batch: room[batch][0] for batch in left}, empty=False):
+            return
+        for batch in left:
+            rows = narrow(room[batch][0], affinity.checks(cluster, batch))
+            rows = toward_roomy_domains(cluster, batch, rows, left)
+            if rows.size:
+                rows = rows[
+                    np.lexsort((ranking(cluster, batch, rows), self._harm(batch, rows, room)))
+                ]
+                yield from self._try(batch, rows, self._kinds(rows, room))
+            if not self._order_matters:
+                return
+
+    def _try(self, batch: Batch, rows: Ints, kinds: Ints) -> Iterator[Booking]:
+        """Equal pods and equal nodes are interchangeable, so what fails for one fails for all."""
+        cluster, ruled_out = self._cluster, self._ruled_out[batch]
+        untried = rows
+        while untried.size:
+            mark = cluster.mark()
+            pod = batch.pods[-self._left[batch]]
+            self._bookings.append(cluster.book(pod, cluster.table.hosts[untried[0]]))
+            self._path.append((self._numbers[batch], int(untried[0])))
+            self._left[batch] -= 1
+            yield self._bookings[-1]
+            self._left[batch] += 1
+            self._bookings.pop()
+            self._path.pop()
+            cluster.undo(mark)
+            alike = kinds == kinds[0]
+            ruled_out[untried[alike]] = not self._order_matters
+            untried, kinds = untried[~alike], kinds[~alike]
+        ruled_out[rows] = False
+
+    def _room(self, batch: Batch, left: Mapping[Batch, int]) -> tuple[Ints, Ints]:
+        """The batch's slots, under the rules that no further booking can relax."""
+        cluster = self._cluster
+        rows = unrepelled(cluster, batch)
+        rows = rows[~self._ruled_out[batch][rows]]
+        may_widen = any(
+            not affinity.is_anchored(cluster, term)
+            or any(
+                term.selector in other.selectors and term not in other.shape.terms for other in left
+            )
+            for term in batch.required(anti=False)
+        )
+        if not may_widen:
+            rows = narrow(rows, affinity.attraction_checks(cluster, batch))
+        return rows, batch.footprint.slots(cluster, rows)
+
+    def _harm(self, batch: Batch, rows: Ints, room: Mapping[Batch, tuple[Ints, Ints]]) -> Ints:
+        """The slots that one more pod would cost the other batches, the scarcest counting most."""
+        taken = dict(batch.footprint.needs)
+        harm = np.zeros(rows.size, np.int64)
+        for other, (other_rows, slots) in room.items():
+            if other is not batch:
+                before = self._by_row(other_rows, slots)[rows]
+                after = np.full(rows.size, UNLIMITED)
+                for need, amount in other.footprint.needs:
+                    after = np.minimum(
+                        after, (self._cluster.supply(need)[rows] - taken.get(need, 0)) // amount
+                    )
+                scarcity = 1 + 10**6 * self._left[other] // int(slots.sum())
+                harm += scarcity * np.maximum(before - after, 0)
+        return harm
+
+    def _kinds(self, rows: Ints, room: Mapping[Batch, tuple[Ints, Ints]]) -> Ints:
+        """A hash of all that the remaining pods can notice about each row."""
+        table = self._cluster.table
+        needs = dict.fromkeys(need for batch in room for need, _ in batch.footprint.needs)
+        columns = [*map(self._cluster.supply, needs), table.column(Host.free_gpu_milli)]
+        columns += [self._by_row(*slots) for slots in room.values()]
+        for domains in map(table.domains, self._keys):
+            if len(domains.names) < table.size:
+                columns.append(domains.ids)
+        kinds = np.zeros(rows.size, np.int64)
+        for column in columns:
+            kinds = kinds * 0x2545F4914F6CDD1D + column[rows]
+        return kinds
+
+    def _by_row(self, rows: Ints, slots: Ints) -> Ints:
+        column = np.zeros(self._cluster.table.size, np.int64)
+        column[rows] = slots
+        return column

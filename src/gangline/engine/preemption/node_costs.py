@@ -1,0 +1,161 @@
+"""The cheapest ways to gain slots for a batch, estimated over all nodes at once."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gangline.engine.cluster.cluster import Cluster
+from gangline.engine.cluster.node import Host
+from gangline.engine.cluster.table import Ints, Mask
+from gangline.engine.gangs.booking_table import Entries
+from gangline.engine.placement import affinity
+from gangline.engine.placement.batch import UNLIMITED, Batch
+from gangline.engine.placement.fill import narrow
+from gangline.engine.quota.usage import pod_charge, unplaced
+from gangline.model.quantity import CPU, GPU, MEMORY
+from gangline.model.quota import MILLI
+
+_SHORTLIST_PER_SLOT = 32
+
+
+class Candidates(NamedTuple):
+    """Entries of the roster. Any number of a lower tier are cheaper than one of a higher."""
+
+    entries: Ints
+    tier: NDArray[np.float64]
+    cost: Ints
+
+    def where(self, chosen: Mask | Ints) -> "Candidates":
+        return Candidates(self.entries[chosen], self.tier[chosen], self.cost[chosen])
+
+
+@dataclass(frozen=True, slots=True)
+class Steps:
+    """Ways to gain slots, the cheapest first. Each takes the cheapest entries of one node."""
+
+    rows: Ints
+    slots: Ints
+    tier: NDArray[np.float64]
+    entries: Ints
+    """By node, cheapest first. A step takes those from its `first` to its `last`."""
+    first: Ints
+    last: Ints
+
+    def __iter__(self) -> Iterator[tuple[list[int], int]]:
+        for step in range(self.rows.size):
+            taken = self.entries[self.first[step] : self.last[step] + 1]
+            yield taken.tolist(), int(self.slots[step])
+
+
+def enough_steps(
+    cluster: Cluster, batch: Batch, roster: Entries, found: Candidates, wanted: int
+) -> Steps:
+    """All of the steps, or else at least the first that gain the `wanted` slots."""
+    found = found.where(usable(cluster, batch)[roster["row"][found.entries]])
+    if affinity.first_terms(cluster, batch):
+        domain = _cheapest_domain(cluster, batch, steps(cluster, batch, roster, found))
+        found = found.where(domain[roster["row"][found.entries]])
+    shortlist = _SHORTLIST_PER_SLOT * (wanted + 8)
+    while 2 * shortlist < found.entries.size:
+        # The steps of the lower tiers come first, so if they are enough the rest need no sorting.
+        cheapest = found.where(found.tier <= np.partition(found.tier, shortlist)[shortlist])
+        if cheapest.tier.size > 4 * shortlist and batch.shape.request(GPU):
+            cheapest = _on_likeliest_nodes(cluster, batch, roster, cheapest, shortlist // 4)
+        ways = steps(cluster, batch, roster, cheapest)
+        if ways.slots.sum() >= len(batch.pods) + wanted:
+            return ways
+        shortlist = 4 * max(shortlist, cheapest.tier.size)
+    return steps(cluster, batch, roster, found)
+
+
+def usable(cluster: Cluster, batch: Batch) -> Mask:
+    """The nodes that could take one of the pods, if others left."""
+    rows = batch.footprint.rows(cluster, empty=True)
+    if batch.required(anti=False):
+        rows = narrow(rows, affinity.attraction_checks(cluster, batch))
+    mask = np.zeros(cluster.table.size, np.bool_)
+    mask[rows] = True
+    mask &= cluster.eligibility.allowed(batch.shape.nodes)
+    if fence := cluster.fence:
+        mask[fence.reserved] = False
+        if fence.barred is not None and batch.shape.uses_gpus:
+            mask &= ~fence.barred
+    return mask
+
+
+def steps(cluster: Cluster, batch: Batch, roster: Entries, found: Candidates) -> Steps:
+    """This counts GPUs, CPU and memory alone. The candidates must be on usable nodes."""
+    needs = pod_charge(unplaced(batch.shape, cluster.table.largest_card_mib))
+    rows = roster["row"][found.entries]
+    useful = np.full(rows.size, 1e-6)
+    for resource in filter(needs.get, (GPU, CPU, MEMORY)):
+        is_lacking = cluster.table.column(Host.balance, resource)[rows] < needs[resource]
+        part = np.minimum(roster[resource][found.entries] / needs[resource], 1)
+        useful += part if resource == GPU else part * is_lacking
+    order = np.lexsort((found.cost / useful, found.tier, rows))
+    found, rows = found.where(order), rows[order]
+    is_first = np.ones(rows.size, np.bool_)
+    is_first[1:] = rows[1:] != rows[:-1]
+    first = np.maximum.accumulate(np.arange(rows.size) * is_first)
+
+    def running_total(amounts: Ints) -> Ints:
+        total: Ints = amounts.cumsum()
+        return total - (total - amounts)[first]
+
+    after = _slots(cluster, batch, rows, lambda name: running_total(roster[name][found.entries]))
+    gained = after - _slots(cluster, batch, rows, lambda _: 0)
+    slots = gained.copy()
+    slots[1:] -= gained[:-1] * ~is_first[1:]
+    last = slots.nonzero()[0]
+    cost = running_total(found.cost)[last] // gained[last]
+    last = last[np.lexsort((cost, found.tier[last]))]
+    return Steps(rows[last], slots[last], found.tier[last], found.entries, first[last], last)
+
+
+def most_slots(cluster: Cluster, batch: Batch) -> int:
+    """The slots that there are now, counted as `steps` does."""
+    rows = cluster.eligibility.allowed(batch.shape.nodes).nonzero()[0]
+    return int(_slots(cluster, batch, rows, lambda _: 0).sum())
+
+
+def _slots(cluster: Cluster, batch: Batch, rows: Ints, freed: Callable[[str], Ints | int]) -> Ints:
+    needs = pod_charge(unplaced(batch.shape, cluster.table.largest_card_mib))
+    slots: Ints = np.full(rows.size, UNLIMITED)
+    for key in batch.footprint.apart:
+        slots[cluster.table.domains(key).ids[rows] >= 0] = 1
+    for resource in filter(needs.get, (GPU, CPU, MEMORY)):
+        left = cluster.table.column(Host.balance, resource)[rows] + freed(resource)
+        np.minimum(slots, left // needs[resource], out=slots)
+    return slots.clip(0)
+
+
+def _cheapest_domain(cluster: Cluster, batch: Batch, ways: Steps) -> Mask:
+    """For pods that must stay together: the nodes of the domain that is first to have room."""
+    keys = [term.key for term in affinity.first_terms(cluster, batch)]
+    domains = max(map(cluster.table.domains, keys), key=lambda domains: len(domains.names))
+    rows = batch.footprint.rows(cluster)
+    room = domains.totals(rows, batch.footprint.slots(cluster, rows)).tolist()
+    for domain, slots in zip(domains.ids[ways.rows].tolist(), ways.slots.tolist(), strict=True):
+        room[domain] += slots
+        if room[domain] >= len(batch.pods):
+            return domains.ids == domain  # type: ignore[no-any-return]
+    return ~cluster.table.everywhere()
+
+
+def _on_likeliest_nodes(
+    cluster: Cluster, batch: Batch, roster: Entries, found: Candidates, nodes: int
+) -> Candidates:
+    """Among very many of one tier, go by the GPUs that a node lacks and what they cost there."""
+    rows, gpus, size = roster["row"][found.entries], roster[GPU][found.entries], cluster.table.size
+    is_dear, need = found.tier == found.tier.max(), MILLI * batch.shape.request(GPU)
+    dear, cheap = (np.bincount(rows, gpus * each, size) for each in (is_dear, ~is_dear))
+    left = cluster.table.column(Host.balance, GPU)
+    lacking = np.maximum(need - np.where(left > 0, left % need, left) - cheap, 0)
+    price = lacking * np.bincount(rows, found.cost * is_dear, size) / np.maximum(dear, 1)
+    price[(lacking > dear) | (dear + cheap == 0)] = np.inf
+    return found.where(
+        price[rows] <= np.partition(price, min(nodes, size - 1))[min(nodes, size - 1)]
+    )

@@ -1,0 +1,47 @@
+"""Whether a gang still fits as the pods that were taken out for it are put back."""
+
+from collections.abc import Callable
+
+from gangline.engine.cluster.cluster import Cluster
+from gangline.engine.cluster.node import Booking, Host
+from gangline.engine.placement.batch import Batch
+from gangline.engine.placement.search import place
+
+
+class Fit:
+    """Counting slots on the nodes that change settles most cases without placing the gang."""
+
+    def __init__(self, cluster: Cluster, batches: list[Batch]) -> None:
+        self._cluster, self._batches = cluster, batches
+        self._counting_is_exact = len(batches) == 1 and not batches[0].has_neighbour_rules
+        self._surplus = [
+            int(batch.footprint.slots(cluster, batch.footprint.rows(cluster)).sum())
+            - len(batch.pods)
+            for batch in batches
+        ]
+
+    def try_with(self, bookings: list[Booking]) -> bool:
+        """Restore the bookings, unless the gang would then not fit."""
+        mark, surplus = self._cluster.mark(), self._surplus
+        self._change(bookings, self._cluster.restore)
+        if min(self._surplus) >= 0:
+            with self._cluster.trial():
+                if self._counting_is_exact or place(self._cluster, self._batches) is not None:
+                    return True
+        self._cluster.undo(mark)
+        self._surplus = surplus
+        return False
+
+    def drop(self, bookings: list[Booking]) -> None:
+        self._change(bookings, self._cluster.release)
+
+    def _change(self, bookings: list[Booking], change: Callable[[Booking], None]) -> None:
+        hosts = {booking.host for booking in bookings}
+        before = self._slots(hosts)
+        for booking in bookings:
+            change(booking)
+        changes = zip(self._surplus, before, self._slots(hosts), strict=True)
+        self._surplus = [surplus - was + now for surplus, was, now in changes]
+
+    def _slots(self, hosts: set[Host]) -> list[int]:
+        return [sum(b.footprint.slots_on(self._cluster, h) for h in hosts) for b in self._batches]

@@ -1,0 +1,92 @@
+"""Find which running pods would have to go for a gang to fit, the cheapest first.
+
+Evicting and reserving differ only in who may go and what that costs. Arrays suggest the nodes, and
+real placement has the last word.
+"""
+
+from typing import Protocol
+
+import numpy as np
+
+from gangline.engine.cluster.cluster import Cluster
+from gangline.engine.cluster.node import Booking
+from gangline.engine.cluster.table import Mask
+from gangline.engine.gangs.booking_table import Entries
+from gangline.engine.placement.batch import Batch
+from gangline.engine.placement.diagnosis import fitting
+from gangline.engine.placement.fill import fill
+from gangline.engine.placement.search import place
+from gangline.engine.preemption.node_costs import (
+    Candidates,
+    Steps,
+    enough_steps,
+    most_slots,
+    usable,
+)
+
+# Each round asks for four times as much as the last, so this bounds the work on a hopeless gang.
+_ROUNDS = 7
+
+
+class Occupants(Protocol):
+    roster: Entries
+
+    def candidates(self) -> Candidates:
+        """Those that may yet be taken."""
+
+    def take(self, entries: list[int]) -> bool:
+        """Release their bookings, all or none."""
+
+
+def clear(cluster: Cluster, batches: list[Batch], occupants: Occupants) -> list[Booking] | None:
+    """Book the batches, taking more or less what it needs. The caller must be in a trial."""
+    for round_ in range(_ROUNDS):
+        booked: list[Booking] = []
+        progress = False
+        for batch in batches:
+            if (short := len(batch.pods) - fitting(cluster, batch)) > 0:
+                ways = enough_steps(
+                    cluster, batch, occupants.roster, occupants.candidates(), short << 2 * round_
+                )
+                lacking = len(batch.pods) - int(ways.slots.sum())
+                if lacking > 0 and not booked and most_slots(cluster, batch) < lacking:
+                    return None
+                progress |= bool(ways.rows.size)
+                _take(ways, occupants, short << 2 * round_)
+            booked += fill(cluster, batch, whole=True) if batch is not batches[-1] else ()
+        for booking in booked:
+            cluster.release(booking)
+        if (bookings := place(cluster, batches)) is not None:
+            return bookings
+        if not progress and not _free_any(cluster, batches, occupants, 1 << 2 * round_):
+            break
+    return None
+
+
+def _take(ways: Steps, occupants: Occupants, wanted: int) -> None:
+    for entries, slots in ways:
+        if occupants.take(entries) and (wanted := wanted - slots) <= 0:
+            return
+
+
+def _free_any(cluster: Cluster, batches: list[Batch], occupants: Occupants, count: int) -> bool:
+    """For what the arrays cannot see: ports, other resources, and rules between pods."""
+    found = occupants.candidates()
+    rows = occupants.roster["row"][found.entries]
+    near = np.logical_or.reduce([_in_reach(cluster, batch) for batch in batches])[rows]
+    found, rows = found.where(near), rows[near]
+    for entry in found.entries[np.lexsort((rows, found.cost, found.tier))[:count]].tolist():
+        occupants.take([entry])
+    return bool(rows.size)
+
+
+def _in_reach(cluster: Cluster, batch: Batch) -> Mask:
+    """The nodes whose pods could keep this batch off one that it may use."""
+    own = usable(cluster, batch)
+    theirs = (term for tally in batch.seen_by for term in tally.carriers)
+    keys = {term.key for term in (*batch.shape.terms, *theirs) if term.anti and not term.weight}
+    keys |= {spread.key for spread in batch.shape.spreads if spread.required}
+    reach = own.copy()
+    for ids in (cluster.table.domains(key).ids for key in keys):
+        reach |= np.isin(ids, ids[own]) & (ids >= 0)
+    return reach

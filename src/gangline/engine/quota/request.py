@@ -1,0 +1,173 @@
+"""What a gang asks for in one try, and what its queue's limits say to that."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+from gangline.engine.cluster.cluster import Cluster
+from gangline.engine.placement.batch import Batch, batches_of
+from gangline.engine.placement.pools import Pool, pool_of
+from gangline.engine.quota.account import Account
+from gangline.engine.quota.fair_share import Rank
+from gangline.engine.quota.tree import Enrolment
+from gangline.engine.quota.usage import Sort, at_least, charge_for, cheapest, less, pod_charge
+from gangline.model.facts import GangKey, Pod
+from gangline.model.quantity import GPU
+from gangline.model.quota import JOBS, NO_CHARGE, Charge, model_meter, model_of
+from gangline.model.reasons import NeverInQuota, NotLent, OverQuota
+
+
+class Ticket(NamedTuple):
+    """All that decides whether a gang may use what is reserved for another.
+
+    Its tests use operators alone, so that a ticket whose fields are arrays stands for many.
+    """
+
+    covered: bool = False
+    """By its queue's guarantee."""
+    priority: float = -math.inf
+    seconds: float = math.inf
+    deadline: float = math.inf
+    grace: float = 0.0
+    guest: bool = False
+
+    @property
+    def claim(self) -> tuple[bool, float]:
+        return self.covered, self.priority
+
+    def outranks(self, other: "Ticket") -> bool:
+        is_as_covered = self.covered == other.covered
+        return (self.covered > other.covered) | (is_as_covered & (self.priority > other.priority))
+
+    def is_gone_by(self, time: float, now: float) -> bool:
+        return (now + self.seconds + self.grace <= time) | (self.deadline + self.grace <= time)
+
+
+class Shortfall(NamedTuple):
+    account: Account
+    """Whose limit is in the way."""
+    meter: str
+    amount: int
+
+    def reason(self, lane: Account) -> OverQuota | NeverInQuota | NotLent:
+        account, meter, amount = self
+        most, tightest = lane.headroom(meter, at_rest=True)
+        if amount > most:
+            return NeverInQuota(tightest.name or lane.name, meter, amount, int(most))
+        if not account.parent:
+            return NotLent(meter, amount, int(lane.headroom(meter)[0]))
+        return OverQuota(account.name, meter, amount, account.load(meter), account.limits[meter])
+
+
+class Verdict(NamedTuple):
+    refused: bool = False
+    shortfalls: tuple[Shortfall, ...] = ()
+
+    @property
+    def barred(self) -> tuple[str, ...]:
+        """The GPU models whose quota has no room for the gang."""
+        return tuple(filter(None, (model_of(each.meter) for each in self.shortfalls)))
+
+
+@dataclass(eq=False)
+class Request:
+    cluster: Cluster
+    rank: Rank
+    enrolment: Enrolment
+    batches: list[Batch]
+    starts: bool
+    ticket: Ticket = field(default_factory=Ticket)
+    floor: Charge = field(default_factory=dict)
+    """The least that it is charged."""
+    prepaid: Charge = field(default_factory=dict)
+    """What its gang is charged already, and does not use."""
+
+    @classmethod
+    def of(
+        cls, cluster: Cluster, rank: Rank, enrolment: Enrolment, pods: Iterable[Pod], starts: bool
+    ) -> "Request":
+        return cls(cluster, rank, enrolment, batches_of(cluster, pods), starts)
+
+    @property
+    def key(self) -> GangKey:
+        return self.rank.gang
+
+    @property
+    def lane(self) -> Account:
+        return self.rank.lane
+
+    @cached_property
+    def pool(self) -> Pool:
+        return pool_of(self.batches)
+
+    @cached_property
+    def charge(self) -> Charge:
+        """The least that it could be, before nodes are chosen."""
+        sorts: Counter[Sort] = Counter()
+        for batch in self.batches:
+            sorts[cheapest(self.cluster.table, batch.shape)] += len(batch.pods)
+        charge = charge_for(sorts) | ({JOBS: 1} if self.starts else {})
+        if self.floor or self.prepaid:
+            return less(at_least(charge, self.floor), self.prepaid)
+        return charge
+
+    @cached_property
+    def by_model(self) -> dict[str, int]:
+        """The most that it could be charged for each GPU model that it may use."""
+        most: Counter[str] = Counter()
+        for batch in self.batches:
+            gpus = pod_charge(cheapest(self.cluster.table, batch.shape)).get(GPU, 0)
+            for model in self.models(batch):
+                most[model] += gpus * len(batch.pods)
+        return most
+
+    def models(self, batch: Batch) -> tuple[str, ...]:
+        return self.cluster.eligibility.models(batch.shape.nodes) if batch.shape.uses_gpus else ()
+
+    def can_avoid(self, models: Iterable[str]) -> bool:
+        barred = set(models)
+        return not any(own and barred.issuperset(own) for own in map(self.models, self.batches))
+
+    def covered_on(self, account: Account) -> list[str]:
+        """The models on which the account's guarantee has room for it: "" if it needs no GPU."""
+        if not account.guarantee:
+            return []
+        return [model for model, charge in self.charge_on_each_model() if account.covers(charge)]
+
+    def charge_on_each_model(self) -> Iterator[tuple[str, Charge]]:
+        for model, amount in (self.by_model or {"": 0}).items():
+            yield model, {**self.charge, model_meter(model): amount}
+
+    @property
+    def uncovered(self) -> tuple[str, ...]:
+        """The models that the nearest guarantee which covers it at all has no room on."""
+        covered = next(filter(None, map(self.covered_on, self.lane.path)), self.by_model)
+        return tuple(model for model in self.by_model if model not in covered)
+
+    @property
+    def is_covered(self) -> bool:
+        return any(map(self.covered_on, self.lane.path))
+
+    def verdict(self, credit: Charge = NO_CHARGE) -> Verdict:
+        """`credit` is what the gang is charged already for the same pods."""
+        if not self.lane.limited:
+            return Verdict()
+        if over := shortfalls(self.lane, self.charge, credit):
+            return Verdict(True, over)
+        if not any(map(model_of, self.lane.limited)):
+            return Verdict()
+        by_meter = {model_meter(model): amount for model, amount in self.by_model.items()}
+        verdict = Verdict(False, shortfalls(self.lane, by_meter, credit))
+        return verdict._replace(refused=not self.can_avoid(verdict.barred))
+
+
+def shortfalls(lane: Account, charge: Charge, credit: Charge = NO_CHARGE) -> tuple[Shortfall, ...]:
+    found = []
+    for meter in sorted(lane.limited.intersection(charge), key=lambda meter: (meter != GPU, meter)):
+        room, tightest = lane.headroom(meter)
+        if charge[meter] > room + credit.get(meter, 0):
+            found.append(Shortfall(tightest, meter, charge[meter]))
+    return tuple(found)

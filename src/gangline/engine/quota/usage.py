@@ -1,0 +1,158 @@
+"""Keeps the accounts in step with the bookings."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import NamedTuple, TypeAlias
+
+from gangline.engine.cluster.node import Booking
+from gangline.engine.cluster.table import Table
+from gangline.engine.quota.account import Account
+from gangline.model import replace
+from gangline.model.facts import Gang
+from gangline.model.quantity import ATTACHMENTS, GPU
+from gangline.model.quota import MILLI, NO_CHARGE, Charge, flavor_meter, model_meter
+from gangline.model.shape import Resources, Shape
+
+Sort: TypeAlias = tuple[Shape, str, int, Resources]
+"""All that a pod's charge depends on: its shape, and the model, MiB and slices of its cards."""
+
+_WHOLE = GPU, MILLI
+
+
+class Bill(NamedTuple):
+    """What one gang, or one namespace's other pods, are charged."""
+
+    lane: Account
+    staying: Charge = {}
+    leaving: Charge = {}
+
+
+class Charges:
+    def __init__(self) -> None:
+        self._bills: dict[object, Bill] = {}
+        self._changed: dict[Account, bool] = {}
+
+    def bill(self, payer: object) -> Bill | None:
+        return self._bills.get(payer)
+
+    def bills(self) -> Iterable[Bill]:
+        return self._bills.values()
+
+    def set(self, payer: object, bill: Bill | None) -> None:
+        old = self._bills.pop(payer, None)
+        if bill and (bill.staying or bill.leaving):
+            self._bills[payer] = bill
+        else:
+            bill = None
+        if old != bill:
+            if old:
+                _post(old, -1)
+                self._changed |= {account: True for account in old.lane.path if account.limits}
+            if bill:
+                _post(bill, 1)
+                for account in bill.lane.path:
+                    if account.limits:
+                        self._changed.setdefault(account, False)
+
+    @contextmanager
+    def lifted(self, payer: object) -> Iterator[None]:
+        """For a moment, let the accounts be as if the payer's pods that stay were not there."""
+        bill = self._bills.get(payer)
+        if bill:
+            bill.lane.add(bill.staying, -1)
+        try:
+            yield
+        finally:
+            if bill:
+                bill.lane.add(bill.staying)
+
+    def take_changed(self) -> dict[Account, bool]:
+        """The accounts with limits whose use has changed, each with whether it may have fallen."""
+        changed, self._changed = self._changed, {}
+        return changed
+
+
+def sort_of(booking: Booking) -> Sort:
+    node = booking.host.node
+    return booking.pod.shape, node.gpu_model, node.gpu_mib, node.slices
+
+
+def unplaced(shape: Shape, card_mib: int = 0) -> Sort:
+    return shape, "", card_mib, ()
+
+
+def cheapest(table: Table, shape: Shape) -> Sort:
+    """Before it has a node: on the largest card, and with the thinnest slices that it accepts."""
+    takes_slices = shape.nodes.gpus and shape.nodes.gpus.slices
+    slices = (each for each in table.thinnest_slices.items() if takes_slices or each[0] != GPU)
+    return shape, "", table.largest_card_mib, tuple(slices)
+
+
+def charge_of(bookings: Iterable[Booking]) -> dict[str, int]:
+    return charge_for(Counter(map(sort_of, bookings)))
+
+
+def charge_for(counts: Mapping[Sort, int]) -> dict[str, int]:
+    charge: dict[str, int] = {}
+    paid: set[str] = set()
+    for sort, pods in (part for each in counts.items() for part in _paying_once(*each, paid)):
+        for meter, amount in pod_charge(sort).items():
+            charge[meter] = charge.get(meter, 0) + pods * amount
+    return charge
+
+
+def _paying_once(sort: Sort, pods: int, paid: set[str]) -> list[tuple[Sort, int]]:
+    shape, cards = sort[0], sort[1:]
+    if not (claims := shape.claims) or not claims.shared:
+        return [(sort, pods)]
+    due = tuple(each for each in claims.shared if each[0] not in paid)
+    paid.update(name for name, _ in due)
+    first, rest = (replace(shape, claims=replace(claims, shared=each)) for each in (due, ()))
+    return [((first, *cards), 1), ((rest, *cards), pods - 1)]
+
+
+def combined(*charges: Charge) -> dict[str, int]:
+    total: defaultdict[str, int] = defaultdict(int)
+    for charge in charges:
+        for meter, amount in charge.items():
+            total[meter] += amount
+    return dict(total)
+
+
+@lru_cache(maxsize=8192)
+def pod_charge(sort: Sort) -> Charge:
+    shape, model, card_mib, slices = sort
+    charge = {each: n for each, n in shape.requests if not each.startswith(ATTACHMENTS)}
+    if share := shape.share:
+        charge[GPU] = share.cards * share.part_of(card_mib)
+    elif gpus := sum(
+        charge.get(each, 0) * milli for each, milli in dict([_WHOLE, *slices]).items()
+    ):
+        charge[GPU] = gpus
+    if shape.claims and shape.claims.milli:
+        charge[GPU] = charge.get(GPU, 0) + shape.claims.milli
+    if model and GPU in charge:
+        charge[model_meter(model)] = charge[GPU]
+    flavored = {flavor_meter(each, flavor): charge.get(each, 0) for each, flavor in shape.flavors}
+    return charge | flavored
+
+
+def floor_of(gang: Gang) -> Charge:
+    return pod_charge(unplaced(Shape(gang.floor))) if gang.floor else NO_CHARGE
+
+
+def at_least(charge: Charge, floor: Charge) -> dict[str, int]:
+    return {**charge, **{meter: max(n, charge.get(meter, 0)) for meter, n in floor.items()}}
+
+
+def less(charge: Charge, credit: Charge) -> dict[str, int]:
+    """What is left to pay."""
+    return {m: left for m, n in charge.items() if (left := n - credit.get(m, 0)) > 0}
+
+
+def _post(bill: Bill, sign: int) -> None:
+    bill.lane.add(bill.staying, sign)
+    if bill.leaving:
+        bill.lane.add(bill.leaving, sign, leaving=True)
