@@ -11,8 +11,8 @@ from tempfile import TemporaryDirectory
 import msgspec
 import psutil
 
-from gangline.dialects.objects import NODE, POD
-from gangline.dialects.volcano.group import Volcano
+from gangline.dialects.core.objects import NODE, POD
+from gangline.dialects.schedulers.volcano.group import Volcano
 from gangline.inputs.cluster import pool_nodes
 from gangline.inputs.pools import Pool
 from gangline.kube.client import ApiError, Client

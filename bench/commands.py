@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 
 from bench.arena import concurrently
 from bench.results import Result
-from gangline.dialects.batch import JOB
+from gangline.dialects.jobs.job import JOB
 from gangline.inputs.cluster import cluster_nodes
 from gangline.kube.client import Client
 from gangline.kube.credentials import Login

@@ -15,8 +15,8 @@ import uvloop
 from bench import volcano
 from bench.arena import GANG_SIZE, SCHEDULER, concurrently, fresh_arena
 from bench.results import Result, latency
-from gangline.dialects.objects import POD
-from gangline.dialects.volcano.group import Volcano
+from gangline.dialects.core.objects import POD
+from gangline.dialects.schedulers.volcano.group import Volcano
 
 NODES, PODS = 5000, 10_000
 IDLE_GANGS = 200

@@ -4,7 +4,7 @@ import os
 import shutil
 
 from bench.arena import SCHEDULER, concurrently, open_crd
-from gangline.dialects.volcano.group import Volcano
+from gangline.dialects.schedulers.volcano.group import Volcano
 from gangline.sandbox import crds
 
 PROGRAM = shutil.which("vc-scheduler", path=os.environ.get("GANGLINE_OPERATORS_DIR", ""))

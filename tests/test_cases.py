@@ -3,8 +3,8 @@
 import msgspec
 import pytest
 
-from gangline.dialects.objects import PodObject
-from gangline.dialects.size import pod_requests
+from gangline.dialects.core.objects import PodObject
+from gangline.dialects.core.requests import pod_requests
 from gangline.model.reasons import ClaimMissing, NeverFits, PodsMissing, Scattered
 from tests.support import facts
 from tests.support.manifests import GPU, claim, container, gang, mounts, node, pod, volume

@@ -8,7 +8,7 @@ from typer.main import get_command
 from gangline import __version__
 from gangline.cli.config import Config
 from gangline.cli.main import app
-from gangline.dialects.catalog import JOBS, KINDS
+from gangline.dialects.registry import JOBS, KINDS
 from tests.support.chart import CHART, rendered
 from tests.support.commands import gangline, one_line_error
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from gangline.dialects import keys
+from gangline.dialects.core import keys
 from gangline.errors import InputError
 from gangline.inputs.cluster import cluster_nodes
 from gangline.inputs.moments import parse_moment

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from gangline.client.api import Client, simulate
     from gangline.client.spec import JobSpec
-    from gangline.dialects.answer import Answer
+    from gangline.dialects.status.why import Answer
     from gangline.errors import GanglineError, ImpossibleError, NotFoundError
     from gangline.model.submission import JobState
     from gangline.sim.report import Report

@@ -7,8 +7,8 @@ from collections import Counter
 import msgspec
 
 from gangline.data import merged
-from gangline.dialects.batch import Batch, JobObject
-from gangline.dialects.suspending import correction
+from gangline.dialects.framework.suspend import correction
+from gangline.dialects.jobs.job import Batch, JobObject
 from gangline.model.decisions import Progress
 from tests.support.jobs import KUEUE, cluster_queue, flavor, kueue, queued, quota
 from tests.support.manifests import GPU, job, node

@@ -1,6 +1,6 @@
 import pytest
 
-from gangline.dialects.objects import timestamp
+from gangline.dialects.core.objects import timestamp
 from gangline.model.reasons import ClaimUnusable, Inactive, OwnerMissing, PodsMissing, Unsupported
 from tests.support.manifests import (
     claim,

@@ -2,8 +2,8 @@
 
 import pytest
 
-from gangline.dialects.mutation import mutated
-from gangline.dialects.store import Store
+from gangline.dialects.core.store import Store
+from gangline.dialects.webhook.mutation import mutated
 from tests.support.jobs import kai_queue
 from tests.support.manifests import GPU, container, gang, node, pod, queue
 from tests.support.world import World

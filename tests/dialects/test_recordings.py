@@ -3,9 +3,9 @@
 import msgspec
 import pytest
 
-from gangline.dialects import keys
-from gangline.dialects.catalog import kind_of
-from gangline.dialects.reader import Reader
+from gangline.dialects.core import keys
+from gangline.dialects.reader.reader import Reader
+from gangline.dialects.registry import kind_of
 from gangline.engine import Engine
 from gangline.model.decisions import Admit, Bind, Evict, Stop
 from tests.support.recordings import FOLDER, play

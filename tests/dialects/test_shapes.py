@@ -4,8 +4,8 @@ from itertools import permutations
 
 import msgspec
 
-from gangline.dialects.objects import PodObject
-from gangline.dialects.shapes import Shapes
+from gangline.dialects.core.objects import PodObject
+from gangline.dialects.pods.shape import Shapes
 from tests.support.manifests import pod
 
 APART = {"topologyKey": "zone", "labelSelector": {}, "matchLabelKeys": ["run"]}

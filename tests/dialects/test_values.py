@@ -3,9 +3,9 @@ import math
 import msgspec
 import pytest
 
-from gangline.dialects.fake import DEFAULT_SECONDS, lifetime
-from gangline.dialects.objects import PodObject
-from gangline.dialects.size import pod_requests
+from gangline.dialects.core.objects import PodObject
+from gangline.dialects.core.requests import pod_requests
+from gangline.dialects.fake.pods import DEFAULT_SECONDS, lifetime
 from gangline.errors import InputError
 from gangline.model.quantity import parse_amount, parse_duration
 from tests.support.manifests import container, pod

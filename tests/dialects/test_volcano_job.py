@@ -5,11 +5,11 @@ import json
 import msgspec
 import pytest
 
-from gangline.dialects.objects import PodObject, timestamp
-from gangline.dialects.volcano.lifecycle import News, next_step
-from gangline.dialects.volcano.plugins import Plugins
-from gangline.dialects.volcano.pods import claims
-from gangline.dialects.volcano.spec import JobObject
+from gangline.dialects.core.objects import PodObject, timestamp
+from gangline.dialects.schedulers.volcano.lifecycle import News, next_step
+from gangline.dialects.schedulers.volcano.plugins import Plugins
+from gangline.dialects.schedulers.volcano.pods import claims
+from gangline.dialects.schedulers.volcano.spec import JobObject
 from tests.support.jobs import task, volcano_job
 
 

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from gangline.dialects.objects import timestamp
+from gangline.dialects.core.objects import timestamp
 from tests.support.cluster import WEBHOOK, kubeconfig_as
 from tests.support.commands import eventually, gangline_json
 from tests.support.jobs import KUEUE, cluster_queue, flavor, kueue, kueue_job, quota

@@ -7,7 +7,7 @@ from contextlib import closing
 
 import pytest
 
-from gangline.dialects.objects import timestamp
+from gangline.dialects.core.objects import timestamp
 from tests.support.cluster import kubeconfig_as
 from tests.support.commands import eventually, gangline
 from tests.support.jobs import labelled, task, template, volcano_job

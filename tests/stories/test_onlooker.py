@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from gangline.dialects.objects import timestamp
+from gangline.dialects.core.objects import timestamp
 from tests.support.cluster import Serve
 from tests.support.commands import eventually
 from tests.support.jobs import cluster_queue, flavor, queued, quota

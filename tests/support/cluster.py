@@ -14,7 +14,7 @@ from http.client import HTTPException
 import urllib3
 import yaml
 
-from gangline.dialects.catalog import KINDS
+from gangline.dialects.registry import KINDS
 from gangline.kube.credentials import Login
 from gangline.sandbox.children import free_port
 from tests.support.commands import GANGLINE, eventually

@@ -5,9 +5,9 @@ from itertools import count
 import msgspec
 
 from gangline.data import without_nulls
-from gangline.dialects.catalog import kind_of
-from gangline.dialects.objects import timestamp
-from gangline.dialects.reader import Reader
+from gangline.dialects.core.objects import timestamp
+from gangline.dialects.reader.reader import Reader
+from gangline.dialects.registry import kind_of
 from gangline.engine import Engine
 from gangline.model.decisions import Admit, Bind, Evict, Stop
 from tests.support.manifests import resource

@@ -20,8 +20,8 @@ def drain(
 ) -> None:
     """Have nodes empty by a deadline. Until then they take the jobs that will end in time."""
     from gangline.cli import printing
-    from gangline.dialects.keys import DRAIN_BY
-    from gangline.dialects.objects import NODE, timestamp
+    from gangline.dialects.core.keys import DRAIN_BY
+    from gangline.dialects.core.objects import NODE, timestamp
     from gangline.inputs.moments import is_date, parse_moment
     from gangline.kube.client import MERGE_PATCH
     from gangline.model.explanation import listed

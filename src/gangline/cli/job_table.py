@@ -1,7 +1,7 @@
 """`gangline jobs` and `gangline free`, for the terminal."""
 
 from gangline.cli import printing
-from gangline.dialects.objects import parse_timestamp
+from gangline.dialects.core.objects import parse_timestamp
 from gangline.model.quantity import counted, format_duration
 from gangline.model.submission import JobState
 from gangline.views.free import Free, Model

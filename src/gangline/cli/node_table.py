@@ -3,7 +3,7 @@
 from collections import Counter
 
 from gangline.cli import printing
-from gangline.dialects.objects import timestamp
+from gangline.dialects.core.objects import timestamp
 from gangline.model.decisions import CardState, NodeStatus
 
 _SIGNS = dict(zip(CardState, "#hrx.", strict=True))

@@ -115,8 +115,8 @@ def serve(
     import uvloop
 
     from gangline.client.spec import checked_name
-    from gangline.dialects.confinement import Confinement
-    from gangline.dialects.keys import SCHEDULER_NAME
+    from gangline.dialects.core.keys import SCHEDULER_NAME
+    from gangline.dialects.reader.confinement import Confinement
     from gangline.inputs.growable import read_growable
     from gangline.kube.credentials import Login
     from gangline.live import serve as live

@@ -12,7 +12,7 @@ from gangline.client import cancelling, reading, submitting, why
 from gangline.client.finding import find
 from gangline.client.session import Access, Session, run_in
 from gangline.client.spec import JobSpec
-from gangline.dialects.answer import Answer
+from gangline.dialects.status.why import Answer
 from gangline.model.quantity import MAX_SECONDS
 from gangline.sim.report import Report
 from gangline.sim.run import report_on

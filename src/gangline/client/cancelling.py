@@ -3,9 +3,9 @@
 from http import HTTPStatus
 
 from gangline.client.finding import Found, find
-from gangline.dialects.catalog import OWNER_KINDS
-from gangline.dialects.lineage import ancestors
-from gangline.dialects.objects import POD, Kind, Object, OwnerReference, PodObject
+from gangline.dialects.core.objects import POD, Kind, Object, OwnerReference, PodObject
+from gangline.dialects.reader.owners import ancestors
+from gangline.dialects.registry import OWNER_KINDS
 from gangline.errors import InputError
 from gangline.kube.client import ApiError, Client
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
-from gangline.dialects.objects import Json
+from gangline.dialects.core.objects import Json
 from gangline.errors import InputError
 
 # A ConfigMap holds 1 MiB, and every pod lists the files.

@@ -13,10 +13,16 @@ from msgspec import Struct
 from gangline import __version__
 from gangline.client import leftovers
 from gangline.client.session import Session
-from gangline.dialects.catalog import KINDS
-from gangline.dialects.nodes import GPU_MEMORY, GPU_PRODUCT, read_node
-from gangline.dialects.objects import NODE, POD, NodeObject, Object, PodObject
-from gangline.dialects.rivals import LEASE, NOT_HEARTBEATS, holders, is_held, rival_in
+from gangline.dialects.core.nodes import GPU_MEMORY, GPU_PRODUCT, read_node
+from gangline.dialects.core.objects import NODE, POD, NodeObject, Object, PodObject
+from gangline.dialects.reader.other_schedulers import (
+    LEASE,
+    NOT_HEARTBEATS,
+    holders,
+    is_held,
+    rival_in,
+)
+from gangline.dialects.registry import KINDS
 from gangline.kube.client import ApiError, Client
 from gangline.kube.rights import may
 from gangline.live.listing import list_kinds, list_objects

@@ -4,18 +4,12 @@ import dataclasses
 from dataclasses import dataclass, field
 from typing import Any
 
-from gangline.dialects.catalog import DIALECTS, OWNER_KINDS
-from gangline.dialects.lineage import ancestors, is_child
-from gangline.dialects.objects import (
-    POD,
-    Kind,
-    Malformed,
-    Object,
-    PodObject,
-)
-from gangline.dialects.outline import JobDialect
-from gangline.dialects.reader import Reader
-from gangline.dialects.store import Store
+from gangline.dialects.core.objects import POD, Kind, Malformed, Object, PodObject
+from gangline.dialects.core.store import Store
+from gangline.dialects.framework.job import JobDialect
+from gangline.dialects.reader.owners import ancestors, is_child
+from gangline.dialects.reader.reader import Reader
+from gangline.dialects.registry import DIALECTS, OWNER_KINDS
 from gangline.errors import InputError, NotFoundError
 from gangline.kube.client import Client
 from gangline.live.listing import Listing, list_kinds

@@ -7,13 +7,13 @@ from collections.abc import Container, Iterator
 import msgspec
 from msgspec import field
 
-from gangline.dialects import keys
-from gangline.dialects.catalog import OWNER_KINDS
-from gangline.dialects.kueue.objects import RIVAL as KUEUE
-from gangline.dialects.lineage import ancestors, named_group
-from gangline.dialects.objects import POD, Fields, Object, PodObject
-from gangline.dialects.store import Store
-from gangline.dialects.volcano.spec import RIVAL as VOLCANO
+from gangline.dialects.core import keys
+from gangline.dialects.core.objects import POD, Fields, Object, PodObject
+from gangline.dialects.core.store import Store
+from gangline.dialects.reader.owners import ancestors, named_group
+from gangline.dialects.registry import OWNER_KINDS
+from gangline.dialects.schedulers.kueue.objects import RIVAL as KUEUE
+from gangline.dialects.schedulers.volcano.spec import RIVAL as VOLCANO
 from gangline.kube.client import Client
 from gangline.live.listing import Listing
 from gangline.model.explanation import listed

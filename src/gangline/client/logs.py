@@ -8,11 +8,11 @@ from http import HTTPStatus
 from typing import NamedTuple
 
 from gangline.client.finding import Found, find
-from gangline.dialects.lineage import ancestors
-from gangline.dialects.objects import POD, PodObject
-from gangline.dialects.pods import read_pod
-from gangline.dialects.suspending import is_out_of_time
-from gangline.dialects.topology import rank_of
+from gangline.dialects.core.objects import POD, PodObject
+from gangline.dialects.framework.suspend import is_out_of_time
+from gangline.dialects.framework.topology import rank_of
+from gangline.dialects.pods.pod import read_pod
+from gangline.dialects.reader.owners import ancestors
 from gangline.errors import NotFoundError
 from gangline.kube.client import ApiError, Client
 from gangline.model import replace

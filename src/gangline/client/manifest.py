@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from gangline.client.code import packed
 from gangline.client.spec import JobSpec, parse_array
-from gangline.dialects import keys
-from gangline.dialects.objects import Json
-from gangline.dialects.queue import quantity
-from gangline.dialects.sharing import parse_mib
+from gangline.dialects.core import keys
+from gangline.dialects.core.objects import Json
+from gangline.dialects.framework.queue import quantity
+from gangline.dialects.gpus.fractions import parse_mib
 from gangline.errors import InputError
 from gangline.model.quantity import CPU, GPU, MEMORY, MIB, parse_amount, parse_span
 from gangline.model.shape import GpuChoice

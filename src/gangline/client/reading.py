@@ -7,7 +7,7 @@ from typing import TypeVar
 from gangline.client.finding import list_namespace
 from gangline.client.session import Session, Unanswered
 from gangline.client.why import as_stored
-from gangline.dialects.objects import Json, PodObject
+from gangline.dialects.core.objects import Json, PodObject
 from gangline.live.survey import surveyed
 from gangline.model import replace
 from gangline.model.facts import Terms

@@ -12,9 +12,9 @@ import aiohttp
 import msgspec
 
 from gangline.client.spec import checked_name
-from gangline.dialects import signpost
-from gangline.dialects.objects import ConfigMapObject
-from gangline.dialects.signpost import TOKEN_HEADER, Signpost
+from gangline.dialects.core.objects import ConfigMapObject
+from gangline.dialects.native import server_address as signpost
+from gangline.dialects.native.server_address import TOKEN_HEADER, Signpost
 from gangline.errors import GanglineError, InputError, NotFoundError, first_error
 from gangline.kube.addresses import is_local
 from gangline.kube.client import ApiError, Client, first_contact

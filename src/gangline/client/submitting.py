@@ -10,8 +10,8 @@ from gangline.client import reading
 from gangline.client.manifest import Bundle, bundle, matching
 from gangline.client.session import Session, Unanswered
 from gangline.client.spec import JobSpec
-from gangline.dialects.batch import JOB
-from gangline.dialects.objects import Json, Object
+from gangline.dialects.core.objects import Json, Object
+from gangline.dialects.jobs.job import JOB
 from gangline.errors import GanglineError, ImpossibleError, InputError
 from gangline.kube.client import ApiError, Client
 from gangline.model import replace

@@ -4,13 +4,9 @@ from contextlib import suppress
 
 from gangline.client.finding import Found, find
 from gangline.client.session import Session, Unanswered
-from gangline.dialects.answer import Answer, stored_answer
-from gangline.dialects.objects import (
-    Object,
-    PodObject,
-    find_condition,
-)
-from gangline.dialects.suspending import is_out_of_time
+from gangline.dialects.core.objects import Object, PodObject, find_condition
+from gangline.dialects.framework.suspend import is_out_of_time
+from gangline.dialects.status.why import Answer, stored_answer
 from gangline.errors import NotFoundError
 from gangline.model import replace
 from gangline.model.quantity import counted

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from gangline.dialects import keys, nodes
-from gangline.dialects.fake_gpus import FakeGpus
-from gangline.dialects.objects import Json, Metadata, NodeObject, Quantities, TaintSpec
+from gangline.dialects.core import keys, nodes
+from gangline.dialects.core.objects import Json, Metadata, NodeObject, Quantities, TaintSpec
+from gangline.dialects.fake.gpus import FakeGpus
 from gangline.errors import InputError
 from gangline.inputs.documents import Document, FileError, parse_documents
 from gangline.inputs.pools import MAX_GPUS, MAX_NODES, OperatorValues, Pool, Pools

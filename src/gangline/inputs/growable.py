@@ -5,8 +5,8 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from gangline.dialects.nodes import read_node
-from gangline.dialects.objects import (
+from gangline.dialects.core.nodes import read_node
+from gangline.dialects.core.objects import (
     Metadata,
     NodeObject,
     NodeSpec,

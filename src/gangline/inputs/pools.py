@@ -6,10 +6,10 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
 
-from gangline.dialects import keys
-from gangline.dialects.fake_gpus import MIG
-from gangline.dialects.nodes import GPU_MEMORY, GPU_PRODUCT
-from gangline.dialects.objects import Fields, Quantities, TaintSpec
+from gangline.dialects.core import keys
+from gangline.dialects.core.nodes import GPU_MEMORY, GPU_PRODUCT
+from gangline.dialects.core.objects import Fields, Quantities, TaintSpec
+from gangline.dialects.fake.gpus import MIG
 from gangline.errors import InputError
 from gangline.model.quantity import GPU, parse_milli
 

@@ -10,11 +10,11 @@ from weakref import WeakValueDictionary
 import msgspec
 from msgspec.structs import replace
 
+from gangline.dialects.core.objects import Json
+from gangline.dialects.core.store import Name
 from gangline.dialects.dra.claims import FINALIZER, allocation, claim_names, devices_of
 from gangline.dialects.dra.objects import RESOURCE_CLAIM, ClaimObject
-from gangline.dialects.objects import Json
-from gangline.dialects.reader import Reader
-from gangline.dialects.store import Name
+from gangline.dialects.reader.reader import Reader
 from gangline.errors import GanglineError
 from gangline.kube.client import ApiError, Client
 from gangline.model.decisions import Placement

@@ -8,8 +8,8 @@ from http import HTTPStatus
 
 import msgspec
 
-from gangline.dialects.objects import POD, Json, PodObject
-from gangline.dialects.pods import binding
+from gangline.dialects.core.objects import POD, Json, PodObject
+from gangline.dialects.pods.pod import binding
 from gangline.kube.client import ApiError, Client
 from gangline.live import metrics
 from gangline.live.journal import about

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from http import HTTPStatus
 
-from gangline.dialects.keeper import Slot, keeper_pod, lacks_image, reported_card, slot_of
-from gangline.dialects.objects import POD, PodObject
+from gangline.dialects.core.objects import POD, PodObject
+from gangline.dialects.gpus.keeper import Slot, keeper_pod, lacks_image, reported_card, slot_of
 from gangline.engine import Engine
 from gangline.errors import GanglineError
 from gangline.kube.client import ApiError, Client

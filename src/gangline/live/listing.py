@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from functools import partial
 from http import HTTPStatus
 
-from gangline.dialects.objects import Kind, Malformed, Metadata, Object
+from gangline.dialects.core.objects import Kind, Malformed, Metadata, Object
 from gangline.errors import first_error
 from gangline.kube.client import ApiError, Client
 from gangline.kube.discovery import Discovery

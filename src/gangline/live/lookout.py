@@ -5,8 +5,15 @@ import logging
 import time
 from collections.abc import Callable
 
-from gangline.dialects.objects import PodObject
-from gangline.dialects.rivals import CONTROLLERS, LEASE, NOT_HEARTBEATS, Rival, holders, rival_in
+from gangline.dialects.core.objects import PodObject
+from gangline.dialects.reader.other_schedulers import (
+    CONTROLLERS,
+    LEASE,
+    NOT_HEARTBEATS,
+    Rival,
+    holders,
+    rival_in,
+)
 from gangline.kube.client import ApiError, Client
 from gangline.live.listing import list_objects
 

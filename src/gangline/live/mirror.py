@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Protocol
 
-from gangline.dialects.catalog import KINDS, OWNER_KINDS
-from gangline.dialects.objects import POD, Kind, Metadata, Object
-from gangline.dialects.outline import JobDialect
-from gangline.dialects.reader import Reader
-from gangline.dialects.submissions import submission_of
+from gangline.dialects.core.objects import POD, Kind, Metadata, Object
+from gangline.dialects.framework.job import JobDialect
+from gangline.dialects.reader.job_list import submission_of
+from gangline.dialects.reader.reader import Reader
+from gangline.dialects.registry import KINDS, OWNER_KINDS
 from gangline.kube.client import Client
 from gangline.kube.discovery import Discovery
 from gangline.kube.watch import Identity

@@ -13,13 +13,14 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from gangline.dialects import keys, reports
-from gangline.dialects.answer import annotations, answer_from
-from gangline.dialects.catalog import DIALECTS
-from gangline.dialects.lineage import ancestors, named_group
-from gangline.dialects.objects import POD, Json, Kind, Malformed, Object
-from gangline.dialects.reader import Reader
-from gangline.dialects.review import remarks_on, remarks_on_keys
+from gangline.dialects.core import keys
+from gangline.dialects.core.objects import POD, Json, Kind, Malformed, Object
+from gangline.dialects.reader.notices import remarks_on, remarks_on_keys
+from gangline.dialects.reader.owners import ancestors, named_group
+from gangline.dialects.reader.reader import Reader
+from gangline.dialects.registry import DIALECTS
+from gangline.dialects.status import conditions as reports
+from gangline.dialects.status.why import annotations, answer_from
 from gangline.engine import Engine
 from gangline.kube.client import MERGE_PATCH, STRATEGIC_PATCH
 from gangline.model.decisions import Admit, Bind, Phase, Progress, Stop

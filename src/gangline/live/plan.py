@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from gangline.dialects.keys import SCHEDULER_NAME
+from gangline.dialects.core.keys import SCHEDULER_NAME
 from gangline.live.webhook import Route
 from gangline.records.settings import Settings
 

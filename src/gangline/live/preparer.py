@@ -5,8 +5,8 @@ import logging
 import time
 from collections.abc import Callable, Iterable
 
-from gangline.dialects.keeper import Slot
-from gangline.dialects.reader import Reader
+from gangline.dialects.gpus.keeper import Slot
+from gangline.dialects.reader.reader import Reader
 from gangline.errors import GanglineError, first_error
 from gangline.live.allocator import Allocator
 from gangline.live.binder import Binder

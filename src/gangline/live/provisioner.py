@@ -4,10 +4,10 @@ import asyncio
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from gangline.dialects.objects import CLAIM, VOLUME, ClaimObject, VolumeObject
-from gangline.dialects.reader import Reader
-from gangline.dialects.storage import SELECTED_NODE, awaits_consumer, reaches, volumes_on
-from gangline.dialects.volumes import claims_of
+from gangline.dialects.core.objects import CLAIM, VOLUME, ClaimObject, VolumeObject
+from gangline.dialects.reader.reader import Reader
+from gangline.dialects.storage.claims import claims_of
+from gangline.dialects.storage.volumes import SELECTED_NODE, awaits_consumer, reaches, volumes_on
 from gangline.errors import GanglineError
 from gangline.kube.client import Client
 from gangline.model.decisions import Placement

@@ -6,10 +6,10 @@ import time
 from http import HTTPStatus
 
 from gangline.data import difference
-from gangline.dialects.catalog import QUEUES
-from gangline.dialects.objects import Json
-from gangline.dialects.queue import WithStatus
-from gangline.dialects.reader import Reader
+from gangline.dialects.core.objects import Json
+from gangline.dialects.framework.queue import WithStatus
+from gangline.dialects.reader.reader import Reader
+from gangline.dialects.registry import QUEUES
 from gangline.engine import Engine
 from gangline.kube.client import ApiError, Client
 from gangline.live.budget import Budget

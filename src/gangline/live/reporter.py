@@ -7,7 +7,7 @@ from collections import OrderedDict
 from collections.abc import Callable
 from http import HTTPStatus
 
-from gangline.dialects.reader import Reader
+from gangline.dialects.reader.reader import Reader
 from gangline.engine import Engine
 from gangline.kube.client import ApiError, Client
 from gangline.live import metrics

@@ -7,14 +7,14 @@ import time
 from collections.abc import Iterable
 from contextlib import suppress
 
-from gangline.dialects.catalog import DIALECTS, KINDS, OWNER_KINDS, QUEUE_KINDS
-from gangline.dialects.kueue.objects import LOCAL_QUEUE
-from gangline.dialects.objects import POD, Kind, Metadata, Object, PodObject
-from gangline.dialects.outline import JobDialect
-from gangline.dialects.reader import Reader
-from gangline.dialects.review import remarks_on
-from gangline.dialects.volcano.job import VolcanoJob
-from gangline.dialects.volcano.spec import COMMAND, CommandObject
+from gangline.dialects.core.objects import POD, Kind, Metadata, Object, PodObject
+from gangline.dialects.framework.job import JobDialect
+from gangline.dialects.reader.notices import remarks_on
+from gangline.dialects.reader.reader import Reader
+from gangline.dialects.registry import DIALECTS, KINDS, OWNER_KINDS, QUEUE_KINDS
+from gangline.dialects.schedulers.kueue.objects import LOCAL_QUEUE
+from gangline.dialects.schedulers.volcano.job import VolcanoJob
+from gangline.dialects.schedulers.volcano.spec import COMMAND, CommandObject
 from gangline.engine import Engine
 from gangline.kube.client import ApiError, Client
 from gangline.kube.lease import Elector

@@ -6,9 +6,9 @@ import time
 from collections import deque
 from contextlib import suppress
 
-from gangline.dialects.catalog import KINDS
-from gangline.dialects.onlooker import BatchSchedulers, adopted
-from gangline.dialects.reader import Reader
+from gangline.dialects.reader.reader import Reader
+from gangline.dialects.reader.shadow import BatchSchedulers, adopted
+from gangline.dialects.registry import KINDS
 from gangline.engine import Engine
 from gangline.errors import GanglineError
 from gangline.kube.client import ApiError, Client

@@ -7,11 +7,11 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from http import HTTPStatus
 
-from gangline.dialects import keys
-from gangline.dialects.batch import tracking
-from gangline.dialects.objects import POD, Json
-from gangline.dialects.pods import eviction
-from gangline.dialects.reader import Reader
+from gangline.dialects.core import keys
+from gangline.dialects.core.objects import POD, Json
+from gangline.dialects.jobs.job import tracking
+from gangline.dialects.pods.pod import eviction
+from gangline.dialects.reader.reader import Reader
 from gangline.kube.client import STRATEGIC_PATCH, ApiError, Client
 from gangline.live import metrics
 from gangline.live.switchboard import Switchboard

@@ -4,11 +4,11 @@ import time
 from collections.abc import Container
 from typing import NamedTuple
 
-from gangline.dialects.catalog import KINDS, OWNER_KINDS
-from gangline.dialects.onlooker import BatchSchedulers, adopted
-from gangline.dialects.outline import JobDialect
-from gangline.dialects.reader import Reader
-from gangline.dialects.submissions import submission_of
+from gangline.dialects.framework.job import JobDialect
+from gangline.dialects.reader.job_list import submission_of
+from gangline.dialects.reader.reader import Reader
+from gangline.dialects.reader.shadow import BatchSchedulers, adopted
+from gangline.dialects.registry import KINDS, OWNER_KINDS
 from gangline.kube.client import Client
 from gangline.live.listing import Listing, list_kinds
 from gangline.live.notebook import Notebook, Notes

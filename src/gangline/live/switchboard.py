@@ -7,15 +7,15 @@ from collections.abc import Callable
 from http import HTTPStatus
 from typing import Any
 
-from gangline.dialects import keys
-from gangline.dialects.batch import JobObject
-from gangline.dialects.catalog import DIALECTS
-from gangline.dialects.lineage import is_queued
-from gangline.dialects.objects import Json, Malformed, Object
-from gangline.dialects.outline import JobDialect
-from gangline.dialects.reader import Reader
-from gangline.dialects.retrying import retry
-from gangline.dialects.suspending import correction, suspension
+from gangline.dialects.core import keys
+from gangline.dialects.core.objects import Json, Malformed, Object
+from gangline.dialects.framework.job import JobDialect
+from gangline.dialects.framework.suspend import correction, suspension
+from gangline.dialects.jobs.job import JobObject
+from gangline.dialects.jobs.job_retries import retry
+from gangline.dialects.reader.owners import is_queued
+from gangline.dialects.reader.reader import Reader
+from gangline.dialects.registry import DIALECTS
 from gangline.engine import Engine
 from gangline.kube.client import ApiError, Client
 from gangline.model.decisions import Progress

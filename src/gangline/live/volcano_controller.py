@@ -12,18 +12,18 @@ from http import HTTPStatus
 import msgspec
 
 from gangline.data import difference
-from gangline.dialects import keys
-from gangline.dialects.objects import POD, Json, Malformed, Object, PodObject
-from gangline.dialects.pods import stage_of
-from gangline.dialects.reader import Reader
-from gangline.dialects.volcano.group import Volcano
-from gangline.dialects.volcano.job import VolcanoJob
-from gangline.dialects.volcano.lifecycle import News, Step, next_step, unreadable
-from gangline.dialects.volcano.plugins import Plugins
-from gangline.dialects.volcano.pods import claims, path_of, pod_group, pod_name
-from gangline.dialects.volcano.policies import Action, Event, task_of
-from gangline.dialects.volcano.queue import VolcanoQueue
-from gangline.dialects.volcano.spec import (
+from gangline.dialects.core import keys
+from gangline.dialects.core.objects import POD, Json, Malformed, Object, PodObject
+from gangline.dialects.pods.pod import stage_of
+from gangline.dialects.reader.reader import Reader
+from gangline.dialects.schedulers.volcano.group import Volcano
+from gangline.dialects.schedulers.volcano.job import VolcanoJob
+from gangline.dialects.schedulers.volcano.lifecycle import News, Step, next_step, unreadable
+from gangline.dialects.schedulers.volcano.plugins import Plugins
+from gangline.dialects.schedulers.volcano.pods import claims, path_of, pod_group, pod_name
+from gangline.dialects.schedulers.volcano.policies import Action, Event, task_of
+from gangline.dialects.schedulers.volcano.queue import VolcanoQueue
+from gangline.dialects.schedulers.volcano.spec import (
     COMMAND,
     JOB,
     JOB_COMMANDS,

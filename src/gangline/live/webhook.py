@@ -16,13 +16,13 @@ import msgspec
 from aiohttp import web
 
 from gangline.data import json_patch, without_nulls
-from gangline.dialects.keys import DEVICES, SCHEDULER_NAME
-from gangline.dialects.kueue.labels import QUEUE_NAME
-from gangline.dialects.lineage import ancestors
-from gangline.dialects.mutation import mutated
-from gangline.dialects.objects import DEFAULT_SCHEDULER, POD, Json, Kind, Object
-from gangline.dialects.reader import Reader
-from gangline.dialects.webhooks import CONFIGURATION, policy, webhooks
+from gangline.dialects.core.keys import DEVICES, SCHEDULER_NAME
+from gangline.dialects.core.objects import DEFAULT_SCHEDULER, POD, Json, Kind, Object
+from gangline.dialects.reader.owners import ancestors
+from gangline.dialects.reader.reader import Reader
+from gangline.dialects.schedulers.kueue.labels import QUEUE_NAME
+from gangline.dialects.webhook.configuration import CONFIGURATION, policy, webhooks
+from gangline.dialects.webhook.mutation import mutated
 from gangline.errors import GanglineError
 from gangline.kube.addresses import LOOPBACK
 from gangline.kube.certificates import Authority, tls_in

@@ -2,8 +2,8 @@
 
 from msgspec import Struct
 
-from gangline.dialects.confinement import Confinement
-from gangline.dialects.keys import SCHEDULER_NAME
+from gangline.dialects.core.keys import SCHEDULER_NAME
+from gangline.dialects.reader.confinement import Confinement
 from gangline.model.facts import GrowablePool
 from gangline.model.policy import Policy
 

@@ -3,14 +3,14 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from gangline.dialects import keys
+from gangline.dialects.core import keys
+from gangline.dialects.core.objects import Container, PodObject
+from gangline.dialects.core.store import Name
 from gangline.dialects.dra.claims import claim_names, devices_of
 from gangline.dialects.dra.objects import ClaimObject
-from gangline.dialects.fake_gpus import FakeGpus, Unit
-from gangline.dialects.objects import Container, PodObject
-from gangline.dialects.pods import read_pod
-from gangline.dialects.sharing import named_container
-from gangline.dialects.store import Name
+from gangline.dialects.fake.gpus import FakeGpus, Unit
+from gangline.dialects.gpus.fractions import named_container
+from gangline.dialects.pods.pod import read_pod
 from gangline.model.quantity import GPU, parse_amount
 
 

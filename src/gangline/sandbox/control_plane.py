@@ -7,7 +7,7 @@ from pathlib import Path
 
 import yaml
 
-from gangline.dialects.objects import Json
+from gangline.dialects.core.objects import Json
 from gangline.kube.addresses import LOOPBACK
 from gangline.kube.certificates import Authority, Pair, key_bytes, new_key
 from gangline.kube.client import ApiError, Client

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 import yaml
 
 from gangline.crd import QUEUE_CRD
-from gangline.dialects.catalog import KINDS
-from gangline.dialects.objects import Json, Kind, Object
-from gangline.dialects.queue import NativeQueue
-from gangline.dialects.volcano.group import Volcano
-from gangline.dialects.volcano.spec import COMMAND
+from gangline.dialects.core.objects import Json, Kind, Object
+from gangline.dialects.framework.queue import NativeQueue
+from gangline.dialects.registry import KINDS
+from gangline.dialects.schedulers.volcano.group import Volcano
+from gangline.dialects.schedulers.volcano.spec import COMMAND
 
 PATH = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 

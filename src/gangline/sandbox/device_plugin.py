@@ -9,8 +9,8 @@ from pathlib import Path
 import grpc
 import msgspec
 
-from gangline.dialects.fake_gpus import FakeGpus
-from gangline.dialects.objects import NODE, Object
+from gangline.dialects.core.objects import NODE, Object
+from gangline.dialects.fake.gpus import FakeGpus
 from gangline.errors import GanglineError
 from gangline.kube.client import ApiError, Client
 from gangline.kube.credentials import Login

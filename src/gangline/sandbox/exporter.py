@@ -11,7 +11,7 @@ from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from gangline.dialects.fake_gpus import FakeGpus, Unit
+from gangline.dialects.fake.gpus import FakeGpus, Unit
 from gangline.errors import GanglineError
 from gangline.sandbox.cards import Use
 

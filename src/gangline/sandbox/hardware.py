@@ -3,10 +3,10 @@
 import time
 from collections.abc import Iterator
 
-from gangline.dialects import keys
+from gangline.dialects.core import keys
+from gangline.dialects.core.objects import NODE, Json, NodeObject
 from gangline.dialects.dra.objects import SLICE
-from gangline.dialects.fake_gpus import FakeGpus
-from gangline.dialects.objects import NODE, Json, NodeObject
+from gangline.dialects.fake.gpus import FakeGpus
 from gangline.sandbox import statuses
 
 _NOT_READY = "node.kubernetes.io/not-ready"

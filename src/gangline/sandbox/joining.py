@@ -11,10 +11,10 @@ from http import HTTPStatus
 
 import msgspec
 
-from gangline.dialects import keys
+from gangline.dialects.core import keys
+from gangline.dialects.core.objects import NODE, Json, NodeObject
 from gangline.dialects.dra.objects import DEVICE_CLASS
-from gangline.dialects.fake_gpus import device_classes
-from gangline.dialects.objects import NODE, Json, NodeObject
+from gangline.dialects.fake.gpus import device_classes
 from gangline.errors import GanglineError, first_error
 from gangline.kube.client import APPLY_PATCH, ApiError, Client
 from gangline.kube.credentials import Login

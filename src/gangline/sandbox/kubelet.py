@@ -13,14 +13,14 @@ from ipaddress import IPv4Address
 from itertools import count
 from typing import Any, Generic, TypeVar
 
-from gangline.dialects import keys
+from gangline.dialects.core import keys
+from gangline.dialects.core.nodes import read_node
+from gangline.dialects.core.objects import NODE, POD, Json, NodeObject, PodObject
+from gangline.dialects.core.store import Name
 from gangline.dialects.dra.objects import RESOURCE_CLAIM, ClaimObject
-from gangline.dialects.fake import Lifetime, lifetime
-from gangline.dialects.fake_gpus import FakeGpus
-from gangline.dialects.nodes import read_node
-from gangline.dialects.objects import NODE, POD, Json, NodeObject, PodObject
-from gangline.dialects.pods import read_pod
-from gangline.dialects.store import Name
+from gangline.dialects.fake.gpus import FakeGpus
+from gangline.dialects.fake.pods import Lifetime, lifetime
+from gangline.dialects.pods.pod import read_pod
 from gangline.errors import InputError
 from gangline.kube.client import APPLY_PATCH, STRATEGIC_PATCH, ApiError, Client
 from gangline.kube.watch import Identity, Watch

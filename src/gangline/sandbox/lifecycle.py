@@ -10,8 +10,8 @@ from pathlib import Path
 import msgspec
 import psutil
 
-from gangline.dialects.fake_gpus import FakeGpus
-from gangline.dialects.objects import Json, Metadata
+from gangline.dialects.core.objects import Json, Metadata
+from gangline.dialects.fake.gpus import FakeGpus
 from gangline.errors import GanglineError
 from gangline.model.quantity import GPU, parse_amount
 from gangline.sandbox.folder import Folder, Process, Record

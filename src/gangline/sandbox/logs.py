@@ -8,7 +8,7 @@ from pathlib import Path
 
 from aiohttp import web
 
-from gangline.dialects.objects import timestamp
+from gangline.dialects.core.objects import timestamp
 from gangline.kube.addresses import LOOPBACK
 from gangline.sandbox.kubelet import Kubelet
 

@@ -1,8 +1,8 @@
 """The status that a kubelet would write, for a fake node and for its pods."""
 
 from gangline import __version__
-from gangline.dialects.objects import Container, Json, PodObject, timestamp
-from gangline.dialects.size import is_sidecar
+from gangline.dialects.core.objects import Container, Json, PodObject, timestamp
+from gangline.dialects.core.requests import is_sidecar
 from gangline.kube.addresses import LOOPBACK
 
 

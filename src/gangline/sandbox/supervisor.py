@@ -17,9 +17,9 @@ import aiohttp
 import msgspec
 import uvloop
 
-from gangline.dialects.kai.priorities import CLASSES
-from gangline.dialects.objects import NODE, PRIORITY_CLASS, Json
-from gangline.dialects.signpost import KEY_VARIABLE, Signpost, signposting
+from gangline.dialects.core.objects import NODE, PRIORITY_CLASS, Json
+from gangline.dialects.native.server_address import KEY_VARIABLE, Signpost, signposting
+from gangline.dialects.schedulers.kai.priorities import CLASSES
 from gangline.errors import GanglineError, first_error
 from gangline.kube.addresses import LOOPBACK
 from gangline.kube.client import APPLY_PATCH, ApiError, Client

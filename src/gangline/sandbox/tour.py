@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import msgspec
 
-from gangline.dialects import keys
-from gangline.dialects.objects import PodObject
-from gangline.dialects.reports import shown_message
+from gangline.dialects.core import keys
+from gangline.dialects.core.objects import PodObject
+from gangline.dialects.status.conditions import shown_message
 from gangline.errors import GanglineError
 from gangline.model.quantity import counted
 

@@ -8,9 +8,9 @@ from typing import TypeVar
 
 import msgspec
 
-from gangline.dialects import keys
-from gangline.dialects.nodes import read_node
-from gangline.dialects.objects import NodeObject
+from gangline.dialects.core import keys
+from gangline.dialects.core.nodes import read_node
+from gangline.dialects.core.objects import NodeObject
 from gangline.errors import InputError
 from gangline.inputs.cluster import pool_nodes, read_cluster
 from gangline.inputs.documents import read_documents

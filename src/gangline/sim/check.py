@@ -6,11 +6,11 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from gangline.dialects.catalog import OWNER_KINDS, QUEUES
-from gangline.dialects.declaring import declare
-from gangline.dialects.outline import JobDialect
-from gangline.dialects.remarks import Level, Remark
-from gangline.dialects.store import Store
+from gangline.dialects.core.store import Store
+from gangline.dialects.framework.job import JobDialect
+from gangline.dialects.framework.notice import Level, Remark
+from gangline.dialects.reader.gangs import declare
+from gangline.dialects.registry import OWNER_KINDS, QUEUES
 from gangline.engine import Engine
 from gangline.inputs.documents import Document, read_documents
 from gangline.model import reasons

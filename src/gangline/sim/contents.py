@@ -10,15 +10,9 @@ from typing import Any, NamedTuple
 from msgspec import field
 from msgspec.structs import replace
 
-from gangline.dialects.budget import BudgetObject, read_budget
-from gangline.dialects.catalog import OWNER_KINDS, QUEUES, kind_of
-from gangline.dialects.dialect import checked_size
-from gangline.dialects.fake import lifetime
-from gangline.dialects.keys import SCHEDULER_NAME
-from gangline.dialects.leader_worker import SetObject, group_outline
-from gangline.dialects.lineage import is_queued
-from gangline.dialects.mutation import mutated
-from gangline.dialects.objects import (
+from gangline.dialects.core.disruption_budget import BudgetObject, read_budget
+from gangline.dialects.core.keys import SCHEDULER_NAME
+from gangline.dialects.core.objects import (
     NODE,
     POD,
     PRIORITY_CLASS,
@@ -33,12 +27,18 @@ from gangline.dialects.objects import (
     Template,
     TolerationSpec,
 )
-from gangline.dialects.outline import JobDialect, Outline, PodSet
-from gangline.dialects.remarks import Level, Remark
-from gangline.dialects.review import remarks_on, remarks_on_template
-from gangline.dialects.store import Store
-from gangline.dialects.wrappers import unwrapped
-from gangline.dialects.yunikorn import config as yunikorn
+from gangline.dialects.core.store import Store
+from gangline.dialects.fake.pods import lifetime
+from gangline.dialects.framework.group import checked_size
+from gangline.dialects.framework.job import JobDialect, Outline, PodSet
+from gangline.dialects.framework.notice import Level, Remark
+from gangline.dialects.jobs.leader_worker_set import SetObject, group_outline
+from gangline.dialects.jobs.wrappers import unwrapped
+from gangline.dialects.reader.notices import remarks_on, remarks_on_template
+from gangline.dialects.reader.owners import is_queued
+from gangline.dialects.registry import OWNER_KINDS, QUEUES, kind_of
+from gangline.dialects.schedulers.yunikorn import config as yunikorn
+from gangline.dialects.webhook.mutation import mutated
 from gangline.errors import InputError
 from gangline.inputs.documents import Document, FileError
 from gangline.sim.mistakes import likely_mistakes, queue_mistakes, unread

@@ -6,13 +6,8 @@ from collections.abc import Iterable
 import msgspec
 from msgspec.structs import replace
 
-from gangline.dialects import keys
-from gangline.dialects.batch import JobObject
-from gangline.dialects.dra.objects import DEVICE_CLASS, SLICE
-from gangline.dialects.fake import lifetime
-from gangline.dialects.fake_gpus import FakeGpus, device_classes
-from gangline.dialects.lineage import is_queued
-from gangline.dialects.objects import (
+from gangline.dialects.core import keys
+from gangline.dialects.core.objects import (
     CLAIM,
     NAMESPACE,
     NODE,
@@ -30,8 +25,13 @@ from gangline.dialects.objects import (
     VolumeObject,
     timestamp,
 )
-from gangline.dialects.reader import Reader
-from gangline.dialects.suspending import correction, suspension
+from gangline.dialects.dra.objects import DEVICE_CLASS, SLICE
+from gangline.dialects.fake.gpus import FakeGpus, device_classes
+from gangline.dialects.fake.pods import lifetime
+from gangline.dialects.framework.suspend import correction, suspension
+from gangline.dialects.jobs.job import JobObject
+from gangline.dialects.reader.owners import is_queued
+from gangline.dialects.reader.reader import Reader
 from gangline.errors import InputError
 from gangline.inputs.documents import Document
 from gangline.model.decisions import Admit, Placement, Progress, Stop

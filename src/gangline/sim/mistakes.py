@@ -4,13 +4,20 @@ from collections.abc import Iterator
 from difflib import get_close_matches
 from typing import Any
 
-from gangline.dialects import keys
-from gangline.dialects.catalog import KINDS
-from gangline.dialects.kueue.labels import QUEUE_NAME
-from gangline.dialects.mutation import templates_in
-from gangline.dialects.objects import Container, Fields, Json, Kind, PodSpec, ResourceRequirements
-from gangline.dialects.queue import NativeQueue, QueueSpec
-from gangline.dialects.remarks import Level, Remark
+from gangline.dialects.core import keys
+from gangline.dialects.core.objects import (
+    Container,
+    Fields,
+    Json,
+    Kind,
+    PodSpec,
+    ResourceRequirements,
+)
+from gangline.dialects.framework.notice import Level, Remark
+from gangline.dialects.framework.queue import NativeQueue, QueueSpec
+from gangline.dialects.registry import KINDS
+from gangline.dialects.schedulers.kueue.labels import QUEUE_NAME
+from gangline.dialects.webhook.mutation import templates_in
 
 _OUR_KEYS = {value for name, value in vars(keys).items() if name.isupper()}
 _FOR_PODS = {keys.FAKE_DURATION, keys.GANG, keys.GPU_FRACTION, keys.GPU_MEMORY, keys.GPU_COUNT}

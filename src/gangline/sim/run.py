@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from gangline.dialects.objects import Json
+from gangline.dialects.core.objects import Json
 from gangline.inputs.text import writing
 from gangline.model import replace
 from gangline.model.facts import GrowablePool

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from gangline.dialects.objects import Json
+from gangline.dialects.core.objects import Json
 from gangline.errors import InputError
 from gangline.inputs.cluster import DEFAULT_NODES, cluster_nodes
 from gangline.inputs.documents import read_documents

@@ -10,11 +10,11 @@ import msgspec
 from msgspec.structs import replace
 
 from gangline.data import merged
-from gangline.dialects import keys
-from gangline.dialects.batch import JobObject
-from gangline.dialects.kueue.labels import QUEUE_NAME
-from gangline.dialects.objects import Json, Object, OwnerReference, PodObject
-from gangline.dialects.outline import JobDialect, Outline, PodSet
+from gangline.dialects.core import keys
+from gangline.dialects.core.objects import Json, Object, OwnerReference, PodObject
+from gangline.dialects.framework.job import JobDialect, Outline, PodSet
+from gangline.dialects.jobs.job import JobObject
+from gangline.dialects.schedulers.kueue.labels import QUEUE_NAME
 from gangline.inputs.documents import Document
 from gangline.model.facts import Stage
 

@@ -5,7 +5,7 @@ from statistics import median
 
 from msgspec import Struct
 
-from gangline.dialects.objects import timestamp
+from gangline.dialects.core.objects import timestamp
 from gangline.model.decisions import CardState
 from gangline.model.facts import Gang, GangKey, Node, Pod, Tenure, Terms
 from gangline.model.quantity import CPU, GPU, MEMORY, MIB, PODS

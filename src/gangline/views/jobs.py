@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from msgspec import Struct
 
-from gangline.dialects.objects import timestamp
+from gangline.dialects.core.objects import timestamp
 from gangline.model.decisions import Phase, Standing
 from gangline.model.facts import Gang, GangKey, Pod, Stage
 from gangline.model.policy import DEFAULT_QUEUE

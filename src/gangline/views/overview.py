@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 
 from msgspec import Struct
 
-from gangline.dialects import keys
+from gangline.dialects.core import keys
 from gangline.model import replace
 from gangline.model.decisions import CardState, NodeStatus, Phase, QueueStatus
 from gangline.model.facts import GangKey, Namespace, Node, Pod

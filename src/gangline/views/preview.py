@@ -5,12 +5,12 @@ from datetime import tzinfo
 import msgspec
 from msgspec import Struct
 
-from gangline.dialects import keys
-from gangline.dialects.answer import Answer
-from gangline.dialects.batch import JOB, JobObject
-from gangline.dialects.dialect import checked_size
-from gangline.dialects.mutation import mutated
-from gangline.dialects.objects import POD, Json, OwnerReference, PodObject, timestamp
+from gangline.dialects.core import keys
+from gangline.dialects.core.objects import POD, Json, OwnerReference, PodObject, timestamp
+from gangline.dialects.framework.group import checked_size
+from gangline.dialects.jobs.job import JOB, JobObject
+from gangline.dialects.status.why import Answer
+from gangline.dialects.webhook.mutation import mutated
 from gangline.errors import InputError
 from gangline.model import reasons, replace
 from gangline.model.decisions import Bind, Evict

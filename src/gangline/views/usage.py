@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from gangline.dialects.objects import timestamp
+from gangline.dialects.core.objects import timestamp
 from gangline.model.facts import Gang, GangKey, Namespace, Node, Pod, PodGone
 from gangline.model.policy import DEFAULT_QUEUE
 from gangline.model.sizes import gpus_of

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from gangline.dialects.reader import Reader
+from gangline.dialects.reader.reader import Reader
 from gangline.engine import Engine
 from gangline.model.decisions import Standing
 from gangline.model.facts import GangKey

@@ -6,8 +6,8 @@ from datetime import UTC, tzinfo
 
 from msgspec import Struct
 
-from gangline.dialects.answer import Answer, answer_from, clock
-from gangline.dialects.objects import timestamp
+from gangline.dialects.core.objects import timestamp
+from gangline.dialects.status.why import Answer, answer_from, clock
 from gangline.errors import InputError, NotFoundError
 from gangline.model import replace
 from gangline.model.decisions import Phase

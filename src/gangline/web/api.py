@@ -9,8 +9,8 @@ from typing import TypeVar
 import msgspec
 from aiohttp import web
 
-from gangline.dialects.objects import Json
-from gangline.dialects.terms import parse_time_limit
+from gangline.dialects.core.objects import Json
+from gangline.dialects.framework.terms import parse_time_limit
 from gangline.errors import GanglineError, InputError, NotFoundError
 from gangline.live.forking import in_child
 from gangline.live.serve import Service

@@ -11,9 +11,9 @@ from http import HTTPStatus
 
 from aiohttp import web
 
-from gangline.dialects.catalog import QUEUES
-from gangline.dialects.objects import NODE, POD, Kind
-from gangline.dialects.signpost import TOKEN_HEADER
+from gangline.dialects.core.objects import NODE, POD, Kind
+from gangline.dialects.native.server_address import TOKEN_HEADER
+from gangline.dialects.registry import QUEUES
 from gangline.kube.client import ApiError, Client
 from gangline.kube.rights import may
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from aiohttp import web
 from prometheus_client.aiohttp import make_aiohttp_handler
 
-from gangline.dialects.signpost import KEY_VARIABLE
+from gangline.dialects.native.server_address import KEY_VARIABLE
 from gangline.errors import GanglineError
 from gangline.kube.addresses import is_loopback
 from gangline.kube.certificates import tls_in

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from gangline.dialects.core.objects import Object, PodObject, PodStatus
+from gangline.dialects.core.store import Name, Store
 from gangline.dialects.dra.claims import claim_names, devices_of, with_claims
 from gangline.dialects.dra.objects import RESOURCE_CLAIM, SLICE, ClaimObject, SliceObject
 from gangline.dialects.dra.slices import devices_in, part_of_gpu
-from gangline.dialects.objects import Object, PodObject, PodStatus
-from gangline.dialects.store import Name, Store
 from gangline.model.devices import Claims, Device
 from gangline.model.facts import Pod, PodGone
 from gangline.model.shape import Shape

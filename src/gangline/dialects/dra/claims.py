@@ -6,7 +6,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from msgspec.structs import replace
 
-from gangline.dialects.constraints import node_selector, one_of
+from gangline.dialects.core.constraints import node_selector, one_of
+from gangline.dialects.core.objects import ClaimReference, Json, PodObject
+from gangline.dialects.core.store import Name, Store
 from gangline.dialects.dra.objects import (
     DEVICE_CLASS,
     RESOURCE_CLAIM,
@@ -19,8 +21,6 @@ from gangline.dialects.dra.objects import (
 )
 from gangline.dialects.dra.selectors import Selectors, compiled, quantity
 from gangline.dialects.dra.slices import part_of_gpu
-from gangline.dialects.objects import ClaimReference, Json, PodObject
-from gangline.dialects.store import Name, Store
 from gangline.errors import InputError
 from gangline.model.devices import Claim, Claims, Grant, Want
 from gangline.model.facts import HOSTNAME, Pod

@@ -2,7 +2,7 @@
 
 from msgspec import field
 
-from gangline.dialects.objects import Fields, Json, Kind, NodeSelectorTerms, Object, Quantities
+from gangline.dialects.core.objects import Fields, Json, Kind, NodeSelectorTerms, Object, Quantities
 
 
 class Cel(Fields):

@@ -1,0 +1,170 @@
+"""A pod's placement constraints, with Kubernetes' defaults and corner cases made explicit."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from enum import StrEnum
+from functools import lru_cache
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from gangline.dialects.core.objects import (
+    AffinityTerm,
+    Expression,
+    LabelSelector,
+    Metadata,
+    NodeSelectorTerm,
+    NodeSelectorTerms,
+    PodObject,
+    PodSpec,
+)
+from gangline.errors import InputError
+from gangline.model.selectors import (
+    NODE_NAME,
+    NOTHING,
+    Effect,
+    NodeSelector,
+    Operator,
+    PodSelector,
+    Requirement,
+    Scope,
+    Selector,
+    Toleration,
+)
+from gangline.model.shape import NodeRules, PodTerm, Spread
+
+_Choice = TypeVar("_Choice", bound=StrEnum)
+_Meaning = TypeVar("_Meaning")
+
+
+class _Comparison(StrEnum):
+    EQUAL = "Equal"
+    EXISTS = "Exists"
+
+
+class _Unsatisfiable(StrEnum):
+    REFUSE = "DoNotSchedule"
+    ALLOW = "ScheduleAnyway"
+
+
+def node_rules(spec: PodSpec) -> NodeRules:
+    selectors: list[NodeSelector] = [(_equal_to(spec.node_selector),)] if spec.node_selector else []
+    affinity = spec.affinity.node_affinity if spec.affinity else None
+    if affinity and affinity.required:
+        selectors.append(node_selector(affinity.required))
+    preferences = [
+        (each.weight, selector)
+        for each in (affinity.preferred if affinity else ())
+        if (selector := _node_term(each.preference))
+    ]
+    tolerations = [_toleration(t.key, t.operator, t.value, t.effect) for t in spec.tolerations]
+    return NodeRules(
+        selectors=tuple(selectors),
+        tolerations=tuple(tolerations),
+        preferences=tuple(preferences),
+    )
+
+
+def node_selector(terms: NodeSelectorTerms) -> NodeSelector:
+    """An empty term selects no node, where an empty label selector selects everything."""
+    return tuple(filter(None, map(_node_term, terms.node_selector_terms)))
+
+
+def pod_terms(pod: PodObject) -> tuple[PodTerm, ...]:
+    affinity, meta = pod.spec.affinity, pod.metadata
+    if not affinity:
+        return ()
+    terms: list[PodTerm] = []
+    for rules, anti in ((affinity.pod_affinity, False), (affinity.pod_anti_affinity, True)):
+        if rules:
+            required = [_pod_term(term, meta, anti) for term in rules.required]
+            terms += required if anti else _all_at_once(required)
+            terms += [
+                replace(_pod_term(each.pod_affinity_term, meta, anti), weight=each.weight)
+                for each in rules.preferred
+                if each.weight > 0
+            ]
+    return tuple(terms)
+
+
+def spreads(pod: PodObject) -> Iterator[Spread]:
+    meta = pod.metadata
+    for each in pod.spec.topology_spread_constraints:
+        labels = label_selector(each.label_selector)
+        labels += _like_own(meta, each.match_label_keys, Operator.IN)
+        # kube-scheduler counts no pod for an empty selector here.
+        selector = PodSelector(
+            _tidy(labels) or NOTHING, (Scope((meta.namespace,)),), counts_terminating=False
+        )
+        yield Spread(
+            selector,
+            each.topology_key,
+            each.max_skew,
+            required=choose(_Unsatisfiable, each.when_unsatisfiable) is _Unsatisfiable.REFUSE,
+            min_domains=max(1, each.min_domains),
+            honours_selectors=each.node_affinity_policy == "Honor",
+            honours_taints=each.node_taints_policy == "Honor",
+        )
+
+
+def one_of(meanings: Mapping[str, _Meaning], text: str) -> _Meaning:
+    if text not in meanings:
+        raise InputError(f"{text!r} must be one of {', '.join(filter(None, meanings))}", value=text)
+    return meanings[text]
+
+
+def choose(choices: type[_Choice], text: str) -> _Choice:
+    return one_of({each.value: each for each in choices}, text)
+
+
+@lru_cache(maxsize=1024)
+def _toleration(key: str, operator: str, value: str, effect: str) -> Toleration:
+    any_value = choose(_Comparison, operator or "Equal") is _Comparison.EXISTS
+    return Toleration(
+        key or None, None if any_value else value, choose(Effect, effect) if effect else None
+    )
+
+
+def _all_at_once(terms: list[PodTerm]) -> list[PodTerm]:
+    """Required affinity is met only by a pod that all of the terms select."""
+    labels = _tidy(requirement for term in terms for requirement in term.selector.labels)
+    scopes = dict.fromkeys(scope for term in terms for scope in term.selector.scopes)
+    return [replace(term, selector=PodSelector(labels, tuple(scopes))) for term in terms]
+
+
+def _pod_term(term: AffinityTerm, meta: Metadata, anti: bool) -> PodTerm:
+    labels = label_selector(term.label_selector)
+    labels += _like_own(meta, term.match_label_keys, Operator.IN)
+    labels += _like_own(meta, term.mismatch_label_keys, Operator.NOT_IN)
+    if term.namespaces or term.namespace_selector:
+        scope = Scope(term.namespaces, label_selector(term.namespace_selector))
+    else:
+        scope = Scope((meta.namespace,))
+    return PodTerm(PodSelector(_tidy(labels), (scope,)), term.topology_key, anti)
+
+
+def _like_own(meta: Metadata, keys: tuple[str, ...], operator: Operator) -> Selector:
+    return tuple(Requirement(k, operator, (meta.labels[k],)) for k in keys if k in meta.labels)
+
+
+def label_selector(selector: LabelSelector | None) -> Selector:
+    if selector is None:
+        return NOTHING
+    return _equal_to(selector.match_labels) + tuple(map(_requirement, selector.match_expressions))
+
+
+def _node_term(term: NodeSelectorTerm) -> Selector:
+    names = [replace(_requirement(field), key=NODE_NAME) for field in term.match_fields]
+    return (*map(_requirement, term.match_expressions), *names)
+
+
+def _equal_to(labels: dict[str, str]) -> Selector:
+    return tuple(Requirement(key, Operator.IN, (value,)) for key, value in sorted(labels.items()))
+
+
+def _requirement(expression: Expression) -> Requirement:
+    return Requirement(expression.key, choose(Operator, expression.operator), expression.values)
+
+
+def _tidy(requirements: Iterable[Requirement]) -> Selector:
+    """Selectors that mean the same become equal, and so share a tally."""
+    return tuple(sorted(set(requirements)))

@@ -1,0 +1,41 @@
+"""PodDisruptionBudgets."""
+
+from msgspec import field
+
+from gangline.dialects.core.constraints import label_selector
+from gangline.dialects.core.objects import Fields, Kind, LabelSelector, Object
+from gangline.errors import InputError
+from gangline.model.facts import Budget, Count
+
+
+class BudgetSpec(Fields):
+    selector: LabelSelector | None = None
+    min_available: int | str = 0
+    max_unavailable: int | str | None = None
+
+
+class BudgetStatus(Fields):
+    expected_pods: int = 0
+
+
+class BudgetObject(Object):
+    spec: BudgetSpec = field(default_factory=BudgetSpec)
+    status: BudgetStatus = field(default_factory=BudgetStatus)
+
+
+BUDGET = Kind("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets", BudgetObject)
+
+
+def read_budget(item: BudgetObject) -> Budget:
+    """Raises InputError for what the API server would have refused."""
+    meta, spec = item.metadata, item.spec
+    most = None if spec.max_unavailable is None else _count(spec.max_unavailable)
+    selector, least = label_selector(spec.selector), _count(spec.min_available)
+    return Budget(meta.namespace, meta.name, selector, least, most, item.status.expected_pods)
+
+
+def _count(value: int | str) -> Count:
+    digits = str(value).removesuffix("%")
+    if not digits.isascii() or not digits.isdecimal() or len(digits) > 10:
+        raise InputError(f"{value!r} is not a number of pods; write it like 2 or 50%", value=value)
+    return Count(int(digits), percent=digits != str(value))

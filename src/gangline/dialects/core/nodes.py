@@ -1,0 +1,89 @@
+"""Nodes, with the GPU facts that NVIDIA's GPU operator publishes as labels."""
+
+import math
+import re
+from contextlib import suppress
+from sys import intern
+
+from gangline.dialects.core import keys
+from gangline.dialects.core.constraints import choose
+from gangline.dialects.core.objects import NodeObject, TaintSpec, parse_timestamp
+from gangline.errors import InputError
+from gangline.model.facts import Node
+from gangline.model.quantity import GPU, parse_amount
+from gangline.model.selectors import Effect, Labels, Taint
+from gangline.model.shape import resources
+
+GPU_PRODUCT = "nvidia.com/gpu.product"
+GPU_MEMORY = "nvidia.com/gpu.memory"
+SLICING_LABELS = (
+    *("nvidia.com/gpu.sharing-strategy", "nvidia.com/gpu.replicas", "nvidia.com/mig.strategy"),
+    *("nvidia.com/mig.config", "nvidia.com/device-plugin.config"),
+)
+
+_SLICE_SUFFIX = re.compile("(-MIG-.*)?(-SHARED)?$")
+_NEVER = 2e11
+_RENAMED = ".shared"
+SLICE_RESOURCES = GPU + _RENAMED, "nvidia.com/mig-"
+
+
+def read_node(node: NodeObject) -> Node:
+    labels = {intern(key): intern(value) for key, value in node.metadata.labels.items()}
+    allocatable = {}
+    for resource, quantity in (node.status.allocatable or node.status.capacity).items():
+        with suppress(InputError):  # An amount that cannot be read offers nothing.
+            allocatable[intern(resource)] = parse_amount(resource, quantity)
+    product = labels.get(GPU_PRODUCT, "")
+    slices = {name: part for name in allocatable if (part := _part_of_card(name, labels))}
+    return Node(
+        node.metadata.name,
+        allocatable,
+        labels,
+        tuple(map(read_taint, node.spec.taints)),
+        cordoned=node.spec.unschedulable,
+        gpu_model=intern(model_in(product)),
+        gpu_mib=label_number(labels, GPU_MEMORY),
+        shares_gpus=GPU not in slices,
+        slices=resources(slices),
+        closes=_closing(node.metadata.annotations.get(keys.DRAIN_BY)),
+        has_kubelet=bool(node.status.node_info.container_runtime_version) and not _is_fake(node),
+    )
+
+
+def _closing(text: str | None) -> float:
+    """A time that cannot be read keeps off the jobs that have no limit, and stops none."""
+    return math.inf if text is None else min(max(0, parse_timestamp(text) or _NEVER), _NEVER)
+
+
+def _is_fake(node: NodeObject) -> bool:
+    return keys.FAKE in node.metadata.labels or "kwok.x-k8s.io/node" in node.metadata.annotations
+
+
+def model_in(product: str) -> str:
+    return _SLICE_SUFFIX.sub("", product)
+
+
+def is_sliced_product(product: str) -> bool:
+    return model_in(product) != product
+
+
+def _part_of_card(resource: str, labels: Labels) -> int:
+    """In thousandths. It is 0 for a whole GPU, and for what is no GPU."""
+    name, product = resource.removesuffix(_RENAMED), labels.get(GPU_PRODUCT, "")
+    if resource != GPU and not resource.startswith(SLICE_RESOURCES):
+        return 0
+    replicas = max(1, label_number(labels, f"{name}.replicas"))
+    mig = re.search(r"mig-(?:[0-9]c\.)?([1-7])g\.", product if name == GPU else name, re.I)
+    if not mig and replicas == 1 and name == resource:
+        return 0
+    whole = 4 if "A30" in product or "RTX" in product else 7
+    return max(1, (1000 * min(int(mig[1]), whole) // whole if mig else 1000) // replicas)
+
+
+def label_number(labels: Labels, key: str) -> int:
+    text = labels.get(key, "")
+    return int(text) if text.isdecimal() and len(text) < 10 else 0
+
+
+def read_taint(taint: TaintSpec) -> Taint:
+    return Taint(taint.key, taint.value, choose(Effect, taint.effect))

@@ -1,0 +1,62 @@
+"""The objects that pods refer to by name: their owners, claims, volumes and priority classes."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import TypeAlias, TypeVar
+
+from msgspec.structs import replace
+
+from gangline.dialects.core.objects import (
+    PRIORITY_CLASS,
+    Kind,
+    Object,
+    PodSpec,
+    PriorityClassObject,
+)
+
+Name: TypeAlias = tuple[str, str]
+"""A namespace, which is empty for cluster-wide kinds, and a name."""
+
+_Fields = TypeVar("_Fields", bound=Object)
+
+
+class Store:
+    def __init__(self) -> None:
+        self._objects: defaultdict[Kind, dict[Name, Object]] = defaultdict(dict)
+        self.rivals: frozenset[str] = frozenset()
+        """The other schedulers and controllers that are alive, and whose work is left to them."""
+
+    def put(self, kind: Kind, item: Object) -> Object | None:
+        """Returns what it replaces."""
+        objects, name = self._objects[kind], (item.metadata.namespace, item.metadata.name)
+        old, objects[name] = objects.get(name), item
+        return old
+
+    def pop(self, kind: Kind, name: Name) -> Object | None:
+        return self._objects[kind].pop(name, None)
+
+    def get(self, kind: Kind, name: Name, fields: type[_Fields]) -> _Fields | None:
+        item = self._objects[kind].get(name)
+        return item if isinstance(item, fields) else None
+
+    def all(self, kind: Kind) -> Iterable[Object]:
+        return self._objects[kind].values()
+
+    def priority_class(self, name: str) -> PriorityClassObject | None:
+        return self.get(PRIORITY_CLASS, ("", name), PriorityClassObject)
+
+    def admitted(self, spec: PodSpec) -> PodSpec:
+        """With the priority that the API server would give a pod."""
+        classes = (
+            each for each in self.all(PRIORITY_CLASS) if isinstance(each, PriorityClassObject)
+        )
+        default = (
+            None
+            if spec.priority_class_name
+            else next((c for c in classes if c.global_default), None)
+        )
+        if not (rank := self.priority_class(spec.priority_class_name) or default):
+            return spec
+        priority = rank.value if spec.priority is None else spec.priority
+        policy = rank.preemption_policy or spec.preemption_policy
+        return replace(spec, priority=priority, preemption_policy=policy)

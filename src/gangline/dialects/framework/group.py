@@ -1,0 +1,90 @@
+"""What it takes to teach Gangline one more way of saying "these pods go together"."""
+
+from abc import ABC
+from collections.abc import Collection, Iterable
+from typing import ClassVar, Generic, NamedTuple, TypeVar
+
+from gangline.dialects.core import keys
+from gangline.dialects.core.objects import Json, Kind, Metadata, Object
+from gangline.dialects.core.store import Store
+from gangline.dialects.framework.notice import Remark
+from gangline.dialects.framework.terms import Wishes
+from gangline.errors import InputError
+from gangline.model.decisions import Progress
+from gangline.model.facts import MAX_GANG_PODS, Gang, GangKey, Pod
+
+Owner = TypeVar("Owner", bound=Object)
+
+
+class Member(NamedTuple):
+    """A pod, with what dialects read from it beyond the fact."""
+
+    pod: Pod
+    meta: Metadata
+    scheduler: str
+    submitted: float
+    """When its Job was made, if it has one: a pod that is made again keeps its place in line."""
+    ended: float
+    wishes: Wishes
+
+
+class Dialect(ABC, Generic[Owner]):
+    name: ClassVar[str]
+    """The `kind` in its gangs' keys, as people would write it."""
+    kind: ClassVar[Kind | None] = None
+    """The object that declares a gang, if there is one."""
+    scheduler_name: ClassVar[str] = ""
+    """Under this name, groups that have no pods yet are ours to answer too."""
+    status_path: ClassVar[str] = "/status"
+
+    def join(self, pod: Metadata) -> tuple[GangKey, str] | None:
+        """The gang and role that the pod claims, if it speaks this dialect."""
+        return None
+
+    def declare(self, gang: Gang, owner: Owner, members: Collection[Member], store: Store) -> Gang:
+        """Complete the gang, which has its key, priority, age and terms. May raise InputError."""
+        return gang
+
+    def key(self, owner: Object) -> GangKey:
+        return GangKey(owner.metadata.namespace, owner.metadata.name, self.name)
+
+    def owner_name(self, key: GangKey) -> str:
+        return key.name
+
+    def is_sweep(self, owner: Owner, store: Store) -> bool:
+        """Whether the pods are independent, each a gang of one."""
+        return False
+
+    def status(self, owner: Owner, progress: Progress, now: float) -> Json | None:
+        """The status to write, unless the owner shows it already."""
+        return None
+
+    def remarks(self, owner: Owner) -> Iterable[Remark]:
+        return ()
+
+
+def parse_size(text: str, key: str = keys.MIN_PODS) -> int:
+    number = text.strip()
+    if not number.isascii() or not number.isdecimal() or len(number) > 20 or int(number) < 1:
+        raise InputError(f"{key} is {text!r}; give a whole number from 1 up", value=text)
+    return checked_size(int(number))
+
+
+def checked_size(pods: int) -> int:
+    if pods < 0:
+        raise InputError("a number of pods cannot be negative", value=pods)
+    if pods > MAX_GANG_PODS:
+        raise InputError(
+            f"a gang of {pods:,} pods is over the limit of {MAX_GANG_PODS:,}; ask for fewer",
+            value=pods,
+        )
+    return pods
+
+
+def current(members: Collection[Member]) -> Collection[Member]:
+    """Those that speak for the gang."""
+    return [member for member in members if not member.pod.finished] or members
+
+
+def eldest(members: Iterable[Member]) -> Member:
+    return min(members, key=lambda member: (member.pod.created, member.pod.name))

@@ -1,0 +1,191 @@
+"""Kinds of job whose operator makes the pods. Each is read as an outline of sets of pods."""
+
+from abc import abstractmethod
+from collections import Counter
+from collections.abc import Collection
+from typing import ClassVar, NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gangline.dialects.core.objects import (
+    Conditions,
+    Json,
+    Kind,
+    Metadata,
+    Object,
+    PodObject,
+    Template,
+    parse_timestamp,
+)
+from gangline.dialects.core.store import Store
+from gangline.dialects.dra.claims import with_claims
+from gangline.dialects.framework.group import Dialect, Member, Owner, checked_size
+from gangline.dialects.framework.terms import in_queue, ranked
+from gangline.dialects.pods.pod import read_pod
+from gangline.errors import InputError
+from gangline.model.facts import Admission, Gang, GangKey, Late, Locality, Role, Stage
+from gangline.model.reasons import Blocker, Gated, Inactive, Invalid, Unsupported
+
+
+class PodSet(Struct, frozen=True):
+    role: str
+    template: Template
+    """With the labels by which its operator tells the role."""
+    count: int
+    """How many run at once."""
+    minimum: int | None = None
+    """If fewer would do."""
+    after: tuple[str, ...] = ()
+    """The roles that must reach `stage` before its pods are made."""
+    stage: Stage = Stage.READY
+    in_all: int | None = None
+    """If more are made as these succeed."""
+    is_late: bool = False
+    """Its pods may come at any time, whatever the others do."""
+
+    @property
+    def needed(self) -> int:
+        return self.count if self.minimum is None else min(self.minimum, self.count)
+
+
+class Outline(Struct, frozen=True):
+    sets: tuple[PodSet, ...]
+    minimum: int = 0
+    """If it is more than the sets' own add up to."""
+    queue: str = ""
+    priority_class: str = ""
+    ends_with: tuple[str, ...] = ()
+    """The job is over once these roles have succeeded. By default, once all have."""
+    blocker: Blocker | None = None
+    group: str = ""
+    """Where one object has several gangs, which of them this is."""
+    ends_with_any: bool = False
+    """One of the roles `ends_with` is enough."""
+    enough_successes: int = 0
+    """If set, the job is also over once this many pods have succeeded."""
+    localities: tuple[Locality, ...] = ()
+
+
+class Outcome(NamedTuple):
+    succeeded: bool
+    at: float | None
+    cause: str = ""
+
+
+class JobDialect(Dialect[Owner]):
+    kind: ClassVar[Kind]
+    role_label: ClassVar[str] = ""
+    switch: ClassVar[tuple[str, ...]] = ("spec", "suspend")
+    """The field that suspends it."""
+    can_be_queued: ClassVar[bool] = True
+
+    @abstractmethod
+    def outline(self, job: Owner, store: Store) -> Outline:
+        """May raise InputError."""
+
+    @abstractmethod
+    def is_suspended(self, job: Owner) -> bool: ...
+
+    @abstractmethod
+    def has_stopped(self, job: Owner) -> bool:
+        """Whether its operator has acted on the suspension."""
+
+    @abstractmethod
+    def is_over(self, job: Owner) -> bool: ...
+
+    def outcome(self, job: Owner) -> Outcome:
+        """Of a job that is over or stopped. Most kinds tell it in their conditions."""
+        status = getattr(job, "status", None)
+        conditions = status.conditions if isinstance(status, Conditions) else ()
+        held = [each for each in conditions if each.status == "True"]
+        failure = next((each for each in held if each.type.startswith("Fail")), None)
+        times = filter(None, (parse_timestamp(each.last_transition_time) for each in held))
+        return Outcome(not failure, max(times, default=None), failure.reason if failure else "")
+
+    def trouble(self, job: Owner) -> str:
+        """What its status says has gone wrong, or how it ended."""
+        return ""
+
+    def can_suspend(self, job: Owner, store: Store) -> bool:
+        return True
+
+    def switched(self, job: Owner, *, suspend: bool, pods: int = 0) -> Json:
+        """A merge patch. `pods` is the size that it is admitted at."""
+        patch: Json = {self.switch[-1]: suspend}
+        for name in reversed(self.switch[:-1]):
+            patch = {name: patch}
+        return patch
+
+    def role(self, pod: Metadata) -> str:
+        return pod.labels.get(self.role_label, "")
+
+    def counts(self, pod: Metadata) -> bool:
+        """False for a pod that its operator runs apart from the job."""
+        return True
+
+    def key(self, owner: Object) -> GangKey:
+        return super().key(owner)._replace(uid=owner.metadata.uid)
+
+    def declare(self, gang: Gang, owner: Owner, members: Collection[Member], store: Store) -> Gang:
+        if self.is_over(owner):
+            return replace(gang, blocker=Inactive("finished"), admission=None)
+        gang = outlined(gang, self.outline(owner, store), store)
+        is_off = self.is_suspended(owner) and gang.admission is not Admission.WANTED
+        return replace(gang, blocker=Inactive("suspended")) if is_off else gang
+
+
+def outlined(gang: Gang, outline: Outline, store: Store) -> Gang:
+    subject = f"{gang.key.kind.partition('.')[0]} {gang.key.name}"
+    checked_size(sum(checked_size(each.count) for each in outline.sets))
+    sets = [each for each in outline.sets if each.count]
+    for role, times in Counter(each.role for each in sets).items():
+        if times > 1:
+            raise InputError(f"two of its parts are called {role}; rename one", value=role)
+    if gang.admission and not sets:
+        return replace(gang, blocker=Inactive("empty"), admission=None)
+    minimums = _minimums(sets, outline.minimum, is_admitted=bool(gang.admission))
+    roles, blocker = [], outline.blocker
+    for each in sets:
+        if not each.template.spec.containers:
+            raise InputError("its pods have no containers; check the indentation")
+        late = None
+        sequels = max(0, (each.in_all or 0) - each.count)
+        if minimums[each.role] and (gang.admission or each.after or each.is_late or sequels):
+            after = [name for name in each.after if name in minimums]
+            late, problem = _late(each, gang.key, after, store)
+            if isinstance(problem, Invalid | Unsupported):
+                problem = replace(problem, subject=subject)
+            blocker = blocker or problem
+        if minimums[each.role]:
+            roles.append(Role(each.role, minimums[each.role], late, sequels))
+    gang = ranked(in_queue(gang, outline.queue), store.priority_class(outline.priority_class))
+    return replace(
+        gang,
+        minimum=max(1, outline.minimum, sum(minimums.values())),
+        roles=tuple(roles),
+        blocker=blocker,
+        localities=outline.localities,
+    )
+
+
+def _minimums(sets: list[PodSet], total: int, *, is_admitted: bool) -> dict[str, int]:
+    """What the pods that exist from the start cannot make up must come from late roles."""
+    minimums = {each.role: each.needed for each in sets}
+    is_late = {each.role: is_admitted or bool(each.after) for each in sets}
+    short = total - sum(each.needed if is_late[each.role] else each.count for each in sets)
+    for each in sorted(sets, key=lambda each: bool(each.after)):
+        if short > 0 and is_late[each.role]:
+            minimums[each.role] += min(short, each.count - each.needed)
+            short -= each.count - each.needed
+    return minimums
+
+
+def _late(
+    pods: PodSet, key: GangKey, after: list[str], store: Store
+) -> tuple[Late, Blocker | None]:
+    meta = replace(pods.template.metadata, name=key.name, namespace=key.namespace)
+    pod = read_pod(item := PodObject(metadata=meta, spec=pods.template.spec))
+    pod = with_claims(pod, item, store) if item.spec.resource_claims else pod
+    late = Late(pod.shape, tuple(after), pods.stage, pod.labels, pod.tenure)
+    return late, None if isinstance(pod.blocker, Gated) else pod.blocker

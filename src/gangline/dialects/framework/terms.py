@@ -1,0 +1,133 @@
+"""A job's queue, submitter, time limit and stand on eviction, from wherever they are written."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from functools import lru_cache
+from typing import NamedTuple, TypeVar
+
+from msgspec.structs import replace
+
+from gangline.dialects.core import keys
+from gangline.dialects.core.objects import Metadata, PriorityClassObject
+from gangline.errors import InputError
+from gangline.model.facts import Gang, Terms
+from gangline.model.policy import ALL_GROUNDS, DEFAULT_QUEUE
+from gangline.model.quantity import parse_duration
+
+_Value = TypeVar("_Value")
+
+_VOLCANO_QUEUE = "scheduling.volcano.sh/queue-name"
+_VOLCANO_PREEMPTABLE = "volcano.sh/preemptable"
+_GO_BOOLEANS = dict.fromkeys(("1", "t", "true"), "true") | dict.fromkeys(
+    ("0", "f", "false"), "false"
+)
+
+
+class Wishes(NamedTuple):
+    """What one object says, unparsed. An empty string says nothing."""
+
+    queue: str = ""
+    user: str = ""
+    time_limit: str = ""
+    preemptible: str = ""
+    priority_class: str = ""
+    never_preempts: bool = False
+
+
+_NO_WISHES = Wishes()
+
+
+def wishes_of(meta: Metadata, priority_class: str = "", never_preempts: bool = False) -> Wishes:
+    said = meta.labels | meta.annotations
+    wishes = Wishes(
+        queue_of(meta),
+        said.get(keys.USER, ""),
+        said.get(keys.TIME_LIMIT, ""),
+        said.get(keys.PREEMPTIBLE)
+        or _GO_BOOLEANS.get(said.get(_VOLCANO_PREEMPTABLE, "").lower(), ""),
+        priority_class,
+        never_preempts,
+    )
+    return _NO_WISHES if wishes == _NO_WISHES else wishes
+
+
+def queue_of(meta: Metadata) -> str:
+    own = meta.labels.get(keys.QUEUE) or meta.annotations.get(keys.QUEUE)
+    volcano = meta.annotations.get(_VOLCANO_QUEUE) or meta.labels.get("volcano.sh/queue-name", "")
+    return own or unless_default(volcano)
+
+
+def unless_default(queue: str) -> str:
+    """Volcano fills in `default`, which then gives way to the namespace's queue."""
+    return "" if queue == DEFAULT_QUEUE else queue
+
+
+@lru_cache(maxsize=4096)
+def read_terms(*levels: frozenset[Wishes]) -> Terms:
+    """Each field comes from the first level that sets it. Raises InputError."""
+    if len(queues := _said(levels, "queue")) > 1:
+        raise InputError(
+            f"its pods name the queues {' and '.join(queues)}; choose one", value=queues[1]
+        )
+    for text in _said(levels, "time_limit"):
+        parse_time_limit(text)
+    for text in _said(levels, "preemptible"):
+        parse_preemptible(text)
+    return readable_terms(*levels)
+
+
+def readable_terms(*levels: frozenset[Wishes]) -> Terms:
+    """The same, leaving out whatever cannot be read."""
+    never_preempts = any(wishes.never_preempts for level in levels for wishes in level)
+    return Terms(
+        queue=min(_said(levels, "queue"), default=""),
+        submitter=min(_said(levels, "user"), default=""),
+        # A limit is extended on one pod after another.
+        time_limit=max(_parsed(parse_time_limit, _said(levels, "time_limit")), default=None),
+        preemptible=min(_parsed(parse_preemptible, _said(levels, "preemptible")), default=None),
+        grounds=frozenset() if never_preempts else ALL_GROUNDS,
+    )
+
+
+def ranked(gang: Gang, rank: PriorityClassObject | None) -> Gang:
+    """With the priority class that its job or group names, in place of its pods'."""
+    if not rank:
+        return gang
+    grounds = frozenset() if rank.preemption_policy == "Never" else gang.terms.grounds
+    return replace(gang, priority=rank.value, terms=replace(gang.terms, grounds=grounds))
+
+
+def in_queue(gang: Gang, queue: str) -> Gang:
+    """Unless it names one already."""
+    return gang if gang.terms.queue else replace(gang, terms=replace(gang.terms, queue=queue))
+
+
+def seconds_used(annotations: Mapping[str, str]) -> int:
+    """In a job's earlier admissions."""
+    text = annotations.get(keys.SECONDS_USED, "")
+    return int(text) if text.isdecimal() and len(text) < 12 else 0
+
+
+def parse_time_limit(text: str) -> float:
+    if not (seconds := parse_duration(text)):
+        raise InputError(f"a time limit of {text!r} leaves no time; write it like 2h", value=text)
+    return seconds
+
+
+def parse_preemptible(text: str) -> bool:
+    if (word := text.strip().lower()) not in ("true", "false"):
+        raise InputError(
+            f'{text!r} does not say if it is preemptible; write "true" or "false"', value=text
+        )
+    return word == "true"
+
+
+def _said(levels: Iterable[frozenset[Wishes]], field: str) -> list[str]:
+    values = ({getattr(wishes, field) for wishes in level} - {""} for level in levels)
+    return sorted(next(filter(None, values), ()))
+
+
+def _parsed(parse: Callable[[str], _Value], texts: list[str]) -> Iterator[_Value]:
+    for text in texts:
+        with suppress(InputError):
+            yield parse(text)

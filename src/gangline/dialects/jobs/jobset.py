@@ -1,0 +1,286 @@
+"""JobSet, and the TrainJob that makes one from a runtime."""
+
+from collections.abc import Iterator
+from functools import reduce
+from typing import TypeVar
+
+from msgspec import field
+from msgspec.structs import replace
+
+from gangline.dialects.core.objects import (
+    Affinity,
+    Conditions,
+    Container,
+    Fields,
+    Kind,
+    Metadata,
+    Object,
+    PodSpec,
+    ResourceRequirements,
+    Template,
+    TolerationSpec,
+)
+from gangline.dialects.core.store import Store
+from gangline.dialects.framework.job import JobDialect, Outline, PodSet
+from gangline.dialects.framework.topology import NetworkTopology, checked_label, in_network
+from gangline.dialects.jobs.job import JobSpec
+from gangline.errors import InputError
+from gangline.model.facts import Locality, Stage
+from gangline.model.reasons import OwnerMissing
+
+_ROLE = "jobset.sigs.k8s.io/replicatedjob-name"
+_EXCLUSIVE = "alpha.jobset.sigs.k8s.io/exclusive-topology"
+_STEP = "trainer.kubeflow.org/trainjob-ancestor-step"
+_NODE = "node"
+
+
+class JobTemplate(Fields):
+    metadata: Metadata = field(default_factory=Metadata)
+    spec: JobSpec = field(default_factory=JobSpec)
+
+
+class Dependency(Fields):
+    name: str
+    status: str = "Ready"
+
+
+class ReplicatedJob(Fields):
+    name: str
+    template: JobTemplate = field(default_factory=JobTemplate)
+    replicas: int = 1
+    depends_on: tuple[Dependency, ...] = ()
+
+
+class Policy(Fields):
+    startup_policy_order: str = ""
+    operator: str = "All"
+    target_replicated_jobs: tuple[str, ...] = ()
+
+
+class SetSpec(Fields):
+    replicated_jobs: tuple[ReplicatedJob, ...] = ()
+    suspend: bool = False
+    startup_policy: Policy = field(default_factory=Policy)
+    success_policy: Policy = field(default_factory=Policy)
+
+
+class SetObject(Object):
+    spec: SetSpec
+    status: Conditions = field(default_factory=Conditions)
+
+
+class SetTemplate(Fields):
+    metadata: Metadata = field(default_factory=Metadata)
+    spec: SetSpec = field(default_factory=SetSpec)
+
+
+class Mpi(Fields):
+    run_launcher_as_node: bool = False
+
+
+class MlPolicy(Fields):
+    num_nodes: int = 1
+    mpi: Mpi = field(default_factory=Mpi)
+
+
+class VolcanoPolicy(Fields):
+    network_topology: NetworkTopology | None = None
+
+
+class GroupPolicy(Fields):
+    volcano: VolcanoPolicy = field(default_factory=VolcanoPolicy)
+
+
+class RuntimeSpec(Fields):
+    pod_group_policy: GroupPolicy = field(default_factory=GroupPolicy)
+    ml_policy: MlPolicy = field(default_factory=MlPolicy)
+    template: SetTemplate = field(default_factory=SetTemplate)
+
+
+class RuntimeObject(Object):
+    spec: RuntimeSpec
+
+
+class RuntimeReference(Fields):
+    name: str
+    kind: str = "ClusterTrainingRuntime"
+
+
+class Trainer(Fields):
+    num_nodes: int | None = None
+    resources_per_node: ResourceRequirements | None = None
+
+
+class RuntimePatch(Fields):
+    training_runtime_spec: RuntimeSpec = field(default_factory=RuntimeSpec)
+
+
+class Override(Fields):
+    """As the two releases before `runtimePatches` spell it."""
+
+    target_jobs: tuple[Dependency, ...] = ()
+    metadata: Metadata = field(default_factory=Metadata)
+    spec: PodSpec | None = None
+    affinity: Affinity | None = None
+    node_selector: dict[str, str] = {}
+    tolerations: tuple[TolerationSpec, ...] = ()
+
+
+class TrainSpec(Fields):
+    runtime_ref: RuntimeReference
+    trainer: Trainer = field(default_factory=Trainer)
+    suspend: bool = False
+    runtime_patches: tuple[RuntimePatch, ...] = ()
+    pod_template_overrides: tuple[Override, ...] = ()
+    pod_spec_overrides: tuple[Override, ...] = ()
+
+
+class TrainObject(Object):
+    spec: TrainSpec
+    status: Conditions = field(default_factory=Conditions)
+
+
+_Job = TypeVar("_Job", SetObject, TrainObject)
+
+
+class _Sets(JobDialect[_Job]):
+    role_label = _ROLE
+
+    def is_suspended(self, job: _Job) -> bool:
+        return job.spec.suspend
+
+    def has_stopped(self, job: _Job) -> bool:
+        return job.status.is_("Suspended")
+
+    def is_over(self, job: _Job) -> bool:
+        return job.status.is_("Completed", "Complete", "Failed")
+
+
+class JobSet(_Sets[SetObject]):
+    name = "JobSet"
+    kind = Kind("jobset.x-k8s.io/v1alpha2", name, "jobsets", SetObject, optional=True)
+
+    def outline(self, job: SetObject, store: Store) -> Outline:
+        if not job.spec.replicated_jobs:
+            raise InputError("it has no replicatedJobs")
+        return _outline(job.metadata.name, job.metadata, job.spec)
+
+
+def _trainer_kind(name: str, fields: type[Object], *, namespaced: bool = True) -> Kind:
+    version = "trainer.kubeflow.org/v1alpha1"
+    return Kind(version, name, f"{name.lower()}s", fields, namespaced, optional=True)
+
+
+class TrainJob(_Sets[TrainObject]):
+    name = "TrainJob"
+    kind = _trainer_kind(name, TrainObject)
+    runtimes = (
+        _trainer_kind("ClusterTrainingRuntime", RuntimeObject, namespaced=False),
+        _trainer_kind("TrainingRuntime", RuntimeObject),
+    )
+
+    def outline(self, job: TrainObject, store: Store) -> Outline:
+        meta, wanted = job.metadata, job.spec.runtime_ref
+        kind = self.runtimes[wanted.kind == "TrainingRuntime"]
+        found = store.get(kind, (meta.namespace * kind.namespaced, wanted.name), RuntimeObject)
+        runtime = found.spec if found else _bare_runtime()
+        made = store.get(JobSet.kind, (meta.namespace, meta.name), SetObject)
+        if made and (owner := made.metadata.controller) and owner.uid == meta.uid:
+            outline = _outline(meta.name, made.metadata, made.spec)
+        else:
+            spec = runtime.template.spec
+            jobs = tuple(_sized(each, runtime, job.spec) for each in spec.replicated_jobs)
+            outline = _outline(
+                meta.name, runtime.template.metadata, replace(spec, replicated_jobs=jobs)
+            )
+            if not found:
+                return replace(outline, blocker=OwnerMissing(kind.name, wanted.name))
+        network = in_network(runtime.pod_group_policy.volcano.network_topology, store)
+        return replace(outline, localities=(*outline.localities, *network))
+
+
+def _outline(name: str, meta: Metadata, spec: SetSpec) -> Outline:
+    sets: list[PodSet] = []
+    localities: list[Locality] = []
+    for job in spec.replicated_jobs:
+        after = tuple(each.name for each in job.depends_on)
+        if unknown := set(after) - {each.role for each in sets}:
+            problem = f"{job.name} depends on {min(unknown)}, which does not come before it"
+            raise InputError(problem, value=min(unknown))
+        if spec.startup_policy.startup_policy_order == "InOrder" and sets:
+            after = (sets[-1].role,)
+        # With both kinds of dependency, the pods are due no sooner than the completion.
+        completed = tuple(each.name for each in job.depends_on if each.status == "Complete")
+        pods = job.template.spec
+        template = pods.template.labelled({"jobset.sigs.k8s.io/jobset-name": name, _ROLE: job.name})
+        if alone := (meta.annotations | job.template.metadata.annotations).get(_EXCLUSIVE):
+            key = checked_label(alone)
+            localities.append(Locality(key, True, (job.name,), pods.at_once, exclusive=True))
+        sets.append(
+            PodSet(
+                job.name,
+                template,
+                job.replicas * pods.at_once,
+                after=completed or after,
+                stage=Stage.SUCCEEDED if completed else Stage.READY,
+                in_all=job.replicas * pods.in_all,
+                is_late=bool(alone),  # Its webhook lets the rest in once the first is bound.
+            )
+        )
+    return Outline(
+        tuple(sets),
+        ends_with=spec.success_policy.target_replicated_jobs,
+        ends_with_any=spec.success_policy.operator == "Any",
+        localities=tuple(localities),
+    )
+
+
+def _bare_runtime() -> RuntimeSpec:
+    """Enough to tell a job's size from, where its own is missing."""
+    pods = JobSpec(template=Template(spec=PodSpec(containers=(Container(name=_NODE),))))
+    jobs = (ReplicatedJob(name=_NODE, template=JobTemplate(spec=pods)),)
+    return RuntimeSpec(template=SetTemplate(spec=SetSpec(replicated_jobs=jobs)))
+
+
+def _sized(job: ReplicatedJob, runtime: RuntimeSpec, train: TrainSpec) -> ReplicatedJob:
+    pods, policy = job.template.spec, runtime.ml_policy
+    spec, has_nodes = (
+        pods.template.spec,
+        _NODE in {j.name for j in runtime.template.spec.replicated_jobs},
+    )
+    is_trainer = job.template.metadata.labels.get(_STEP) == "trainer"
+    is_node = job.name == _NODE or (is_trainer and not has_nodes)
+    if is_node:
+        nodes = policy.num_nodes if train.trainer.num_nodes is None else train.trainer.num_nodes
+        count = max(1, nodes - 1) if policy.mpi.run_launcher_as_node else nodes
+        pods = replace(pods, parallelism=count, completions=count)
+    if (is_node or is_trainer) and (size := train.trainer.resources_per_node):
+        sized = (replace(c, resources=size) if c.name == _NODE else c for c in spec.containers)
+        spec = replace(spec, containers=tuple(sized))
+    template = reduce(_patched, _patches(job.name, train), replace(pods.template, spec=spec))
+    return replace(job, template=replace(job.template, spec=replace(pods, template=template)))
+
+
+def _patches(name: str, train: TrainSpec) -> Iterator[Template]:
+    for old in (*train.pod_spec_overrides, *train.pod_template_overrides):
+        if any(target.name == name for target in old.target_jobs):
+            spec = old.spec or PodSpec(
+                node_selector=old.node_selector, tolerations=old.tolerations, affinity=old.affinity
+            )
+            yield Template(metadata=old.metadata, spec=spec)
+    for patch in train.runtime_patches:
+        jobs = patch.training_runtime_spec.template.spec.replicated_jobs
+        yield from (job.template.spec.template for job in jobs if job.name == name)
+
+
+def _patched(template: Template, patch: Template) -> Template:
+    old, new = template.spec, patch.spec
+    spec = replace(
+        old,
+        node_selector=old.node_selector | new.node_selector,
+        tolerations=new.tolerations or old.tolerations,
+        affinity=new.affinity or old.affinity,
+        scheduling_gates=new.scheduling_gates or old.scheduling_gates,
+    )
+    labelled = template.labelled(patch.metadata.labels)
+    return replace(labelled.annotated(patch.metadata.annotations), spec=spec)

@@ -1,0 +1,41 @@
+"""The ConfigMap by which commands find `serve`. Whoever installs Gangline makes it."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from gangline.dialects.core.objects import Json
+
+NAMESPACE, NAME = "kube-public", "gangline"
+COLLECTION = f"/api/v1/namespaces/{NAMESPACE}/configmaps"
+TOKEN_HEADER = "X-Gangline-Token"
+"""The API server's proxy passes this on, unlike Authorization."""
+KEY_VARIABLE = "GANGLINE_DASHBOARD_KEY"
+
+
+class Signpost(NamedTuple):
+    server: str = ""
+    """A URL, or a path on the API server that leads there."""
+    state_namespace: str = "kube-system"
+
+    @classmethod
+    def read(cls, data: dict[str, str]) -> "Signpost":
+        return cls(data.get("server", ""), data.get("stateNamespace") or cls().state_namespace)
+
+
+def signposting(signpost: Signpost) -> Iterator[tuple[str, Json]]:
+    """The objects to create, each after its collection's path."""
+    meta, rbac = {"name": NAME}, f"/apis/rbac.authorization.k8s.io/v1/namespaces/{NAMESPACE}"
+    data = {"server": signpost.server, "stateNamespace": signpost.state_namespace}
+    rule = {
+        "apiGroups": [""],
+        "resources": ["configmaps"],
+        "resourceNames": [NAME],
+        "verbs": ["get"],
+    }
+    everyone = [{"kind": "Group", "name": "system:authenticated"}]
+    yield COLLECTION, {"metadata": meta, "data": data}
+    yield f"{rbac}/roles", {"metadata": meta, "rules": [rule]}
+    yield (
+        f"{rbac}/rolebindings",
+        {"metadata": meta, "roleRef": {"kind": "Role", "name": NAME}, "subjects": everyone},
+    )

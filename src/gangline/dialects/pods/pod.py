@@ -1,0 +1,158 @@
+"""Pods, as facts."""
+
+import sys
+from collections.abc import Sequence
+from functools import lru_cache
+from math import inf
+
+from gangline.dialects.core import keys
+from gangline.dialects.core.objects import (
+    Json,
+    PodObject,
+    find_condition,
+    parse_timestamp,
+    timestamp,
+)
+from gangline.dialects.pods.shape import Shapes
+from gangline.errors import InputError
+from gangline.model.decisions import Bind, Placement
+from gangline.model.facts import Ending, Pod, Stage, Tenure
+from gangline.model.reasons import Blocker, Gated, Invalid, Unsupported
+
+_STAGES = {"Running": Stage.RUNNING, "Succeeded": Stage.SUCCEEDED, "Failed": Stage.FAILED}
+
+# HAMi's ways to name a card. Binding such a pod as if it had not would break a hard constraint.
+_UNSUPPORTED = frozenset({"nvidia.com/nouse-gpuuuid", "nvidia.com/use-gpuuuid"})
+
+_REJECTIONS = (
+    "OutOf",
+    "UnexpectedAdmissionError",
+    "TopologyAffinityError",
+    "NodeAffinity",
+    "NodePorts",
+)
+
+
+def read_pod(pod: PodObject, shapes: Shapes | None = None) -> Pod:
+    """Never raises: what cannot be read becomes the pod's blocker."""
+    meta, spec, stage = pod.metadata, pod.spec, stage_of(pod)
+    shape, error = (shapes or Shapes()).read(pod)
+    return Pod(
+        meta.uid,
+        sys.intern(meta.namespace),
+        meta.name,
+        shape,
+        meta.labels,
+        priority=spec.priority or 0,
+        created=meta.created,
+        node=spec.node_name or None,
+        devices=_devices(meta.annotations) if shape.share and spec.node_name else (),
+        stage=stage,
+        terminating=meta.deletion_timestamp is not None,
+        blocker=None if spec.node_name else _blocker(pod, error),
+        tenure=_tenure(pod),
+        ending=ending_of(pod) if stage >= Stage.SUCCEEDED else None,
+        has_failed_gpu=stage is not Stage.PENDING and _has_failed_gpu(pod),
+    )
+
+
+def stage_of(pod: PodObject) -> Stage:
+    stage = _STAGES.get(pod.status.phase, Stage.PENDING)
+    ready = find_condition(pod.status.conditions, "Ready") if stage is Stage.RUNNING else None
+    return Stage.READY if ready and ready.status == "True" else stage
+
+
+def ending_of(pod: PodObject) -> Ending:
+    """Of a pod that has finished."""
+    status = pod.status
+    states = (each.state for each in (*status.init_container_statuses, *status.container_statuses))
+    ends = [state.terminated for state in states if state and state.terminated]
+    at = max(
+        (e.finished_at.timestamp() for e in ends if e.finished_at), default=pod.metadata.created
+    )
+    failed = next((end for end in ends if end.exit_code), None)
+    if not failed or status.phase == "Succeeded":
+        return Ending(at, 0, status.reason, status.reason.startswith(_REJECTIONS))
+    return Ending(at, failed.exit_code, status.reason or failed.reason * (failed.reason != "Error"))
+
+
+def _has_failed_gpu(pod: PodObject) -> bool:
+    """A kubelet says so only with the feature ResourceHealthStatus."""
+    held = (r for each in pod.status.container_statuses for r in each.allocated_resources_status)
+    return any(device.health == "Unhealthy" for each in held for device in each.resources)
+
+
+def binding(placement: Placement, bind: Bind, cards: Sequence[str] = ()) -> Json:
+    """The UID keeps it from binding another pod of the same name. Its annotations go to the pod."""
+    pod = placement.pod
+    notes = {keys.STARTED: timestamp(bind.started), keys.CHARGED_TO: bind.queue}
+    if bind.guest:
+        notes[keys.GUEST] = "true"
+    if pod.shape.flavors:
+        notes[keys.FLAVORS] = ",".join(pod.shape.flavor_names)
+    if pod.shape.share:
+        notes[keys.SLOTS] = ",".join(map(str, placement.devices))
+        notes[keys.DEVICES] = ",".join(cards) or notes[keys.SLOTS]
+    metadata = {"name": pod.name, "uid": pod.uid, "annotations": notes}
+    return {"metadata": metadata, "target": {"kind": "Node", "name": placement.node}}
+
+
+def eviction(pod: Pod, *, dry_run: bool = False) -> Json:
+    return {
+        "apiVersion": "policy/v1",
+        "kind": "Eviction",
+        "metadata": {"name": pod.name},
+        "deleteOptions": {"preconditions": {"uid": pod.uid}, "dryRun": ["All"] * dry_run},
+    }
+
+
+def _tenure(pod: PodObject) -> Tenure:
+    spec, notes, deleted = pod.spec, pod.metadata.annotations, pod.metadata.deletion_timestamp
+    scheduled = find_condition(pod.status.conditions, "PodScheduled") if spec.node_name else None
+    return _shared_tenure(
+        (notes.get(keys.STARTED), scheduled.last_transition_time if scheduled else None),
+        spec.active_deadline_seconds,
+        spec.termination_grace_period_seconds,
+        spec.restart_policy == "Always" and keys.FAKE_DURATION not in notes,
+        keys.GUEST in notes,
+        notes.get(keys.EVICTED_FOR, ""),
+        deleted.timestamp() if deleted else None,
+        notes.get(keys.FLAVORS, "") if spec.node_name else "",
+        notes.get(keys.CHARGED_TO, "") if spec.node_name else "",
+    )
+
+
+@lru_cache(maxsize=1024)
+def _shared_tenure(
+    times: tuple[str | None, ...],
+    deadline: int | None,
+    grace: int,
+    endless: bool,
+    guest: bool,
+    evicted_for: str,
+    due_out: float | None,
+    flavors: str,
+    queue: str,
+) -> Tenure:
+    # Its owner can edit the annotation, but not past the time of the bind.
+    started = min((t for t in map(parse_timestamp, times) if t is not None), default=None)
+    names = tuple(filter(None, flavors.split(",")))
+    return Tenure(
+        started, deadline or inf, max(0, grace), endless, guest, evicted_for, due_out, names, queue
+    )
+
+
+def _devices(annotations: dict[str, str]) -> tuple[int, ...]:
+    words = annotations.get(keys.SLOTS, annotations.get(keys.DEVICES, "")).split(",")
+    return tuple({int(word): None for word in words if word.isdecimal() and len(word) < 5})
+
+
+def _blocker(pod: PodObject, error: InputError | None) -> Blocker | None:
+    meta, spec = pod.metadata, pod.spec
+    if error:
+        return Invalid(f"pod {meta.name}", str(error), error.value)
+    if spec.scheduling_gates:
+        return Gated(meta.name, tuple(gate.name for gate in spec.scheduling_gates))
+    if foreign := _UNSUPPORTED.intersection(meta.annotations):
+        return Unsupported(f"pod {meta.name}", f"the annotation {min(foreign)}")
+    return None

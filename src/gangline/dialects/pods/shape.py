@@ -1,0 +1,101 @@
+"""What a pod asks of a node."""
+
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from gangline.dialects.core import constraints, keys
+from gangline.dialects.core.nodes import SLICE_RESOURCES
+from gangline.dialects.core.objects import Metadata, PodObject
+from gangline.dialects.core.requests import host_ports, pod_requests, resizing
+from gangline.dialects.gpus import fractions as sharing
+from gangline.dialects.gpus import models as gpu_choice
+from gangline.errors import InputError
+from gangline.model.quantity import GPU
+from gangline.model.selectors import Operator, Requirement
+from gangline.model.shape import NodeRules, Shape, intern, resources
+
+_ANNOTATIONS = frozenset(
+    (keys.PREPARED, *sharing.ANNOTATIONS, *sharing.COUNTS, *gpu_choice.ANNOTATIONS)
+)
+_SHARING_RESOURCES = frozenset(sharing.RESOURCES)
+_ON_FAKE_NODES = (((Requirement(keys.FAKE, Operator.IN, ("true",)),),),)
+
+
+class Reading(NamedTuple):
+    shape: Shape
+    """As far as it could be read, so that a bound pod with a bad annotation takes its room."""
+    error: InputError | None = None
+
+
+class Shapes:
+    """A job's pods come in a row and are alike, so only the first needs reading."""
+
+    def __init__(self) -> None:
+        self._last: PodObject | None = None
+        self._reading = Reading(Shape())
+
+    def read(self, pod: PodObject) -> Reading:
+        if (bare := _stripped(pod)) != self._last:
+            self._last, self._reading = bare, _read(bare)
+        return self._reading
+
+
+def _stripped(pod: PodObject) -> PodObject:
+    """Without what tells it from its siblings."""
+    meta, spec, notes = pod.metadata, pod.spec, pod.metadata.annotations
+    return PodObject(
+        metadata=Metadata(
+            namespace=meta.namespace,
+            uid=meta.uid and "any",
+            labels=meta.labels if spec.affinity or spec.topology_spread_constraints else {},
+            annotations={key: notes[key] for key in _ANNOTATIONS.intersection(notes)},
+        ),
+        spec=replace(spec, node_name="", volumes=()),
+        status=resizing(pod.status),
+    )
+
+
+def _read(pod: PodObject) -> Reading:
+    shape = Shape()
+    try:
+        shape = Shape(pod_requests(pod), ports=host_ports(pod))
+        shape = _with_share(shape, pod)
+        shape = replace(
+            shape,
+            nodes=_node_rules(pod, shape),
+            terms=constraints.pod_terms(pod),
+            spreads=tuple(constraints.spreads(pod)),
+        )
+    except InputError as error:
+        return Reading(intern(shape), error)
+    return Reading(intern(shape))
+
+
+def _with_share(shape: Shape, pod: PodObject) -> Shape:
+    requests, share = dict(shape.requests), sharing.share_in_annotations(pod.metadata.annotations)
+    has_resources = not _SHARING_RESOURCES.isdisjoint(requests)
+    if share and (has_resources or GPU in requests):
+        raise InputError(f"ask for either {GPU} or a part of a GPU, not both", value=GPU)
+    if has_resources:
+        share, requests[GPU] = sharing.share_in_resources(pod.spec)
+        requests = {name: n for name, n in requests.items() if name not in _SHARING_RESOURCES}
+    return (
+        replace(shape, requests=resources(requests), share=share)
+        if share or has_resources
+        else shape
+    )
+
+
+def _node_rules(pod: PodObject, shape: Shape) -> NodeRules:
+    meta, rules = pod.metadata, constraints.node_rules(pod.spec)
+    has_slices = any(name.startswith(SLICE_RESOURCES) for name, _ in shape.requests)
+    if not (shape.uses_gpus or has_slices or pod.spec.resource_claims):
+        return rules
+    # A template's pods are yet to pass the webhook.
+    is_unprepared = meta.uid and (
+        keys.PREPARED not in meta.annotations if shape.share else sharing.has_resources(pod.spec)
+    )
+    choice = gpu_choice.read_choice(meta.annotations, rules.selectors)
+    choice = choice if shape.uses_gpus else replace(choice, slices=True)
+    return replace(rules, gpus=choice, sharing=_ON_FAKE_NODES if is_unprepared else ())

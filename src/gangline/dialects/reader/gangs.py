@@ -1,0 +1,163 @@
+"""A gang, from its pods and the objects above them: first what all dialects share."""
+
+import math
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from gangline.dialects.core import keys
+from gangline.dialects.core.objects import Malformed, Metadata, Object, PodObject
+from gangline.dialects.core.store import Store
+from gangline.dialects.framework.convention import Said
+from gangline.dialects.framework.group import Dialect, Member, current, eldest
+from gangline.dialects.framework.job import JobDialect
+from gangline.dialects.framework.suspend import is_out_of_time
+from gangline.dialects.framework.terms import Wishes, read_terms, readable_terms, wishes_of
+from gangline.dialects.jobs.job import JOB, JobObject
+from gangline.dialects.pods.pod import read_pod
+from gangline.dialects.reader.owners import is_queued
+from gangline.dialects.registry import CONVENTIONS
+from gangline.errors import InputError
+from gangline.model.facts import Admission, Gang, GangKey, Pod
+from gangline.model.policy import Queue
+from gangline.model.reasons import Invalid
+
+_NO_OWNER = Object(metadata=Metadata())
+
+
+class Declared(NamedTuple):
+    gang: Gang
+    queues: list[Queue]
+    """Those that exist because it names them."""
+
+
+def declare(
+    dialect: Dialect[Any],
+    key: GangKey,
+    owner: Object | None,
+    members: Collection[Member],
+    store: Store,
+) -> Declared:
+    """Never raises: what cannot be read becomes the gang's blocker."""
+    if not owner:
+        members = [_dated_by_job(member, store) for member in members]
+    created = owner.metadata.created if owner else min(m.submitted for m in current(members))
+    gang, levels = Gang(key, created=created), tuple[frozenset[Wishes], ...]()
+    subject = f"{key.kind.partition('.')[0]} {key.name}"
+    try:
+        if isinstance(owner, Malformed):
+            raise InputError(owner.problem)
+        admission = _admission(dialect, owner, store)
+        speakers = _speakers(dialect, owner, members, store, is_queued=bool(admission))
+        jobs = _jobs(speakers, store)
+        above = [each.metadata for each in ([owner] if owner else []) + [*jobs]]
+        levels = (
+            frozenset(map(wishes_of, above[: bool(owner)])),
+            frozenset(map(wishes_of, above[bool(owner) :])),
+            frozenset(member.wishes for member in speakers),
+        )
+        priority = max((member.pod.priority for member in speakers), default=0)
+        gang = replace(gang, priority=priority, admission=admission)
+        terms = read_terms(*levels)
+        if (deadline := max((job.deadline for job in jobs), default=math.inf)) < math.inf:
+            terms = replace(terms, deadline=deadline)
+        gang = dialect.declare(replace(gang, terms=terms), owner or _NO_OWNER, members, store)
+        said, queues = _said(subject, key, above, speakers), list[Queue]()
+        # Roles that are yet to come have their say too.
+        has_more = not admission and any(role.late for role in gang.roles)
+        more = _speakers(dialect, owner, (), store, is_queued=False) if has_more else ()
+        said = said._replace(by_roles=_by_roles(above, [*speakers, *more]))
+        for convention in CONVENTIONS:
+            queues += convention.implied_queues(said, store)
+            gang = convention.amend(gang, said, store)
+        gang = _as_charged(gang, members)
+        return Declared(gang, [each for each in queues if gang.terms.queue.startswith(each.name)])
+    except InputError as error:
+        terms = readable_terms(*levels)  # A slip in one annotation must not void the others.
+        blocker = Invalid(subject, str(error), error.value)
+        return Declared(_as_charged(replace(gang, terms=terms, blocker=blocker), members), [])
+
+
+def _as_charged(gang: Gang, members: Collection[Member]) -> Gang:
+    """While it runs, no edit moves it out of the queue that it started in."""
+    pods = (member.pod for member in members if member.pod.tenure.queue)
+    queue = min((p.tenure.queue for p in pods if not (p.finished or p.terminating)), default="")
+    if not queue or queue == gang.terms.queue:
+        return gang
+    return replace(gang, terms=replace(gang.terms, queue=queue, refusal=None))
+
+
+def member_of(pod: Pod, item: PodObject, meta: Metadata) -> Member:
+    spec = item.spec
+    wishes = wishes_of(meta, spec.priority_class_name, spec.preemption_policy == "Never")
+    ended = pod.ending.at if pod.ending else math.inf
+    return Member(pod, meta, spec.scheduler_name, pod.created, ended, wishes)
+
+
+def job_of(member: Member, store: Store) -> JobObject | None:
+    reference = member.meta.job
+    job = reference and store.get(JOB, (member.pod.namespace, reference.name), JobObject)
+    return job if job and reference and job.metadata.uid == reference.uid else None
+
+
+def _admission(dialect: Dialect[Any], owner: Object | None, store: Store) -> Admission | None:
+    if not (owner and isinstance(dialect, JobDialect) and is_queued(owner, store)):
+        return None
+    if dialect.is_suspended(owner):
+        return None if is_out_of_time(owner) else Admission.WANTED
+    return Admission.GRANTED if keys.ADMITTED in owner.metadata.annotations else None
+
+
+def _speakers(
+    dialect: Dialect[Any],
+    owner: Object | None,
+    members: Collection[Member],
+    store: Store,
+    *,
+    is_queued: bool,
+) -> Collection[Member]:
+    """For a job that may have no pods, its templates speak, so that its terms stay the same."""
+    if not (owner and isinstance(dialect, JobDialect) and (is_queued or not members)):
+        return current(members)
+    speakers = []
+    for each in dialect.outline(owner, store).sets:
+        item = PodObject(metadata=each.template.metadata, spec=store.admitted(each.template.spec))
+        speakers.append(member_of(replace(read_pod(item), role=each.role), item, item.metadata))
+    return speakers
+
+
+def _jobs(members: Collection[Member], store: Store) -> list[JobObject]:
+    one_of_each = {
+        owner.uid: member for member in members for owner in member.meta.owner_references
+    }
+    return [job for member in one_of_each.values() if (job := job_of(member, store))]
+
+
+def _said(subject: str, key: GangKey, above: list[Metadata], members: Collection[Member]) -> Said:
+    first = eldest(members) if members else None
+    labels, annotations = dict[str, str](), dict[str, str]()
+    for meta in reversed(above + ([first.meta] if first else [])):
+        labels |= meta.labels
+        annotations |= meta.annotations
+    if not first:
+        return Said(subject, key.namespace, labels, annotations, "")
+    owner = first.meta.controller
+    return Said(
+        *(subject, key.namespace, labels, annotations, first.scheduler),
+        priority_class=first.wishes.priority_class,
+        is_service=bool(owner and owner.kind == "ReplicaSet"),
+    )
+
+
+def _by_roles(
+    above: list[Metadata], members: list[Member]
+) -> tuple[tuple[tuple[str, ...], Mapping[str, str]], ...]:
+    own = {key: value for meta in reversed(above) for key, value in meta.annotations.items()}
+    roles = {member.pod.role: member.meta.annotations for member in reversed(members)}
+    return ((), own), *(((role,), roles[role]) for role in sorted(roles))
+
+
+def _dated_by_job(member: Member, store: Store) -> Member:
+    job = job_of(member, store)
+    return member._replace(submitted=job.metadata.created) if job else member

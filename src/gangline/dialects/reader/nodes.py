@@ -1,0 +1,48 @@
+"""The nodes, with what other objects say of them: their devices, volume slots and place."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from gangline.dialects.core import keys
+from gangline.dialects.core.store import Store
+from gangline.dialects.dra.book import DeviceBook
+from gangline.dialects.framework.topology import Network
+from gangline.dialects.storage.volumes import AttachLimits
+from gangline.model.facts import Node
+from gangline.model.selectors import NODE_NAME, Labels
+
+
+class Fleet:
+    def __init__(self, store: Store, devices: DeviceBook, limits: AttachLimits) -> None:
+        self._limits = limits
+        self._store, self._devices = store, devices
+        self._nodes: dict[str, Node] = {}
+        self._stale: dict[str, None] = {}
+
+    def put(self, node: Node) -> None:
+        self._nodes[node.name] = node
+        self.touch(node.name)
+
+    def remove(self, name: str) -> None:
+        self._nodes.pop(name, None)
+
+    def touch(self, name: str) -> None:
+        self._stale[name] = None
+
+    def touch_all(self) -> None:
+        self._stale = dict.fromkeys(self._nodes)
+
+    def labels(self, name: str) -> Labels:
+        return {**self._nodes[name].labels, NODE_NAME: name} if name in self._nodes else {}
+
+    def is_fake(self, name: str) -> bool:
+        return name in self._nodes and self._nodes[name].labels.get(keys.FAKE) == "true"
+
+    def changes(self) -> Iterator[Node]:
+        if not self._stale:
+            return
+        stale, self._stale, network = self._stale, {}, Network(self._store)
+        for node in filter(None, map(self._nodes.get, stale)):
+            devices, node = self._devices.devices(node.name), self._limits.given_to(node)
+            yield network.labelled(replace(node, devices=devices) if devices else node)

@@ -1,0 +1,50 @@
+"""All that is to be said of an object's fields that are not honoured to the letter."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from gangline.dialects.core.objects import Kind, Malformed, Metadata, Object, Template
+from gangline.dialects.framework.notice import Remark, approximated
+from gangline.dialects.gpus import fractions as sharing
+from gangline.dialects.registry import CONVENTIONS, OWNER_KINDS, QUEUES
+from gangline.dialects.schedulers.kueue.objects import FlavorObject
+from gangline.dialects.schedulers.kueue.queues import flavor_remarks
+from gangline.dialects.schedulers.yunikorn.config import PREFIX
+from gangline.errors import InputError
+
+_UNENFORCED = "its memory is only booked: nothing limits a pod's use of the card"
+_KEYS = {key: effect for each in CONVENTIONS for key, effect in each.approximated.items()} | {
+    "hami.io/gpu-scheduler-policy": "GPUs are always packed",
+    "hami.io/node-scheduler-policy": "nodes are always packed",
+    "nvidia.com/numa-bind": "NUMA is left to the kubelet",
+    "nvidia.com/vgpu-mode": "no MIG instance is made",
+    **dict.fromkeys(sharing.ANNOTATIONS, _UNENFORCED),
+}
+_QUEUE_KINDS = {each.kind: each for each in QUEUES}
+_PARAMETERS = PREFIX + "schedulingPolicyParameters"
+
+
+def remarks_on(kind: Kind | None, item: Object) -> list[Remark]:
+    """What is refused is said elsewhere: in the reason for which a job waits."""
+    found = list(remarks_on_keys(item.metadata))
+    dialect = kind and (OWNER_KINDS.get(kind) or _QUEUE_KINDS.get(kind))
+    if dialect and not isinstance(item, Malformed):
+        with suppress(InputError):
+            found += dialect.remarks(item)
+    elif isinstance(item, FlavorObject):
+        found += flavor_remarks(item)
+    return list(dict.fromkeys(found))
+
+
+def remarks_on_template(template: Template) -> Iterator[Remark]:
+    yield from remarks_on_keys(template.metadata)
+    if sharing.has_resources(template.spec):
+        yield Remark(f"asks for part of a GPU, but {_UNENFORCED}", "limits")
+
+
+def remarks_on_keys(meta: Metadata) -> Iterator[Remark]:
+    for key in (*meta.labels, *meta.annotations):
+        if key in _KEYS:
+            yield approximated(key, _KEYS[key])
+        elif key == _PARAMETERS and "gangSchedulingStyle=Hard" in meta.annotations.get(key, ""):
+            yield approximated(key, "a Hard gang that finds no room waits on, and does not fail")

@@ -1,0 +1,92 @@
+"""How to tell that another scheduler, or a controller whose work we can do, is alive."""
+
+from collections.abc import Container, Iterable, Iterator
+from datetime import datetime
+from typing import NamedTuple
+
+from msgspec import field
+
+from gangline.dialects.core.objects import (
+    DEFAULT_SCHEDULER,
+    Fields,
+    Kind,
+    Object,
+    PodObject,
+    is_home,
+)
+from gangline.dialects.schedulers.kueue.objects import RIVAL as KUEUE
+from gangline.dialects.schedulers.volcano.spec import RIVAL as VOLCANO_CONTROLLER
+
+
+class Rival(NamedTuple):
+    name: str
+    """For a scheduler, the one that pods use."""
+    project: str
+    leases: tuple[str, ...]
+    label: tuple[str, str] | None
+    """Of its pods. Several are installed with no leader election."""
+    effect: str = "it and Gangline both bind the pods that name it; stop one of them"
+
+
+RIVALS = (
+    Rival(DEFAULT_SCHEDULER, "kube", ("kube-scheduler",), None, "its pods are left to it"),
+    Rival("volcano", "volcano", ("volcano", "vc-scheduler"), ("app", "volcano-scheduler")),
+    Rival("yunikorn", "yunikorn", (), ("component", "yunikorn-scheduler")),
+    Rival("kai-scheduler", "kai-scheduler", ("kai-scheduler",), ("app", "kai-scheduler-default")),
+    Rival(
+        *(VOLCANO_CONTROLLER, "volcano", ("vc-controller-manager",), ("app", "volcano-controller")),
+        "Volcano's Jobs are left to it",
+    ),
+    Rival(
+        *(KUEUE, "kueue", ("c1f6bfd2.kueue.x-k8s.io",), ("app.kubernetes.io/name", "kueue")),
+        "the jobs that have its label are left to it",
+    ),
+)
+
+
+CONTROLLERS = (VOLCANO_CONTROLLER, KUEUE)
+
+
+class LeaseSpec(Fields):
+    holder_identity: str = ""
+    renew_time: datetime | None = None
+    lease_duration_seconds: int = 15
+
+
+class LeaseObject(Object):
+    spec: LeaseSpec = field(default_factory=LeaseSpec)
+
+
+LEASE = Kind("coordination.k8s.io/v1", "Lease", "leases", LeaseObject, optional=True)
+NOT_HEARTBEATS = {"fieldSelector": "metadata.namespace!=kube-node-lease"}
+
+
+def is_held(lease: Object, now: float) -> bool:
+    if not (
+        isinstance(lease, LeaseObject) and lease.spec.holder_identity and lease.spec.renew_time
+    ):
+        return False
+    return lease.spec.renew_time.timestamp() + lease.spec.lease_duration_seconds > now
+
+
+def holders(leases: Iterable[Object], our_names: Container[str], now: float) -> Iterator[Rival]:
+    for meta in (lease.metadata for lease in leases if is_held(lease, now)):
+        known = [each for each in RIVALS if meta.name in each.leases]
+        yield from (each for each in known if is_home(meta.namespace, each.project))
+        if not known and meta.name in our_names:  # A scheduler's lease has its name.
+            yield Rival(meta.name, "", (), None)
+
+
+def rival_in(pod: PodObject) -> Rival | None:
+    meta = pod.metadata
+    for rival in RIVALS if meta.namespace in _HOMES and pod.status.phase == "Running" else ():
+        if (
+            rival.label
+            and rival.label in meta.labels.items()
+            and is_home(meta.namespace, rival.project)
+        ):
+            return rival
+    return None
+
+
+_HOMES = {name for each in RIVALS for name in (each.project, f"{each.project}-system")}

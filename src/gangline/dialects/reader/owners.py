@@ -1,0 +1,111 @@
+"""Which gang a pod belongs to. Only the top job above it counts, so nothing is charged twice."""
+
+from typing import Any, NamedTuple
+
+from gangline.dialects.core.objects import Kind, Malformed, Metadata, Object
+from gangline.dialects.core.store import Name, Store
+from gangline.dialects.framework.job import JobDialect
+from gangline.dialects.jobs.job import JOB
+from gangline.dialects.native.pods import Lone
+from gangline.dialects.registry import GROUPS, JOB_KINDS, JOBS
+from gangline.dialects.schedulers.kueue.labels import PARENT_WORKLOAD, local_queue_of, parent_names
+from gangline.dialects.schedulers.workload_api import with_group
+from gangline.errors import InputError
+from gangline.model.facts import GangKey
+
+_MOST_LEVELS = 10
+_NEVER_QUEUED = tuple(each.kind.fields for each in JOBS if not each.can_be_queued)
+
+
+class Ancestor(NamedTuple):
+    dialect: JobDialect[Any]
+    key: GangKey
+    job: Object | None
+    """None if it has not been seen, or is gone."""
+
+
+class Belonging(NamedTuple):
+    key: GangKey
+    role: str
+    ancestors: list[Ancestor]
+
+    @property
+    def sources(self) -> list[tuple[Kind, Name]]:
+        return [(each.dialect.kind, (each.key.namespace, each.key.name)) for each in self.ancestors]
+
+
+def ancestors(meta: Metadata, store: Store) -> list[Ancestor]:
+    """The jobs above an object, nearest first."""
+    found: list[Ancestor] = []
+    while len(found) < _MOST_LEVELS and (parent := _parent(meta, store)):
+        found.append(parent)
+        if not parent.job:
+            break
+        meta = parent.job.metadata
+    return found
+
+
+def is_child(meta: Metadata) -> bool:
+    owner = meta.controller
+    return PARENT_WORKLOAD in meta.annotations or bool(owner and owner.type in JOB_KINDS)
+
+
+def is_queued(job: Object | None, store: Store) -> bool:
+    """Whether it makes no pods until it is admitted."""
+    is_labelled = job and local_queue_of(job.metadata, store)
+    return bool(
+        job and is_labelled and not is_child(job.metadata) and not isinstance(job, _NEVER_QUEUED)
+    )
+
+
+class Lineage:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._grouped_by_hand: dict[str, bool] = {}
+
+    def forget(self, uid: str) -> None:
+        self._grouped_by_hand.pop(uid, None)
+
+    def find(self, pod: Metadata) -> Belonging:
+        above, group = ancestors(pod, self._store), named_group(pod)
+        if not all(each.dialect.counts(pod) for each in above):
+            above, group = [], None
+        if above and (not group or self._outranks_groups(above[-1])):
+            return Belonging(above[-1].key, above[-1].dialect.role(pod), above)
+        return Belonging(*(group or (Lone().key(Object(metadata=pod)), "")), above)
+
+    def _outranks_groups(self, top: Ancestor) -> bool:
+        """The group that an operator makes knows less than its job does. A user's own is meant."""
+        if not top.job or isinstance(top.job, Malformed):
+            return False
+        if is_queued(top.job, self._store):
+            return True
+        if top.key.uid not in self._grouped_by_hand:
+            try:
+                templates = [s.template for s in top.dialect.outline(top.job, self._store).sets]
+            except InputError:
+                return False
+            named = (named_group(with_group(each.metadata, each.spec)) for each in templates)
+            self._grouped_by_hand[top.key.uid] = top.dialect.kind is JOB or any(named)
+        return not self._grouped_by_hand[top.key.uid]
+
+
+def named_group(pod: Metadata) -> tuple[GangKey, str] | None:
+    for dialect in GROUPS:
+        if found := dialect.join(pod):
+            return found
+    return None
+
+
+def _parent(meta: Metadata, store: Store) -> Ancestor | None:
+    owner = meta.controller
+    if owner and (dialect := JOB_KINDS.get(owner.type)):
+        job = store.get(dialect.kind, (meta.namespace, owner.name), Object)
+        key = GangKey(meta.namespace, owner.name, dialect.name, owner.uid)
+        return Ancestor(dialect, key, job if job and job.metadata.uid == owner.uid else None)
+    for dialect in JOBS if PARENT_WORKLOAD in meta.annotations else ():
+        for name in parent_names(meta, dialect.kind):
+            job = store.get(dialect.kind, (meta.namespace, name), Object)
+            if job and job.metadata.uid != meta.uid:
+                return Ancestor(dialect, dialect.key(job), job)
+    return None

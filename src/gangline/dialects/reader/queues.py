@@ -1,0 +1,65 @@
+"""The objects that govern gangs without declaring any: queues and disruption budgets."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+
+from gangline.dialects.core.disruption_budget import BUDGET, BudgetObject, read_budget
+from gangline.dialects.core.objects import Kind, Object
+from gangline.dialects.core.store import Store
+from gangline.dialects.framework.queue import NativeQueue
+from gangline.dialects.registry import QUEUES
+from gangline.errors import InputError
+from gangline.model.facts import Budget, BudgetGone, Count, QueueGone
+from gangline.model.policy import DEFAULT_QUEUE, Queue
+
+
+class QueueBook:
+    """The queues that the engine has been told of."""
+
+    def __init__(self, store: Store) -> None:
+        self.is_stale = False
+        self._store = store
+        self._written: dict[str, Queue] = {}
+        self._implied: dict[str, Queue] = {}
+
+    def changes(self) -> Iterator[Queue | QueueGone]:
+        if not self.is_stale:
+            return
+        self.is_stale, before = False, self._implied | self._written
+        self._written = _written(self._store)
+        after = self._implied | self._written
+        yield from map(QueueGone, sorted(before.keys() - after.keys()))
+        yield from (queue for name, queue in after.items() if before.get(name) != queue)
+
+    def imply(self, queues: Iterable[Queue]) -> Iterator[Queue]:
+        for queue in queues:
+            if self._implied.get(queue.name) != queue:
+                self._implied[queue.name] = queue
+                if queue.name not in self._written:
+                    yield queue
+
+
+def _written(store: Store) -> dict[str, Queue]:
+    """Our own queue stands in for another project's of its name. Any other clash breaks both."""
+    found: dict[str, tuple[Kind, Queue]] = {}
+    for dialect in QUEUES:
+        for queue in dialect.queues(store):
+            kind, first = found.setdefault(queue.name, (dialect.kind, queue))
+            if kind in (dialect.kind, NativeQueue.kind):
+                continue
+            if first.name == DEFAULT_QUEUE and not (first.guarantee or first.cap):
+                found[queue.name] = dialect.kind, queue  # It is as Volcano installs it.
+            else:
+                clash = f"{kind.group} and {dialect.kind.group} both have a queue of this name"
+                found[queue.name] = kind, Queue(queue.name, problem=f"{clash}; rename one")
+    return {name: queue for name, (_, queue) in found.items()}
+
+
+def budget_fact(namespace: str, name: str, store: Store) -> Budget | BudgetGone:
+    item = store.get(BUDGET, (namespace, name), Object)
+    if not item:
+        return BudgetGone(namespace, name)
+    with suppress(InputError):
+        if isinstance(item, BudgetObject):
+            return read_budget(item)
+    return Budget(namespace, name, (), max_unavailable=Count(0))  # It could mean anything.

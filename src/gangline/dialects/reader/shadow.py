@@ -1,0 +1,44 @@
+"""Reads another scheduler's pods as if they were ours, for commands that change nothing."""
+
+from gangline.dialects.core import keys
+from gangline.dialects.core.keys import SCHEDULER_NAME
+from gangline.dialects.core.objects import DEFAULT_SCHEDULER, Kind, Object, PodObject
+from gangline.dialects.gpus import fractions as sharing
+from gangline.dialects.gpus.fractions import has_resources
+from gangline.dialects.reader.owners import is_child
+from gangline.dialects.schedulers.kueue.labels import QUEUE_NAME
+from gangline.dialects.schedulers.kueue.objects import PREFIX as KUEUE
+from gangline.dialects.schedulers.yunikorn.config import PREFIX as YUNIKORN
+from gangline.model import replace
+
+
+class BatchSchedulers:
+    """Every name but that of kube-scheduler, whose pods are mostly no jobs."""
+
+    def __contains__(self, name: object) -> bool:
+        return name != DEFAULT_SCHEDULER
+
+
+def adopted(kind: Kind, item: Object) -> Object:
+    if not isinstance(item, PodObject):
+        return item
+    meta, spec = item.metadata, item.spec
+    if meta.annotations.get(YUNIKORN + "placeholder") == "true":  # We would hold room instead.
+        return replace(
+            item,
+            metadata=replace(meta, owner_references=()),
+            spec=replace(spec, scheduler_name=DEFAULT_SCHEDULER),
+        )
+    if spec.scheduler_name == DEFAULT_SCHEDULER and _is_batch_work(item):
+        spec = replace(spec, scheduler_name=SCHEDULER_NAME)
+    gates = tuple(gate for gate in spec.scheduling_gates if not gate.name.startswith(KUEUE))
+    if has_resources(spec) or not meta.annotations.keys().isdisjoint(sharing.ANNOTATIONS):
+        # Our webhook would have seen it.
+        meta = replace(meta, annotations=meta.annotations | {keys.PREPARED: "true"})
+    return replace(item, metadata=meta, spec=replace(spec, scheduling_gates=gates))
+
+
+def _is_batch_work(pod: PodObject) -> bool:
+    limits = (name for c in pod.spec.containers if c.resources for name in c.resources.limits)
+    uses_gpus = pod.spec.resource_claims or any(name.startswith("nvidia.com/") for name in limits)
+    return bool(uses_gpus) or QUEUE_NAME in pod.metadata.labels or is_child(pod.metadata)

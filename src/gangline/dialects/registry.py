@@ -1,0 +1,83 @@
+"""Every dialect there is."""
+
+from typing import Any
+
+from gangline.dialects.core.disruption_budget import BUDGET
+from gangline.dialects.core.objects import CLAIM, NAMESPACE, NODE, POD, PRIORITY_CLASS, VOLUME, Kind
+from gangline.dialects.dra.objects import DEVICE_CLASS, RESOURCE_CLAIM, SLICE, TEMPLATE
+from gangline.dialects.framework.convention import Convention
+from gangline.dialects.framework.group import Dialect
+from gangline.dialects.framework.job import JobDialect
+from gangline.dialects.framework.queue import NativeQueue, QueueDialect
+from gangline.dialects.framework.topology import TopologyKeys
+from gangline.dialects.gpus.models import OneModel
+from gangline.dialects.jobs.job import Batch
+from gangline.dialects.jobs.jobset import JobSet, TrainJob
+from gangline.dialects.jobs.kubeflow import KUBEFLOW_JOBS
+from gangline.dialects.jobs.leader_worker_set import LeaderWorkerSet
+from gangline.dialects.jobs.ray import RayCluster, RayJob
+from gangline.dialects.native.pods import Labelled, Lone
+from gangline.dialects.schedulers.coscheduling import Coscheduling
+from gangline.dialects.schedulers.kai.group import KaiGroup
+from gangline.dialects.schedulers.kai.labels import KaiLabels
+from gangline.dialects.schedulers.kai.queue import KaiQueue
+from gangline.dialects.schedulers.kueue.labels import KueueGroup, KueueLabels
+from gangline.dialects.schedulers.kueue.objects import FLAVOR
+from gangline.dialects.schedulers.kueue.queues import ClusterQueues, Cohorts, LocalQueues
+from gangline.dialects.schedulers.volcano.group import Volcano, VolcanoLabels
+from gangline.dialects.schedulers.volcano.job import VolcanoJob
+from gangline.dialects.schedulers.volcano.queue import VolcanoQueue
+from gangline.dialects.schedulers.workload_api import PodGroupApi, WorkloadApi
+from gangline.dialects.schedulers.yunikorn.placement import YuniKornLabels
+from gangline.dialects.schedulers.yunikorn.queues import YuniKornQueues
+from gangline.dialects.schedulers.yunikorn.task_groups import TaskGroups
+from gangline.dialects.storage.volumes import CSI_NODE, STORAGE_CLASS
+
+# A pod belongs to the first of these that it speaks, unless its job outranks that.
+GROUPS: tuple[Dialect[Any], ...] = (
+    *(LeaderWorkerSet(), Volcano(), Coscheduling(), KaiGroup(), PodGroupApi(), WorkloadApi()),
+    *(TaskGroups(), KueueGroup(), Labelled()),
+)
+JOBS: tuple[JobDialect[Any], ...] = (
+    *(Batch(), VolcanoJob(), *KUBEFLOW_JOBS, JobSet(), TrainJob(), RayCluster(), RayJob()),
+)
+# The first to name a job's queue has its way, unless the job is in one of Kueue's.
+CONVENTIONS: tuple[Convention, ...] = (
+    TopologyKeys(),
+    OneModel(),
+    VolcanoLabels(),
+    KaiLabels(),
+    YuniKornLabels(),
+    KueueLabels(),
+)
+QUEUES: tuple[QueueDialect[Any], ...] = (
+    *(NativeQueue(), VolcanoQueue(), ClusterQueues(), Cohorts(), LocalQueues()),
+    *(KaiQueue(), YuniKornQueues()),
+)
+
+DIALECTS: dict[str, Dialect[Any]] = {each.name: each for each in (*GROUPS, *JOBS, Lone())}
+OWNER_KINDS = {dialect.kind: dialect for dialect in DIALECTS.values() if dialect.kind}
+JOB_KINDS = {(dialect.kind.group, dialect.kind.name): dialect for dialect in JOBS}
+
+SETTING_KINDS = frozenset(
+    [
+        PRIORITY_CLASS,
+        TEMPLATE,
+        DEVICE_CLASS,
+        *TrainJob.runtimes,
+        *(kind for each in CONVENTIONS for kind in each.kinds),
+    ]
+)
+"""A change in one of these may change any gang."""
+QUEUE_KINDS = frozenset([FLAVOR, *(each.kind for each in QUEUES)]) | SETTING_KINDS
+
+KINDS: tuple[Kind, ...] = (
+    *(NODE, POD, NAMESPACE, CLAIM, VOLUME, STORAGE_CLASS, CSI_NODE, BUDGET),
+    *(RESOURCE_CLAIM, SLICE, *OWNER_KINDS),
+    *sorted(QUEUE_KINDS, key=lambda kind: (kind.api_version, kind.name, kind.only)),
+)
+_BY_NAME = {(version, kind.name, kind.only): kind for kind in KINDS for version in kind.versions}
+
+
+def kind_of(api_version: str, kind: str, name: str = "") -> Kind | None:
+    return _BY_NAME.get((api_version, kind, "")) or _BY_NAME.get((api_version, kind, name))

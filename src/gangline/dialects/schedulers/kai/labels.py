@@ -1,0 +1,66 @@
+"""What KAI's labels say about a job."""
+
+from collections.abc import Iterator, Mapping
+
+from gangline.dialects.core.store import Store
+from gangline.dialects.framework.convention import Convention, Said
+from gangline.dialects.framework.group import parse_size
+from gangline.dialects.framework.terms import in_queue
+from gangline.dialects.framework.topology import for_roles, located
+from gangline.dialects.schedulers.kai.group import KaiGroup
+from gangline.dialects.schedulers.kai.priorities import prioritised
+from gangline.dialects.schedulers.kai.queue import SCHEDULER
+from gangline.dialects.schedulers.kai.topology import TOPOLOGY, Constraint
+from gangline.model.facts import Gang, Locality
+from gangline.model.policy import Queue
+
+_PREFIX = "kai.scheduler/"
+_QUEUE, _SEGMENT = _PREFIX + "queue", _PREFIX + "segment-"
+
+# KAI installs it.
+_DEFAULT_QUEUE = "default-queue"
+
+
+class KaiLabels(Convention):
+    kinds = (TOPOLOGY,)
+    approximated = {
+        _PREFIX + "preemption-delay": "it evicts as soon as it may",
+        _PREFIX + "staleness-grace-period": "--repair-deadline counts in its place",
+    }
+
+    def amend(self, gang: Gang, said: Said, store: Store) -> Gang:
+        gang = located(gang, _localities(said, store))
+        if not _applies(said):
+            return gang
+        labels = said.labels
+        queue = labels.get(_QUEUE) or labels.get("runai/queue") or labels.get("project")
+        gang = in_queue(gang, queue or _DEFAULT_QUEUE)
+        if gang.key.kind == KaiGroup.name:
+            return gang
+        rank = (
+            labels.get("priorityClassName") or said.priority_class or "inference" * said.is_service
+        )
+        return prioritised(gang, rank, labels.get(_PREFIX + "preemptibility", ""), store)
+
+    def implied_queues(self, said: Said, store: Store) -> Iterator[Queue]:
+        if _applies(said):
+            yield Queue(_DEFAULT_QUEUE)
+
+
+def _localities(said: Said, store: Store) -> Iterator[Locality]:
+    def constraint(prefix: str, notes: Mapping[str, str]) -> Iterator[Locality]:
+        return Constraint(
+            topology=notes.get(_PREFIX + "topology") or said.get(_PREFIX + "topology"),
+            required_topology_level=notes.get(f"{prefix}topology-required-placement", ""),
+            preferred_topology_level=notes.get(f"{prefix}topology-preferred-placement", ""),
+        ).localities(store)
+
+    yield from constraint(_PREFIX, said.annotations)
+    for roles, notes in said.by_roles:
+        if size := notes.get(_SEGMENT + "size"):
+            pods = parse_size(size, _SEGMENT + "size")
+            yield from for_roles(constraint(_SEGMENT, notes), roles, pods)
+
+
+def _applies(said: Said) -> bool:
+    return said.scheduler == SCHEDULER or _QUEUE in said.labels

@@ -1,0 +1,105 @@
+"""What Kueue's labels say about a job, and its groups of plain pods."""
+
+from collections.abc import Collection
+
+from msgspec.structs import replace
+
+from gangline.dialects.core.objects import Kind, Metadata, Object
+from gangline.dialects.core.store import Store
+from gangline.dialects.framework.convention import Convention, Said
+from gangline.dialects.framework.group import Dialect, Member, current, eldest, parse_size
+from gangline.dialects.framework.terms import parse_time_limit, seconds_used
+from gangline.dialects.framework.topology import located
+from gangline.dialects.schedulers.kueue.objects import (
+    LOCAL_QUEUE,
+    PREFIX,
+    PRIORITY,
+    RIVAL,
+    LocalQueueObject,
+    PriorityObject,
+)
+from gangline.dialects.schedulers.kueue.queues import state_of
+from gangline.dialects.schedulers.kueue.status import submitter
+from gangline.dialects.schedulers.kueue.topology import TOPOLOGY, localities
+from gangline.errors import InputError
+from gangline.model.facts import Gang, GangKey, Late, Role, Terms
+from gangline.model.policy import State
+from gangline.model.reasons import OwnerMissing, QueueClosed, QueueMissing
+
+QUEUE_NAME = PREFIX + "queue-name"
+PRIORITY_CLASS = PREFIX + "priority-class"
+PARENT_WORKLOAD = PREFIX + "parent-workload"
+DEFAULT_LOCAL_QUEUE = "default"
+
+_SECONDS = PREFIX + "max-exec-time-seconds"
+GROUP, SIZE = PREFIX + "pod-group-name", PREFIX + "pod-group-total-count"
+FAST = PREFIX + "pod-group-fast-admission"
+
+
+def local_queue_of(meta: Metadata, store: Store) -> str:
+    return "" if RIVAL in store.rivals else meta.labels.get(QUEUE_NAME, "")
+
+
+def parent_names(child: Metadata, kind: Kind) -> list[str]:
+    """A Workload had its job's name, and later `<kind>-<name>-<hash>`."""
+    workload, prefix = child.annotations[PARENT_WORKLOAD], f"{kind.name.lower()}-"
+    hashed = workload.removeprefix(prefix).rpartition("-")[0]
+    return [workload, hashed] if workload.startswith(prefix) else [workload]
+
+
+class KueueLabels(Convention):
+    kinds = (LOCAL_QUEUE, PRIORITY, TOPOLOGY)
+    approximated = {
+        PREFIX + "podset-group-name": "each set of pods gets its own flavor",
+        PREFIX + "elastic-job": "pods that are added wait unbound, behind other jobs",
+        PREFIX + "prebuilt-workload-name": "Workloads are not read",
+        f"provreq.{PREFIX}maxRunDurationSeconds": "no ProvisioningRequest is made",
+    }
+
+    def amend(self, gang: Gang, said: Said, store: Store) -> Gang:
+        gang = located(gang, localities(said, store))
+        if not (name := said.labels.get(QUEUE_NAME)) or RIVAL in store.rivals:
+            return gang
+        terms = _in_queue(gang.terms, said.namespace, name, store)
+        if seconds := said.labels.get(_SECONDS):
+            left = max(1, parse_time_limit(seconds) - seconds_used(said.annotations))
+            terms = replace(terms, time_limit=min(left, terms.time_limit or left))
+        if not (rank := said.labels.get(PRIORITY_CLASS)):
+            return replace(gang, terms=terms)
+        if found := store.get(PRIORITY, ("", rank), PriorityObject):
+            return replace(gang, terms=terms, priority=found.value)
+        return replace(gang, terms=terms, blocker=gang.blocker or OwnerMissing(PRIORITY.name, rank))
+
+
+class KueueGroup(Dialect[Object]):
+    name = "pod-group"
+
+    def join(self, pod: Metadata) -> tuple[GangKey, str] | None:
+        group = pod.labels.get(GROUP) or pod.annotations.get(GROUP)
+        return (GangKey(pod.namespace, group, self.name), "") if group else None
+
+    def declare(self, gang: Gang, owner: Object, members: Collection[Member], store: Store) -> Gang:
+        speakers = current(members)
+        sizes = {text for each in speakers if (text := each.meta.annotations.get(SIZE))}
+        if not sizes:
+            problem = f"it does not say how many pods it has; annotate them with {SIZE}"
+            raise InputError(problem, value=gang.key.name)
+        size, first = max(parse_size(text, SIZE) for text in sizes), eldest(speakers)
+        if first.meta.annotations.get(FAST) != "true":
+            return replace(gang, minimum=size)
+        # The rest may come as slowly as they like, so their holds wait for the whole role.
+        like_first = Late(first.pod.shape, after=("",), labels=first.pod.labels)
+        return replace(gang, minimum=size, roles=(Role("", size, like_first),))
+
+
+def _in_queue(terms: Terms, namespace: str, name: str, store: Store) -> Terms:
+    local = store.get(LOCAL_QUEUE, (namespace, name), LocalQueueObject)
+    if not local or not local.spec.cluster_queue:
+        return replace(terms, queue=name, refusal=QueueMissing(name, LOCAL_QUEUE.name))
+    state = state_of(local.spec.stop_policy)
+    return replace(
+        terms,
+        queue=local.spec.cluster_queue,
+        submitter=submitter(local.metadata) + terms.submitter,
+        refusal=None if state is State.OPEN else QueueClosed(name, state),
+    )

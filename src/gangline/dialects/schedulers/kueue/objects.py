@@ -1,0 +1,134 @@
+"""Kueue's objects. Both served versions are read alike."""
+
+from typing import TypeAlias
+
+from msgspec import field
+
+from gangline.dialects.core.objects import (
+    Fields,
+    Kind,
+    LabelSelector,
+    Object,
+    TaintSpec,
+    TolerationSpec,
+)
+from gangline.dialects.framework.queue import WithStatus
+
+PREFIX = "kueue.x-k8s.io/"
+RIVAL = "kueue"
+
+Quantity: TypeAlias = str | int | float
+
+
+class ResourceQuota(Fields):
+    name: str
+    nominal_quota: Quantity = 0
+    borrowing_limit: Quantity | None = None
+    lending_limit: Quantity | None = None
+
+
+class FlavorQuota(Fields):
+    name: str
+    resources: tuple[ResourceQuota, ...] = ()
+
+
+class ResourceGroup(Fields):
+    covered_resources: tuple[str, ...] = ()
+    flavors: tuple[FlavorQuota, ...] = ()
+
+
+class FairSharing(Fields):
+    weight: Quantity = 1
+
+
+class Borrowing(Fields):
+    policy: str = "Never"
+    max_priority_threshold: int | None = None
+
+
+class Preemption(Fields):
+    within_cluster_queue: str = "Never"
+    reclaim_within_cohort: str = "Never"
+    borrow_within_cohort: Borrowing = field(default_factory=Borrowing)
+
+
+class Fungibility(Fields):
+    when_can_borrow: str = ""
+    when_can_preempt: str = ""
+
+
+class Checks(Fields):
+    admission_checks: tuple[Fields, ...] = ()
+
+
+class QuotaSpec(Fields):
+    resource_groups: tuple[ResourceGroup, ...] = ()
+    fair_sharing: FairSharing = field(default_factory=FairSharing)
+
+
+class ClusterQueueSpec(QuotaSpec):
+    cohort_name: str = ""
+    cohort: str = ""
+    namespace_selector: LabelSelector | None = None
+    queueing_strategy: str = "BestEffortFIFO"
+    preemption: Preemption = field(default_factory=Preemption)
+    flavor_fungibility: Fungibility = field(default_factory=Fungibility)
+    stop_policy: str = "None"
+    admission_checks: tuple[str, ...] = ()
+    admission_checks_strategy: Checks = field(default_factory=Checks)
+    concurrent_admission_policy: Fields | None = None
+
+    @property
+    def parent(self) -> str:
+        return self.cohort_name or self.cohort
+
+
+class ClusterQueueObject(WithStatus):
+    spec: ClusterQueueSpec = field(default_factory=ClusterQueueSpec)
+
+
+class CohortSpec(QuotaSpec):
+    parent_name: str = ""
+    parent: str = ""
+
+
+class CohortObject(WithStatus):
+    spec: CohortSpec = field(default_factory=CohortSpec)
+
+
+class LocalQueueSpec(Fields):
+    cluster_queue: str = ""
+    stop_policy: str = "None"
+    fair_sharing: FairSharing = field(default_factory=FairSharing)
+
+
+class LocalQueueObject(WithStatus):
+    spec: LocalQueueSpec = field(default_factory=LocalQueueSpec)
+
+
+class FlavorSpec(Fields):
+    node_labels: dict[str, str] = {}
+    node_taints: tuple[TaintSpec, ...] = ()
+    tolerations: tuple[TolerationSpec, ...] = ()
+
+
+class FlavorObject(Object):
+    spec: FlavorSpec = field(default_factory=FlavorSpec)
+
+
+class PriorityObject(Object):
+    value: int
+
+
+def _kind(
+    name: str, plural: str, fields: type[Object], *also: str, namespaced: bool = False
+) -> Kind:
+    version = f"{PREFIX}v1beta2"
+    return Kind(version, name, plural, fields, namespaced, optional=True, also=("v1beta1", *also))
+
+
+CLUSTER_QUEUE = _kind("ClusterQueue", "clusterqueues", ClusterQueueObject)
+LOCAL_QUEUE = _kind("LocalQueue", "localqueues", LocalQueueObject, namespaced=True)
+COHORT = _kind("Cohort", "cohorts", CohortObject, "v1alpha1")
+FLAVOR = _kind("ResourceFlavor", "resourceflavors", FlavorObject)
+PRIORITY = _kind("WorkloadPriorityClass", "workloadpriorityclasses", PriorityObject)

@@ -1,0 +1,257 @@
+"""ClusterQueues and cohorts, as a tree whose meters are flavors of resources."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from gangline.dialects.core.constraints import label_selector, node_rules, one_of
+from gangline.dialects.core.nodes import read_taint
+from gangline.dialects.core.objects import Json, Metadata, Object, PodSpec
+from gangline.dialects.core.store import Store
+from gangline.dialects.framework.notice import Remark, approximated
+from gangline.dialects.framework.queue import QueueDialect, read_amounts
+from gangline.dialects.schedulers.kueue import status as shown
+from gangline.dialects.schedulers.kueue.objects import (
+    CLUSTER_QUEUE,
+    COHORT,
+    FLAVOR,
+    LOCAL_QUEUE,
+    RIVAL,
+    ClusterQueueObject,
+    CohortObject,
+    CohortSpec,
+    FlavorObject,
+    LocalQueueObject,
+    Preemption,
+    QuotaSpec,
+)
+from gangline.errors import InputError
+from gangline.model.decisions import QueueStatus
+from gangline.model.flavors import Flavor, FlavorGroup, Menu
+from gangline.model.policy import Ground, Order, Queue, Reach, State
+from gangline.model.quantity import parse_milli
+from gangline.model.quota import Charge, flavor_meter
+from gangline.model.selectors import Effect, Scope
+
+_STATES = {"None": State.OPEN, "Hold": State.HOLD, "HoldAndDrain": State.DRAIN}
+_ORDERS = {"BestEffortFIFO": None, "StrictFIFO": Order.SINGLE_FILE}
+_RECLAIM_MARGINS = {"Never": 0.0, "LowerPriority": -1.0, "Any": math.inf}
+_PREEMPTS_OWN = {"Never": False, "LowerPriority": True, "LowerOrNewerEqualPriority": True}
+
+
+class ClusterQueues(QueueDialect[ClusterQueueObject]):
+    kind, rival = CLUSTER_QUEUE, RIVAL
+
+    def read(self, item: ClusterQueueObject, store: Store) -> Iterator[Queue]:
+        spec, queue = item.spec, _with_quota(item.metadata.name, item.metadata, item.spec)
+        if spec.admission_checks or spec.admission_checks_strategy.admission_checks:
+            problem = "it needs admission checks, which Gangline does not run"
+            raise InputError(problem, value="admissionChecks")
+        if not spec.parent and (queue.borrowing_limit or queue.lending_limit):
+            raise InputError("it limits borrowing or lending, and so needs a cohort")
+        top = _cohort(_line(spec.parent, store)[-1]) if spec.parent else queue.name
+        grounds, reach = _rights(spec.preemption, top)
+        names = [flavor.name for group in spec.resource_groups for flavor in group.flavors]
+        missing = [name for name in names if not store.get(FLAVOR, ("", name), FlavorObject)]
+        yield replace(
+            queue,
+            parent=_cohort(spec.parent),
+            cap={} if spec.parent else queue.guarantee,
+            namespaces=Scope((), label_selector(spec.namespace_selector)),
+            order=one_of(_ORDERS, spec.queueing_strategy),
+            state=state_of(spec.stop_policy),
+            grounds=grounds,
+            reach=reach,
+            menu=_menu(spec, store),
+            problem=f"its {FLAVOR.name} {missing[0]} does not exist" if missing else "",
+        )
+
+    def status(self, item: ClusterQueueObject, status: QueueStatus, now: float) -> Json:
+        return shown.cluster_queue(item, status, now)
+
+    def remarks(self, item: ClusterQueueObject) -> Iterator[Remark]:
+        spec = item.spec
+        yield from _weight_remarks(spec)
+        if spec.preemption.within_cluster_queue == "LowerOrNewerEqualPriority":
+            yield approximated("withinClusterQueue", "a job of equal priority is never evicted")
+        if spec.flavor_fungibility.when_can_borrow == "TryNextFlavor":
+            yield approximated(
+                "whenCanBorrow", "the first flavor that fits is taken, borrowed or not"
+            )
+        if spec.flavor_fungibility.when_can_preempt in ("Preempt", "MayStopSearch"):
+            yield approximated("whenCanPreempt", "every flavor is tried before any job is evicted")
+        if spec.concurrent_admission_policy:
+            yield approximated("concurrentAdmissionPolicy", "a running job keeps its flavor")
+
+
+class Cohorts(QueueDialect[CohortObject]):
+    """Naming a cohort makes it."""
+
+    kind, rival = COHORT, RIVAL
+
+    def queues(self, store: Store) -> Iterator[Queue]:
+        totals: dict[str, Counter[str]] = {}
+        for item in (*store.all(CLUSTER_QUEUE), *store.all(COHORT)):
+            if isinstance(item, ClusterQueueObject | CohortObject):
+                is_member = isinstance(item, ClusterQueueObject)
+                for name in _line(item.spec.parent if is_member else item.metadata.name, store):
+                    totals.setdefault(name, Counter()).update(self._brought_by(item, store))
+        own = {queue.name: queue for queue in super().queues(store)}
+        for name in map(_cohort, totals):
+            queue, total = own.pop(name, Queue(name)), totals[name.partition("/")[2]]
+            yield replace(queue, guarantee=dict(total), cap={} if queue.parent else dict(total))
+        yield from own.values()
+
+    def read(self, item: CohortObject, store: Store) -> Iterator[Queue]:
+        queue = _with_quota(self.queue_name(item), item.metadata, item.spec, lends_own=False)
+        yield replace(queue, parent=_cohort(_parent(item.spec)))
+
+    def _brought_by(self, item: ClusterQueueObject | CohortObject, store: Store) -> Charge:
+        """A queue that cannot be read is in no cohort, so its lending limits would not hold."""
+        try:
+            if isinstance(item, CohortObject):
+                return next(self.read(item, store)).guarantee
+            return next(ClusterQueues().read(item, store)).guarantee
+        except InputError:
+            return {}
+
+    def queue_name(self, item: Object) -> str:
+        return _cohort(item.metadata.name)
+
+    def remarks(self, item: CohortObject) -> Iterator[Remark]:
+        return _weight_remarks(item.spec)
+
+
+class LocalQueues(QueueDialect[LocalQueueObject]):
+    """Each is a submitter in its ClusterQueue."""
+
+    kind, rival = LOCAL_QUEUE, RIVAL
+
+    def queues(self, store: Store) -> Iterator[Queue]:
+        return iter(())
+
+    def read(self, item: LocalQueueObject, store: Store) -> tuple[()]:
+        state_of(item.spec.stop_policy)
+        return ()
+
+    def queue_name(self, item: Object) -> str:
+        return item.spec.cluster_queue if isinstance(item, LocalQueueObject) else ""
+
+    def status(self, item: LocalQueueObject, status: QueueStatus, now: float) -> Json:
+        return shown.local_queue(item, status, now)
+
+    def orphaned(self, item: LocalQueueObject, now: float) -> Json:
+        problem = f"its ClusterQueue {item.spec.cluster_queue} does not exist"
+        return shown.activity(item, "ClusterQueueDoesNotExist", problem, now)
+
+    def remarks(self, item: LocalQueueObject) -> Iterator[Remark]:
+        if str(item.spec.fair_sharing.weight) != "1":
+            yield approximated("fairSharing", "the LocalQueues of a queue all weigh the same")
+
+
+def state_of(stop_policy: str) -> State:
+    return one_of(_STATES, stop_policy)
+
+
+def _cohort(name: str) -> str:
+    """A cohort may have the name of a ClusterQueue."""
+    return name and f"cohort/{name}"
+
+
+def _parent(spec: CohortSpec) -> str:
+    return spec.parent_name or spec.parent
+
+
+def _line(name: str, store: Store) -> list[str]:
+    """The cohort, and those above it."""
+    line: list[str] = []
+    while name and name not in line:
+        line.append(name)
+        item = store.get(COHORT, ("", name), CohortObject)
+        name = _parent(item.spec) if item else ""
+    return line
+
+
+def _with_quota(name: str, meta: Metadata, spec: QuotaSpec, *, lends_own: bool = True) -> Queue:
+    bounds: tuple[dict[str, int], ...] = {}, {}, {}
+    for group in spec.resource_groups:
+        for flavor in group.flavors:
+            if sorted(each.name for each in flavor.resources) != sorted(group.covered_resources):
+                problem = f"its flavor {flavor.name} must list exactly the coveredResources"
+                raise InputError(problem, value=flavor.name)
+            for each in flavor.resources:
+                amounts = each.nominal_quota, each.borrowing_limit, each.lending_limit
+                for bound, amount in zip(bounds, amounts, strict=True):
+                    if amount is not None:
+                        meter = flavor_meter(each.name, flavor.name)
+                        bound[meter] = read_amounts({each.name: amount})[each.name]
+    nominal, borrowing, lending = bounds
+    if lends_own and any(amount > nominal[meter] for meter, amount in lending.items()):
+        raise InputError("its lendingLimit is above its nominalQuota", value="lendingLimit")
+    return Queue(
+        name,
+        weight=min(max(1, round(parse_milli(spec.fair_sharing.weight) / 1000)), 2**31),
+        guarantee=nominal,
+        borrowing_limit=borrowing,
+        lending_limit=lending,
+        created=meta.created,
+    )
+
+
+def _rights(preemption: Preemption, top: str) -> tuple[frozenset[Ground], Reach]:
+    own = one_of(_PREEMPTS_OWN, preemption.within_cluster_queue)
+    margin = one_of(_RECLAIM_MARGINS, preemption.reclaim_within_cohort)
+    borrowing, highest = preemption.borrow_within_cohort, -math.inf
+    if margin and one_of({"Never": False, "LowerPriority": True}, borrowing.policy):
+        threshold = borrowing.max_priority_threshold
+        highest = math.inf if threshold is None else threshold
+    allowed = {
+        Ground.RESERVATION: True,  # Guests agreed to it.
+        Ground.GUARANTEE: bool(margin),
+        Ground.PRIORITY: own or highest > -math.inf,
+    }
+    return frozenset(filter(allowed.get, allowed)), Reach(top, own, highest, margin)
+
+
+def _menu(spec: QuotaSpec, store: Store) -> Menu:
+    return Menu(
+        tuple(
+            FlavorGroup(
+                frozenset(group.covered_resources),
+                tuple(_flavor(each.name, store) for each in group.flavors),
+            )
+            for group in spec.resource_groups
+        )
+    )
+
+
+def _flavor(name: str, store: Store) -> Flavor:
+    if not (item := store.get(FLAVOR, ("", name), FlavorObject)):
+        return Flavor(name)
+    taints = map(read_taint, item.spec.node_taints)
+    # The pod itself does not change, and Kubernetes would take it off a NoExecute node.
+    tolerations = (
+        replace(each, effect=Effect.NO_SCHEDULE)
+        for each in node_rules(PodSpec(tolerations=item.spec.tolerations)).tolerations
+        if each.effect in (None, Effect.NO_SCHEDULE)
+    )
+    return Flavor(
+        name,
+        tuple(sorted(item.spec.node_labels.items())),
+        tuple(taint for taint in taints if taint.effect is not Effect.PREFER_NO_SCHEDULE),
+        tuple(tolerations),
+    )
+
+
+def flavor_remarks(item: FlavorObject) -> Iterator[Remark]:
+    if any(each.effect == Effect.NO_EXECUTE for each in item.spec.tolerations):
+        yield approximated("tolerations", "pods must tolerate a NoExecute taint themselves")
+
+
+def _weight_remarks(spec: QuotaSpec) -> Iterator[Remark]:
+    with suppress(InputError):
+        if (milli := parse_milli(spec.fair_sharing.weight)) % 1000 or not milli:
+            yield approximated("fairSharing", "a weight is rounded to a whole number from 1 up")

@@ -1,0 +1,30 @@
+"""Volcano's scheduler ConfigMap. Where there is one, its actions say what may be evicted."""
+
+import re
+
+from gangline.dialects.core.objects import ConfigMapObject, Kind, is_home
+from gangline.dialects.core.store import Store
+from gangline.model.policy import ALL_GROUNDS, Ground
+
+_NAME = "volcano-scheduler-configmap"
+_ACTIONS = re.compile(r"^actions:([^#\n]*)", re.MULTILINE)
+_GROUNDS = {
+    "preempt": {Ground.PRIORITY},
+    "reclaim": {Ground.GUARANTEE, Ground.FAIR_SHARE},
+}
+
+
+SETTINGS = Kind("v1", "ConfigMap", "configmaps", ConfigMapObject, optional=True, only=_NAME)
+
+
+def allowed_grounds(store: Store) -> frozenset[Ground]:
+    """Guests agreed to their eviction, so no setting is needed for that."""
+    maps = [each for each in store.all(SETTINGS) if isinstance(each, ConfigMapObject)]
+    maps = [each for each in maps if is_home(each.metadata.namespace, "volcano")]
+    if not maps:
+        return ALL_GROUNDS
+    text = " ".join(
+        found for each in maps for v in each.data.values() for found in _ACTIONS.findall(v)
+    )
+    actions = {word.removeprefix("gang") for word in re.findall("[a-z]+", text)}
+    return frozenset({Ground.RESERVATION}).union(*(_GROUNDS.get(each, ()) for each in actions))

@@ -1,0 +1,161 @@
+"""Kubernetes' own gangs: the PodGroup of 1.36 and later, and the Workload of 1.35."""
+
+from collections.abc import Collection
+
+from msgspec import field
+from msgspec.structs import replace
+
+from gangline.dialects.core.objects import (
+    Condition,
+    Conditions,
+    Fields,
+    Json,
+    Kind,
+    Metadata,
+    Object,
+    PodSpec,
+    find_condition,
+    timestamp,
+)
+from gangline.dialects.core.store import Store
+from gangline.dialects.framework.group import Dialect, Member, checked_size
+from gangline.dialects.framework.terms import ranked
+from gangline.dialects.framework.topology import located
+from gangline.errors import InputError
+from gangline.model.decisions import Phase, Progress
+from gangline.model.facts import Gang, GangKey, Locality
+from gangline.model.reasons import Unsupported
+
+# These pods name their group in the spec. No real annotation can be spelled like this.
+_GROUP, _WORKLOAD = "@pod-group", "@workload"
+
+
+class GangPolicy(Fields):
+    min_count: int = 1
+
+
+class Policy(Fields):
+    gang: GangPolicy | None = None
+
+
+class Topology(Fields):
+    key: str
+
+
+class Constraints(Fields):
+    topology: tuple[Topology, ...] = ()
+
+
+class GroupSpec(Fields):
+    scheduling_policy: Policy = field(default_factory=Policy)
+    scheduling_constraints: Constraints = field(default_factory=Constraints)
+    priority_class_name: str = ""
+    resource_claims: tuple[Fields, ...] = ()
+
+
+class GroupObject(Object):
+    spec: GroupSpec = field(default_factory=GroupSpec)
+    status: Conditions = field(default_factory=Conditions)
+
+
+class NamedGroup(Fields):
+    name: str
+    policy: Policy = field(default_factory=Policy)
+
+
+class WorkloadSpec(Fields):
+    pod_groups: tuple[NamedGroup, ...] = ()
+
+
+class WorkloadObject(Object):
+    spec: WorkloadSpec = field(default_factory=WorkloadSpec)
+
+
+def with_group(meta: Metadata, spec: PodSpec) -> Metadata:
+    """The pod's metadata, with all that it takes to tell its gang."""
+    if spec.scheduling_group:
+        mark = {_GROUP: spec.scheduling_group.pod_group_name}
+    elif reference := spec.workload_ref:
+        parts = reference.name, reference.pod_group, reference.pod_group_replica_key
+        mark = {_WORKLOAD: "/".join(filter(None, parts))}
+    else:
+        return meta
+    return replace(meta, annotations=meta.annotations | mark)
+
+
+class PodGroupApi(Dialect[GroupObject]):
+    name = "PodGroup.scheduling.k8s.io"
+    kind = Kind(
+        *("scheduling.k8s.io/v1beta1", "PodGroup", "podgroups", GroupObject),
+        optional=True,
+        also=("v1alpha3", "v1alpha2"),
+    )
+
+    def join(self, pod: Metadata) -> tuple[GangKey, str] | None:
+        group = pod.annotations.get(_GROUP)
+        return (GangKey(pod.namespace, group, self.name), "") if group else None
+
+    def is_sweep(self, owner: GroupObject, store: Store) -> bool:
+        spec = owner.spec
+        return not (
+            spec.scheduling_policy.gang
+            or spec.scheduling_constraints.topology
+            or _unsupported(owner)
+        )
+
+    def declare(
+        self, gang: Gang, owner: GroupObject, members: Collection[Member], store: Store
+    ) -> Gang:
+        gang = replace(
+            gang, minimum=_minimum(owner.spec.scheduling_policy), blocker=_unsupported(owner)
+        )
+        gang = located(gang, (Locality(e.key) for e in owner.spec.scheduling_constraints.topology))
+        return ranked(gang, store.priority_class(owner.spec.priority_class_name))
+
+    def status(self, owner: GroupObject, progress: Progress, now: float) -> Json | None:
+        is_first_form = owner.api_version.endswith("v1alpha2")
+        kind = "PodGroupScheduled" if is_first_form else "PodGroupInitiallyScheduled"
+        old = find_condition(owner.status.conditions, kind) or Condition()
+        if progress.phase is Phase.RUNNING:
+            new = Condition(type=kind, status="True", reason="Scheduled")
+        elif progress.reason and old.status != "True":
+            message = str(progress.reason)
+            new = Condition(type=kind, status="False", reason="Unschedulable", message=message)
+        else:
+            return None
+        if new == replace(old, last_transition_time=None):
+            return None
+        others = [each for each in owner.status.conditions if each.type != kind]
+        return {"conditions": [*others, replace(new, last_transition_time=timestamp(now))]}
+
+
+class WorkloadApi(Dialect[WorkloadObject]):
+    name = "Workload.scheduling.k8s.io"
+    kind = Kind(
+        "scheduling.k8s.io/v1alpha1", "Workload", "workloads", WorkloadObject, optional=True
+    )
+
+    def join(self, pod: Metadata) -> tuple[GangKey, str] | None:
+        group = pod.annotations.get(_WORKLOAD)
+        return (GangKey(pod.namespace, group, self.name), "") if group else None
+
+    def owner_name(self, key: GangKey) -> str:
+        return key.name.partition("/")[0]
+
+    def declare(
+        self, gang: Gang, owner: WorkloadObject, members: Collection[Member], store: Store
+    ) -> Gang:
+        name = f"{gang.key.name}/".split("/")[1]
+        for group in owner.spec.pod_groups:
+            if group.name == name:
+                return replace(gang, minimum=_minimum(group.policy))
+        raise InputError(f"it has no pod group {name!r}", value=name)
+
+
+def _minimum(policy: Policy) -> int:
+    return checked_size(max(1, policy.gang.min_count)) if policy.gang else 1
+
+
+def _unsupported(owner: GroupObject) -> Unsupported | None:
+    spec, subject = owner.spec, f"PodGroup {owner.metadata.name}"
+    return Unsupported(subject, "resourceClaims") if spec.resource_claims else None

@@ -1,0 +1,164 @@
+"""queues.yaml."""
+
+import re
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from typing import Any, NamedTuple, TypeVar
+
+import msgspec
+from msgspec import Struct, field
+
+from gangline.data import without_nulls
+from gangline.dialects.core.objects import ConfigMapObject, Kind, Quantities, is_home
+from gangline.dialects.core.store import Store
+from gangline.dialects.framework.queue import read_amounts
+from gangline.errors import InputError
+from gangline.model.quantity import CPU
+from gangline.yaml_text import parse_yaml
+
+SCHEDULER = "yunikorn"
+PREFIX = "yunikorn.apache.org/"
+KEY = "queues.yaml"
+ROOT = "root"
+
+CONFIGS, DEFAULTS = (
+    Kind("v1", "ConfigMap", "configmaps", ConfigMapObject, optional=True, only=f"yunikorn-{name}")
+    for name in ("configs", "defaults")
+)
+
+_Form = TypeVar("_Form")
+
+_QUANTITY = re.compile(r"[0-9]+(m|[kMGTPE]|[KMGTPE]i)?")
+
+
+class Strict(Struct, forbid_unknown_fields=True, kw_only=True):
+    """YuniKorn takes an unknown key for an error."""
+
+
+class Bounds(Strict):
+    guaranteed: Quantities = {}
+    max: Quantities = {}
+
+
+class Terms(Strict, kw_only=True):
+    resources: Bounds = field(default_factory=Bounds)
+    maxapplications: int = 0
+    properties: dict[str, Any] = {}
+
+
+class Node(Terms):
+    name: str
+    parent: bool = False
+    submitacl: str = ""
+    adminacl: str = ""
+    childtemplate: Terms | None = None
+    limits: tuple[Any, ...] = ()
+    queues: tuple["Node", ...] = ()
+
+
+class Filter(Strict):
+    type: str = "allow"
+    users: tuple[str, ...] = ()
+    groups: tuple[str, ...] = ()
+
+
+class Rule(Strict):
+    name: str
+    value: str = ""
+    create: bool = False
+    parent: "Rule | None" = None
+    filter: Filter = field(default_factory=Filter)
+
+
+class Preemption(Strict):
+    enabled: bool = True
+    quotapreemptionenabled: bool = False
+
+
+class Partition(Strict):
+    name: str = "default"
+    queues: tuple[Node, ...] = ()
+    placementrules: tuple[Rule, ...] = ()
+    limits: tuple[Any, ...] = ()
+    nodesortpolicy: dict[str, Any] = {}
+    preemption: Preemption = field(default_factory=Preemption)
+    usergroupresolver: dict[str, Any] = {}
+
+
+class File(Strict):
+    partitions: tuple[Partition, ...]
+    checksum: str = ""
+
+
+class Config(NamedTuple):
+    partition: Partition
+    """The first. Kubernetes' pods go to no other."""
+    nodes: dict[str, Node]
+    """By their full names, parents first."""
+    others: int
+
+
+def text_in(store: Store) -> str | None:
+    for kind in (CONFIGS, DEFAULTS):
+        for item in sorted(store.all(kind), key=lambda item: item.metadata.namespace):
+            is_ours = is_home(item.metadata.namespace, SCHEDULER)
+            if is_ours and isinstance(item, ConfigMapObject) and item.data.get(KEY, "").strip():
+                return item.data[KEY]
+    return None
+
+
+@lru_cache(maxsize=4)
+def read_config(text: str) -> Config:
+    """Raises InputError."""
+    try:
+        partitions = msgspec.convert(next(parse_yaml(KEY, text), [None])[0], File).partitions
+    except msgspec.ValidationError as error:
+        raise InputError(f"{KEY}: {error}".replace("`", "")) from error
+    if not partitions:
+        raise InputError(f"{KEY} has no partition")
+    partition = next((each for each in partitions if each.name.lower() == "default"), partitions[0])
+    tops = partition.queues
+    root = (
+        tops[0] if [each.name.lower() for each in tops] == [ROOT] else Node(name=ROOT, queues=tops)
+    )
+    for rule in partition.placementrules:
+        _check(rule)
+    return Config(partition, dict(_walk(ROOT, root)), len(partitions) - 1)
+
+
+def amounts(quantities: Quantities) -> dict[str, int]:
+    for value in quantities.values():
+        if not _QUANTITY.fullmatch(str(value)):
+            problem = f"{KEY}: {value!r} is not a quantity; write a whole number, like 500m or 4Gi"
+            raise InputError(problem, value=value)
+    return read_amounts({CPU if name == "vcore" else name: n for name, n in quantities.items()})
+
+
+def decoded(annotations: Mapping[str, str], name: str, form: type[_Form]) -> _Form | None:
+    """An annotation that holds JSON, whose field names YuniKorn reads in any case."""
+    if (text := annotations.get(PREFIX + name)) is None:
+        return None
+    try:
+        data = without_nulls(msgspec.json.decode(text))
+        if isinstance(data, list):
+            data = [
+                {k.lower(): v for k, v in each.items()} if isinstance(each, dict) else each
+                for each in data
+            ]
+        return msgspec.convert(data, form)
+    except (msgspec.DecodeError, RecursionError) as error:
+        problem = f"{PREFIX}{name} cannot be read: {error}".replace("`", "")
+        raise InputError(problem, value=PREFIX + name) from error
+
+
+def _walk(name: str, node: Node) -> Iterator[tuple[str, Node]]:
+    yield name, node
+    for child in node.queues:
+        yield from _walk(f"{name}.{child.name.lower()}", child)
+
+
+def _check(rule: Rule) -> None:
+    if rule.name.lower() not in ("provided", "user", "tag", "fixed"):
+        raise InputError(f"{KEY}: there is no placement rule {rule.name!r}", value=rule.name)
+    if rule.parent:
+        _check(rule.parent)

@@ -1,0 +1,172 @@
+"""Placement rules: the queue that an application ends up in, which may be made for it."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from gangline.dialects.core.objects import NAMESPACE, Fields, Object
+from gangline.dialects.core.store import Store
+from gangline.dialects.framework.convention import Convention, Said
+from gangline.dialects.framework.queue import NativeQueue, read_amounts
+from gangline.dialects.framework.terms import in_queue, queue_of
+from gangline.dialects.schedulers.yunikorn.config import (
+    CONFIGS,
+    DEFAULTS,
+    PREFIX,
+    ROOT,
+    SCHEDULER,
+    Config,
+    Filter,
+    Rule,
+    Terms,
+    decoded,
+    read_config,
+    text_in,
+)
+from gangline.dialects.schedulers.yunikorn.queues import queue_from
+from gangline.model.facts import Gang
+from gangline.model.policy import DEFAULT_QUEUE, Queue
+from gangline.model.quota import JOBS
+from gangline.model.reasons import QueueMissing
+
+LABELS = ("applicationId", PREFIX + "app-id", PREFIX + "queue")
+ANNOTATIONS = (
+    PREFIX + "app-id",
+    PREFIX + "queue",
+    PREFIX + "task-groups",
+    PREFIX + "task-group-name",
+)
+"""Any of these marks a pod as YuniKorn's."""
+
+_FALLBACK = f"{ROOT}.default"
+_QUOTAS = ("namespace.quota", "namespace.guaranteed", "namespace.maxApps")
+
+
+class User(Fields):
+    user: str = "nobody"
+    groups: tuple[str, ...] = ()
+
+
+class YuniKornLabels(Convention):
+    kinds = (CONFIGS, DEFAULTS)
+    approximated = {PREFIX + "allow-preemption": "gangline.dev/preemptible counts in its place"}
+
+    def amend(self, gang: Gang, said: Said, store: Store) -> Gang:
+        if not _applies(said) or gang.terms.queue:
+            return gang
+        application = _Application(said, store)
+        terms = gang.terms
+        if not terms.submitter and application.user != User():
+            terms = replace(terms, submitter=application.user.user)
+        if (queue := application.queue()) is None:
+            queue = application.provided or _FALLBACK
+            terms = replace(terms, refusal=QueueMissing(queue, "leaf queue"))
+        return in_queue(replace(gang, terms=terms), queue)
+
+    def implied_queues(self, said: Said, store: Store) -> Iterator[Queue]:
+        if _applies(said):
+            yield from _Application(said, store).new_queues()
+
+
+def _applies(said: Said) -> bool:
+    has_keys = any(key in said.labels for key in LABELS) or any(
+        k in said.annotations for k in ANNOTATIONS
+    )
+    return said.scheduler == SCHEDULER or has_keys
+
+
+class _Application:
+    def __init__(self, said: Said, store: Store) -> None:
+        self._said = said
+        self._config: Config | None = read_config(text) if (text := text_in(store)) else None
+        self._nodes = self._config.nodes if self._config else {}
+        self._store = store
+        self._home = self._annotations_of(said.namespace)
+        self.provided = (said.get(PREFIX + "queue") or said.labels.get("queue", "")).lower()
+        self.user = decoded(said.annotations, "user.info", User) or User()
+
+    def _may_name(self, queue: str) -> bool:
+        """A new queue has no limits, so it is no way out of those that its namespace is given."""
+        home = self._store.get(NAMESPACE, ("", self._said.namespace), Object)
+        own, default = (
+            self._store.get(NativeQueue.kind, ("", n), Object) for n in (queue, DEFAULT_QUEUE)
+        )
+        return bool(own or not (default or (home and queue_of(home.metadata))))
+
+    def queue(self) -> str | None:
+        """Empty for its namespace's own queue, and None if it is rejected."""
+        if not self._config:  # With no queues.yaml, a queue is made by naming it.
+            has_quota = any(PREFIX + key in self._home for key in _QUOTAS)
+            own = f"{ROOT}.{self._said.namespace}" if has_quota else ""
+            named = self._place(Rule(name="provided", create=True))
+            return named if named and self._may_name(named) else own
+        for rule in self._config.partition.placementrules or (Rule(name="provided"),):
+            name = self._place(rule)
+            if name and not ((node := self._nodes.get(name)) and (node.parent or node.queues)):
+                return name
+        return _FALLBACK if _FALLBACK in self._nodes else None
+
+    def new_queues(self) -> Iterator[Queue]:
+        name = self.queue() or ""
+        template = Terms()
+        parts = name.split(".") if name else []
+        for each in (".".join(parts[:depth]) for depth in range(1, len(parts) + 1)):
+            if node := self._nodes.get(each):
+                template = node.childtemplate or template
+            elif each != name:
+                yield queue_from(each, Terms(), self._config)
+            else:
+                queue = queue_from(each, template, self._config)
+                yield _with_quota(queue, self._annotations_of(parts[-1]))
+
+    def _annotations_of(self, namespace: str) -> Mapping[str, str]:
+        found = self._store.get(NAMESPACE, ("", namespace), Object)
+        return found.metadata.annotations if found else {}
+
+    def _place(self, rule: Rule) -> str | None:
+        if not _passes(rule.filter, self.user) or not (name := self._name(rule).lower()):
+            return None
+        if rule.name.lower() == "user" or not name.startswith(f"{ROOT}."):
+            if not (parent := self._place(rule.parent) if rule.parent else ROOT):
+                return None
+            name = f"{parent}.{name if rule.name.lower() == 'fixed' else _escaped(name)}"
+        return name if (rule.create and all(name.split("."))) or name in self._nodes else None
+
+    def _name(self, rule: Rule) -> str:
+        tags = {
+            **{key.lower(): value for key, value in self._said.labels.items()},
+            "namespace": self._said.namespace,
+            "namespace.parentqueue": self._home.get(PREFIX + "parentqueue", ""),
+        }
+        names = {"provided": self.provided, "user": self.user.user, "fixed": rule.value}
+        return names.get(rule.name.lower(), tags.get(rule.value.lower(), ""))
+
+
+def _with_quota(queue: Queue, notes: Mapping[str, str]) -> Queue:
+    """From the namespace that the queue is named after, whoever submits to it."""
+    cap, guarantee = (
+        read_amounts(decoded(notes, key, dict[str, str | int | float]) or {}) for key in _QUOTAS[:2]
+    )
+    most = notes.get(PREFIX + _QUOTAS[2], "")
+    if most.isdecimal() and len(most) < 10:
+        cap[JOBS] = int(most)
+    return replace(queue, cap={**queue.cap, **cap}, guarantee=guarantee or queue.guarantee)
+
+
+def _escaped(name: str) -> str:
+    return name.replace(".", "_dot_")
+
+
+def _passes(rule: Filter, user: User) -> bool:
+    names = _is_among(user.user, rule.users) or any(_is_among(g, rule.groups) for g in user.groups)
+    return (names or not (rule.users or rule.groups)) == (rule.type.lower() != "deny")
+
+
+def _is_among(name: str, wanted: tuple[str, ...]) -> bool:
+    """A list of one may be a regular expression."""
+    if len(wanted) == 1 and re.search(r"[\^$*+?()\[{}|]", wanted[0]):
+        with suppress(re.error):
+            return bool(re.search(wanted[0], name[:256]))
+    return name in wanted

@@ -1,0 +1,96 @@
+"""The queues of queues.yaml."""
+
+import math
+from collections.abc import Iterator
+
+from gangline.dialects.core.objects import ConfigMapObject, Object
+from gangline.dialects.core.store import Store
+from gangline.dialects.framework.notice import Remark, approximated
+from gangline.dialects.framework.queue import QueueDialect
+from gangline.dialects.schedulers.yunikorn.config import (
+    CONFIGS,
+    KEY,
+    ROOT,
+    Config,
+    Terms,
+    amounts,
+    read_config,
+    text_in,
+)
+from gangline.errors import InputError
+from gangline.model.policy import Ground, Queue, Reach
+from gangline.model.quota import JOBS
+
+_HONOURED = {
+    "priority.offset": None,
+    "preemption.policy": None,
+    "priority.policy": ("default", "fence"),
+    "application.sort.policy": ("fifo",),
+    "application.sort.priority": ("enabled",),
+}
+
+
+class YuniKornQueues(QueueDialect[ConfigMapObject]):
+    kind = CONFIGS
+
+    def queues(self, store: Store) -> Iterator[Queue]:
+        try:
+            yield from list(_queues(text)) if (text := text_in(store)) else ()
+        except InputError as error:
+            yield Queue(ROOT, problem=str(error))
+
+    def read(self, item: ConfigMapObject, store: Store) -> Iterator[Queue]:
+        return _queues(item.data[KEY]) if item.data.get(KEY, "").strip() else iter(())
+
+    def queue_name(self, item: Object) -> str:
+        return ROOT
+
+    def remarks(self, item: ConfigMapObject) -> Iterator[Remark]:
+        if not item.data.get(KEY, "").strip():
+            return
+        config = read_config(item.data[KEY])
+        nodes, partition = config.nodes.values(), config.partition
+        if config.others:
+            yield approximated("partitions", f"only {partition.name} is read")
+        if partition.limits or any(node.limits for node in nodes):
+            yield approximated("limits", "users and groups are not limited")
+        for acl in ("submitacl", "adminacl"):
+            if any(getattr(node, acl).strip() not in ("", "*") for node in nodes):
+                yield approximated(acl, "anyone may submit")
+        if partition.nodesortpolicy.get("type", "binpacking") != "binpacking":
+            yield approximated("nodesortpolicy", "nodes are always packed")
+        for key, value in sorted(
+            {(k, str(v).lower()) for n in nodes for k, v in n.properties.items()}
+        ):
+            if key not in _HONOURED or value not in (_HONOURED[key] or [value]):
+                yield approximated(key, "that property has no effect")
+
+
+def queue_from(name: str, terms: Terms, config: Config | None) -> Queue:
+    names = [name.rsplit(".", cut)[0] for cut in range(name.count(".") + 1)]
+    policies = {
+        each: str(config.nodes[each].properties.get("preemption.policy", "")).lower()
+        for each in names
+        if config and each in config.nodes
+    }
+    offset = str(terms.properties.get("priority.offset", 0))
+    if not offset.removeprefix("-").isdecimal() or len(offset) > 11:
+        raise InputError(f"{KEY}: priority.offset is {offset!r}; give a whole number", value=offset)
+    evicts = not config or config.partition.preemption.enabled
+    fence = next((each for each, policy in policies.items() if policy == "fence"), "")
+    return Queue(
+        name,
+        name.rpartition(".")[0],
+        priority=int(offset),
+        guarantee=amounts(terms.resources.guaranteed),
+        cap=amounts(terms.resources.max)
+        | ({JOBS: terms.maxapplications} if terms.maxapplications > 0 else {}),
+        reclaimable="disabled" not in policies.values(),
+        grounds=frozenset([Ground.RESERVATION, *[Ground.GUARANTEE] * evicts]),
+        reach=Reach(fence, highest_elsewhere=-math.inf, reclaim_margin=0),
+    )
+
+
+def _queues(text: str) -> Iterator[Queue]:
+    config = read_config(text)
+    return (queue_from(name, node, config) for name, node in config.nodes.items())

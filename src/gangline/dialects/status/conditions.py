@@ -1,0 +1,97 @@
+"""How a gang's state is shown on its pods, and as events."""
+
+from typing import NamedTuple
+
+from gangline.dialects.core import keys
+from gangline.dialects.core.objects import (
+    Condition,
+    Json,
+    Kind,
+    PodObject,
+    find_condition,
+    timestamp,
+)
+from gangline.model.decisions import Phase, Stop
+from gangline.model.facts import GangKey
+from gangline.model.quantity import counted
+from gangline.model.reasons import Drained, GpuFailed, Misplaced, Reason, Stopping, TimeUp
+
+_AS_OF = " (as of "
+_MAX_MESSAGE = 1000
+_STOP_WORDS: dict[type, str] = {TimeUp: "TimeUp", Drained: "Drained"}
+_STOP_WORDS |= dict.fromkeys((Stopping, GpuFailed, Misplaced), "Released")
+
+
+class Subject(NamedTuple):
+    """The object that an event is about."""
+
+    kind: Kind
+    namespace: str
+    name: str
+    uid: str
+
+
+def sentence(gang: GangKey, phase: Phase, reason: Reason) -> str:
+    state = {
+        Phase.WAITING: "waits",
+        Phase.DAMAGED: "is below its minimum",
+        Phase.STOPPING: "is being stopped",
+    }.get(phase, "runs, but not all of its pods do")
+    return f"{gang.name} {state}: {reason}"[:_MAX_MESSAGE]
+
+
+def stop_event(stop: Stop) -> tuple[str, str]:
+    """The event's reason and message."""
+    word = _STOP_WORDS.get(type(stop.reason), "Evicted")
+    what = "is being stopped" if stop.whole else f"loses {counted(len(stop.pods), 'pod')}"
+    return word, f"{stop.gang.name} {what}: {stop.reason}"[:_MAX_MESSAGE]
+
+
+def condition_reason(reason: Reason) -> str:
+    """Autoscalers add nodes for `Unschedulable` pods, so that word is kept for when it helps."""
+    return "Unschedulable" if reason.more_nodes_would_help else reason.code
+
+
+def shown_message(pod: PodObject) -> str:
+    """The sentence that the pod carries now, without its time."""
+    condition = find_condition(pod.status.conditions, "PodScheduled")
+    return condition.message.partition(_AS_OF)[0] if condition else ""
+
+
+def waiting_patch(pod: PodObject, reason: Reason, message: str, now: float) -> Json:
+    old = find_condition(pod.status.conditions, "PodScheduled") or Condition()
+    condition = {
+        "type": "PodScheduled",
+        "status": "False",
+        "reason": condition_reason(reason),
+        "message": f"{message}{_AS_OF}{timestamp(now)})",
+        "lastProbeTime": timestamp(now),
+        "lastTransitionTime": old.last_transition_time or timestamp(now),
+    }
+    # The version keeps a late write from landing on a pod that has been bound since.
+    return {
+        "metadata": {"resourceVersion": pod.metadata.resource_version},
+        "status": {"conditions": [condition]},
+    }
+
+
+def event(subject: Subject, reason: str, message: str, now: float) -> Json:
+    kind, namespace, name, uid = subject
+    return {
+        "metadata": {"generateName": f"{name[:57].rstrip('.-')}-"},
+        "involvedObject": {
+            "apiVersion": kind.api_version,
+            "kind": kind.name,
+            "namespace": namespace,
+            "name": name,
+            "uid": uid,
+        },
+        "type": "Normal" if reason in ("Admitted", "Scheduled", "Evicting") else "Warning",
+        "reason": reason,
+        "message": message,
+        "source": {"component": keys.SCHEDULER_NAME},
+        "reportingComponent": keys.SCHEDULER_NAME,
+        "firstTimestamp": timestamp(now),
+        "lastTimestamp": timestamp(now),
+        "count": 1,
+    }

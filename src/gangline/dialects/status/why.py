@@ -1,0 +1,66 @@
+"""The answer to "why does it wait?", as `why` prints it and as objects carry it."""
+
+from datetime import UTC, datetime, tzinfo
+from functools import partial
+
+import msgspec
+from msgspec import Struct
+
+from gangline.dialects.core import keys
+from gangline.dialects.core.objects import Json, Metadata, timestamp
+from gangline.dialects.status.conditions import sentence
+from gangline.model.explanation import Explanation
+
+
+class Answer(Struct, frozen=True):
+    """Scripts rely on these fields."""
+
+    job: str
+    reason: str | None
+    message: str
+    position: int | None = None
+    estimated_start: str | None = None
+    suggestions: tuple[str, ...] = ()
+    as_of: str | None = None
+    foreign: bool = False
+    """Another scheduler is in charge, and this is only Gangline's reading."""
+
+
+def answer_from(
+    explanation: Explanation, now: float, *, discreet: bool, zone: tzinfo | None = UTC
+) -> Answer:
+    gang, reason, start = explanation.gang, explanation.reason, explanation.estimated_start
+    assert reason
+    details = explanation.details(partial(clock, now, zone), discreet=discreet)
+    return Answer(
+        gang.name,
+        reason.code,
+        "\n".join([f"{sentence(gang, explanation.phase, reason)}.", *details]),
+        explanation.position,
+        None if start is None else timestamp(start),
+        tuple(f"It would start now {each}." for each in explanation.suggestions),
+        timestamp(now),
+    )
+
+
+def annotations(answer: Answer | None) -> Json:
+    """For a merge patch: the sentences for people, and the rest for programs."""
+    if not answer:
+        return {keys.WHY: None, keys.WHY_FIELDS: None}
+    fields = msgspec.json.encode(msgspec.structs.replace(answer, message="")).decode()
+    return {keys.WHY: " ".join(answer.message.splitlines()), keys.WHY_FIELDS: fields}
+
+
+def stored_answer(meta: Metadata) -> Answer | None:
+    try:
+        fields = msgspec.json.decode(meta.annotations[keys.WHY_FIELDS], type=Answer)
+        return msgspec.structs.replace(fields, message=meta.annotations[keys.WHY])
+    except (KeyError, msgspec.DecodeError):
+        return None
+
+
+def clock(now: float, zone: tzinfo | None, time: float) -> str:
+    """In local time if `zone` is None. The date is left out if it is today's."""
+    today, moment = (datetime.fromtimestamp(each, UTC).astimezone(zone) for each in (now, time))
+    shown = f"{moment:%H:%M}" if moment.date() == today.date() else f"{moment:%Y-%m-%d %H:%M}"
+    return f"{shown} UTC" if zone is UTC else shown

@@ -1,0 +1,158 @@
+"""The MutatingWebhookConfiguration: which objects the API server shows us as they are created."""
+
+import json
+from collections.abc import Collection, Iterable, Iterator
+
+from gangline.dialects.core import keys
+from gangline.dialects.core.objects import DEFAULT_SCHEDULER, Json, Kind, Object
+from gangline.dialects.core.store import Store
+from gangline.dialects.gpus import fractions as sharing
+from gangline.dialects.registry import JOBS
+from gangline.dialects.schedulers.kai.queue import SCHEDULER as KAI
+from gangline.dialects.schedulers.kueue.labels import DEFAULT_LOCAL_QUEUE, QUEUE_NAME
+from gangline.dialects.schedulers.kueue.objects import LOCAL_QUEUE, RIVAL
+from gangline.dialects.schedulers.volcano.group import Volcano
+from gangline.dialects.schedulers.yunikorn import placement
+from gangline.dialects.schedulers.yunikorn.config import SCHEDULER as YUNIKORN
+from gangline.dialects.webhook import replicated
+from gangline.dialects.webhook.mutation import HAMI
+
+CONFIGURATION, POLICY, POLICY_BINDING = (
+    Kind("admissionregistration.k8s.io/v1", name, plural, Object, namespaced=False)
+    for name, plural in (
+        ("MutatingWebhookConfiguration", "mutatingwebhookconfigurations"),
+        ("ValidatingAdmissionPolicy", "validatingadmissionpolicies"),
+        ("ValidatingAdmissionPolicyBinding", "validatingadmissionpolicybindings"),
+    )
+)
+
+_PODS = [("", "pods")]
+_QUEUED = [(each.kind.group, each.kind.plural) for each in JOBS if each.can_be_queued]
+_REPLICATED = [(sort[0], plural) for sort, plural in replicated.REPLICATED.items()]
+_WRAPPERS = [("ray.io", "rayservices"), *_REPLICATED]
+_UNCLAIMED = f"object.spec.schedulerName == '{DEFAULT_SCHEDULER}'"
+_FIXED = (keys.CHARGED_TO, keys.STARTED, keys.FLAVORS, *sharing.ANNOTATIONS, *sharing.COUNTS)
+_NAMESPACE = "kubernetes.io/metadata.name"
+_HAS_RESOURCES = (
+    "(object.spec.containers + object.spec.?initContainers.orValue([])).exists("
+    f"c, c.?resources.?limits.orValue({{}}).exists(name, name in {json.dumps(sharing.RESOURCES)}))"
+)
+
+
+def webhooks(
+    store: Store, names: Collection[str], namespaces: Collection[str] = ()
+) -> Iterator[Json]:
+    """For the scheduler names that are ours alone. Each lacks only its clientConfig."""
+    for each in _webhooks(store, names):
+        if namespaces:
+            only = _in(namespaces)["namespaceSelector"]["matchExpressions"]
+            each["namespaceSelector"]["matchExpressions"] += only
+        yield each
+
+
+def _webhooks(store: Store, names: Collection[str]) -> Iterator[Json]:
+    if ours := sorted({Volcano.scheduler_name, KAI}.intersection(names)):
+        is_ours = f"object.spec.template.spec.schedulerName in {json.dumps(ours)}"
+        apps = [each for each in _REPLICATED if each[0] == "apps"]
+        yield _webhook("owners", apps, is_ours, _says(replicated.LABELS, replicated.ANNOTATIONS))
+    shares = f"{_has_any('annotations', sharing.ANNOTATIONS)} || {_HAS_RESOURCES}"
+    yield _webhook("sharing", _PODS, _names_one_of(names), shares)
+    if YUNIKORN in names:
+        marked = _says(placement.LABELS, placement.ANNOTATIONS)
+        yield _webhook("yunikorn", _PODS, _UNCLAIMED, marked)
+    if RIVAL in store.rivals:
+        return
+    yield _webhook("kueue", _PODS + _QUEUED + _WRAPPERS) | _where(
+        "objectSelector", QUEUE_NAME, "Exists"
+    )
+    queues = [each.metadata for each in store.all(LOCAL_QUEUE)]
+    if homes := {meta.namespace for meta in queues if meta.name == DEFAULT_LOCAL_QUEUE}:
+        yield _webhook("default-queue", _QUEUED) | _in(homes)
+    if queues:
+        # Operators make some pods from no template of the job's. Nothing on such a pod says that
+        # it is queued, so this one must fail open.
+        kinds = json.dumps(sorted({each.kind.name for each in JOBS}))
+        owners = "object.metadata.ownerReferences"
+        is_child = f"has({owners}) && {owners}.exists(o, o.kind in {kinds})"
+        children = _webhook("children", _PODS, _UNCLAIMED, is_child)
+        yield children | _in({meta.namespace for meta in queues}) | {"failurePolicy": "Ignore"}
+
+
+def policy(namespaces: Collection[str]) -> Iterator[tuple[Kind, Json]]:
+    """A binding is another resource, so these keep users from naming cards or editing a charge."""
+
+    def value(item: str, key: str) -> str:
+        return f"{item}.?metadata.?annotations[?'{key}'].orValue('')"
+
+    same = (
+        f"{value('object', key)} == (oldObject == null ? '' : {value('oldObject', key)})"
+        for key in (keys.DEVICES, keys.SLOTS)
+    )
+    message = f"only the scheduler may write {keys.DEVICES} and {keys.SLOTS}"
+    kept = " && ".join(f"{value('object', key)} == {value('oldObject', key)}" for key in _FIXED)
+    may_bind = (
+        "authorizer.group('').resource('pods').subresource('binding').check('create').allowed()"
+    )
+    is_unbound = "oldObject == null || !has(oldObject.spec.nodeName)"
+    fixed = {
+        "expression": f"{is_unbound} || ({kept}) || {may_bind}",
+        "message": "what a bound pod is charged for, to whom and since when cannot be changed",
+    }
+    rule = {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"]}
+    rule["operations"] = ["CREATE", "UPDATE"]
+    yield (
+        POLICY,
+        {
+            "matchConstraints": {
+                "resourceRules": [rule],
+                **(_in(namespaces) if namespaces else {}),
+            },
+            "validations": [{"expression": " && ".join(same), "message": message}, fixed],
+        },
+    )
+    yield POLICY_BINDING, {"policyName": keys.SCHEDULER_NAME, "validationActions": ["Deny"]}
+
+
+def _names_one_of(names: Collection[str]) -> str:
+    """HAMi's users name no scheduler."""
+    ours = f"object.spec.schedulerName in {json.dumps(sorted(names))}"
+    return f"{ours} || ({_UNCLAIMED} && {_HAS_RESOURCES})" if HAMI in names else ours
+
+
+def _webhook(name: str, resources: list[tuple[str, str]], *conditions: str) -> Json:
+    rules = [
+        {
+            "operations": ["CREATE"],
+            "apiGroups": [group],
+            "apiVersions": ["*"],
+            "resources": [plural],
+        }
+        for group, plural in resources
+    ]
+    return {
+        "name": f"{name}.gangline.dev",
+        "rules": rules,
+        "matchConditions": [{"name": f"c{i}", "expression": c} for i, c in enumerate(conditions)],
+        **_where("namespaceSelector", _NAMESPACE, "NotIn", ["kube-system"]),
+        "failurePolicy": "Fail",
+        "sideEffects": "None",
+        "admissionReviewVersions": ["v1"],
+        "timeoutSeconds": 5,
+    }
+
+
+def _says(labels: tuple[str, ...], annotations: tuple[str, ...]) -> str:
+    return f"{_has_any('labels', labels)} || {_has_any('annotations', annotations)}"
+
+
+def _has_any(part: str, keys: tuple[str, ...]) -> str:
+    field = f"object.metadata.{part}"
+    return f"has({field}) && {json.dumps(keys)}.exists(key, key in {field})"
+
+
+def _in(namespaces: Iterable[str]) -> Json:
+    return _where("namespaceSelector", _NAMESPACE, "In", sorted(namespaces))
+
+
+def _where(selector: str, key: str, operator: str, values: list[str] | None = None) -> Json:
+    return {selector: {"matchExpressions": [{"key": key, "operator": operator, "values": values}]}}

@@ -1,0 +1,115 @@
+"""What the webhook does to an object as it is created. Files of manifests get the same."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from copy import deepcopy
+from typing import Any
+
+import msgspec
+
+from gangline.data import without_nulls
+from gangline.dialects.core import keys
+from gangline.dialects.core.objects import DEFAULT_SCHEDULER, Json, Metadata, Object, PodObject
+from gangline.dialects.core.store import Store
+from gangline.dialects.gpus import fractions as sharing
+from gangline.dialects.reader.owners import ancestors, is_child, is_queued
+from gangline.dialects.registry import JOB_KINDS, kind_of
+from gangline.dialects.schedulers.kueue.labels import DEFAULT_LOCAL_QUEUE, QUEUE_NAME
+from gangline.dialects.schedulers.kueue.objects import LOCAL_QUEUE, RIVAL
+from gangline.dialects.schedulers.yunikorn import placement
+from gangline.dialects.schedulers.yunikorn.config import SCHEDULER as YUNIKORN
+from gangline.dialects.webhook.replicated import REPLICATED, pass_on
+from gangline.errors import InputError
+
+HAMI = "hami-scheduler"
+
+
+def mutated(data: Json, store: Store, names: Sequence[str]) -> Json:
+    """A changed copy. An object that cannot be read is left for others to refuse.
+
+    `names` are the schedulers that we stand for. A pod that must be ours gets the first.
+    """
+    item = _claimed(data, store, names)
+    with suppress(msgspec.ValidationError, InputError):
+        if item.get("kind") == "Pod" and (spec := msgspec.convert(item, PodObject).spec):
+            if HAMI in names and sharing.has_resources(spec):
+                _name_scheduler(item, HAMI)
+            if item["spec"].get("schedulerName", DEFAULT_SCHEDULER) in names:
+                sharing.prepare(prepared := deepcopy(item), spec)
+                return prepared
+    return item
+
+
+def _claimed(data: Json, store: Store, names: Sequence[str]) -> Json:
+    item: Json = without_nulls(data)
+    try:
+        meta = msgspec.convert(item, Object).metadata
+    except msgspec.ValidationError:
+        return item
+    sort = str(item.get("apiVersion", "")).rpartition("/")[0], str(item.get("kind"))
+    can_be_queued = sort in JOB_KINDS and JOB_KINDS[sort].can_be_queued
+    if can_be_queued and _takes_default_queue(meta, store):
+        meta.labels = item["metadata"]["labels"] = meta.labels | {QUEUE_NAME: DEFAULT_LOCAL_QUEUE}
+    above = ancestors(meta, store)
+    is_labelled = bool(meta.labels.get(QUEUE_NAME)) and RIVAL not in store.rivals
+    for template in templates_in(item.get("spec")) if sort in REPLICATED else ():
+        pass_on(item, meta, template, for_kueue=is_labelled)
+    if is_labelled or (above and is_queued(above[-1].job, store)):
+        for template in templates_in(item):
+            _name_scheduler(template, names[0])
+        return _suspended(item, sort, store) if is_labelled and not is_child(meta) else item
+    if YUNIKORN in names and sort == ("", "Pod") and _is_for_yunikorn(meta):
+        _name_scheduler(item, YUNIKORN)
+    return item
+
+
+def _takes_default_queue(meta: Metadata, store: Store) -> bool:
+    if (
+        QUEUE_NAME in meta.labels
+        or keys.QUEUE in meta.labels
+        or is_child(meta)
+        or RIVAL in store.rivals
+    ):
+        return False
+    return bool(store.get(LOCAL_QUEUE, (meta.namespace, DEFAULT_LOCAL_QUEUE), Object))
+
+
+def _suspended(item: Json, sort: tuple[str, str], store: Store) -> Json:
+    dialect = JOB_KINDS.get(sort)
+    if not dialect or not dialect.can_be_queued or not kind_of(item["apiVersion"], sort[1]):
+        return item
+    try:
+        job = msgspec.convert(item, dialect.kind.fields)
+    except msgspec.ValidationError:
+        return item
+    if dialect.can_suspend(job, store):
+        part = item
+        for name in dialect.switch[:-1]:
+            part = part.setdefault(name, {})
+        part[dialect.switch[-1]] = True
+        # It may be a copy of a job that ran.
+        for key in (keys.ADMITTED, keys.SECONDS_USED, keys.SUSPENDED):
+            item["metadata"].get("annotations", {}).pop(key, None)
+    return item
+
+
+def _is_for_yunikorn(meta: Metadata) -> bool:
+    has_label = any(key in meta.labels for key in placement.LABELS)
+    return has_label or any(key in meta.annotations for key in placement.ANNOTATIONS)
+
+
+def _name_scheduler(template: Json, scheduler: str) -> None:
+    if template["spec"].get("schedulerName") in (None, "", DEFAULT_SCHEDULER):
+        template["spec"]["schedulerName"] = scheduler
+
+
+def templates_in(data: Any) -> Iterator[Json]:
+    """The pod itself, or each of a job's pod templates."""
+    if isinstance(data, dict):
+        if isinstance(spec := data.get("spec"), dict) and "containers" in spec:
+            yield data
+            return
+        # A TrainJob's patches look like templates, but may not name a scheduler.
+        data = [value for key, value in data.items() if not key.endswith(("Patches", "Overrides"))]
+    for each in data if isinstance(data, list) else ():
+        yield from templates_in(each)
