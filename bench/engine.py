@@ -8,7 +8,7 @@ import tracemalloc
 from bench.hard_cluster import HardCluster, apart, shape
 from bench.results import Result, latency
 from gangline.engine import Engine
-from gangline.live.heap import relax_collector
+from gangline.live.process.heap import relax_collector
 from gangline.model.decisions import Bind
 from gangline.model.facts import GangGone, PodGone
 

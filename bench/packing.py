@@ -14,7 +14,7 @@ from gangline.engine import Engine
 from gangline.engine.cluster.cluster import Cluster
 from gangline.engine.placement.batch import batches_of
 from gangline.engine.placement.search import place
-from gangline.live.heap import relax_collector
+from gangline.live.process.heap import relax_collector
 from gangline.model.decisions import Bind
 from gangline.model.facts import Gang, GangGone, GangKey, Node, Pod, PodGone
 from gangline.model.policy import Order, Policy

@@ -8,7 +8,7 @@ from bench.engine import ending
 from bench.hard_cluster import HardCluster, shape
 from bench.results import latency
 from gangline.engine import Engine
-from gangline.live.heap import relax_collector
+from gangline.live.process.heap import relax_collector
 from gangline.model.decisions import Bind, Evict
 from gangline.model.facts import Node, PodGone, Terms
 from gangline.model.policy import Queue

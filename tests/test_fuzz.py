@@ -16,7 +16,7 @@ from gangline.inputs.moments import parse_moment
 from gangline.model.quantity import parse_amount, parse_duration, parse_span
 from gangline.records.history import History
 from gangline.records.snapshot import read_snapshot
-from gangline.sim.episodes import take_apart
+from gangline.sim.recordings.split import take_apart
 from gangline.sim.run import simulate
 from gangline.sim.scenario import Scenario
 from gangline.views.overview import overview

@@ -12,7 +12,7 @@ from aiohttp import web
 from gangline.kube.client import ApiError, Client
 from gangline.kube.credentials import Credentials
 from gangline.kube.watch import Identity, Watch
-from gangline.live.binder import Binder
+from gangline.live.bind.binder import Binder
 from gangline.model.decisions import Bind, Placement
 from gangline.model.facts import GangKey, Pod
 from gangline.model.shape import Shape

@@ -12,8 +12,8 @@ import pytest
 from gangline.kube.client import ApiError, Client
 from gangline.kube.credentials import Login
 from gangline.kube.lease import Elector
-from gangline.live import mirror
 from gangline.live.shadow import Shadow
+from gangline.live.watch import cache as mirror
 from gangline.records.settings import Settings
 from gangline.web.site import site
 from tests.support.cluster import kubeconfig_as

@@ -1,6 +1,6 @@
 import msgspec
 
-from gangline.live.notebook import Notes
+from gangline.live.persist.state import Notes
 from gangline.model.facts import GangKey
 from gangline.model.memory import Memory, PastUsage
 from gangline.model.policy import Order, Policy

@@ -4,7 +4,7 @@ import gzip
 import pytest
 
 from gangline.errors import InputError
-from gangline.live import historian
+from gangline.live.persist import history as historian
 from gangline.model import replace
 from gangline.model.facts import Ending, Gang, GangKey, Node, Pod, PodGone, Stage, Tenure, Terms
 from gangline.model.quantity import GPU

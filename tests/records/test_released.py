@@ -10,7 +10,7 @@ from msgspec import inspect
 
 from gangline.client.defaults import spec_of
 from gangline.dialects.dra.selectors import Selectors
-from gangline.live.notebook import Notes
+from gangline.live.persist.state import Notes
 from gangline.records import codec
 from gangline.records.snapshot import Stored, encode_snapshot, read_snapshot
 from gangline.records.state import KINDS

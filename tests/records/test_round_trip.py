@@ -9,7 +9,7 @@ from gangline.records.anonymous import anonymised
 from gangline.records.history import Step
 from gangline.records.snapshot import Snapshot, encode_snapshot, read_snapshot
 from gangline.records.state import State, as_records
-from gangline.sim.episodes import take_apart
+from gangline.sim.recordings.split import take_apart
 from gangline.sim.scenario import Scenario
 from gangline.views.view import View
 from tests.engine.sharing_trial import SharingTrial

@@ -46,8 +46,8 @@ def compare(
     from gangline.cli import comparison_table, printing
     from gangline.inputs.text import writing
     from gangline.records.sources import is_history, is_recording, snapshot_in
-    from gangline.sim.changes import Changes
-    from gangline.sim.compare import Moment, Period, compare_moment, compare_period
+    from gangline.sim.compare.compare import Moment, Period, compare_moment, compare_period
+    from gangline.sim.compare.what_if import Changes
     from gangline.sim.scenario import Scenario, scenario_of
     from gangline.web.report import report_page
 

@@ -2,7 +2,7 @@
 
 from gangline.cli import printing
 from gangline.model.quantity import counted, format_duration
-from gangline.sim.compare import Group, Moment, Period
+from gangline.sim.compare.compare import Group, Moment, Period
 
 
 def print_moment(found: Moment) -> None:

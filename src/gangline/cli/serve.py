@@ -120,8 +120,8 @@ def serve(
     from gangline.inputs.growable import read_growable
     from gangline.kube.credentials import Login
     from gangline.live import serve as live
-    from gangline.live.journal import set_up_logging
-    from gangline.live.plan import Plan, default_lease
+    from gangline.live.options import Plan, default_lease
+    from gangline.live.process.log import set_up_logging
     from gangline.model import replace
     from gangline.model.policy import Policy
     from gangline.records.settings import Settings

@@ -25,9 +25,9 @@ from gangline.dialects.reader.other_schedulers import (
 from gangline.dialects.registry import KINDS
 from gangline.kube.client import ApiError, Client
 from gangline.kube.rights import may
-from gangline.live.listing import list_kinds, list_objects
-from gangline.live.notebook import Notebook
-from gangline.live.plan import LEASE_PREFIX
+from gangline.live.options import LEASE_PREFIX
+from gangline.live.persist.state import Notebook
+from gangline.live.watch.lists import list_kinds, list_objects
 from gangline.model.explanation import listed
 from gangline.model.quantity import GPU, counted
 

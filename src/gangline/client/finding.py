@@ -12,7 +12,7 @@ from gangline.dialects.reader.reader import Reader
 from gangline.dialects.registry import DIALECTS, OWNER_KINDS
 from gangline.errors import InputError, NotFoundError
 from gangline.kube.client import Client
-from gangline.live.listing import Listing, list_kinds
+from gangline.live.watch.lists import Listing, list_kinds
 from gangline.model.facts import Admission, Gang, GangKey, Pod
 
 _OWNERS = tuple(OWNER_KINDS)

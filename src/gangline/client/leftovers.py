@@ -15,7 +15,7 @@ from gangline.dialects.registry import OWNER_KINDS
 from gangline.dialects.schedulers.kueue.objects import RIVAL as KUEUE
 from gangline.dialects.schedulers.volcano.spec import RIVAL as VOLCANO
 from gangline.kube.client import Client
-from gangline.live.listing import Listing
+from gangline.live.watch.lists import Listing
 from gangline.model.explanation import listed
 
 _OURS_AND_UNBOUND = keys.SCHEDULER_NAME, ""

@@ -8,7 +8,7 @@ from gangline.client.finding import list_namespace
 from gangline.client.session import Session, Unanswered
 from gangline.client.why import as_stored
 from gangline.dialects.core.objects import Json, PodObject
-from gangline.live.survey import surveyed
+from gangline.live.watch.snapshot import surveyed
 from gangline.model import replace
 from gangline.model.facts import Terms
 from gangline.model.submission import JobState

@@ -19,7 +19,7 @@ from gangline.errors import GanglineError, InputError, NotFoundError, first_erro
 from gangline.kube.addresses import is_local
 from gangline.kube.client import ApiError, Client, first_contact
 from gangline.kube.credentials import Login
-from gangline.live.survey import Survey, survey
+from gangline.live.watch.snapshot import Survey, survey
 
 _Answer = TypeVar("_Answer")
 _TIMEOUT = aiohttp.ClientTimeout(sock_connect=3, total=120)

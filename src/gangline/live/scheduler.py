@@ -19,26 +19,26 @@ from gangline.engine import Engine
 from gangline.kube.client import ApiError, Client
 from gangline.kube.lease import Elector
 from gangline.kube.watch import Identity
-from gangline.live import heap, metrics
-from gangline.live.adviser import advise
-from gangline.live.allocator import Allocator
-from gangline.live.binder import Binder
-from gangline.live.budget import Budget
-from gangline.live.historian import Historian
-from gangline.live.journal import Journal
-from gangline.live.keepers import Keepers
-from gangline.live.lookout import Lookout
-from gangline.live.mirror import STALLED_SECONDS, Mirror
-from gangline.live.notebook import Notebook, Notes
-from gangline.live.plan import Plan
-from gangline.live.preparer import Preparer
-from gangline.live.provisioner import Provisioner
-from gangline.live.queue_status import QueueWriter
-from gangline.live.recount import StartOver, keep_recounting
-from gangline.live.reporter import Reporter
-from gangline.live.stopper import Stopper
-from gangline.live.switchboard import Switchboard
-from gangline.live.volcano_controller import VolcanoController
+from gangline.live.bind.binder import Binder
+from gangline.live.bind.keepers import Keepers
+from gangline.live.bind.prebind import Preparer
+from gangline.live.bind.resource_claims import Allocator
+from gangline.live.bind.volumes import Provisioner
+from gangline.live.jobs.evictor import Stopper
+from gangline.live.jobs.suspender import Switchboard
+from gangline.live.jobs.volcano_controller import VolcanoController
+from gangline.live.options import Plan
+from gangline.live.persist.history import Historian
+from gangline.live.persist.state import Notebook, Notes
+from gangline.live.process import heap, metrics
+from gangline.live.process.log import Journal
+from gangline.live.status.estimates import advise
+from gangline.live.status.queues import QueueWriter
+from gangline.live.status.rate_limit import Budget
+from gangline.live.status.writer import Reporter
+from gangline.live.watch.audit import StartOver, keep_recounting
+from gangline.live.watch.cache import STALLED_SECONDS, Mirror
+from gangline.live.watch.other_schedulers import Lookout
 from gangline.live.webhook import Webhook
 from gangline.model.decisions import Admit, Bind, Decision, Evict, Stop, Wait
 from gangline.model.facts import Fact, Gang, GangGone, GangKey, Node, Pod, PodGone, Stage

@@ -14,12 +14,12 @@ from gangline.kube.addresses import is_local
 from gangline.kube.client import ApiError, Client, first_contact
 from gangline.kube.credentials import Login
 from gangline.kube.lease import Elector
-from gangline.live import heap
-from gangline.live.historian import Historian
-from gangline.live.plan import Plan
-from gangline.live.recount import StartOver
+from gangline.live.options import Plan
+from gangline.live.persist.history import Historian
+from gangline.live.process import heap
 from gangline.live.scheduler import Scheduler
 from gangline.live.shadow import Shadow
+from gangline.live.watch.audit import StartOver
 
 log = logging.getLogger(__name__)
 

@@ -12,10 +12,10 @@ from gangline.dialects.registry import KINDS
 from gangline.engine import Engine
 from gangline.errors import GanglineError
 from gangline.kube.client import ApiError, Client
-from gangline.live import metrics
-from gangline.live.forking import in_child
-from gangline.live.historian import Historian
-from gangline.live.mirror import Mirror
+from gangline.live.persist.history import Historian
+from gangline.live.process import metrics
+from gangline.live.process.fork import in_child
+from gangline.live.watch.cache import Mirror
 from gangline.model import replace
 from gangline.model.decisions import Admit, Bind
 from gangline.model.facts import GangKey

@@ -20,8 +20,8 @@ from gangline.model.quantity import GPU
 from gangline.model.quota import format_meter
 from gangline.model.reasons import Reason
 from gangline.model.sizes import declared_size
-from gangline.sim.contents import Contents, Note
-from gangline.sim.manifests import Manifests
+from gangline.sim.manifests.load import Contents, Note
+from gangline.sim.manifests.source import Manifests
 
 _OUTSIDE = (reasons.OwnerMissing, reasons.ClaimMissing, reasons.QueueMissing)
 _NOTED = (

@@ -16,10 +16,10 @@ from gangline.model.policy import DEFAULT_QUEUE, Policy, Queue
 from gangline.records.history import History, Step
 from gangline.records.snapshot import Snapshot
 from gangline.records.sources import is_recording, open_recording
-from gangline.sim.contents import Contents
-from gangline.sim.episodes import Recording, take_apart
-from gangline.sim.manifests import Manifests
-from gangline.sim.recorded import RecordedJob, Setting
+from gangline.sim.manifests.load import Contents
+from gangline.sim.manifests.source import Manifests
+from gangline.sim.recordings.source import RecordedJob, Setting
+from gangline.sim.recordings.split import Recording, take_apart
 from gangline.sim.simulation import Feed, Simulation, Source
 from gangline.sim.traces import TraceJob, read_trace
 

@@ -12,7 +12,7 @@ from aiohttp import web
 from gangline.dialects.core.objects import Json
 from gangline.dialects.framework.terms import parse_time_limit
 from gangline.errors import GanglineError, InputError, NotFoundError
-from gangline.live.forking import in_child
+from gangline.live.process.fork import in_child
 from gangline.live.serve import Service
 from gangline.model import replace
 from gangline.model.facts import Terms

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from gangline.model.quantity import format_duration
-from gangline.sim.compare import Moment, Period
+from gangline.sim.compare.compare import Moment, Period
 
 WIDTH, HEIGHT = 860, 200
 _STEPS = (1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 7200, 21600, 43200)

@@ -18,7 +18,7 @@ from gangline.errors import GanglineError
 from gangline.kube.addresses import is_loopback
 from gangline.kube.certificates import tls_in
 from gangline.kube.client import Client
-from gangline.live import metrics
+from gangline.live.process import metrics
 from gangline.live.serve import Service
 from gangline.web.api import Api, Oracle
 from gangline.web.gate import Gate

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from gangline.model import replace
 from gangline.model.decisions import Admit, Placement, Stop
 from gangline.model.facts import Admission, Fact, GangGone, GangKey, Pod, PodGone, Stage
-from gangline.sim.episodes import Episode, Task, unplaced
+from gangline.sim.recordings.split import Episode, Task, unplaced
 from gangline.sim.simulation import Outcome, qualified
 
 

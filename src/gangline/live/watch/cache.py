@@ -14,7 +14,7 @@ from gangline.dialects.registry import KINDS, OWNER_KINDS
 from gangline.kube.client import Client
 from gangline.kube.discovery import Discovery
 from gangline.kube.watch import Identity
-from gangline.live.listing import stand_in, watch_of
+from gangline.live.watch.lists import stand_in, watch_of
 from gangline.model.facts import Fact, GangKey
 from gangline.model.submission import SubmissionGone
 from gangline.records.state import Record, State, as_records

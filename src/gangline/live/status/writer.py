@@ -10,9 +10,9 @@ from http import HTTPStatus
 from gangline.dialects.reader.reader import Reader
 from gangline.engine import Engine
 from gangline.kube.client import ApiError, Client
-from gangline.live import metrics
-from gangline.live.budget import Budget
-from gangline.live.narrator import Narrator, Write
+from gangline.live.process import metrics
+from gangline.live.status.gangs import Narrator, Write
+from gangline.live.status.rate_limit import Budget
 from gangline.model.facts import GangKey
 
 log = logging.getLogger(__name__)

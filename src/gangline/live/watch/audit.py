@@ -7,9 +7,9 @@ from contextlib import suppress
 
 from gangline.engine import Engine
 from gangline.errors import GanglineError
-from gangline.live import metrics
-from gangline.live.forking import in_child
-from gangline.live.mirror import Mirror
+from gangline.live.process import metrics
+from gangline.live.process.fork import in_child
+from gangline.live.watch.cache import Mirror
 from gangline.model.facts import Pod
 
 log = logging.getLogger(__name__)

@@ -38,9 +38,9 @@ from gangline.model.decisions import Admit, Placement, Progress, Stop
 from gangline.model.facts import Fact, Gang, GangKey, Node, Pod
 from gangline.model.policy import Queue
 from gangline.model.reasons import Invalid, TimeUp
-from gangline.sim.contents import Contents
+from gangline.sim.manifests.load import Contents
+from gangline.sim.manifests.operator import Workload
 from gangline.sim.simulation import Outcome, qualified
-from gangline.sim.workload import Workload
 
 _READY = PodStatus(phase="Running", conditions=(Condition(type="Ready", status="True"),))
 _FAILED = {"status": {"conditions": [{"type": "Failed", "status": "True"}]}}

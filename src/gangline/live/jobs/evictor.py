@@ -13,8 +13,8 @@ from gangline.dialects.jobs.job import tracking
 from gangline.dialects.pods.pod import eviction
 from gangline.dialects.reader.reader import Reader
 from gangline.kube.client import STRATEGIC_PATCH, ApiError, Client
-from gangline.live import metrics
-from gangline.live.switchboard import Switchboard
+from gangline.live.jobs.suspender import Switchboard
+from gangline.live.process import metrics
 from gangline.model.decisions import Evict, Stop
 from gangline.model.facts import GangKey, Pod, StopRefused
 from gangline.model.reasons import TimeUp

@@ -11,8 +11,8 @@ import msgspec
 from gangline.dialects.core.objects import POD, Json, PodObject
 from gangline.dialects.pods.pod import binding
 from gangline.kube.client import ApiError, Client
-from gangline.live import metrics
-from gangline.live.journal import about
+from gangline.live.process import metrics
+from gangline.live.process.log import about
 from gangline.model.decisions import Bind, Placement
 from gangline.model.facts import BindFailed, Pod
 

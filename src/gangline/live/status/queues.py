@@ -12,7 +12,7 @@ from gangline.dialects.reader.reader import Reader
 from gangline.dialects.registry import QUEUES
 from gangline.engine import Engine
 from gangline.kube.client import ApiError, Client
-from gangline.live.budget import Budget
+from gangline.live.status.rate_limit import Budget
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from gangline.engine import Engine
 from gangline.errors import GanglineError
-from gangline.live.forking import in_child
+from gangline.live.process.fork import in_child
 from gangline.model.explanation import Explanation
 from gangline.model.facts import GangKey
 

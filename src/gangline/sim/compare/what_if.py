@@ -22,9 +22,9 @@ from gangline.model.policy import DEFAULT_QUEUE, Policy, Queue
 from gangline.model.quantity import GPU, counted, format_duration, parse_milli
 from gangline.model.quota import format_meter, resource_and_flavor
 from gangline.model.shape import GpuChoice
-from gangline.sim.contents import Contents
-from gangline.sim.episodes import unplaced
-from gangline.sim.manifests import Manifests
+from gangline.sim.manifests.load import Contents
+from gangline.sim.manifests.source import Manifests
+from gangline.sim.recordings.split import unplaced
 from gangline.sim.scenario import Scenario
 
 _Fact = TypeVar("_Fact", Node, Queue)

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from gangline.model.facts import GangKey
 from gangline.model.quantity import format_duration
-from gangline.sim.changes import Changes
+from gangline.sim.compare.what_if import Changes
 from gangline.sim.report import SIZES, size_class, summarise
 from gangline.sim.scenario import Progress, Scenario
 from gangline.sim.simulation import Job, Simulation, qualified

@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterable
 from gangline.dialects.gpus.keeper import Slot
 from gangline.dialects.reader.reader import Reader
 from gangline.errors import GanglineError, first_error
-from gangline.live.allocator import Allocator
-from gangline.live.binder import Binder
-from gangline.live.journal import about
-from gangline.live.keepers import Keepers
-from gangline.live.provisioner import Provisioner
+from gangline.live.bind.binder import Binder
+from gangline.live.bind.keepers import Keepers
+from gangline.live.bind.resource_claims import Allocator
+from gangline.live.bind.volumes import Provisioner
+from gangline.live.process.log import about
 from gangline.model.decisions import Bind
 from gangline.model.facts import BindFailed, Pod
 

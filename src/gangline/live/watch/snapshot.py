@@ -10,8 +10,8 @@ from gangline.dialects.reader.reader import Reader
 from gangline.dialects.reader.shadow import BatchSchedulers, adopted
 from gangline.dialects.registry import KINDS, OWNER_KINDS
 from gangline.kube.client import Client
-from gangline.live.listing import Listing, list_kinds
-from gangline.live.notebook import Notebook, Notes
+from gangline.live.persist.state import Notebook, Notes
+from gangline.live.watch.lists import Listing, list_kinds
 from gangline.records.snapshot import Snapshot
 from gangline.records.state import State, as_records
 from gangline.views.view import View

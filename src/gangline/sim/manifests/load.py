@@ -41,8 +41,8 @@ from gangline.dialects.schedulers.yunikorn import config as yunikorn
 from gangline.dialects.webhook.mutation import mutated
 from gangline.errors import InputError
 from gangline.inputs.documents import Document, FileError
-from gangline.sim.mistakes import likely_mistakes, queue_mistakes, unread
-from gangline.sim.workload import Workload
+from gangline.sim.manifests.lint import likely_mistakes, queue_mistakes, unread
+from gangline.sim.manifests.operator import Workload
 
 MAX_PODS = 1_000_000
 

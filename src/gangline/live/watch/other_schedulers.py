@@ -15,7 +15,7 @@ from gangline.dialects.reader.other_schedulers import (
     rival_in,
 )
 from gangline.kube.client import ApiError, Client
-from gangline.live.listing import list_objects
+from gangline.live.watch.lists import list_objects
 
 log = logging.getLogger(__name__)
 
