@@ -5,7 +5,7 @@ import pytest
 import yaml
 
 from gangline.crd import QUEUE_CRD
-from gangline.dialects.framework.queue import QueueSpec
+from gangline.dialects.native.queue import QueueSpec
 from gangline.model.facts import Gang, Terms
 from gangline.model.policy import Ground, Order, Queue, State
 from gangline.model.quota import model_meter

@@ -8,15 +8,15 @@ from gangline.dialects.dra.objects import DEVICE_CLASS, RESOURCE_CLAIM, SLICE, T
 from gangline.dialects.framework.convention import Convention
 from gangline.dialects.framework.group import Dialect
 from gangline.dialects.framework.job import JobDialect
-from gangline.dialects.framework.queue import NativeQueue, QueueDialect
-from gangline.dialects.framework.topology import TopologyKeys
-from gangline.dialects.gpus.models import OneModel
+from gangline.dialects.framework.queue import QueueDialect
 from gangline.dialects.jobs.job import Batch
 from gangline.dialects.jobs.jobset import JobSet, TrainJob
 from gangline.dialects.jobs.kubeflow import KUBEFLOW_JOBS
 from gangline.dialects.jobs.leader_worker_set import LeaderWorkerSet
 from gangline.dialects.jobs.ray import RayCluster, RayJob
+from gangline.dialects.native.annotations import OneModel, TopologyKeys
 from gangline.dialects.native.pods import Labelled, Lone
+from gangline.dialects.native.queue import NativeQueue
 from gangline.dialects.schedulers.coscheduling import Coscheduling
 from gangline.dialects.schedulers.kai.group import KaiGroup
 from gangline.dialects.schedulers.kai.labels import KaiLabels

@@ -7,7 +7,7 @@ from gangline.engine.backfill.head_of_line import Precedence
 from gangline.engine.cluster.capacity import Capacity
 from gangline.engine.cluster.cluster import Cluster
 from gangline.engine.cluster.node import Booking
-from gangline.engine.gangs.billing import Billing, Census
+from gangline.engine.gangs.billing import Billing
 from gangline.engine.gangs.booking_table import Roster
 from gangline.engine.gangs.force_deleted import Ghosts
 from gangline.engine.gangs.gang import GangState
@@ -18,6 +18,7 @@ from gangline.engine.pending.preemption_retries import Patrol
 from gangline.engine.pending.queue import Line
 from gangline.engine.pending.timers import Alarms
 from gangline.engine.placement.pools import Pools
+from gangline.engine.preemption.census import Census
 from gangline.engine.preemption.cycle_breaker import Truce
 from gangline.engine.preemption.disruption_budgets import Budgets
 from gangline.engine.preemption.rate_limit import Ceiling

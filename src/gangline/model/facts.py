@@ -11,9 +11,10 @@ from typing import NamedTuple, TypeAlias
 from msgspec import Struct
 from msgspec.structs import replace
 
+from gangline.model import replace
 from gangline.model.devices import Device
 from gangline.model.policy import ALL_GROUNDS, Ground, Queue
-from gangline.model.reasons import Blocker
+from gangline.model.reasons import Blocker, OwnerMissing
 from gangline.model.selectors import Labels, Selector, Taint
 from gangline.model.shape import Resources, Shape
 
@@ -304,3 +305,7 @@ Fact: TypeAlias = (
     | (NodeGone | NamespaceGone | QueueGone | BudgetGone | PodGone | GangGone)
     | (BindFailed | StopRefused)
 )
+
+
+def undeclared(key: GangKey) -> Gang:
+    return Gang(key, blocker=OwnerMissing(key.kind or "gang", key.name))

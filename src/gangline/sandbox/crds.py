@@ -6,7 +6,7 @@ import yaml
 
 from gangline.crd import QUEUE_CRD
 from gangline.dialects.core.objects import Json, Kind, Object
-from gangline.dialects.framework.queue import NativeQueue
+from gangline.dialects.native.queue import NativeQueue
 from gangline.dialects.registry import KINDS
 from gangline.dialects.schedulers.volcano.group import Volcano
 from gangline.dialects.schedulers.volcano.spec import COMMAND

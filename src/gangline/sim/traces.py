@@ -10,7 +10,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from gangline.dialects.core.nodes import GPU_PRODUCT
-from gangline.dialects.framework.group import checked_size
+from gangline.dialects.core.parsing import checked_size
 from gangline.dialects.framework.terms import parse_preemptible, parse_time_limit
 from gangline.errors import InputError
 from gangline.inputs.moments import could_be_day_numbers

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from gangline.dialects.core import keys
 from gangline.dialects.core.objects import POD, Json, OwnerReference, PodObject, timestamp
-from gangline.dialects.framework.group import checked_size
+from gangline.dialects.core.parsing import checked_size
 from gangline.dialects.jobs.job import JOB, JobObject
 from gangline.dialects.status.why import Answer
 from gangline.dialects.webhook.mutation import mutated

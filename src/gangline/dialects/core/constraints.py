@@ -1,9 +1,8 @@
 """A pod's placement constraints, with Kubernetes' defaults and corner cases made explicit."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from enum import StrEnum
 from functools import lru_cache
-from typing import TypeVar
 
 from msgspec.structs import replace
 
@@ -17,7 +16,7 @@ from gangline.dialects.core.objects import (
     PodObject,
     PodSpec,
 )
-from gangline.errors import InputError
+from gangline.dialects.core.parsing import choose
 from gangline.model.selectors import (
     NODE_NAME,
     NOTHING,
@@ -31,9 +30,6 @@ from gangline.model.selectors import (
     Toleration,
 )
 from gangline.model.shape import NodeRules, PodTerm, Spread
-
-_Choice = TypeVar("_Choice", bound=StrEnum)
-_Meaning = TypeVar("_Meaning")
 
 
 class _Comparison(StrEnum):
@@ -104,16 +100,6 @@ def spreads(pod: PodObject) -> Iterator[Spread]:
             honours_selectors=each.node_affinity_policy == "Honor",
             honours_taints=each.node_taints_policy == "Honor",
         )
-
-
-def one_of(meanings: Mapping[str, _Meaning], text: str) -> _Meaning:
-    if text not in meanings:
-        raise InputError(f"{text!r} must be one of {', '.join(filter(None, meanings))}", value=text)
-    return meanings[text]
-
-
-def choose(choices: type[_Choice], text: str) -> _Choice:
-    return one_of({each.value: each for each in choices}, text)
 
 
 @lru_cache(maxsize=1024)

@@ -1,11 +1,14 @@
 """PodDisruptionBudgets."""
 
+from contextlib import suppress
+
 from msgspec import field
 
 from gangline.dialects.core.constraints import label_selector
 from gangline.dialects.core.objects import Fields, Kind, LabelSelector, Object
+from gangline.dialects.core.store import Store
 from gangline.errors import InputError
-from gangline.model.facts import Budget, Count
+from gangline.model.facts import Budget, BudgetGone, Count
 
 
 class BudgetSpec(Fields):
@@ -39,3 +42,13 @@ def _count(value: int | str) -> Count:
     if not digits.isascii() or not digits.isdecimal() or len(digits) > 10:
         raise InputError(f"{value!r} is not a number of pods; write it like 2 or 50%", value=value)
     return Count(int(digits), percent=digits != str(value))
+
+
+def budget_fact(namespace: str, name: str, store: Store) -> Budget | BudgetGone:
+    item = store.get(BUDGET, (namespace, name), Object)
+    if not item:
+        return BudgetGone(namespace, name)
+    with suppress(InputError):
+        if isinstance(item, BudgetObject):
+            return read_budget(item)
+    return Budget(namespace, name, (), max_unavailable=Count(0))  # It could mean anything.

@@ -6,8 +6,8 @@ from contextlib import suppress
 from sys import intern
 
 from gangline.dialects.core import keys
-from gangline.dialects.core.constraints import choose
 from gangline.dialects.core.objects import NodeObject, TaintSpec, parse_timestamp
+from gangline.dialects.core.parsing import choose
 from gangline.errors import InputError
 from gangline.model.facts import Node
 from gangline.model.quantity import GPU, parse_amount

@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from msgspec.structs import replace
 
-from gangline.dialects.core.constraints import node_selector, one_of
+from gangline.dialects.core.constraints import node_selector
 from gangline.dialects.core.objects import ClaimReference, Json, PodObject
+from gangline.dialects.core.parsing import one_of
 from gangline.dialects.core.store import Name, Store
 from gangline.dialects.dra.objects import (
     DEVICE_CLASS,

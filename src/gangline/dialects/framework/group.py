@@ -4,14 +4,12 @@ from abc import ABC
 from collections.abc import Collection, Iterable
 from typing import ClassVar, Generic, NamedTuple, TypeVar
 
-from gangline.dialects.core import keys
 from gangline.dialects.core.objects import Json, Kind, Metadata, Object
 from gangline.dialects.core.store import Store
 from gangline.dialects.framework.notice import Remark
 from gangline.dialects.framework.terms import Wishes
-from gangline.errors import InputError
 from gangline.model.decisions import Progress
-from gangline.model.facts import MAX_GANG_PODS, Gang, GangKey, Pod
+from gangline.model.facts import Gang, GangKey, Pod
 
 Owner = TypeVar("Owner", bound=Object)
 
@@ -61,24 +59,6 @@ class Dialect(ABC, Generic[Owner]):
 
     def remarks(self, owner: Owner) -> Iterable[Remark]:
         return ()
-
-
-def parse_size(text: str, key: str = keys.MIN_PODS) -> int:
-    number = text.strip()
-    if not number.isascii() or not number.isdecimal() or len(number) > 20 or int(number) < 1:
-        raise InputError(f"{key} is {text!r}; give a whole number from 1 up", value=text)
-    return checked_size(int(number))
-
-
-def checked_size(pods: int) -> int:
-    if pods < 0:
-        raise InputError("a number of pods cannot be negative", value=pods)
-    if pods > MAX_GANG_PODS:
-        raise InputError(
-            f"a gang of {pods:,} pods is over the limit of {MAX_GANG_PODS:,}; ask for fewer",
-            value=pods,
-        )
-    return pods
 
 
 def current(members: Collection[Member]) -> Collection[Member]:

@@ -18,9 +18,10 @@ from gangline.dialects.core.objects import (
     Template,
     parse_timestamp,
 )
+from gangline.dialects.core.parsing import checked_size
 from gangline.dialects.core.store import Store
 from gangline.dialects.dra.claims import with_claims
-from gangline.dialects.framework.group import Dialect, Member, Owner, checked_size
+from gangline.dialects.framework.group import Dialect, Member, Owner
 from gangline.dialects.framework.terms import in_queue, ranked
 from gangline.dialects.pods.pod import read_pod
 from gangline.errors import InputError

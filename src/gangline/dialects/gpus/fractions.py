@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from gangline.dialects.core import keys
 from gangline.dialects.core.objects import Container, Json, PodSpec
+from gangline.dialects.core.parsing import parse_size
 from gangline.dialects.core.requests import is_sidecar
-from gangline.dialects.framework.group import parse_size
 from gangline.errors import InputError
 from gangline.model.quantity import GPU, MEMORY, MIB, parse_amount
 from gangline.model.shape import Share

@@ -4,12 +4,8 @@ from collections.abc import Mapping
 
 from gangline.dialects.core import keys
 from gangline.dialects.core.nodes import GPU_PRODUCT, SLICING_LABELS, is_sliced_product
-from gangline.dialects.core.store import Store
-from gangline.dialects.framework.convention import Convention, Said
-from gangline.dialects.framework.topology import located
+from gangline.dialects.core.parsing import is_on
 from gangline.dialects.gpus.fractions import parse_mib
-from gangline.errors import InputError
-from gangline.model.facts import Gang, Locality
 from gangline.model.selectors import NodeSelector, Operator
 from gangline.model.shape import GpuChoice
 
@@ -28,33 +24,13 @@ def read_choice(notes: Mapping[str, str], selectors: tuple[NodeSelector, ...]) -
         own or _words(notes, _USE),
         _words(notes, _SHUN),
         parse_mib(least, keys.MIN_GPU_MEMORY) if least else 0,
-        _is_on(notes, keys.GPU_SLICES) or _selects_slices(selectors),
+        is_on(notes, keys.GPU_SLICES) or _selects_slices(selectors),
     )
-
-
-class OneModel(Convention):
-    """A gang that accepts several models gets one, since its ranks keep the slowest's pace."""
-
-    def amend(self, gang: Gang, said: Said, store: Store) -> Gang:
-        asks = {keys.GPU_MODELS, keys.MIN_GPU_MEMORY}
-        for key in sorted(asks.intersection(said.by_roles[0][1])):
-            if not any(key in notes for _, notes in said.by_roles[1:]):
-                raise InputError(f"{key} works only on its pod template", value=key)
-        roles = [role for (role,), notes in said.by_roles[1:] if not asks.isdisjoint(notes)]
-        if not roles or _is_on(said.annotations, keys.MIX_GPU_MODELS):
-            return gang
-        return located(gang, [Locality(GPU_PRODUCT, roles=tuple(roles), gpus_only=True)])
 
 
 def _words(notes: Mapping[str, str], key: str) -> tuple[str, ...]:
     words = {"-".join(word.upper().split()) for word in notes.get(key, "").split(",")}
     return tuple(sorted(words - {""}))
-
-
-def _is_on(notes: Mapping[str, str], key: str) -> bool:
-    if (word := notes.get(key, "false").strip().lower()) not in ("true", "false"):
-        raise InputError(f'{key} is {notes[key]!r}; write "true" or "false"', value=notes[key])
-    return word == "true"
 
 
 def _selects_slices(selectors: tuple[NodeSelector, ...]) -> bool:

@@ -9,8 +9,9 @@ from msgspec.structs import replace
 
 from gangline.dialects.core import keys
 from gangline.dialects.core.objects import Conditions, Fields, Json, Kind, Object, Template
+from gangline.dialects.core.parsing import checked_size, parse_size
 from gangline.dialects.core.store import Store
-from gangline.dialects.framework.group import Member, checked_size, parse_size
+from gangline.dialects.framework.group import Member
 from gangline.dialects.framework.job import JobDialect, Outline, PodSet, outlined
 from gangline.errors import InputError
 from gangline.model.facts import Gang, Stage

@@ -21,8 +21,9 @@ from gangline.dialects.core.objects import (
     TolerationSpec,
 )
 from gangline.dialects.core.store import Store
+from gangline.dialects.framework.hypernodes import NetworkTopology, in_network
 from gangline.dialects.framework.job import JobDialect, Outline, PodSet
-from gangline.dialects.framework.topology import NetworkTopology, checked_label, in_network
+from gangline.dialects.framework.topology import checked_label
 from gangline.dialects.jobs.job import JobSpec
 from gangline.errors import InputError
 from gangline.model.facts import Locality, Stage

@@ -3,8 +3,9 @@
 from collections.abc import Collection
 
 from gangline.dialects.core.objects import Fields, Kind, Metadata, Object, Template
+from gangline.dialects.core.parsing import parse_size
 from gangline.dialects.core.store import Store
-from gangline.dialects.framework.group import Dialect, Member, current, parse_size
+from gangline.dialects.framework.group import Dialect, Member, current
 from gangline.dialects.framework.job import Outline, PodSet, outlined
 from gangline.dialects.framework.topology import checked_label
 from gangline.model.facts import Gang, GangKey, Locality

@@ -7,8 +7,9 @@ from msgspec.structs import replace
 
 from gangline.dialects.core import keys
 from gangline.dialects.core.objects import Metadata, Object
+from gangline.dialects.core.parsing import parse_size
 from gangline.dialects.core.store import Store
-from gangline.dialects.framework.group import Dialect, Member, current, parse_size
+from gangline.dialects.framework.group import Dialect, Member, current
 from gangline.errors import InputError
 from gangline.model.facts import Gang, GangKey, Stage
 

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from gangline.dialects.core import keys
 from gangline.dialects.core.store import Store
 from gangline.dialects.dra.book import DeviceBook
-from gangline.dialects.framework.topology import Network
+from gangline.dialects.framework.hypernodes import Network
 from gangline.dialects.storage.volumes import AttachLimits
 from gangline.model.facts import Node
 from gangline.model.selectors import NODE_NAME, Labels

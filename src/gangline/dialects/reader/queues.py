@@ -1,15 +1,12 @@
 """The objects that govern gangs without declaring any: queues and disruption budgets."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 
-from gangline.dialects.core.disruption_budget import BUDGET, BudgetObject, read_budget
-from gangline.dialects.core.objects import Kind, Object
+from gangline.dialects.core.objects import Kind
 from gangline.dialects.core.store import Store
-from gangline.dialects.framework.queue import NativeQueue
+from gangline.dialects.native.queue import NativeQueue
 from gangline.dialects.registry import QUEUES
-from gangline.errors import InputError
-from gangline.model.facts import Budget, BudgetGone, Count, QueueGone
+from gangline.model.facts import QueueGone
 from gangline.model.policy import DEFAULT_QUEUE, Queue
 
 
@@ -53,13 +50,3 @@ def _written(store: Store) -> dict[str, Queue]:
                 clash = f"{kind.group} and {dialect.kind.group} both have a queue of this name"
                 found[queue.name] = kind, Queue(queue.name, problem=f"{clash}; rename one")
     return {name: queue for name, (_, queue) in found.items()}
-
-
-def budget_fact(namespace: str, name: str, store: Store) -> Budget | BudgetGone:
-    item = store.get(BUDGET, (namespace, name), Object)
-    if not item:
-        return BudgetGone(namespace, name)
-    with suppress(InputError):
-        if isinstance(item, BudgetObject):
-            return read_budget(item)
-    return Budget(namespace, name, (), max_unavailable=Count(0))  # It could mean anything.

@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 from msgspec.structs import replace
 
-from gangline.dialects.core.disruption_budget import BUDGET
+from gangline.dialects.core.disruption_budget import BUDGET, budget_fact
 from gangline.dialects.core.nodes import read_node
 from gangline.dialects.core.objects import (
     CLAIM,
@@ -26,13 +26,15 @@ from gangline.dialects.core.store import Name, Store
 from gangline.dialects.dra.book import DeviceBook
 from gangline.dialects.dra.objects import DEVICE_CLASS, RESOURCE_CLAIM, SLICE, TEMPLATE
 from gangline.dialects.framework.group import Member
+from gangline.dialects.framework.hypernodes import HYPER_NODE
 from gangline.dialects.framework.job import JobDialect
-from gangline.dialects.framework.queue import NativeQueue, differs
+from gangline.dialects.framework.queue import differs
 from gangline.dialects.framework.terms import queue_of, wishes_of
-from gangline.dialects.framework.topology import HYPER_NODE, rank_of
+from gangline.dialects.framework.topology import rank_of
 from gangline.dialects.gpus.keeper import slot_of
 from gangline.dialects.jobs.job import JobObject, runs_uncounted
 from gangline.dialects.native.pods import Lone
+from gangline.dialects.native.queue import NativeQueue
 from gangline.dialects.pods.pod import read_pod, stage_of
 from gangline.dialects.pods.shape import Shapes
 from gangline.dialects.reader.gangs import declare, job_of, member_of
@@ -45,7 +47,7 @@ from gangline.dialects.reader.owners import (
     is_child,
     is_queued,
 )
-from gangline.dialects.reader.queues import QueueBook, budget_fact
+from gangline.dialects.reader.queues import QueueBook
 from gangline.dialects.registry import DIALECTS, OWNER_KINDS, QUEUE_KINDS, SETTING_KINDS
 from gangline.dialects.schedulers.workload_api import with_group
 from gangline.dialects.storage.claims import Volumes

@@ -14,9 +14,10 @@ from gangline.dialects.core.objects import (
     Quantities,
     timestamp,
 )
+from gangline.dialects.core.parsing import checked_size
 from gangline.dialects.core.requests import read_floor
 from gangline.dialects.core.store import Store
-from gangline.dialects.framework.group import Dialect, Member, checked_size
+from gangline.dialects.framework.group import Dialect, Member
 from gangline.dialects.framework.notice import Remark, approximated
 from gangline.model.decisions import Phase, Progress
 from gangline.model.facts import Gang, GangKey

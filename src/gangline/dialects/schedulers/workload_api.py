@@ -17,8 +17,9 @@ from gangline.dialects.core.objects import (
     find_condition,
     timestamp,
 )
+from gangline.dialects.core.parsing import checked_size
 from gangline.dialects.core.store import Store
-from gangline.dialects.framework.group import Dialect, Member, checked_size
+from gangline.dialects.framework.group import Dialect, Member
 from gangline.dialects.framework.terms import ranked
 from gangline.dialects.framework.topology import located
 from gangline.errors import InputError

@@ -17,8 +17,8 @@ from gangline.engine.quota.flavors import flavored
 from gangline.engine.quota.tree import Enrolment
 from gangline.model import replace
 from gangline.model.decisions import Phase, Progress
-from gangline.model.facts import Admission, Gang, GangKey, Late, Pod, Stage, Tenure
-from gangline.model.reasons import BindRefused, OwnerMissing, PodsMissing, Reason
+from gangline.model.facts import Admission, Gang, GangKey, Late, Pod, Stage, Tenure, undeclared
+from gangline.model.reasons import BindRefused, PodsMissing, Reason
 from gangline.model.selectors import Labels
 from gangline.model.shape import Shape
 
@@ -403,10 +403,6 @@ class GangState:
 
     def _absence(self, role: str | None, needed: int, short: int, now: float) -> Reason:
         return self.blocker(now, role) or PodsMissing(needed - short, needed, role or "")
-
-
-def undeclared(key: GangKey) -> Gang:
-    return Gang(key, blocker=OwnerMissing(key.kind or "gang", key.name))
 
 
 def _in_order(pods: Iterable[Pod]) -> list[Pod]:

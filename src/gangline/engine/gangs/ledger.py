@@ -4,12 +4,12 @@ from collections.abc import Collection, Iterable
 
 from gangline.engine.cluster.cluster import Cluster
 from gangline.engine.cluster.node import Booking
-from gangline.engine.gangs.gang import GangState, undeclared
+from gangline.engine.gangs.gang import GangState
 from gangline.engine.placement.locality import localised
 from gangline.engine.quota.tree import Queues
 from gangline.model import replace
 from gangline.model.devices import Grant
-from gangline.model.facts import BindFailed, Gang, GangKey, Node, Pod
+from gangline.model.facts import BindFailed, Gang, GangKey, Node, Pod, undeclared
 from gangline.model.quantity import GPU
 from gangline.model.shape import Shape
 

@@ -14,7 +14,7 @@ from gangline.dialects.core.objects import (
     ResourceRequirements,
 )
 from gangline.dialects.framework.notice import Level, Remark
-from gangline.dialects.framework.queue import NativeQueue, QueueSpec
+from gangline.dialects.native.queue import NativeQueue, QueueSpec
 from gangline.dialects.registry import KINDS
 from gangline.dialects.schedulers.kueue.labels import QUEUE_NAME
 from gangline.dialects.webhook.mutation import templates_in

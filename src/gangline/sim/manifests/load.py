@@ -27,9 +27,9 @@ from gangline.dialects.core.objects import (
     Template,
     TolerationSpec,
 )
+from gangline.dialects.core.parsing import checked_size
 from gangline.dialects.core.store import Store
 from gangline.dialects.fake.pods import lifetime
-from gangline.dialects.framework.group import checked_size
 from gangline.dialects.framework.job import JobDialect, Outline, PodSet
 from gangline.dialects.framework.notice import Level, Remark
 from gangline.dialects.jobs.leader_worker_set import SetObject, group_outline

@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from gangline.engine.gangs.gang import undeclared
 from gangline.model import replace
 from gangline.model.facts import (
     Admission,
@@ -17,6 +16,7 @@ from gangline.model.facts import (
     PodGone,
     Stage,
     Tenure,
+    undeclared,
 )
 from gangline.model.reasons import Inactive, OwnerMissing
 from gangline.model.submission import Submission, SubmissionGone

@@ -6,8 +6,9 @@ from msgspec import field
 from msgspec.structs import replace
 
 from gangline.dialects.core.objects import Fields, Kind, Metadata, Object
+from gangline.dialects.core.parsing import checked_size
 from gangline.dialects.core.store import Store
-from gangline.dialects.framework.group import Dialect, Member, checked_size, current, eldest
+from gangline.dialects.framework.group import Dialect, Member, current, eldest
 from gangline.dialects.framework.notice import Remark, approximated
 from gangline.dialects.framework.terms import in_queue
 from gangline.dialects.framework.topology import for_roles

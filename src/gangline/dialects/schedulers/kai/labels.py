@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Mapping
 
+from gangline.dialects.core.parsing import parse_size
 from gangline.dialects.core.store import Store
 from gangline.dialects.framework.convention import Convention, Said
-from gangline.dialects.framework.group import parse_size
 from gangline.dialects.framework.terms import in_queue
 from gangline.dialects.framework.topology import for_roles, located
 from gangline.dialects.schedulers.kai.group import KaiGroup

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from gangline.dialects.core.constraints import one_of
+from gangline.dialects.core.parsing import one_of
 from gangline.dialects.core.store import Store
 from gangline.model.facts import Gang
 

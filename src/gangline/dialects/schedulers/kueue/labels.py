@@ -5,9 +5,10 @@ from collections.abc import Collection
 from msgspec.structs import replace
 
 from gangline.dialects.core.objects import Kind, Metadata, Object
+from gangline.dialects.core.parsing import parse_size
 from gangline.dialects.core.store import Store
 from gangline.dialects.framework.convention import Convention, Said
-from gangline.dialects.framework.group import Dialect, Member, current, eldest, parse_size
+from gangline.dialects.framework.group import Dialect, Member, current, eldest
 from gangline.dialects.framework.terms import parse_time_limit, seconds_used
 from gangline.dialects.framework.topology import located
 from gangline.dialects.schedulers.kueue.objects import (

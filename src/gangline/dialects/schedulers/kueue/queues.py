@@ -7,9 +7,10 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from gangline.dialects.core.constraints import label_selector, node_rules, one_of
+from gangline.dialects.core.constraints import label_selector, node_rules
 from gangline.dialects.core.nodes import read_taint
 from gangline.dialects.core.objects import Json, Metadata, Object, PodSpec
+from gangline.dialects.core.parsing import one_of
 from gangline.dialects.core.store import Store
 from gangline.dialects.framework.notice import Remark, approximated
 from gangline.dialects.framework.queue import QueueDialect, read_amounts

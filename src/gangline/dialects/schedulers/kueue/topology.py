@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping
 import msgspec
 
 from gangline.dialects.core.objects import Fields, Kind
+from gangline.dialects.core.parsing import parse_size
 from gangline.dialects.core.store import Store
 from gangline.dialects.framework.convention import Said
-from gangline.dialects.framework.group import parse_size
 from gangline.dialects.framework.topology import TopologyObject, at_level, for_roles
 from gangline.dialects.schedulers.kueue.objects import PREFIX
 from gangline.errors import InputError

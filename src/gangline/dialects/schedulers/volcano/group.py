@@ -15,12 +15,14 @@ from gangline.dialects.core.objects import (
     Quantities,
     timestamp,
 )
+from gangline.dialects.core.parsing import checked_size, parse_size
 from gangline.dialects.core.requests import read_floor
 from gangline.dialects.core.store import Store
 from gangline.dialects.framework.convention import Convention, Said
-from gangline.dialects.framework.group import Dialect, Member, checked_size, parse_size
+from gangline.dialects.framework.group import Dialect, Member
+from gangline.dialects.framework.hypernodes import HYPER_NODE, NetworkTopology, in_network
 from gangline.dialects.framework.terms import in_queue, ranked, unless_default
-from gangline.dialects.framework.topology import HYPER_NODE, NetworkTopology, in_network, located
+from gangline.dialects.framework.topology import located
 from gangline.dialects.schedulers.volcano.settings import SETTINGS, allowed_grounds
 from gangline.model.decisions import Phase, Progress
 from gangline.model.facts import Gang, GangKey, Role

@@ -7,10 +7,11 @@ from msgspec.structs import replace
 from gangline.dialects.core import keys
 from gangline.dialects.core.objects import Json, Metadata, parse_timestamp
 from gangline.dialects.core.store import Store
+from gangline.dialects.framework.hypernodes import in_network
 from gangline.dialects.framework.job import JobDialect, Outcome, Outline, PodSet
 from gangline.dialects.framework.notice import Remark, approximated
 from gangline.dialects.framework.terms import unless_default
-from gangline.dialects.framework.topology import for_roles, in_network
+from gangline.dialects.framework.topology import for_roles
 from gangline.dialects.schedulers.volcano.group import TASK
 from gangline.dialects.schedulers.volcano.lifecycle import ENDED, ENDING
 from gangline.dialects.schedulers.volcano.plugins import Plugins

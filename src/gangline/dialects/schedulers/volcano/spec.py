@@ -9,8 +9,8 @@ from msgspec import field
 
 from gangline.data import without_nulls
 from gangline.dialects.core.objects import Fields, Json, Kind, Object, Template
-from gangline.dialects.framework.group import checked_size
-from gangline.dialects.framework.topology import NetworkTopology
+from gangline.dialects.core.parsing import checked_size
+from gangline.dialects.framework.hypernodes import NetworkTopology
 from gangline.errors import InputError
 from gangline.model.quantity import parse_duration
 

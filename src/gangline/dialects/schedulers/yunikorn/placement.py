@@ -9,8 +9,9 @@ from msgspec.structs import replace
 from gangline.dialects.core.objects import NAMESPACE, Fields, Object
 from gangline.dialects.core.store import Store
 from gangline.dialects.framework.convention import Convention, Said
-from gangline.dialects.framework.queue import NativeQueue, read_amounts
+from gangline.dialects.framework.queue import read_amounts
 from gangline.dialects.framework.terms import in_queue, queue_of
+from gangline.dialects.native.queue import NativeQueue
 from gangline.dialects.schedulers.yunikorn.config import (
     CONFIGS,
     DEFAULTS,

@@ -5,7 +5,6 @@ from collections.abc import Collection
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gangline.dialects.core.constraints import one_of
 from gangline.dialects.core.objects import (
     Affinity,
     Container,
@@ -18,6 +17,7 @@ from gangline.dialects.core.objects import (
     Template,
     TolerationSpec,
 )
+from gangline.dialects.core.parsing import one_of
 from gangline.dialects.core.store import Store
 from gangline.dialects.framework.group import Dialect, Member, current, eldest
 from gangline.dialects.framework.job import Outline, PodSet, outlined

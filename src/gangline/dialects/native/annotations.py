@@ -1,0 +1,34 @@
+"""Gangline's own annotations that keep a gang to one domain or one GPU model."""
+
+from gangline.dialects.core import keys
+from gangline.dialects.core.nodes import GPU_PRODUCT
+from gangline.dialects.core.parsing import is_on
+from gangline.dialects.core.store import Store
+from gangline.dialects.framework.convention import Convention, Said
+from gangline.dialects.framework.topology import checked_label, located
+from gangline.errors import InputError
+from gangline.model.facts import Gang, Locality
+
+
+class OneModel(Convention):
+    """A gang that accepts several models gets one, since its ranks keep the slowest's pace."""
+
+    def amend(self, gang: Gang, said: Said, store: Store) -> Gang:
+        asks = {keys.GPU_MODELS, keys.MIN_GPU_MEMORY}
+        for key in sorted(asks.intersection(said.by_roles[0][1])):
+            if not any(key in notes for _, notes in said.by_roles[1:]):
+                raise InputError(f"{key} works only on its pod template", value=key)
+        roles = [role for (role,), notes in said.by_roles[1:] if not asks.isdisjoint(notes)]
+        if not roles or is_on(said.annotations, keys.MIX_GPU_MODELS):
+            return gang
+        return located(gang, [Locality(GPU_PRODUCT, roles=tuple(roles), gpus_only=True)])
+
+
+class TopologyKeys(Convention):
+    def amend(self, gang: Gang, said: Said, store: Store) -> Gang:
+        found: list[Locality] = []
+        for roles, notes in said.by_roles:
+            for key in (keys.REQUIRED_TOPOLOGY, keys.PREFERRED_TOPOLOGY):
+                labels = map(checked_label, notes[key].split(",")) if key in notes else ()
+                found += (Locality(each, key == keys.REQUIRED_TOPOLOGY, roles) for each in labels)
+        return located(gang, found)
