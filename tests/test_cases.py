@@ -1,4 +1,4 @@
-"""Faults that other schedulers have had. The live ones are in live/test_recovery.py too."""
+"""Faults that other schedulers have had. The live ones are in live/watch/ too."""
 
 import msgspec
 import pytest

@@ -10,7 +10,7 @@ import yaml
 from tests.support.commands import eventually
 from tests.support.manifests import node
 
-TORCHX = Path(__file__).parents[2] / ".venv" / "torchx" / "bin" / "torchx"
+TORCHX = Path(__file__).parents[3] / ".venv" / "torchx" / "bin" / "torchx"
 
 
 @pytest.fixture

@@ -32,7 +32,7 @@ def last(world, kind):
 
 
 def test_the_manuals_queue_is_read_whole():
-    manual = (Path(__file__).parents[2] / "docs" / "queues.md").read_text()
+    manual = (Path(__file__).parents[3] / "docs" / "queues.md").read_text()
     assert last(
         World(yaml.safe_load(re.search("```yaml(.*?)```", manual, re.S)[1])), Queue
     ) == Queue(
