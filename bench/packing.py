@@ -47,7 +47,7 @@ class Gangline:
     def place(self, ask):
         cluster, shape = self.cluster, _shape(ask)
         cluster.demand.see(shape)
-        cluster.appraise()
+        cluster.refresh_fragmentation()
         bookings = place(cluster, batches_of(cluster, [Pod("p", "bench", "p", shape)]))
         cluster.commit()
         return bool(bookings)

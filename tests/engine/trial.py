@@ -170,7 +170,7 @@ class Trial:
                 and not self.is_whole(key)
                 and not any(p.uid in history.doomed for p in placed)
             ):
-                assert self.engine._context.alarms.times[key] <= history.now + DEADLINE
+                assert self.engine._context.timers.times[key] <= history.now + DEADLINE
 
     def check_order_of_facts_is_irrelevant(self):
         answers = []

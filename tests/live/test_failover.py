@@ -13,7 +13,7 @@ from gangline.kube.client import ApiError, Client
 from gangline.kube.credentials import Login
 from gangline.kube.lease import Elector
 from gangline.live.shadow import Shadow
-from gangline.live.watch import cache as mirror
+from gangline.live.watch import cache
 from gangline.records.settings import Settings
 from gangline.web.site import site
 from tests.support.cluster import kubeconfig_as
@@ -121,11 +121,11 @@ async def test_health_fails_while_a_watch_gets_no_answer(proxy, monkeypatch):
                 await asyncio.sleep(0.1)
             return await response.text()
 
-    monkeypatch.setattr(mirror, "STALLED_SECONDS", 3)
+    monkeypatch.setattr(cache, "STALLED_SECONDS", 3)
     async with Client(Login(proxy.kubeconfig).load, patience=2) as client:
         shadow = Shadow(client, Settings(), None)
         async with site(("127.0.0.1", 0), None, shadow, client) as url:
-            following = asyncio.create_task(shadow.mirror.run())
+            following = asyncio.create_task(shadow.cache.run())
             await until(200)
             proxy.refusals.extend([(500, False)] * 10_000)
             assert "no progress in the watch of" in await until(503)

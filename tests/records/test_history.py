@@ -4,7 +4,7 @@ import gzip
 import pytest
 
 from gangline.errors import InputError
-from gangline.live.persist import history as historian
+from gangline.live.persist import history as writing
 from gangline.model import replace
 from gangline.model.facts import Ending, Gang, GangKey, Node, Pod, PodGone, Stage, Tenure, Terms
 from gangline.model.quantity import GPU
@@ -93,14 +93,14 @@ def test_a_damaged_file_costs_only_its_own_time_and_a_newer_one_is_refused(inter
 
 
 async def test_files_are_rotated_and_compressed_with_nothing_lost(tmp_path, monkeypatch):
-    monkeypatch.setattr(historian, "_MOST_BYTES", 300)
-    monkeypatch.setattr(historian, "_PAUSE", 0.001)
-    writer, state, told = historian.Historian(tmp_path, None), State(BASE), []
+    monkeypatch.setattr(writing, "_MOST_BYTES", 300)
+    monkeypatch.setattr(writing, "_PAUSE", 0.001)
+    writer, state, told = writing.HistoryWriter(tmp_path, None), State(BASE), []
     task = asyncio.create_task(writer.run(lambda now: Snapshot(now, list(state)), lambda: True))
     while len(list(tmp_path.glob("*.gz"))) < 3:
         await asyncio.sleep(0.002)
         told.append(pod(f"p{len(told)}", 1, 0))
-        writer.record(historian.time.time(), state.apply(told[-1:]))
+        writer.record(writing.time.time(), state.apply(told[-1:]))
     await writer.close()
     task.cancel()
     steps = list(History(tmp_path).steps())

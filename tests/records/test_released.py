@@ -10,7 +10,7 @@ from msgspec import inspect
 
 from gangline.client.defaults import spec_of
 from gangline.dialects.dra.selectors import Selectors
-from gangline.live.persist.state import Notes
+from gangline.live.persist.state import SavedState
 from gangline.records import codec
 from gangline.records.snapshot import Stored, encode_snapshot, read_snapshot
 from gangline.records.state import KINDS
@@ -83,7 +83,7 @@ def test_a_history_replays_and_adds_up():
 
 
 def test_past_use_settings_and_saved_flags(tmp_path, monkeypatch):
-    notes = msgspec.json.decode((V1 / "state.json").read_text(), type=Notes)
+    notes = msgspec.json.decode((V1 / "state.json").read_text(), type=SavedState)
     assert "vision" in {each.queue for each in notes.memory.usage}
     assert gangline("serve", "--check", "--config", V1 / "config.yaml").returncode == 0
 

@@ -176,9 +176,9 @@ def test_every_kind_is_listed_and_cancelled(box, lab):
 
 
 def test_with_no_serve_in_reach_the_stored_reasons_stand_in(box, lab, ann):
-    signpost = "/api/v1/namespaces/kube-public/configmaps/gangline"
-    data = box.call("GET", signpost)["data"]
-    box.call("PATCH", signpost, {"data": {"server": ""}}, "application/merge-patch+json")
+    server_address = "/api/v1/namespaces/kube-public/configmaps/gangline"
+    data = box.call("GET", server_address)["data"]
+    box.call("PATCH", server_address, {"data": {"server": ""}}, "application/merge-patch+json")
     try:
         assert "not checked" in ann(
             "run", "--image", "i", "--name", "huge", "--gpus", "9", "--", "x"
@@ -188,7 +188,7 @@ def test_with_no_serve_in_reach_the_stored_reasons_stand_in(box, lab, ann):
         assert "could start now" in ann("free", "--server", data["server"]).lower()
         assert "only over https" in ann("free", "--server", "http://gangline.invalid", code=1)
     finally:
-        box.call("PATCH", signpost, {"data": data}, "application/merge-patch+json")
+        box.call("PATCH", server_address, {"data": data}, "application/merge-patch+json")
 
 
 def test_a_shell_completes_the_names_of_jobs(lab, ann):

@@ -75,4 +75,4 @@ def compare(
     if html:
         with writing(html) as file:
             file.write(report_page(found))
-        printing.remark(f"The report is in {html}.")
+        printing.notice(f"The report is in {html}.")

@@ -31,7 +31,7 @@ def logs(
         printing.say(f"[{line.source}] {_readable(line.text)}")
 
     failure = connection.run(
-        lambda s: Logs(s.client, s.namespace, job, show, printing.remark).run(
+        lambda s: Logs(s.client, s.namespace, job, show, printing.notice).run(
             follow=follow, tail=tail, rank=rank
         )
     )
@@ -70,7 +70,7 @@ def cancel(
                 f"Cancelled {name}: deleted {listed(objects) or 'nothing, as it was gone'}."
             )
     for error in errors[:-1]:
-        printing.remark(f"gangline: {error}")
+        printing.notice(f"gangline: {error}")
     if errors:
         raise errors[-1]
 

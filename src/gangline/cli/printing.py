@@ -70,7 +70,7 @@ def say(text: str) -> None:
     print(*map(plain, text.split("\n")), sep="\n", flush=True)
 
 
-def remark(text: str) -> None:
+def notice(text: str) -> None:
     """What is said beside the result, and so is kept out of a pipe."""
     print(*map(plain, text.split("\n")), sep="\n", file=sys.stderr, flush=True)
 

@@ -51,7 +51,7 @@ def snapshot(
     sizes = (
         counted(sum(isinstance(r, kind) for r in taken.records), n) for n, kind in kinds.items()
     )
-    printing.remark(f"Saved {', '.join(sizes)} in {file}{', with names replaced' * anonymize}.")
+    printing.notice(f"Saved {', '.join(sizes)} in {file}{', with names replaced' * anonymize}.")
 
 
 def usage(
@@ -90,7 +90,7 @@ def usage(
         )
         csv.writer(sys.stdout, lineterminator="\n").writerows([[*columns, "gpu_hours"], *rows])
         for line in _caveats(found):
-            printing.remark(line)
+            printing.notice(line)
     else:
         print(f"{found.gpu_hours:,.2f} GPU-hours from {found.since} to {found.until}.")
         rows = ([*(str(r[c]) for c in columns), f"{r['gpu_hours']:,.2f}"] for r in found.rows)

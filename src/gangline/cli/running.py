@@ -135,8 +135,8 @@ def shell(
         made.bundle.job["spec"]["template"]["spec"]["terminationGracePeriodSeconds"] = 1
         await submitting.submit(session, made)
         submitted = True
-        printing.remark(f"Waiting for {name}. Press Ctrl-C to give up.")
-        pod = await terminal.running_pod(session.client, session.namespace, name, printing.remark)
+        printing.notice(f"Waiting for {name}. Press Ctrl-C to give up.")
+        pod = await terminal.running_pod(session.client, session.namespace, name, printing.notice)
         return await terminal.attach(session.client, pod, command or _SHELL)
 
     treat_termination_as_interrupt()
@@ -155,9 +155,9 @@ async def _submit(session: "Session", spec: "JobSpec", output: Form, *, force: b
     made = await submitting.draft(session, spec)
     expected, name = await submitting.submit(session, made, force=force), made.bundle.name
     if made.blind:
-        printing.remark(f"It is not checked, and has no default CPU or memory: {made.blind}.")
+        printing.notice(f"It is not checked, and has no default CPU or memory: {made.blind}.")
     elif expected and expected.answer.foreign:
-        printing.remark(
+        printing.notice(
             "No Gangline was found in charge of this cluster, and the job will wait for one."
         )
     if output is Form.JSON:
@@ -198,5 +198,5 @@ def _print_manifests(spec: "JobSpec", connection: Connection) -> None:
     except GanglineError as error:
         blind = str(error)
     if blind and not (spec.cpu and spec.memory):
-        printing.remark(f"It has no default CPU or memory: {blind}.")
+        printing.notice(f"It has no default CPU or memory: {blind}.")
     print(dump_yaml([made.job, *made.dependents]), end="")

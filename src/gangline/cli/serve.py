@@ -120,7 +120,7 @@ def serve(
     from gangline.inputs.growable import read_growable
     from gangline.kube.credentials import Login
     from gangline.live import serve as live
-    from gangline.live.options import Plan, default_lease
+    from gangline.live.options import ServeOptions, default_lease
     from gangline.live.process.log import set_up_logging
     from gangline.model import replace
     from gangline.model.policy import Policy
@@ -144,7 +144,7 @@ def serve(
         keeper_image,
         Confinement(node_taint, tuple(namespaces or ())),
     )
-    plan = Plan(
+    plan = ServeOptions(
         *(settings, state_namespace, route if webhook else None, shadow, history, history_days),
         lease_name=checked_name(lease_name, "--lease-name")
         if lease_name

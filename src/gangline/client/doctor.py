@@ -20,13 +20,13 @@ from gangline.dialects.reader.other_schedulers import (
     NOT_HEARTBEATS,
     holders,
     is_held,
-    rival_in,
+    scheduler_in,
 )
 from gangline.dialects.registry import KINDS
 from gangline.kube.client import ApiError, Client
 from gangline.kube.rights import may
 from gangline.live.options import LEASE_PREFIX
-from gangline.live.persist.state import Notebook
+from gangline.live.persist.state import StateStore
 from gangline.live.watch.lists import list_kinds, list_objects
 from gangline.model.explanation import listed
 from gangline.model.quantity import GPU, counted
@@ -111,13 +111,13 @@ async def _rights(client: Client, namespace: str) -> list[Finding]:
 async def _contents(session: Session) -> list[Finding]:
     client = session.client
     listing = await list_kinds(client, KINDS, needed=POD)
-    notes = await Notebook(client, session.signpost.state_namespace).load()
+    notes = await StateStore(client, session.server_address.state_namespace).load()
     names = notes.settings.scheduler_names if notes else ()
     leases = await list_objects(client, LEASE, params=NOT_HEARTBEATS)
     pods = [each for each in listing[POD] if isinstance(each, PodObject)]
     alive = {
         rival.name
-        for rival in (*holders(leases, (), time.time()), *filter(None, map(rival_in, pods)))
+        for rival in (*holders(leases, (), time.time()), *filter(None, map(scheduler_in, pods)))
     }
     is_led = any(
         lease.metadata.name.startswith(LEASE_PREFIX) and is_held(lease, time.time())

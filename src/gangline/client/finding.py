@@ -84,7 +84,7 @@ async def find(client: Client, namespace: str, text: str) -> Found:
     own = [
         pod
         for pod in pods
-        if (item and item.metadata.uid in _lineage(pod, reader))
+        if (item and item.metadata.uid in _owners(pod, reader))
         or ((key := gangs[pod.metadata.uid]).name == name and sort in ("", key.kind.lower()))
         or (DIALECTS[key.kind].kind in kinds and key.name == name)
         or (not item and _controller_name(pod) == name and _is_made_by(pod, sort))
@@ -125,7 +125,7 @@ def _is_made(kind: Kind, item: Object) -> tuple[bool, bool]:
     return bool(item.metadata.controller), not isinstance(OWNER_KINDS.get(kind), JobDialect)
 
 
-def _lineage(pod: PodObject, reader: Reader) -> list[str]:
+def _owners(pod: PodObject, reader: Reader) -> list[str]:
     return [pod.metadata.uid, *(each.key.uid for each in ancestors(pod.metadata, reader.store))]
 
 

@@ -12,8 +12,8 @@ from gangline.dialects.core.objects import POD, Fields, Object, PodObject
 from gangline.dialects.core.store import Store
 from gangline.dialects.reader.owners import ancestors, named_group
 from gangline.dialects.registry import OWNER_KINDS
-from gangline.dialects.schedulers.kueue.objects import RIVAL as KUEUE
-from gangline.dialects.schedulers.volcano.spec import RIVAL as VOLCANO
+from gangline.dialects.schedulers.kueue.objects import CONTROLLER as KUEUE
+from gangline.dialects.schedulers.volcano.spec import CONTROLLER as VOLCANO
 from gangline.kube.client import Client
 from gangline.live.watch.lists import Listing
 from gangline.model.explanation import listed

@@ -13,8 +13,8 @@ import msgspec
 
 from gangline.client.spec import checked_name
 from gangline.dialects.core.objects import ConfigMapObject
-from gangline.dialects.native import server_address as signpost
-from gangline.dialects.native.server_address import TOKEN_HEADER, Signpost
+from gangline.dialects.native import server_address as server_address
+from gangline.dialects.native.server_address import TOKEN_HEADER, ServerAddress
 from gangline.errors import GanglineError, InputError, NotFoundError, first_error
 from gangline.kube.addresses import is_local
 from gangline.kube.client import ApiError, Client, first_contact
@@ -47,14 +47,16 @@ class _TokenRequest(msgspec.Struct):
 
 
 class Session:
-    def __init__(self, client: Client, namespace: str, found: Signpost, *, insists: bool) -> None:
+    def __init__(
+        self, client: Client, namespace: str, found: ServerAddress, *, insists: bool
+    ) -> None:
         """If it `insists` on that server, one that does not answer is an error."""
-        self.client, self.namespace, self.signpost = client, namespace, found
+        self.client, self.namespace, self.server_address = client, namespace, found
         self._insists = insists
 
     async def survey(self) -> Survey:
         try:
-            return await survey(self.client, self.signpost.state_namespace)
+            return await survey(self.client, self.server_address.state_namespace)
         except ApiError as error:
             if error.status != HTTPStatus.FORBIDDEN:
                 raise
@@ -68,7 +70,7 @@ class Session:
         body: object = None,
     ) -> _Answer:
         """Of `serve`."""
-        if not (server := self.signpost.server.rstrip("/")):
+        if not (server := self.server_address.server.rstrip("/")):
             raise Unanswered("no `gangline serve` is known; give its address with --server")
         try:
             answer = await self._send(f"{server}/api/v1/{route}", params, body)
@@ -116,13 +118,13 @@ async def connected(access: Access) -> AsyncIterator[Session]:
     login = Login(access.kubeconfig, access.context)
     async with Client(login.load) as client:
         await first_contact(client)
-        found = Signpost()
+        found = ServerAddress()
         with suppress(ApiError, msgspec.DecodeError):
-            body = await client.get(f"{signpost.COLLECTION}/{signpost.NAME}")
-            found = Signpost.read(msgspec.json.decode(body, type=ConfigMapObject).data)
+            body = await client.get(f"{server_address.COLLECTION}/{server_address.NAME}")
+            found = ServerAddress.read(msgspec.json.decode(body, type=ConfigMapObject).data)
         if is_local(found.server) and not is_local(client.server):
             found = found._replace(server="")  # That is some other machine's loopback.
-        found = Signpost(
+        found = ServerAddress(
             access.server or found.server, access.state_namespace or found.state_namespace
         )
         namespace = checked_name(access.namespace or login.namespace, "the namespace")

@@ -9,7 +9,7 @@ from gangline.dialects.framework.convention import Convention
 from gangline.dialects.framework.group import Dialect
 from gangline.dialects.framework.job import JobDialect
 from gangline.dialects.framework.queue import QueueDialect
-from gangline.dialects.jobs.job import Batch
+from gangline.dialects.jobs.job import BatchJob
 from gangline.dialects.jobs.jobset import JobSet, TrainJob
 from gangline.dialects.jobs.kubeflow import KUBEFLOW_JOBS
 from gangline.dialects.jobs.leader_worker_set import LeaderWorkerSet
@@ -39,7 +39,7 @@ GROUPS: tuple[Dialect[Any], ...] = (
     *(TaskGroups(), KueueGroup(), Labelled()),
 )
 JOBS: tuple[JobDialect[Any], ...] = (
-    *(Batch(), VolcanoJob(), *KUBEFLOW_JOBS, JobSet(), TrainJob(), RayCluster(), RayJob()),
+    *(BatchJob(), VolcanoJob(), *KUBEFLOW_JOBS, JobSet(), TrainJob(), RayCluster(), RayJob()),
 )
 # The first to name a job's queue has its way, unless the job is in one of Kueue's.
 CONVENTIONS: tuple[Convention, ...] = (

@@ -11,7 +11,7 @@ from gangline.engine.explain import gangs as standings
 from gangline.engine.explain import nodes as inventory
 from gangline.engine.explain import queues as overview
 from gangline.engine.explain import why as advice
-from gangline.engine.state import Context
+from gangline.engine.state import EngineState
 from gangline.model.decisions import Decision, NodeStatus, Progress, QueueStatus, Standing
 from gangline.model.explanation import Explanation
 from gangline.model.facts import Fact, Gang, GangKey, Pod, PodGone
@@ -28,7 +28,7 @@ class Engine:
     """
 
     def __init__(self, policy: Policy | None = None) -> None:
-        self._context = Context(policy or Policy())
+        self._context = EngineState(policy or Policy())
 
     def learn(self, fact: Fact) -> None:
         learn(self._context, fact)
@@ -99,7 +99,7 @@ class Engine:
 
     def refusal(self, gang: Gang) -> Reason | None:
         """Why its queue would not take a new gang, whatever its size."""
-        return self._context.queues.enrol(gang).refusal
+        return self._context.queues.terms_of(gang).refusal
 
     def most_that_start(self, gang: Gang, pod: Pod, most: int) -> int:
         """How many pods like this one a new gang could start with now. It changes nothing."""

@@ -3,25 +3,25 @@
 import math
 
 from gangline.engine.backfill.book import Reservations
-from gangline.engine.backfill.head_of_line import Precedence
+from gangline.engine.backfill.head_of_line import HeadOfLine
 from gangline.engine.cluster.capacity import Capacity
 from gangline.engine.cluster.cluster import Cluster
 from gangline.engine.cluster.node import Booking
 from gangline.engine.gangs.billing import Billing
-from gangline.engine.gangs.booking_table import Roster
-from gangline.engine.gangs.force_deleted import Ghosts
+from gangline.engine.gangs.booking_table import BookingTable
+from gangline.engine.gangs.force_deleted import ForceDeleted
 from gangline.engine.gangs.gang import GangState
 from gangline.engine.gangs.ledger import Ledger
-from gangline.engine.gangs.node_health import Health
-from gangline.engine.pending.conditions import Gates
-from gangline.engine.pending.preemption_retries import Patrol
-from gangline.engine.pending.queue import Line
-from gangline.engine.pending.timers import Alarms
+from gangline.engine.gangs.node_health import NodeHealth
+from gangline.engine.pending.conditions import Conditions
+from gangline.engine.pending.preemption_retries import PreemptionRetries
+from gangline.engine.pending.queue import PendingQueue
+from gangline.engine.pending.timers import TimerHeap
 from gangline.engine.placement.pools import Pools
 from gangline.engine.preemption.census import Census
-from gangline.engine.preemption.cycle_breaker import Truce
-from gangline.engine.preemption.disruption_budgets import Budgets
-from gangline.engine.preemption.rate_limit import Ceiling
+from gangline.engine.preemption.cycle_breaker import CycleBreaker
+from gangline.engine.preemption.disruption_budgets import DisruptionBudgets
+from gangline.engine.preemption.rate_limit import EvictionRateLimit
 from gangline.engine.quota.tree import Queues
 from gangline.engine.quota.usage import Charges
 from gangline.model.decisions import Bind, Decision, Placement, Wait
@@ -31,7 +31,7 @@ from gangline.model.policy import Policy
 from gangline.model.reasons import Reason
 
 
-class Context:
+class EngineState:
     def __init__(self, policy: Policy) -> None:
         self.policy = policy
         self.decisions: list[Decision] = []
@@ -42,21 +42,21 @@ class Context:
         self.pools = Pools(self.cluster)
         self.queues = Queues(self.capacity, policy)
         self.ledger = Ledger(self.cluster, self.queues)
-        self.roster = Roster(self.cluster, self.ledger, self.queues.scale)
+        self.roster = BookingTable(self.cluster, self.ledger, self.queues.scale)
         self.charges = Charges()
         self.billing = Billing(self.ledger, self.queues, self.charges)
         self.census = Census()
-        self.budgets = Budgets()
-        self.ceiling = Ceiling(policy.evictions_per_hour)
-        self.truce = Truce()
+        self.budgets = DisruptionBudgets()
+        self.rate_limit = EvictionRateLimit(policy.evictions_per_hour)
+        self.cycle_breaker = CycleBreaker()
         self.reservations = Reservations(self.cluster, self.pools)
-        self.precedence = Precedence(self.pools, self.reservations)
-        self.gates = Gates(self.cluster, self.reservations, self.precedence)
-        self.line = Line(self.gates, self.queues.scale)
-        self.patrol = Patrol()
-        self.alarms = Alarms()
-        self.health = Health(self.cluster, self.ledger)
-        self.ghosts = Ghosts(self.ledger)
+        self.precedence = HeadOfLine(self.pools, self.reservations)
+        self.conditions = Conditions(self.cluster, self.reservations, self.precedence)
+        self.line = PendingQueue(self.conditions, self.queues.scale)
+        self.retries = PreemptionRetries()
+        self.timers = TimerHeap()
+        self.health = NodeHealth(self.cluster, self.ledger)
+        self.force_deleted = ForceDeleted(self.ledger)
 
     @property
     def now(self) -> float:
@@ -71,7 +71,7 @@ class Context:
             self.ledger.adopt(state, bookings)
             state.started = self.now if state.started is None else state.started
             placements = tuple(Placement(b.pod, b.host.name, b.devices, b.grants) for b in bookings)
-            queue = state.enrolment.account.name
+            queue = state.terms.account.name
             self.decisions.append(
                 Bind(state.key, placements, starts, state.started, state.guest, queue)
             )
@@ -92,7 +92,7 @@ class Context:
         """The gang no longer has any claim on others, or on what they will free."""
         self.reservations.withdraw(gang)
         self.precedence.remove_head(gang)
-        self.patrol.remove(gang)
+        self.retries.remove(gang)
 
     def recount(self, state: GangState) -> None:
         """Call it whenever a gang's bookings or terms have changed."""
@@ -102,7 +102,7 @@ class Context:
 
     def set_alarm(self, state: GangState) -> None:
         times = state.times(self.policy.repair_deadline)
-        self.alarms.set(state.key, min((t for t in times if t > self.now), default=math.inf))
+        self.timers.set(state.key, min((t for t in times if t > self.now), default=math.inf))
 
     def commit(self) -> None:
         """Make the bookings final, and wake the gangs that what has changed concerns."""
@@ -112,7 +112,7 @@ class Context:
             accounts[self.queues.root] = True
         self.reservations.notice(changes, accounts)
         if changes:
-            self.patrol.stir()
+            self.retries.stir()
             self.line.notice(changes)
         if relieved := {*filter(accounts.get, accounts)} | self.reservations.lifted:
             self.reservations.lifted = set()

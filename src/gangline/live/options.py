@@ -10,7 +10,7 @@ from gangline.records.settings import Settings
 LEASE_PREFIX = "gangline-leader"
 
 
-class Plan(NamedTuple):
+class ServeOptions(NamedTuple):
     settings: Settings
     state_namespace: str
     route: Route | None

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from gangline.dialects.core.objects import POD, Kind, Metadata, Object, PodObject
 from gangline.dialects.framework.job import JobDialect
-from gangline.dialects.reader.notices import remarks_on
+from gangline.dialects.reader.notices import notices_on
 from gangline.dialects.reader.reader import Reader
 from gangline.dialects.registry import DIALECTS, KINDS, OWNER_KINDS, QUEUE_KINDS
 from gangline.dialects.schedulers.kueue.objects import LOCAL_QUEUE
@@ -21,24 +21,24 @@ from gangline.kube.lease import Elector
 from gangline.kube.watch import Identity
 from gangline.live.bind.binder import Binder
 from gangline.live.bind.keepers import Keepers
-from gangline.live.bind.prebind import Preparer
+from gangline.live.bind.prebind import PreBinder
 from gangline.live.bind.resource_claims import Allocator
 from gangline.live.bind.volumes import Provisioner
-from gangline.live.jobs.evictor import Stopper
-from gangline.live.jobs.suspender import Switchboard
+from gangline.live.jobs.evictor import Evictor
+from gangline.live.jobs.suspender import Suspender
 from gangline.live.jobs.volcano_controller import VolcanoController
-from gangline.live.options import Plan
-from gangline.live.persist.history import Historian
-from gangline.live.persist.state import Notebook, Notes
+from gangline.live.options import ServeOptions
+from gangline.live.persist.history import HistoryWriter
+from gangline.live.persist.state import SavedState, StateStore
 from gangline.live.process import heap, metrics
-from gangline.live.process.log import Journal
+from gangline.live.process.log import DecisionLog
 from gangline.live.status.estimates import advise
 from gangline.live.status.queues import QueueWriter
-from gangline.live.status.rate_limit import Budget
-from gangline.live.status.writer import Reporter
-from gangline.live.watch.audit import StartOver, keep_recounting
-from gangline.live.watch.cache import STALLED_SECONDS, Mirror
-from gangline.live.watch.other_schedulers import Lookout
+from gangline.live.status.rate_limit import WriteLimiter
+from gangline.live.status.writer import StatusWriter
+from gangline.live.watch.audit import StartOver, keep_auditing
+from gangline.live.watch.cache import STALLED_SECONDS, ClusterCache
+from gangline.live.watch.other_schedulers import SchedulerDetector
 from gangline.live.webhook import Webhook
 from gangline.model.decisions import Admit, Bind, Decision, Evict, Stop, Wait
 from gangline.model.facts import Fact, Gang, GangGone, GangKey, Node, Pod, PodGone, Stage
@@ -64,45 +64,52 @@ class Scheduler:
     def __init__(
         self,
         client: Client,
-        plan: Plan,
+        options: ServeOptions,
         elector: Elector,
-        historian: Historian | None,
+        history_writer: HistoryWriter | None,
     ) -> None:
-        settings, notebook = plan.settings, Notebook(client, plan.state_namespace)
-        self._plan, self._elector, self._journal = plan, elector, Journal()
+        settings, state_store = options.settings, StateStore(client, options.state_namespace)
+        self._options, self._elector, self._decision_log = options, elector, DecisionLog()
         client.guard = elector.guard
         metrics.LEADER.set_function(lambda: elector.leads)
         engine = self.engine = Engine(settings.policy)
         for pool in settings.growable:
             engine.learn(pool)
-        self._settings, self._notebook = settings, notebook
+        self._settings, self._state_store = settings, state_store
         names = settings.scheduler_names
-        reader = self._reader = Reader(names, notebook.namespace)
-        self.mirror = Mirror(client, reader, (*KINDS, COMMAND), self, settings.confinement.seen)
-        self.wake, self._historian = self.mirror.changed, historian
+        reader = self._reader = Reader(names, state_store.namespace)
+        self.cache = ClusterCache(
+            client, reader, (*KINDS, COMMAND), self, settings.confinement.seen
+        )
+        self.wake, self._history_writer = self.cache.changed, history_writer
         tasks = self._tasks = asyncio.TaskGroup()
         self._binder = Binder(client, self._learn, self.wake.set)
-        self._keepers = Keepers(client, engine, notebook.namespace, settings.keeper_image)
-        self._preparer = Preparer(
+        self._keepers = Keepers(client, engine, state_store.namespace, settings.keeper_image)
+        self._prebinder = PreBinder(
             *(reader, self._keepers, Allocator(client, reader), Provisioner(client, reader)),
             *(self._binder, tasks, self._learn),
         )
-        budget = Budget(self._binder.idle)
-        self._reporter = Reporter(client, budget, reader, engine, self._reconsider)
-        self._queue_writer = QueueWriter(client, budget, reader, engine)
-        self._switchboard = Switchboard(client, reader, engine, tasks)
-        self._stopper = Stopper(
-            client, reader, self._switchboard, tasks, self._learn, self._reporter.narrator.stopped
+        limiter = WriteLimiter(self._binder.idle)
+        self._status_writer = StatusWriter(client, limiter, reader, engine, self._reconsider)
+        self._queue_writer = QueueWriter(client, limiter, reader, engine)
+        self._suspender = Suspender(client, reader, engine, tasks)
+        self._evictor = Evictor(
+            client,
+            reader,
+            self._suspender,
+            tasks,
+            self._learn,
+            self._status_writer.gang_status.stopped,
         )
         self._controller = VolcanoController(client, reader, engine, tasks, self._is_deciding)
-        self._lookout = Lookout(client, names, self._stand_aside_for)
-        self._webhook = Webhook(client, reader, settings, plan.route) if plan.route else None
+        self._detector = SchedulerDetector(client, names, self._stand_aside_for)
+        self._webhook = Webhook(client, reader, settings, options.route) if options.route else None
         self._has_decided = self._draining = False
         self._turned = time.monotonic()
         """When the loop last did what it is there for."""
         self._recalled: Memory | None = None
         self._owners_seen: dict[GangKey, None] = {}
-        self._remarked: set[str] = set()
+        self._noticed: set[str] = set()
 
     @property
     def ready(self) -> bool:
@@ -117,23 +124,23 @@ class Scheduler:
     @property
     def _is_informed(self) -> bool:
         """Nothing is decided on a partial or outdated picture of the cluster."""
-        return self._lookout.has_looked and self.mirror.is_current
+        return self._detector.has_looked and self.cache.is_current
 
     def _is_deciding(self) -> bool:
         return self._has_decided and self._elector.leads and self._is_informed
 
     def stalled(self) -> list[str]:
         is_stuck = self._has_decided and time.monotonic() - self._turned > STALLED_SECONDS
-        return self.mirror.stalled() + ["the scheduling loop"] * is_stuck
+        return self.cache.stalled() + ["the scheduling loop"] * is_stuck
 
     async def run(self) -> None:
-        loop, plan = asyncio.get_running_loop(), self._plan
+        loop, options = asyncio.get_running_loop(), self._options
         self._elector.start(lambda: loop.call_soon_threadsafe(self.wake.set))
         async with self._tasks as tasks:
-            tasks.create_task(self.mirror.run())
-            tasks.create_task(self._lookout.run())
+            tasks.create_task(self.cache.run())
+            tasks.create_task(self._detector.run())
             tasks.create_task(
-                keep_recounting(self.mirror, self.engine, plan.recount_seconds, self._is_deciding)
+                keep_auditing(self.cache, self.engine, options.recount_seconds, self._is_deciding)
             )
             if self._webhook:
                 tasks.create_task(self._webhook.run())
@@ -154,32 +161,32 @@ class Scheduler:
             async with asyncio.timeout(_DRAIN_SECONDS):
                 await self._binder.idle.wait()
                 await self._save()
-        if self._historian:
-            await self._historian.close()
+        if self._history_writer:
+            await self._history_writer.close()
         await asyncio.to_thread(self._elector.resign)
 
     def view(self) -> View:
         """Call it only in a child process, since it finishes the pass and carries nothing out."""
-        now, estimates = time.time(), self._reporter.narrator.estimates()
+        now, estimates = time.time(), self._status_writer.gang_status.estimates()
         if self.stands_by:
             return View.of(
-                Snapshot(now, list(self.mirror.state), self._settings, self._recalled), self._reader
+                Snapshot(now, list(self.cache.state), self._settings, self._recalled), self._reader
             )
         self.engine.decide(now)
-        return View(self.engine, now, list(self.mirror.state), False, self._reader, estimates)
+        return View(self.engine, now, list(self.cache.state), False, self._reader, estimates)
 
     def missed(self) -> list[Missed]:
         return []
 
     def _snapshot(self, now: float) -> Snapshot:
-        return Snapshot(now, list(self.mirror.state), self._settings, self.engine.memory(now))
+        return Snapshot(now, list(self.cache.state), self._settings, self.engine.memory(now))
 
     def update(self, kind: Kind, item: Object) -> None:
         if isinstance(item, CommandObject):
             self._controller.obey(item)
         if isinstance(item, PodObject):
             self._controller.see(item)
-            self._lookout.see(item)
+            self._detector.see(item)
             self._keepers.see(item)
         else:
             self._notice(kind, item)
@@ -187,7 +194,7 @@ class Scheduler:
     def delete(self, kind: Kind, identity: Identity) -> None:
         if kind is POD:
             self._controller.forget(identity.uid)
-            self._lookout.forget(identity.uid)
+            self._detector.forget(identity.uid)
             self._keepers.forget(identity.uid)
         else:
             meta = Metadata(name=identity.name, namespace=identity.namespace, uid=identity.uid)
@@ -203,14 +210,14 @@ class Scheduler:
         if kind in QUEUE_KINDS and type(item) is kind.fields:
             said = {
                 f"{kind.name} {item.metadata.name} {each.message}"
-                for each in remarks_on(kind, item)
+                for each in notices_on(kind, item)
             }
-            for message in sorted(said - self._remarked):
+            for message in sorted(said - self._noticed):
                 log.warning("%s", message)
-            self._remarked |= said
+            self._noticed |= said
 
-    def _stand_aside_for(self, rivals: frozenset[str]) -> None:
-        self._reader.stand_aside_for(rivals)
+    def _stand_aside_for(self, other_schedulers: frozenset[str]) -> None:
+        self._reader.stand_aside_for(other_schedulers)
         self._controller.review_all()
         if self._has_decided:
             self._register_webhook()
@@ -229,7 +236,7 @@ class Scheduler:
         recall_at = 0.0
         while not self._elector.leads:
             if self._elector.has_waited and self._is_informed:
-                _, news = self.mirror.take()
+                _, news = self.cache.take()
                 self.engine.preload(each for each in news if isinstance(each, Pod | PodGone))
                 self._owners_seen.clear()
                 if time.monotonic() > recall_at:
@@ -246,31 +253,31 @@ class Scheduler:
         if self._recalled:
             self.engine.recall(self._recalled)
         with heap.growing():
-            self._tell(each for each in self.mirror.state if not isinstance(each, Submission))
+            self._tell(each for each in self.cache.state if not isinstance(each, Submission))
             await asyncio.sleep(max(settled - time.monotonic(), _READ_SECONDS))
             while not (self._is_informed or self._elector.is_deposed):
-                if self._lookout.has_looked and self.mirror.lacks_only_pods:
-                    self._tell(self.mirror.take()[0])  # While the server writes the next page.
+                if self._detector.has_looked and self.cache.lacks_only_pods:
+                    self._tell(self.cache.take()[0])  # While the server writes the next page.
                 await self._next_change()
-        await self._stopper.undo_half_evictions()
+        await self._evictor.undo_half_evictions()
         for kind, dialect in OWNER_KINDS.items():
             self._owners_seen |= dict.fromkeys(map(dialect.key, self._reader.store.all(kind)))
-        narrator, start = self._reporter.narrator, self._tasks.create_task
+        gang_status, start = self._status_writer.gang_status, self._tasks.create_task
         for run in (
             self._binder.run,
-            self._reporter.run,
+            self._status_writer.run,
             self._queue_writer.run,
             self._keep_saving,
         ):
             start(run())
         start(self._keepers.run(self._is_deciding))
-        start(advise(self.engine, self._is_quiet, narrator.waiting, narrator.advise))
-        if self._historian:
-            start(self._historian.run(self._snapshot, self._is_deciding))
+        start(advise(self.engine, self._is_quiet, gang_status.waiting, gang_status.advise))
+        if self._history_writer:
+            start(self._history_writer.run(self._snapshot, self._is_deciding))
 
     async def _recall(self) -> bool:
         with suppress(ApiError):
-            notes = await self._notebook.load()
+            notes = await self._state_store.load()
             self._recalled = notes.memory if notes else None
             return True
         return False
@@ -283,7 +290,9 @@ class Scheduler:
 
     async def _save(self) -> None:
         if self._is_deciding():  # Before its first pass, the engine lacks what was saved.
-            await self._notebook.save(Notes(self._settings, self.engine.memory(time.time())))
+            await self._state_store.save(
+                SavedState(self._settings, self.engine.memory(time.time()))
+            )
 
     async def _next_change(self) -> None:
         pause = (self.engine.next_alarm or math.inf) - time.time()
@@ -297,28 +306,28 @@ class Scheduler:
         for fact in facts:
             self.engine.learn(fact)
             if isinstance(fact, Gang | GangGone):
-                self._reporter.review(fact.key)
+                self._status_writer.review(fact.key)
                 if isinstance(fact, GangGone):
-                    self._journal.forget(fact.key)
+                    self._decision_log.forget(fact.key)
             elif isinstance(fact, Node) and self._has_decided:
                 for key in self.engine.at_risk(fact.name):
-                    self._reporter.review(key)
+                    self._status_writer.review(key)
             elif isinstance(fact, Pod) and fact.stage is Stage.FAILED and fact.gang:
                 self._owners_seen[fact.gang] = None  # Its job may start all ranks again.
 
     def _pass(self) -> None:
-        facts, news = self.mirror.take()
+        facts, news = self.cache.take()
         self._tell(facts)
         now, self._turned = time.time(), time.monotonic()
-        if self._historian:
-            self._historian.record(now, news)
+        if self._history_writer:
+            self._history_writer.record(now, news)
         for decision in self.engine.decide(now, limit=_GANGS_PER_SLICE):
             self._carry_out(decision, now)
         for key in self._owners_seen:
             if isinstance(DIALECTS[key.kind], JobDialect):
-                self._switchboard.review(key)
+                self._suspender.review(key)
             else:
-                self._reporter.review(key)  # A group has a status before it has pods.
+                self._status_writer.review(key)  # A group has a status before it has pods.
         self._owners_seen.clear()
         if not self._has_decided:
             self._register_webhook()
@@ -329,22 +338,22 @@ class Scheduler:
             self.wake.set()
 
     def _carry_out(self, decision: Decision, now: float) -> None:
-        self._journal.note(decision, self._elector.term)
-        self._reporter.review(decision.gang)
+        self._decision_log.note(decision, self._elector.term)
+        self._status_writer.review(decision.gang)
         if decision.gang.kind == VolcanoJob.name:
             self._controller.review(decision.gang)
         match decision:
             case Bind(starts=starts):
-                self._preparer.submit(decision)
+                self._prebinder.submit(decision)
                 if starts:
-                    self._reporter.narrator.started(decision, now)
+                    self._status_writer.gang_status.started(decision, now)
             case Wait(gang) if self._reader.has_claims and (progress := self.engine.progress(gang)):
-                self._preparer.abandon(progress.unplaced)
+                self._prebinder.abandon(progress.unplaced)
             case Admit(gang):
                 self._owners_seen[gang] = None
-                self._reporter.narrator.admitted(decision, now)
+                self._status_writer.gang_status.admitted(decision, now)
             case Stop() | Evict():
-                self._stopper.submit(decision)
+                self._evictor.submit(decision)
 
     def _learn(self, fact: Fact) -> None:
         self.engine.learn(fact)

@@ -14,8 +14,8 @@ from gangline.kube.addresses import is_local
 from gangline.kube.client import ApiError, Client, first_contact
 from gangline.kube.credentials import Login
 from gangline.kube.lease import Elector
-from gangline.live.options import Plan
-from gangline.live.persist.history import Historian
+from gangline.live.options import ServeOptions
+from gangline.live.persist.history import HistoryWriter
 from gangline.live.process import heap
 from gangline.live.scheduler import Scheduler
 from gangline.live.shadow import Shadow
@@ -28,18 +28,20 @@ Site = Callable[[Service, Client], AbstractAsyncContextManager[str]]
 """It yields its URL."""
 
 
-async def serve(login: Login, plan: Plan, site: Site) -> None:
+async def serve(login: Login, options: ServeOptions, site: Site) -> None:
     heap.relax_collector()
     asyncio.get_running_loop().set_exception_handler(_report)
-    historian = Historian(plan.history, plan.history_days) if plan.history else None
+    history_writer = (
+        HistoryWriter(options.history, options.history_days) if options.history else None
+    )
     async with Client(login.load) as client:
         await first_contact(client)
-        service = _service(client, login, plan, historian)
+        service = _service(client, login, options, history_writer)
         async with site(service, client) as url:
             role = (
                 "a shadow, which writes nothing"
-                if plan.shadow
-                else ", ".join(plan.settings.scheduler_names)
+                if options.shadow
+                else ", ".join(options.settings.scheduler_names)
             )
             log.info("serving as %s; health and metrics are at %s", role, url)
             await _run_until_signalled(service)
@@ -51,15 +53,19 @@ def _report(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
         loop.default_exception_handler(context)
 
 
-def _service(client: Client, login: Login, plan: Plan, historian: Historian | None) -> Service:
-    if plan.shadow:
-        return Shadow(client, plan.settings, historian)
-    route = plan.route
+def _service(
+    client: Client, login: Login, options: ServeOptions, history_writer: HistoryWriter | None
+) -> Service:
+    if options.shadow:
+        return Shadow(client, options.settings, history_writer)
+    route = options.route
     if route and route.is_local and not is_local(client.server):
         log.info("there is no webhook, which Kueue's and YuniKorn's jobs need; see docs/serve.md")
-        plan = plan._replace(route=None)
-    elector = Elector(login.load, plan.state_namespace, plan.lease_name, plan.lease_seconds)
-    return Scheduler(client, plan, elector, historian)
+        options = options._replace(route=None)
+    elector = Elector(
+        login.load, options.state_namespace, options.lease_name, options.lease_seconds
+    )
+    return Scheduler(client, options, elector, history_writer)
 
 
 async def _run_until_signalled(service: Service) -> None:

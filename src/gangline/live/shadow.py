@@ -12,10 +12,10 @@ from gangline.dialects.registry import KINDS
 from gangline.engine import Engine
 from gangline.errors import GanglineError
 from gangline.kube.client import ApiError, Client
-from gangline.live.persist.history import Historian
+from gangline.live.persist.history import HistoryWriter
 from gangline.live.process import metrics
 from gangline.live.process.fork import in_child
-from gangline.live.watch.cache import Mirror
+from gangline.live.watch.cache import ClusterCache
 from gangline.model import replace
 from gangline.model.decisions import Admit, Bind
 from gangline.model.facts import GangKey
@@ -44,62 +44,64 @@ class Shadow:
 
     stands_by = False
 
-    def __init__(self, client: Client, settings: Settings, historian: Historian | None) -> None:
+    def __init__(
+        self, client: Client, settings: Settings, history_writer: HistoryWriter | None
+    ) -> None:
         client.guard = forbid_writes
         metrics.SHADOW.set(1)
         self.engine = Engine(settings.policy)
         for pool in settings.growable:
             self.engine.learn(pool)
-        self.mirror = Mirror(client, Reader(BatchSchedulers()), KINDS, adapt=adopted)
-        self._settings, self._historian = settings, historian
+        self.cache = ClusterCache(client, Reader(BatchSchedulers()), KINDS, adapt=adopted)
+        self._settings, self._history_writer = settings, history_writer
         self._has_caught_up = False
         self._startable: dict[GangKey, Missed] = {}
         self._past: deque[Missed] = deque(maxlen=_REMEMBERED)
 
     @property
     def ready(self) -> bool:
-        return self._has_caught_up and self.mirror.is_current
+        return self._has_caught_up and self.cache.is_current
 
     def stalled(self) -> list[str]:
-        return self.mirror.stalled()
+        return self.cache.stalled()
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self.mirror.run())
+            tasks.create_task(self.cache.run())
             tasks.create_task(self._keep_looking())
-            if self._historian:
-                tasks.create_task(self._historian.run(self._snapshot, lambda: self.ready))
+            if self._history_writer:
+                tasks.create_task(self._history_writer.run(self._snapshot, lambda: self.ready))
             while True:
-                await self.mirror.changed.wait()
-                self.mirror.changed.clear()
-                if self.mirror.is_current:
+                await self.cache.changed.wait()
+                self.cache.changed.clear()
+                if self.cache.is_current:
                     self._catch_up()
                 await asyncio.sleep(0)
 
     async def drain(self) -> None:
-        if self._historian:
-            await self._historian.close()
+        if self._history_writer:
+            await self._history_writer.close()
 
     def view(self) -> View:
         """Call it only in a child process."""
         self.engine.decide(now := time.time())
-        return View(self.engine, now, list(self.mirror.state), True, self.mirror.reader)
+        return View(self.engine, now, list(self.cache.state), True, self.cache.reader)
 
     def missed(self) -> list[Missed]:
         present = (each for each in self._startable.values() if each.seconds >= _GRACE_SECONDS)
         return [*present, *reversed(self._past)][:_REMEMBERED]
 
     def _snapshot(self, now: float) -> Snapshot:
-        records, memory = list(self.mirror.state), self.engine.memory(now)
+        records, memory = list(self.cache.state), self.engine.memory(now)
         return Snapshot(now, records, self._settings, memory, foreign=True)
 
     def _catch_up(self) -> None:
-        (facts, news), now = self.mirror.take(), time.time()
+        (facts, news), now = self.cache.take(), time.time()
         for fact in facts:
             self.engine.learn(fact)
         self.engine.decide(now, limit=0)
-        if self._historian:
-            self._historian.record(now, news)
+        if self._history_writer:
+            self._history_writer.record(now, news)
         self._has_caught_up = True
 
     async def _keep_looking(self) -> None:

@@ -93,7 +93,7 @@ class Webhook:
     @property
     def _own_names(self) -> list[str]:
         return [
-            name for name in self._names if name not in self._reader.store.rivals
+            name for name in self._names if name not in self._reader.store.other_schedulers
         ] or self._names
 
     async def _guard_annotations(self) -> bool:

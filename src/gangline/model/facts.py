@@ -11,7 +11,6 @@ from typing import NamedTuple, TypeAlias
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gangline.model import replace
 from gangline.model.devices import Device
 from gangline.model.policy import ALL_GROUNDS, Ground, Queue
 from gangline.model.reasons import Blocker, OwnerMissing

@@ -33,7 +33,7 @@ class Cards:
         named, asks = list[Use](), dict[tuple[str, str, str, int], PodObject]()
         for pod in sorted(pods, key=lambda pod: (pod.metadata.created, pod.metadata.name)):
             if pod.spec.resource_claims:
-                named += self._claimed(pod, claims)
+                named += self._gang_of(pod, claims)
             if keys.DEVICES in pod.metadata.annotations:
                 named += self._shared(pod)
                 continue
@@ -71,7 +71,7 @@ class Cards:
             part = share.part_of(self.gpus.mib) / 1000
             yield from (Use(Unit(GPU, card), item, container, part) for card in pod.devices)
 
-    def _claimed(self, pod: PodObject, claims: Mapping[Name, ClaimObject]) -> Iterator[Use]:
+    def _gang_of(self, pod: PodObject, claims: Mapping[Name, ClaimObject]) -> Iterator[Use]:
         for own, name in claim_names(pod).items():
             devices = {each[2] for each in devices_of(claims[name])} if name in claims else ()
             for container in pod.spec.containers:

@@ -18,7 +18,7 @@ import msgspec
 import uvloop
 
 from gangline.dialects.core.objects import NODE, PRIORITY_CLASS, Json
-from gangline.dialects.native.server_address import KEY_VARIABLE, Signpost, signposting
+from gangline.dialects.native.server_address import KEY_VARIABLE, ServerAddress, publishing_objects
 from gangline.dialects.schedulers.kai.priorities import CLASSES
 from gangline.errors import GanglineError, first_error
 from gangline.kube.addresses import LOOPBACK
@@ -69,7 +69,7 @@ async def _run(folder: Folder, record: Record, plan: Plan, children: Children) -
                         key = children.variables[KEY_VARIABLE] = secrets.token_urlsafe(16)
                         record.scheduler = await _start_scheduler(children, folder)
                         record.dashboard = f"{record.scheduler}/#key={key}"
-                        for path, item in signposting(Signpost(record.scheduler)):
+                        for path, item in publishing_objects(ServerAddress(record.scheduler)):
                             await client.post(path, item)
             except TimeoutError:
                 last = list(record.processes)[-1]

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from gangline.dialects.core.store import Store
 from gangline.dialects.framework.job import JobDialect
-from gangline.dialects.framework.notice import Level, Remark
+from gangline.dialects.framework.notice import Level, Notice
 from gangline.dialects.reader.gangs import declare
 from gangline.dialects.registry import OWNER_KINDS, QUEUES
 from gangline.engine import Engine
@@ -20,7 +20,7 @@ from gangline.model.quantity import GPU
 from gangline.model.quota import format_meter
 from gangline.model.reasons import Reason
 from gangline.model.sizes import declared_size
-from gangline.sim.manifests.load import Contents, Note
+from gangline.sim.manifests.load import LoadedManifests, Note
 from gangline.sim.manifests.source import Manifests
 
 _OUTSIDE = (reasons.OwnerMissing, reasons.ClaimMissing, reasons.QueueMissing)
@@ -61,29 +61,29 @@ class Findings(Struct):
 
 
 def check(paths: Iterable[Path]) -> Findings:
-    contents = Contents(read_documents(paths, deep=True), goes_on=True)
-    manifests = Manifests(contents, at_once=True)
+    loaded = LoadedManifests(read_documents(paths, deep=True), goes_on=True)
+    manifests = Manifests(loaded, at_once=True)
     facts, engine = manifests.changes(), Engine()
     for fact in facts:
         engine.learn(fact)
     engine.decide(0)
-    gangs = list(_gangs(contents, manifests, facts, engine.reasons()))
-    gangs += _empty_groups(contents, {(gang.kind, gang.namespace, gang.name) for gang in gangs})
-    homes = _queue_documents(contents)
+    gangs = list(_gangs(loaded, manifests, facts, engine.reasons()))
+    gangs += _empty_groups(loaded, {(gang.kind, gang.namespace, gang.name) for gang in gangs})
+    homes = _queue_documents(loaded)
     for status in engine.queues():
         if status.is_broken and (document := homes.get(status.name)):
             is_outside = status.problem.endswith(("does not exist", "above it, is broken"))
             level = Level.NOTE if is_outside else Level.REFUSED
-            contents.note(
-                document, Remark(f"cannot be used as it stands: {status.problem}", "", level)
+            loaded.note(
+                document, Notice(f"cannot be used as it stands: {status.problem}", "", level)
             )
     queues = [_queue_seen(fact) for fact in facts if isinstance(fact, Queue)]
-    notes = sorted(dict.fromkeys(contents.notes), key=lambda note: (note.file, note.line))
+    notes = sorted(dict.fromkeys(loaded.notes), key=lambda note: (note.file, note.line))
     return Findings(gangs, sorted(queues, key=lambda queue: queue.name), notes)
 
 
 def _gangs(
-    contents: Contents, manifests: Manifests, facts: list[Fact], waits: dict[GangKey, Reason]
+    loaded: LoadedManifests, manifests: Manifests, facts: list[Fact], waits: dict[GangKey, Reason]
 ) -> Iterator[GangSeen]:
     members: defaultdict[GangKey, list[Pod]] = defaultdict(list)
     for fact in facts:
@@ -98,24 +98,24 @@ def _gangs(
         if pods or key in declared:
             document = manifests.document_of(gang if key in declared else pods[0])
             for reason in (gang.blocker, waits.get(key)):
-                _note(contents, document, reason)
+                _note(loaded, document, reason)
         for pod in {pod.shape: pod for pod in pods if pod.blocker}.values():
-            _note(contents, manifests.document_of(pod), pod.blocker)
+            _note(loaded, manifests.document_of(pod), pod.blocker)
 
 
-def _empty_groups(contents: Contents, seen: set[tuple[str, str, str]]) -> Iterator[GangSeen]:
+def _empty_groups(loaded: LoadedManifests, seen: set[tuple[str, str, str]]) -> Iterator[GangSeen]:
     """A group declares a gang, though its pods are not in the files."""
-    for kind, item in contents.objects:
+    for kind, item in loaded.objects:
         dialect, meta = OWNER_KINDS.get(kind), item.metadata
         is_group = dialect and kind.name == "PodGroup" and not isinstance(dialect, JobDialect)
         if dialect and is_group and (dialect.name, meta.namespace, meta.name) not in seen:
             gang, _ = declare(dialect, dialect.key(item), item, [], Store())
-            document = contents.documents[meta.uid]
+            document = loaded.documents[meta.uid]
             if isinstance(gang.blocker, reasons.Invalid):
-                contents.note(
-                    document, Remark(gang.blocker.problem, gang.blocker.value, Level.REFUSED)
+                loaded.note(
+                    document, Notice(gang.blocker.problem, gang.blocker.value, Level.REFUSED)
                 )
-            _note(contents, document, gang.blocker)
+            _note(loaded, document, gang.blocker)
             yield _seen(gang, gang.terms.queue or DEFAULT_QUEUE, 0, 0)
 
 
@@ -127,26 +127,26 @@ def _seen(gang: Gang, queue: str, pods: int, gpus: float) -> GangSeen:
     )
 
 
-def _note(contents: Contents, document: Document, reason: Reason | None) -> None:
+def _note(loaded: LoadedManifests, document: Document, reason: Reason | None) -> None:
     if isinstance(reason, reasons.Unsupported):
         at = reason.constraint.rpartition(" ")[2]
         message = f"sets {reason.constraint}, which Gangline cannot honour"
-        contents.note(document, Remark(message, at, Level.REFUSED))
+        loaded.note(document, Notice(message, at, Level.REFUSED))
     elif isinstance(reason, _OUTSIDE):
         missing = str(reason).removesuffix("does not exist")
-        contents.note(
+        loaded.note(
             document,
-            Remark(f"needs more: {missing}is not in the files", missing.split()[-1], Level.NOTE),
+            Notice(f"needs more: {missing}is not in the files", missing.split()[-1], Level.NOTE),
         )
     elif isinstance(reason, _NOTED):
-        contents.note(document, Remark(f"would wait: {reason}", "", Level.NOTE))
+        loaded.note(document, Notice(f"would wait: {reason}", "", Level.NOTE))
 
 
-def _queue_documents(contents: Contents) -> dict[str, Document]:
+def _queue_documents(loaded: LoadedManifests) -> dict[str, Document]:
     dialects = {each.kind: each for each in QUEUES}
     return {
-        dialects[kind].queue_name(item): contents.documents[item.metadata.uid]
-        for kind, item in contents.objects
+        dialects[kind].queue_name(item): loaded.documents[item.metadata.uid]
+        for kind, item in loaded.objects
         if kind in dialects and not kind.namespaced
     }
 

@@ -16,7 +16,7 @@ from gangline.model.policy import DEFAULT_QUEUE, Policy, Queue
 from gangline.records.history import History, Step
 from gangline.records.snapshot import Snapshot
 from gangline.records.sources import is_recording, open_recording
-from gangline.sim.manifests.load import Contents
+from gangline.sim.manifests.load import LoadedManifests
 from gangline.sim.manifests.source import Manifests
 from gangline.sim.recordings.source import RecordedJob, Setting
 from gangline.sim.recordings.split import Recording, take_apart
@@ -43,16 +43,16 @@ class Scenario:
     def of_files(
         cls, nodes: list[Json], manifests: Sequence[Path], trace: Path | None, *, timed: bool = True
     ) -> "Scenario":
-        contents = Contents(read_documents(manifests))
-        notes = [*map(str, contents.notes)]
+        loaded = LoadedManifests(read_documents(manifests))
+        notes = [*map(str, loaded.notes)]
         jobs = read_trace(trace, notes, timed=timed) if trace else []
-        applied = Manifests(contents, nodes)
-        if not jobs and not any(each.will_run for each in contents.workloads):
+        applied = Manifests(loaded, nodes)
+        if not jobs and not any(each.will_run for each in loaded.operators):
             hint = notes[0] if notes else "give manifests with pods, or --trace"
             raise InputError(f"there is nothing to simulate: {hint}")
         # A trace's queues need no manifests, and those that have one are replaced by it.
         named = {job.terms.queue for job in jobs} - {"", DEFAULT_QUEUE}
-        described = {item.metadata.name for kind, item in contents.objects if kind.name == "Queue"}
+        described = {item.metadata.name for kind, item in loaded.objects if kind.name == "Queue"}
         if described and (others := sorted(named - described)):
             notes.append(f"{trace}: no manifest limits the queues {listed(others)}")
         setting: list[Fact] = [*map(Queue, sorted(named)), *applied.take_setting()]
@@ -97,7 +97,7 @@ class Scenario:
         simulation = Simulation(facts, self.policy, preemptible=self.preemptible, origin=start)
         if self.memory:
             simulation.engine.recall(self.memory)
-        sources: list[Source] = [*map(RecordedJob, self.recording.episodes)]
+        sources: list[Source] = [*map(RecordedJob, self.recording.gangs)]
         if self.manifests:
             sources.append(self.manifests)
         return simulation, [*sources, *self.trace]

@@ -8,7 +8,7 @@ import msgspec
 
 from gangline.data import merged
 from gangline.dialects.framework.suspend import correction
-from gangline.dialects.jobs.job import Batch, JobObject
+from gangline.dialects.jobs.job import BatchJob, JobObject
 from gangline.model.decisions import Progress
 from tests.support.jobs import KUEUE, cluster_queue, flavor, kueue, queued, quota
 from tests.support.manifests import GPU, job, node
@@ -61,8 +61,8 @@ class History:
     def act(self, name, manifest, finishing):
         """One step of the scheduler's patches, or of Kubernetes' Job controller."""
         world, pods, item = self.world, self.pods_of(name), msgspec.convert(manifest, JobObject)
-        progress = world.engine.progress(Batch().key(item)) or Progress()
-        if patch := correction(Batch(), item, progress, self.now, is_queued=True):
+        progress = world.engine.progress(BatchJob().key(item)) or Progress()
+        if patch := correction(BatchJob(), item, progress, self.now, is_queued=True):
             self.seen["suspensions" if patch["spec"]["suspend"] else "admissions"] += 1
             self.seen["partial"] += "parallelism" in patch["spec"]
             world.apply(merged(manifest, patch))

@@ -1,6 +1,6 @@
 import msgspec
 
-from gangline.live.persist.state import Notes
+from gangline.live.persist.state import SavedState
 from gangline.model.facts import GangKey
 from gangline.model.memory import Memory, PastUsage
 from gangline.model.policy import Order, Policy
@@ -26,7 +26,7 @@ V1 = """{
 
 
 def test_what_the_first_release_stored_opens_whole():
-    notes = msgspec.json.decode(V1, type=Notes)
+    notes = msgspec.json.decode(V1, type=SavedState)
     assert notes.settings.scheduler_names == ("gangline", "volcano")
     assert notes.settings.policy == Policy(Order.STRICT, True, 20, 60, 3600, 30)
     assert [(pool.most, pool.template.labels) for pool in notes.settings.growable] == [

@@ -23,7 +23,7 @@ _Fields = TypeVar("_Fields", bound=Object)
 class Store:
     def __init__(self) -> None:
         self._objects: defaultdict[Kind, dict[Name, Object]] = defaultdict(dict)
-        self.rivals: frozenset[str] = frozenset()
+        self.other_schedulers: frozenset[str] = frozenset()
         """The other schedulers and controllers that are alive, and whose work is left to them."""
 
     def put(self, kind: Kind, item: Object) -> Object | None:
@@ -55,8 +55,8 @@ class Store:
             if spec.priority_class_name
             else next((c for c in classes if c.global_default), None)
         )
-        if not (rank := self.priority_class(spec.priority_class_name) or default):
+        if not (chosen := self.priority_class(spec.priority_class_name) or default):
             return spec
-        priority = rank.value if spec.priority is None else spec.priority
-        policy = rank.preemption_policy or spec.preemption_policy
+        priority = chosen.value if spec.priority is None else spec.priority
+        policy = chosen.preemption_policy or spec.preemption_policy
         return replace(spec, priority=priority, preemption_policy=policy)

@@ -10,7 +10,7 @@ from gangline.model.facts import Gang
 from gangline.model.policy import Queue
 
 
-class Said(NamedTuple):
+class JobMetadata(NamedTuple):
     """By a job and its pods. Where they differ, the job's word counts."""
 
     subject: str
@@ -34,9 +34,9 @@ class Convention(ABC):
     """Labels and annotations, each with what happens in its place."""
 
     @abstractmethod
-    def amend(self, gang: Gang, said: Said, store: Store) -> Gang:
+    def amend(self, gang: Gang, said: JobMetadata, store: Store) -> Gang:
         """May raise InputError."""
 
-    def implied_queues(self, said: Said, store: Store) -> Iterable[Queue]:
+    def implied_queues(self, said: JobMetadata, store: Store) -> Iterable[Queue]:
         """Those that exist because the job names them."""
         return ()

@@ -6,8 +6,8 @@ from typing import ClassVar, Generic, NamedTuple, TypeVar
 
 from gangline.dialects.core.objects import Json, Kind, Metadata, Object
 from gangline.dialects.core.store import Store
-from gangline.dialects.framework.notice import Remark
-from gangline.dialects.framework.terms import Wishes
+from gangline.dialects.framework.notice import Notice
+from gangline.dialects.framework.terms import RawTerms
 from gangline.model.decisions import Progress
 from gangline.model.facts import Gang, GangKey, Pod
 
@@ -23,7 +23,7 @@ class Member(NamedTuple):
     submitted: float
     """When its Job was made, if it has one: a pod that is made again keeps its place in line."""
     ended: float
-    wishes: Wishes
+    raw_terms: RawTerms
 
 
 class Dialect(ABC, Generic[Owner]):
@@ -57,7 +57,7 @@ class Dialect(ABC, Generic[Owner]):
         """The status to write, unless the owner shows it already."""
         return None
 
-    def remarks(self, owner: Owner) -> Iterable[Remark]:
+    def notices(self, owner: Owner) -> Iterable[Notice]:
         return ()
 
 

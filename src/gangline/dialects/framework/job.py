@@ -22,7 +22,7 @@ from gangline.dialects.core.parsing import checked_size
 from gangline.dialects.core.store import Store
 from gangline.dialects.dra.claims import with_claims
 from gangline.dialects.framework.group import Dialect, Member, Owner
-from gangline.dialects.framework.terms import in_queue, ranked
+from gangline.dialects.framework.terms import in_queue, with_priority_class
 from gangline.dialects.pods.pod import read_pod
 from gangline.errors import InputError
 from gangline.model.facts import Admission, Gang, GangKey, Late, Locality, Role, Stage
@@ -160,7 +160,9 @@ def outlined(gang: Gang, outline: Outline, store: Store) -> Gang:
             blocker = blocker or problem
         if minimums[each.role]:
             roles.append(Role(each.role, minimums[each.role], late, sequels))
-    gang = ranked(in_queue(gang, outline.queue), store.priority_class(outline.priority_class))
+    gang = with_priority_class(
+        in_queue(gang, outline.queue), store.priority_class(outline.priority_class)
+    )
     return replace(
         gang,
         minimum=max(1, outline.minimum, sum(minimums.values())),

@@ -10,7 +10,7 @@ class Level(StrEnum):
     REFUSED = "refused"
 
 
-class Remark(NamedTuple):
+class Notice(NamedTuple):
     message: str
     """It goes on from the object's kind and name."""
     at: str = ""
@@ -18,5 +18,5 @@ class Remark(NamedTuple):
     level: Level = Level.APPROXIMATED
 
 
-def approximated(field: str, effect: str) -> Remark:
-    return Remark(f"sets {field}, but {effect}", field)
+def approximated(field: str, effect: str) -> Notice:
+    return Notice(f"sets {field}, but {effect}", field)

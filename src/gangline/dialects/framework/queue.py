@@ -14,7 +14,7 @@ from gangline.dialects.core.objects import (
     Quantities,
 )
 from gangline.dialects.core.store import Store
-from gangline.dialects.framework.notice import Remark
+from gangline.dialects.framework.notice import Notice
 from gangline.errors import InputError
 from gangline.model.decisions import QueueStatus
 from gangline.model.policy import Queue
@@ -33,7 +33,7 @@ class QueueDialect(ABC, Generic[Item]):
     kind: ClassVar[Kind]
     scheduler_name: ClassVar[str] = ""
     """If set, its status is ours to write only when we serve under this name."""
-    rival: ClassVar[str] = ""
+    controller: ClassVar[str] = ""
     """Nor while this is alive."""
 
     def queues(self, store: Store) -> Iterator[Queue]:
@@ -61,7 +61,7 @@ class QueueDialect(ABC, Generic[Item]):
         """The same, if the queue that it stands for does not exist."""
         return {}
 
-    def remarks(self, item: Item) -> Iterable[Remark]:
+    def notices(self, item: Item) -> Iterable[Notice]:
         return ()
 
 

@@ -23,7 +23,7 @@ _GO_BOOLEANS = dict.fromkeys(("1", "t", "true"), "true") | dict.fromkeys(
 )
 
 
-class Wishes(NamedTuple):
+class RawTerms(NamedTuple):
     """What one object says, unparsed. An empty string says nothing."""
 
     queue: str = ""
@@ -34,12 +34,14 @@ class Wishes(NamedTuple):
     never_preempts: bool = False
 
 
-_NO_WISHES = Wishes()
+_NO_TERMS = RawTerms()
 
 
-def wishes_of(meta: Metadata, priority_class: str = "", never_preempts: bool = False) -> Wishes:
+def raw_terms_of(
+    meta: Metadata, priority_class: str = "", never_preempts: bool = False
+) -> RawTerms:
     said = meta.labels | meta.annotations
-    wishes = Wishes(
+    raw_terms = RawTerms(
         queue_of(meta),
         said.get(keys.USER, ""),
         said.get(keys.TIME_LIMIT, ""),
@@ -48,7 +50,7 @@ def wishes_of(meta: Metadata, priority_class: str = "", never_preempts: bool = F
         priority_class,
         never_preempts,
     )
-    return _NO_WISHES if wishes == _NO_WISHES else wishes
+    return _NO_TERMS if raw_terms == _NO_TERMS else raw_terms
 
 
 def queue_of(meta: Metadata) -> str:
@@ -63,7 +65,7 @@ def unless_default(queue: str) -> str:
 
 
 @lru_cache(maxsize=4096)
-def read_terms(*levels: frozenset[Wishes]) -> Terms:
+def read_terms(*levels: frozenset[RawTerms]) -> Terms:
     """Each field comes from the first level that sets it. Raises InputError."""
     if len(queues := _said(levels, "queue")) > 1:
         raise InputError(
@@ -76,9 +78,9 @@ def read_terms(*levels: frozenset[Wishes]) -> Terms:
     return readable_terms(*levels)
 
 
-def readable_terms(*levels: frozenset[Wishes]) -> Terms:
+def readable_terms(*levels: frozenset[RawTerms]) -> Terms:
     """The same, leaving out whatever cannot be read."""
-    never_preempts = any(wishes.never_preempts for level in levels for wishes in level)
+    never_preempts = any(raw_terms.never_preempts for level in levels for raw_terms in level)
     return Terms(
         queue=min(_said(levels, "queue"), default=""),
         submitter=min(_said(levels, "user"), default=""),
@@ -89,12 +91,12 @@ def readable_terms(*levels: frozenset[Wishes]) -> Terms:
     )
 
 
-def ranked(gang: Gang, rank: PriorityClassObject | None) -> Gang:
+def with_priority_class(gang: Gang, priority_class: PriorityClassObject | None) -> Gang:
     """With the priority class that its job or group names, in place of its pods'."""
-    if not rank:
+    if not priority_class:
         return gang
-    grounds = frozenset() if rank.preemption_policy == "Never" else gang.terms.grounds
-    return replace(gang, priority=rank.value, terms=replace(gang.terms, grounds=grounds))
+    grounds = frozenset() if priority_class.preemption_policy == "Never" else gang.terms.grounds
+    return replace(gang, priority=priority_class.value, terms=replace(gang.terms, grounds=grounds))
 
 
 def in_queue(gang: Gang, queue: str) -> Gang:
@@ -122,8 +124,8 @@ def parse_preemptible(text: str) -> bool:
     return word == "true"
 
 
-def _said(levels: Iterable[frozenset[Wishes]], field: str) -> list[str]:
-    values = ({getattr(wishes, field) for wishes in level} - {""} for level in levels)
+def _said(levels: Iterable[frozenset[RawTerms]], field: str) -> list[str]:
+    values = ({getattr(raw_terms, field) for raw_terms in level} - {""} for level in levels)
     return sorted(next(filter(None, values), ()))
 
 

@@ -68,7 +68,7 @@ class JobObject(Object):
 JOB = Kind("batch/v1", "Job", "jobs", JobObject)
 
 
-class Batch(JobDialect[JobObject]):
+class BatchJob(JobDialect[JobObject]):
     name = "Job"
     kind = JOB
 

@@ -5,13 +5,13 @@ from collections.abc import Iterable
 from gangline.dialects.core import keys
 from gangline.dialects.core.objects import Json, parse_timestamp, timestamp
 from gangline.dialects.framework.suspend import suspension
-from gangline.dialects.jobs.job import Batch, JobObject
+from gangline.dialects.jobs.job import BatchJob, JobObject
 from gangline.model.facts import Pod, Stage
 
 
 def retry(job: JobObject, pods: Iterable[Pod], now: float, *, is_queued: bool) -> Json | None:
     """If a pod of the present try has failed: a patch that stops the Job, for now or for good."""
-    notes, batch = job.metadata.annotations, Batch()
+    notes, batch = job.metadata.annotations, BatchJob()
     allowed = notes.get(keys.RETRIES, "")
     if not allowed.isdecimal() or len(allowed) > 9 or batch.is_over(job) or job.spec.suspend:
         return None

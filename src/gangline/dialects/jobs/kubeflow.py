@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from gangline.dialects.core.objects import Conditions, Fields, Kind, Metadata, Object, Template
 from gangline.dialects.core.store import Store
 from gangline.dialects.framework.job import JobDialect, Outline, PodSet
-from gangline.dialects.framework.notice import Remark, approximated
+from gangline.dialects.framework.notice import Notice, approximated
 from gangline.dialects.framework.terms import unless_default
 from gangline.errors import InputError
 
@@ -90,7 +90,7 @@ class Training(JobDialect[TrainingObject]):
     def is_over(self, job: TrainingObject) -> bool:
         return job.status.is_("Succeeded", "Failed")
 
-    def remarks(self, owner: TrainingObject) -> Iterator[Remark]:
+    def notices(self, owner: TrainingObject) -> Iterator[Notice]:
         if owner.spec.run_policy.scheduling_policy.schedule_timeout_seconds:
             yield approximated("scheduleTimeoutSeconds", "a gang waits whole, with no timeout")
 

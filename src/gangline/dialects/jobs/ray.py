@@ -20,7 +20,7 @@ from gangline.dialects.core.objects import (
 from gangline.dialects.core.store import Store
 from gangline.dialects.framework.group import Member
 from gangline.dialects.framework.job import JobDialect, Outcome, Outline, PodSet
-from gangline.dialects.framework.notice import Remark
+from gangline.dialects.framework.notice import Notice
 from gangline.errors import InputError
 from gangline.model.facts import Gang
 
@@ -117,8 +117,8 @@ class RayCluster(JobDialect[ClusterObject]):
     def is_over(self, job: ClusterObject) -> bool:
         return False
 
-    def remarks(self, owner: ClusterObject) -> Iterator[Remark]:
-        return _remarks(owner.spec)
+    def notices(self, owner: ClusterObject) -> Iterator[Notice]:
+        return _notices(owner.spec)
 
 
 class RayJob(JobDialect[JobObject]):
@@ -173,9 +173,9 @@ class RayJob(JobDialect[JobObject]):
         succeeded = (status.job_deployment_status, status.job_status) == ("Complete", "SUCCEEDED")
         return Outcome(succeeded, parse_timestamp(status.end_time), status.reason)
 
-    def remarks(self, owner: JobObject) -> Iterator[Remark]:
+    def notices(self, owner: JobObject) -> Iterator[Notice]:
         if owner.spec.ray_cluster_spec:
-            yield from _remarks(owner.spec.ray_cluster_spec)
+            yield from _notices(owner.spec.ray_cluster_spec)
 
 
 def _outline(meta: Metadata, sets: list[PodSet]) -> Outline:
@@ -210,10 +210,10 @@ def _with(template: Template, sidecar: Container) -> Template:
     return replace(template, spec=replace(template.spec, containers=containers))
 
 
-def _remarks(spec: ClusterSpec) -> Iterator[Remark]:
+def _notices(spec: ClusterSpec) -> Iterator[Notice]:
     for group in spec.worker_group_specs if spec.enable_in_tree_autoscaling else ():
         if group.num_of_hosts > 1 and group.max_replicas > group.min_replicas:
             effect = "its replicas past minReplicas are placed pod by pod"
-            yield Remark(
+            yield Notice(
                 f"scales the multi-host group {group.group_name}, and {effect}", "numOfHosts"
             )

@@ -4,7 +4,7 @@ from gangline.dialects.core import keys
 from gangline.dialects.core.nodes import GPU_PRODUCT
 from gangline.dialects.core.parsing import is_on
 from gangline.dialects.core.store import Store
-from gangline.dialects.framework.convention import Convention, Said
+from gangline.dialects.framework.convention import Convention, JobMetadata
 from gangline.dialects.framework.topology import checked_label, located
 from gangline.errors import InputError
 from gangline.model.facts import Gang, Locality
@@ -13,7 +13,7 @@ from gangline.model.facts import Gang, Locality
 class OneModel(Convention):
     """A gang that accepts several models gets one, since its ranks keep the slowest's pace."""
 
-    def amend(self, gang: Gang, said: Said, store: Store) -> Gang:
+    def amend(self, gang: Gang, said: JobMetadata, store: Store) -> Gang:
         asks = {keys.GPU_MODELS, keys.MIN_GPU_MEMORY}
         for key in sorted(asks.intersection(said.by_roles[0][1])):
             if not any(key in notes for _, notes in said.by_roles[1:]):
@@ -25,7 +25,7 @@ class OneModel(Convention):
 
 
 class TopologyKeys(Convention):
-    def amend(self, gang: Gang, said: Said, store: Store) -> Gang:
+    def amend(self, gang: Gang, said: JobMetadata, store: Store) -> Gang:
         found: list[Locality] = []
         for roles, notes in said.by_roles:
             for key in (keys.REQUIRED_TOPOLOGY, keys.PREFERRED_TOPOLOGY):

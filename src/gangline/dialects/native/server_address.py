@@ -12,20 +12,20 @@ TOKEN_HEADER = "X-Gangline-Token"
 KEY_VARIABLE = "GANGLINE_DASHBOARD_KEY"
 
 
-class Signpost(NamedTuple):
+class ServerAddress(NamedTuple):
     server: str = ""
     """A URL, or a path on the API server that leads there."""
     state_namespace: str = "kube-system"
 
     @classmethod
-    def read(cls, data: dict[str, str]) -> "Signpost":
+    def read(cls, data: dict[str, str]) -> "ServerAddress":
         return cls(data.get("server", ""), data.get("stateNamespace") or cls().state_namespace)
 
 
-def signposting(signpost: Signpost) -> Iterator[tuple[str, Json]]:
+def publishing_objects(server_address: ServerAddress) -> Iterator[tuple[str, Json]]:
     """The objects to create, each after its collection's path."""
     meta, rbac = {"name": NAME}, f"/apis/rbac.authorization.k8s.io/v1/namespaces/{NAMESPACE}"
-    data = {"server": signpost.server, "stateNamespace": signpost.state_namespace}
+    data = {"server": server_address.server, "stateNamespace": server_address.state_namespace}
     rule = {
         "apiGroups": [""],
         "resources": ["configmaps"],

@@ -8,17 +8,16 @@ from gangline.dialects.core import constraints, keys
 from gangline.dialects.core.nodes import SLICE_RESOURCES
 from gangline.dialects.core.objects import Metadata, PodObject
 from gangline.dialects.core.requests import host_ports, pod_requests, resizing
-from gangline.dialects.gpus import fractions as sharing
-from gangline.dialects.gpus import models as gpu_choice
+from gangline.dialects.gpus import fractions, models
 from gangline.errors import InputError
 from gangline.model.quantity import GPU
 from gangline.model.selectors import Operator, Requirement
 from gangline.model.shape import NodeRules, Shape, intern, resources
 
 _ANNOTATIONS = frozenset(
-    (keys.PREPARED, *sharing.ANNOTATIONS, *sharing.COUNTS, *gpu_choice.ANNOTATIONS)
+    (keys.PREPARED, *fractions.ANNOTATIONS, *fractions.COUNTS, *models.ANNOTATIONS)
 )
-_SHARING_RESOURCES = frozenset(sharing.RESOURCES)
+_SHARING_RESOURCES = frozenset(fractions.RESOURCES)
 _ON_FAKE_NODES = (((Requirement(keys.FAKE, Operator.IN, ("true",)),),),)
 
 
@@ -73,12 +72,12 @@ def _read(pod: PodObject) -> Reading:
 
 
 def _with_share(shape: Shape, pod: PodObject) -> Shape:
-    requests, share = dict(shape.requests), sharing.share_in_annotations(pod.metadata.annotations)
+    requests, share = dict(shape.requests), fractions.share_in_annotations(pod.metadata.annotations)
     has_resources = not _SHARING_RESOURCES.isdisjoint(requests)
     if share and (has_resources or GPU in requests):
         raise InputError(f"ask for either {GPU} or a part of a GPU, not both", value=GPU)
     if has_resources:
-        share, requests[GPU] = sharing.share_in_resources(pod.spec)
+        share, requests[GPU] = fractions.share_in_resources(pod.spec)
         requests = {name: n for name, n in requests.items() if name not in _SHARING_RESOURCES}
     return (
         replace(shape, requests=resources(requests), share=share)
@@ -94,8 +93,8 @@ def _node_rules(pod: PodObject, shape: Shape) -> NodeRules:
         return rules
     # A template's pods are yet to pass the webhook.
     is_unprepared = meta.uid and (
-        keys.PREPARED not in meta.annotations if shape.share else sharing.has_resources(pod.spec)
+        keys.PREPARED not in meta.annotations if shape.share else fractions.has_resources(pod.spec)
     )
-    choice = gpu_choice.read_choice(meta.annotations, rules.selectors)
+    choice = models.read_choice(meta.annotations, rules.selectors)
     choice = choice if shape.uses_gpus else replace(choice, slices=True)
     return replace(rules, gpus=choice, sharing=_ON_FAKE_NODES if is_unprepared else ())

@@ -9,11 +9,11 @@ from msgspec.structs import replace
 from gangline.dialects.core import keys
 from gangline.dialects.core.objects import Malformed, Metadata, Object, PodObject
 from gangline.dialects.core.store import Store
-from gangline.dialects.framework.convention import Said
+from gangline.dialects.framework.convention import JobMetadata
 from gangline.dialects.framework.group import Dialect, Member, current, eldest
 from gangline.dialects.framework.job import JobDialect
 from gangline.dialects.framework.suspend import is_out_of_time
-from gangline.dialects.framework.terms import Wishes, read_terms, readable_terms, wishes_of
+from gangline.dialects.framework.terms import RawTerms, raw_terms_of, read_terms, readable_terms
 from gangline.dialects.jobs.job import JOB, JobObject
 from gangline.dialects.pods.pod import read_pod
 from gangline.dialects.reader.owners import is_queued
@@ -43,7 +43,7 @@ def declare(
     if not owner:
         members = [_dated_by_job(member, store) for member in members]
     created = owner.metadata.created if owner else min(m.submitted for m in current(members))
-    gang, levels = Gang(key, created=created), tuple[frozenset[Wishes], ...]()
+    gang, levels = Gang(key, created=created), tuple[frozenset[RawTerms], ...]()
     subject = f"{key.kind.partition('.')[0]} {key.name}"
     try:
         if isinstance(owner, Malformed):
@@ -53,9 +53,9 @@ def declare(
         jobs = _jobs(speakers, store)
         above = [each.metadata for each in ([owner] if owner else []) + [*jobs]]
         levels = (
-            frozenset(map(wishes_of, above[: bool(owner)])),
-            frozenset(map(wishes_of, above[bool(owner) :])),
-            frozenset(member.wishes for member in speakers),
+            frozenset(map(raw_terms_of, above[: bool(owner)])),
+            frozenset(map(raw_terms_of, above[bool(owner) :])),
+            frozenset(member.raw_terms for member in speakers),
         )
         priority = max((member.pod.priority for member in speakers), default=0)
         gang = replace(gang, priority=priority, admission=admission)
@@ -90,9 +90,9 @@ def _as_charged(gang: Gang, members: Collection[Member]) -> Gang:
 
 def member_of(pod: Pod, item: PodObject, meta: Metadata) -> Member:
     spec = item.spec
-    wishes = wishes_of(meta, spec.priority_class_name, spec.preemption_policy == "Never")
+    raw_terms = raw_terms_of(meta, spec.priority_class_name, spec.preemption_policy == "Never")
     ended = pod.ending.at if pod.ending else math.inf
-    return Member(pod, meta, spec.scheduler_name, pod.created, ended, wishes)
+    return Member(pod, meta, spec.scheduler_name, pod.created, ended, raw_terms)
 
 
 def job_of(member: Member, store: Store) -> JobObject | None:
@@ -134,18 +134,20 @@ def _jobs(members: Collection[Member], store: Store) -> list[JobObject]:
     return [job for member in one_of_each.values() if (job := job_of(member, store))]
 
 
-def _said(subject: str, key: GangKey, above: list[Metadata], members: Collection[Member]) -> Said:
+def _said(
+    subject: str, key: GangKey, above: list[Metadata], members: Collection[Member]
+) -> JobMetadata:
     first = eldest(members) if members else None
     labels, annotations = dict[str, str](), dict[str, str]()
     for meta in reversed(above + ([first.meta] if first else [])):
         labels |= meta.labels
         annotations |= meta.annotations
     if not first:
-        return Said(subject, key.namespace, labels, annotations, "")
+        return JobMetadata(subject, key.namespace, labels, annotations, "")
     owner = first.meta.controller
-    return Said(
+    return JobMetadata(
         *(subject, key.namespace, labels, annotations, first.scheduler),
-        priority_class=first.wishes.priority_class,
+        priority_class=first.raw_terms.priority_class,
         is_service=bool(owner and owner.kind == "ReplicaSet"),
     )
 

@@ -13,7 +13,7 @@ from gangline.model.facts import Node
 from gangline.model.selectors import NODE_NAME, Labels
 
 
-class Fleet:
+class Nodes:
     def __init__(self, store: Store, devices: DeviceBook, limits: AttachLimits) -> None:
         self._limits = limits
         self._store, self._devices = store, devices

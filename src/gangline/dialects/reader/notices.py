@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from gangline.dialects.core.objects import Kind, Malformed, Metadata, Object, Template
-from gangline.dialects.framework.notice import Remark, approximated
-from gangline.dialects.gpus import fractions as sharing
+from gangline.dialects.framework.notice import Notice, approximated
+from gangline.dialects.gpus import fractions as fractions
 from gangline.dialects.registry import CONVENTIONS, OWNER_KINDS, QUEUES
 from gangline.dialects.schedulers.kueue.objects import FlavorObject
-from gangline.dialects.schedulers.kueue.queues import flavor_remarks
+from gangline.dialects.schedulers.kueue.queues import flavor_notices
 from gangline.dialects.schedulers.yunikorn.config import PREFIX
 from gangline.errors import InputError
 
@@ -18,31 +18,31 @@ _KEYS = {key: effect for each in CONVENTIONS for key, effect in each.approximate
     "hami.io/node-scheduler-policy": "nodes are always packed",
     "nvidia.com/numa-bind": "NUMA is left to the kubelet",
     "nvidia.com/vgpu-mode": "no MIG instance is made",
-    **dict.fromkeys(sharing.ANNOTATIONS, _UNENFORCED),
+    **dict.fromkeys(fractions.ANNOTATIONS, _UNENFORCED),
 }
 _QUEUE_KINDS = {each.kind: each for each in QUEUES}
 _PARAMETERS = PREFIX + "schedulingPolicyParameters"
 
 
-def remarks_on(kind: Kind | None, item: Object) -> list[Remark]:
+def notices_on(kind: Kind | None, item: Object) -> list[Notice]:
     """What is refused is said elsewhere: in the reason for which a job waits."""
-    found = list(remarks_on_keys(item.metadata))
+    found = list(notices_on_keys(item.metadata))
     dialect = kind and (OWNER_KINDS.get(kind) or _QUEUE_KINDS.get(kind))
     if dialect and not isinstance(item, Malformed):
         with suppress(InputError):
-            found += dialect.remarks(item)
+            found += dialect.notices(item)
     elif isinstance(item, FlavorObject):
-        found += flavor_remarks(item)
+        found += flavor_notices(item)
     return list(dict.fromkeys(found))
 
 
-def remarks_on_template(template: Template) -> Iterator[Remark]:
-    yield from remarks_on_keys(template.metadata)
-    if sharing.has_resources(template.spec):
-        yield Remark(f"asks for part of a GPU, but {_UNENFORCED}", "limits")
+def notices_on_template(template: Template) -> Iterator[Notice]:
+    yield from notices_on_keys(template.metadata)
+    if fractions.has_resources(template.spec):
+        yield Notice(f"asks for part of a GPU, but {_UNENFORCED}", "limits")
 
 
-def remarks_on_keys(meta: Metadata) -> Iterator[Remark]:
+def notices_on_keys(meta: Metadata) -> Iterator[Notice]:
     for key in (*meta.labels, *meta.annotations):
         if key in _KEYS:
             yield approximated(key, _KEYS[key])

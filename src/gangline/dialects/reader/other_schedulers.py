@@ -14,11 +14,11 @@ from gangline.dialects.core.objects import (
     PodObject,
     is_home,
 )
-from gangline.dialects.schedulers.kueue.objects import RIVAL as KUEUE
-from gangline.dialects.schedulers.volcano.spec import RIVAL as VOLCANO_CONTROLLER
+from gangline.dialects.schedulers.kueue.objects import CONTROLLER as KUEUE
+from gangline.dialects.schedulers.volcano.spec import CONTROLLER as VOLCANO_CONTROLLER
 
 
-class Rival(NamedTuple):
+class OtherScheduler(NamedTuple):
     name: str
     """For a scheduler, the one that pods use."""
     project: str
@@ -28,16 +28,18 @@ class Rival(NamedTuple):
     effect: str = "it and Gangline both bind the pods that name it; stop one of them"
 
 
-RIVALS = (
-    Rival(DEFAULT_SCHEDULER, "kube", ("kube-scheduler",), None, "its pods are left to it"),
-    Rival("volcano", "volcano", ("volcano", "vc-scheduler"), ("app", "volcano-scheduler")),
-    Rival("yunikorn", "yunikorn", (), ("component", "yunikorn-scheduler")),
-    Rival("kai-scheduler", "kai-scheduler", ("kai-scheduler",), ("app", "kai-scheduler-default")),
-    Rival(
+OTHER_SCHEDULERS = (
+    OtherScheduler(DEFAULT_SCHEDULER, "kube", ("kube-scheduler",), None, "its pods are left to it"),
+    OtherScheduler("volcano", "volcano", ("volcano", "vc-scheduler"), ("app", "volcano-scheduler")),
+    OtherScheduler("yunikorn", "yunikorn", (), ("component", "yunikorn-scheduler")),
+    OtherScheduler(
+        "kai-scheduler", "kai-scheduler", ("kai-scheduler",), ("app", "kai-scheduler-default")
+    ),
+    OtherScheduler(
         *(VOLCANO_CONTROLLER, "volcano", ("vc-controller-manager",), ("app", "volcano-controller")),
         "Volcano's Jobs are left to it",
     ),
-    Rival(
+    OtherScheduler(
         *(KUEUE, "kueue", ("c1f6bfd2.kueue.x-k8s.io",), ("app.kubernetes.io/name", "kueue")),
         "the jobs that have its label are left to it",
     ),
@@ -69,24 +71,28 @@ def is_held(lease: Object, now: float) -> bool:
     return lease.spec.renew_time.timestamp() + lease.spec.lease_duration_seconds > now
 
 
-def holders(leases: Iterable[Object], our_names: Container[str], now: float) -> Iterator[Rival]:
+def holders(
+    leases: Iterable[Object], our_names: Container[str], now: float
+) -> Iterator[OtherScheduler]:
     for meta in (lease.metadata for lease in leases if is_held(lease, now)):
-        known = [each for each in RIVALS if meta.name in each.leases]
+        known = [each for each in OTHER_SCHEDULERS if meta.name in each.leases]
         yield from (each for each in known if is_home(meta.namespace, each.project))
         if not known and meta.name in our_names:  # A scheduler's lease has its name.
-            yield Rival(meta.name, "", (), None)
+            yield OtherScheduler(meta.name, "", (), None)
 
 
-def rival_in(pod: PodObject) -> Rival | None:
+def scheduler_in(pod: PodObject) -> OtherScheduler | None:
     meta = pod.metadata
-    for rival in RIVALS if meta.namespace in _HOMES and pod.status.phase == "Running" else ():
+    for other in (
+        OTHER_SCHEDULERS if meta.namespace in _HOMES and pod.status.phase == "Running" else ()
+    ):
         if (
-            rival.label
-            and rival.label in meta.labels.items()
-            and is_home(meta.namespace, rival.project)
+            other.label
+            and other.label in meta.labels.items()
+            and is_home(meta.namespace, other.project)
         ):
-            return rival
+            return other
     return None
 
 
-_HOMES = {name for each in RIVALS for name in (each.project, f"{each.project}-system")}
+_HOMES = {name for each in OTHER_SCHEDULERS for name in (each.project, f"{each.project}-system")}

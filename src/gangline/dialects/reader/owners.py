@@ -58,7 +58,7 @@ def is_queued(job: Object | None, store: Store) -> bool:
     )
 
 
-class Lineage:
+class Owners:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._grouped_by_hand: dict[str, bool] = {}

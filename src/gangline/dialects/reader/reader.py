@@ -29,7 +29,7 @@ from gangline.dialects.framework.group import Member
 from gangline.dialects.framework.hypernodes import HYPER_NODE
 from gangline.dialects.framework.job import JobDialect
 from gangline.dialects.framework.queue import differs
-from gangline.dialects.framework.terms import queue_of, wishes_of
+from gangline.dialects.framework.terms import queue_of, raw_terms_of
 from gangline.dialects.framework.topology import rank_of
 from gangline.dialects.gpus.keeper import slot_of
 from gangline.dialects.jobs.job import JobObject, runs_uncounted
@@ -38,11 +38,11 @@ from gangline.dialects.native.queue import NativeQueue
 from gangline.dialects.pods.pod import read_pod, stage_of
 from gangline.dialects.pods.shape import Shapes
 from gangline.dialects.reader.gangs import declare, job_of, member_of
-from gangline.dialects.reader.nodes import Fleet
+from gangline.dialects.reader.nodes import Nodes
 from gangline.dialects.reader.owners import (
     Ancestor,
     Belonging,
-    Lineage,
+    Owners,
     ancestors,
     is_child,
     is_queued,
@@ -86,12 +86,12 @@ class Reader:
         self._names = scheduler_names
         self._shapes = Shapes()
         self._volumes = Volumes(self.store)
-        self._lineage = Lineage(self.store)
+        self._owners = Owners(self.store)
         self._queues = QueueBook(self.store)
         self._devices = DeviceBook(self.store)
-        self.fleet = Fleet(self.store, self._devices, self._volumes.limits)
+        self.nodes = Nodes(self.store, self._devices, self._volumes.limits)
         self._groups: dict[GangKey, _Group] = {}
-        self._claimed: dict[str, GangKey] = {}
+        self._gang_of: dict[str, GangKey] = {}
         self._dependents: defaultdict[_Source, set[GangKey]] = defaultdict(set)
         self._stale: dict[GangKey, None] = {}
         self._settings_changed = False
@@ -103,7 +103,7 @@ class Reader:
         if isinstance(item, PodObject):
             self._read(item)
         elif isinstance(item, NodeObject):
-            self.fleet.put(read_node(item))
+            self.nodes.put(read_node(item))
         elif kind in (POD, NODE):
             self.delete(kind, (meta.namespace, meta.name), meta.uid)
         else:
@@ -122,7 +122,7 @@ class Reader:
 
     def delete(self, kind: Kind, name: Name, uid: str, *, just_now: bool = False) -> None:
         if kind is POD:
-            key = self._claimed.get(uid)
+            key = self._gang_of.get(uid)
             abruptly = just_now and not (key and self._groups[key].members[uid].pod.finished)
             self.unbound.pop(uid, None)
             self._volumes.forget(uid)
@@ -131,17 +131,17 @@ class Reader:
             self._facts.append(facts.PodGone(uid, abruptly))
             self._leave(uid)
         elif kind is NODE:
-            self.fleet.remove(name[1])
+            self.nodes.remove(name[1])
             self._facts.append(facts.NodeGone(name[1]))
         elif item := self.store.pop(kind, name):
-            self._lineage.forget(uid)
+            self._owners.forget(uid)
             if kind is NAMESPACE:
                 self._facts.append(facts.NamespaceGone(name[1]))
             self._changed(kind, item)
 
-    def stand_aside_for(self, rivals: frozenset[str]) -> None:
-        if rivals != self.store.rivals:
-            self.store.rivals, self._settings_changed = rivals, True
+    def stand_aside_for(self, other_schedulers: frozenset[str]) -> None:
+        if other_schedulers != self.store.other_schedulers:
+            self.store.other_schedulers, self._settings_changed = other_schedulers, True
 
     def take(self) -> list[Fact]:
         while self._unread:
@@ -149,7 +149,7 @@ class Reader:
                 self._read(pod)
         for pod in self._devices.unread():
             self._read(pod)
-        self._facts += (*self.fleet.changes(), *self._devices.unattended())
+        self._facts += (*self.nodes.changes(), *self._devices.unattended())
         if self._settings_changed:
             self._read_all_again()
         self._facts += self._queues.changes()
@@ -169,11 +169,11 @@ class Reader:
 
     def job_of(self, pod: facts.Pod) -> JobObject | None:
         """The batch/v1 Job that controls one of our pods."""
-        key = self._claimed.get(pod.uid)
+        key = self._gang_of.get(pod.uid)
         return job_of(self._groups[key].members[pod.uid], self.store) if key else None
 
     def top_job(self, pod: facts.Pod) -> Ancestor | None:
-        key = self._claimed.get(pod.uid)
+        key = self._gang_of.get(pod.uid)
         above = ancestors(self._groups[key].members[pod.uid].meta, self.store) if key else []
         return above[-1] if above else None
 
@@ -188,7 +188,7 @@ class Reader:
         return [each.pod for each in marked if runs_uncounted(each, job_of(each, self.store))]
 
     def first_member(self, key: GangKey) -> Member | None:
-        group = self._groups.get(self._claimed.get(key.uid, key))
+        group = self._groups.get(self._gang_of.get(key.uid, key))
         members = group.members if group else {}
         return members.get(key.uid) or next(iter(members.values()), None)
 
@@ -198,7 +198,9 @@ class Reader:
 
     def serves(self, scheduler_name: str) -> bool:
         is_named = self._names is None or scheduler_name in self._names
-        is_taken = scheduler_name == DEFAULT_SCHEDULER and scheduler_name in self.store.rivals
+        is_taken = (
+            scheduler_name == DEFAULT_SCHEDULER and scheduler_name in self.store.other_schedulers
+        )
         return is_named and not is_taken
 
     def _changed(self, kind: Kind, item: Object) -> None:
@@ -210,18 +212,18 @@ class Reader:
         elif kind is STORAGE_CLASS:
             self._unread |= self._volumes.unbound
         elif kind is CSI_NODE:
-            self.fleet.touch(meta.name)
+            self.nodes.touch(meta.name)
             if self._volumes.limits.note(item):
-                self.fleet.touch_all()
+                self.nodes.touch_all()
                 self._unread |= self._volumes.pods.keys()
         elif kind is RESOURCE_CLAIM:
             self._devices.claim_changed((meta.namespace, meta.name))
         elif kind is SLICE and (node := self._devices.slice_changed(item)):
-            self.fleet.touch(node)
+            self.nodes.touch(node)
         elif kind in (TEMPLATE, DEVICE_CLASS):
             self._devices.rules_changed()
         elif kind is HYPER_NODE:
-            self.fleet.touch_all()
+            self.nodes.touch_all()
         elif kind is BUDGET:
             self._facts.append(budget_fact(meta.namespace, meta.name, self.store))
         self._queues.is_stale |= kind in QUEUE_KINDS
@@ -281,13 +283,13 @@ class Reader:
         self._join(member_of(pod, item, with_group(meta, item.spec)))
 
     def _join(self, member: Member) -> None:
-        uid, found = member.pod.uid, self._lineage.find(member.meta)
-        if (was := self._claimed.get(uid, found.key)) != found.key:
+        uid, found = member.pod.uid, self._owners.find(member.meta)
+        if (was := self._gang_of.get(uid, found.key)) != found.key:
             if found.ancestors and not found.ancestors[-1].job:  # Its job is being deleted.
                 found = Belonging(was, self._groups[was].members[uid].pod.role, [])
             else:
                 self._leave(uid)
-        self._claimed[uid], group = found.key, self._group(found.key)
+        self._gang_of[uid], group = found.key, self._group(found.key)
         job = found.ancestors[0].job if found.ancestors else None
         rank = rank_of(member.meta.labels, job.spec.at_once if isinstance(job, JobObject) else 1)
         pod = replace(member.pod, gang=found.key, role=found.role, rank=rank)
@@ -316,13 +318,13 @@ class Reader:
 
     def _send_ending(self, uid: str) -> None:
         """Facts are merged between passes, but a success must be heard before its clean-up."""
-        if (key := self._claimed.get(uid)) and uid in (group := self._groups[key]).unsent:
+        if (key := self._gang_of.get(uid)) and uid in (group := self._groups[key]).unsent:
             pod = group.members[uid].pod
             if pod.finished and group.is_ours and not group.is_sweep:
                 self._facts.append(pod)
 
     def _leave(self, uid: str) -> None:
-        if key := self._claimed.pop(uid, None):
+        if key := self._gang_of.pop(uid, None):
             group = self._group(key)
             member = group.members.pop(uid)
             group.unsent.discard(uid)
@@ -344,7 +346,7 @@ class Reader:
                 self._facts += [facts.GangGone(_alone(m.pod)) for m in group.members.values()]
             group.is_ours, group.is_sweep = is_ours, is_ours and is_sweep
         if group.is_sweep and isinstance(owner, JobObject):
-            terms = wishes_of(owner.metadata), owner.deadline
+            terms = raw_terms_of(owner.metadata), owner.deadline
             if terms != group.sweep_terms:
                 group.sweep_terms, group.unsent = terms, set(group.members)
         self._send_pods(key, group)

@@ -3,7 +3,7 @@
 from gangline.dialects.core import keys
 from gangline.dialects.core.keys import SCHEDULER_NAME
 from gangline.dialects.core.objects import DEFAULT_SCHEDULER, Kind, Object, PodObject
-from gangline.dialects.gpus import fractions as sharing
+from gangline.dialects.gpus import fractions as fractions
 from gangline.dialects.gpus.fractions import has_resources
 from gangline.dialects.reader.owners import is_child
 from gangline.dialects.schedulers.kueue.labels import QUEUE_NAME
@@ -32,7 +32,7 @@ def adopted(kind: Kind, item: Object) -> Object:
     if spec.scheduler_name == DEFAULT_SCHEDULER and _is_batch_work(item):
         spec = replace(spec, scheduler_name=SCHEDULER_NAME)
     gates = tuple(gate for gate in spec.scheduling_gates if not gate.name.startswith(KUEUE))
-    if has_resources(spec) or not meta.annotations.keys().isdisjoint(sharing.ANNOTATIONS):
+    if has_resources(spec) or not meta.annotations.keys().isdisjoint(fractions.ANNOTATIONS):
         # Our webhook would have seen it.
         meta = replace(meta, annotations=meta.annotations | {keys.PREPARED: "true"})
     return replace(item, metadata=meta, spec=replace(spec, scheduling_gates=gates))

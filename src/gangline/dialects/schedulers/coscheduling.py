@@ -18,7 +18,7 @@ from gangline.dialects.core.parsing import checked_size
 from gangline.dialects.core.requests import read_floor
 from gangline.dialects.core.store import Store
 from gangline.dialects.framework.group import Dialect, Member
-from gangline.dialects.framework.notice import Remark, approximated
+from gangline.dialects.framework.notice import Notice, approximated
 from gangline.model.decisions import Phase, Progress
 from gangline.model.facts import Gang, GangKey
 
@@ -59,7 +59,7 @@ class Coscheduling(Dialect[GroupObject]):
         minimum = checked_size(max(1, owner.spec.min_member))
         return replace(gang, minimum=minimum, floor=read_floor(owner.spec.min_resources))
 
-    def remarks(self, owner: GroupObject) -> Iterator[Remark]:
+    def notices(self, owner: GroupObject) -> Iterator[Notice]:
         if owner.spec.schedule_timeout_seconds:
             yield approximated("scheduleTimeoutSeconds", "a gang waits whole, with no timeout")
 

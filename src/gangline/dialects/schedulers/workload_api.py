@@ -20,7 +20,7 @@ from gangline.dialects.core.objects import (
 from gangline.dialects.core.parsing import checked_size
 from gangline.dialects.core.store import Store
 from gangline.dialects.framework.group import Dialect, Member
-from gangline.dialects.framework.terms import ranked
+from gangline.dialects.framework.terms import with_priority_class
 from gangline.dialects.framework.topology import located
 from gangline.errors import InputError
 from gangline.model.decisions import Phase, Progress
@@ -111,7 +111,7 @@ class PodGroupApi(Dialect[GroupObject]):
             gang, minimum=_minimum(owner.spec.scheduling_policy), blocker=_unsupported(owner)
         )
         gang = located(gang, (Locality(e.key) for e in owner.spec.scheduling_constraints.topology))
-        return ranked(gang, store.priority_class(owner.spec.priority_class_name))
+        return with_priority_class(gang, store.priority_class(owner.spec.priority_class_name))
 
     def status(self, owner: GroupObject, progress: Progress, now: float) -> Json | None:
         is_first_form = owner.api_version.endswith("v1alpha2")

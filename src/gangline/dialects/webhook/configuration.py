@@ -6,11 +6,11 @@ from collections.abc import Collection, Iterable, Iterator
 from gangline.dialects.core import keys
 from gangline.dialects.core.objects import DEFAULT_SCHEDULER, Json, Kind, Object
 from gangline.dialects.core.store import Store
-from gangline.dialects.gpus import fractions as sharing
+from gangline.dialects.gpus import fractions as fractions
 from gangline.dialects.registry import JOBS
 from gangline.dialects.schedulers.kai.queue import SCHEDULER as KAI
 from gangline.dialects.schedulers.kueue.labels import DEFAULT_LOCAL_QUEUE, QUEUE_NAME
-from gangline.dialects.schedulers.kueue.objects import LOCAL_QUEUE, RIVAL
+from gangline.dialects.schedulers.kueue.objects import CONTROLLER, LOCAL_QUEUE
 from gangline.dialects.schedulers.volcano.group import Volcano
 from gangline.dialects.schedulers.yunikorn import placement
 from gangline.dialects.schedulers.yunikorn.config import SCHEDULER as YUNIKORN
@@ -30,12 +30,12 @@ _PODS = [("", "pods")]
 _QUEUED = [(each.kind.group, each.kind.plural) for each in JOBS if each.can_be_queued]
 _REPLICATED = [(sort[0], plural) for sort, plural in replicated.REPLICATED.items()]
 _WRAPPERS = [("ray.io", "rayservices"), *_REPLICATED]
-_UNCLAIMED = f"object.spec.schedulerName == '{DEFAULT_SCHEDULER}'"
-_FIXED = (keys.CHARGED_TO, keys.STARTED, keys.FLAVORS, *sharing.ANNOTATIONS, *sharing.COUNTS)
+_NAMES_NO_SCHEDULER = f"object.spec.schedulerName == '{DEFAULT_SCHEDULER}'"
+_FIXED = (keys.CHARGED_TO, keys.STARTED, keys.FLAVORS, *fractions.ANNOTATIONS, *fractions.COUNTS)
 _NAMESPACE = "kubernetes.io/metadata.name"
 _HAS_RESOURCES = (
     "(object.spec.containers + object.spec.?initContainers.orValue([])).exists("
-    f"c, c.?resources.?limits.orValue({{}}).exists(name, name in {json.dumps(sharing.RESOURCES)}))"
+    f"c, c.?resources.?limits.orValue({{}}).exists(name, name in {json.dumps(fractions.RESOURCES)}))"
 )
 
 
@@ -55,12 +55,12 @@ def _webhooks(store: Store, names: Collection[str]) -> Iterator[Json]:
         is_ours = f"object.spec.template.spec.schedulerName in {json.dumps(ours)}"
         apps = [each for each in _REPLICATED if each[0] == "apps"]
         yield _webhook("owners", apps, is_ours, _says(replicated.LABELS, replicated.ANNOTATIONS))
-    shares = f"{_has_any('annotations', sharing.ANNOTATIONS)} || {_HAS_RESOURCES}"
+    shares = f"{_has_any('annotations', fractions.ANNOTATIONS)} || {_HAS_RESOURCES}"
     yield _webhook("sharing", _PODS, _names_one_of(names), shares)
     if YUNIKORN in names:
         marked = _says(placement.LABELS, placement.ANNOTATIONS)
-        yield _webhook("yunikorn", _PODS, _UNCLAIMED, marked)
-    if RIVAL in store.rivals:
+        yield _webhook("yunikorn", _PODS, _NAMES_NO_SCHEDULER, marked)
+    if CONTROLLER in store.other_schedulers:
         return
     yield _webhook("kueue", _PODS + _QUEUED + _WRAPPERS) | _where(
         "objectSelector", QUEUE_NAME, "Exists"
@@ -74,7 +74,7 @@ def _webhooks(store: Store, names: Collection[str]) -> Iterator[Json]:
         kinds = json.dumps(sorted({each.kind.name for each in JOBS}))
         owners = "object.metadata.ownerReferences"
         is_child = f"has({owners}) && {owners}.exists(o, o.kind in {kinds})"
-        children = _webhook("children", _PODS, _UNCLAIMED, is_child)
+        children = _webhook("children", _PODS, _NAMES_NO_SCHEDULER, is_child)
         yield children | _in({meta.namespace for meta in queues}) | {"failurePolicy": "Ignore"}
 
 
@@ -116,7 +116,7 @@ def policy(namespaces: Collection[str]) -> Iterator[tuple[Kind, Json]]:
 def _names_one_of(names: Collection[str]) -> str:
     """HAMi's users name no scheduler."""
     ours = f"object.spec.schedulerName in {json.dumps(sorted(names))}"
-    return f"{ours} || ({_UNCLAIMED} && {_HAS_RESOURCES})" if HAMI in names else ours
+    return f"{ours} || ({_NAMES_NO_SCHEDULER} && {_HAS_RESOURCES})" if HAMI in names else ours
 
 
 def _webhook(name: str, resources: list[tuple[str, str]], *conditions: str) -> Json:

@@ -11,11 +11,11 @@ from gangline.data import without_nulls
 from gangline.dialects.core import keys
 from gangline.dialects.core.objects import DEFAULT_SCHEDULER, Json, Metadata, Object, PodObject
 from gangline.dialects.core.store import Store
-from gangline.dialects.gpus import fractions as sharing
+from gangline.dialects.gpus import fractions as fractions
 from gangline.dialects.reader.owners import ancestors, is_child, is_queued
 from gangline.dialects.registry import JOB_KINDS, kind_of
 from gangline.dialects.schedulers.kueue.labels import DEFAULT_LOCAL_QUEUE, QUEUE_NAME
-from gangline.dialects.schedulers.kueue.objects import LOCAL_QUEUE, RIVAL
+from gangline.dialects.schedulers.kueue.objects import CONTROLLER, LOCAL_QUEUE
 from gangline.dialects.schedulers.yunikorn import placement
 from gangline.dialects.schedulers.yunikorn.config import SCHEDULER as YUNIKORN
 from gangline.dialects.webhook.replicated import REPLICATED, pass_on
@@ -29,18 +29,18 @@ def mutated(data: Json, store: Store, names: Sequence[str]) -> Json:
 
     `names` are the schedulers that we stand for. A pod that must be ours gets the first.
     """
-    item = _claimed(data, store, names)
+    item = _taken_over(data, store, names)
     with suppress(msgspec.ValidationError, InputError):
         if item.get("kind") == "Pod" and (spec := msgspec.convert(item, PodObject).spec):
-            if HAMI in names and sharing.has_resources(spec):
+            if HAMI in names and fractions.has_resources(spec):
                 _name_scheduler(item, HAMI)
             if item["spec"].get("schedulerName", DEFAULT_SCHEDULER) in names:
-                sharing.prepare(prepared := deepcopy(item), spec)
+                fractions.prepare(prepared := deepcopy(item), spec)
                 return prepared
     return item
 
 
-def _claimed(data: Json, store: Store, names: Sequence[str]) -> Json:
+def _taken_over(data: Json, store: Store, names: Sequence[str]) -> Json:
     item: Json = without_nulls(data)
     try:
         meta = msgspec.convert(item, Object).metadata
@@ -51,7 +51,7 @@ def _claimed(data: Json, store: Store, names: Sequence[str]) -> Json:
     if can_be_queued and _takes_default_queue(meta, store):
         meta.labels = item["metadata"]["labels"] = meta.labels | {QUEUE_NAME: DEFAULT_LOCAL_QUEUE}
     above = ancestors(meta, store)
-    is_labelled = bool(meta.labels.get(QUEUE_NAME)) and RIVAL not in store.rivals
+    is_labelled = bool(meta.labels.get(QUEUE_NAME)) and CONTROLLER not in store.other_schedulers
     for template in templates_in(item.get("spec")) if sort in REPLICATED else ():
         pass_on(item, meta, template, for_kueue=is_labelled)
     if is_labelled or (above and is_queued(above[-1].job, store)):
@@ -68,7 +68,7 @@ def _takes_default_queue(meta: Metadata, store: Store) -> bool:
         QUEUE_NAME in meta.labels
         or keys.QUEUE in meta.labels
         or is_child(meta)
-        or RIVAL in store.rivals
+        or CONTROLLER in store.other_schedulers
     ):
         return False
     return bool(store.get(LOCAL_QUEUE, (meta.namespace, DEFAULT_LOCAL_QUEUE), Object))

@@ -4,13 +4,13 @@ import math
 from bisect import bisect_left
 
 from gangline.engine.gangs.gang import GangState
-from gangline.engine.state import Context
+from gangline.engine.state import EngineState
 from gangline.model import replace
 from gangline.model.facts import Pod
 from gangline.model.shape import intern
 
 
-def in_time(context: Context, state: GangState, pods: list[Pod]) -> list[Pod]:
+def in_time(context: EngineState, state: GangState, pods: list[Pod]) -> list[Pod]:
     """The gang's pods, with leave to use the nodes that outlast it. If none does, the same list."""
     if not pods or not context.cluster.table.closings:
         return pods
@@ -21,7 +21,7 @@ def in_time(context: Context, state: GangState, pods: list[Pod]) -> list[Pod]:
     return gone_by(context, ends, pods)
 
 
-def gone_by(context: Context, ends: float, pods: list[Pod]) -> list[Pod]:
+def gone_by(context: EngineState, ends: float, pods: list[Pod]) -> list[Pod]:
     closings = context.cluster.table.closings
     if not closings or ends == math.inf:
         return pods

@@ -9,20 +9,20 @@ from gangline.engine.actions.start import carry_on
 from gangline.engine.actions.stop import enforce, stop
 from gangline.engine.gangs.gang import GangState
 from gangline.engine.gangs.holds import hold, redeem
-from gangline.engine.gangs.missing_pods import Lack
-from gangline.engine.pending.conditions import QuotaGate
-from gangline.engine.pending.queue import Sleep
+from gangline.engine.gangs.missing_pods import MissingPods
+from gangline.engine.pending.conditions import HasQuota
+from gangline.engine.pending.queue import RequeueWhen
 from gangline.engine.placement.batch import batches_of
 from gangline.engine.placement.diagnosis import diagnose
-from gangline.engine.quota.fair_share import Turn
+from gangline.engine.quota.fair_share import Step
 from gangline.engine.quota.request import Request, Verdict
-from gangline.engine.quota.usage import charge_for, combined, sort_of, unplaced
-from gangline.engine.state import Context
+from gangline.engine.quota.usage import charge_for, charge_key, combined, unplaced
+from gangline.engine.state import EngineState
 from gangline.model.facts import Pod
 from gangline.model.reasons import Reason, Stopping
 
 
-def mend(context: Context, state: GangState) -> Sleep | None:
+def repair(context: EngineState, state: GangState) -> RequeueWhen | None:
     now, deadline = context.now, context.policy.repair_deadline
     if enforce(context, state):
         return None
@@ -32,11 +32,11 @@ def mend(context: Context, state: GangState) -> Sleep | None:
         context.wait(state, blocker if state.has_unplaced else None)
         return None
     lack = state.lack(state.heirs_first(state.placeable(now)), now)
-    if state.enrolment.menu:
+    if state.terms.menu:
         lack.pods, lack.absent = ([*map(state.flavored, each)] for each in (lack.pods, lack.absent))
     lack.pods, lack.absent = (in_time(context, state, each) for each in (lack.pods, lack.absent))
     refusal = _make_good(context, state, lack) if lack or state.holds or state.owed else None
-    reason, sleep = refusal or (lack.missing or lack.overdue, Sleep())
+    reason, sleep = refusal or (lack.missing or lack.overdue, RequeueWhen())
     if not reason:
         state.settle()
         return carry_on(context, state)
@@ -56,15 +56,21 @@ def mend(context: Context, state: GangState) -> Sleep | None:
     return sleep
 
 
-def _make_good(context: Context, state: GangState, lack: Lack) -> tuple[Reason, Sleep] | None:
+def _make_good(
+    context: EngineState, state: GangState, lack: MissingPods
+) -> tuple[Reason, RequeueWhen] | None:
     """Nothing is bound until all has room, but what room there is gets held, reserved or not."""
-    cluster, terms = context.cluster, state.enrolment
-    request = Request.of(cluster, state.rank(Turn.MEND), terms, lack.pods + lack.absent, False)
-    verdict = request.verdict(_credit(context, state)) if terms.lane.limited else Verdict()
-    gates = tuple(QuotaGate(terms.account, meter, need) for _, meter, need in verdict.shortfalls)
+    cluster, terms = context.cluster, state.terms
+    request = Request.of(
+        cluster, state.position(Step.REPAIR), terms, lack.pods + lack.absent, False
+    )
+    verdict = request.verdict(_credit(context, state)) if terms.user_account.limited else Verdict()
+    conditions = tuple(
+        HasQuota(terms.account, meter, need) for _, meter, need in verdict.shortfalls
+    )
     if verdict.refused:
         context.drop_holds(state)
-        return verdict.shortfalls[0].reason(terms.lane), Sleep(gates=gates)
+        return verdict.shortfalls[0].reason(terms.user_account), RequeueWhen(conditions=conditions)
     state.owed, outgrown = [], list[Pod]()
     with cluster.fenced(context.reservations.fence([], verdict.barred)):
         bookings = None if lack.missing else redeem(cluster, state, lack)
@@ -75,11 +81,11 @@ def _make_good(context: Context, state: GangState, lack: Lack) -> tuple[Reason, 
         misfits = batches_of(cluster, outgrown + state.owed)
         reason = diagnose(cluster, misfits) if misfits else None
     context.bind(state, [booking for booking in bookings or () if booking.pod.uid], starts=False)
-    return (reason, Sleep(topics(misfits), gates)) if reason else None
+    return (reason, RequeueWhen(topics(misfits), conditions)) if reason else None
 
 
-def _credit(context: Context, state: GangState) -> dict[str, int]:
+def _credit(context: EngineState, state: GangState) -> dict[str, int]:
     """A replacement takes over the charge of its hold, and of the pod that it replaces."""
-    kept = Counter([*map(sort_of, state.holds), *(unplaced(pod.shape) for pod in state.owed)])
+    kept = Counter([*map(charge_key, state.holds), *(unplaced(pod.shape) for pod in state.owed)])
     bill = context.charges.bill(state.key)
     return combined(charge_for(kept), bill.leaving if bill else {}, prepaid(context, state))

@@ -13,23 +13,25 @@ from gangline.engine.actions.stop import evict
 from gangline.engine.backfill import planner as reserving
 from gangline.engine.cluster.node import Booking
 from gangline.engine.gangs.gang import GangState
-from gangline.engine.gangs.missing_pods import Lack
-from gangline.engine.pending.queue import Signal, Sleep
+from gangline.engine.gangs.missing_pods import MissingPods
+from gangline.engine.pending.queue import RequeueWhen, Signal
 from gangline.engine.placement.batch import Batch, batches_of, size_of
 from gangline.engine.placement.diagnosis import fitting
 from gangline.engine.preemption import victims as eviction
 from gangline.engine.preemption.grounds import has_firm_ground, has_ground
-from gangline.engine.quota.fair_share import Turn
+from gangline.engine.quota.fair_share import Step
 from gangline.engine.quota.request import Request
-from gangline.engine.state import Context
+from gangline.engine.state import EngineState
 from gangline.model.decisions import Admit
 from gangline.model.facts import Pod
 from gangline.model.policy import Order
 from gangline.model.reasons import AwaitingExits, Behind, QuotaReserved
 
 
-def start(context: Context, state: GangState, *, has_claim: bool = False) -> Sleep | None:
-    """With `has_claim`, pods were stopped or room was reserved for it, perhaps before a restart."""
+def start(
+    context: EngineState, state: GangState, *, is_nominated: bool = False
+) -> RequeueWhen | None:
+    """With `is_nominated`, pods were stopped or room was reserved for it, perhaps before a restart."""
     cluster, now = context.cluster, context.now
     candidates = state.placeable(now)
     lack = state.lack(candidates, now)
@@ -63,21 +65,21 @@ def start(context: Context, state: GangState, *, has_claim: bool = False) -> Sle
         if (bookings := admission.admit(context, request)) is not None:
             return _begin(context, state, request, bookings)
     refusals = {each: admission.refusal(context, each, _in_full(each)) for each in requests}
-    first, *others = [each for each in requests[:lasting] if refusals[each].contest] or requests[:1]
-    for request in (first, *others) if others and state.enrolment.menu else ():
+    first, *others = [each for each in requests[:lasting] if refusals[each].scope] or requests[:1]
+    for request in (first, *others) if others and state.terms.menu else ():
         if has_firm_ground(context, request) and _make_room(context, state, request):
             return None
-    sleep = _stand_in_line(context, state, first, refusals[first], has_claim)
+    sleep = _stand_in_line(context, state, first, refusals[first], is_nominated)
     if sleep and len(requests) > 1:
         sleep = reduce(or_, (each.sleep for each in refusals.values()), sleep)
-        sleep |= Sleep(admission.topics(choice))
+        sleep |= RequeueWhen(admission.topics(choice))
     return sleep
 
 
-def take(context: Context, state: GangState) -> Sleep | None:
+def take(context: EngineState, state: GangState) -> RequeueWhen | None:
     """The turn of a gang that others were stopped for. It binds only once they are gone."""
     if state.awaited is None:
-        return start(context, state, has_claim=True)
+        return start(context, state, is_nominated=True)
     now, bookings = context.now, context.ledger.bookings
     state.awaited = {uid for uid in state.awaited if uid in bookings}
     lack = state.lack(state.placeable(now), now)
@@ -94,22 +96,22 @@ def take(context: Context, state: GangState) -> Sleep | None:
             return _begin(context, state, request, found)
         if state.awaited and now < state.review_at:
             context.wait(state, AwaitingExits(len(state.awaited)))
-            hosts = Sleep(tuple({bookings[uid].host for uid in state.awaited}))
+            hosts = RequeueWhen(tuple({bookings[uid].host for uid in state.awaited}))
             return hosts | admission.sleep_for_room(context, request, _in_full(request))
     if now >= state.review_at:
         state.outstayed |= state.awaited
     context.drop_holds(state)
     context.commit()
-    return start(context, state, has_claim=True)
+    return start(context, state, is_nominated=True)
 
 
-def carry_on(context: Context, state: GangState) -> Sleep | None:
+def carry_on(context: EngineState, state: GangState) -> RequeueWhen | None:
     """The gang has its minimum. What is left to do is to grow, or to watch over its holds."""
     if state.has_unplaced:
-        context.line.wake(state.rank(Turn.GROW))
+        context.line.wake(state.position(Step.GROW))
         return None
     state.reason = None
-    return Sleep() if state.holds else None
+    return RequeueWhen() if state.holds else None
 
 
 def _in_full(request: Request) -> list[tuple[Batch, int]]:
@@ -117,8 +119,8 @@ def _in_full(request: Request) -> list[tuple[Batch, int]]:
 
 
 def _begin(
-    context: Context, state: GangState, request: Request, bookings: list[Booking]
-) -> Sleep | None:
+    context: EngineState, state: GangState, request: Request, bookings: list[Booking]
+) -> RequeueWhen | None:
     context.stand_down(state.key)
     state.guest = context.reservations.let_pass(request, bookings, context.now)
     state.holds = [booking for booking in bookings if not booking.pod.uid]
@@ -133,61 +135,63 @@ def _begin(
     context.bind(state, [booking for booking in bookings if booking.pod.uid], starts=True)
     state.settle()
     if state.holds:  # Their time may be running already.
-        context.line.wake(state.rank(Turn.MEND))
+        context.line.wake(state.position(Step.REPAIR))
         return None
     return carry_on(context, state)
 
 
 def _stand_in_line(
-    context: Context, state: GangState, request: Request, refusal: Refusal, has_claim: bool
-) -> Sleep | None:
+    context: EngineState, state: GangState, request: Request, refusal: Refusal, is_nominated: bool
+) -> RequeueWhen | None:
     """None if it has evicted instead."""
     sleep, is_behind = refusal.sleep, isinstance(refusal.reason, Behind | QuotaReserved)
-    if not refusal.contest:
-        if is_behind and has_claim and _make_room(context, state, request):
+    if not refusal.scope:
+        if is_behind and is_nominated and _make_room(context, state, request):
             return None
         context.stand_down(state.key)
         if is_behind:
-            context.patrol.add(request)  # It may come to be within a guarantee.
-    elif (has_claim or _may_try_evicting(context, request)) and _make_room(context, state, request):
+            context.retries.add(request)  # It may come to be within a guarantee.
+    elif (is_nominated or _may_try_evicting(context, request)) and _make_room(
+        context, state, request
+    ):
         return None
-    elif not _block(context, state, request, refusal, has_claim):
-        sleep |= Sleep((Signal.NODES, Signal.SERVICES))
+    elif not _block(context, state, request, refusal, is_nominated):
+        sleep |= RequeueWhen((Signal.NODES, Signal.SERVICES))
     elif _is_kept_out_by_guests(context, state) and _make_room(context, state, request):
         return None
     context.wait(state, refusal.reason)
     return sleep
 
 
-def _may_try_evicting(context: Context, request: Request) -> bool:
+def _may_try_evicting(context: EngineState, request: Request) -> bool:
     """Nearly any gang might be owed a fair share, so those tries are rationed."""
     if has_firm_ground(context, request):
         return True
-    return has_ground(context, request) and context.patrol.may_try(request.key)
+    return has_ground(context, request) and context.retries.may_try(request.key)
 
 
-def _make_room(context: Context, state: GangState, request: Request) -> bool:
+def _make_room(context: EngineState, state: GangState, request: Request) -> bool:
     context.commit()
     # Evicting its way in as a guest would only get it evicted in turn.
     held = admission.others(context, request)
     avoided = admission.respected(context, request)
-    avoided += [each for each in held if each.has_guest(request.ticket, context.now)]
+    avoided += [each for each in held if each.has_guest(request.profile, context.now)]
     plan = eviction.plan(context, state, request, avoided)
     if not plan or not plan.victims:
         return False
     context.stand_down(state.key)
-    context.patrol.refund()
+    context.retries.refund()
     evict(context, state, plan)
-    context.line.wake(state.rank(Turn.TAKE))
+    context.line.wake(state.position(Step.NOMINATED))
     return True
 
 
 def _block(
-    context: Context, state: GangState, request: Request, refusal: Refusal, has_claim: bool
+    context: EngineState, state: GangState, request: Request, refusal: Refusal, is_nominated: bool
 ) -> bool:
     """Have others wait for the gang as its queue says. False if nothing can be reserved for it."""
-    order = state.enrolment.order
-    context.patrol.add(request)
+    order = state.terms.order
+    context.retries.add(request)
     if order is Order.GREEDY:
         return True
     if order is not Order.BACKFILL:
@@ -195,18 +199,18 @@ def _block(
     is_possible = reserving.reserve(context, request, refusal)
     held = context.reservations.held_by(state.key)
     for each in held:
-        each.entitled |= has_claim
+        each.is_active |= is_nominated
     times = (time for each in held for time in (each.timing.firm_from, each.timing.lapses))
     state.review_at = min((time for time in times if time > context.now), default=math.inf)
     return is_possible
 
 
-def _is_kept_out_by_guests(context: Context, state: GangState) -> bool:
+def _is_kept_out_by_guests(context: EngineState, state: GangState) -> bool:
     held = context.reservations.nodes_of(state.key)
     return bool(held and held.guests and reserving.waits_only_for_guests(held))
 
 
-def _easiest(context: Context, state: GangState, choice: list[Batch]) -> Lack:
+def _easiest(context: EngineState, state: GangState, choice: list[Batch]) -> MissingPods:
     """The minimum made of the smallest pods, with those that have no room at all last."""
     roomy: list[Pod] = []
     others: list[Pod] = []

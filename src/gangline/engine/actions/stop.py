@@ -7,7 +7,7 @@ from gangline.engine.gangs.gang import GangState
 from gangline.engine.preemption.disruption_budgets import Disruptions
 from gangline.engine.preemption.victims import Plan
 from gangline.engine.quota.usage import charge_of
-from gangline.engine.state import Context
+from gangline.engine.state import EngineState
 from gangline.model import replace
 from gangline.model.decisions import Bind, Evict, Stop
 from gangline.model.facts import Pod
@@ -26,7 +26,9 @@ from gangline.model.reasons import (
 RETRY_SECONDS = 30.0
 
 
-def stop(context: Context, state: GangState, reason: Reason, *, waiting_too: bool = False) -> Stop:
+def stop(
+    context: EngineState, state: GangState, reason: Reason, *, waiting_too: bool = False
+) -> Stop:
     pods = state.stop(waiting_too=waiting_too)
     state.reason = reason
     context.line.remove(state.key)
@@ -36,18 +38,18 @@ def stop(context: Context, state: GangState, reason: Reason, *, waiting_too: boo
     return Stop(state.key, pods, reason)
 
 
-def enforce(context: Context, state: GangState) -> bool:
+def enforce(context: EngineState, state: GangState) -> bool:
     """Stop a gang that may not run on. Returns whether it was."""
-    terms, now = state.enrolment, context.now
-    taker, state.evicted_for = state.evicted_for, ""
+    terms, now = state.terms, context.now
+    preemptor, state.evicted_for = state.evicted_for, ""
     state.review_at = math.inf
     assert state.started is not None
     if now < state.spared_until:
         return False
     if now >= state.started + state.time_limit:
         decision = stop(context, state, TimeUp(state.time_limit), waiting_too=True)
-    elif taker and state.lack([], now):  # An eviction was cut short by a restart.
-        decision = stop(context, state, Evicted(taker))
+    elif preemptor and state.lack([], now):  # An eviction was cut short by a restart.
+        decision = stop(context, state, Evicted(preemptor))
     elif isinstance(terms.refusal, QueueClosed) and terms.refusal.state is State.DRAIN:
         if terms.preemptible is False or not context.policy.eviction:
             return False
@@ -63,15 +65,17 @@ def enforce(context: Context, state: GangState) -> bool:
     return True
 
 
-def _harm(context: Context, state: GangState) -> Reason | None:
+def _harm(context: EngineState, state: GangState) -> Reason | None:
     """A failed card hangs the whole gang, and a late bind may have overbooked."""
     if sick := [pod.name for pod in state.placed.values() if pod.has_failed_gpu]:
         return GpuFailed(min(sick))
     strays, state.strays = state.strays, set()
     for uid in sorted(strays.intersection(state.placed)):
-        booking, lane = context.ledger.bookings[uid], state.enrolment.lane
+        booking, user_account = context.ledger.bookings[uid], state.terms.user_account
         host, charge = booking.host, charge_of([booking]) | {JOBS: 1}
-        is_over = any(a.used[m] > a.limits.get(m, math.inf) for a in lane.path for m in charge)
+        is_over = any(
+            a.used[m] > a.limits.get(m, math.inf) for a in user_account.path for m in charge
+        )
         if (
             is_over
             or host.is_overbooked_for(booking.pod.shape)
@@ -81,7 +85,7 @@ def _harm(context: Context, state: GangState) -> Reason | None:
     return None
 
 
-def _drain(context: Context, state: GangState) -> bool:
+def _drain(context: EngineState, state: GangState) -> bool:
     """Pods are stopped a grace period before their node closes, and alone if they are elastic."""
     if not context.cluster.table.closings:
         return False
@@ -105,7 +109,7 @@ def _drain(context: Context, state: GangState) -> bool:
     return True
 
 
-def evict(context: Context, taker: GangState, plan: Plan) -> None:
+def evict(context: EngineState, preemptor: GangState, plan: Plan) -> None:
     """Stop the victims, and hold their room. The holds overbook it until they have left."""
     leaving = [
         booking.pod for victim in plan.victims for booking in victim.bookings if booking.pod.uid
@@ -121,7 +125,7 @@ def evict(context: Context, taker: GangState, plan: Plan) -> None:
                 whole.add(victim.state)
     stops = []
     for state in sorted(by_gang, key=lambda state: state.key):
-        reason = Evicted(str(taker.key), grounds[state])
+        reason = Evicted(str(preemptor.key), grounds[state])
         if state in whole and state.is_underway:
             stops.append(stop(context, state, reason))
         elif state in whole:
@@ -131,26 +135,26 @@ def evict(context: Context, taker: GangState, plan: Plan) -> None:
             context.recount(state)
             stops.append(Stop(state.key, pods, reason, whole=False))
     if by_gang:
-        context.truce.record(taker.key, [state.key for state in by_gang], context.now)
+        context.cycle_breaker.record(preemptor.key, [state.key for state in by_gang], context.now)
     if stops:
-        context.decisions.append(Evict(taker.key, tuple(stops)))
-        context.ceiling.record([context.now] * len(stops))
-    taker.holds = [_hold(context, booking) for booking in plan.bookings]
-    taker.keep_flavors(taker.holds)
-    taker.awaited = {pod.uid for pod in leaving} - unbound
+        context.decisions.append(Evict(preemptor.key, tuple(stops)))
+        context.rate_limit.record([context.now] * len(stops))
+    preemptor.holds = [_hold(context, booking) for booking in plan.bookings]
+    preemptor.keep_flavors(preemptor.holds)
+    preemptor.awaited = {pod.uid for pod in leaving} - unbound
     grace = max((pod.tenure.grace for pod in leaving), default=0)
-    taker.review_at = context.now + grace + context.policy.repair_deadline
-    context.recount(taker)
+    preemptor.review_at = context.now + grace + context.policy.repair_deadline
+    context.recount(preemptor)
 
 
-def _hold(context: Context, booking: Booking) -> Booking:
+def _hold(context: EngineState, booking: Booking) -> Booking:
     """The whole cards that it will get still bear the victims' names."""
     pod: Pod = booking.pod
     devices = booking.devices if pod.shape.share else ()
     return context.cluster.book(pod, booking.host, devices, booking.grants)
 
 
-def _take_back(context: Context, uids: set[str]) -> set[str]:
+def _take_back(context: EngineState, uids: set[str]) -> set[str]:
     """Pods that were placed earlier in this very pass need not be bound only to be evicted."""
     taken: set[str] = set()
     decisions = []

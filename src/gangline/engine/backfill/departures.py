@@ -9,9 +9,9 @@ from gangline.engine.cluster.node import Booking, tenant_of
 from gangline.engine.cluster.table import Mask
 from gangline.engine.gangs.booking_table import TIE_STEPS
 from gangline.engine.preemption.grounds import guests_of, overdue
-from gangline.engine.preemption.node_costs import Candidates
+from gangline.engine.preemption.node_costs import PricedEntries
 from gangline.engine.quota.request import Request
-from gangline.engine.state import Context
+from gangline.engine.state import EngineState
 
 _DAY = 86400.0
 
@@ -32,8 +32,8 @@ _COST_OF_AN_UNKNOWN = 2**31
 _SURPLUS_SOUGHT = 8
 
 
-class Leavers:
-    def __init__(self, context: Context, request: Request, scope: Mask | None = None) -> None:
+class Departures:
+    def __init__(self, context: EngineState, request: Request, scope: Mask | None = None) -> None:
         """With a `scope` of nodes it gives candidates faster, but cannot take them."""
         self._context, self._request = context, request
         roster = context.roster.read()
@@ -49,13 +49,13 @@ class Leavers:
         self._open = self.mortal.copy()
         self._taken: list[int] = []
 
-    def candidates(self) -> Candidates:
+    def candidates(self) -> PricedEntries:
         """The soonest first. Where no limit tells, the fewest and then the youngest."""
         entries = self._open.nonzero()[0]
         ends = self.ends[entries]
         cost = _COST_OF_AN_UNKNOWN * (ends == math.inf) + self._ages[entries].astype(np.int64)
         tier = np.clip(ends, -_UNKNOWN, _UNKNOWN)
-        return Candidates(entries, tier, cost * TIE_STEPS + self.roster["tie"][entries])
+        return PricedEntries(entries, tier, cost * TIE_STEPS + self.roster["tie"][entries])
 
     def take(self, entries: list[int]) -> bool:
         for entry in entries:
@@ -95,7 +95,7 @@ class Leavers:
         ages = self._ages[among & self.mortal]
         patience = _PATIENCE_IN_AGES * min(1, 2 * part) ** 2 * ages.sum() / max(ages.size, 1)
         patience = round(min(max(patience, _SHORTEST_PATIENCE), _LONGEST_PATIENCE))
-        if (firm_from := self._request.rank.created + patience) <= now:
+        if (firm_from := self._request.position.created + patience) <= now:
             firm_from = -math.inf
         if unknown.size:
             lapses = min(lapses, float(self.roster["started"][unknown].min()) + _OLD_AGE + 1)

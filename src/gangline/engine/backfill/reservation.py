@@ -6,11 +6,11 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from gangline.engine.cluster.node import Host, Tenant
+from gangline.engine.cluster.node import NodeState, Tenant
 from gangline.engine.cluster.table import Ints
 from gangline.engine.placement.pools import Pool
 from gangline.engine.quota.account import Account
-from gangline.engine.quota.request import Request, Ticket
+from gangline.engine.quota.request import BackfillProfile, Request
 
 
 class Limit(NamedTuple):
@@ -18,7 +18,7 @@ class Limit(NamedTuple):
     meter: str
 
 
-Contest: TypeAlias = Pool | Limit
+ReservationScope: TypeAlias = Pool | Limit
 """What blocked gangs line up for. One gang at a time has a reservation in it."""
 
 
@@ -36,49 +36,49 @@ class Timing(NamedTuple):
 
 @dataclass(slots=True, eq=False)
 class Reservation:
-    contest: Contest
+    scope: ReservationScope
     request: Request
     timing: Timing
-    entitled: bool = False
+    is_active: bool = False
     """Whether some of it was free when the gang's turn came. If not, it lasts only while the gang
     stays first in line, or else the queue that came first would get every next turn."""
     takes_guests: bool = False
     amount: int = 0
     """Of a limit."""
-    hosts: list[Host] = field(default_factory=list)
-    passing: set[Tenant] = field(default_factory=set)
+    hosts: list[NodeState] = field(default_factory=list)
+    gone_in_time: set[Tenant] = field(default_factory=set)
     """Those on the hosts who will be gone by then."""
     guests: set[Tenant] = field(default_factory=set)
     sound: bool = True
-    freed: set[Host] = field(default_factory=set)
+    freed: set[NodeState] = field(default_factory=set)
     """Where the pool has gained room since the hosts were chosen."""
     withheld: tuple[object, Ints] | None = None
-    """What `Room` last counted on the hosts, and for which of its numberings."""
+    """What `RoomTotals` last counted on the hosts, and for which of its numberings."""
 
     def succeed(self, old: "Reservation | None") -> None:
         """A gang loses nothing by having its reservation chosen again."""
         if old and old.request.key == self.request.key and old.timing != Timing():
-            self.entitled |= old.entitled
+            self.is_active |= old.is_active
             if old.timing.firm_from == -math.inf:
                 self.timing = self.timing._replace(firm_from=-math.inf)
 
     def yields_to(self, request: Request) -> bool:
         ours = self.request
-        if request.ticket.claim != ours.ticket.claim:
-            return request.ticket.outranks(ours.ticket)
-        return request.lane is ours.lane and request.rank < ours.rank
+        if request.profile.precedence != ours.profile.precedence:
+            return request.profile.outranks(ours.profile)
+        return request.user_account is ours.user_account and request.position < ours.position
 
-    def concerns(self, ticket: Ticket, now: float) -> bool:
+    def concerns(self, profile: BackfillProfile, now: float) -> bool:
         """Whether a gang with this ticket could delay the holder, and has no right to."""
-        is_in_time = ticket.is_gone_by(self.timing.horizon, now)
-        return self.entitled & (is_in_time + ticket.outranks(self.request.ticket) == 0)
+        is_in_time = profile.is_gone_by(self.timing.horizon, now)
+        return self.is_active & (is_in_time + profile.outranks(self.request.profile) == 0)
 
-    def has_guest(self, ticket: Ticket, now: float) -> bool:
-        return ticket.guest and self.takes_guests and self.concerns(ticket, now)
+    def has_guest(self, profile: BackfillProfile, now: float) -> bool:
+        return profile.guest and self.takes_guests and self.concerns(profile, now)
 
-    def bars(self, ticket: Ticket, now: float) -> bool:
+    def bars(self, profile: BackfillProfile, now: float) -> bool:
         is_firm = now >= self.timing.firm_from
-        return is_firm & (ticket.guest * self.takes_guests == 0) & self.concerns(ticket, now)
+        return is_firm & (profile.guest * self.takes_guests == 0) & self.concerns(profile, now)
 
     @property
     def withholds_room(self) -> bool:

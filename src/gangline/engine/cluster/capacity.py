@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from gangline.engine.cluster.cluster import Cluster
-from gangline.engine.cluster.node import Host
+from gangline.engine.cluster.node import NodeState
 from gangline.engine.cluster.table import Table
 from gangline.model.facts import GrowablePool, Node
 from gangline.model.quantity import GPU
@@ -46,7 +46,7 @@ class Capacity:
         self._catch_up()
         if not self._grown:
             self._grown = Cluster()
-            self._grown.neighbours = self._cluster.neighbours
+            self._grown.pod_index = self._cluster.pod_index
             nodes = [host.node for host in self._cluster.table.hosts]
             for node in (*nodes, *self._additions(nodes)):
                 self._grown.set_node(node)
@@ -70,7 +70,7 @@ def _total(table: Table, meter: str) -> int:
     return sum((milli if model is None else milli[table.has_model((model,))]).tolist())
 
 
-def _gpu_milli(host: Host) -> int:
+def _gpu_milli(host: NodeState) -> int:
     units = {GPU: MILLI, **dict(host.node.slices)}
     named = sum(device.milli for device in host.node.devices)
     return named + sum(milli * min(host.capacity(each), 2**40) for each, milli in units.items())

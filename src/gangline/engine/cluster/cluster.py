@@ -8,10 +8,10 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from gangline.engine.cluster.demand import Demand
-from gangline.engine.cluster.fragmentation import Appraisal
-from gangline.engine.cluster.node import Booking, Host, Need, Tenant
-from gangline.engine.cluster.node_filters import Eligibility
-from gangline.engine.cluster.pod_index import Neighbours, Tally
+from gangline.engine.cluster.fragmentation import FragmentationScore
+from gangline.engine.cluster.node import Booking, Need, NodeState, Tenant
+from gangline.engine.cluster.node_filters import NodeFilters
+from gangline.engine.cluster.pod_index import PodIndex, SelectorCounts
 from gangline.engine.cluster.table import Ints, Mask, Table
 from gangline.model.devices import Grant
 from gangline.model.facts import Node, Pod
@@ -27,9 +27,9 @@ class Changes:
     nodes: bool = False
     namespaces: bool = False
     services: bool = False
-    touched: set[Host] = field(default_factory=set)
-    freed: set[Host] = field(default_factory=set)
-    reopened: set[Host] = field(default_factory=set)
+    touched: set[NodeState] = field(default_factory=set)
+    freed: set[NodeState] = field(default_factory=set)
+    reopened: set[NodeState] = field(default_factory=set)
     """Where a reservation may keep out fewer gangs than before."""
     selectors: set[PodSelector] = field(default_factory=set)
 
@@ -52,14 +52,14 @@ class Fence(NamedTuple):
 
 class Cluster:
     def __init__(self) -> None:
-        self.neighbours = Neighbours()
+        self.pod_index = PodIndex()
         self.fence: Fence | None = None
         self.demand = Demand()
-        self.appraisal: Appraisal | None = None
-        self._hosts: dict[str, Host] = {}
-        self._known: set[Host] = set()
-        self._view: tuple[Table, Eligibility] | None = None
-        self._log: list[tuple[Booking, bool, frozenset[Tally]]] = []
+        self.fragmentation: FragmentationScore | None = None
+        self._hosts: dict[str, NodeState] = {}
+        self._known: set[NodeState] = set()
+        self._view: tuple[Table, NodeFilters] | None = None
+        self._log: list[tuple[Booking, bool, frozenset[SelectorCounts]]] = []
         """Each booking made (True) or released, with the tallies that it changed."""
         self._changes: Changes | None = None
 
@@ -68,7 +68,7 @@ class Cluster:
         return (self._view or self._build_view())[0]
 
     @property
-    def eligibility(self) -> Eligibility:
+    def node_filters(self) -> NodeFilters:
         return (self._view or self._build_view())[1]
 
     @property
@@ -76,12 +76,16 @@ class Cluster:
         """Whether a node has come, gone or changed since the last commit."""
         return bool(self._changes and self._changes.nodes)
 
-    def appraise(self) -> None:
+    def refresh_fragmentation(self) -> None:
         """Never in a trial, since it takes stock of the room that is free."""
-        if self.demand.has_news or (self.appraisal and self.appraisal.table is not self.table):
+        if self.demand.has_news or (
+            self.fragmentation and self.fragmentation.table is not self.table
+        ):
             kinds = self.demand.study()
             is_shared = kinds and self.table.size
-            self.appraisal = Appraisal(self.table, self.eligibility, kinds) if is_shared else None
+            self.fragmentation = (
+                FragmentationScore(self.table, self.node_filters, kinds) if is_shared else None
+            )
 
     def supply(self, need: Need) -> Ints:
         """What is free on each node, within the fence."""
@@ -89,7 +93,9 @@ class Cluster:
         if fence := self.fence:
             free = free.copy()
             if fence.reserved.size:
-                spare = 0 if fence.whole else self.table.column(Host.spare, need)[fence.reserved]
+                spare = (
+                    0 if fence.whole else self.table.column(NodeState.spare, need)[fence.reserved]
+                )
                 free[fence.reserved] = spare
             if fence.bars(need):
                 free[fence.barred] = 0
@@ -110,9 +116,14 @@ class Cluster:
         return self.fenced(fence._replace(within=nodes & (fence.within is None or fence.within)))
 
     def set_future(
-        self, host: Host, future: Host | None, passing: Container[Tenant], *, reopens: bool = False
+        self,
+        host: NodeState,
+        future: NodeState | None,
+        gone_in_time: Container[Tenant],
+        *,
+        reopens: bool = False,
     ) -> None:
-        host.future, host.passing = future, passing
+        host.future, host.gone_in_time = future, gone_in_time
         self.table.touch(host)
         changes = self._pending_changes()
         if reopens:
@@ -123,9 +134,9 @@ class Cluster:
             future.remove(booking)
             self.table.touch(booking.host)
 
-    def host(self, name: str) -> Host:
+    def host(self, name: str) -> NodeState:
         if name not in self._hosts:
-            self._hosts[name] = Host(name)
+            self._hosts[name] = NodeState(name)
         return self._hosts[name]
 
     def node(self, name: str) -> Node | None:
@@ -153,19 +164,19 @@ class Cluster:
             self._pending_changes().freed.add(host)
 
     def label_namespace(self, name: str, labels: Labels) -> None:
-        if self.neighbours.label_namespace(name, labels):
+        if self.pod_index.label_namespace(name, labels):
             self._pending_changes().namespaces = True
 
     def book(
         self,
         pod: Pod,
-        host: Host,
+        host: NodeState,
         devices: tuple[int, ...] | None = None,
         grants: tuple[Grant, ...] = (),
     ) -> Booking:
         """Take room without asking whether there is any: a bound pod is a fact."""
         if (claims := pod.shape.claims) and claims.wanted and not grants:
-            grants = host.stock.choose(claims, host.node.devices) or ()
+            grants = host.device_usage.choose(claims, host.node.devices) or ()
         devices = host.choose_devices(pod) if devices is None else devices
         booking = Booking(pod, host, devices, grants)
         self._log.append((booking, True, self._add(booking)))
@@ -203,24 +214,24 @@ class Cluster:
             for tallies in {tallies for _, _, tallies in self._log}:
                 changes.selectors.update(tally.selector for tally in tallies)
             self._log.clear()
-        self.neighbours.tidy()
+        self.pod_index.tidy()
         committed, self._changes = self._changes, None
         for host in committed.freed if committed else ():
             if not host.bookings and host not in self._known:
                 self._hosts.pop(host.name, None)
         return committed
 
-    def _add(self, booking: Booking) -> frozenset[Tally]:
+    def _add(self, booking: Booking) -> frozenset[SelectorCounts]:
         booking.host.add(booking)
         if self._view:
             self._view[0].touch(booking.host)
-        return self.neighbours.add(booking)
+        return self.pod_index.add(booking)
 
-    def _remove(self, booking: Booking) -> frozenset[Tally]:
+    def _remove(self, booking: Booking) -> frozenset[SelectorCounts]:
         booking.host.remove(booking)
         if self._view:
             self._view[0].touch(booking.host)
-        return self.neighbours.remove(booking)
+        return self.pod_index.remove(booking)
 
     def _pending_changes(self) -> Changes:
         self._changes = self._changes or Changes()
@@ -230,9 +241,9 @@ class Cluster:
         self._view = None
         self._pending_changes().nodes = True
 
-    def _build_view(self) -> tuple[Table, Eligibility]:
+    def _build_view(self) -> tuple[Table, NodeFilters]:
         table = Table(self._known)
-        self._view = table, Eligibility(table)
+        self._view = table, NodeFilters(table)
         return self._view
 
 

@@ -8,7 +8,7 @@ from gangline.model.devices import Claims, Device, Grant
 _MOST_PODS = 256
 
 
-class Stock:
+class DeviceUsage:
     __slots__ = ("_shared", "_taken")
 
     def __init__(self) -> None:

@@ -12,8 +12,8 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from gangline.engine.cluster.node import Host
-from gangline.engine.cluster.node_filters import Eligibility
+from gangline.engine.cluster.node import NodeState
+from gangline.engine.cluster.node_filters import NodeFilters
 from gangline.engine.cluster.table import Ints, Table
 from gangline.model.quantity import CPU, GPU, MEMORY
 from gangline.model.quota import MILLI
@@ -33,10 +33,10 @@ _MOST_CACHED = 512
 _FEW = 64
 
 
-class Appraisal:
+class FragmentationScore:
     """Holds for one table, and for the demand and the scarcity at the time that it is made."""
 
-    def __init__(self, table: Table, eligibility: Eligibility, kinds: Mapping[Shape, int]) -> None:
+    def __init__(self, table: Table, node_filters: NodeFilters, kinds: Mapping[Shape, int]) -> None:
         self.table = table
         self._costs: dict[Shape, tuple[Ints, Ints]] = {}
         kinds = Counter(kinds) + _whole_nodes(table)
@@ -48,7 +48,7 @@ class Appraisal:
         needs = np.array([[kind.request(each) for kind in kinds] for each in (CPU, MEMORY)])
         self._per_need = (1 / np.maximum(needs, 1e-9)).astype(np.float32)
         self._gpus = gpus.astype(np.float32)
-        allowed = np.array([eligibility.allowed(kind.nodes) for kind in kinds])
+        allowed = np.array([node_filters.allowed(kind.nodes) for kind in kinds])
         allowed &= table.shares_gpus | (self._cards > 0)[:, None]
         self._allowed = allowed.T.copy()
         self._sorts = np.unique(np.packbits(self._allowed, axis=1), axis=0, return_inverse=True)[1]
@@ -57,8 +57,8 @@ class Appraisal:
         fits = np.arange(MILLI + 1)[:, None] >= sizes
         self._usable = (np.arange(MILLI + 1)[:, None] * fits).astype(np.float32)
         filling = _filling(sizes, often)
-        takers = np.maximum(fits @ (often * gpus), 1e-9)
-        wanted = (filling * (fits @ (often * need)) / takers for need in needs)
+        nominated = np.maximum(fits @ (often * gpus), 1e-9)
+        wanted = (filling * (fits @ (often * need)) / nominated for need in needs)
         self._per_card = np.array([filling, *wanted]).T.copy()
 
         states = table.column(_state, width=_GAPS + _MOST_GAPS)
@@ -92,7 +92,7 @@ class Appraisal:
         after = states.copy()
         after[:, _CARDS:_GAPS] -= [shape.request(each) for each in (GPU, CPU, MEMORY)]
         for share in [shape.share] * shape.share.cards if shape.share else ():
-            size = self.table.constant(Host.part_of_card, share)[rows]
+            size = self.table.constant(NodeState.part_of_card, share)[rows]
             gaps, each = after[:, _GAPS:], np.arange(rows.size)
             tightest = np.where(gaps >= size[:, None], gaps, MILLI + 1).argmin(axis=1)
             opens = gaps[each, tightest] < size
@@ -132,7 +132,7 @@ def _whole_nodes(table: Table) -> Counter[Shape]:
     )
 
 
-def _state(host: Host) -> tuple[int, ...]:
+def _state(host: NodeState) -> tuple[int, ...]:
     gaps = [*host.gap_parts()[:_MOST_GAPS], *[0] * _MOST_GAPS][:_MOST_GAPS]
     state = host.free(GPU), host.free(CPU), host.free(MEMORY), *gaps
     return hash((*state, host.node.gpu_mib)), *state

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import filterfalse, islice
 from typing import TypeAlias
 
-from gangline.engine.cluster.device_usage import Stock
+from gangline.engine.cluster.device_usage import DeviceUsage
 from gangline.model.devices import Claims, Grant
 from gangline.model.facts import GangKey, Node, Pod
 from gangline.model.quantity import GPU, MAX_AMOUNT
@@ -29,12 +29,12 @@ class Booking:
     """Room taken by a pod, or held for one."""
 
     pod: Pod
-    host: "Host"
+    host: "NodeState"
     devices: tuple[int, ...]
     grants: tuple[Grant, ...] = ()
 
 
-class Host:
+class NodeState:
     """A node's bookings. It outlives its node, and may precede it, as bound pods do.
 
     Cards are numbered, but the kubelet chooses whole cards itself, so a whole-GPU pod that was
@@ -43,7 +43,7 @@ class Host:
 
     __slots__ = (
         *("_gaps", "_left", "_ports", "_shared", "_whole"),
-        *("bookings", "cards", "future", "name", "node", "passing", "row", "stock"),
+        *("bookings", "cards", "future", "name", "node", "gone_in_time", "row", "device_usage"),
     )
 
     def __init__(self, name: str) -> None:
@@ -52,11 +52,11 @@ class Host:
         self.row = -1
         """Its place in the table, or -1 while the node is unknown."""
         self.bookings: set[Booking] = set()
-        self.future: Host | None = None
-        """If it is reserved: the node as it will be, with the holder and without the `passing`."""
-        self.passing: Container[Tenant] = ()
+        self.future: NodeState | None = None
+        """If it is reserved: the node as it will be, with the holder and without the `gone_in_time`."""
+        self.gone_in_time: Container[Tenant] = ()
         self.cards = 0
-        self.stock = Stock()
+        self.device_usage = DeviceUsage()
         self._left: dict[str, int] = {}
         """Allocatable less what is booked. A shared card counts as one booked GPU."""
         self._ports: list[HostPort] = []
@@ -77,12 +77,12 @@ class Host:
     def add(self, booking: Booking) -> None:
         shape, left = booking.pod.shape, self._left
         self.bookings.add(booking)
-        if self.future and tenant_of(booking.pod) not in self.passing:
+        if self.future and tenant_of(booking.pod) not in self.gone_in_time:
             self.future.add(booking)
         for resource, amount in shape.requests:
             left[resource] = left.get(resource, 0) - amount
         if shape.claims:
-            self.stock.add(shape.claims, booking.grants)
+            self.device_usage.add(shape.claims, booking.grants)
         if shape.ports:
             self._ports += shape.ports
         if not shape.share:
@@ -101,7 +101,7 @@ class Host:
         for resource, amount in shape.requests:
             left[resource] += amount
         if shape.claims:
-            self.stock.remove(shape.claims, booking.grants)
+            self.device_usage.remove(shape.claims, booking.grants)
         for port in shape.ports:
             self._ports.remove(port)
         if not shape.share:
@@ -123,7 +123,7 @@ class Host:
         if isinstance(need, HostPort):
             return 1
         if isinstance(need, Claims):
-            return Stock().room(need, self.node.devices)
+            return DeviceUsage().room(need, self.node.devices)
         return self.cards // need.cards * self._shares_per_card(need)
 
     def free(self, need: Need) -> int:
@@ -134,7 +134,7 @@ class Host:
         if isinstance(need, HostPort):
             return int(not any(need.clashes(port) for port in self._ports))
         if isinstance(need, Claims):
-            return self.stock.room(need, self.node.devices)
+            return self.device_usage.room(need, self.node.devices)
         if need.cards > 1:
             return self._rehearse(need)
         cards = self.free(GPU)
@@ -149,13 +149,20 @@ class Host:
         left = self._left.get(resource, 0)
         if resource != GPU:
             return left
-        named = sum(each.milli for each in self.node.devices if not self.stock.is_taken(each))
+        named = sum(
+            each.milli for each in self.node.devices if not self.device_usage.is_taken(each)
+        )
         return named + (self.free_gpu_milli() if left >= 0 else 1000 * left)
 
-    def as_it_will_be(self, passing: Container[Tenant], coming: Iterable[Booking]) -> "Host":
-        future = Host(self.name)
+    def as_it_will_be(
+        self, gone_in_time: Container[Tenant], coming: Iterable[Booking]
+    ) -> "NodeState":
+        future = NodeState(self.name)
         future.set_node(self.node)
-        for booking in (*(b for b in self.bookings if tenant_of(b.pod) not in passing), *coming):
+        for booking in (
+            *(b for b in self.bookings if tenant_of(b.pod) not in gone_in_time),
+            *coming,
+        ):
             future.add(booking)
         return future
 

@@ -38,7 +38,7 @@ class Check(NamedTuple):
     passes: Mask
 
 
-class Eligibility:
+class NodeFilters:
     """Cached answers about one table. Callers must not write to the arrays."""
 
     def __init__(self, table: Table) -> None:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from itertools import chain
 from typing import TypeAlias, TypeVar
 
-from gangline.engine.cluster.node import Booking, Host
+from gangline.engine.cluster.node import Booking, NodeState
 from gangline.model.facts import Pod
 from gangline.model.selectors import NOTHING, Labels, Operator, PodSelector, matches
 from gangline.model.shape import PodTerm, Shape
@@ -21,34 +21,34 @@ _Key = TypeVar("_Key")
 # Where selectors that name no label value are filed. Every pod is compared with those.
 _ANY: _Label = ("", "")
 
-_NONE: "frozenset[Tally]" = frozenset()
+_NONE: "frozenset[SelectorCounts]" = frozenset()
 _MAX_ANSWERS = 4096
 
 
 @dataclass(slots=True, eq=False)
-class Tally:
+class SelectorCounts:
     """What is known about one selector."""
 
     selector: PodSelector
     filed_under: list[_Label]
     users: int = 0
     selected: set[Booking] = field(default_factory=set)
-    per_host: dict[Host, int] = field(default_factory=dict)
-    carriers: dict[PodTerm, dict[Host, int]] = field(default_factory=dict)
+    per_host: dict[NodeState, int] = field(default_factory=dict)
+    carriers: dict[PodTerm, dict[NodeState, int]] = field(default_factory=dict)
     """Where the pods are that have a term with this selector: terms bind in both directions."""
 
 
-class Neighbours:
+class PodIndex:
     def __init__(self) -> None:
-        self.tallies: dict[PodSelector, Tally] = {}
-        self._unused: set[Tally] = set()
+        self.tallies: dict[PodSelector, SelectorCounts] = {}
+        self._unused: set[SelectorCounts] = set()
         self._namespaces: dict[str, Labels] = {}
-        self._seen_by: dict[Booking, frozenset[Tally]] = {}
-        self._tallies_by_label: dict[_Label, set[Tally]] = {}
+        self._seen_by: dict[Booking, frozenset[SelectorCounts]] = {}
+        self._tallies_by_label: dict[_Label, set[SelectorCounts]] = {}
         self._bookings_by_label: defaultdict[_Label, set[Booking]] = defaultdict(set)
         self._indexed_keys: set[str] = set()
         self._read_keys: dict[str, None] = {}
-        self._answers: dict[Hashable, frozenset[Tally]] = {}
+        self._answers: dict[Hashable, frozenset[SelectorCounts]] = {}
         """What `selecting` found, by all that the selectors can see of a pod."""
 
     def retain(self, shape: Shape) -> None:
@@ -83,7 +83,7 @@ class Neighbours:
             self._count(tally)
         return bool(affected)
 
-    def selecting(self, pod: Pod) -> frozenset[Tally]:
+    def selecting(self, pod: Pod) -> frozenset[SelectorCounts]:
         if not self.tallies:
             return _NONE
         looks = pod.namespace, pod.terminating, *map(pod.labels.get, self._read_keys)
@@ -99,7 +99,7 @@ class Neighbours:
             )
         return answer
 
-    def add(self, booking: Booking) -> frozenset[Tally]:
+    def add(self, booking: Booking) -> frozenset[SelectorCounts]:
         """Returns the tallies that changed."""
         pod, host = booking.pod, booking.host
         carried = []
@@ -116,7 +116,7 @@ class Neighbours:
                 self._bookings_by_label[key, pod.labels[key]].add(booking)
         return seen_by if not carried or seen_by.issuperset(carried) else seen_by.union(carried)
 
-    def remove(self, booking: Booking) -> frozenset[Tally]:
+    def remove(self, booking: Booking) -> frozenset[SelectorCounts]:
         """Returns the tallies that changed."""
         pod, host = booking.pod, booking.host
         seen_by = self._seen_by.pop(booking)
@@ -135,12 +135,12 @@ class Neighbours:
             self._drop(tally)
         return seen_by.union(carried) if carried else seen_by
 
-    def _retain(self, selector: PodSelector) -> Tally:
+    def _retain(self, selector: PodSelector) -> SelectorCounts:
         tally = self.tallies.get(selector) or self._open(selector)
         tally.users += 1
         return tally
 
-    def _drop(self, tally: Tally) -> None:
+    def _drop(self, tally: SelectorCounts) -> None:
         tally.users -= 1
         if not tally.users:
             self._unused.add(tally)
@@ -153,7 +153,7 @@ class Neighbours:
                 return False
         return matches(selector.labels, pod.labels)
 
-    def _open(self, selector: PodSelector) -> Tally:
+    def _open(self, selector: PodSelector) -> SelectorCounts:
         choices = [
             [(requirement.key, value) for value in sorted(set(requirement.values))]
             for requirement in selector.labels
@@ -161,7 +161,7 @@ class Neighbours:
         ]
         # The least crowded label tells this selector from the others best.
         filed_under = min(choices, key=self._crowding, default=[_ANY])
-        tally = self.tallies[selector] = Tally(selector, filed_under)
+        tally = self.tallies[selector] = SelectorCounts(selector, filed_under)
         for label in filed_under:
             self._tallies_by_label.setdefault(label, set()).add(tally)
             if label != _ANY:
@@ -170,7 +170,7 @@ class Neighbours:
         self._count(tally)
         return tally
 
-    def _close(self, tally: Tally) -> None:
+    def _close(self, tally: SelectorCounts) -> None:
         self._clear(tally)
         del self.tallies[tally.selector]
         for label in tally.filed_under:
@@ -186,7 +186,7 @@ class Neighbours:
                 if (value := booking.pod.labels.get(key)) is not None:
                     self._bookings_by_label[key, value].add(booking)
 
-    def _count(self, tally: Tally) -> None:
+    def _count(self, tally: SelectorCounts) -> None:
         self._answers.clear()
         candidates: Iterable[Booking] = chain.from_iterable(
             self._seen_by if label == _ANY else self._bookings_by_label.get(label, ())
@@ -197,7 +197,7 @@ class Neighbours:
             self._seen_by[booking] |= {tally}
             tally.per_host[booking.host] = tally.per_host.get(booking.host, 0) + 1
 
-    def _clear(self, tally: Tally) -> None:
+    def _clear(self, tally: SelectorCounts) -> None:
         self._answers.clear()
         for booking in tally.selected:
             self._seen_by[booking] -= {tally}
@@ -212,7 +212,7 @@ def selectors_of(shape: Shape) -> Iterator[PodSelector]:
         yield spread.selector
 
 
-def _decrement(counts: dict[Host, int], host: Host) -> None:
+def _decrement(counts: dict[NodeState, int], host: NodeState) -> None:
     counts[host] -= 1
     if not counts[host]:
         counts.pop(host)

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from gangline.engine.cluster.node import Host, Need
+from gangline.engine.cluster.node import Need, NodeState
 from gangline.model.quantity import GPU
 from gangline.model.selectors import CLUSTER_WIDE, NODE_NAME, Taint
 
@@ -48,19 +48,19 @@ class Table:
     that follow bookings catch up from a journal of touched hosts, so an unread one costs nothing.
     """
 
-    def __init__(self, hosts: Iterable[Host]) -> None:
+    def __init__(self, hosts: Iterable[NodeState]) -> None:
         self.hosts = sorted(hosts, key=lambda host: host.name)
         for row, host in enumerate(self.hosts):
             host.row = row
         self.size = len(self.hosts)
-        self._journal: list[Host] = []
+        self._journal: list[NodeState] = []
         self._journal_limit = _JOURNAL_ENTRIES_PER_NODE * self.size + 1024
-        self._recent: tuple[tuple[int, int], list[Host], Ints] | None = None
+        self._recent: tuple[tuple[int, int], list[NodeState], Ints] | None = None
         self._columns: dict[Hashable, _Column] = {}
         self._constants: dict[Hashable, Ints] = {}
         self._domains: dict[str, Domains] = {}
 
-    def touch(self, host: Host) -> None:
+    def touch(self, host: NodeState) -> None:
         if host.row >= 0:
             self._journal.append(host)
             if len(self._journal) > self._journal_limit:
@@ -89,10 +89,10 @@ class Table:
         return values
 
     def free(self, need: Need) -> Ints:
-        return self.column(Host.free, need)
+        return self.column(NodeState.free, need)
 
     def capacity(self, need: Need) -> Ints:
-        return self.constant(Host.capacity, need)
+        return self.constant(NodeState.capacity, need)
 
     def domains(self, key: str) -> Domains:
         if key not in self._domains:
@@ -159,7 +159,7 @@ class Table:
     def everywhere(self) -> Mask:
         return np.ones(self.size, np.bool_)
 
-    def _touched_since(self, entry: int) -> tuple[list[Host], Ints]:
+    def _touched_since(self, entry: int) -> tuple[list[NodeState], Ints]:
         """Columns are read together, so the last answer usually serves again."""
         span = entry, len(self._journal)
         if not self._recent or self._recent[0] != span:
@@ -180,7 +180,7 @@ class Table:
 
 
 def _measured(
-    hosts: list[Host], measure: Callable[..., Any], arguments: tuple[Any, ...], width: int = 0
+    hosts: list[NodeState], measure: Callable[..., Any], arguments: tuple[Any, ...], width: int = 0
 ) -> Ints:
     kind = np.dtype((np.int64, width)) if width else np.int64
     return np.fromiter(map(measure, hosts, *map(repeat, arguments)), kind, len(hosts))

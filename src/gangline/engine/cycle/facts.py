@@ -3,13 +3,13 @@
 from typing import assert_never
 
 from gangline.engine.actions.stop import RETRY_SECONDS
-from gangline.engine.state import Context
+from gangline.engine.state import EngineState
 from gangline.model import facts
 from gangline.model.facts import Fact
 from gangline.model.policy import Queue
 
 
-def learn(context: Context, fact: Fact) -> None:
+def learn(context: EngineState, fact: Fact) -> None:
     ledger = context.ledger
     match fact:
         case facts.Pod():
@@ -17,7 +17,7 @@ def learn(context: Context, fact: Fact) -> None:
                 context.health.see(fact)
             ledger.set_pod(fact)
         case facts.PodGone(uid, abruptly=True):
-            context.ghosts.replace(uid)
+            context.force_deleted.replace(uid)
         case facts.PodGone(uid):
             ledger.remove_pod(uid)
         case facts.Gang():
@@ -27,7 +27,7 @@ def learn(context: Context, fact: Fact) -> None:
         case facts.BindFailed():
             ledger.unbind(fact)
         case facts.StopRefused(uids, at, gang):
-            ledger.reprieve(uids, gang, until=at + RETRY_SECONDS)
+            ledger.cancel_stop(uids, gang, until=at + RETRY_SECONDS)
         case facts.Node():
             ledger.set_node(context.health.marked(fact))
         case facts.NodeGone(name):
@@ -47,12 +47,12 @@ def learn(context: Context, fact: Fact) -> None:
             budget = fact if isinstance(fact, facts.Budget) else None
             if context.budgets.declare(namespace, name, budget):
                 ledger.touch_namespace(namespace)
-            context.patrol.stir()
+            context.retries.stir()
         case _:
             assert_never(fact)
 
 
-def _set_namespace(context: Context, namespace: facts.Namespace) -> None:
+def _set_namespace(context: EngineState, namespace: facts.Namespace) -> None:
     context.cluster.label_namespace(namespace.name, namespace.labels)
     if context.queues.set_namespace(namespace):
         context.ledger.touch_namespace(namespace.name)

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable
 
-from gangline.engine.state import Context
+from gangline.engine.state import EngineState
 from gangline.model.facts import Pod, PodGone
 
 
-def preload(context: Context, changes: Iterable[Pod | PodGone]) -> None:
+def preload(context: EngineState, changes: Iterable[Pod | PodGone]) -> None:
     """What changes is first taken back, so the engine never sees a pod get bound, fail or go."""
     for change in changes:
         context.ledger.retract(change.uid)

@@ -4,18 +4,18 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
 from gangline.engine.quota.account import Account
-from gangline.engine.state import Context
+from gangline.engine.state import EngineState
 from gangline.model.facts import Pod
 
 
-def discrepancies(context: Context, pods: Iterable[Pod]) -> Iterator[str]:
+def discrepancies(context: EngineState, pods: Iterable[Pod]) -> Iterator[str]:
     ledger, known = context.ledger, {pod.uid: pod for pod in pods}
     for pod in known.values():
         booking = ledger.bookings.get(pod.uid)
         if pod.node and not pod.finished and (not booking or booking.host.name != pod.node):
             yield f"pod {pod.namespace}/{pod.name} is not booked on {pod.node}"
     for uid, booking in ledger.bookings.items():
-        if known[uid].finished if uid in known else uid not in context.ghosts:
+        if known[uid].finished if uid in known else uid not in context.force_deleted:
             yield f"pod {booking.pod.namespace}/{booking.pod.name} is booked, and has gone"
     owned = {
         *ledger.bookings.values(),
@@ -26,7 +26,7 @@ def discrepancies(context: Context, pods: Iterable[Pod]) -> Iterator[str]:
             yield f"the bookings on {host.name} do not add up"
     used: defaultdict[Account, Counter[str]] = defaultdict(Counter)
     for bill in context.charges.bills():
-        for account in bill.lane.path:
+        for account in bill.user_account.path:
             used[account].update(bill.staying)
             used[account].update(bill.leaving)
     for name, account in context.queues.accounts.items():

@@ -10,7 +10,7 @@ from gangline.engine.cluster.node import Tenant
 from gangline.engine.cycle.facts import learn
 from gangline.engine.cycle.run import next_alarm, run_pass
 from gangline.engine.gangs.gang import GangState
-from gangline.engine.state import Context
+from gangline.engine.state import EngineState
 from gangline.model import replace
 from gangline.model.decisions import Admit, Bind, Evict, Stop
 from gangline.model.facts import Admission, GangGone, GangKey, Pod, PodGone, Stage, Tenure
@@ -19,7 +19,7 @@ from gangline.model.reasons import TimeUp
 _MOST_PASSES = 20_000
 
 
-def starts(context: Context, keys: Collection[GangKey]) -> dict[GangKey, float]:
+def starts(context: EngineState, keys: Collection[GangKey]) -> dict[GangKey, float]:
     """Gangs that would have to wait for a job with no limit are left out."""
     gangs = context.ledger.gangs
     waiting = {key for key in keys if key in gangs and gangs[key].has_unplaced}
@@ -30,7 +30,7 @@ def starts(context: Context, keys: Collection[GangKey]) -> dict[GangKey, float]:
 class _Future:
     """Plays the cluster's part for a copy of the engine. Stopped pods exit at once."""
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: EngineState) -> None:
         self._context, self._now = context, context.now
         self._endings: list[tuple[float, int, Tenant]] = []
         self._numbers = count()

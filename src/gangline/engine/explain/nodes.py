@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from gangline.engine.cluster.cluster import Cluster
-from gangline.engine.cluster.node import Host
+from gangline.engine.cluster.node import NodeState
 from gangline.engine.placement.scoring import usable_cards
 from gangline.model.decisions import CardState, NodeStatus
 from gangline.model.quantity import GPU
@@ -24,7 +24,7 @@ def nodes(cluster: Cluster) -> Iterator[NodeStatus]:
         )
 
 
-def _counts(host: Host) -> dict[CardState, int]:
+def _counts(host: NodeState) -> dict[CardState, int]:
     """Slices and named devices count one each. The kubelet does not say which card is which."""
     resources = {GPU, *dict(host.node.slices)}
     gpus = {device.id for device in host.node.devices if device.milli}

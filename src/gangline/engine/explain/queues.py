@@ -4,26 +4,24 @@ from collections import Counter, defaultdict
 
 from gangline.engine.quota.account import SHARED, Account
 from gangline.engine.quota.usage import charge_for, cheapest
-from gangline.engine.state import Context
+from gangline.engine.state import EngineState
 from gangline.model import replace
 from gangline.model.decisions import QueueStatus
 from gangline.model.memory import Memory
 from gangline.model.quota import JOBS, Charge
 
 
-def queues(context: Context) -> list[QueueStatus]:
+def queues(context: EngineState) -> list[QueueStatus]:
     waiting: defaultdict[Account, Counter[str]] = defaultdict(Counter)
     jobs: defaultdict[Account, dict[str, tuple[int, int]]] = defaultdict(dict)
     for state in context.ledger.gangs.values():
         if name := state.gang.terms.submitter:
-            runs, own = state.is_underway, jobs[state.enrolment.account]
+            runs, own = state.is_underway, jobs[state.terms.account]
             running, queued = own.get(name, (0, 0))
             own[name] = running + runs, queued + (state.has_unplaced and not runs)
         if state.has_unplaced and not state.is_stopping:
             sorts = Counter(cheapest(context.cluster.table, pod.shape) for pod in state.unplaced)
-            waiting[state.enrolment.account].update(
-                charge_for(sorts), **{JOBS: not state.is_underway}
-            )
+            waiting[state.terms.account].update(charge_for(sorts), **{JOBS: not state.is_underway})
     totals: defaultdict[Account, Counter[str]] = defaultdict(Counter)
     for account, amounts in waiting.items():
         for each in account.path:
@@ -34,19 +32,19 @@ def queues(context: Context) -> list[QueueStatus]:
     ]
 
 
-def memory(context: Context) -> Memory:
+def memory(context: EngineState) -> Memory:
     gangs = context.ledger.gangs.values()
-    context.queues.forget_idle({state.enrolment.lane for state in gangs})
+    context.queues.forget_idle({state.terms.user_account for state in gangs})
     return Memory(
         context.now,
         tuple(context.queues.past_usage()),
-        context.ceiling.recent(context.now),
-        tuple(context.reservations.entitled()),
+        context.rate_limit.recent(context.now),
+        tuple(context.reservations.is_active()),
         context.health.suspicions(),
     )
 
 
-def _status(context: Context, account: Account, waiting: Counter[str]) -> QueueStatus:
+def _status(context: EngineState, account: Account, waiting: Counter[str]) -> QueueStatus:
     queue, used = context.queues.declared[account.name], _amounts(account.used)
 
     def share(amounts: Charge | dict[str, float]) -> float:

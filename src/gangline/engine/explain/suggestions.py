@@ -11,9 +11,9 @@ from gangline.engine.actions.draining import gone_by
 from gangline.engine.cluster.table import Table
 from gangline.engine.gangs.gang import GangState
 from gangline.engine.placement.batch import batches_of
-from gangline.engine.quota.fair_share import Turn
+from gangline.engine.quota.fair_share import Step
 from gangline.engine.quota.request import Request
-from gangline.engine.state import Context
+from gangline.engine.state import EngineState
 from gangline.model import replace
 from gangline.model.explanation import FewerPods, OtherModel, Preemptible, ShorterLimit, Suggestion
 from gangline.model.facts import Gang, Pod, Terms
@@ -23,7 +23,7 @@ from gangline.model.shape import Shape
 _MINUTE = 60
 
 
-def suggestions(context: Context, state: GangState) -> Iterator[Suggestion]:
+def suggestions(context: EngineState, state: GangState) -> Iterator[Suggestion]:
     lack = state.lack(state.placeable(context.now), context.now)
     if state.is_underway or state.gang.blocker or state.holds or not state.can_start_with(lack):
         return
@@ -50,12 +50,12 @@ def suggestions(context: Context, state: GangState) -> Iterator[Suggestion]:
         if starts(terms=replace(terms, time_limit=seconds)):
             yield ShorterLimit(seconds)
             break
-    if not state.enrolment.preemptible and starts(terms=replace(terms, preemptible=True)):
+    if not state.terms.preemptible and starts(terms=replace(terms, preemptible=True)):
         yield Preemptible()
 
 
-def most_that_start(context: Context, gang: Gang, pod: Pod, most: int) -> int:
-    state = GangState(gang.key, context.queues.enrol(gang))
+def most_that_start(context: EngineState, gang: Gang, pod: Pod, most: int) -> int:
+    state = GangState(gang.key, context.queues.terms_of(gang))
     state.declare(gang)
     if not most or _starts(context, state, [pod] * most, gang.terms):
         return most
@@ -64,29 +64,29 @@ def most_that_start(context: Context, gang: Gang, pod: Pod, most: int) -> int:
     )
 
 
-def _starts(context: Context, state: GangState, pods: list[Pod], terms: Terms) -> bool:
+def _starts(context: EngineState, state: GangState, pods: list[Pod], terms: Terms) -> bool:
     requests = (_request(context, state, way, terms) for way in in_each_flavor(state, pods))
     with context.cluster.trial():
-        return any(not each.enrolment.refusal and admit(context, each) for each in requests)
+        return any(not each.terms.refusal and admit(context, each) for each in requests)
 
 
-def _request(context: Context, state: GangState, pods: list[Pod], terms: Terms) -> Request:
+def _request(context: EngineState, state: GangState, pods: list[Pod], terms: Terms) -> Request:
     gang = replace(state.gang, terms=terms)
-    enrolment = context.queues.enrol(gang)
-    pods = gone_by(context, context.now + enrolment.time_limit, pods)
-    return request_to_start(context, state.rank(Turn.START), gang, enrolment, pods)
+    effective = context.queues.terms_of(gang)
+    pods = gone_by(context, context.now + effective.time_limit, pods)
+    return request_to_start(context, state.position(Step.START), gang, effective, pods)
 
 
-def _shorter_limits(context: Context, state: GangState, request: Request) -> set[float]:
+def _shorter_limits(context: EngineState, state: GangState, request: Request) -> set[float]:
     """Those that end just before a reservation or a drain is due, and its queue's longest."""
     held = others(context, request)
-    for account in request.lane.path:
+    for account in request.user_account.path:
         held += context.reservations.of_limits.get(account, {}).values()
     times = (*(each.timing.horizon for each in held), *context.cluster.table.closings)
-    gaps = [time - context.now - request.ticket.grace for time in times]
+    gaps = [time - context.now - request.profile.grace for time in times]
     limits = {gap // _MINUTE * _MINUTE or gap // 1 for gap in gaps if gap >= 1}
-    asked = state.gang.terms.time_limit or request.enrolment.time_limit
-    return {limit for limit in (*limits, request.enrolment.time_limit) if limit < asked}
+    asked = state.gang.terms.time_limit or request.terms.time_limit
+    return {limit for limit in (*limits, request.terms.time_limit) if limit < asked}
 
 
 def _on_model(table: Table, shape: Shape, model: str) -> Shape:

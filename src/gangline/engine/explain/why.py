@@ -7,19 +7,19 @@ from functools import cache
 
 from gangline.engine.actions.admit import respected
 from gangline.engine.backfill.planner import plan_nodes
-from gangline.engine.cluster.node import Booking, Host, tenant_of
+from gangline.engine.cluster.node import Booking, NodeState, tenant_of
 from gangline.engine.explain.suggestions import suggestions
 from gangline.engine.gangs.gang import GangState
 from gangline.engine.placement.pools import Pool
-from gangline.engine.preemption.disruption_budgets import Budgets
+from gangline.engine.preemption.disruption_budgets import DisruptionBudgets
 from gangline.engine.preemption.grounds import has_ground
-from gangline.engine.preemption.rate_limit import Ceiling
+from gangline.engine.preemption.rate_limit import EvictionRateLimit
 from gangline.engine.preemption.victims import plan
 from gangline.engine.quota.account import Account
 from gangline.engine.quota.fair_share import place_in_line
 from gangline.engine.quota.request import Request
-from gangline.engine.quota.usage import pod_charge, sort_of
-from gangline.engine.state import Context
+from gangline.engine.quota.usage import charge_key, pod_charge
+from gangline.engine.state import EngineState
 from gangline.model import replace
 from gangline.model.explanation import Explanation, Holder, QuotaUse, Restraint
 from gangline.model.facts import GangKey
@@ -32,14 +32,14 @@ _HOLDERS_SHOWN = 3
 
 
 def explain(
-    context: Context, keys: Iterable[GangKey], starts: Mapping[GangKey, float]
+    context: EngineState, keys: Iterable[GangKey], starts: Mapping[GangKey, float]
 ) -> Iterator[Explanation]:
     adviser = _Adviser(context)
     for state in filter(None, map(context.ledger.gangs.get, keys)):
         yield replace(adviser.explain(state), estimated_start=starts.get(state.key))
 
 
-def gpus_lost(context: Context, state: GangState) -> GpusLost | None:
+def gpus_lost(context: EngineState, state: GangState) -> GpusLost | None:
     for booking in context.ledger.bookings_of(state):
         host = booking.host
         if host.row >= 0 and host.overbooked(GPU) and booking.pod.shape.uses_gpus:
@@ -49,21 +49,21 @@ def gpus_lost(context: Context, state: GangState) -> GpusLost | None:
     return None
 
 
-def positions(context: Context) -> dict[GangKey, int]:
+def positions(context: EngineState) -> dict[GangKey, int]:
     """In line order: each gang's place among those that wait for the same nodes or quota."""
-    first = set(context.reservations.entitled())
+    first = set(context.reservations.is_active())
     line = sorted(
-        context.patrol.requests.values(),
-        key=lambda request: (request.key not in first, place_in_line(request.rank)),
+        context.retries.requests.values(),
+        key=lambda request: (request.key not in first, place_in_line(request.position)),
     )
     for_nodes: Counter[Pool] = Counter()
     in_queue: Counter[Account] = Counter()
     places = {}
     for request in line:
         reason = context.ledger.gangs[request.key].reason
-        in_queue.update(request.lane.path)
+        in_queue.update(request.user_account.path)
         if isinstance(reason, OverQuota | Behind | QuotaReserved):
-            name = reason.queue if isinstance(reason, OverQuota) else request.lane.name
+            name = reason.queue if isinstance(reason, OverQuota) else request.user_account.name
             places[request.key] = in_queue[context.queues.accounts[name]]
             continue
         for_nodes[request.pool] += 1
@@ -73,7 +73,7 @@ def positions(context: Context) -> dict[GangKey, int]:
 
 
 class _Adviser:
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: EngineState) -> None:
         self._context = context
         self._positions = positions(context)
         self._in_pool, self._in_account = cache(self._find_in_pool), cache(self._find_in_account)
@@ -82,12 +82,12 @@ class _Adviser:
         context, key = self._context, state.key
         plain = Explanation(key, state.progress().phase, state.reason)
         if state.is_underway:
-            mistake = state.gang.blocker or state.enrolment.refusal
+            mistake = state.gang.blocker or state.terms.refusal
             return replace(plain, ends=state.ends, mistake=mistake, risk=gpus_lost(context, state))
         if state.awaited is not None:
             return replace(plain, position=1, reserved=_names(hold.host for hold in state.holds))
         plain = replace(plain, suggestions=tuple(suggestions(context, state)))
-        if not (request := context.patrol.requests.get(key)):
+        if not (request := context.retries.requests.get(key)):
             return plain
         plain = replace(plain, position=self._positions[key], quota=_quota(request))
         plain = replace(plain, restraint=_restraint(context, state, request))
@@ -97,13 +97,13 @@ class _Adviser:
             return replace(plain, holders=holders)
         held = context.reservations.nodes_of(key)
         lacks_room = isinstance(state.reason, NoRoom | NoArrangement)
-        is_next = plain.position == 1 and state.enrolment.order is not Order.GREEDY
+        is_next = plain.position == 1 and state.terms.order is not Order.GREEDY
         if not held and lacks_room and is_next:
             # On a full cluster, nodes are chosen only when the first room comes free.
             held, _ = plan_nodes(context, request, request.pool) or (None, None)
         if held and held.hosts and context.now >= held.timing.firm_from:
             bookings = (booking for host in held.hosts for booking in host.bookings)
-            holders = self._largest(b for b in bookings if tenant_of(b.pod) in held.passing)
+            holders = self._largest(b for b in bookings if tenant_of(b.pod) in held.gone_in_time)
             return replace(
                 plain, holders=holders, reserved=_names(held.hosts), free_by=held.timing.due
             )
@@ -118,42 +118,44 @@ class _Adviser:
         return self._largest(
             booking
             for booking in self._context.ledger.bookings.values()
-            if (lane := self._lane(booking))
-            and account in lane.path
-            and (not counts_gpus(meter) or meter in pod_charge(sort_of(booking)))
+            if (user_account := self._user_account(booking))
+            and account in user_account.path
+            and (not counts_gpus(meter) or meter in pod_charge(charge_key(booking)))
         )
 
-    def _lane(self, booking: Booking) -> Account | None:
+    def _user_account(self, booking: Booking) -> Account | None:
         pod = booking.pod
         if pod.gang:
-            return self._context.ledger.gangs[pod.gang].enrolment.lane
-        return self._context.queues.lane_of(pod.namespace) if pod.shape.uses_gpus else None
+            return self._context.ledger.gangs[pod.gang].terms.user_account
+        return (
+            self._context.queues.namespace_account(pod.namespace) if pod.shape.uses_gpus else None
+        )
 
     def _largest(self, bookings: Iterable[Booking]) -> tuple[Holder, ...]:
         gpus: Counter[Holder] = Counter()
         for booking in bookings:
-            pod, lane = booking.pod, self._lane(booking)
-            holder = Holder(pod.namespace, pod.name, lane.name if lane else "", 0)
+            pod, user_account = booking.pod, self._user_account(booking)
+            holder = Holder(pod.namespace, pod.name, user_account.name if user_account else "", 0)
             if pod.gang:
                 state = self._context.ledger.gangs[pod.gang]
-                protected = state.enrolment.preemptible is False
+                protected = state.terms.preemptible is False
                 holder = replace(holder, name=pod.gang.name, ends=state.ends, protected=protected)
-            gpus[holder] += pod_charge(sort_of(booking)).get(GPU, 0)
+            gpus[holder] += pod_charge(charge_key(booking)).get(GPU, 0)
         order = sorted(gpus, key=lambda each: (-gpus[each], each.ends, each.namespace, each.name))
         return tuple(replace(each, gpus=gpus[each]) for each in order[:_HOLDERS_SHOWN])
 
 
-def _restraint(context: Context, state: GangState, request: Request) -> Restraint | None:
+def _restraint(context: EngineState, state: GangState, request: Request) -> Restraint | None:
     """Plan an eviction with each restraint taken away in turn."""
     if not has_ground(context, request):
         return None
     trials = {}
     if context.budgets:
         trials[Restraint.BUDGET] = lenient = copy(context)
-        lenient.budgets = Budgets()
+        lenient.budgets = DisruptionBudgets()
     if context.policy.evictions_per_hour is not None:
         trials[Restraint.CEILING] = lenient = copy(context)
-        lenient.ceiling = Ceiling(None)
+        lenient.rate_limit = EvictionRateLimit(None)
     avoided = respected(context, request)
     if not trials or plan(context, state, request, avoided):
         return None
@@ -166,7 +168,7 @@ def _quota(request: Request) -> QuotaUse | None:
     by_model = {model_meter(m): n for m, n in request.by_model.items() if m not in verdict.barred}
     uses = [
         QuotaUse(account.name, meter, account.load(meter) + amount, account.limits[meter])
-        for account in request.lane.path[:-1]
+        for account in request.user_account.path[:-1]
         for meter, amount in {**request.charge, **by_model}.items()
         if account.limits.get(meter)
     ]
@@ -174,5 +176,5 @@ def _quota(request: Request) -> QuotaUse | None:
     return None if verdict.refused else fullest
 
 
-def _names(hosts: Iterable[Host]) -> tuple[str, ...]:
+def _names(hosts: Iterable[NodeState]) -> tuple[str, ...]:
     return tuple(sorted({host.name for host in hosts}))

@@ -43,7 +43,7 @@ _COLUMNS = {
 _NO_GANG = (0, 0, -1, False, False, False, -1)
 
 
-class Roster:
+class BookingTable:
     """It catches up only when read, so a cluster in which nothing waits never pays for it."""
 
     def __init__(self, cluster: Cluster, ledger: Ledger, scale: Scale) -> None:
@@ -123,7 +123,7 @@ class Roster:
     def _describe_gang(self, state: GangState) -> list[tuple[object, ...]]:
         # A victim is priced by its first entry, which must not depend on the order of facts.
         booked = sorted(self._ledger.bookings_of(state), key=lambda booking: booking.pod.uid)
-        bookings, terms = [*booked, *state.holds], state.enrolment
+        bookings, terms = [*booked, *state.holds], state.terms
         self.bookings += bookings
         amounts = [_room(booking, booking.pod.uid or state.key.name) for booking in bookings]
         gang = (

@@ -10,7 +10,7 @@ from gangline.model.facts import Stage
 _MARGIN = 3.0
 
 
-class Ghosts:
+class ForceDeleted:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
         self._due: dict[str, float | None] = {}

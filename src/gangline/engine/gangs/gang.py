@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from functools import partial
 
 from gangline.engine.cluster.node import Booking
-from gangline.engine.gangs import late_roles as stages
+from gangline.engine.gangs import late_roles
 from gangline.engine.gangs.losses import Losses
-from gangline.engine.gangs.missing_pods import Lack, take
+from gangline.engine.gangs.missing_pods import MissingPods, take
 from gangline.engine.placement.batch import size_of
 from gangline.engine.placement.locality import localised
-from gangline.engine.quota.fair_share import Rank, Turn
+from gangline.engine.quota.fair_share import QueuePosition, Step
 from gangline.engine.quota.flavors import flavored
-from gangline.engine.quota.tree import Enrolment
+from gangline.engine.quota.tree import EffectiveTerms
 from gangline.model import replace
 from gangline.model.decisions import Phase, Progress
 from gangline.model.facts import Admission, Gang, GangKey, Late, Pod, Stage, Tenure, undeclared
@@ -34,9 +34,9 @@ class _Backoff:
 
 
 class GangState:
-    def __init__(self, key: GangKey, enrolment: Enrolment) -> None:
+    def __init__(self, key: GangKey, terms: EffectiveTerms) -> None:
         self.key = key
-        self.enrolment = enrolment
+        self.terms = terms
         self.gang = undeclared(key)
         self.pods: dict[str, Pod] = {}
         self.placed: dict[str, Pod] = {}
@@ -77,8 +77,10 @@ class GangState:
         """The declaration that the running gang last met. Raising a minimum is no damage."""
         self._backoffs: dict[str, _Backoff] = {}
 
-    def rank(self, turn: Turn) -> Rank:
-        return Rank(turn, -self.gang.priority, self.gang.created, self.key, self.enrolment.lane)
+    def position(self, step: Step) -> QueuePosition:
+        return QueuePosition(
+            step, -self.gang.priority, self.gang.created, self.key, self.terms.user_account
+        )
 
     def declare(self, gang: Gang) -> None:
         if gang.admission is not Admission.GRANTED and gang.admission is not self.gang.admission:
@@ -102,7 +104,9 @@ class GangState:
             return True
         gang = self.gang
         may_go_on = self._succeeded and gang.roles and not (gang.blocker or gang.admission)
-        return bool(may_go_on and not self.revoked and stages.is_between(gang, self._successes()))
+        return bool(
+            may_go_on and not self.revoked and late_roles.is_between(gang, self._successes())
+        )
 
     @property
     def is_stopping(self) -> bool:
@@ -110,10 +114,10 @@ class GangState:
             return True  # Someone has suspended it.
         return bool(self.stopping) or (self.revoked and self.gang.admission is Admission.GRANTED)
 
-    def enrol(self, enrolment: Enrolment, now: float) -> bool:
+    def terms_of(self, terms: EffectiveTerms, now: float) -> bool:
         """Bring its terms and its clock up to date. Returns whether its end may have moved."""
-        was = self.started is not None and (self.ends, self.enrolment.preemptible)
-        self.enrolment = enrolment
+        was = self.started is not None and (self.ends, self.terms.preemptible)
+        self.terms = terms
         if self.placed and self.gang.admission is Admission.GRANTED and not self.revoked:
             self.admitted = self.admitted or self.gang.minimum
         if not self.is_underway:
@@ -124,20 +128,20 @@ class GangState:
             self.lifetime = max(tenure.deadline for tenure in tenures)
             self.guest = any(tenure.guest for tenure in tenures)
         if not (was and self.gang.blocker):  # A slip in editing the limit must not end the job.
-            self.time_limit = enrolment.time_limit
+            self.time_limit = terms.time_limit
         if self.gang.patience and now >= self._patience_ends():
             self.gang = replace(self.gang, minimum=1, roles=())
-        return bool(was and self.is_underway and was != (self.ends, enrolment.preemptible))
+        return bool(was and self.is_underway and was != (self.ends, terms.preemptible))
 
     def flavored(self, pod: Pod, node: Labels | None = None) -> Pod:
         """The pod as it is booked."""
-        if not (menu := self.enrolment.menu):
+        if not (menu := self.terms.menu):
             return pod
         return flavored(menu, pod, pod.tenure.flavors or self.flavors.get(pod.role, ()), node)
 
     def keep_flavors(self, bookings: Iterable[Booking]) -> None:
         """A role's later pods get the flavors of these."""
-        if self.enrolment.menu:
+        if self.terms.menu:
             self.flavors |= {each.pod.role: each.pod.shape.flavor_names for each in bookings}
 
     @property
@@ -196,7 +200,7 @@ class GangState:
             self._shed.add(pod.uid)
             del self.placed[pod.uid]
 
-    def reprieve(self, pod: Pod, *, booked: bool) -> None:
+    def cancel_stop(self, pod: Pod, *, booked: bool) -> None:
         self.stopping.discard(pod.uid)
         self._shed.discard(pod.uid)
         self.set_pod(pod, booked=booked)
@@ -290,9 +294,9 @@ class GangState:
         blocked = self._blocked(now)
         return next((self._blocker(p, now) for p in blocked if role in (None, p.role)), None)
 
-    def lack(self, candidates: list[Pod], now: float) -> Lack:
+    def lack(self, candidates: list[Pod], now: float) -> MissingPods:
         """Meet each role's minimum and then the gang's, from the first candidates that serve."""
-        gang, lack = self.gang, Lack()
+        gang, lack = self.gang, MissingPods()
         goal = self._met if self._met and self._met.minimum < gang.minimum else gang
         done = self._done()
         have = len(self.placed) + max(len(done), gang.succeeded)
@@ -308,7 +312,7 @@ class GangState:
             if (short := short - len(pods)) and role.late:
                 present = (*self.placed.values(), *done, *pods)
                 lack.absent += self._stand_ins(role.name, role.late, short, present)
-                if stages.is_due(goal, role.late, [*self.placed.values(), *done]):
+                if late_roles.is_due(goal, role.late, [*self.placed.values(), *done]):
                     lack.overdue = lack.overdue or self._absence(
                         role.name, role.minimum, short, now
                     )
@@ -320,12 +324,12 @@ class GangState:
         if (short := short - len(candidates)) > 0:
             lack.expect(expected[:short], short, self._absence(None, goal.minimum, short, now))
         if lack.absent:
-            lack.absent = stages.needing_room(
+            lack.absent = late_roles.needing_room(
                 goal, lack.absent, [*self.placed.values(), *lack.pods]
             )
         return lack
 
-    def can_start_with(self, lack: Lack) -> bool:
+    def can_start_with(self, lack: MissingPods) -> bool:
         """Holds alone start only a job that is waiting to be told to make its pods."""
         return not lack.missing and bool(lack.pods or (lack.absent and self.gang.admission))
 
@@ -360,7 +364,7 @@ class GangState:
         self._losses.add(pod, witnessed=witnessed)
 
     def _done(self) -> list[Pod]:
-        return stages.final(self.gang, self._successes()) if self._succeeded else []
+        return late_roles.final(self.gang, self._successes()) if self._succeeded else []
 
     def _successes(self) -> list[Pod]:
         return [pod for pod in self._succeeded.values() if pod.created >= self.gang.counts_since]

@@ -6,7 +6,7 @@ from operator import attrgetter
 from gangline.engine.cluster.cluster import Cluster
 from gangline.engine.cluster.node import Booking
 from gangline.engine.gangs.gang import GangState
-from gangline.engine.gangs.missing_pods import Lack
+from gangline.engine.gangs.missing_pods import MissingPods
 from gangline.engine.placement.batch import batches_of
 from gangline.engine.placement.fill import fill
 from gangline.engine.placement.search import place
@@ -18,7 +18,7 @@ _LIKENESSES = attrgetter("rank"), attrgetter("shape"), attrgetter("role")
 def redeem(
     cluster: Cluster,
     state: GangState,
-    lack: Lack,
+    lack: MissingPods,
     accepts: Callable[[list[Booking]], bool] = lambda _: True,
 ) -> list[Booking] | None:
     """Book all that the gang lacks, starting from its holds. If that works, it has none left."""
@@ -38,7 +38,7 @@ def redeem(
         return bookings + rest
 
 
-def hold(cluster: Cluster, state: GangState, lack: Lack) -> tuple[list[Pod], list[Pod]]:
+def hold(cluster: Cluster, state: GangState, lack: MissingPods) -> tuple[list[Pod], list[Pod]]:
     """Hold what room there is. Returns the pods that got none, and those that outgrew theirs."""
     pairs, unheld = _match(cluster, state, lack.pods + lack.absent)
     with cluster.trial():
@@ -82,7 +82,7 @@ def _match(
 def _is_sound(cluster: Cluster, hold: Booking) -> bool:
     """Nodes change, and other schedulers know nothing of holds."""
     shape, host = hold.pod.shape, hold.host
-    allowed = cluster.eligibility.allowed(shape.nodes)
+    allowed = cluster.node_filters.allowed(shape.nodes)
     return host.row >= 0 and bool(allowed[host.row]) and not host.is_overbooked_for(shape)
 
 

@@ -21,7 +21,7 @@ class Ledger:
 
     def __init__(self, cluster: Cluster, queues: Queues) -> None:
         self.gangs: dict[GangKey, GangState] = {}
-        self.takers: set[str] = set()
+        self.nominated: set[str] = set()
         """Gangs that had a claim on room before this engine began, as `str` shows their keys."""
         self._cluster, self._queues = cluster, queues
         self._pods: dict[str, Pod] = {}
@@ -73,7 +73,7 @@ class Ledger:
         if pod.gang:
             self._state(pod.gang).set_pod(pod, booked=pod.uid in self.bookings)
         if pod.gang and not old and pod.terminating and pod.tenure.evicted_for:
-            self.takers.add(pod.tenure.evicted_for)
+            self.nominated.add(pod.tenure.evicted_for)
             self.gangs[pod.gang].evicted_for = pod.tenure.evicted_for
         if not pod.gang or (old and not old.gang):
             self._foreign.add(pod.uid)
@@ -110,14 +110,14 @@ class Ledger:
         self._unbook(uid)
         self._state(pod.gang).set_pod(pod, booked=False)
 
-    def reprieve(self, uids: Collection[str], gang: GangKey | None, until: float) -> None:
+    def cancel_stop(self, uids: Collection[str], gang: GangKey | None, until: float) -> None:
         """The pods stay after all, so whoever waited for them must plan again."""
         if gang in self.gangs:
             self._state(gang).revoked = False
         for pod in filter(None, map(self._pods.get, uids)):
             if pod.gang:
                 state = self._state(pod.gang)
-                state.reprieve(pod, booked=pod.uid in self.bookings)
+                state.cancel_stop(pod, booked=pod.uid in self.bookings)
                 state.spared_until = until
         for state in self.gangs.values():
             if state.awaited and not state.awaited.isdisjoint(uids):
@@ -185,22 +185,22 @@ class Ledger:
         """Have selectors counted for as long as the gang may want to place pods that use them."""
         wanted: set[Shape] = state.shapes_with_selectors()
         for shape in wanted - state.retained:
-            self._cluster.neighbours.retain(shape)
+            self._cluster.pod_index.retain(shape)
         for shape in state.retained - wanted:
-            self._cluster.neighbours.drop(shape)
+            self._cluster.pod_index.drop(shape)
         state.retained = wanted
 
     def _state(self, key: GangKey) -> GangState:
         """The gang, which the caller is about to change."""
         state = self._changed.get(key)
         if not state:
-            state = self.gangs.get(key) or GangState(key, self._queues.enrol(Gang(key)))
+            state = self.gangs.get(key) or GangState(key, self._queues.terms_of(Gang(key)))
             self._changed[key] = self.gangs[key] = state
         return state
 
     def _flavored(self, pod: Pod) -> Pod:
         state = self.gangs.get(pod.gang) if pod.gang else None
-        if not state or not state.enrolment.menu or pod.finished:
+        if not state or not state.terms.menu or pod.finished:
             return pod
         return state.flavored(pod, self._cluster.host(pod.node).node.labels if pod.node else None)
 

@@ -7,7 +7,7 @@ from gangline.model.reasons import Reason
 
 
 @dataclass(slots=True)
-class Lack:
+class MissingPods:
     pods: list[Pod] = field(default_factory=list)
     """Pods that can be bound now."""
     absent: list[Pod] = field(default_factory=list)

@@ -28,7 +28,7 @@ class _Record:
     rests: int = 0
 
 
-class Health:
+class NodeHealth:
     def __init__(self, cluster: Cluster, ledger: Ledger) -> None:
         self._cluster, self._ledger = cluster, ledger
         self._records: dict[str, _Record] = {}

@@ -20,7 +20,7 @@ _NODES_AT_ONCE = 10_000
 _LEAST_AT_ONCE = 2
 
 
-class Patrol:
+class PreemptionRetries:
     def __init__(self) -> None:
         self._blocked: dict[tuple[Account, int], dict[GangKey, Request]] = {}
         self.requests: dict[GangKey, Request] = {}
@@ -99,7 +99,7 @@ class Patrol:
         if self._is_due:
             self._is_due, self._least_refused = False, {}
             classes = [each for each in self._blocked if could_evict(*each)]
-            classes.sort(key=lambda each: (-each[1], each[0].standing(), each[0]))
+            classes.sort(key=lambda each: (-each[1], each[0].share_key(), each[0]))
             lines = [sorted(self._blocked[each].values(), key=_age) for each in classes]
             self._round.extend(filter(None, chain.from_iterable(zip_longest(*lines))))
         return bool(self._round)
@@ -110,12 +110,12 @@ class Patrol:
 
 
 def _class_of(request: Request) -> tuple[Account, int]:
-    return request.enrolment.account, -request.rank.lateness
+    return request.terms.account, -request.position.negative_priority
 
 
 def _like(request: Request) -> object:
-    return _class_of(request), request.pool, request.enrolment.grounds, request.is_covered
+    return _class_of(request), request.pool, request.terms.grounds, request.is_within_guarantee
 
 
 def _age(request: Request) -> tuple[float, GangKey]:
-    return request.rank.created, request.key
+    return request.position.created, request.key

@@ -5,14 +5,20 @@ from collections.abc import Collection, Hashable
 from enum import Enum
 from typing import NamedTuple, TypeAlias
 
-from gangline.engine.backfill.head_of_line import TurnGate
+from gangline.engine.backfill.head_of_line import IsNext
 from gangline.engine.cluster.cluster import Changes
-from gangline.engine.cluster.node import Host
-from gangline.engine.pending.conditions import CoverGate, Gate, Gates, QuotaGate, RoomGate
-from gangline.engine.pending.room_waiters import Doorway
+from gangline.engine.cluster.node import NodeState
+from gangline.engine.pending.conditions import (
+    Condition,
+    Conditions,
+    HasQuota,
+    HasRoom,
+    WithinGuarantee,
+)
+from gangline.engine.pending.room_waiters import RoomWaiters
 from gangline.engine.placement.batch import Footprint
 from gangline.engine.quota.account import Account, Scale
-from gangline.engine.quota.fair_share import FairHeap, Rank, Turn
+from gangline.engine.quota.fair_share import FairHeap, QueuePosition, Step
 from gangline.model.facts import GangKey
 from gangline.model.selectors import PodSelector
 
@@ -29,72 +35,78 @@ class Gain(NamedTuple):
     footprint: Footprint
 
 
-Topic: TypeAlias = Footprint | Gain | PodSelector | Host | Signal
+Topic: TypeAlias = Footprint | Gain | PodSelector | NodeState | Signal
 """A footprint stands for any room freed where it fits, which may let it share that node with
 other pods. A selector or a host stands for any change to its pods."""
 
-_Lanes: TypeAlias = dict[Account, list[Rank]]
+_Lanes: TypeAlias = dict[Account, list[QueuePosition]]
 
 
-class Sleep(NamedTuple):
+class RequeueWhen(NamedTuple):
     """When to try a gang again, besides whenever its own pods change: at any one of these."""
 
     topics: tuple[Topic, ...] = ()
-    gates: tuple[Gate, ...] = ()
+    conditions: tuple[Condition, ...] = ()
 
-    def __or__(self, other: "Sleep") -> "Sleep":
-        return Sleep(tuple({*self.topics, *other.topics}), tuple({*self.gates, *other.gates}))
+    def __or__(self, other: "RequeueWhen") -> "RequeueWhen":
+        return RequeueWhen(
+            tuple({*self.topics, *other.topics}), tuple({*self.conditions, *other.conditions})
+        )
 
 
-class Line:
-    def __init__(self, gates: Gates, scale: Scale) -> None:
-        self._gates, self._room, self._scale = gates, gates.room, scale
-        self._awake: dict[GangKey, Rank] = {}
-        self._asleep: dict[GangKey, tuple[Rank, Sleep]] = {}
+class PendingQueue:
+    def __init__(self, conditions: Conditions, scale: Scale) -> None:
+        self._conditions, self._room, self._scale = conditions, conditions.room, scale
+        self._awake: dict[GangKey, QueuePosition] = {}
+        self._asleep: dict[GangKey, tuple[QueuePosition, RequeueWhen]] = {}
         self._listeners: dict[Hashable, set[GangKey]] = {}
         self._about_room: tuple[set[Footprint | Gain], ...] = set(), set()
         """The footprints that are listened for, and the gains."""
-        self._doorway = Doorway(gates)
+        self._room_waiters = RoomWaiters(conditions)
         self._places: dict[GangKey, list[int]] = {}
         self._called_at: float | None = None
         """When the doorway's first gangs were pushed, if nothing has changed since."""
-        self._for_queue: dict[Account, dict[Gate, _Lanes]] = {}
-        self._next = [FairHeap() for _ in Turn]
+        self._for_queue: dict[Account, dict[Condition, _Lanes]] = {}
+        self._next = [FairHeap() for _ in Step]
         """The awake gangs, and the first at gates that were open. It may be out of date."""
 
     def __bool__(self) -> bool:
         """Whether there may be a gang to try."""
-        return any(self._next) or bool(self._doorway)
+        return any(self._next) or bool(self._room_waiters)
 
-    def wake(self, rank: Rank) -> None:
-        if self._awake.get(rank.gang) != rank:
-            self.remove(rank.gang)
-            self._awake[rank.gang] = rank
-            self._next[rank.turn].push(rank)
+    def wake(self, position: QueuePosition) -> None:
+        if self._awake.get(position.gang) != position:
+            self.remove(position.gang)
+            self._awake[position.gang] = position
+            self._next[position.step].push(position)
 
-    def rouse(self, gang: GangKey) -> None:
+    def requeue(self, gang: GangKey) -> None:
         if gang in self._asleep:
             self.wake(self._asleep[gang][0])
 
-    def sleep(self, rank: Rank, sleep: Sleep) -> None:
-        self._asleep[rank.gang] = rank, sleep
+    def sleep(self, position: QueuePosition, sleep: RequeueWhen) -> None:
+        self._asleep[position.gang] = position, sleep
         for topic in sleep.topics:
-            self._listeners.setdefault(topic, set()).add(rank.gang)
+            self._listeners.setdefault(topic, set()).add(position.gang)
             if isinstance(topic, Footprint | Gain):
                 self._room.watch(_footprint_of(topic))
                 self._about_room[isinstance(topic, Gain)].add(topic)
-        for gate in sleep.gates:
-            if isinstance(gate, RoomGate):
-                self._places.setdefault(rank.gang, []).append(self._doorway.add(rank, gate))
+        for condition in sleep.conditions:
+            if isinstance(condition, HasRoom):
+                self._places.setdefault(position.gang, []).append(
+                    self._room_waiters.add(position, condition)
+                )
             else:
-                lanes = self._for_queue.setdefault(gate.account, {}).setdefault(gate, {})
-                insort(lanes.setdefault(rank.lane, []), rank)
+                user_accounts = self._for_queue.setdefault(condition.account, {}).setdefault(
+                    condition, {}
+                )
+                insort(user_accounts.setdefault(position.user_account, []), position)
 
     def remove(self, gang: GangKey) -> None:
         self._awake.pop(gang, None)
         if gang not in self._asleep:
             return
-        rank, sleep = self._asleep.pop(gang)
+        position, sleep = self._asleep.pop(gang)
         for topic in sleep.topics:
             self._listeners[topic].remove(gang)
             if not self._listeners[topic]:
@@ -104,16 +116,16 @@ class Line:
             if isinstance(topic, Footprint | Gain):
                 self._room.unwatch(_footprint_of(topic))
         for place in self._places.pop(gang, ()):
-            self._doorway.remove(place)
+            self._room_waiters.remove(place)
             self._called_at = None
-        for gate in sleep.gates:
-            if not isinstance(gate, RoomGate):
-                self._leave(gate, rank)
+        for condition in sleep.conditions:
+            if not isinstance(condition, HasRoom):
+                self._leave(condition, position)
 
     def notice(self, changes: Changes) -> None:
         """Wake the gangs, and open the gates, that these changes concern."""
         fitting, gained = self._room.update(changes)
-        self._doorway.notice(gained)
+        self._room_waiters.notice(gained)
         self._called_at = None
         for numbers, topics in zip((fitting, gained), self._about_room, strict=True):
             if topics and numbers.size:
@@ -139,54 +151,58 @@ class Line:
 
     def relieve(self, accounts: Collection[Account]) -> None:
         """Open the gates at and below these accounts."""
-        for account, gates in self._for_queue.items():
+        for account, conditions in self._for_queue.items():
             if any(each in accounts for each in account.path):
-                for gate, lanes in gates.items():
-                    self._open(gate, lanes)
+                for condition, user_accounts in conditions.items():
+                    self._open(condition, user_accounts)
 
     def announce(self, topic: Topic) -> None:
         for gang in list(self._listeners.get(topic, ())):
-            self.rouse(gang)
+            self.requeue(gang)
 
-    def pop(self) -> Rank | None:
+    def pop(self) -> QueuePosition | None:
         """Take out the first gang that is worth a try."""
-        if self._doorway and self._called_at != self._scale.now:
+        if self._room_waiters and self._called_at != self._scale.now:
             self._called_at = self._scale.now
-            for first in self._doorway.first(self._scale.now):
-                self._next[first.turn].push(first)
+            for first in self._room_waiters.first(self._scale.now):
+                self._next[first.step].push(first)
         for heap in self._next:
-            if rank := heap.first(self._is_worth_a_try):
-                self.remove(rank.gang)
-                return rank
+            if position := heap.first(self._is_worth_a_try):
+                self.remove(position.gang)
+                return position
         return None
 
-    def _open(self, gate: Gate, lanes: _Lanes) -> None:
-        firsts = [ranks[0] for ranks in lanes.values()]
-        if isinstance(gate, TurnGate) or self._gates.is_open(gate, firsts[0], self._scale.now):
-            for rank in firsts:
-                self._next[rank.turn].push(rank)
+    def _open(self, condition: Condition, user_accounts: _Lanes) -> None:
+        firsts = [positions[0] for positions in user_accounts.values()]
+        if isinstance(condition, IsNext) or self._conditions.is_met(
+            condition, firsts[0], self._scale.now
+        ):
+            for position in firsts:
+                self._next[position.step].push(position)
 
-    def _is_worth_a_try(self, rank: Rank) -> bool:
-        if not (asleep := self._asleep.get(rank.gang)):
-            return self._awake.get(rank.gang) == rank
-        for gate in asleep[1].gates if asleep[0] == rank else ():
-            if self._gates.is_open(gate, rank, self._scale.now):
+    def _is_worth_a_try(self, position: QueuePosition) -> bool:
+        if not (asleep := self._asleep.get(position.gang)):
+            return self._awake.get(position.gang) == position
+        for condition in asleep[1].conditions if asleep[0] == position else ():
+            if self._conditions.is_met(condition, position, self._scale.now):
                 return True
         return False
 
-    def _leave(self, gate: QuotaGate | CoverGate | TurnGate, rank: Rank) -> None:
-        gates = self._for_queue[gate.account]
-        ranks = gates[gate][rank.lane]
-        position = bisect_left(ranks, rank)
-        del ranks[position]
-        if ranks and position == 0:
-            self._next[ranks[0].turn].push(ranks[0])  # The gate may still be open.
-        if not ranks:
-            del gates[gate][rank.lane]
-        if not gates[gate]:
-            del gates[gate]
-        if not gates:
-            del self._for_queue[gate.account]
+    def _leave(
+        self, condition: HasQuota | WithinGuarantee | IsNext, position: QueuePosition
+    ) -> None:
+        conditions = self._for_queue[condition.account]
+        positions = conditions[condition][position.user_account]
+        index = bisect_left(positions, position)
+        del positions[index]
+        if positions and index == 0:
+            self._next[positions[0].step].push(positions[0])  # The gate may still be open.
+        if not positions:
+            del conditions[condition][position.user_account]
+        if not conditions[condition]:
+            del conditions[condition]
+        if not conditions:
+            del self._for_queue[condition.account]
 
 
 def _footprint_of(topic: Footprint | Gain) -> Footprint:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gangline.engine.cluster.cluster import Changes, Cluster
-from gangline.engine.cluster.node import Host, Need
+from gangline.engine.cluster.node import Need, NodeState
 from gangline.engine.cluster.table import Ints
 from gangline.engine.placement.batch import UNLIMITED, Footprint
 
@@ -15,7 +15,7 @@ _LIMITS = np.array([0, 1, UNLIMITED])
 _NONE: Ints = np.zeros(0, np.int64)
 
 
-class Room:
+class RoomTotals:
     """Keeps every total up to date in one array operation over the nodes that changed.
 
     A total ignores rules between pods, so it is an upper bound: enough to leave a gang asleep,
@@ -26,7 +26,7 @@ class Room:
         self._cluster = cluster
         self._users: dict[Footprint, int] = {}
         self.numbering = 0
-        self._stale: set[Host] = set()
+        self._stale: set[NodeState] = set()
         self._roomiest: dict[tuple[Footprint, str], int] = {}
         self._reset()
 
@@ -55,7 +55,7 @@ class Room:
         self._catch_up()
         slots = self._slots(rows, self._free)
         rows = rows[slots.any(axis=1)]
-        spare = {need: self._cluster.table.column(Host.spare, need) for need in self._free}
+        spare = {need: self._cluster.table.column(NodeState.spare, need) for need in self._free}
         withheld: Ints = slots.sum(axis=0) - self._slots(rows, spare).sum(axis=0)
         return withheld
 
@@ -112,7 +112,7 @@ class Room:
         limit = np.full(table.size, 2, np.int8)
         for key in footprint.apart:
             limit[table.domains(key).ids >= 0] = 1
-        self._limits[:, number] = limit * self._cluster.eligibility.allowed(footprint.nodes)
+        self._limits[:, number] = limit * self._cluster.node_filters.allowed(footprint.nodes)
         for need, amount in footprint.needs:
             if need not in self._amounts:
                 self._amounts[need] = np.zeros(self._totals.size, np.int64)
@@ -142,5 +142,5 @@ class Room:
         return slots
 
 
-def _rows(hosts: Iterable[Host]) -> Ints:
+def _rows(hosts: Iterable[NodeState]) -> Ints:
     return np.array([host.row for host in hosts if host.row >= 0], np.int64)

@@ -7,10 +7,10 @@ gates are sifted in one array operation after each start, and only the first gan
 import numpy as np
 
 from gangline.engine.cluster.table import Ints
-from gangline.engine.pending.conditions import Gates, RoomGate
+from gangline.engine.pending.conditions import Conditions, HasRoom
 from gangline.engine.quota.account import Account
-from gangline.engine.quota.fair_share import Rank, first_among, foremost
-from gangline.engine.quota.request import Ticket
+from gangline.engine.quota.fair_share import QueuePosition, first_among, foremost
+from gangline.engine.quota.request import BackfillProfile
 
 _FIELDS = (
     "footprint",
@@ -21,19 +21,19 @@ _FIELDS = (
     "turn",
     "lateness",
     "created",
-    *Ticket._fields,
+    *BackfillProfile._fields,
 )
-_FOOTPRINT, _PODS, _WITHIN, _TOP, _LANE, _TURN, _LATENESS, _CREATED, _TICKET = range(9)
+_FOOTPRINT, _PODS, _WITHIN, _TOP, _LANE, _TURN, _LATENESS, _CREATED, _PROFILE = range(9)
 _VACANT = -1
 _FEW = 256
 _NOWHERE: Ints = np.zeros(0, np.int64)
 
 
-class Doorway:
-    def __init__(self, gates: Gates) -> None:
-        self._gates, self._room = gates, gates.room
+class RoomWaiters:
+    def __init__(self, conditions: Conditions) -> None:
+        self._conditions, self._room = conditions, conditions.room
         self._columns = np.zeros((len(_FIELDS), 0))
-        self._sleepers: list[tuple[Rank, RoomGate] | None] = []
+        self._sleepers: list[tuple[QueuePosition, HasRoom] | None] = []
         self._vacant: list[int] = []
         self._accounts: dict[Account, int] = {}
         self._numbering = self._room.numbering
@@ -43,9 +43,9 @@ class Doorway:
     def __bool__(self) -> bool:
         return bool(self._hopeful.size)
 
-    def add(self, rank: Rank, gate: RoomGate) -> int:
+    def add(self, position: QueuePosition, condition: HasRoom) -> int:
         """Returns its place."""
-        self._room.watch(gate.footprint)
+        self._room.watch(condition.footprint)
         if not self._vacant:
             size = len(self._sleepers)
             self._vacant = list(range(2 * size + 15, size - 1, -1))
@@ -53,16 +53,19 @@ class Doorway:
             more = (0, 0), (0, len(self._vacant))
             self._columns = np.pad(self._columns, more, constant_values=_VACANT)
         place = self._vacant.pop()
-        self._sleepers[place] = rank, gate
-        footprint, (top, lane) = self._room.number(gate.footprint), self._numbers_of(rank.lane)
+        self._sleepers[place] = position, condition
+        footprint, (top, user_account) = (
+            self._room.number(condition.footprint),
+            self._numbers_of(position.user_account),
+        )
         self._columns[:, place] = (
             footprint,
-            gate.pods,
-            bool(gate.within),
+            condition.pods,
+            bool(condition.within),
             top,
-            lane,
-            *rank[:3],
-            *gate.ticket,
+            user_account,
+            *position[:3],
+            *condition.profile,
         )
         return place
 
@@ -84,7 +87,7 @@ class Doorway:
             is_hopeful[self._hopeful] = True
             self._hopeful = is_hopeful.nonzero()[0]
 
-    def first(self, now: float) -> list[Rank]:
+    def first(self, now: float) -> list[QueuePosition]:
         """A few ranks whose gates are open, among them the one whose turn comes first."""
         hopeful = self._hopeful = self._hopeful[self._columns[_FOOTPRINT][self._hopeful] != _VACANT]
         # While there is room, the queue that comes first nearly always has a use for it.
@@ -95,8 +98,8 @@ class Doorway:
         if places.size <= 1:
             return self._ranks(places)
         firsts = []
-        for lane in foremost(self._present(_LANE, places)):
-            own = places[self._columns[_LANE][places] == self._accounts[lane]]
+        for user_account in foremost(self._present(_LANE, places)):
+            own = places[self._columns[_LANE][places] == self._accounts[user_account]]
             for field in (_LATENESS, _CREATED):
                 own = own[self._columns[field][own] == self._columns[field][own].min()]
             firsts.append(min(self._ranks(own)))
@@ -119,21 +122,21 @@ class Doorway:
         places, footprints, surplus = places[fits], footprints[fits], surplus[fits]
         if not places.size:
             return _NOWHERE
-        is_open = surplus >= self._gates.most_withheld(footprints, now)
-        if (doubtful := (~is_open).nonzero()[0]).size:
-            tickets = Ticket(*self._columns[_TICKET:].take(places[doubtful], axis=1))
-            withheld = self._gates.withheld(footprints[doubtful], tickets, now)
-            is_open[doubtful] = surplus[doubtful] >= withheld
-        for index in (is_open & (self._columns[_WITHIN][places] > 0)).nonzero()[0].tolist():
-            rank, gate = self._sleepers[places[index]]
-            is_open[index] = self._gates.is_open(gate, rank, now)
-        return np.compress(is_open, places)
+        is_met = surplus >= self._conditions.most_withheld(footprints, now)
+        if (doubtful := (~is_met).nonzero()[0]).size:
+            profiles = BackfillProfile(*self._columns[_PROFILE:].take(places[doubtful], axis=1))
+            withheld = self._conditions.withheld(footprints[doubtful], profiles, now)
+            is_met[doubtful] = surplus[doubtful] >= withheld
+        for index in (is_met & (self._columns[_WITHIN][places] > 0)).nonzero()[0].tolist():
+            position, condition = self._sleepers[places[index]]
+            is_met[index] = self._conditions.is_met(condition, position, now)
+        return np.compress(is_met, places)
 
-    def _numbers_of(self, lane: Account) -> tuple[int, int]:
+    def _numbers_of(self, user_account: Account) -> tuple[int, int]:
         """Of its queue at the top of the tree, and its own."""
-        for account in (lane.path[-2], lane):
+        for account in (user_account.path[-2], user_account):
             self._accounts.setdefault(account, len(self._accounts))
-        return self._accounts[lane.path[-2]], self._accounts[lane]
+        return self._accounts[user_account.path[-2]], self._accounts[user_account]
 
     def _present(self, field: int, places: Ints) -> list[Account]:
         accounts, counts = (
@@ -142,7 +145,7 @@ class Doorway:
         )
         return [accounts[number] for number in counts.nonzero()[0].tolist()]
 
-    def _ranks(self, places: Ints) -> list[Rank]:
+    def _ranks(self, places: Ints) -> list[QueuePosition]:
         return [
             sleeper[0] for sleeper in map(self._sleepers.__getitem__, places.tolist()) if sleeper
         ]
@@ -151,6 +154,6 @@ class Doorway:
         self._numbering, self._accounts = self._room.numbering, {}
         for place, sleeper in enumerate(self._sleepers):
             if sleeper:
-                rank, gate = sleeper
-                self._columns[_FOOTPRINT, place] = self._room.number(gate.footprint)
-                self._columns[[_TOP, _LANE], place] = self._numbers_of(rank.lane)
+                position, condition = sleeper
+                self._columns[_FOOTPRINT, place] = self._room.number(condition.footprint)
+                self._columns[[_TOP, _LANE], place] = self._numbers_of(position.user_account)

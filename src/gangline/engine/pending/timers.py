@@ -6,7 +6,7 @@ from heapq import heapify, heappop, heappush
 from gangline.model.facts import GangKey
 
 
-class Alarms:
+class TimerHeap:
     def __init__(self) -> None:
         self.times: dict[GangKey, float] = {}
         self._heap: list[tuple[float, GangKey]] = []

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from gangline.engine.cluster.cluster import Cluster
-from gangline.engine.cluster.node import Host
+from gangline.engine.cluster.node import NodeState
 from gangline.engine.cluster.node_filters import Check, percent
 from gangline.engine.cluster.table import Ints, Mask, Table
 from gangline.engine.placement.batch import Batch
@@ -27,7 +27,7 @@ def repulsion_checks(cluster: Cluster, batch: Batch) -> Iterator[Check]:
     """Anti-affinity, in both directions. Booking more pods can only make these stricter."""
     table = cluster.table
     for term in batch.required(anti=True):
-        if selected := cluster.neighbours.tallies[term.selector].per_host:
+        if selected := cluster.pod_index.tallies[term.selector].per_host:
             yield Check(Cause.ANTI_AFFINITY, term.key, _clear_of(table, selected, term.key))
     repelling = [
         (term.key, carriers)
@@ -46,7 +46,7 @@ def attraction_checks(cluster: Cluster, batch: Batch) -> Iterator[Check]:
         if term in free:
             passes = table.domains(term.key).ids >= 0
         else:
-            passes = ~_clear_of(table, cluster.neighbours.tallies[term.selector].per_host, term.key)
+            passes = ~_clear_of(table, cluster.pod_index.tallies[term.selector].per_host, term.key)
         yield Check(Cause.DOMAIN if term.is_locality else Cause.AFFINITY, term.key, passes)
 
 
@@ -63,7 +63,7 @@ def first_terms(cluster: Cluster, batch: Batch) -> list[PodTerm]:
 
 def is_anchored(cluster: Cluster, term: PodTerm) -> bool:
     """Whether a selected pod runs in any of the term's domains."""
-    selected = cluster.neighbours.tallies[term.selector].per_host
+    selected = cluster.pod_index.tallies[term.selector].per_host
     return any(term.key in host.node.labels for host in selected)
 
 
@@ -89,7 +89,7 @@ def has_preference(batch: Batch) -> bool:
 
 def preference(cluster: Cluster, batch: Batch, rows: Ints) -> Ints:
     """Score the rows by preferred terms, the batch's own and its neighbours'. Higher is better."""
-    table, tallies = cluster.table, cluster.neighbours.tallies
+    table, tallies = cluster.table, cluster.pod_index.tallies
     pulls = [(term, tallies[term.selector].per_host) for term in batch.shape.terms if term.weight]
     pulls += [
         (term, carriers)
@@ -134,21 +134,21 @@ def _spread_totals(cluster: Cluster, batch: Batch, spread: Spread) -> tuple[Ints
         if other.required == spread.required:
             counted &= table.domains(other.key).ids >= 0
     if spread.honours_selectors:
-        counted &= cluster.eligibility.selected(rules.selectors)
+        counted &= cluster.node_filters.selected(rules.selectors)
     if spread.honours_taints:
-        for check in cluster.eligibility.taint_checks(rules.tolerations):
+        for check in cluster.node_filters.taint_checks(rules.tolerations):
             counted &= check.passes
-    rows, pods = _as_arrays(cluster.neighbours.tallies[spread.selector].per_host)
+    rows, pods = _as_arrays(cluster.pod_index.tallies[spread.selector].per_host)
     return table.domains(spread.key).totals(rows, pods * counted[rows]), counted
 
 
-def _nearby(table: Table, per_host: dict[Host, int], key: str) -> Ints:
+def _nearby(table: Table, per_host: dict[NodeState, int], key: str) -> Ints:
     """For each node, how many of the counted pods are in its domain."""
     domains = table.domains(key)
     return domains.totals(*_as_arrays(per_host))[domains.ids]
 
 
-def _clear_of(table: Table, per_host: dict[Host, int], key: str) -> Mask:
+def _clear_of(table: Table, per_host: dict[NodeState, int], key: str) -> Mask:
     """The nodes that have none of the counted pods in their domain."""
     domains = table.domains(key)
     clear = np.ones(len(domains.names) + 1, np.bool_)
@@ -157,7 +157,7 @@ def _clear_of(table: Table, per_host: dict[Host, int], key: str) -> Mask:
     return clear.take(domains.ids)
 
 
-def _as_arrays(per_host: dict[Host, int]) -> tuple[Ints, Ints]:
+def _as_arrays(per_host: dict[NodeState, int]) -> tuple[Ints, Ints]:
     rows = np.array([host.row for host in per_host], np.int64)
     pods = np.fromiter(per_host.values(), np.int64, len(per_host))
     known = rows >= 0

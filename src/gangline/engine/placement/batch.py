@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gangline.engine.cluster.cluster import Cluster
-from gangline.engine.cluster.node import Host, Need
-from gangline.engine.cluster.pod_index import Tally, selectors_of
+from gangline.engine.cluster.node import Need, NodeState
+from gangline.engine.cluster.pod_index import SelectorCounts, selectors_of
 from gangline.engine.cluster.table import Ints, Mask
 from gangline.model.devices import Claims
 from gangline.model.facts import MAX_GANG_PODS, Pod
@@ -31,7 +31,7 @@ class Footprint(NamedTuple):
     def rows(self, cluster: Cluster, *, empty: bool = False) -> Ints:
         """The nodes that could take such a pod; with `empty`, if all were idle and in service."""
         supply = cluster.table.capacity if empty else cluster.supply
-        fits: Mask = cluster.eligibility.allowed(
+        fits: Mask = cluster.node_filters.allowed(
             self.nodes.lasting() if empty else self.nodes
         ).copy()
         for need, amount in self.needs:
@@ -48,10 +48,10 @@ class Footprint(NamedTuple):
             slots[(cluster.table.domains(key).ids[rows] >= 0) & (slots > 0)] = 1
         return slots
 
-    def slots_on(self, cluster: Cluster, host: Host) -> int:
+    def slots_on(self, cluster: Cluster, host: NodeState) -> int:
         """The same for one node, which needs no arrays."""
         row, fence = host.row, cluster.fence
-        if row < 0 or not cluster.eligibility.allowed(self.nodes)[row]:
+        if row < 0 or not cluster.node_filters.allowed(self.nodes)[row]:
             return 0
         supply = host.spare if fence and host.future and row in fence.reserved else host.free
         slots = min([UNLIMITED, *(supply(need) // amount for need, amount in self.needs)])
@@ -64,7 +64,7 @@ class Footprint(NamedTuple):
 @dataclass(slots=True, eq=False)
 class Batch:
     shape: Shape
-    seen_by: frozenset[Tally]
+    seen_by: frozenset[SelectorCounts]
     """The selectors in use that select these pods. Labels that none of them reads do not matter."""
     pods: list[Pod]
     more: int = 0
@@ -87,8 +87,8 @@ class Batch:
 
 def batches_of(cluster: Cluster, pods: Iterable[Pod]) -> list[Batch]:
     """Group pods, the largest first: small pods fit around large ones, and not the reverse."""
-    groups: dict[tuple[Shape, frozenset[Tally]], list[Pod]] = {}
-    selecting = cluster.neighbours.selecting
+    groups: dict[tuple[Shape, frozenset[SelectorCounts]], list[Pod]] = {}
+    selecting = cluster.pod_index.selecting
     for pod in pods:
         groups.setdefault((pod.shape, selecting(pod)), []).append(pod)
     batches = [Batch(shape, seen_by, members) for (shape, seen_by), members in groups.items()]
@@ -111,7 +111,7 @@ def _merged(batches: list[Batch]) -> list[Batch]:
     Those come from other gangs that wait, which must not change how this one is placed.
     """
     own = {selector for batch in batches for selector in selectors_of(batch.shape)}
-    merged: dict[tuple[Shape, frozenset[Tally]], Batch] = {}
+    merged: dict[tuple[Shape, frozenset[SelectorCounts]], Batch] = {}
     for batch in batches:
         in_play = frozenset(t for t in batch.seen_by if t.carriers or t.selector in own)
         first = merged.setdefault((batch.shape, in_play), batch)

@@ -52,7 +52,7 @@ def shortage(cluster: Cluster, batch: Batch) -> NoRoom:
         excluded = _excluded(cluster, batch, empty=False)
     free = np.zeros(0, np.int64)
     if each := batch.shape.request(GPU):
-        free = cluster.table.free(GPU)[cluster.eligibility.allowed(batch.shape.nodes)]
+        free = cluster.table.free(GPU)[cluster.node_filters.allowed(batch.shape.nodes)]
     gpus, nodes = int(free.sum()), int(np.count_nonzero(free))
     is_scattered = each and (free // each).sum() < len(batch.pods) <= gpus // each
     kind = Scattered if is_scattered else NoRoom
@@ -121,7 +121,7 @@ def _excluded(cluster: Cluster, batch: Batch, *, empty: bool) -> tuple[Excluded,
 def _checks(cluster: Cluster, batch: Batch, *, empty: bool) -> Iterator[Check]:
     table = cluster.table
     rules = batch.shape.nodes
-    yield from cluster.eligibility.checks(rules.lasting() if empty else rules)
+    yield from cluster.node_filters.checks(rules.lasting() if empty else rules)
     yield from _topology_checks(cluster, batch)
     for need, amount in batch.footprint.needs:
         enough = (table.capacity(need) if empty else cluster.supply(need)) >= amount

@@ -5,11 +5,10 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 from gangline.engine.cluster.cluster import Cluster
-from gangline.engine.cluster.node import Booking, Host
+from gangline.engine.cluster.node import Booking, NodeState
 from gangline.engine.cluster.node_filters import Check
 from gangline.engine.cluster.table import Ints
-from gangline.engine.placement import affinity
-from gangline.engine.placement import scoring as packing
+from gangline.engine.placement import affinity, scoring
 from gangline.engine.placement.batch import Batch
 
 # How many more nodes than are needed get a full score before all of them have to.
@@ -21,7 +20,7 @@ def fill(
     batch: Batch,
     *,
     whole: bool = False,
-    only: Host | None = None,
+    only: NodeState | None = None,
     later: Iterable[Batch] = (),
 ) -> list[Booking]:
     """Book as many of the pods as fit. With `whole`, give up as soon as some cannot."""
@@ -43,7 +42,7 @@ def fill(
             break
         rows = _best(cluster, batch, rows, step)
         if step > 1:
-            slots = packing.cheap_slots(table, batch.shape, rows, footprint.slots(cluster, rows))
+            slots = scoring.cheap_slots(table, batch.shape, rows, footprint.slots(cluster, rows))
             rows = rows.repeat(np.diff(np.minimum(slots.cumsum(), step), prepend=0))
         pods = batch.pods[len(bookings) : len(bookings) + rows.size]
         bookings += map(cluster.book, pods, map(table.hosts.__getitem__, rows.tolist()))
@@ -61,13 +60,13 @@ def unrepelled(cluster: Cluster, batch: Batch) -> Ints:
     return narrow(batch.footprint.rows(cluster), affinity.repulsion_checks(cluster, batch))
 
 
-def ranking(cluster: Cluster, batch: Batch, rows: Ints) -> Ints:
+def node_order(cluster: Cluster, batch: Batch, rows: Ints) -> Ints:
     """A distinct number for each row, the lowest best: by preference, then cost, then name."""
-    cost = packing.cost(cluster, batch.shape, rows)
-    if (liked := cluster.eligibility.preference(batch.shape.nodes)) is not None:
-        cost -= (packing.MAX_COST + 1) * liked[rows]
+    cost = scoring.cost(cluster, batch.shape, rows)
+    if (liked := cluster.node_filters.preference(batch.shape.nodes)) is not None:
+        cost -= (scoring.MAX_COST + 1) * liked[rows]
     if affinity.has_preference(batch):
-        cost -= (packing.MAX_COST + 1) * affinity.preference(cluster, batch, rows)
+        cost -= (scoring.MAX_COST + 1) * affinity.preference(cluster, batch, rows)
     return cost * cluster.table.size + rows
 
 
@@ -92,15 +91,17 @@ def toward_roomy_domains(
 def _best(cluster: Cluster, batch: Batch, rows: Ints, count: int) -> Ints:
     """The `count` best rows, in order, no two in a domain that allows one pod."""
     table, shape = cluster.table, batch.shape
-    liked = cluster.eligibility.preference(shape.nodes)
-    by_cost_alone = liked is None and not cluster.appraisal and not affinity.has_preference(batch)
+    liked = cluster.node_filters.preference(shape.nodes)
+    by_cost_alone = (
+        liked is None and not cluster.fragmentation and not affinity.has_preference(batch)
+    )
     shortlist = count + _SHORTLIST_MARGIN
     while by_cost_alone and 4 * shortlist < rows.size:
         # The answer is the same as from scoring every row, if no other row could beat these.
-        bounds = packing.base_cost(table, rows) * table.size + rows
+        bounds = scoring.base_cost(table, rows) * table.size + rows
         lowest = np.partition(bounds, shortlist)
-        best, worst_rank = _sorted(cluster, batch, lowest[:shortlist] % table.size, count)
-        if best.size == count and worst_rank < lowest[shortlist]:
+        best, worst_order = _sorted(cluster, batch, lowest[:shortlist] % table.size, count)
+        if best.size == count and worst_order < lowest[shortlist]:
             return best
         shortlist *= 8
     return _sorted(cluster, batch, rows, count)[0]
@@ -109,12 +110,12 @@ def _best(cluster: Cluster, batch: Batch, rows: Ints, count: int) -> Ints:
 def _sorted(cluster: Cluster, batch: Batch, rows: Ints, count: int) -> tuple[Ints, int]:
     """The `count` best of the rows, and the rank of the last."""
     size = cluster.table.size
-    ranks = np.sort(ranking(cluster, batch, rows))
+    orders = np.sort(node_order(cluster, batch, rows))
     for domains in map(cluster.table.domains, batch.footprint.apart):
         if len(domains.names) < size:
-            ids = domains.ids[ranks % size]
+            ids = domains.ids[orders % size]
             keep = ids < 0
             keep[np.unique(ids, return_index=True)[1]] = True
-            ranks = ranks[keep]
-    ranks = ranks[:count]
-    return ranks % size, int(ranks[-1])
+            orders = orders[keep]
+    orders = orders[:count]
+    return orders % size, int(orders[-1])

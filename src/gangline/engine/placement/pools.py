@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gangline.engine.cluster.cluster import Cluster
-from gangline.engine.cluster.node import Host
+from gangline.engine.cluster.node import NodeState
 from gangline.engine.cluster.table import Mask, Table
 from gangline.engine.placement.batch import Batch
 from gangline.model.quantity import CPU, GPU
@@ -45,14 +45,14 @@ class Pools:
         if pool not in self._masks:
             mask = ~table.everywhere()
             for rules in pool.rules:
-                mask |= self._cluster.eligibility.allowed(rules.lasting())
+                mask |= self._cluster.node_filters.allowed(rules.lasting())
             mask = self._masks[pool] = mask & (table.capacity(GPU) > 0) if pool.gpus else mask
             self._bits[pool] = int.from_bytes(np.packbits(mask).tobytes())
         return self._masks[pool]
 
     def has_room(self, pool: Pool) -> bool:
         """Whether any of what its gangs compete for is free, and not reserved."""
-        spare = self._cluster.table.column(Host.spare, pool.scarce)
+        spare = self._cluster.table.column(NodeState.spare, pool.scarce)
         return bool(spare[self.mask(pool)].any())
 
     def overlap(self, one: Pool, other: Pool) -> bool:

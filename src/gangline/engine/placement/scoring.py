@@ -2,13 +2,13 @@
 
 Three things cost: the node's free GPUs, so the tightest fit wins; breaking into an untouched node;
 and stranding GPUs, by taking the CPU or memory that they would need. Once parts of GPUs are in
-demand, an `Appraisal` says what a pod costs.
+demand, an `FragmentationScore` says what a pod costs.
 """
 
 import numpy as np
 
 from gangline.engine.cluster.cluster import Cluster
-from gangline.engine.cluster.node import Host
+from gangline.engine.cluster.node import NodeState
 from gangline.engine.cluster.table import Ints, Table
 from gangline.model.devices import Claims
 from gangline.model.quantity import CPU, GPU, MEMORY
@@ -33,11 +33,11 @@ def cost(cluster: Cluster, shape: Shape, rows: Ints) -> Ints:
     if shape.claims and shape.claims.wanted:
         room = table.free(Claims(shape.claims.wanted))[rows]
         return (total + 1000 * _TIE_STEPS * room).clip(max=MAX_COST)
-    if cluster.appraisal:
-        loss = np.clip(cluster.appraisal.cost(shape, rows), 0, MAX_COST // _TIE_STEPS - 1)
+    if cluster.fragmentation:
+        loss = np.clip(cluster.fragmentation.cost(shape, rows), 0, MAX_COST // _TIE_STEPS - 1)
         return _TIE_STEPS * loss + np.minimum(total // (16 * _TIE_STEPS), _TIE_STEPS - 1)
     taken = 1000 * shape.request(GPU)
-    usable = table.column(Host.free_gpu_milli)[rows]
+    usable = table.column(NodeState.free_gpu_milli)[rows]
     usable_after = usable - taken
     for resource in (CPU, MEMORY):
         if request := shape.request(resource):
@@ -52,7 +52,7 @@ def cost(cluster: Cluster, shape: Shape, rows: Ints) -> Ints:
 def cheap_slots(table: Table, shape: Shape, rows: Ints, slots: Ints) -> Ints:
     """Cut a node's slots to those that cost no more than its first, where later ones would."""
     if shape.share:
-        cheap = table.column(Host.gaps, shape.share)[rows]
+        cheap = table.column(NodeState.gaps, shape.share)[rows]
     elif shape.request(GPU):
         return slots
     else:
@@ -64,7 +64,7 @@ def cheap_slots(table: Table, shape: Shape, rows: Ints, slots: Ints) -> Ints:
     return np.where(cheap > 0, np.minimum(cheap, slots), slots)
 
 
-def usable_cards(host: Host) -> int:
+def usable_cards(host: NodeState) -> int:
     """How many GPUs the node has enough CPU and memory left for. Any more are stranded."""
     present = [each for each in (CPU, MEMORY) if host.capacity(each)]
     return min(
@@ -72,7 +72,7 @@ def usable_cards(host: Host) -> int:
     )
 
 
-def _base_cost(host: Host) -> int:
+def _base_cost(host: NodeState) -> int:
     cards, free = host.cards, host.free_gpu_milli()
     milli = 2 * free if free == 1000 * cards else free
     # Among equals, spare the nodes with more cards, and then those with more CPU.
@@ -85,5 +85,5 @@ def _per_card(table: Table, resource: str) -> Ints:
     return table.constant(_kept_per_card, resource)
 
 
-def _kept_per_card(host: Host, resource: str) -> int:
+def _kept_per_card(host: NodeState, resource: str) -> int:
     return max(1, _KEPT_PERCENT * host.capacity(resource) // (100 * max(1, host.cards)))

@@ -10,11 +10,17 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from gangline.engine.cluster.cluster import Cluster
-from gangline.engine.cluster.node import Booking, Host, Need
+from gangline.engine.cluster.node import Booking, Need, NodeState
 from gangline.engine.cluster.table import Ints, Mask
 from gangline.engine.placement import affinity
 from gangline.engine.placement.batch import UNLIMITED, Batch
-from gangline.engine.placement.fill import fill, narrow, ranking, toward_roomy_domains, unrepelled
+from gangline.engine.placement.fill import (
+    fill,
+    narrow,
+    node_order,
+    toward_roomy_domains,
+    unrepelled,
+)
 from gangline.engine.placement.topology import gather
 
 # How many times the search may size up a batch, beyond two straight descents, and in all.
@@ -134,7 +140,7 @@ class _Search:
             rows = toward_roomy_domains(cluster, batch, rows, left)
             if rows.size:
                 rows = rows[
-                    np.lexsort((ranking(cluster, batch, rows), self._harm(batch, rows, room)))
+                    np.lexsort((node_order(cluster, batch, rows), self._harm(batch, rows, room)))
                 ]
                 yield from self._try(batch, rows, self._kinds(rows, room))
             if not self._order_matters:
@@ -196,7 +202,7 @@ class _Search:
         """A hash of all that the remaining pods can notice about each row."""
         table = self._cluster.table
         needs = dict.fromkeys(need for batch in room for need, _ in batch.footprint.needs)
-        columns = [*map(self._cluster.supply, needs), table.column(Host.free_gpu_milli)]
+        columns = [*map(self._cluster.supply, needs), table.column(NodeState.free_gpu_milli)]
         columns += [self._by_row(*slots) for slots in room.values()]
         for domains in map(table.domains, self._keys):
             if len(domains.names) < table.size:

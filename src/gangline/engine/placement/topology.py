@@ -33,7 +33,7 @@ def gather(cluster: Cluster, batches: list[Batch], place: Placer) -> list[Bookin
     groups: dict[PodSelector, _Group] = {}
     for batch in batches:
         for term in batch.shape.terms:
-            is_free = not cluster.neighbours.tallies[term.selector].per_host
+            is_free = not cluster.pod_index.tallies[term.selector].per_host
             if term.is_locality and not term.anti and is_free:
                 group = groups.setdefault(term.selector, _Group(term.selector))
                 group.levels[term.key] = group.levels.get(term.key, False) or not term.weight

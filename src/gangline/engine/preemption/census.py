@@ -30,7 +30,7 @@ class Census:
     def count(self, state: GangState) -> None:
         if old := self._counted.pop(state.key, None):
             self._add(*old, -1)
-        terms = state.enrolment
+        terms = state.terms
         if state.is_underway and not state.is_stopping and terms.preemptible is not False:
             entry = state.gang.priority, terms.account if terms.preemptible else None
             self._counted[state.key] = entry

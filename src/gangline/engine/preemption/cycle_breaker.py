@@ -10,7 +10,7 @@ _ROUNDS = 3
 _WEEK = 7 * 86400.0
 
 
-class Truce:
+class CycleBreaker:
     def __init__(self) -> None:
         self._took: dict[GangKey, float] = {}
         """When each gang last evicted, oldest first. It outlives a suspended job's gang."""
@@ -19,11 +19,11 @@ class Truce:
     def binds(self, gang: GangKey, now: float) -> bool:
         return self._rounds.get(gang, 0) >= _ROUNDS and now < self._took[gang] + _WEEK
 
-    def record(self, taker: GangKey, victims: list[GangKey], now: float) -> None:
+    def record(self, preemptor: GangKey, victims: list[GangKey], now: float) -> None:
         while self._took and self._took[oldest := next(iter(self._took))] + _WEEK <= now:
             del self._took[oldest]
             self._rounds.pop(oldest, None)
         for victim in filter(self._took.__contains__, victims):
             self._rounds[victim] = self._rounds.get(victim, 0) + 1
-        self._took.pop(taker, None)
-        self._took[taker] = now
+        self._took.pop(preemptor, None)
+        self._took[preemptor] = now

@@ -8,7 +8,7 @@ from gangline.model.facts import Budget, Pod, Stage
 from gangline.model.selectors import matches
 
 
-class Budgets:
+class DisruptionBudgets:
     def __init__(self) -> None:
         self._by_namespace: dict[str, dict[str, Budget]] = {}
 
@@ -33,7 +33,7 @@ class Budgets:
 class Disruptions:
     """What the budgets allow over one plan."""
 
-    def __init__(self, budgets: Budgets, ledger: Ledger) -> None:
+    def __init__(self, budgets: DisruptionBudgets, ledger: Ledger) -> None:
         self._budgets, self._ledger = budgets, ledger
         self._left: dict[Budget, int] = {}
         self._by_namespace: dict[str, list[Pod]] = {}

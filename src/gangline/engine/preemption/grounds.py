@@ -14,7 +14,7 @@ from gangline.engine.gangs.booking_table import Entries
 from gangline.engine.gangs.gang import GangState
 from gangline.engine.quota.account import Account, fork
 from gangline.engine.quota.request import Request
-from gangline.engine.state import Context
+from gangline.engine.state import EngineState
 from gangline.model.policy import Ground
 from gangline.model.quantity import GPU
 from gangline.model.quota import Charge
@@ -28,19 +28,19 @@ _NONE = -1.0
 _CLOCK_SLACK = 60.0
 
 
-class Claim:
+class PreemptionPolicy:
     """One gang's right to evict, given the models that it keeps to."""
 
-    def __init__(self, context: Context, request: Request, barred: tuple[str, ...]) -> None:
+    def __init__(self, context: EngineState, request: Request, barred: tuple[str, ...]) -> None:
         self.retry = math.inf
         """When time alone may give it more victims."""
         self._context, self._request = context, request
-        self._grounds, self._priority = request.enrolment.grounds, -request.rank.lateness
+        self._grounds, self._priority = request.terms.grounds, -request.position.negative_priority
         models = [model for model in request.by_model if model not in barred] or [""]
         # A guarantee is part of those above it, whatever its siblings have borrowed of them.
         self._covering = {
             above
-            for account in request.lane.path
+            for account in request.user_account.path
             if Ground.GUARANTEE in self._grounds and set(request.covered_on(account)) >= {*models}
             for above in account.path
         }
@@ -70,27 +70,27 @@ class Claim:
         return chosen  # type: ignore[no-any-return]
 
     def ground(self, victim: GangState, charge: Charge) -> Ground | None:
-        terms, now = victim.enrolment, self._context.now
+        terms, now = victim.terms, self._context.now
         if terms.preemptible is False or victim.started is None:
             return None
         if now < victim.spared_until:
             self.retry = min(self.retry, victim.spared_until)
             return None
         no_higher = victim.gang.priority <= self._priority
-        is_guest = victim.guest and victim.started >= self._request.rank.created - _CLOCK_SLACK
-        is_guest = is_guest and not _is_shielded_from(self._request.lane, terms.account)
+        is_guest = victim.guest and victim.started >= self._request.position.created - _CLOCK_SLACK
+        is_guest = is_guest and not _is_shielded_from(self._request.user_account, terms.account)
         if self._hosts_guests and terms.preemptible and is_guest and no_higher:
             return Ground.RESERVATION
         if now < victim.started + (terms.min_run_time or 0):
             return None
         outranks = Ground.PRIORITY in self._grounds and victim.gang.priority < self._priority
-        account = self._request.enrolment.account
+        account = self._request.terms.account
         reach = account.queue.reach
         if terms.account is account:
             return Ground.PRIORITY if outranks and reach.own_queue else None
         if reach.within and all(each.name != reach.within for each in terms.account.path):
             return None
-        ours, theirs = fork(self._request.lane, terms.lane)
+        ours, theirs = fork(self._request.user_account, terms.user_account)
         reclaimable = all(account.queue.reclaimable for account in theirs)
         is_too_high = victim.gang.priority > self._priority + reach.reclaim_margin
         reclaims = ours in self._covering and reclaimable and not is_too_high
@@ -109,7 +109,7 @@ class Claim:
 
     def _rights(self) -> NDArray[np.float64]:
         """By queue: the most GPUs that one victim could have, on each ground but a reservation."""
-        path = self._request.lane.path
+        path = self._request.user_account.path
         below = dict(zip(path[1:], path, strict=False))
         outranks = math.inf if Ground.PRIORITY in self._grounds else _NONE
         rights: dict[Account | None, tuple[float, float, float]] = {}
@@ -141,39 +141,42 @@ class Claim:
             return False
         # Past use counts too, or the gang would evict one that the line has just put before it.
         if theirs not in self._fair:
-            mine, other = ours.standing(), theirs.standing()
-            self._fair[theirs] = (mine.lateness, mine.share) < (other.lateness, other.share)
-            if not self._fair[theirs] and mine.lateness == other.lateness:
+            mine, other = ours.share_key(), theirs.share_key()
+            self._fair[theirs] = (mine.negative_priority, mine.share) < (
+                other.negative_priority,
+                other.share,
+            )
+            if not self._fair[theirs] and mine.negative_priority == other.negative_priority:
                 drift = _DRIFT * self._context.policy.half_life
                 self.retry = min(self.retry, self._context.now + drift)
         return self._fair[theirs]
 
 
-def guests_of(context: Context, request: Request, roster: Entries) -> Mask:
+def guests_of(context: EngineState, request: Request, roster: Entries) -> Mask:
     """The entries that were let onto reserved nodes while this gang waited, and may be evicted."""
-    since, priority = request.rank.created - _CLOCK_SLACK, -request.rank.lateness
-    guests: Mask = roster["guest"] & (Ground.RESERVATION in request.enrolment.grounds)
+    since, priority = request.position.created - _CLOCK_SLACK, -request.position.negative_priority
+    guests: Mask = roster["guest"] & (Ground.RESERVATION in request.terms.grounds)
     guests &= (roster["row"] >= 0) & (roster["started"] >= since) & (roster["priority"] <= priority)
     accounts = list(context.queues.accounts.values())
     for number in np.unique(roster["queue"][guests]).tolist():
-        if _is_shielded_from(request.lane, accounts[number]):
+        if _is_shielded_from(request.user_account, accounts[number]):
             guests &= roster["queue"] != number
     return guests
 
 
-def overdue(context: Context, roster: Entries) -> Mask:
+def overdue(context: EngineState, roster: Entries) -> Mask:
     """The entries that should have been gone long ago, and so may never go."""
     late: Mask = roster["gone_by"] + max(context.policy.repair_deadline, 1) <= context.now
     return late
 
 
-def _is_shielded_from(lane: Account, account: Account) -> bool:
+def _is_shielded_from(user_account: Account, account: Account) -> bool:
     """A guest that has come to be within its guarantee would only take the room back."""
-    apart = (each for each in account.path if each not in lane.path)
+    apart = (each for each in account.path if each not in user_account.path)
     return any(each.shields({GPU: 1, **each.guarantee}) for each in apart)
 
 
-def could_evict(context: Context, account: Account, priority: int) -> bool:
+def could_evict(context: EngineState, account: Account, priority: int) -> bool:
     """Whether any gang of this queue and priority could have a ground."""
     census = context.census
     return (
@@ -183,15 +186,15 @@ def could_evict(context: Context, account: Account, priority: int) -> bool:
     )
 
 
-def has_ground(context: Context, request: Request) -> bool:
+def has_ground(context: EngineState, request: Request) -> bool:
     """A test that costs next to nothing, and that most gangs fail."""
-    terms = request.enrolment
+    terms = request.terms
     is_shared = context.census.has_preemptible_outside(terms.account)
     return (Ground.FAIR_SHARE in terms.grounds and is_shared) or has_firm_ground(context, request)
 
 
-def has_firm_ground(context: Context, request: Request) -> bool:
-    grounds, priority = request.enrolment.grounds, -request.rank.lateness
+def has_firm_ground(context: EngineState, request: Request) -> bool:
+    grounds, priority = request.terms.grounds, -request.position.negative_priority
     if Ground.PRIORITY in grounds and context.census.lowest_priority < priority:
         return True
-    return Ground.GUARANTEE in grounds and request.is_covered
+    return Ground.GUARANTEE in grounds and request.is_within_guarantee

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gangline.engine.cluster.cluster import Cluster
-from gangline.engine.cluster.node import Host
+from gangline.engine.cluster.node import NodeState
 from gangline.engine.cluster.table import Ints, Mask
 from gangline.engine.gangs.booking_table import Entries
 from gangline.engine.placement import affinity
@@ -21,15 +21,15 @@ from gangline.model.quota import MILLI
 _SHORTLIST_PER_SLOT = 32
 
 
-class Candidates(NamedTuple):
+class PricedEntries(NamedTuple):
     """Entries of the roster. Any number of a lower tier are cheaper than one of a higher."""
 
     entries: Ints
     tier: NDArray[np.float64]
     cost: Ints
 
-    def where(self, chosen: Mask | Ints) -> "Candidates":
-        return Candidates(self.entries[chosen], self.tier[chosen], self.cost[chosen])
+    def where(self, chosen: Mask | Ints) -> "PricedEntries":
+        return PricedEntries(self.entries[chosen], self.tier[chosen], self.cost[chosen])
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,7 +51,7 @@ class Steps:
 
 
 def enough_steps(
-    cluster: Cluster, batch: Batch, roster: Entries, found: Candidates, wanted: int
+    cluster: Cluster, batch: Batch, roster: Entries, found: PricedEntries, wanted: int
 ) -> Steps:
     """All of the steps, or else at least the first that gain the `wanted` slots."""
     found = found.where(usable(cluster, batch)[roster["row"][found.entries]])
@@ -78,7 +78,7 @@ def usable(cluster: Cluster, batch: Batch) -> Mask:
         rows = narrow(rows, affinity.attraction_checks(cluster, batch))
     mask = np.zeros(cluster.table.size, np.bool_)
     mask[rows] = True
-    mask &= cluster.eligibility.allowed(batch.shape.nodes)
+    mask &= cluster.node_filters.allowed(batch.shape.nodes)
     if fence := cluster.fence:
         mask[fence.reserved] = False
         if fence.barred is not None and batch.shape.uses_gpus:
@@ -86,13 +86,13 @@ def usable(cluster: Cluster, batch: Batch) -> Mask:
     return mask
 
 
-def steps(cluster: Cluster, batch: Batch, roster: Entries, found: Candidates) -> Steps:
+def steps(cluster: Cluster, batch: Batch, roster: Entries, found: PricedEntries) -> Steps:
     """This counts GPUs, CPU and memory alone. The candidates must be on usable nodes."""
     needs = pod_charge(unplaced(batch.shape, cluster.table.largest_card_mib))
     rows = roster["row"][found.entries]
     useful = np.full(rows.size, 1e-6)
     for resource in filter(needs.get, (GPU, CPU, MEMORY)):
-        is_lacking = cluster.table.column(Host.balance, resource)[rows] < needs[resource]
+        is_lacking = cluster.table.column(NodeState.balance, resource)[rows] < needs[resource]
         part = np.minimum(roster[resource][found.entries] / needs[resource], 1)
         useful += part if resource == GPU else part * is_lacking
     order = np.lexsort((found.cost / useful, found.tier, rows))
@@ -117,7 +117,7 @@ def steps(cluster: Cluster, batch: Batch, roster: Entries, found: Candidates) ->
 
 def most_slots(cluster: Cluster, batch: Batch) -> int:
     """The slots that there are now, counted as `steps` does."""
-    rows = cluster.eligibility.allowed(batch.shape.nodes).nonzero()[0]
+    rows = cluster.node_filters.allowed(batch.shape.nodes).nonzero()[0]
     return int(_slots(cluster, batch, rows, lambda _: 0).sum())
 
 
@@ -127,7 +127,7 @@ def _slots(cluster: Cluster, batch: Batch, rows: Ints, freed: Callable[[str], In
     for key in batch.footprint.apart:
         slots[cluster.table.domains(key).ids[rows] >= 0] = 1
     for resource in filter(needs.get, (GPU, CPU, MEMORY)):
-        left = cluster.table.column(Host.balance, resource)[rows] + freed(resource)
+        left = cluster.table.column(NodeState.balance, resource)[rows] + freed(resource)
         np.minimum(slots, left // needs[resource], out=slots)
     return slots.clip(0)
 
@@ -146,13 +146,13 @@ def _cheapest_domain(cluster: Cluster, batch: Batch, ways: Steps) -> Mask:
 
 
 def _on_likeliest_nodes(
-    cluster: Cluster, batch: Batch, roster: Entries, found: Candidates, nodes: int
-) -> Candidates:
+    cluster: Cluster, batch: Batch, roster: Entries, found: PricedEntries, nodes: int
+) -> PricedEntries:
     """Among very many of one tier, go by the GPUs that a node lacks and what they cost there."""
     rows, gpus, size = roster["row"][found.entries], roster[GPU][found.entries], cluster.table.size
     is_dear, need = found.tier == found.tier.max(), MILLI * batch.shape.request(GPU)
     dear, cheap = (np.bincount(rows, gpus * each, size) for each in (is_dear, ~is_dear))
-    left = cluster.table.column(Host.balance, GPU)
+    left = cluster.table.column(NodeState.balance, GPU)
     lacking = np.maximum(need - np.where(left > 0, left % need, left) - cheap, 0)
     price = lacking * np.bincount(rows, found.cost * is_dear, size) / np.maximum(dear, 1)
     price[(lacking > dear) | (dear + cheap == 0)] = np.inf

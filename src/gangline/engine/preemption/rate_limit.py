@@ -7,7 +7,7 @@ from collections.abc import Iterable
 _HOUR = 3600.0
 
 
-class Ceiling:
+class EvictionRateLimit:
     def __init__(self, per_hour: int | None) -> None:
         self._per_hour = per_hour
         self._times: deque[float] = deque()

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from gangline.engine.cluster.cluster import Cluster
-from gangline.engine.cluster.node import Booking, Host
+from gangline.engine.cluster.node import Booking, NodeState
 from gangline.engine.placement.batch import Batch
 from gangline.engine.placement.search import place
 
@@ -43,5 +43,5 @@ class Fit:
         changes = zip(self._surplus, before, self._slots(hosts), strict=True)
         self._surplus = [surplus - was + now for surplus, was, now in changes]
 
-    def _slots(self, hosts: set[Host]) -> list[int]:
+    def _slots(self, hosts: set[NodeState]) -> list[int]:
         return [sum(b.footprint.slots_on(self._cluster, h) for h in hosts) for b in self._batches]

@@ -17,7 +17,7 @@ from gangline.engine.placement.diagnosis import fitting
 from gangline.engine.placement.fill import fill
 from gangline.engine.placement.search import place
 from gangline.engine.preemption.node_costs import (
-    Candidates,
+    PricedEntries,
     Steps,
     enough_steps,
     most_slots,
@@ -31,7 +31,7 @@ _ROUNDS = 7
 class Occupants(Protocol):
     roster: Entries
 
-    def candidates(self) -> Candidates:
+    def candidates(self) -> PricedEntries:
         """Those that may yet be taken."""
 
     def take(self, entries: list[int]) -> bool:

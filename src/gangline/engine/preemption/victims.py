@@ -6,19 +6,19 @@ from typing import NamedTuple
 import numpy as np
 
 from gangline.engine.backfill.reservation import Reservation
-from gangline.engine.cluster.node import Booking, Host
+from gangline.engine.cluster.node import Booking, NodeState
 from gangline.engine.cluster.table import Ints
 from gangline.engine.gangs.booking_table import TIE_STEPS
 from gangline.engine.gangs.gang import GangState
 from gangline.engine.placement.search import place
 from gangline.engine.preemption.disruption_budgets import Disruptions
-from gangline.engine.preemption.grounds import Claim, has_ground, overdue
-from gangline.engine.preemption.node_costs import Candidates
+from gangline.engine.preemption.grounds import PreemptionPolicy, has_ground, overdue
+from gangline.engine.preemption.node_costs import PricedEntries
 from gangline.engine.preemption.reprieve import Fit
 from gangline.engine.preemption.search import clear
 from gangline.engine.quota.request import Request, shortfalls
 from gangline.engine.quota.usage import charge_of
-from gangline.engine.state import Context
+from gangline.engine.state import EngineState
 from gangline.model.policy import Ground
 from gangline.model.quantity import GPU
 from gangline.model.quota import JOBS, MILLI, Charge
@@ -47,7 +47,7 @@ class Plan(NamedTuple):
 
 
 def plan(
-    context: Context, state: GangState, request: Request, respected: list[Reservation]
+    context: EngineState, state: GangState, request: Request, respected: list[Reservation]
 ) -> Plan | None:
     capped, uncovered = request.verdict().barred, request.uncovered
     # Keep to the models that are guaranteed, and to those that have quota left, if that works.
@@ -57,30 +57,30 @@ def plan(
             planner = _Planner(context, request, barred, state.outstayed, fewest)
             with context.cluster.fenced(context.reservations.fence(respected, barred)):
                 found = planner.run()
-            context.patrol.retry_at(planner.claim.retry)
-            if found and context.ceiling.allows(_jobs(found), context.now):
+            context.retries.retry_at(planner.policy.retry)
+            if found and context.rate_limit.allows(_jobs(found), context.now):
                 return found
             if found:
-                context.patrol.retry_at(context.ceiling.next_opening())
+                context.retries.retry_at(context.rate_limit.next_opening())
             elif not planner.was_refused:
                 break
     return None
 
 
-def is_worth_a_try(context: Context, request: Request) -> bool:
+def is_worth_a_try(context: EngineState, request: Request) -> bool:
     """Whether it has gained rank, or as many GPUs could be had as it needs, wherever they are."""
-    if request.is_covered != request.ticket.covered:
+    if request.is_within_guarantee != request.profile.covered:
         return True
     if not has_ground(context, request):
         return False
-    claim, roster = Claim(context, request, request.uncovered), context.roster.read()
-    chosen = claim.candidates(roster)
-    context.patrol.retry_at(claim.retry)
+    policy, roster = PreemptionPolicy(context, request, request.uncovered), context.roster.read()
+    chosen = policy.candidates(roster)
+    context.retries.retry_at(policy.retry)
     if not chosen.any():
         return False
     rows, mask = roster["row"], context.pools.mask(request.pool)
     taken = roster[GPU][(chosen | roster["leaving"]) & (rows >= 0) & mask[rows]].sum()
-    free = context.cluster.table.column(Host.free_gpu_milli)[mask].sum()
+    free = context.cluster.table.column(NodeState.free_gpu_milli)[mask].sum()
     return bool(taken + free >= request.charge.get(GPU, 0))
 
 
@@ -91,13 +91,13 @@ def _jobs(found: Plan) -> int:
 class _Planner:
     def __init__(
         self,
-        context: Context,
+        context: EngineState,
         request: Request,
         barred: tuple[str, ...],
         stuck: set[str],
         fewest: bool,
     ) -> None:
-        self.claim = Claim(context, request, barred)
+        self.policy = PreemptionPolicy(context, request, barred)
         self.roster = context.roster.read()
         self._context, self._cluster, self._request = context, context.cluster, request
         self._stuck, self._fewest = stuck, fewest
@@ -124,15 +124,15 @@ class _Planner:
                     return None
                 self._spare(bookings, charge)
                 final = place(cluster, request.batches)
-                if final is None or shortfalls(request.lane, charge_of(final)):
+                if final is None or shortfalls(request.user_account, charge_of(final)):
                     return None
                 return Plan(list(self._victims), final)
         finally:
             for victim in self._victims:
                 self._charge(victim, 1)
 
-    def candidates(self) -> Candidates:
-        chosen = (self.claim.candidates(self.roster) | self.roster["leaving"]) & self._open
+    def candidates(self) -> PricedEntries:
+        chosen = (self.policy.candidates(self.roster) | self.roster["leaving"]) & self._open
         return self._priced(chosen.nonzero()[0])
 
     def take(self, entries: list[int]) -> bool:
@@ -153,7 +153,7 @@ class _Planner:
                 return False
         return True
 
-    def _priced(self, entries: Ints) -> Candidates:
+    def _priced(self, entries: Ints) -> PricedEntries:
         """The work that would be lost, shared among as many of a gang's GPUs as can be used."""
         roster = {name: column[entries] for name, column in self.roster.items()}
         wanted = max(self._request.charge.get(GPU, 0), 1)
@@ -165,7 +165,7 @@ class _Planner:
         cost = np.minimum(np.ceil(lost), 2**36).astype(np.int64) * TIE_STEPS + roster["tie"]
         kind = np.where(elastic, _ELASTIC, np.where(roster["guest"], _GUEST, _WHOLE))
         tier = np.where(roster["leaving"], 0, kind + roster["priority"])
-        return Candidates(entries, tier, cost)
+        return PricedEntries(entries, tier, cost)
 
     def _victims_at(self, entry: int) -> list[Victim]:
         """To take a gang's minimum is to take its elastic pods first."""
@@ -192,7 +192,7 @@ class _Planner:
         if self.roster["leaving"][victim.entries[0]]:
             return not any(booking.pod.uid in self._stuck for booking in victim.bookings)
         assert victim.state
-        victim.ground = self.claim.ground(victim.state, victim.charge)
+        victim.ground = self.policy.ground(victim.state, victim.charge)
         return bool(victim.ground) and self._disruptions.allow(b.pod for b in victim.bookings)
 
     def _remove(self, victim: Victim) -> None:
@@ -212,24 +212,24 @@ class _Planner:
 
     def _charge(self, victim: Victim, sign: int) -> None:
         if victim.state:
-            victim.state.enrolment.lane.add(victim.charge, sign, leaving=not victim.ground)
+            victim.state.terms.user_account.add(victim.charge, sign, leaving=not victim.ground)
         if victim.ground:
             self._disruptions.spend((booking.pod for booking in victim.bookings), -sign)
 
     def _make_quota(self, charge: Charge) -> bool:
-        lane, accounts = self._request.lane, self._context.queues.accounts.values()
-        for account, meter, amount in shortfalls(lane, charge):
+        user_account, accounts = self._request.user_account, self._context.queues.accounts.values()
+        for account, meter, amount in shortfalls(user_account, charge):
             below = np.array([*(account in each.path for each in accounts), False])
             found = self.candidates()
             found = found.where(below[self.roster["queue"][found.entries]])
             for entry in found.entries[np.lexsort((found.cost, found.tier))].tolist():
-                if lane.headroom(meter)[0] >= amount:
+                if user_account.headroom(meter)[0] >= amount:
                     break
                 if meter == JOBS or meter in charge_of([self._context.roster.bookings[entry]]):
                     self.take([entry])
-        return not shortfalls(lane, charge)
+        return not shortfalls(user_account, charge)
 
-    def _dearest_first(self, hosts: set[Host]) -> list[Victim]:
+    def _dearest_first(self, hosts: set[NodeState]) -> list[Victim]:
         """Within a tier, those that are on none of the gang's hosts come first."""
         firsts = np.array([victim.entries[0] for victim in self._victims], np.int64)
         _, tiers, costs = self._priced(firsts)
@@ -242,7 +242,7 @@ class _Planner:
     def _spare(self, bookings: list[Booking], charge: Charge) -> None:
         """Put back every victim that the gang can do without."""
         cluster, request = self._cluster, self._request
-        limited = bool(request.lane.limited)
+        limited = bool(request.user_account.limited)
         slots = Fit(cluster, request.batches)
         stopped: set[GangState | None] = set()
         for victim in self._dearest_first({booking.host for booking in bookings}):
@@ -250,7 +250,7 @@ class _Planner:
                 continue
             if slots.try_with(victim.bookings):
                 self._charge(victim, 1)
-                if not (limited and shortfalls(request.lane, charge)):
+                if not (limited and shortfalls(request.user_account, charge)):
                     del self._victims[victim]
                     continue
                 self._charge(victim, -1)

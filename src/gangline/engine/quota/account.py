@@ -27,11 +27,11 @@ class Scale:
     now: float = -math.inf
 
 
-class Standing(NamedTuple):
+class ShareKey(NamedTuple):
     """The least goes first."""
 
     has_guarantee: bool
-    lateness: int
+    negative_priority: int
     share: int
 
 
@@ -67,7 +67,7 @@ class Account:
         self._scale = scale
         self._past: Charge | dict[str, float] = {}
         self._past_as_of = scale.now
-        self._standing: tuple[object, Standing] | None = None
+        self._share_key: tuple[object, ShareKey] | None = None
         self._idle_at_rest: dict[str, int] = {}
         for meter, amount in self.kept.items() if parent else ():
             self.path[1]._pass_up(meter, 0, amount)
@@ -86,7 +86,7 @@ class Account:
         for account in self.path:
             if account._past_as_of != self._scale.now:
                 account.remember(account.past(), self._scale.now)
-            account._standing = None
+            account._share_key = None
         kept = self.path[-1].limits
         for meter, amount in charge.items():
             if meter in kept:
@@ -159,15 +159,15 @@ class Account:
         """Its weighted dominant share, once leavers are gone and with the charge added."""
         return self._weigh([self.staying(m) + sign * charge.get(m, 0) for m in SHARED])
 
-    def standing(self) -> Standing:
+    def share_key(self) -> ShareKey:
         """Its place among its siblings. Present and past use count alike."""
         moment = self._scale.now, self._scale.wholes
-        if not self._standing or self._standing[0] != moment:
+        if not self._share_key or self._share_key[0] != moment:
             past = self.past()
             share = self._weigh([self.staying(meter) + past[meter] for meter in SHARED])
-            standing = Standing(not self._lacks_guarantee(), -self.queue.priority, share)
-            self._standing = moment, standing
-        return self._standing[1]
+            share_key = ShareKey(not self._lacks_guarantee(), -self.queue.priority, share)
+            self._share_key = moment, share_key
+        return self._share_key[1]
 
     def past(self) -> dict[str, float]:
         """The average use until now, with each half-life counting half as much as the next."""
@@ -176,7 +176,7 @@ class Account:
         return {m: weight * self._past.get(m, 0) + (1 - weight) * self.used[m] for m in SHARED}
 
     def remember(self, past: dict[str, float], as_of: float) -> None:
-        self._past, self._past_as_of, self._standing = past, as_of, None
+        self._past, self._past_as_of, self._share_key = past, as_of, None
 
     def _pass_up(self, meter: str, used: int, idle: int) -> None:
         """Use of what a queue keeps adds nothing to the load above it."""

@@ -11,16 +11,16 @@ from gangline.engine.cluster.cluster import Cluster
 from gangline.engine.placement.batch import Batch, batches_of
 from gangline.engine.placement.pools import Pool, pool_of
 from gangline.engine.quota.account import Account
-from gangline.engine.quota.fair_share import Rank
-from gangline.engine.quota.tree import Enrolment
-from gangline.engine.quota.usage import Sort, at_least, charge_for, cheapest, less, pod_charge
+from gangline.engine.quota.fair_share import QueuePosition
+from gangline.engine.quota.tree import EffectiveTerms
+from gangline.engine.quota.usage import ChargeKey, at_least, charge_for, cheapest, less, pod_charge
 from gangline.model.facts import GangKey, Pod
 from gangline.model.quantity import GPU
 from gangline.model.quota import JOBS, NO_CHARGE, Charge, model_meter, model_of
 from gangline.model.reasons import NeverInQuota, NotLent, OverQuota
 
 
-class Ticket(NamedTuple):
+class BackfillProfile(NamedTuple):
     """All that decides whether a gang may use what is reserved for another.
 
     Its tests use operators alone, so that a ticket whose fields are arrays stands for many.
@@ -35,10 +35,10 @@ class Ticket(NamedTuple):
     guest: bool = False
 
     @property
-    def claim(self) -> tuple[bool, float]:
+    def precedence(self) -> tuple[bool, float]:
         return self.covered, self.priority
 
-    def outranks(self, other: "Ticket") -> bool:
+    def outranks(self, other: "BackfillProfile") -> bool:
         is_as_covered = self.covered == other.covered
         return (self.covered > other.covered) | (is_as_covered & (self.priority > other.priority))
 
@@ -52,13 +52,13 @@ class Shortfall(NamedTuple):
     meter: str
     amount: int
 
-    def reason(self, lane: Account) -> OverQuota | NeverInQuota | NotLent:
+    def reason(self, user_account: Account) -> OverQuota | NeverInQuota | NotLent:
         account, meter, amount = self
-        most, tightest = lane.headroom(meter, at_rest=True)
+        most, tightest = user_account.headroom(meter, at_rest=True)
         if amount > most:
-            return NeverInQuota(tightest.name or lane.name, meter, amount, int(most))
+            return NeverInQuota(tightest.name or user_account.name, meter, amount, int(most))
         if not account.parent:
-            return NotLent(meter, amount, int(lane.headroom(meter)[0]))
+            return NotLent(meter, amount, int(user_account.headroom(meter)[0]))
         return OverQuota(account.name, meter, amount, account.load(meter), account.limits[meter])
 
 
@@ -75,11 +75,11 @@ class Verdict(NamedTuple):
 @dataclass(eq=False)
 class Request:
     cluster: Cluster
-    rank: Rank
-    enrolment: Enrolment
+    position: QueuePosition
+    terms: EffectiveTerms
     batches: list[Batch]
     starts: bool
-    ticket: Ticket = field(default_factory=Ticket)
+    profile: BackfillProfile = field(default_factory=BackfillProfile)
     floor: Charge = field(default_factory=dict)
     """The least that it is charged."""
     prepaid: Charge = field(default_factory=dict)
@@ -87,17 +87,22 @@ class Request:
 
     @classmethod
     def of(
-        cls, cluster: Cluster, rank: Rank, enrolment: Enrolment, pods: Iterable[Pod], starts: bool
+        cls,
+        cluster: Cluster,
+        position: QueuePosition,
+        terms: EffectiveTerms,
+        pods: Iterable[Pod],
+        starts: bool,
     ) -> "Request":
-        return cls(cluster, rank, enrolment, batches_of(cluster, pods), starts)
+        return cls(cluster, position, terms, batches_of(cluster, pods), starts)
 
     @property
     def key(self) -> GangKey:
-        return self.rank.gang
+        return self.position.gang
 
     @property
-    def lane(self) -> Account:
-        return self.rank.lane
+    def user_account(self) -> Account:
+        return self.position.user_account
 
     @cached_property
     def pool(self) -> Pool:
@@ -106,7 +111,7 @@ class Request:
     @cached_property
     def charge(self) -> Charge:
         """The least that it could be, before nodes are chosen."""
-        sorts: Counter[Sort] = Counter()
+        sorts: Counter[ChargeKey] = Counter()
         for batch in self.batches:
             sorts[cheapest(self.cluster.table, batch.shape)] += len(batch.pods)
         charge = charge_for(sorts) | ({JOBS: 1} if self.starts else {})
@@ -125,7 +130,7 @@ class Request:
         return most
 
     def models(self, batch: Batch) -> tuple[str, ...]:
-        return self.cluster.eligibility.models(batch.shape.nodes) if batch.shape.uses_gpus else ()
+        return self.cluster.node_filters.models(batch.shape.nodes) if batch.shape.uses_gpus else ()
 
     def can_avoid(self, models: Iterable[str]) -> bool:
         barred = set(models)
@@ -144,30 +149,34 @@ class Request:
     @property
     def uncovered(self) -> tuple[str, ...]:
         """The models that the nearest guarantee which covers it at all has no room on."""
-        covered = next(filter(None, map(self.covered_on, self.lane.path)), self.by_model)
+        covered = next(filter(None, map(self.covered_on, self.user_account.path)), self.by_model)
         return tuple(model for model in self.by_model if model not in covered)
 
     @property
-    def is_covered(self) -> bool:
-        return any(map(self.covered_on, self.lane.path))
+    def is_within_guarantee(self) -> bool:
+        return any(map(self.covered_on, self.user_account.path))
 
     def verdict(self, credit: Charge = NO_CHARGE) -> Verdict:
         """`credit` is what the gang is charged already for the same pods."""
-        if not self.lane.limited:
+        if not self.user_account.limited:
             return Verdict()
-        if over := shortfalls(self.lane, self.charge, credit):
+        if over := shortfalls(self.user_account, self.charge, credit):
             return Verdict(True, over)
-        if not any(map(model_of, self.lane.limited)):
+        if not any(map(model_of, self.user_account.limited)):
             return Verdict()
         by_meter = {model_meter(model): amount for model, amount in self.by_model.items()}
-        verdict = Verdict(False, shortfalls(self.lane, by_meter, credit))
+        verdict = Verdict(False, shortfalls(self.user_account, by_meter, credit))
         return verdict._replace(refused=not self.can_avoid(verdict.barred))
 
 
-def shortfalls(lane: Account, charge: Charge, credit: Charge = NO_CHARGE) -> tuple[Shortfall, ...]:
+def shortfalls(
+    user_account: Account, charge: Charge, credit: Charge = NO_CHARGE
+) -> tuple[Shortfall, ...]:
     found = []
-    for meter in sorted(lane.limited.intersection(charge), key=lambda meter: (meter != GPU, meter)):
-        room, tightest = lane.headroom(meter)
+    for meter in sorted(
+        user_account.limited.intersection(charge), key=lambda meter: (meter != GPU, meter)
+    ):
+        room, tightest = user_account.headroom(meter)
         if charge[meter] > room + credit.get(meter, 0):
             found.append(Shortfall(tightest, meter, charge[meter]))
     return tuple(found)

@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeVar
 
 from gangline.engine.cluster.capacity import Capacity
 from gangline.engine.quota.account import SHARED, Account, Scale
-from gangline.engine.quota.validation import Vetted
+from gangline.engine.quota.validation import ValidatedTree
 from gangline.model import reasons
 from gangline.model.facts import Gang, Namespace
 from gangline.model.flavors import Menu
@@ -20,10 +20,10 @@ _Value = TypeVar("_Value")
 _FORGOTTEN = 1.0
 
 
-class Enrolment(NamedTuple):
+class EffectiveTerms(NamedTuple):
     """A gang's terms, with its queue's filled in."""
 
-    lane: Account
+    user_account: Account
     """Its submitter's account in its queue."""
     refusal: Reason | None = None
     """Why it may not start or grow."""
@@ -36,7 +36,7 @@ class Enrolment(NamedTuple):
 
     @property
     def account(self) -> Account:
-        return self.lane.path[1]
+        return self.user_account.path[1]
 
 
 class Queues:
@@ -46,10 +46,10 @@ class Queues:
         self._capacity, self._policy = capacity, policy
         self.declared = {DEFAULT_QUEUE: Queue(DEFAULT_QUEUE)}
         self._namespaces: dict[str, Namespace] = {}
-        self._lanes: dict[tuple[str, str], Account] = {}
-        self._enrolments: dict[object, Enrolment] = {}
+        self._user_accounts: dict[tuple[str, str], Account] = {}
+        self._terms: dict[object, EffectiveTerms] = {}
         self._is_stale = False
-        self._vetted = Vetted(self.declared, capacity.possible)
+        self._validated = ValidatedTree(self.declared, capacity.possible)
         self._build()
 
     def declare(self, name: str, queue: Queue | None) -> None:
@@ -63,7 +63,7 @@ class Queues:
         old = self._namespaces.pop(namespace.name, Namespace(namespace.name))
         if namespace.labels or namespace.queue:
             self._namespaces[namespace.name] = namespace
-        self._enrolments.clear()
+        self._terms.clear()
         selects = any(queue.namespaces for queue in self.declared.values())
         return old.queue != namespace.queue or (selects and old.labels != namespace.labels)
 
@@ -72,62 +72,70 @@ class Queues:
         if not self._is_stale and not nodes_changed:
             return False
         self.scale.wholes = tuple(self._capacity.present(meter) or math.inf for meter in SHARED)
-        old, self._vetted = self._vetted, Vetted(self.declared, self._capacity.possible)
-        if self._is_stale or old.guarantees != self._vetted.guarantees:
+        old, self._validated = (
+            self._validated,
+            ValidatedTree(self.declared, self._capacity.possible),
+        )
+        if self._is_stale or old.guarantees != self._validated.guarantees:
             self._build()
             return True
         self.root.limits = {meter: self._capacity.possible(meter) for meter in self.root.limits}
         return False
 
     def problem(self, name: str) -> str:
-        return self._vetted.broken.get(name) or self._vetted.warnings.get(name, "")
+        return self._validated.broken.get(name) or self._validated.warnings.get(name, "")
 
     def is_broken(self, name: str) -> bool:
-        return name in self._vetted.broken
+        return name in self._validated.broken
 
-    def enrol(self, gang: Gang) -> Enrolment:
+    def terms_of(self, gang: Gang) -> EffectiveTerms:
         namespace, terms = gang.key.namespace, gang.terms
         key = namespace, terms.queue, terms.submitter, terms.time_limit
         key_in_full = key, terms.preemptible, terms.grounds, terms.refusal
-        if key_in_full not in self._enrolments:
-            if len(self._enrolments) > 4096:
-                self._enrolments.clear()
-            self._enrolments[key_in_full] = self._enrol(gang)
-        return self._enrolments[key_in_full]
+        if key_in_full not in self._terms:
+            if len(self._terms) > 4096:
+                self._terms.clear()
+            self._terms[key_in_full] = self._resolve(gang)
+        return self._terms[key_in_full]
 
-    def lane_of(self, namespace: str) -> Account:
+    def namespace_account(self, namespace: str) -> Account:
         """Where pods are charged that name no queue, or one that they may not use."""
         account, refusal = self._find(self._home(namespace), namespace)
-        return self._lane(self.accounts[DEFAULT_QUEUE] if refusal else account, f"{namespace}/")
+        return self._user_account(
+            self.accounts[DEFAULT_QUEUE] if refusal else account, f"{namespace}/"
+        )
 
     def past_usage(self) -> Iterator[PastUsage]:
-        for account in (*self.accounts.values(), *self._lanes.values()):
+        for account in (*self.accounts.values(), *self._user_accounts.values()):
             if max((past := account.past()).values()) >= _FORGOTTEN:
                 yield PastUsage(account.name, account.submitter, past)
 
     def recall(self, usage: Iterable[PastUsage], as_of: float) -> None:
         for each in usage:
             if account := self.accounts.get(each.queue):
-                account = self._lane(account, each.submitter) if each.submitter else account
+                account = self._user_account(account, each.submitter) if each.submitter else account
                 account.remember(each.amounts, as_of)
 
     def forget_idle(self, in_use: Container[Account]) -> None:
-        self._enrolments.clear()
-        for key, lane in list(self._lanes.items()):
-            if lane not in in_use and max(*lane.past().values(), *lane.used.values()) < _FORGOTTEN:
-                del self._lanes[key]
+        self._terms.clear()
+        for key, user_account in list(self._user_accounts.items()):
+            if (
+                user_account not in in_use
+                and max(*user_account.past().values(), *user_account.used.values()) < _FORGOTTEN
+            ):
+                del self._user_accounts[key]
 
     def _build(self) -> None:
-        usage, guarantees = list(self.past_usage()), self._vetted.guarantees
+        usage, guarantees = list(self.past_usage()), self._validated.guarantees
         kept = {meter for name in guarantees for meter in self.declared[name].lending_limit}
         whole = Queue("", cap={meter: self._capacity.possible(meter) for meter in kept})
         self.root = Account(whole, None, self.scale, {})
-        self.accounts, self._lanes, self._enrolments, self._is_stale = {}, {}, {}, False
+        self.accounts, self._user_accounts, self._terms, self._is_stale = {}, {}, {}, False
         for name, guarantee in guarantees.items():
             queue = self.declared[name]
             parent = self.accounts.get(queue.parent, self.root)
             self.accounts[name] = Account(queue, parent, self.scale, guarantee)
-        for name in self._vetted.broken:
+        for name in self._validated.broken:
             was = self.declared[name]  # What runs in it keeps the protection that it had.
             queue = Queue(
                 name,
@@ -140,7 +148,7 @@ class Queues:
             account.number = number
         self.recall(usage, self.scale.now)
 
-    def _enrol(self, gang: Gang) -> Enrolment:
+    def _resolve(self, gang: Gang) -> EffectiveTerms:
         namespace, terms = gang.key.namespace, gang.terms
         name = terms.queue or self._home(namespace)
         account, refusal = self._find(name, namespace)
@@ -148,13 +156,15 @@ class Queues:
             refusal = terms.refusal
         if refusal:  # A pod that runs anyway is still charged somewhere.
             limit = terms.time_limit or math.inf
-            return Enrolment(self.lane_of(namespace), refusal, limit, terms.preemptible)
+            return EffectiveTerms(
+                self.namespace_account(namespace), refusal, limit, terms.preemptible
+            )
         line = [each.queue for each in account.path]
         order = _nearest(queue.order for queue in line) or self._policy.order
         strictest = min(line, key=lambda queue: queue.max_time_limit)
         most = strictest.max_time_limit
-        if name in self._vetted.broken:
-            refusal = reasons.QueueBroken(name, self._vetted.broken[name])
+        if name in self._validated.broken:
+            refusal = reasons.QueueBroken(name, self._validated.broken[name])
         elif closed := [queue for queue in line if queue.state is not State.OPEN]:
             queue = min(closed, key=lambda queue: queue.state is not State.DRAIN)
             refusal = reasons.QueueClosed(queue.name, queue.state)
@@ -166,8 +176,8 @@ class Queues:
         grounds = terms.grounds.intersection(*(queue.grounds for queue in line))
         preemptible = _nearest([terms.preemptible, *(queue.preemptible for queue in line)])
         menu = account.queue.menu
-        return Enrolment(
-            self._lane(account, "*" if keeps_order else terms.submitter or f"{namespace}/"),
+        return EffectiveTerms(
+            self._user_account(account, "*" if keeps_order else terms.submitter or f"{namespace}/"),
             refusal,
             min(terms.time_limit or _nearest(q.default_time_limit for q in line) or most, most),
             preemptible,
@@ -190,11 +200,13 @@ class Queues:
                 return account, reasons.QueueForbidden(name, namespace)
         return account, None
 
-    def _lane(self, account: Account, submitter: str) -> Account:
+    def _user_account(self, account: Account, submitter: str) -> Account:
         key = account.name, submitter
-        if key not in self._lanes:
-            self._lanes[key] = Account(Queue(account.name), account, self.scale, {}, submitter)
-        return self._lanes[key]
+        if key not in self._user_accounts:
+            self._user_accounts[key] = Account(
+                Queue(account.name), account, self.scale, {}, submitter
+            )
+        return self._user_accounts[key]
 
 
 def _nearest(values: Iterable[_Value | None]) -> _Value | None:

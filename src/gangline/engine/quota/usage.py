@@ -15,7 +15,7 @@ from gangline.model.quantity import ATTACHMENTS, GPU
 from gangline.model.quota import MILLI, NO_CHARGE, Charge, flavor_meter, model_meter
 from gangline.model.shape import Resources, Shape
 
-Sort: TypeAlias = tuple[Shape, str, int, Resources]
+ChargeKey: TypeAlias = tuple[Shape, str, int, Resources]
 """All that a pod's charge depends on: its shape, and the model, MiB and slices of its cards."""
 
 _WHOLE = GPU, MILLI
@@ -24,7 +24,7 @@ _WHOLE = GPU, MILLI
 class Bill(NamedTuple):
     """What one gang, or one namespace's other pods, are charged."""
 
-    lane: Account
+    user_account: Account
     staying: Charge = {}
     leaving: Charge = {}
 
@@ -49,10 +49,12 @@ class Charges:
         if old != bill:
             if old:
                 _post(old, -1)
-                self._changed |= {account: True for account in old.lane.path if account.limits}
+                self._changed |= {
+                    account: True for account in old.user_account.path if account.limits
+                }
             if bill:
                 _post(bill, 1)
-                for account in bill.lane.path:
+                for account in bill.user_account.path:
                     if account.limits:
                         self._changed.setdefault(account, False)
 
@@ -61,12 +63,12 @@ class Charges:
         """For a moment, let the accounts be as if the payer's pods that stay were not there."""
         bill = self._bills.get(payer)
         if bill:
-            bill.lane.add(bill.staying, -1)
+            bill.user_account.add(bill.staying, -1)
         try:
             yield
         finally:
             if bill:
-                bill.lane.add(bill.staying)
+                bill.user_account.add(bill.staying)
 
     def take_changed(self) -> dict[Account, bool]:
         """The accounts with limits whose use has changed, each with whether it may have fallen."""
@@ -74,16 +76,16 @@ class Charges:
         return changed
 
 
-def sort_of(booking: Booking) -> Sort:
+def charge_key(booking: Booking) -> ChargeKey:
     node = booking.host.node
     return booking.pod.shape, node.gpu_model, node.gpu_mib, node.slices
 
 
-def unplaced(shape: Shape, card_mib: int = 0) -> Sort:
+def unplaced(shape: Shape, card_mib: int = 0) -> ChargeKey:
     return shape, "", card_mib, ()
 
 
-def cheapest(table: Table, shape: Shape) -> Sort:
+def cheapest(table: Table, shape: Shape) -> ChargeKey:
     """Before it has a node: on the largest card, and with the thinnest slices that it accepts."""
     takes_slices = shape.nodes.gpus and shape.nodes.gpus.slices
     slices = (each for each in table.thinnest_slices.items() if takes_slices or each[0] != GPU)
@@ -91,10 +93,10 @@ def cheapest(table: Table, shape: Shape) -> Sort:
 
 
 def charge_of(bookings: Iterable[Booking]) -> dict[str, int]:
-    return charge_for(Counter(map(sort_of, bookings)))
+    return charge_for(Counter(map(charge_key, bookings)))
 
 
-def charge_for(counts: Mapping[Sort, int]) -> dict[str, int]:
+def charge_for(counts: Mapping[ChargeKey, int]) -> dict[str, int]:
     charge: dict[str, int] = {}
     paid: set[str] = set()
     for sort, pods in (part for each in counts.items() for part in _paying_once(*each, paid)):
@@ -103,7 +105,7 @@ def charge_for(counts: Mapping[Sort, int]) -> dict[str, int]:
     return charge
 
 
-def _paying_once(sort: Sort, pods: int, paid: set[str]) -> list[tuple[Sort, int]]:
+def _paying_once(sort: ChargeKey, pods: int, paid: set[str]) -> list[tuple[ChargeKey, int]]:
     shape, cards = sort[0], sort[1:]
     if not (claims := shape.claims) or not claims.shared:
         return [(sort, pods)]
@@ -122,7 +124,7 @@ def combined(*charges: Charge) -> dict[str, int]:
 
 
 @lru_cache(maxsize=8192)
-def pod_charge(sort: Sort) -> Charge:
+def pod_charge(sort: ChargeKey) -> Charge:
     shape, model, card_mib, slices = sort
     charge = {each: n for each, n in shape.requests if not each.startswith(ATTACHMENTS)}
     if share := shape.share:
@@ -153,6 +155,6 @@ def less(charge: Charge, credit: Charge) -> dict[str, int]:
 
 
 def _post(bill: Bill, sign: int) -> None:
-    bill.lane.add(bill.staying, sign)
+    bill.user_account.add(bill.staying, sign)
     if bill.leaving:
-        bill.lane.add(bill.leaving, sign, leaving=True)
+        bill.user_account.add(bill.leaving, sign, leaving=True)

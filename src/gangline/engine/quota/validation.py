@@ -10,7 +10,7 @@ from gangline.model.quota import JOBS, Charge, format_meter, model_of
 MAX_DEPTH = 32
 
 
-class Vetted:
+class ValidatedTree:
     def __init__(self, declared: Mapping[str, Queue], capacity: Callable[[str], int]) -> None:
         self.guarantees: dict[str, Charge] = {}
         """Of the sound queues, parents first."""

@@ -19,7 +19,7 @@ from gangline.model.facts import BindFailed, Pod
 log = logging.getLogger(__name__)
 
 
-class Preparer:
+class PreBinder:
     def __init__(
         self,
         reader: Reader,
@@ -38,7 +38,7 @@ class Preparer:
         slots = {
             each.pod.uid: [Slot(each.node, number) for number in each.devices]
             for each in bind.placements
-            if each.pod.shape.share and not self._reader.fleet.is_fake(each.node)
+            if each.pod.shape.share and not self._reader.nodes.is_fake(each.node)
         }
         if slots or any(
             p.pod.shape.claims or self._provisioner.is_needed(p) for p in bind.placements

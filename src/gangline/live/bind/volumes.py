@@ -30,7 +30,7 @@ class Provisioner:
         for each in placements:
             claims = [c for c in self._claims(each) if c.metadata.uid not in asked]
             claims = [claim for claim in claims if awaits_consumer(claim, self._store)]
-            volumes = volumes_on(self._reader.fleet.labels(each.node), claims, self._store, taken)
+            volumes = volumes_on(self._reader.nodes.labels(each.node), claims, self._store, taken)
             for claim, volume in zip(claims, volumes, strict=True):
                 taken.update([volume.metadata.name] if volume else ())
                 asked[claim.metadata.uid] = "" if volume else claim.metadata.resource_version
@@ -87,7 +87,7 @@ class Provisioner:
                     raise GanglineError(
                         f"no volume for {meta.name} can be made on {placement.node}"
                     )
-            elif not reaches(volume, self._reader.fleet.labels(placement.node)):
+            elif not reaches(volume, self._reader.nodes.labels(placement.node)):
                 raise GanglineError(
                     f"the volume for {meta.name} is out of {placement.node}'s reach"
                 )

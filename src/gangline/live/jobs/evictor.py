@@ -13,7 +13,7 @@ from gangline.dialects.jobs.job import tracking
 from gangline.dialects.pods.pod import eviction
 from gangline.dialects.reader.reader import Reader
 from gangline.kube.client import STRATEGIC_PATCH, ApiError, Client
-from gangline.live.jobs.suspender import Switchboard
+from gangline.live.jobs.suspender import Suspender
 from gangline.live.process import metrics
 from gangline.model.decisions import Evict, Stop
 from gangline.model.facts import GangKey, Pod, StopRefused
@@ -24,18 +24,18 @@ log = logging.getLogger(__name__)
 _CONCURRENCY = 32
 
 
-class Stopper:
+class Evictor:
     def __init__(
         self,
         client: Client,
         reader: Reader,
-        switchboard: Switchboard,
+        suspender: Suspender,
         tasks: asyncio.TaskGroup,
         refused: Callable[[StopRefused], None],
         stopped: Callable[[Stop, GangKey | None], None],
     ) -> None:
         self._client, self._reader, self._tasks = client, reader, tasks
-        self._switchboard = switchboard
+        self._suspender = suspender
         self._refused, self._stopped = refused, stopped
         self._slots = asyncio.Semaphore(_CONCURRENCY)
 
@@ -69,7 +69,7 @@ class Stopper:
     async def _stop(self, stop: Stop, taker: GangKey | None) -> None:
         is_final = isinstance(stop.reason, TimeUp)
         by_job: dict[GangKey, list[Pod]] = {}
-        if stop.whole and self._switchboard.can_suspend(stop.gang):
+        if stop.whole and self._suspender.can_suspend(stop.gang):
             by_job[stop.gang] = []  # It may have only holds.
         steps: list[tuple[list[Pod], Awaitable[bool]]] = []
         for pod in stop.pods:
@@ -91,14 +91,14 @@ class Stopper:
     def _job_to_suspend(self, stop: Stop, pod: Pod) -> GangKey | None:
         """Not if other pods of the job are to run on, as a sweep's and an elastic gang's are."""
         top = self._reader.top_job(pod) if stop.whole and stop.gang.uid != pod.uid else None
-        return top.key if top and self._switchboard.can_suspend(top.key) else None
+        return top.key if top and self._suspender.can_suspend(top.key) else None
 
     async def _suspend(
         self, job: GangKey, pods: list[Pod], taker: GangKey | None, for_good: bool
     ) -> bool:
         if taker:
             await asyncio.gather(*(self._mark(pod, taker, {}) for pod in pods))
-        return await self._switchboard.suspend(job, for_good=for_good)
+        return await self._suspender.suspend(job, for_good=for_good)
 
     async def _remove(self, pod: Pod, taker: GangKey | None) -> bool:
         has_job = bool(self._reader.job_of(pod))

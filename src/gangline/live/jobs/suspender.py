@@ -27,7 +27,7 @@ _CONCURRENCY = 32
 _LONGEST_PAUSE = 2.0
 
 
-class Switchboard:
+class Suspender:
     def __init__(
         self, client: Client, reader: Reader, engine: Engine, tasks: asyncio.TaskGroup
     ) -> None:

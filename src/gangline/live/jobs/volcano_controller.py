@@ -25,9 +25,9 @@ from gangline.dialects.schedulers.volcano.policies import Action, Event, task_of
 from gangline.dialects.schedulers.volcano.queue import VolcanoQueue
 from gangline.dialects.schedulers.volcano.spec import (
     COMMAND,
+    CONTROLLER,
     JOB,
     JOB_COMMANDS,
-    RIVAL,
     CommandObject,
     JobObject,
     Spec,
@@ -140,7 +140,9 @@ class VolcanoController:
         name = job.spec.scheduler_name if isinstance(job, JobObject) else Volcano.scheduler_name
         is_leaving = job.metadata.deletion_timestamp
         return (
-            self._reader.serves(name) and RIVAL not in self._reader.store.rivals and not is_leaving
+            self._reader.serves(name)
+            and CONTROLLER not in self._reader.store.other_schedulers
+            and not is_leaving
         )
 
     async def _take_turn(self, key: GangKey, job: Object, run: _Run) -> float:

@@ -27,7 +27,7 @@ _MOST_UNWRITTEN = 200_000
 _Line = tuple[float, Sequence[Record]]
 
 
-class Historian:
+class HistoryWriter:
     def __init__(self, folder: Path, days: int | None) -> None:
         """Files are kept for that many days, or else for ever."""
         try:

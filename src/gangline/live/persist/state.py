@@ -23,7 +23,7 @@ _KEY = "v1.json"
 _MOST_ACCOUNTS = 4000
 
 
-class Notes(Struct, frozen=True):
+class SavedState(Struct, frozen=True):
     settings: Settings = Settings()
     memory: Memory = Memory()
 
@@ -32,19 +32,19 @@ class _ConfigMap(Struct):
     data: dict[str, str] = {}
 
 
-class Notebook:
+class StateStore:
     def __init__(self, client: Client, namespace: str) -> None:
         self._client, self.namespace = client, namespace
         self._collection = f"/api/v1/namespaces/{namespace}/configmaps"
-        self._saved: Notes | None = None
+        self._saved: SavedState | None = None
         self._complaint = ""
 
-    async def load(self) -> Notes | None:
+    async def load(self) -> SavedState | None:
         """None if there is nothing to be had. Raises ApiError only if it may be worth a retry."""
         try:
             body = await self._client.get(f"{self._collection}/{NAME}")
             return msgspec.json.decode(
-                msgspec.json.decode(body, type=_ConfigMap).data[_KEY], type=Notes
+                msgspec.json.decode(body, type=_ConfigMap).data[_KEY], type=SavedState
             )
         except ApiError as error:
             if error.transient:
@@ -53,7 +53,7 @@ class Notebook:
             log.warning("cannot read the ConfigMap %s, so past usage starts at 0: %s", NAME, error)
         return None
 
-    async def save(self, notes: Notes) -> None:
+    async def save(self, notes: SavedState) -> None:
         memory = notes.memory
         largest = sorted(memory.usage, key=lambda each: (bool(each.submitter), -each.amounts[GPU]))
         notes = replace(notes, memory=replace(memory, usage=tuple(largest[:_MOST_ACCOUNTS])))

@@ -26,7 +26,7 @@ def about(gang: GangKey, **fields: object) -> dict[str, object]:
     return {"fields": {"gang": str(gang), "kind": gang.kind, "uid": gang.uid, **fields}}
 
 
-class Journal:
+class DecisionLog:
     def __init__(self) -> None:
         self._numbers = count(1)
         self._reasons: dict[GangKey, str] = {}

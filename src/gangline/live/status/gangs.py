@@ -15,11 +15,11 @@ from msgspec.structs import replace
 
 from gangline.dialects.core import keys
 from gangline.dialects.core.objects import POD, Json, Kind, Malformed, Object
-from gangline.dialects.reader.notices import remarks_on, remarks_on_keys
+from gangline.dialects.reader.notices import notices_on, notices_on_keys
 from gangline.dialects.reader.owners import ancestors, named_group
 from gangline.dialects.reader.reader import Reader
 from gangline.dialects.registry import DIALECTS
-from gangline.dialects.status import conditions as reports
+from gangline.dialects.status import conditions
 from gangline.dialects.status.why import annotations, answer_from
 from gangline.engine import Engine
 from gangline.kube.client import MERGE_PATCH, STRATEGIC_PATCH
@@ -68,7 +68,7 @@ class _Story:
     """The version of each pod that was patched. Until the watch shows another, it is done."""
 
 
-class Narrator:
+class GangStatus:
     def __init__(self, reader: Reader, engine: Engine, review: Callable[[GangKey], None]) -> None:
         """`review` asks for a later call to `writes`."""
         self._reader, self._engine, self._review = reader, engine, review
@@ -76,7 +76,7 @@ class Narrator:
         self._starts: dict[GangKey, tuple[Pod, str, float]] = {}
         self._news: dict[GangKey, list[Write]] = {}
         self._annotated: dict[GangKey, tuple[Kind, Object]] = {}
-        self._remarked: set[GangKey] = set()
+        self._noticed: set[GangKey] = set()
         self._warned: set[GangKey] = set()
 
     def started(self, bind: Bind, now: float) -> None:
@@ -94,7 +94,7 @@ class Narrator:
     def stopped(self, stop: Stop, taker: GangKey | None) -> None:
         """Both sides hear of an eviction, and each is told the other's name."""
         now = time.time()
-        self._announce(stop.gang, stop.pods[:1], *reports.stop_event(stop), now)
+        self._announce(stop.gang, stop.pods[:1], *conditions.stop_event(stop), now)
         if taker and len(self._news.get(taker, ())) < _EVICTIONS_NAMED:
             what = "" if stop.whole else f"{counted(len(stop.pods), 'pod')} of "
             member = self._reader.first_member(taker)
@@ -137,7 +137,7 @@ class Narrator:
         story = self._story(key, progress, now)
         progress = replace(progress, reason=story.reason if story else None)
         yield from self._status(key, progress, now)
-        yield from self._remarks(key, progress, now)
+        yield from self._notices(key, progress, now)
         yield from self._warning(key, now)
         if key in self._starts and progress.phase is not Phase.STARTING:
             pod, message, then = self._starts.pop(key)
@@ -165,18 +165,18 @@ class Narrator:
             path = dialect.kind.address(owner) + dialect.status_path
             yield Write("PATCH", path, {"status": status}, MERGE_PATCH)
 
-    def _remarks(self, key: GangKey, progress: Progress, now: float) -> Iterator[Write]:
+    def _notices(self, key: GangKey, progress: Progress, now: float) -> Iterator[Write]:
         """Say once what in the job is not honoured to the letter."""
         if progress == Progress():
-            self._remarked.discard(key)
-        elif key not in self._remarked:
-            self._remarked.add(key)
+            self._noticed.discard(key)
+        elif key not in self._noticed:
+            self._noticed.add(key)
             owner, member = self._reader.owner(key), self._reader.first_member(key)
-            remarks = remarks_on(DIALECTS[key.kind].kind, owner) if owner else []
-            remarks += remarks_on_keys(member.meta) if member else ()
-            for remark in dict.fromkeys(remarks):
+            notices = notices_on(DIALECTS[key.kind].kind, owner) if owner else []
+            notices += notices_on_keys(member.meta) if member else ()
+            for notice in dict.fromkeys(notices):
                 for subject in self._subjects(key, [member.pod] if member else [])[:1]:
-                    yield _event(subject, "Approximated", f"{key.name} {remark.message}", now)
+                    yield _event(subject, "Approximated", f"{key.name} {notice.message}", now)
 
     def _warning(self, key: GangKey, now: float) -> Iterator[Write]:
         if not (risk := self._engine.risk(key)):
@@ -216,7 +216,7 @@ class Narrator:
     def _tell(
         self, key: GangKey, story: _Story, pods: tuple[Pod, ...], now: float
     ) -> Iterator[Write]:
-        message = reports.sentence(key, story.phase, story.reason)
+        message = conditions.sentence(key, story.phase, story.reason)
         # The API server writes a gated pod's condition itself.
         stale = [
             (pod, item)
@@ -224,12 +224,12 @@ class Narrator:
             if (item := self._reader.unbound.get(pod.uid))
             and not isinstance(pod.blocker, Gated)
             and story.patched.get(pod.uid) != item.metadata.resource_version
-            and reports.shown_message(item) != _sentence(key, story, pod)
+            and conditions.shown_message(item) != _sentence(key, story, pod)
         ]
         for pod, item in stale[:_PODS_PER_TURN]:
             story.patched[pod.uid] = item.metadata.resource_version
             reason = pod.blocker or story.reason
-            patch = reports.waiting_patch(item, reason, _sentence(key, story, pod), now)
+            patch = conditions.waiting_patch(item, reason, _sentence(key, story, pod), now)
             path = f"{POD.path(pod.namespace, pod.name)}/status"
             yield Write("PATCH", path, patch, STRATEGIC_PATCH)
         for subject in self._subjects(key, pods[:_PODS_WITH_EVENTS]):
@@ -271,19 +271,19 @@ class Narrator:
         pod = self._reader.unbound.get(member.pod.uid) if member else None
         return (POD, pod) if pod else None
 
-    def _subjects(self, key: GangKey, pods: Iterable[Pod]) -> list[reports.Subject]:
+    def _subjects(self, key: GangKey, pods: Iterable[Pod]) -> list[conditions.Subject]:
         """What to attach events to: the gang's own object first."""
-        subjects = [reports.Subject(POD, pod.namespace, pod.name, pod.uid) for pod in pods]
+        subjects = [conditions.Subject(POD, pod.namespace, pod.name, pod.uid) for pod in pods]
         kind, owner = DIALECTS[key.kind].kind, self._reader.owner(key)
         if kind and owner:
             subjects.insert(
-                0, reports.Subject(kind, key.namespace, owner.metadata.name, owner.metadata.uid)
+                0, conditions.Subject(kind, key.namespace, owner.metadata.name, owner.metadata.uid)
             )
         return subjects
 
 
 def _sentence(key: GangKey, story: _Story, pod: Pod) -> str:
-    return reports.sentence(key, story.phase, pod.blocker or story.reason)
+    return conditions.sentence(key, story.phase, pod.blocker or story.reason)
 
 
 def _annotation(kind: Kind, item: Object, notes: Json) -> Write:
@@ -291,6 +291,6 @@ def _annotation(kind: Kind, item: Object, notes: Json) -> Write:
     return Write("PATCH", kind.address(item), patch, MERGE_PATCH)
 
 
-def _event(subject: reports.Subject, reason: str, message: str, now: float) -> Write:
+def _event(subject: conditions.Subject, reason: str, message: str, now: float) -> Write:
     path = f"/api/v1/namespaces/{subject.namespace}/events"
-    return Write("POST", path, reports.event(subject, reason, message, now))
+    return Write("POST", path, conditions.event(subject, reason, message, now))

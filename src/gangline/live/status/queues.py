@@ -12,7 +12,7 @@ from gangline.dialects.reader.reader import Reader
 from gangline.dialects.registry import QUEUES
 from gangline.engine import Engine
 from gangline.kube.client import ApiError, Client
-from gangline.live.status.rate_limit import Budget
+from gangline.live.status.rate_limit import WriteLimiter
 
 log = logging.getLogger(__name__)
 
@@ -21,9 +21,11 @@ _PAUSE_PER_SECOND_OF_WORK = 100
 
 
 class QueueWriter:
-    def __init__(self, client: Client, budget: Budget, reader: Reader, engine: Engine) -> None:
+    def __init__(
+        self, client: Client, limiter: WriteLimiter, reader: Reader, engine: Engine
+    ) -> None:
         self.stale = asyncio.Event()
-        self._client, self._budget, self._reader, self._engine = client, budget, reader, engine
+        self._client, self._limiter, self._reader, self._engine = client, limiter, reader, engine
         self._complaint = ""
 
     async def run(self) -> None:
@@ -34,7 +36,7 @@ class QueueWriter:
             patches = self._patches()
             pause = _PAUSE_PER_SECOND_OF_WORK * (time.monotonic() - began)
             for path, patch in patches.items():
-                await self._budget.spend()
+                await self._limiter.spend()
                 await self._send(path, patch)
             await asyncio.sleep(max(pause, _LEAST_PAUSE))
 
@@ -44,7 +46,7 @@ class QueueWriter:
             (dialect, item)
             for dialect in QUEUES
             if not dialect.scheduler_name or reader.serves(dialect.scheduler_name)
-            if dialect.rival not in reader.store.rivals
+            if dialect.controller not in reader.store.other_schedulers
             for item in reader.store.all(dialect.kind)
             if isinstance(item, WithStatus)
         ]

@@ -7,7 +7,7 @@ _WRITES_PER_SECOND = 250
 _WRITES_PER_SECOND_WHILE_BINDING = 10
 
 
-class Budget:
+class WriteLimiter:
     def __init__(self, binds_done: asyncio.Event) -> None:
         self._binds_done = binds_done
         self._turn = asyncio.Lock()

@@ -11,8 +11,8 @@ from gangline.dialects.reader.reader import Reader
 from gangline.engine import Engine
 from gangline.kube.client import ApiError, Client
 from gangline.live.process import metrics
-from gangline.live.status.gangs import Narrator, Write
-from gangline.live.status.rate_limit import Budget
+from gangline.live.status.gangs import GangStatus, Write
+from gangline.live.status.rate_limit import WriteLimiter
 from gangline.model.facts import GangKey
 
 log = logging.getLogger(__name__)
@@ -23,18 +23,18 @@ _RETRY_SECONDS = 5.0
 _REFRESHED_PODS_PER_SECOND = 20
 
 
-class Reporter:
+class StatusWriter:
     def __init__(
         self,
         client: Client,
-        budget: Budget,
+        limiter: WriteLimiter,
         reader: Reader,
         engine: Engine,
         reconsider: Callable[[list[GangKey]], None],
     ) -> None:
         self._client = client
-        self._budget = budget
-        self.narrator = Narrator(reader, engine, self.review)
+        self._limiter = limiter
+        self.gang_status = GangStatus(reader, engine, self.review)
         self._reconsider = reconsider
         self._due: OrderedDict[GangKey, float] = OrderedDict()
         self._busy: set[GangKey] = set()
@@ -67,8 +67,8 @@ class Reporter:
                 self.review(key)
                 continue
             self._busy.add(key)
-            for write in list(self.narrator.writes(key, time.time())):
-                await self._budget.spend()
+            for write in list(self.gang_status.writes(key, time.time())):
+                await self._limiter.spend()
                 if not await self._send(key, write):
                     break
             self._busy.remove(key)
@@ -82,7 +82,7 @@ class Reporter:
             if error.status not in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT):
                 log.warning("cannot write to %s: %s", write.path, error)
             if error.transient:
-                self.narrator.start_over(key)
+                self.gang_status.start_over(key)
                 asyncio.get_running_loop().call_later(_RETRY_SECONDS, self.review, key)
                 return False
         else:
@@ -95,7 +95,7 @@ class Reporter:
         while True:
             await asyncio.sleep(1)
             allowance = min(allowance, 0) + _REFRESHED_PODS_PER_SECOND
-            due = dict(self.narrator.refresh(allowance, time.time()))
+            due = dict(self.gang_status.refresh(allowance, time.time()))
             allowance -= sum(due.values())
             for key in due:
                 self.review(key)

@@ -9,7 +9,7 @@ from gangline.engine import Engine
 from gangline.errors import GanglineError
 from gangline.live.process import metrics
 from gangline.live.process.fork import in_child
-from gangline.live.watch.cache import Mirror
+from gangline.live.watch.cache import ClusterCache
 from gangline.model.facts import Pod
 
 log = logging.getLogger(__name__)
@@ -21,26 +21,26 @@ class StartOver(Exception):
     """What this process believes cannot be trusted. All that matters is in the cluster."""
 
 
-async def keep_recounting(
-    mirror: Mirror, engine: Engine, seconds: float, is_deciding: Callable[[], bool]
+async def keep_auditing(
+    cache: ClusterCache, engine: Engine, seconds: float, is_deciding: Callable[[], bool]
 ) -> None:
     while True:
         await asyncio.sleep(seconds)
         with suppress(GanglineError):  # Then the next one will tell.
-            kinds = list(mirror.watches)
+            kinds = list(cache.watches)
             for kind, drift in zip(
                 kinds,
-                await asyncio.gather(*(mirror.watches[k].audit() for k in kinds)),
+                await asyncio.gather(*(cache.watches[k].audit() for k in kinds)),
                 strict=True,
             ):
                 _report(kind.plural, [f"{name} was out of date" for name in drift])
-            if is_deciding() and _report("books", await in_child(lambda: _audit(mirror, engine))):
+            if is_deciding() and _report("books", await in_child(lambda: _audit(cache, engine))):
                 raise StartOver("the engine's books have drifted")
             metrics.RECOUNTS.inc()
 
 
-def _audit(mirror: Mirror, engine: Engine) -> list[str]:
-    return engine.audit(each for each in mirror.state if isinstance(each, Pod))
+def _audit(cache: ClusterCache, engine: Engine) -> list[str]:
+    return engine.audit(each for each in cache.state if isinstance(each, Pod))
 
 
 def _report(what: str, findings: list[str]) -> bool:

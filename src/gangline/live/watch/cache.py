@@ -29,7 +29,7 @@ class Listener(Protocol):
     def delete(self, kind: Kind, identity: Identity) -> None: ...
 
 
-class Mirror:
+class ClusterCache:
     def __init__(
         self,
         client: Client,
@@ -107,16 +107,16 @@ class _Feed:
     """Passes one watch's changes on."""
 
     kind: Kind
-    mirror: Mirror
+    cache: ClusterCache
 
     def update(self, item: Object) -> None:
-        self.mirror.update(self.kind, item)
+        self.cache.update(self.kind, item)
 
     def malformed(self, identity: Identity, problem: str) -> None:
         self.update(stand_in(identity, problem))
 
     def delete(self, identity: Identity) -> None:
-        self.mirror.delete(self.kind, identity)
+        self.cache.delete(self.kind, identity)
 
     def flush(self) -> None:
-        self.mirror.changed.set()
+        self.cache.changed.set()

@@ -10,9 +10,9 @@ from gangline.dialects.reader.other_schedulers import (
     CONTROLLERS,
     LEASE,
     NOT_HEARTBEATS,
-    Rival,
+    OtherScheduler,
     holders,
-    rival_in,
+    scheduler_in,
 )
 from gangline.kube.client import ApiError, Client
 from gangline.live.watch.lists import list_objects
@@ -22,15 +22,15 @@ log = logging.getLogger(__name__)
 _PAUSE = 2.0
 
 
-class Lookout:
+class SchedulerDetector:
     def __init__(
         self, client: Client, names: tuple[str, ...], changed: Callable[[frozenset[str]], None]
     ) -> None:
         self.has_looked = False
         self._client, self._names, self._changed = client, names, changed
-        self._by_lease: set[Rival] = set()
-        self._by_pod: dict[str, Rival] = {}
-        self._alive: set[Rival] = set()
+        self._by_lease: set[OtherScheduler] = set()
+        self._by_pod: dict[str, OtherScheduler] = {}
+        self._alive: set[OtherScheduler] = set()
 
     async def run(self) -> None:
         while True:
@@ -49,8 +49,8 @@ class Lookout:
         return True
 
     def see(self, pod: PodObject) -> None:
-        if rival := rival_in(pod):
-            self._by_pod[pod.metadata.uid] = rival
+        if other := scheduler_in(pod):
+            self._by_pod[pod.metadata.uid] = other
             self._tell()
         elif self._by_pod:
             self.forget(pod.metadata.uid)
@@ -62,10 +62,10 @@ class Lookout:
     def _tell(self, *, always: bool = False) -> None:
         seen = self._by_lease | set(self._by_pod.values())
         alive = {each for each in seen if each.name in self._names or each.name in CONTROLLERS}
-        for rival in sorted(alive - self._alive):
-            log.warning("%s is alive, so %s", rival.name, rival.effect)
-        for rival in sorted(self._alive - alive):
-            log.info("%s is gone", rival.name)
+        for other in sorted(alive - self._alive):
+            log.warning("%s is alive, so %s", other.name, other.effect)
+        for other in sorted(self._alive - alive):
+            log.info("%s is gone", other.name)
         if always or alive != self._alive:
             self._alive = alive
             self._changed(frozenset(each.name for each in alive))

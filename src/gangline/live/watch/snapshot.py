@@ -10,7 +10,7 @@ from gangline.dialects.reader.reader import Reader
 from gangline.dialects.reader.shadow import BatchSchedulers, adopted
 from gangline.dialects.registry import KINDS, OWNER_KINDS
 from gangline.kube.client import Client
-from gangline.live.persist.state import Notebook, Notes
+from gangline.live.persist.state import SavedState, StateStore
 from gangline.live.watch.lists import Listing, list_kinds
 from gangline.records.snapshot import Snapshot
 from gangline.records.state import State, as_records
@@ -27,12 +27,12 @@ class Survey(NamedTuple):
 
 async def survey(client: Client, state_namespace: str) -> Survey:
     """Where no `serve` has left its notes, every batch scheduler's jobs are read as ours."""
-    notes = await Notebook(client, state_namespace).load()
+    notes = await StateStore(client, state_namespace).load()
     return surveyed(await list_kinds(client, KINDS), notes, state_namespace)
 
 
-def surveyed(listing: Listing, notes: Notes | None, home: str = "") -> Survey:
-    settings = (notes or Notes()).settings
+def surveyed(listing: Listing, notes: SavedState | None, home: str = "") -> Survey:
+    settings = (notes or SavedState()).settings
     names: Container[str] = settings.scheduler_names if notes else BatchSchedulers()
     reader = Reader(names, home)
     adapt = settings.confinement.seen if notes else adopted

@@ -111,7 +111,7 @@ def compare_moment(make: Callable[[], Scenario], changes: Changes, *, foreign: b
     said = changes.apply(changed)
     base.until = changed.until = base.recording.start
     before, after = base.play().jobs, changed.play().jobs
-    hit = {each.gang.key for each in changed.recording.episodes if each.has_lost_nodes}
+    hit = {each.gang.key for each in changed.recording.gangs if each.has_lost_nodes}
     start, evicted, wait = [], [], []
     for key, job in after.items():
         was, who = before[key], (job.name, job.team, job.gpus)

@@ -22,7 +22,7 @@ from gangline.model.policy import DEFAULT_QUEUE, Policy, Queue
 from gangline.model.quantity import GPU, counted, format_duration, parse_milli
 from gangline.model.quota import format_meter, resource_and_flavor
 from gangline.model.shape import GpuChoice
-from gangline.sim.manifests.load import Contents
+from gangline.sim.manifests.load import LoadedManifests
 from gangline.sim.manifests.source import Manifests
 from gangline.sim.recordings.split import unplaced
 from gangline.sim.scenario import Scenario
@@ -97,10 +97,10 @@ def _lose(scenario: Scenario, text: str) -> str:
         return None if node in lost else fact
 
     _rewrite(scenario, unless_lost)
-    for episode in scenario.recording.episodes:
-        if any(task.pod.node in lost for task in episode.tasks):  # It has to start again.
-            episode.has_lost_nodes = True
-            for task in episode.tasks:
+    for recorded in scenario.recording.gangs:
+        if any(task.pod.node in lost for task in recorded.tasks):  # It has to start again.
+            recorded.has_lost_nodes = True
+            for task in recorded.tasks:
                 task.pod = unplaced(task.pod)
     return f"{counted(len(lost), 'node')} lost ({text})"
 
@@ -139,7 +139,7 @@ def _renamed(node: Node, name: str) -> Node:
 
 
 def _replace_queues(scenario: Scenario, paths: Sequence[Path]) -> str:
-    facts = Manifests(Contents(read_documents(paths))).take_setting()
+    facts = Manifests(LoadedManifests(read_documents(paths))).take_setting()
     if not (queues := {fact.name: fact for fact in facts if isinstance(fact, Queue)}):
         raise InputError(f"{paths[0]} describes no queue")
     _rewrite(

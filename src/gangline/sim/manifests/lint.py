@@ -13,7 +13,7 @@ from gangline.dialects.core.objects import (
     PodSpec,
     ResourceRequirements,
 )
-from gangline.dialects.framework.notice import Level, Remark
+from gangline.dialects.framework.notice import Level, Notice
 from gangline.dialects.native.queue import NativeQueue, QueueSpec
 from gangline.dialects.registry import KINDS
 from gangline.dialects.schedulers.kueue.labels import QUEUE_NAME
@@ -40,16 +40,16 @@ _UNREAD = {
 _LIKENESS = 0.86
 
 
-def likely_mistakes(workload: Json) -> Iterator[Remark]:
+def likely_mistakes(workload: Json) -> Iterator[Notice]:
     """The workload has been checked to have the right types."""
     templates = list(templates_in(workload))
     if workload["kind"] != "Pod":
         is_replicated = workload["apiVersion"] == "apps/v1"
         for key in sorted((_OUR_KEYS if is_replicated else _FOR_PODS) & _keys_of(workload)):
-            yield Remark(f"has {key}, which works only on its pod template", key)
+            yield Notice(f"has {key}, which works only on its pod template", key)
     for key in sorted(_keys_of(workload).union(*map(_keys_of, templates)) - _OUR_KEYS):
         if key.startswith("gangline.dev/"):
-            yield Remark(f"has {key}, which Gangline does not read", key)
+            yield Notice(f"has {key}, which Gangline does not read", key)
     for spec in (template["spec"] for template in templates):
         yield from _misspelt(spec, PodSpec)
         for container in (*_list(spec, "containers"), *_list(spec, "initContainers")):
@@ -57,7 +57,7 @@ def likely_mistakes(workload: Json) -> Iterator[Remark]:
             yield from _misspelt(container.get("resources"), ResourceRequirements)
 
 
-def unread(item: Json) -> Iterator[Remark]:
+def unread(item: Json) -> Iterator[Notice]:
     """Nothing, if the object is no concern of a scheduler."""
     version, kind = str(item["apiVersion"]), str(item["kind"])
     left_out = f"is left out: Gangline does not read {version} {kind}"
@@ -66,19 +66,19 @@ def unread(item: Json) -> Iterator[Remark]:
         kind in _JOBS_WITHOUT_TEMPLATES or QUEUE_NAME in _keys_of(item) or any(templates_in(item))
     )
     if kind in _UNREAD:
-        yield Remark(f"is left out: {_UNREAD[kind]}", kind)
+        yield Notice(f"is left out: {_UNREAD[kind]}", kind)
     elif is_job or version.rpartition("/")[0] in groups or "gangline" in version:
-        yield Remark(left_out, version, Level.REFUSED)
+        yield Notice(left_out, version, Level.REFUSED)
     elif kind != "ConfigMap" and (
         "queue" in kind.lower() or get_close_matches(kind.lower(), _READ, 1, _LIKENESS)
     ):
-        yield Remark(left_out, kind)
+        yield Notice(left_out, kind)
 
 
-def queue_mistakes(kind: Kind, queue: Json) -> Iterator[Remark]:
+def queue_mistakes(kind: Kind, queue: Json) -> Iterator[Notice]:
     for key in queue.get("spec", {}) if kind is NativeQueue.kind else ():
         if key not in QueueSpec.__struct_encode_fields__:
-            yield Remark(f"has the unknown field {key}; docs/queues.md lists them", key)
+            yield Notice(f"has the unknown field {key}; docs/queues.md lists them", key)
 
 
 def _keys_of(item: Json) -> set[str]:
@@ -92,8 +92,8 @@ def _list(spec: Json, name: str) -> list[Json]:
     return [each for each in found if isinstance(each, dict)] if isinstance(found, list) else []
 
 
-def _misspelt(data: Any, fields: type[Fields]) -> Iterator[Remark]:
+def _misspelt(data: Any, fields: type[Fields]) -> Iterator[Notice]:
     known = fields.__struct_encode_fields__
     for key in data if isinstance(data, dict) else ():
         if key not in known and (meant := get_close_matches(key, known, 1, _LIKENESS)):
-            yield Remark(f"has the unknown field {key}; did you mean {meant[0]}?", key)
+            yield Notice(f"has the unknown field {key}; did you mean {meant[0]}?", key)

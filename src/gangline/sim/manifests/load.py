@@ -31,10 +31,10 @@ from gangline.dialects.core.parsing import checked_size
 from gangline.dialects.core.store import Store
 from gangline.dialects.fake.pods import lifetime
 from gangline.dialects.framework.job import JobDialect, Outline, PodSet
-from gangline.dialects.framework.notice import Level, Remark
+from gangline.dialects.framework.notice import Level, Notice
 from gangline.dialects.jobs.leader_worker_set import SetObject, group_outline
 from gangline.dialects.jobs.wrappers import unwrapped
-from gangline.dialects.reader.notices import remarks_on, remarks_on_template
+from gangline.dialects.reader.notices import notices_on, notices_on_template
 from gangline.dialects.reader.owners import is_queued
 from gangline.dialects.registry import OWNER_KINDS, QUEUES, kind_of
 from gangline.dialects.schedulers.yunikorn import config as yunikorn
@@ -42,7 +42,7 @@ from gangline.dialects.webhook.mutation import mutated
 from gangline.errors import InputError
 from gangline.inputs.documents import Document, FileError
 from gangline.sim.manifests.lint import likely_mistakes, queue_mistakes, unread
-from gangline.sim.manifests.operator import Workload
+from gangline.sim.manifests.operator import FakeOperator
 
 MAX_PODS = 1_000_000
 
@@ -80,11 +80,11 @@ class _RuntimeClass(Object):
     scheduling: _Scheduling = field(default_factory=_Scheduling)
 
 
-class Contents:
+class LoadedManifests:
     def __init__(self, documents: Iterable[Document], *, goes_on: bool = False) -> None:
         """With `goes_on`, an object that cannot be read is noted as refused, and left out."""
         self.objects: list[tuple[Kind, Object]] = []
-        self.workloads: list[Workload] = []
+        self.operators: list[FakeOperator] = []
         self.notes: list[Note] = []
         self.documents: dict[str, Document] = {}
         """By the UID that each object is given."""
@@ -107,9 +107,9 @@ class Contents:
                 with self.blaming(document):
                     add()
 
-    def note(self, document: Document, remark: Remark) -> None:
-        message = f"{document.title} {remark.message}".strip()
-        self.notes.append(Note(str(document.path), document.line(remark.at), remark.level, message))
+    def note(self, document: Document, notice: Notice) -> None:
+        message = f"{document.title} {notice.message}".strip()
+        self.notes.append(Note(str(document.path), document.line(notice.at), notice.level, message))
 
     @contextmanager
     def blaming(self, document: Document) -> Iterator[None]:
@@ -127,7 +127,7 @@ class Contents:
     def _sort(self, document: Document) -> Iterator[tuple[Document, Callable[[], None]]]:
         version, name = (str(document.data.get(key, "")) for key in ("apiVersion", "kind"))
         if not version and not name and self._goes_on:
-            self.note(document, Remark("this is no Kubernetes object", level=Level.NOTE))
+            self.note(document, Notice("this is no Kubernetes object", level=Level.NOTE))
             return
         if not version or not name:
             raise InputError("it needs an apiVersion and a kind")
@@ -137,10 +137,10 @@ class Contents:
             self._runtimes[runtime.metadata.name] = runtime
         elif kind is NODE:
             if not self._goes_on:
-                self.note(document, Remark("is left out: nodes come from --cluster"))
+                self.note(document, Notice("is left out: nodes come from --cluster"))
         elif not kind and (version, name) not in _REPLICATED:
-            for remark in unread(document.data):
-                self.note(document, remark)
+            for notice in unread(document.data):
+                self.note(document, notice)
         else:
             document = self._identified(document, kind)
             dialect = OWNER_KINDS.get(kind) if kind else None
@@ -159,13 +159,13 @@ class Contents:
             read_budget(item)
         if dialect := _QUEUE_KINDS.get(kind):
             list(dialect.read(item, self.store))
-        for remark in (*queue_mistakes(kind, document.data), *remarks_on(kind, item)):
-            self.note(document, remark)
+        for notice in (*queue_mistakes(kind, document.data), *notices_on(kind, item)):
+            self.note(document, notice)
         self._keep(kind, item)
 
     def _add_job(self, document: Document, kind: Kind | None) -> None:
         document.convert(kind.fields) if kind else document.convert(_Replicated, "spec")
-        remarks = list(likely_mistakes(document.data))
+        notices = list(likely_mistakes(document.data))
         data = mutated(document.data | {"status": {}}, self.store, [SCHEDULER_NAME])
         is_over = kind is POD and document.data.get("status", {}).get("phase") in (
             "Succeeded",
@@ -178,21 +178,21 @@ class Contents:
         )
         job = dialect if isinstance(dialect, JobDialect) else None
         outlines = [] if is_over else list(self._outlines(document, item, job))
-        remarks += remarks_on(kind, item)
+        notices += notices_on(kind, item)
         for outline in outlines[:1]:
             for pods in outline.sets:
-                remarks += (
-                    *remarks_on_template(pods.template),
-                    *self._class_remarks(pods.template),
+                notices += (
+                    *notices_on_template(pods.template),
+                    *self._class_notices(pods.template),
                 )
         if job and job.is_suspended(item) and not is_queued(item, self.store):
-            remarks.append(Remark("is suspended, so it makes no pods", "suspend", Level.NOTE))
-        workloads = [Workload(document, item, job, self._admitted(each)) for each in outlines]
-        for remark in dict.fromkeys(remarks):
-            self.note(document, remark)
+            notices.append(Notice("is suspended, so it makes no pods", "suspend", Level.NOTE))
+        operators = [FakeOperator(document, item, job, self._admitted(each)) for each in outlines]
+        for notice in dict.fromkeys(notices):
+            self.note(document, notice)
         if kind and kind is not POD:
             self._keep(kind, item)
-        self.workloads += workloads
+        self.operators += operators
 
     def _outlines(
         self, document: Document, item: Object, job: JobDialect[Any] | None
@@ -230,11 +230,11 @@ class Contents:
             sets.append(replace(pods, template=replace(pods.template, spec=spec)))
         return replace(outline, sets=tuple(sets))
 
-    def _class_remarks(self, template: Template) -> Iterator[Remark]:
+    def _class_notices(self, template: Template) -> Iterator[Notice]:
         name = template.spec.priority_class_name
         if name and template.spec.priority is None and not self.store.priority_class(name):
             missing = f"PriorityClass {name} is not in the files"
-            yield Remark(f"gets priority 0: {missing}", name, Level.NOTE)
+            yield Notice(f"gets priority 0: {missing}", name, Level.NOTE)
 
     def _keep(self, kind: Kind, item: Object) -> None:
         self.store.put(kind, item)
@@ -255,7 +255,7 @@ class Contents:
         if first is not document and (first.data != data or "containers" in str(data)):
             if not self._goes_on or first.path == document.path:
                 raise InputError(f"it is defined at {first.place()} too; rename one", value=name)
-            self.note(document, Remark(f"replaces the one at {first.place()}", name, Level.NOTE))
+            self.note(document, Notice(f"replaces the one at {first.place()}", name, Level.NOTE))
             self._replaced.add(earlier)
         created = datetime.fromtimestamp(0, UTC) + timedelta(microseconds=number)
         own = {"name": name, "namespace": namespace, "uid": uid}

@@ -19,7 +19,7 @@ from gangline.inputs.documents import Document
 from gangline.model.facts import Stage
 
 
-class Workload:
+class FakeOperator:
     def __init__(
         self, document: Document, owner: Object, dialect: JobDialect[Any] | None, outline: Outline
     ) -> None:

@@ -38,8 +38,8 @@ from gangline.model.decisions import Admit, Placement, Progress, Stop
 from gangline.model.facts import Fact, Gang, GangKey, Node, Pod
 from gangline.model.policy import Queue
 from gangline.model.reasons import Invalid, TimeUp
-from gangline.sim.manifests.load import Contents
-from gangline.sim.manifests.operator import Workload
+from gangline.sim.manifests.load import LoadedManifests
+from gangline.sim.manifests.operator import FakeOperator
 from gangline.sim.simulation import Outcome, qualified
 
 _READY = PodStatus(phase="Running", conditions=(Condition(type="Ready", status="True"),))
@@ -52,36 +52,36 @@ class Manifests:
     submitted = 0.0
 
     def __init__(
-        self, contents: Contents, nodes: Iterable[Json] = (), *, at_once: bool = False
+        self, loaded: LoadedManifests, nodes: Iterable[Json] = (), *, at_once: bool = False
     ) -> None:
         """With `at_once`, every pod is made at the start."""
-        self._contents = contents
+        self._loaded = loaded
         self._reader = Reader()
-        self._pods: dict[str, tuple[PodObject, Workload]] = {}
+        self._pods: dict[str, tuple[PodObject, FakeOperator]] = {}
         self._facts: dict[str, Pod] = {}
-        self._jobs = {each.owner.metadata.uid: each for each in contents.workloads if each.dialect}
-        for namespace in {workload.owner.metadata.namespace for workload in contents.workloads}:
+        self._jobs = {each.owner.metadata.uid: each for each in loaded.operators if each.dialect}
+        for namespace in {operator.owner.metadata.namespace for operator in loaded.operators}:
             self._add_namespace(Object(metadata=Metadata(name=namespace)))
         for node in nodes:
             self._add_node(msgspec.convert(node, NodeObject))
         for each in device_classes():
             self._reader.update(DEVICE_CLASS, msgspec.convert(each, DEVICE_CLASS.fields))
-        for kind, item in contents.objects:
+        for kind, item in loaded.objects:
             if isinstance(item, ClaimObject):
                 self._provision(item)
             elif kind is NAMESPACE:
                 self._add_namespace(item)
             else:
                 self._reader.update(kind, item)
-        for workload in contents.workloads:
-            self._make_pods(workload, 0.0, at_once=at_once)
-        self._deadlines: dict[Workload, float] = {}
-        for workload in contents.workloads:
-            self._start_clock(workload, 0.0)
+        for operator in loaded.operators:
+            self._make_pods(operator, 0.0, at_once=at_once)
+        self._deadlines: dict[FakeOperator, float] = {}
+        for operator in loaded.operators:
+            self._start_clock(operator, 0.0)
         self._unsent = self._reader.take()
         for fact in self._unsent:
             if isinstance(fact, Pod | Gang) and isinstance(fact.blocker, Invalid):
-                with contents.blaming(self.document_of(fact)):
+                with loaded.blaming(self.document_of(fact)):
                     raise InputError(fact.blocker.problem, value=fact.blocker.value)
 
     def take_setting(self) -> list[Fact]:
@@ -115,35 +115,35 @@ class Manifests:
         return self._left_of(job)
 
     def start(self, placement: Placement, now: float) -> float:
-        pod, workload = self._pods[placement.pod.uid]
+        pod, operator = self._pods[placement.pod.uid]
         spec = replace(pod.spec, node_name=placement.node)
-        self._put(replace(pod, spec=spec, status=_READY), workload)
-        workload.start(pod.metadata.uid)
-        self._make_pods(workload, now)
+        self._put(replace(pod, spec=spec, status=_READY), operator)
+        operator.start(pod.metadata.uid)
+        self._make_pods(operator, now)
         return min(lifetime(pod).seconds, spec.active_deadline_seconds or math.inf)
 
     def end(self, pod: Pod, now: float, outcome: Outcome) -> list[Pod]:
-        item, workload = self._pods[pod.uid]
+        item, operator = self._pods[pod.uid]
         succeeded, is_late = outcome is Outcome.FINISHED, outcome is Outcome.OUT_OF_TIME
-        workload.end(pod.uid, ran=item.status is _READY, succeeded=succeeded, for_good=is_late)
+        operator.end(pod.uid, ran=item.status is _READY, succeeded=succeeded, for_good=is_late)
         if succeeded:
-            self._put(replace(item, status=PodStatus(phase="Succeeded")), workload)
+            self._put(replace(item, status=PodStatus(phase="Succeeded")), operator)
         else:
             self._reader.delete(POD, (pod.namespace, pod.name), pod.uid)
-        if workload.is_over:
+        if operator.is_over:
             return []
-        self._patch(workload, {})
+        self._patch(operator, {})
         # A job that runs out of time stays suspended, but a sweep loses just that pod.
-        workload.is_over = is_late and bool(pod.gang and pod.gang.uid != pod.uid)
-        if not workload.has_succeeded:
-            self._make_pods(workload, now)
+        operator.is_over = is_late and bool(pod.gang and pod.gang.uid != pod.uid)
+        if not operator.has_succeeded:
+            self._make_pods(operator, now)
             return []
-        workload.is_over = True
-        self._deadlines.pop(workload, None)
-        if workload.dialect and not isinstance(workload.owner, JobObject):
-            meta = workload.owner.metadata
-            self._reader.delete(workload.dialect.kind, (meta.namespace, meta.name), meta.uid)
-        return self._left_of(workload)
+        operator.is_over = True
+        self._deadlines.pop(operator, None)
+        if operator.dialect and not isinstance(operator.owner, JobObject):
+            meta = operator.owner.metadata
+            self._reader.delete(operator.dialect.kind, (meta.namespace, meta.name), meta.uid)
+        return self._left_of(operator)
 
     @property
     def deadline(self) -> float:
@@ -152,15 +152,15 @@ class Manifests:
     def expire(self, now: float) -> list[str]:
         """A Job's deadline runs while its pods wait, too."""
         running = []
-        for workload in [each for each, time in self._deadlines.items() if time <= now]:
-            del self._deadlines[workload]
-            workload.is_over = True
-            self._patch(workload, _FAILED)
-            for pod, _ in map(self._pods.__getitem__, workload.live):
+        for operator in [each for each, time in self._deadlines.items() if time <= now]:
+            del self._deadlines[operator]
+            operator.is_over = True
+            self._patch(operator, _FAILED)
+            for pod, _ in map(self._pods.__getitem__, operator.live):
                 if pod.status is _READY:
                     running.append(pod.metadata.uid)
                 else:
-                    self._put(replace(pod, status=PodStatus(phase="Failed")), workload)
+                    self._put(replace(pod, status=PodStatus(phase="Failed")), operator)
         return running
 
     def gang_name(self, gang: GangKey) -> str:
@@ -176,39 +176,39 @@ class Manifests:
         if isinstance(fact, Pod):
             return self._pods[fact.uid][1].document
         if owner := self._reader.owner(fact.key):
-            return self._contents.documents[owner.metadata.uid]
+            return self._loaded.documents[owner.metadata.uid]
         member = self._reader.first_member(fact.key)
         assert member
         return self.document_of(member.pod)
 
-    def _left_of(self, workload: Workload) -> list[Pod]:
+    def _left_of(self, operator: FakeOperator) -> list[Pod]:
         self._unsent = self.changes()
-        return [self._facts[uid] for uid in workload.live]
+        return [self._facts[uid] for uid in operator.live]
 
-    def _patch(self, job: Workload, patch: Json | None) -> None:
+    def _patch(self, job: FakeOperator, patch: Json | None) -> None:
         if patch:
             job.patch(patch)
         if job.dialect:
             self._reader.update(job.dialect.kind, job.owner)
 
-    def _start_clock(self, workload: Workload, now: float) -> None:
-        job = workload.owner
+    def _start_clock(self, operator: FakeOperator, now: float) -> None:
+        job = operator.owner
         if isinstance(job, JobObject) and job.spec.active_deadline_seconds and not job.spec.suspend:
-            self._deadlines[workload] = now + job.spec.active_deadline_seconds
+            self._deadlines[operator] = now + job.spec.active_deadline_seconds
             if now:
-                self._patch(workload, {"status": {"startTime": timestamp(now)}})
+                self._patch(operator, {"status": {"startTime": timestamp(now)}})
 
-    def _make_pods(self, workload: Workload, now: float, *, at_once: bool = False) -> None:
-        for pod in list(workload.due_pods(now, at_once=at_once)):
+    def _make_pods(self, operator: FakeOperator, now: float, *, at_once: bool = False) -> None:
+        for pod in list(operator.due_pods(now, at_once=at_once)):
             meta = pod.metadata
             for volume in pod.spec.volumes:
                 if volume.ephemeral:
                     claim = Metadata(name=f"{meta.name}-{volume.name}", namespace=meta.namespace)
                     self._provision(ClaimObject(metadata=claim))
-            self._put(pod, workload)
+            self._put(pod, operator)
 
-    def _put(self, pod: PodObject, workload: Workload) -> None:
-        self._pods[pod.metadata.uid] = pod, workload
+    def _put(self, pod: PodObject, operator: FakeOperator) -> None:
+        self._pods[pod.metadata.uid] = pod, operator
         self._reader.update(POD, pod)
 
     def _add_node(self, node: NodeObject) -> None:

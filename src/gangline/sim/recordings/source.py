@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from gangline.model import replace
 from gangline.model.decisions import Admit, Placement, Stop
 from gangline.model.facts import Admission, Fact, GangGone, GangKey, Pod, PodGone, Stage
-from gangline.sim.recordings.split import Episode, Task, unplaced
+from gangline.sim.recordings.split import RecordedGang, Task, unplaced
 from gangline.sim.simulation import Outcome, qualified
 
 
@@ -36,20 +36,20 @@ class Setting:
 class RecordedJob:
     """Pods come when they came, counted from its submission or its start, and run as long."""
 
-    def __init__(self, episode: Episode) -> None:
-        self.submitted = episode.submitted
-        self._episode, self._gang = episode, episode.gang
-        self._is_queued = bool(episode.gang.admission)
-        tasks = [*episode.tasks, *_unmade(episode)]
+    def __init__(self, recorded: RecordedGang) -> None:
+        self.submitted = recorded.submitted
+        self._recorded, self._gang = recorded, recorded.gang
+        self._is_queued = bool(recorded.gang.admission)
+        tasks = [*recorded.tasks, *_unmade(recorded)]
         self._sequels = [task for task in tasks if task.is_sequel]
         self._held_back = [t for t in tasks if not t.is_sequel and self._waits_for_start(t)]
         self._due = [(t.made, t) for t in tasks if not t.is_sequel and not self._waits_for_start(t)]
         self._live: dict[str, tuple[Pod, Task]] = {}
         self._done: list[str] = []
         self._made: set[str] = set()
-        self._withdrawn, self._has_started = episode.withdrawn, False
+        self._withdrawn, self._has_started = recorded.withdrawn, False
         self._facts: list[Fact] = []
-        is_admitted = self._is_queued and episode.started == episode.submitted and self._due
+        is_admitted = self._is_queued and recorded.started == recorded.submitted and self._due
         self._declare(Admission.GRANTED if is_admitted else Admission.WANTED)
         if is_admitted:
             self._begin(self.submitted)
@@ -141,7 +141,7 @@ class RecordedJob:
         return not task.pod.node and (task.follows or self._is_queued)
 
     def _begin(self, now: float) -> None:
-        self._has_started, began = True, self._episode.started or math.inf
+        self._has_started, began = True, self._recorded.started or math.inf
         self._due += [(now + max(0, task.made - began), task) for task in self._held_back]
         self._held_back = []
         self.expire(now)
@@ -161,11 +161,11 @@ class RecordedJob:
         self._done, self._due, self._held_back, self._withdrawn = [], [], [], math.inf
 
 
-def _unmade(episode: Episode) -> Iterator[Task]:
+def _unmade(recorded: RecordedGang) -> Iterator[Task]:
     """The pods that it declares, and that the recording does not show. Nothing tells their end."""
-    key, made = episode.gang.key, Counter(task.pod.role for task in episode.tasks)
-    has_ended = episode.tasks and all(task.ended is not None for task in episode.tasks)
-    for role in () if has_ended and episode.started else episode.gang.roles:
+    key, made = recorded.gang.key, Counter(task.pod.role for task in recorded.tasks)
+    has_ended = recorded.tasks and all(task.ended is not None for task in recorded.tasks)
+    for role in () if has_ended and recorded.started else recorded.gang.roles:
         for rank in range(made[role.name], role.minimum) if role.late else ():
             assert role.late
             name = f"{key.name}-{role.name}-{rank}"
@@ -178,5 +178,5 @@ def _unmade(episode: Episode) -> Iterator[Task]:
                 key,
                 role.name,
             )
-            pod = replace(pod, created=episode.gang.created, tenure=role.late.tenure, rank=rank)
-            yield Task(pod, episode.submitted, follows=True)
+            pod = replace(pod, created=recorded.gang.created, tenure=role.late.tenure, rank=rank)
+            yield Task(pod, recorded.submitted, follows=True)

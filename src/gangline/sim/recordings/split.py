@@ -44,7 +44,7 @@ class Task:
 
 
 @dataclass(slots=True)
-class Episode:
+class RecordedGang:
     """One gang, from its submission to its end."""
 
     gang: Gang
@@ -111,44 +111,46 @@ class Episode:
 class Recording:
     start: float
     end: float
-    episodes: list[Episode]
+    gangs: list[RecordedGang]
     setting: list[tuple[float, list[Fact]]]
     """Nodes, queues and other schedulers' pods, as they changed. The first is at `start`."""
     has_gaps: bool = False
 
 
 def take_apart(steps: Iterable[Step]) -> Recording:
-    recording, cast = Recording(math.inf, 0.0, [], []), _Cast()
+    recording, splitter = Recording(math.inf, 0.0, [], []), _Splitter()
     for at, changes, unseen_since in steps:
         is_first = recording.start == math.inf
         recording.start, recording.end = min(recording.start, at), at
         recording.has_gaps |= unseen_since is not None
         # A gang is declared after its pods are told, but says which episode they are in.
         declared_first = sorted(changes, key=lambda record: not isinstance(record, Gang))
-        setting = [f for each in declared_first if (f := cast.take(each, at, is_first=is_first))]
+        setting = [
+            f for each in declared_first if (f := splitter.take(each, at, is_first=is_first))
+        ]
         if setting or is_first:
             recording.setting.append((at, setting))
-    recording.episodes = [each for each in cast.episodes if each.tasks or each.gang.admission]
+    recording.gangs = [each for each in splitter.gangs if each.tasks or each.gang.admission]
     return recording
 
 
-class _Cast:
+class _Splitter:
     def __init__(self) -> None:
-        self.episodes: list[Episode] = []
-        self._latest: dict[GangKey, Episode] = {}
+        self.gangs: list[RecordedGang] = []
+        self._latest: dict[GangKey, RecordedGang] = {}
         self._gone: set[GangKey] = set()
-        self._owners: dict[str, Episode] = {}
+        self._owners: dict[str, RecordedGang] = {}
 
     def take(self, record: Record, at: float, *, is_first: bool) -> Fact | None:
         """Returns the record if it belongs to no gang."""
         match record:
             case Gang():
-                self._episode(record, at).declare(record, at)
+                self._gang_for(record, at).declare(record, at)
             case Pod(uid, gang=GangKey() as key):
                 if uid not in self._owners:
-                    self._owners[uid] = self._episode(undeclared(key), at)
-                episode = self._owners[uid]
-                episode.see(replace(record, gang=episode.gang.key), at, is_first=is_first)
+                    self._owners[uid] = self._gang_for(undeclared(key), at)
+                recorded = self._owners[uid]
+                recorded.see(replace(record, gang=recorded.gang.key), at, is_first=is_first)
             case PodGone(uid) if uid in self._owners:
                 self._owners.pop(uid).end(uid, at)
             case GangGone(key):
@@ -161,17 +163,17 @@ class _Cast:
                 return record
         return None
 
-    def _episode(self, gang: Gang, at: float) -> Episode:
+    def _gang_for(self, gang: Gang, at: float) -> RecordedGang:
         """A gang is gone while it has no pods. If it returns with its age, it is the same one."""
-        key, episode = gang.key, self._latest.get(gang.key)
-        if not episode or (
-            key in self._gone and not key.uid and gang.created != episode.gang.created
+        key, recorded = gang.key, self._latest.get(gang.key)
+        if not recorded or (
+            key in self._gone and not key.uid and gang.created != recorded.gang.created
         ):
-            own = key._replace(uid=str(len(self.episodes))) if episode else key
-            episode = self._latest[key] = Episode(replace(gang, key=own), at)
-            self.episodes.append(episode)
+            own = key._replace(uid=str(len(self.gangs))) if recorded else key
+            recorded = self._latest[key] = RecordedGang(replace(gang, key=own), at)
+            self.gangs.append(recorded)
         self._gone.discard(key)
-        return episode
+        return recorded
 
 
 def unplaced(pod: Pod) -> Pod:

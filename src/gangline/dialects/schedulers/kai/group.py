@@ -9,7 +9,7 @@ from gangline.dialects.core.objects import Fields, Kind, Metadata, Object
 from gangline.dialects.core.parsing import checked_size
 from gangline.dialects.core.store import Store
 from gangline.dialects.framework.group import Dialect, Member, current, eldest
-from gangline.dialects.framework.notice import Remark, approximated
+from gangline.dialects.framework.notice import Notice, approximated
 from gangline.dialects.framework.terms import in_queue
 from gangline.dialects.framework.topology import for_roles
 from gangline.dialects.schedulers.kai.priorities import prioritised
@@ -63,7 +63,7 @@ class KaiGroup(Dialect[GroupObject]):
         for each in spec.sub_groups:
             localities += for_roles(each.topology_constraint.localities(store), _below(each, spec))
         rank = spec.priority_class_name or (
-            eldest(current(members)).wishes.priority_class if members else ""
+            eldest(current(members)).raw_terms.priority_class if members else ""
         )
         return replace(
             prioritised(in_queue(gang, spec.queue), rank, spec.preemptibility, store),
@@ -72,7 +72,7 @@ class KaiGroup(Dialect[GroupObject]):
             localities=tuple(localities),
         )
 
-    def remarks(self, owner: GroupObject) -> Iterator[Remark]:
+    def notices(self, owner: GroupObject) -> Iterator[Notice]:
         spec = owner.spec
         for group in (spec, *spec.sub_groups):
             children = sum(each.parent == group.name for each in spec.sub_groups)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from gangline.dialects.core.parsing import parse_size
 from gangline.dialects.core.store import Store
-from gangline.dialects.framework.convention import Convention, Said
+from gangline.dialects.framework.convention import Convention, JobMetadata
 from gangline.dialects.framework.terms import in_queue
 from gangline.dialects.framework.topology import for_roles, located
 from gangline.dialects.schedulers.kai.group import KaiGroup
@@ -28,7 +28,7 @@ class KaiLabels(Convention):
         _PREFIX + "staleness-grace-period": "--repair-deadline counts in its place",
     }
 
-    def amend(self, gang: Gang, said: Said, store: Store) -> Gang:
+    def amend(self, gang: Gang, said: JobMetadata, store: Store) -> Gang:
         gang = located(gang, _localities(said, store))
         if not _applies(said):
             return gang
@@ -42,12 +42,12 @@ class KaiLabels(Convention):
         )
         return prioritised(gang, rank, labels.get(_PREFIX + "preemptibility", ""), store)
 
-    def implied_queues(self, said: Said, store: Store) -> Iterator[Queue]:
+    def implied_queues(self, said: JobMetadata, store: Store) -> Iterator[Queue]:
         if _applies(said):
             yield Queue(_DEFAULT_QUEUE)
 
 
-def _localities(said: Said, store: Store) -> Iterator[Locality]:
+def _localities(said: JobMetadata, store: Store) -> Iterator[Locality]:
     def constraint(prefix: str, notes: Mapping[str, str]) -> Iterator[Locality]:
         return Constraint(
             topology=notes.get(_PREFIX + "topology") or said.get(_PREFIX + "topology"),
@@ -62,5 +62,5 @@ def _localities(said: Said, store: Store) -> Iterator[Locality]:
             yield from for_roles(constraint(_SEGMENT, notes), roles, pods)
 
 
-def _applies(said: Said) -> bool:
+def _applies(said: JobMetadata) -> bool:
     return said.scheduler == SCHEDULER or _QUEUE in said.labels

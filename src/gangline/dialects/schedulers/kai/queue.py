@@ -7,7 +7,7 @@ from msgspec import field
 
 from gangline.dialects.core.objects import Fields, Json, Kind
 from gangline.dialects.core.store import Store
-from gangline.dialects.framework.notice import Remark, approximated
+from gangline.dialects.framework.notice import Notice, approximated
 from gangline.dialects.framework.queue import QueueDialect, WithStatus, quantities
 from gangline.model.decisions import QueueStatus
 from gangline.model.flavors import Flavor, FlavorGroup, Menu
@@ -78,7 +78,7 @@ class KaiQueue(QueueDialect[QueueObject]):
     def status(self, item: QueueObject, status: QueueStatus, now: float) -> Json:
         return {"allocated": quantities({r: n for r, n in status.used.items() if r in _UNITS})}
 
-    def remarks(self, item: QueueObject) -> Iterator[Remark]:
+    def notices(self, item: QueueObject) -> Iterator[Notice]:
         spec, weight = item.spec, item.spec.resources.gpu.over_quota_weight
         others = {spec.resources.cpu.over_quota_weight, spec.resources.memory.over_quota_weight}
         if weight % 1 or others - {0, weight}:

@@ -7,15 +7,15 @@ from msgspec.structs import replace
 from gangline.dialects.core.objects import Kind, Metadata, Object
 from gangline.dialects.core.parsing import parse_size
 from gangline.dialects.core.store import Store
-from gangline.dialects.framework.convention import Convention, Said
+from gangline.dialects.framework.convention import Convention, JobMetadata
 from gangline.dialects.framework.group import Dialect, Member, current, eldest
 from gangline.dialects.framework.terms import parse_time_limit, seconds_used
 from gangline.dialects.framework.topology import located
 from gangline.dialects.schedulers.kueue.objects import (
+    CONTROLLER,
     LOCAL_QUEUE,
     PREFIX,
     PRIORITY,
-    RIVAL,
     LocalQueueObject,
     PriorityObject,
 )
@@ -38,7 +38,7 @@ FAST = PREFIX + "pod-group-fast-admission"
 
 
 def local_queue_of(meta: Metadata, store: Store) -> str:
-    return "" if RIVAL in store.rivals else meta.labels.get(QUEUE_NAME, "")
+    return "" if CONTROLLER in store.other_schedulers else meta.labels.get(QUEUE_NAME, "")
 
 
 def parent_names(child: Metadata, kind: Kind) -> list[str]:
@@ -57,9 +57,9 @@ class KueueLabels(Convention):
         f"provreq.{PREFIX}maxRunDurationSeconds": "no ProvisioningRequest is made",
     }
 
-    def amend(self, gang: Gang, said: Said, store: Store) -> Gang:
+    def amend(self, gang: Gang, said: JobMetadata, store: Store) -> Gang:
         gang = located(gang, localities(said, store))
-        if not (name := said.labels.get(QUEUE_NAME)) or RIVAL in store.rivals:
+        if not (name := said.labels.get(QUEUE_NAME)) or CONTROLLER in store.other_schedulers:
             return gang
         terms = _in_queue(gang.terms, said.namespace, name, store)
         if seconds := said.labels.get(_SECONDS):

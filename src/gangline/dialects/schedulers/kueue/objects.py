@@ -15,7 +15,7 @@ from gangline.dialects.core.objects import (
 from gangline.dialects.framework.queue import WithStatus
 
 PREFIX = "kueue.x-k8s.io/"
-RIVAL = "kueue"
+CONTROLLER = "kueue"
 
 Quantity: TypeAlias = str | int | float
 

@@ -12,15 +12,15 @@ from gangline.dialects.core.nodes import read_taint
 from gangline.dialects.core.objects import Json, Metadata, Object, PodSpec
 from gangline.dialects.core.parsing import one_of
 from gangline.dialects.core.store import Store
-from gangline.dialects.framework.notice import Remark, approximated
+from gangline.dialects.framework.notice import Notice, approximated
 from gangline.dialects.framework.queue import QueueDialect, read_amounts
 from gangline.dialects.schedulers.kueue import status as shown
 from gangline.dialects.schedulers.kueue.objects import (
     CLUSTER_QUEUE,
     COHORT,
+    CONTROLLER,
     FLAVOR,
     LOCAL_QUEUE,
-    RIVAL,
     ClusterQueueObject,
     CohortObject,
     CohortSpec,
@@ -44,7 +44,7 @@ _PREEMPTS_OWN = {"Never": False, "LowerPriority": True, "LowerOrNewerEqualPriori
 
 
 class ClusterQueues(QueueDialect[ClusterQueueObject]):
-    kind, rival = CLUSTER_QUEUE, RIVAL
+    kind, controller = CLUSTER_QUEUE, CONTROLLER
 
     def read(self, item: ClusterQueueObject, store: Store) -> Iterator[Queue]:
         spec, queue = item.spec, _with_quota(item.metadata.name, item.metadata, item.spec)
@@ -73,7 +73,7 @@ class ClusterQueues(QueueDialect[ClusterQueueObject]):
     def status(self, item: ClusterQueueObject, status: QueueStatus, now: float) -> Json:
         return shown.cluster_queue(item, status, now)
 
-    def remarks(self, item: ClusterQueueObject) -> Iterator[Remark]:
+    def notices(self, item: ClusterQueueObject) -> Iterator[Notice]:
         spec = item.spec
         yield from _weight_remarks(spec)
         if spec.preemption.within_cluster_queue == "LowerOrNewerEqualPriority":
@@ -91,7 +91,7 @@ class ClusterQueues(QueueDialect[ClusterQueueObject]):
 class Cohorts(QueueDialect[CohortObject]):
     """Naming a cohort makes it."""
 
-    kind, rival = COHORT, RIVAL
+    kind, controller = COHORT, CONTROLLER
 
     def queues(self, store: Store) -> Iterator[Queue]:
         totals: dict[str, Counter[str]] = {}
@@ -122,14 +122,14 @@ class Cohorts(QueueDialect[CohortObject]):
     def queue_name(self, item: Object) -> str:
         return _cohort(item.metadata.name)
 
-    def remarks(self, item: CohortObject) -> Iterator[Remark]:
+    def notices(self, item: CohortObject) -> Iterator[Notice]:
         return _weight_remarks(item.spec)
 
 
 class LocalQueues(QueueDialect[LocalQueueObject]):
     """Each is a submitter in its ClusterQueue."""
 
-    kind, rival = LOCAL_QUEUE, RIVAL
+    kind, controller = LOCAL_QUEUE, CONTROLLER
 
     def queues(self, store: Store) -> Iterator[Queue]:
         return iter(())
@@ -148,7 +148,7 @@ class LocalQueues(QueueDialect[LocalQueueObject]):
         problem = f"its ClusterQueue {item.spec.cluster_queue} does not exist"
         return shown.activity(item, "ClusterQueueDoesNotExist", problem, now)
 
-    def remarks(self, item: LocalQueueObject) -> Iterator[Remark]:
+    def notices(self, item: LocalQueueObject) -> Iterator[Notice]:
         if str(item.spec.fair_sharing.weight) != "1":
             yield approximated("fairSharing", "the LocalQueues of a queue all weigh the same")
 
@@ -247,12 +247,12 @@ def _flavor(name: str, store: Store) -> Flavor:
     )
 
 
-def flavor_remarks(item: FlavorObject) -> Iterator[Remark]:
+def flavor_notices(item: FlavorObject) -> Iterator[Notice]:
     if any(each.effect == Effect.NO_EXECUTE for each in item.spec.tolerations):
         yield approximated("tolerations", "pods must tolerate a NoExecute taint themselves")
 
 
-def _weight_remarks(spec: QuotaSpec) -> Iterator[Remark]:
+def _weight_remarks(spec: QuotaSpec) -> Iterator[Notice]:
     with suppress(InputError):
         if (milli := parse_milli(spec.fair_sharing.weight)) % 1000 or not milli:
             yield approximated("fairSharing", "a weight is rounded to a whole number from 1 up")

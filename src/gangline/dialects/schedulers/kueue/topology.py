@@ -7,7 +7,7 @@ import msgspec
 from gangline.dialects.core.objects import Fields, Kind
 from gangline.dialects.core.parsing import parse_size
 from gangline.dialects.core.store import Store
-from gangline.dialects.framework.convention import Said
+from gangline.dialects.framework.convention import JobMetadata
 from gangline.dialects.framework.topology import TopologyObject, at_level, for_roles
 from gangline.dialects.schedulers.kueue.objects import PREFIX
 from gangline.errors import InputError
@@ -29,7 +29,7 @@ class Slices(Fields):
     size: int
 
 
-def localities(said: Said, store: Store) -> Iterator[Locality]:
+def localities(said: JobMetadata, store: Store) -> Iterator[Locality]:
     for roles, notes in said.by_roles[1:]:
         group = notes.get(_GROUP)
         together = tuple(r for (r,), n in said.by_roles[1:] if group and n.get(_GROUP) == group)

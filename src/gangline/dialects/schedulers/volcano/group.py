@@ -18,10 +18,10 @@ from gangline.dialects.core.objects import (
 from gangline.dialects.core.parsing import checked_size, parse_size
 from gangline.dialects.core.requests import read_floor
 from gangline.dialects.core.store import Store
-from gangline.dialects.framework.convention import Convention, Said
+from gangline.dialects.framework.convention import Convention, JobMetadata
 from gangline.dialects.framework.group import Dialect, Member
 from gangline.dialects.framework.hypernodes import HYPER_NODE, NetworkTopology, in_network
-from gangline.dialects.framework.terms import in_queue, ranked, unless_default
+from gangline.dialects.framework.terms import in_queue, unless_default, with_priority_class
 from gangline.dialects.framework.topology import located
 from gangline.dialects.schedulers.volcano.settings import SETTINGS, allowed_grounds
 from gangline.model.decisions import Phase, Progress
@@ -89,7 +89,9 @@ class Volcano(Dialect[GroupObject]):
             tasks = {}
         gang = in_queue(gang, unless_default(spec.queue))
         return replace(
-            ranked(_restrained(gang, store), store.priority_class(spec.priority_class_name)),
+            with_priority_class(
+                _restrained(gang, store), store.priority_class(spec.priority_class_name)
+            ),
             minimum=checked_size(max(1, spec.min_member)),
             roles=tuple(Role(task, pods) for task, pods in sorted(tasks.items())),
             floor=read_floor(spec.min_resources),
@@ -141,7 +143,7 @@ class VolcanoLabels(Convention):
         "sla-waiting-time": "reservations keep large jobs from starving in its place",
     }
 
-    def amend(self, gang: Gang, said: Said, store: Store) -> Gang:
+    def amend(self, gang: Gang, said: JobMetadata, store: Store) -> Gang:
         if mode := said.get(_NETWORK + "mode"):
             tier = said.get(_NETWORK + "highest-tier-allowed") or said.get(
                 _NETWORK + "highest-tier"

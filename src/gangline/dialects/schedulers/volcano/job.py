@@ -9,14 +9,14 @@ from gangline.dialects.core.objects import Json, Metadata, parse_timestamp
 from gangline.dialects.core.store import Store
 from gangline.dialects.framework.hypernodes import in_network
 from gangline.dialects.framework.job import JobDialect, Outcome, Outline, PodSet
-from gangline.dialects.framework.notice import Remark, approximated
+from gangline.dialects.framework.notice import Notice, approximated
 from gangline.dialects.framework.terms import unless_default
 from gangline.dialects.framework.topology import for_roles
 from gangline.dialects.schedulers.volcano.group import TASK
 from gangline.dialects.schedulers.volcano.lifecycle import ENDED, ENDING
 from gangline.dialects.schedulers.volcano.plugins import Plugins
 from gangline.dialects.schedulers.volcano.pods import task_labels
-from gangline.dialects.schedulers.volcano.spec import JOB, RIVAL, JobObject, Task, validate
+from gangline.dialects.schedulers.volcano.spec import CONTROLLER, JOB, JobObject, Task, validate
 
 
 class VolcanoJob(JobDialect[JobObject]):
@@ -56,7 +56,7 @@ class VolcanoJob(JobDialect[JobObject]):
         return keys.SUSPENDED in job.metadata.annotations and job.phase not in ENDED
 
     def can_suspend(self, job: JobObject, store: Store) -> bool:
-        return RIVAL not in store.rivals
+        return CONTROLLER not in store.other_schedulers
 
     def switched(self, job: JobObject, *, suspend: bool, pods: int = 0) -> Json:
         return {}
@@ -80,7 +80,7 @@ class VolcanoJob(JobDialect[JobObject]):
             return "Its tasks have no replicas."
         return f"Its status says: {message}." if message and job.phase == "Pending" else ""
 
-    def remarks(self, owner: JobObject) -> Iterator[Remark]:
+    def notices(self, owner: JobObject) -> Iterator[Notice]:
         spec = owner.spec
         if spec.running_estimate:
             yield approximated("runningEstimate", f"only {keys.TIME_LIMIT} lets a job backfill")

@@ -6,7 +6,7 @@ from msgspec import field
 
 from gangline.dialects.core.objects import Fields, Json, Kind, Quantities
 from gangline.dialects.core.store import Store
-from gangline.dialects.framework.notice import Remark, approximated
+from gangline.dialects.framework.notice import Notice, approximated
 from gangline.dialects.framework.queue import (
     QueueDialect,
     WithStatus,
@@ -81,7 +81,7 @@ class VolcanoQueue(QueueDialect[QueueObject]):
             created=item.metadata.created,
         )
 
-    def remarks(self, item: QueueObject) -> Iterator[Remark]:
+    def notices(self, item: QueueObject) -> Iterator[Notice]:
         if item.spec.affinity and not any(each.required for each in item.spec.affinity.values()):
             yield approximated("affinity", "no node group is preferred")
         if _HIERARCHY in item.metadata.annotations:

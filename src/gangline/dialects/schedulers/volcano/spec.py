@@ -15,7 +15,7 @@ from gangline.errors import InputError
 from gangline.model.quantity import parse_duration
 
 PREFIX = "volcano.sh/"
-RIVAL = "volcano-controller"
+CONTROLLER = "volcano-controller"
 
 _EVENTS = {
     "*",

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from gangline.dialects.core.objects import NAMESPACE, Fields, Object
 from gangline.dialects.core.store import Store
-from gangline.dialects.framework.convention import Convention, Said
+from gangline.dialects.framework.convention import Convention, JobMetadata
 from gangline.dialects.framework.queue import read_amounts
 from gangline.dialects.framework.terms import in_queue, queue_of
 from gangline.dialects.native.queue import NativeQueue
@@ -54,7 +54,7 @@ class YuniKornLabels(Convention):
     kinds = (CONFIGS, DEFAULTS)
     approximated = {PREFIX + "allow-preemption": "gangline.dev/preemptible counts in its place"}
 
-    def amend(self, gang: Gang, said: Said, store: Store) -> Gang:
+    def amend(self, gang: Gang, said: JobMetadata, store: Store) -> Gang:
         if not _applies(said) or gang.terms.queue:
             return gang
         application = _Application(said, store)
@@ -66,12 +66,12 @@ class YuniKornLabels(Convention):
             terms = replace(terms, refusal=QueueMissing(queue, "leaf queue"))
         return in_queue(replace(gang, terms=terms), queue)
 
-    def implied_queues(self, said: Said, store: Store) -> Iterator[Queue]:
+    def implied_queues(self, said: JobMetadata, store: Store) -> Iterator[Queue]:
         if _applies(said):
             yield from _Application(said, store).new_queues()
 
 
-def _applies(said: Said) -> bool:
+def _applies(said: JobMetadata) -> bool:
     has_keys = any(key in said.labels for key in LABELS) or any(
         k in said.annotations for k in ANNOTATIONS
     )
@@ -79,7 +79,7 @@ def _applies(said: Said) -> bool:
 
 
 class _Application:
-    def __init__(self, said: Said, store: Store) -> None:
+    def __init__(self, said: JobMetadata, store: Store) -> None:
         self._said = said
         self._config: Config | None = read_config(text) if (text := text_in(store)) else None
         self._nodes = self._config.nodes if self._config else {}

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from gangline.dialects.core.objects import ConfigMapObject, Object
 from gangline.dialects.core.store import Store
-from gangline.dialects.framework.notice import Remark, approximated
+from gangline.dialects.framework.notice import Notice, approximated
 from gangline.dialects.framework.queue import QueueDialect
 from gangline.dialects.schedulers.yunikorn.config import (
     CONFIGS,
@@ -45,7 +45,7 @@ class YuniKornQueues(QueueDialect[ConfigMapObject]):
     def queue_name(self, item: Object) -> str:
         return ROOT
 
-    def remarks(self, item: ConfigMapObject) -> Iterator[Remark]:
+    def notices(self, item: ConfigMapObject) -> Iterator[Notice]:
         if not item.data.get(KEY, "").strip():
             return
         config = read_config(item.data[KEY])
