@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Iterable, Iterator
+from typing import Self
 
 from gangline.engine.cycle import preload as head_start
 from gangline.engine.cycle import run as passes
@@ -30,6 +31,15 @@ class Engine:
     def __init__(self, policy: Policy | None = None) -> None:
         self._context = EngineState(policy or Policy())
 
+    @classmethod
+    def restore(cls, policy: Policy, facts: Iterable[Fact], memory: Memory | None = None) -> Self:
+        """An engine for a cluster that exists already, with what an earlier engine remembered."""
+        engine = cls(policy)
+        engine.recall(memory)
+        for fact in facts:
+            engine.learn(fact)
+        return engine
+
     def learn(self, fact: Fact) -> None:
         learn(self._context, fact)
 
@@ -37,7 +47,7 @@ class Engine:
         """Follow pods before anything is learned. It only makes learning them later quick."""
         head_start.preload(self._context, changes)
 
-    def recall(self, memory: Memory) -> None:
+    def recall(self, memory: Memory | None) -> None:
         """Take up where an earlier engine left off. Call it before the first pass."""
         self._context.memory = memory
 

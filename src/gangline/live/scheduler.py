@@ -43,8 +43,8 @@ from gangline.live.webhook import Webhook
 from gangline.model.decisions import Admit, Bind, Decision, Evict, Stop, Wait
 from gangline.model.facts import Fact, Gang, GangGone, GangKey, Node, Pod, PodGone, Stage
 from gangline.model.memory import Memory
-from gangline.model.submission import Submission
 from gangline.records.snapshot import Snapshot
+from gangline.records.state import facts_in
 from gangline.views.overview import Missed
 from gangline.views.view import View
 
@@ -72,9 +72,7 @@ class Scheduler:
         self._options, self._elector, self._decision_log = options, elector, DecisionLog()
         client.guard = elector.guard
         metrics.LEADER.set_function(lambda: elector.leads)
-        engine = self.engine = Engine(settings.policy)
-        for pool in settings.growable:
-            engine.learn(pool)
+        engine = self.engine = Engine.restore(settings.policy, settings.growable)
         self._settings, self._state_store = settings, state_store
         names = settings.scheduler_names
         reader = self._reader = Reader(names, state_store.namespace)
@@ -250,10 +248,9 @@ class Scheduler:
         settled = time.monotonic() + _LAST_WRITES_SECONDS * self._elector.has_waited
         while not await self._recall():
             await asyncio.sleep(1)
-        if self._recalled:
-            self.engine.recall(self._recalled)
+        self.engine.recall(self._recalled)
         with heap.growing():
-            self._tell(each for each in self.cache.state if not isinstance(each, Submission))
+            self._tell(facts_in(self.cache.state))
             await asyncio.sleep(max(settled - time.monotonic(), _READ_SECONDS))
             while not (self._is_informed or self._elector.is_deposed):
                 if self._detector.has_looked and self.cache.lacks_only_pods:

@@ -49,9 +49,7 @@ class Shadow:
     ) -> None:
         client.guard = forbid_writes
         metrics.SHADOW.set(1)
-        self.engine = Engine(settings.policy)
-        for pool in settings.growable:
-            self.engine.learn(pool)
+        self.engine = Engine.restore(settings.policy, settings.growable)
         self.cache = ClusterCache(client, Reader(BatchSchedulers()), KINDS, adapt=adopted)
         self._settings, self._history_writer = settings, history_writer
         self._has_caught_up = False

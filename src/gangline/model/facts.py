@@ -144,6 +144,22 @@ class Pod(Struct, frozen=True, gc=False):
     def finished(self) -> bool:
         return self.stage >= Stage.SUCCEEDED
 
+    def remade(self, uid: str | None = None) -> "Pod":
+        """The pod as its controller would make it again: pending, with no trace of this run."""
+        old = self.tenure
+        return replace(
+            self,
+            uid=uid or self.uid,
+            shape=self.heir or self.shape,
+            node=None,
+            devices=(),
+            stage=Stage.PENDING,
+            terminating=False,
+            tenure=Tenure(deadline=old.deadline, grace=old.grace, endless=old.endless),
+            ending=None,
+            has_failed_gpu=False,
+        )
+
 
 class Late(Struct, frozen=True):
     """Pods that their operator creates only once the roles `after` have reached `stage`."""

@@ -73,6 +73,11 @@ def as_records(told: Iterable[facts.Fact]) -> list[Record]:
     return [cast(Record, fact) for fact in told if type(fact) in _PRESENT]
 
 
+def facts_in(records: Iterable[Present]) -> Iterator[facts.Fact]:
+    """The records that an engine can learn. It sees gangs, and never the jobs behind them."""
+    return (record for record in records if not isinstance(record, Submission))
+
+
 def _subject(record: Record) -> Hashable:
     match record:
         case facts.Pod() | facts.PodGone():

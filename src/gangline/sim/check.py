@@ -15,7 +15,7 @@ from gangline.engine import Engine
 from gangline.inputs.documents import Document, read_documents
 from gangline.model import reasons
 from gangline.model.facts import Fact, Gang, GangKey, Namespace, Pod
-from gangline.model.policy import DEFAULT_QUEUE, Queue
+from gangline.model.policy import DEFAULT_QUEUE, Policy, Queue
 from gangline.model.quantity import GPU
 from gangline.model.quota import format_meter
 from gangline.model.reasons import Reason
@@ -63,9 +63,8 @@ class Findings(Struct):
 def check(paths: Iterable[Path]) -> Findings:
     loaded = LoadedManifests(read_documents(paths, deep=True), goes_on=True)
     manifests = Manifests(loaded, at_once=True)
-    facts, engine = manifests.changes(), Engine()
-    for fact in facts:
-        engine.learn(fact)
+    facts = manifests.changes()
+    engine = Engine.restore(Policy(), facts)
     engine.decide(0)
     gangs = list(_gangs(loaded, manifests, facts, engine.reasons()))
     gangs += _empty_groups(loaded, {(gang.kind, gang.namespace, gang.name) for gang in gangs})

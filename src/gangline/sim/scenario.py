@@ -94,9 +94,9 @@ class Scenario:
     def _prepare(self) -> tuple[Simulation, list[Source]]:
         start, setting = self.recording.start, self.recording.setting
         facts = [*self.growable, *(setting[0][1] if setting else ())]
-        simulation = Simulation(facts, self.policy, preemptible=self.preemptible, origin=start)
-        if self.memory:
-            simulation.engine.recall(self.memory)
+        simulation = Simulation(
+            facts, self.policy, self.memory, preemptible=self.preemptible, origin=start
+        )
         sources: list[Source] = [*map(RecordedJob, self.recording.gangs)]
         if self.manifests:
             sources.append(self.manifests)

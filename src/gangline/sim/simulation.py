@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
@@ -24,6 +24,7 @@ from gangline.model.facts import (
     Pod,
     PodGone,
 )
+from gangline.model.memory import Memory
 from gangline.model.policy import DEFAULT_QUEUE, Policy
 from gangline.model.quantity import GPU
 from gangline.model.reasons import Reason, TimeUp
@@ -140,14 +141,15 @@ class Run:
 class Simulation:
     def __init__(
         self,
-        facts: Iterable[Fact],
+        facts: Sequence[Fact],
         policy: Policy,
+        memory: Memory | None = None,
         *,
         preemptible: bool = False,
         origin: float = 0.0,
     ) -> None:
         """`preemptible` marks every job so. Reports count time from `origin`."""
-        self.engine = Engine(policy)
+        self.engine = Engine.restore(policy, facts, memory)
         self.nodes: dict[str, Node] = {}
         self.jobs: dict[GangKey, Job] = {}
         self.runs: list[Run] = []
@@ -164,7 +166,6 @@ class Simulation:
         self._deadlines: list[tuple[float, int, Feed]] = []
         self._order = count()
         for fact in facts:
-            self.engine.learn(fact)
             if isinstance(fact, Node):
                 self._count(fact.name, fact)
 

@@ -9,15 +9,15 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from gangline.dialects.core.nodes import GPU_PRODUCT
 from gangline.dialects.core.parsing import checked_size
 from gangline.dialects.framework.terms import parse_preemptible, parse_time_limit
+from gangline.dialects.framework.topology import on_one_gpu_model
 from gangline.errors import InputError
 from gangline.inputs.moments import could_be_day_numbers
 from gangline.inputs.tables import Calendar, Row, find_header, read_rows
 from gangline.inputs.text import read_text
 from gangline.model.decisions import Admit, Placement, Stop
-from gangline.model.facts import Fact, Gang, GangGone, GangKey, Locality, Pod, PodGone, Stage, Terms
+from gangline.model.facts import Fact, Gang, GangGone, GangKey, Pod, PodGone, Stage, Terms
 from gangline.model.quantity import (
     CPU,
     GPU,
@@ -71,8 +71,7 @@ class TraceJob:
         """An evicted pod is made again, and starts its work from nothing."""
         assert pod.gang
         if outcome is Outcome.EVICTED:
-            again = Pod(f"{pod.uid}+", pod.namespace, pod.name, pod.shape, gang=pod.gang)
-            self._tell(PodGone(pod.uid), again)
+            self._tell(PodGone(pod.uid), pod.remade(f"{pod.uid}+"))
             return []
         self._ended.append(pod.uid)
         self._tell(replace(pod, stage=Stage.SUCCEEDED))
@@ -100,12 +99,11 @@ class TraceJob:
         # Jobs submitted in the same second keep the order of the file.
         key = GangKey(TRACE, f"{self.line:09}")
         self._unfinished = self.size
-        has_choice = self.size > 1 and len(self.pods[0][0].nodes.gpu_models) > 1
-        yield Gang(
-            *(key, self.minimum or self.size, (), self.priority, self.submitted),
-            terms=self.terms,
-            localities=(Locality(GPU_PRODUCT),) if has_choice else (),
+        gang = Gang(
+            key, self.minimum or self.size, (), self.priority, self.submitted, terms=self.terms
         )
+        has_choice = self.size > 1 and len(self.pods[0][0].nodes.gpu_models) > 1
+        yield on_one_gpu_model(gang) if has_choice else gang
         shapes = (shape for shape, count in self.pods for _ in range(count))
         for index, shape in enumerate(shapes):
             yield Pod(f"{self.line}.{index}", TRACE, f"{self.name}-{index}", shape, gang=key)

@@ -9,9 +9,8 @@ from gangline.dialects.reader.reader import Reader
 from gangline.engine import Engine
 from gangline.model.decisions import Standing
 from gangline.model.facts import GangKey
-from gangline.model.submission import Submission
 from gangline.records.snapshot import Snapshot
-from gangline.records.state import Present
+from gangline.records.state import Present, facts_in
 
 
 @dataclass(frozen=True)
@@ -28,12 +27,8 @@ class View:
 
     @classmethod
     def of(cls, snapshot: Snapshot, reader: Reader | None = None, *, decide: bool = True) -> "View":
-        engine = Engine(snapshot.settings.policy)
-        if snapshot.memory:
-            engine.recall(snapshot.memory)
-        for record in (*snapshot.settings.growable, *snapshot.records):
-            if not isinstance(record, Submission):
-                engine.learn(record)
+        facts = [*snapshot.settings.growable, *facts_in(snapshot.records)]
+        engine = Engine.restore(snapshot.settings.policy, facts, snapshot.memory)
         engine.decide(snapshot.at, limit=math.inf if decide else 0)
         return cls(engine, snapshot.at, snapshot.records, snapshot.foreign, reader)
 

@@ -3,7 +3,7 @@ import random
 import pytest
 
 from gangline.model.explanation import FewerPods, OtherModel, Preemptible, ShorterLimit
-from gangline.model.facts import Terms
+from gangline.model.facts import Tenure, Terms
 from gangline.model.policy import Policy
 from gangline.sim.simulation import Simulation
 from gangline.sim.traces import TraceJob
@@ -107,3 +107,18 @@ def test_a_victim_that_is_still_leaving_keeps_its_place_in_the_estimate():
     scene.gang("high", [shape(8)], priority=1, time_limit=100)
     scene.decide(now=10)
     assert scene.explain("later").estimated_start == 5110
+
+
+def test_an_estimate_counts_an_evicted_job_while_its_pod_terminates():
+    scene = Scene(node("n"))
+    for now, (name, priority) in zip(
+        (0, 1, 10), [("victim", 0), ("waiter", 0), ("urgent", 10)], strict=True
+    ):
+        scene.gang(name, [shape(8)], priority=priority, time_limit=3600)
+        scene.decide(now)
+    assert scene.explain("waiter").estimated_start == 7210
+
+    tenure = Tenure(started=0, evicted_for="ns/urgent", due_out=10)
+    scene.change("victim-0", terminating=True, tenure=tenure)
+    scene.decide(10)
+    assert scene.explain("waiter").estimated_start == 7210

@@ -7,6 +7,7 @@ from msgspec import field
 from msgspec.structs import replace
 
 from gangline.dialects.core import keys
+from gangline.dialects.core.nodes import GPU_PRODUCT
 from gangline.dialects.core.objects import Fields, Kind, Object
 from gangline.dialects.core.store import Store
 from gangline.errors import InputError
@@ -40,6 +41,11 @@ class TopologyObject(Object):
 def located(gang: Gang, localities: Iterable[Locality]) -> Gang:
     found = tuple(dict.fromkeys((*gang.localities, *localities)))
     return replace(gang, localities=found) if found else gang
+
+
+def on_one_gpu_model(gang: Gang, roles: tuple[str, ...] = ()) -> Gang:
+    """Keep the GPU pods of these roles, or of all, to one model: ranks go at the slowest's pace."""
+    return located(gang, [Locality(GPU_PRODUCT, roles=roles, gpus_only=True)])
 
 
 def checked_label(text: str) -> str:

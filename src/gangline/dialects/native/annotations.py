@@ -1,17 +1,16 @@
 """Gangline's own annotations that keep a gang to one domain or one GPU model."""
 
 from gangline.dialects.core import keys
-from gangline.dialects.core.nodes import GPU_PRODUCT
 from gangline.dialects.core.parsing import is_on
 from gangline.dialects.core.store import Store
 from gangline.dialects.framework.convention import Convention, JobMetadata
-from gangline.dialects.framework.topology import checked_label, located
+from gangline.dialects.framework.topology import checked_label, located, on_one_gpu_model
 from gangline.errors import InputError
 from gangline.model.facts import Gang, Locality
 
 
 class OneModel(Convention):
-    """A gang that accepts several models gets one, since its ranks keep the slowest's pace."""
+    """Gives one GPU model to a gang that accepts several, unless it allows a mix."""
 
     def amend(self, gang: Gang, said: JobMetadata, store: Store) -> Gang:
         asks = {keys.GPU_MODELS, keys.MIN_GPU_MEMORY}
@@ -21,7 +20,7 @@ class OneModel(Convention):
         roles = [role for (role,), notes in said.by_roles[1:] if not asks.isdisjoint(notes)]
         if not roles or is_on(said.annotations, keys.MIX_GPU_MODELS):
             return gang
-        return located(gang, [Locality(GPU_PRODUCT, roles=tuple(roles), gpus_only=True)])
+        return on_one_gpu_model(gang, tuple(roles))
 
 
 class TopologyKeys(Convention):

@@ -13,7 +13,7 @@ from gangline.engine.gangs.gang import GangState
 from gangline.engine.state import EngineState
 from gangline.model import replace
 from gangline.model.decisions import Admit, Bind, Evict, Stop
-from gangline.model.facts import Admission, GangGone, GangKey, Pod, PodGone, Stage, Tenure
+from gangline.model.facts import Admission, GangGone, GangKey, PodGone
 from gangline.model.reasons import TimeUp
 
 _MOST_PASSES = 20_000
@@ -47,7 +47,7 @@ class _Future:
                     and not gangs[pod.gang].gang.admission
                     and not isinstance(gangs[pod.gang].reason, TimeUp)
                 ):
-                    learn(context, _made_again(pod))
+                    learn(context, pod.remade(f"{pod.uid}+"))
             elif not pod.gang:
                 self._expect((pod.tenure.started or pod.created) + pod.tenure.deadline, uid)
         for state in list(gangs.values()):
@@ -102,7 +102,7 @@ class _Future:
             for pod in stop.pods:
                 learn(self._context, PodGone(pod.uid))
                 if not isinstance(stop.reason, TimeUp) and not is_suspended:
-                    learn(self._context, _made_again(pod))
+                    learn(self._context, pod.remade(f"{pod.uid}+"))
             if is_suspended:
                 self._suspend(state)
 
@@ -122,11 +122,3 @@ class _Future:
 
 def _end_of(state: GangState) -> float:
     return min(state.ends, state.gang.terms.deadline)
-
-
-def _made_again(pod: Pod) -> Pod:
-    tenure = Tenure(deadline=pod.tenure.deadline, grace=pod.tenure.grace)
-    pod = replace(pod, shape=pod.heir or pod.shape)
-    return replace(
-        pod, uid=f"{pod.uid}+", node=None, devices=(), stage=Stage.PENDING, tenure=tenure
-    )

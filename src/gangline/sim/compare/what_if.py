@@ -24,7 +24,6 @@ from gangline.model.quota import format_meter, resource_and_flavor
 from gangline.model.shape import GpuChoice
 from gangline.sim.manifests.load import LoadedManifests
 from gangline.sim.manifests.source import Manifests
-from gangline.sim.recordings.split import unplaced
 from gangline.sim.scenario import Scenario
 
 _Fact = TypeVar("_Fact", Node, Queue)
@@ -101,7 +100,7 @@ def _lose(scenario: Scenario, text: str) -> str:
         if any(task.pod.node in lost for task in recorded.tasks):  # It has to start again.
             recorded.has_lost_nodes = True
             for task in recorded.tasks:
-                task.pod = unplaced(task.pod)
+                task.pod = task.pod.remade()
     return f"{counted(len(lost), 'node')} lost ({text})"
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from gangline.model import replace
 from gangline.model.decisions import Admit, Placement, Stop
 from gangline.model.facts import Admission, Fact, GangGone, GangKey, Pod, PodGone, Stage
-from gangline.sim.recordings.split import RecordedGang, Task, unplaced
+from gangline.sim.recordings.split import RecordedGang, Task
 from gangline.sim.simulation import Outcome, qualified
 
 
@@ -121,7 +121,7 @@ class RecordedJob:
         else:
             self._facts.append(PodGone(pod.uid))
         if outcome is Outcome.EVICTED:
-            task = Task(unplaced(pod), task.made, task.bound, task.ended, follows=task.follows)
+            task = Task(pod.remade(), task.made, task.bound, task.ended, follows=task.follows)
             self._make(task.pod, task) if self._has_started else self._held_back.append(task)
         elif outcome is Outcome.OUT_OF_TIME or not (self._due or self._held_back):
             # Pods that were never bound in the recording end with the last of those that were.

@@ -15,7 +15,6 @@ from gangline.model.facts import (
     Pod,
     PodGone,
     Stage,
-    Tenure,
     undeclared,
 )
 from gangline.model.reasons import Inactive, OwnerMissing
@@ -99,7 +98,7 @@ class RecordedGang:
             task.bound = task.ended = None
             return task
         follows = self.started is not None and self.started < at
-        task = Task(pod if is_first else unplaced(pod), at, follows=follows)
+        task = Task(pod if is_first else pod.remade(), at, follows=follows)
         if self._successes[pod.role]:
             self._successes[pod.role] -= 1
             task.is_sequel = True
@@ -174,20 +173,3 @@ class _Splitter:
             self.gangs.append(recorded)
         self._gone.discard(key)
         return recorded
-
-
-def unplaced(pod: Pod) -> Pod:
-    """As it was made, or would be made again."""
-    tenure = Tenure(
-        deadline=pod.tenure.deadline, grace=pod.tenure.grace, endless=pod.tenure.endless
-    )
-    return replace(
-        pod,
-        shape=pod.heir or pod.shape,
-        node=None,
-        devices=(),
-        stage=Stage.PENDING,
-        terminating=False,
-        tenure=tenure,
-        ending=None,
-    )
