@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from gangline.model.devices import Grant
 from gangline.model.facts import Gang, GangKey, Pod
-from gangline.model.policy import State
+from gangline.model.policy import Breakage, State
 from gangline.model.quota import Charge
 from gangline.model.reasons import Reason
 
@@ -147,3 +147,5 @@ class QueueStatus(Struct, frozen=True):
     """Whether the problem keeps its jobs from starting."""
     submitters: dict[str, tuple[int, int]] = {}
     """Of its own jobs that name one: how many run, and how many wait."""
+    breakage: Breakage | None = None
+    """The kind of the problem, if the queue is broken."""

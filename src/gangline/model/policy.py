@@ -31,6 +31,15 @@ class State(StrEnum):
     DRAIN = "Drain"
 
 
+class Breakage(StrEnum):
+    """Why a queue cannot be used."""
+
+    INVALID = "invalid"
+    FLAVOR_MISSING = "flavor-missing"
+    PARENT_MISSING = "parent-missing"
+    PARENT_BROKEN = "parent-broken"
+
+
 class Ground(StrEnum):
     """What entitles one gang to evict another."""
 
@@ -92,6 +101,8 @@ class Queue(Struct, frozen=True):
     created: float = 0.0
     problem: str = ""
     """Why it cannot be used, if its object cannot be read."""
+    breakage: Breakage = Breakage.INVALID
+    """The kind of the `problem`, if there is one."""
 
 
 class Policy(Struct, frozen=True):

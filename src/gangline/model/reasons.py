@@ -1,5 +1,6 @@
 """Why a gang waits. Tests compare the fields, metrics count the types, people read the sentence."""
 
+from abc import abstractmethod
 from enum import StrEnum
 from typing import ClassVar, TypeAlias
 
@@ -247,12 +248,33 @@ class AwaitingExits(Reason, frozen=True):
         return f"room is held for it, and {counted(self.pods, 'pod')} there must exit first"
 
 
-class QueueMissing(Reason, frozen=True):
+class ObjectMissing(Reason, frozen=True):
+    """The base of the reasons that say that the job names an object which does not exist."""
+
+    @property
+    @abstractmethod
+    def missing_name(self) -> str: ...
+
+    @property
+    @abstractmethod
+    def missing_object(self) -> str:
+        """The object's kind and name, as the subject of a sentence."""
+
+    def __str__(self) -> str:
+        return f"{self.missing_object} does not exist"
+
+
+class QueueMissing(ObjectMissing, frozen=True):
     queue: str
     kind: str = "queue"
 
-    def __str__(self) -> str:
-        return f"its {self.kind} {self.queue} does not exist"
+    @property
+    def missing_name(self) -> str:
+        return self.queue
+
+    @property
+    def missing_object(self) -> str:
+        return f"its {self.kind} {self.queue}"
 
 
 class QueueBroken(Reason, frozen=True):
@@ -327,12 +349,17 @@ class PodsMissing(Reason, frozen=True):
         )
 
 
-class OwnerMissing(Reason, frozen=True):
+class OwnerMissing(ObjectMissing, frozen=True):
     kind: str
     name: str
 
-    def __str__(self) -> str:
-        return f"its {self.kind} {self.name} does not exist"
+    @property
+    def missing_name(self) -> str:
+        return self.name
+
+    @property
+    def missing_object(self) -> str:
+        return f"its {self.kind} {self.name}"
 
 
 class Gated(Reason, frozen=True):
@@ -343,11 +370,16 @@ class Gated(Reason, frozen=True):
         return f"pod {self.pod} is held by the scheduling gate {', '.join(self.gates)}"
 
 
-class ClaimMissing(Reason, frozen=True):
+class ClaimMissing(ObjectMissing, frozen=True):
     claim: str
 
-    def __str__(self) -> str:
-        return f"the volume claim {self.claim} does not exist"
+    @property
+    def missing_name(self) -> str:
+        return self.claim
+
+    @property
+    def missing_object(self) -> str:
+        return f"the volume claim {self.claim}"
 
 
 class ClaimUnusable(Reason, frozen=True):

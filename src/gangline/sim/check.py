@@ -15,7 +15,7 @@ from gangline.engine import Engine
 from gangline.inputs.documents import Document, read_documents
 from gangline.model import reasons
 from gangline.model.facts import Fact, Gang, GangKey, Namespace, Pod
-from gangline.model.policy import DEFAULT_QUEUE, Policy, Queue
+from gangline.model.policy import DEFAULT_QUEUE, Breakage, Policy, Queue
 from gangline.model.quantity import GPU
 from gangline.model.quota import format_meter
 from gangline.model.reasons import Reason
@@ -23,7 +23,6 @@ from gangline.model.sizes import declared_size
 from gangline.sim.manifests.load import LoadedManifests, Note
 from gangline.sim.manifests.source import Manifests
 
-_OUTSIDE = (reasons.OwnerMissing, reasons.ClaimMissing, reasons.QueueMissing)
 _NOTED = (
     reasons.Gated,
     reasons.NoFlavor,
@@ -71,8 +70,8 @@ def check(paths: Iterable[Path]) -> Findings:
     homes = _queue_documents(loaded)
     for status in engine.queues():
         if status.is_broken and (document := homes.get(status.name)):
-            is_outside = status.problem.endswith(("does not exist", "above it, is broken"))
-            level = Level.NOTE if is_outside else Level.REFUSED
+            # Any other breakage may be cured by an object that is not in the files.
+            level = Level.REFUSED if status.breakage is Breakage.INVALID else Level.NOTE
             loaded.note(
                 document, Notice(f"cannot be used as it stands: {status.problem}", "", level)
             )
@@ -131,12 +130,9 @@ def _note(loaded: LoadedManifests, document: Document, reason: Reason | None) ->
         at = reason.constraint.rpartition(" ")[2]
         message = f"sets {reason.constraint}, which Gangline cannot honour"
         loaded.note(document, Notice(message, at, Level.REFUSED))
-    elif isinstance(reason, _OUTSIDE):
-        missing = str(reason).removesuffix("does not exist")
-        loaded.note(
-            document,
-            Notice(f"needs more: {missing}is not in the files", missing.split()[-1], Level.NOTE),
-        )
+    elif isinstance(reason, reasons.ObjectMissing):
+        message = f"needs more: {reason.missing_object} is not in the files"
+        loaded.note(document, Notice(message, reason.missing_name, Level.NOTE))
     elif isinstance(reason, _NOTED):
         loaded.note(document, Notice(f"would wait: {reason}", "", Level.NOTE))
 

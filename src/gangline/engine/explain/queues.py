@@ -66,7 +66,8 @@ def _status(context: EngineState, account: Account, waiting: Counter[str]) -> Qu
         share=share(used),
         past_share=share(account.past()),
         problem=context.queues.problem(queue.name),
-        is_broken=context.queues.is_broken(queue.name),
+        is_broken=bool(context.queues.breakage(queue.name)),
+        breakage=context.queues.breakage(queue.name),
     )
 
 

@@ -11,7 +11,16 @@ from gangline.model import reasons
 from gangline.model.facts import Gang, Namespace
 from gangline.model.flavors import Menu
 from gangline.model.memory import PastUsage
-from gangline.model.policy import ALL_GROUNDS, DEFAULT_QUEUE, Ground, Order, Policy, Queue, State
+from gangline.model.policy import (
+    ALL_GROUNDS,
+    DEFAULT_QUEUE,
+    Breakage,
+    Ground,
+    Order,
+    Policy,
+    Queue,
+    State,
+)
 from gangline.model.reasons import Reason
 
 _Value = TypeVar("_Value")
@@ -83,10 +92,12 @@ class Queues:
         return False
 
     def problem(self, name: str) -> str:
-        return self._validated.broken.get(name) or self._validated.warnings.get(name, "")
+        problem = self._validated.broken.get(name)
+        return problem.message if problem else self._validated.warnings.get(name, "")
 
-    def is_broken(self, name: str) -> bool:
-        return name in self._validated.broken
+    def breakage(self, name: str) -> Breakage | None:
+        problem = self._validated.broken.get(name)
+        return problem.breakage if problem else None
 
     def terms_of(self, gang: Gang) -> EffectiveTerms:
         namespace, terms = gang.key.namespace, gang.terms
@@ -164,7 +175,7 @@ class Queues:
         strictest = min(line, key=lambda queue: queue.max_time_limit)
         most = strictest.max_time_limit
         if name in self._validated.broken:
-            refusal = reasons.QueueBroken(name, self._validated.broken[name])
+            refusal = reasons.QueueBroken(name, self.problem(name))
         elif closed := [queue for queue in line if queue.state is not State.OPEN]:
             queue = min(closed, key=lambda queue: queue.state is not State.DRAIN)
             refusal = reasons.QueueClosed(queue.name, queue.state)

@@ -2,19 +2,27 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
-from gangline.model.policy import Queue
+from gangline.model.policy import Breakage, Queue
 from gangline.model.quantity import PODS
 from gangline.model.quota import JOBS, Charge, format_meter, model_of
 
 MAX_DEPTH = 32
 
 
+class Problem(NamedTuple):
+    """Why a queue cannot be used: for programs, and for people."""
+
+    breakage: Breakage
+    message: str
+
+
 class ValidatedTree:
     def __init__(self, declared: Mapping[str, Queue], capacity: Callable[[str], int]) -> None:
         self.guarantees: dict[str, Charge] = {}
         """Of the sound queues, parents first."""
-        self.broken: dict[str, str] = {}
+        self.broken: dict[str, Problem] = {}
         """The queues that cannot be used, and why."""
         self.warnings: dict[str, str] = {}
         """The queues that work, but not quite as they ask."""
@@ -64,17 +72,22 @@ class ValidatedTree:
         return granted
 
 
-def _problem(queue: Queue, declared: Mapping[str, Queue]) -> str:
-    line = [queue.name]
+def _problem(queue: Queue, declared: Mapping[str, Queue]) -> Problem | None:
+    """Follow the queue's parents up to the top, and say what stops that."""
+    names = [queue.name]
     while not queue.problem:
         if not queue.parent:
-            return ""
-        if queue.parent in line:
-            return f"its parents form a cycle: {', '.join([*line, queue.parent])}"
+            return None
+        if queue.parent in names:
+            cycle = ", ".join([*names, queue.parent])
+            return Problem(Breakage.INVALID, f"its parents form a cycle: {cycle}")
         if queue.parent not in declared:
-            return f"{queue.name}'s parent, {queue.parent}, does not exist"
-        if len(line) == MAX_DEPTH:
-            return f"it is more than {MAX_DEPTH} levels deep"
+            message = f"{queue.name}'s parent, {queue.parent}, does not exist"
+            return Problem(Breakage.PARENT_MISSING, message)
+        if len(names) == MAX_DEPTH:
+            return Problem(Breakage.INVALID, f"it is more than {MAX_DEPTH} levels deep")
         queue = declared[queue.parent]
-        line.append(queue.name)
-    return queue.problem if len(line) == 1 else f"{queue.name}, above it, is broken"
+        names.append(queue.name)
+    if len(names) == 1:
+        return Problem(queue.breakage, queue.problem)
+    return Problem(Breakage.PARENT_BROKEN, f"{queue.name}, above it, is broken")

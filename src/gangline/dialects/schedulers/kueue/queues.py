@@ -32,7 +32,7 @@ from gangline.dialects.schedulers.kueue.objects import (
 from gangline.errors import InputError
 from gangline.model.decisions import QueueStatus
 from gangline.model.flavors import Flavor, FlavorGroup, Menu
-from gangline.model.policy import Ground, Order, Queue, Reach, State
+from gangline.model.policy import Breakage, Ground, Order, Queue, Reach, State
 from gangline.model.quantity import parse_milli
 from gangline.model.quota import Charge, flavor_meter
 from gangline.model.selectors import Effect, Scope
@@ -68,6 +68,7 @@ class ClusterQueues(QueueDialect[ClusterQueueObject]):
             reach=reach,
             menu=_menu(spec, store),
             problem=f"its {FLAVOR.name} {missing[0]} does not exist" if missing else "",
+            breakage=Breakage.FLAVOR_MISSING if missing else Breakage.INVALID,
         )
 
     def status(self, item: ClusterQueueObject, status: QueueStatus, now: float) -> Json:

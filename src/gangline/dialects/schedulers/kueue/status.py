@@ -4,7 +4,7 @@ from gangline.dialects.core.objects import Json, Metadata, timestamp
 from gangline.dialects.framework.queue import WithStatus, quantity
 from gangline.dialects.schedulers.kueue.objects import ClusterQueueObject, LocalQueueObject
 from gangline.model.decisions import QueueStatus
-from gangline.model.policy import State
+from gangline.model.policy import Breakage, State
 from gangline.model.quota import flavor_meter
 
 
@@ -51,7 +51,7 @@ def _counts(
 ) -> Json:
     reason, message = "Ready", "It admits jobs."
     if status.is_broken:
-        reason = "FlavorNotFound" if "ResourceFlavor" in status.problem else "Invalid"
+        reason = "FlavorNotFound" if status.breakage is Breakage.FLAVOR_MISSING else "Invalid"
         message = status.problem
     elif is_held or status.state is not State.OPEN:
         reason, message = "Stopped", "It is stopped."
