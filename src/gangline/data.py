@@ -24,28 +24,6 @@ def difference(
     return patch
 
 
-def json_patch(old: Any, new: Any, path: str = "") -> list[dict[str, Any]]:
-    """The operations that turn one into the other. Null fields are left as they are."""
-    if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
-        return [
-            step
-            for i, pair in enumerate(zip(old, new, strict=True))
-            for step in json_patch(pair[0], pair[1], f"{path}/{i}")
-        ]
-    if not (isinstance(old, dict) and isinstance(new, dict)):
-        return [] if old == new else [{"op": "replace", "path": path, "value": new}]
-    steps = []
-    for key in old | new:
-        below = f"{path}/{key.replace('~', '~0').replace('/', '~1')}"
-        if old.get(key) is None:
-            steps += [{"op": "add", "path": below, "value": new[key]}] if key in new else []
-        elif key in new:
-            steps += json_patch(old[key], new[key], below)
-        else:
-            steps.append({"op": "remove", "path": below})
-    return steps
-
-
 def merged(data: Any, patch: Any) -> Any:
     """With a merge patch applied."""
     if not isinstance(patch, dict):

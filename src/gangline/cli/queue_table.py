@@ -38,7 +38,7 @@ def print_json(statuses: list[QueueStatus], foreign: bool) -> None:
     queues = []
     for status in statuses:
         fields = {name: getattr(status, name) for name in status.__struct_fields__}
-        del fields["submitters"]
+        del fields["submitters"], fields["breakage"]
         queues.append({k: _in_units(v) if isinstance(v, dict) else v for k, v in fields.items()})
     printing.print_json({"queues": queues, "foreign": foreign})
 

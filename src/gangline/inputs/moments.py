@@ -3,6 +3,7 @@
 import re
 import warnings
 from collections.abc import Iterable
+from contextlib import suppress
 from datetime import UTC, datetime
 
 from dateutil import parser
@@ -13,6 +14,7 @@ from gangline.model.quantity import parse_duration
 _DAY_AND_MONTH = re.compile(r"(?<![0-9:/.-])([0-9]{1,2})([./-])([0-9]{1,2})\2[0-9]{2,4}")
 _DATE = re.compile(r"[0-9]+([./-])[0-9]+\1[0-9]|[A-Za-z]{3}.*[0-9]{2}|[0-9]{8}T")
 _DAY_OF_2000, _DAY_OF_2100 = 36_526, 73_051
+_YEARS = range(1970, 2300)
 
 
 def is_date(text: str) -> bool:
@@ -42,16 +44,11 @@ def parse_date(text: str, day_first: bool | None = None) -> datetime:
             )
     elif numbers and int(numbers[3 if day_first else 1]) > 12:
         raise InputError(f"{text!r} has its day and month in another order than the other dates")
-    try:
-        with warnings.catch_warnings(action="error"):  # Such as of a zone that it does not know.
-            one, other = (
-                parser.parse(text, default=default, dayfirst=bool(numbers and day_first))
-                for default in (datetime(2000, 1, 1), datetime(2004, 3, 3))
-            )
-        if one == other and 1970 <= one.year < 2300:  # Else it took a part from the default.
-            return one
-    except (ValueError, ArithmeticError, Warning):
-        pass
+    # dateutil only warns of a time zone that it does not know, and then leaves the zone out.
+    with suppress(ValueError, ArithmeticError, Warning), warnings.catch_warnings(action="error"):
+        moment = parser.parse(text, default=datetime.min, dayfirst=bool(numbers and day_first))
+        if moment.year in _YEARS:  # A text with no year gets the default's, which is not.
+            return moment
     raise InputError(f"{text!r} is not a date; write it like 2026-03-01 14:30", value=text)
 
 

@@ -1,7 +1,7 @@
 """Text files, however they were saved."""
 
-import codecs
-import re
+import io
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,12 +10,7 @@ from typing import Literal, TextIO
 from gangline.errors import InputError
 
 MAX_BYTES = 256 * 2**20
-
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+_DOS_END_OF_FILE = "\x1a"
 
 
 def read_text(path: Path) -> str:
@@ -27,15 +22,12 @@ def read_text(path: Path) -> str:
         raise InputError(f"{path}: cannot read it: {error.strerror}") from error
     if len(data) > MAX_BYTES:
         raise InputError(f"{path}: it is over {MAX_BYTES >> 20} MiB; split it")
-    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8-sig")
     try:
-        text = data.decode(encoding)
+        text = io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data)).read()
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}:{line}: this is not UTF-8 text; save it as UTF-8") from error
-    if "\0" in text:
-        raise InputError(f"{path}: this is not UTF-8 text; save it as UTF-8")
-    return re.sub("\r\n?", "\n", text).removesuffix("\x1a")
+    return text.removesuffix(_DOS_END_OF_FILE)
 
 
 @contextmanager

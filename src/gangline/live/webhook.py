@@ -12,10 +12,11 @@ from tempfile import TemporaryDirectory
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
+import jsonpatch
 import msgspec
 from aiohttp import web
 
-from gangline.data import json_patch, without_nulls
+from gangline.data import without_nulls
 from gangline.dialects.core.keys import DEVICES, SCHEDULER_NAME
 from gangline.dialects.core.objects import DEFAULT_SCHEDULER, POD, Json, Kind, Object
 from gangline.dialects.reader.owners import ancestors
@@ -177,7 +178,7 @@ class Webhook:
         await self._await_owners(item)
         changed = mutated(item, self._reader.store, self._own_names)
         answer: Json = {"uid": asked.uid, "allowed": True}
-        if patch := json_patch(item, changed):
+        if patch := jsonpatch.make_patch(without_nulls(item), changed).patch:
             answer |= {
                 "patchType": "JSONPatch",
                 "patch": b64encode(msgspec.json.encode(patch)).decode(),
