@@ -66,7 +66,7 @@ class SharingTrial(Trial):
             limit = self.terms(gang).time_limit
             assert not (limit and self.placed(gang) and self.history.now >= time + limit)
         residents = recount.residents(self.history) + self.holds()
-        owed = any(state.owed for state in self.engine._context.ledger.gangs.values())
+        owed = any(state.holds.in_quota for state in self.engine._state.ledger.gangs.values())
         for status in self.engine.queues() if not owed else ():
             assert status.used.get(GPU, 0) == self.use(status.name, residents)[GPU]
         return decisions

@@ -47,12 +47,12 @@ class Trial:
                 self.successes.setdefault(pod.gang, {})[pod.uid] = pod
 
     def held(self):
-        states = self.engine._context.ledger.gangs.values()
-        return [hold for state in states for hold in state.holds]
+        states = self.engine._state.ledger.gangs.values()
+        return [hold for state in states for hold in state.holds.on_nodes]
 
     def holds(self, among=None):
         held = [hold for hold in self.held() if among is None or any(hold is old for old in among)]
-        return [(hold.pod, hold.host.name, hold.devices) for hold in held]
+        return [(hold.pod, hold.node.name, hold.devices) for hold in held]
 
     def placed(self, gang):
         residents = recount.residents(self.history)
@@ -170,7 +170,7 @@ class Trial:
                 and not self.is_whole(key)
                 and not any(p.uid in history.doomed for p in placed)
             ):
-                assert self.engine._context.timers.times[key] <= history.now + DEADLINE
+                assert self.engine._state.timers.times[key] <= history.now + DEADLINE
 
     def check_order_of_facts_is_irrelevant(self):
         answers = []
@@ -186,7 +186,7 @@ class Trial:
         fresh, standby = Engine(self.POLICY), Engine(self.POLICY)
         for change in self.pod_changes:
             standby.preload([change])
-        self.seen["head starts"] += bool(standby._context.ledger.bookings)
+        self.seen["head starts"] += bool(standby._state.ledger.bookings)
         answers = []
         for engine in fresh, standby:
             for fact in self.history.everything():

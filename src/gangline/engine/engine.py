@@ -4,14 +4,11 @@ import math
 from collections.abc import Collection, Iterable, Iterator
 from typing import Self
 
-from gangline.engine.cycle import preload as head_start
-from gangline.engine.cycle import run as passes
 from gangline.engine.cycle.facts import learn
-from gangline.engine.explain import audit, forecast, suggestions
-from gangline.engine.explain import gangs as standings
-from gangline.engine.explain import nodes as inventory
-from gangline.engine.explain import queues as overview
-from gangline.engine.explain import why as advice
+from gangline.engine.cycle.preload import preload
+from gangline.engine.cycle.run import run_pass
+from gangline.engine.explain import audit, forecast, gangs, nodes, queues, why
+from gangline.engine.explain.suggestions import Suggester
 from gangline.engine.state import EngineState
 from gangline.model.decisions import Decision, NodeStatus, Progress, QueueStatus, Standing
 from gangline.model.explanation import Explanation
@@ -23,13 +20,13 @@ from gangline.model.reasons import Reason
 
 
 class Engine:
-    """Tell it facts with `learn`, and ask for decisions with `decide`.
+    """The scheduler. Tell it facts with `learn`, and ask for decisions with `decide`.
 
     A pod in a `Bind` stays booked until a fact says that it is bound, gone or refused.
     """
 
     def __init__(self, policy: Policy | None = None) -> None:
-        self._context = EngineState(policy or Policy())
+        self._state = EngineState(policy or Policy())
 
     @classmethod
     def restore(cls, policy: Policy, facts: Iterable[Fact], memory: Memory | None = None) -> Self:
@@ -41,88 +38,97 @@ class Engine:
         return engine
 
     def learn(self, fact: Fact) -> None:
-        learn(self._context, fact)
+        learn(self._state, fact)
 
     def preload(self, changes: Iterable[Pod | PodGone]) -> None:
-        """Follow pods before anything is learned. It only makes learning them later quick."""
-        head_start.preload(self._context, changes)
+        """Book pods on a standby, before anything is learned, so that learning them is quick."""
+        preload(self._state.cluster, self._state.ledger, self._state.changes, changes)
 
     def recall(self, memory: Memory | None) -> None:
         """Take up where an earlier engine left off. Call it before the first pass."""
-        self._context.memory = memory
+        self._state.memory = memory
 
     def decide(self, now: float, *, limit: float = math.inf) -> list[Decision]:
-        """Run a pass. After `limit` gangs it pauses, `unfinished`, and the next call goes on."""
-        return passes.run_pass(self._context, now, limit)
+        """Run a pass. After `limit` turns the pass pauses, `unfinished`, until the next call."""
+        return run_pass(self._state, now, limit)
 
     def reconsider(self, keys: Iterable[GangKey]) -> None:
         """Have the next pass try these gangs, which brings their reasons' numbers up to date."""
-        self._context.ledger.touch(keys)
+        self._state.ledger.touch(keys)
 
     @property
     def policy(self) -> Policy:
-        return self._context.policy
+        return self._state.policy
 
     @property
     def unfinished(self) -> bool:
-        return bool(self._context.line)
+        return bool(self._state.pending)
 
     @property
     def next_alarm(self) -> float | None:
         """When a pass is due even if no fact comes."""
-        alarm = passes.next_alarm(self._context)
+        alarm = self._state.next_timer
         return alarm if alarm < math.inf else None
 
     def progress(self, key: GangKey) -> Progress | None:
-        state = self._context.ledger.gangs.get(key)
-        return state.progress() if state else None
+        gang = self._state.ledger.gangs.get(key)
+        return gang.progress() if gang else None
 
-    def at_risk(self, node: str) -> set[GangKey]:
+    def at_risk(self, name: str) -> set[GangKey]:
         """The gangs on a node that has fewer GPUs than are booked."""
-        host = self._context.cluster.host(node)
-        return {b.pod.gang for b in host.bookings if b.pod.gang} if host.overbooked(GPU) else set()
+        node = self._state.cluster.node(name)
+        return {b.pod.gang for b in node.bookings if b.pod.gang} if node.overbooked(GPU) else set()
 
     def risk(self, key: GangKey) -> Reason | None:
-        state = self._context.ledger.gangs.get(key)
-        return advice.gpus_lost(self._context, state) if state else None
+        gang = self._state.ledger.gangs.get(key)
+        return why.gpus_lost(self._state.ledger, gang) if gang else None
 
     def audit(self, pods: Iterable[Pod]) -> list[str]:
-        """Where its books differ from these, which are all pods, or do not add up."""
-        return list(audit.discrepancies(self._context, pods))
+        """How the engine's books differ from these pods, which are all, or do not add up."""
+        return list(audit.discrepancies(self._state, pods))
 
     def reasons(self) -> dict[GangKey, Reason]:
-        gangs = self._context.ledger.gangs
-        return {key: state.reason for key, state in gangs.items() if state.reason}
+        return {key: gang.reason for key, gang in self._state.ledger.gangs.items() if gang.reason}
 
     def has_sharers(self, node: str, card: int) -> bool:
-        return self._context.cluster.has_sharers(node, card)
+        return self._state.cluster.has_sharers(node, card)
 
     def queues(self) -> list[QueueStatus]:
-        return overview.queues(self._context)
+        state = self._state
+        return queues.statuses(state.ledger, state.queues, state.capacity, state.cluster.table)
 
     def nodes(self) -> list[NodeStatus]:
-        return list(inventory.nodes(self._context.cluster))
+        return list(nodes.statuses(self._state.cluster))
 
     def standings(self) -> list[Standing]:
-        """Every gang that runs or waits. Those in line come first, in their order."""
-        return standings.standings(self._context)
+        """Every gang that runs or waits. The gangs in line come first, in their order."""
+        return gangs.standings(self._state)
 
     def refusal(self, gang: Gang) -> Reason | None:
-        """Why its queue would not take a new gang, whatever its size."""
-        return self._context.queues.terms_of(gang).refusal
+        """Why a new gang's queue would not take it, whatever its size."""
+        return self._state.queues.terms_of(gang).refusal
 
     def most_that_start(self, gang: Gang, pod: Pod, most: int) -> int:
         """How many pods like this one a new gang could start with now. It changes nothing."""
-        return suggestions.most_that_start(self._context, gang, pod, most)
+        return Suggester(self._state.admission, self._state.queues).most_that_start(gang, pod, most)
 
     def estimates(self, keys: Collection[GangKey]) -> dict[GangKey, float]:
-        """When waiting gangs should start. Like `explain`, it is slow."""
-        return forecast.starts(self._context, keys)
+        """When waiting gangs should start. Like `explain`, this is slow."""
+        return forecast.starts(self._state, keys)
 
     def memory(self, now: float) -> Memory:
-        self._context.advance(now)
-        return overview.memory(self._context)
+        """What a later engine should recall, since the cluster's objects do not tell it."""
+        state = self._state
+        state.clock.advance(now)
+        state.queues.forget_idle({gang.terms.user_account for gang in state.ledger.gangs.values()})
+        return Memory(
+            state.clock.now,
+            tuple(state.queues.past_usage()),
+            state.rate_limit.recent(state.clock.now),
+            tuple(state.reservations.active_holders()),
+            state.health.suspicions(),
+        )
 
     def explain(self, keys: Collection[GangKey]) -> Iterator[Explanation]:
-        """Call it after a finished pass. It changes nothing, and is too slow for a serving loop."""
-        return advice.explain(self._context, keys, self.estimates(keys))
+        """Explain these gangs in full, after a finished pass. Too slow for a serving loop."""
+        return why.explain(self._state, keys, self.estimates(keys))

@@ -54,7 +54,7 @@ def test_the_room_of_pods_that_have_gone_is_free():
 def test_a_long_wait_as_standby_keeps_nothing_of_pods_that_have_gone():
     engine = Engine(Policy())
     engine.preload([FIRST, SECOND])
-    ledger = engine._context.ledger
+    ledger = engine._state.ledger
     assert len(ledger.bookings) == 2
     engine.preload([PodGone(FIRST.uid), PodGone(SECOND.uid)])
-    assert not (ledger.bookings or ledger.gangs or ledger.has_changes)
+    assert not (ledger.bookings or ledger.gangs or engine._state.changes.has_unrefreshed)

@@ -158,6 +158,6 @@ def test_the_audit_finds_books_that_have_drifted():
     assert scene.engine.audit([pod]) == []
     assert scene.engine.audit([]) == ["pod ns/g-0 is booked, and has gone"]
     assert scene.engine.audit([replace(pod, node="m")]) == ["pod ns/g-0 is not booked on m"]
-    scene.engine._context.queues.accounts["default"].used["cpu"] += 1
-    scene.engine._context.cluster.host("n")._left["cpu"] += 1
+    scene.engine._state.queues.accounts["default"].used["cpu"] += 1
+    scene.engine._state.cluster.node("n")._left["cpu"] += 1
     assert len(scene.engine.audit([pod])) == 2

@@ -1,135 +1,192 @@
 """Quota and placement as one decision: book a gang's pods, or say why not and until when."""
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
-from gangline.engine.backfill.head_of_line import IsNext, rival
-from gangline.engine.backfill.reservation import Limit, Reservation, ReservationScope
+from gangline.engine.backfill.book import Reservations
+from gangline.engine.backfill.head_of_line import HeadOfLine, IsNext, name_for
+from gangline.engine.backfill.reservation import Limit, ReservationScope
+from gangline.engine.clock import Clock
+from gangline.engine.cluster.capacity import Capacity
+from gangline.engine.cluster.cluster import Cluster
 from gangline.engine.cluster.node import Booking
 from gangline.engine.cluster.pod_index import selectors_of
-from gangline.engine.gangs.gang import GangState
-from gangline.engine.gangs.holds import redeem
-from gangline.engine.gangs.missing_pods import MissingPods
-from gangline.engine.pending.conditions import Condition, HasQuota, HasRoom, WithinGuarantee
-from gangline.engine.pending.queue import Gain, RequeueWhen, Signal, Topic
+from gangline.engine.pending.conditions import (
+    Condition,
+    Conditions,
+    HasQuota,
+    HasRoom,
+    WithinGuarantee,
+)
+from gangline.engine.pending.queue import Event, Gain, RequeueWhen, Signal
+from gangline.engine.pending.wakeups import WakeUps
 from gangline.engine.placement import affinity
 from gangline.engine.placement.batch import Batch
 from gangline.engine.placement.diagnosis import hopeless, obstacle
 from gangline.engine.placement.search import place
+from gangline.engine.preemption.disruption_budgets import DisruptionBudgets
 from gangline.engine.quota.fair_share import QueuePosition
 from gangline.engine.quota.request import BackfillProfile, Request, Shortfall, Verdict, shortfalls
 from gangline.engine.quota.tree import EffectiveTerms
 from gangline.engine.quota.usage import charge_of, floor_of
-from gangline.engine.state import EngineState
 from gangline.model.facts import Gang, Pod
+from gangline.model.policy import Policy
 from gangline.model.reasons import BeyondPools, NeedsNodes, NeverInQuota, Reason, Reserved
+
+_NODES_CHANGE = RequeueWhen((Signal.NODES,))
+
+
+class Denial(NamedTuple):
+    """What `admit` found in a request's way. If neither is, the request found no room."""
+
+    request: Request
+    verdict: Verdict
+    ahead: Reason | None
+    """Why the gang must let another go first, if it must."""
 
 
 class Refusal(NamedTuple):
+    """A denial as the gang is told it, with what would end it."""
+
     reason: Reason
-    sleep: RequeueWhen
+    requeue_when: RequeueWhen
     scope: ReservationScope | None = None
-    """What it lacks, if waiting or evicting can get it that."""
-    shortfall: Shortfall | None = None
+    """The nodes or the limit that the gang lacks, if waiting or preempting can get it that."""
+    amount: int = 0
+    """How much of a limit the gang needs."""
 
 
-def request_to_start(
-    context: EngineState,
-    position: QueuePosition,
-    gang: Gang,
-    terms: EffectiveTerms,
-    pods: list[Pod],
-) -> Request:
-    request = Request.of(context.cluster, position, terms, pods, starts=True)
-    request.floor = floor_of(gang)
-    tenures = {pod.tenure for pod in pods}
-    can_leave = bool(terms.preemptible and not terms.min_run_time and context.policy.eviction)
-    request.profile = BackfillProfile(
-        request.is_within_guarantee,
-        gang.priority,
-        min(terms.time_limit, max(tenure.deadline for tenure in tenures)),
-        gang.terms.deadline,
-        max(tenure.grace for tenure in tenures),
-        can_leave and not (context.budgets and any(map(context.budgets.selecting, pods))),
-    )
-    return request
+@dataclass(frozen=True)
+class Admission:
+    """Tries requests against the quota, the line and the nodes."""
 
+    cluster: Cluster
+    capacity: Capacity
+    reservations: Reservations
+    head_of_line: HeadOfLine
+    budgets: DisruptionBudgets
+    conditions: Conditions
+    wake_ups: WakeUps
+    policy: Policy
+    clock: Clock
 
-def admit(context: EngineState, request: Request) -> list[Booking] | None:
-    verdict = request.verdict()
-    if verdict.refused or behind(context, request):
-        return None
-    cluster, reservations, now = context.cluster, context.reservations, context.now
-    barring = respected(context, request)
-    hosting = [r for r in others(context, request) if r.has_guest(request.profile, now)]
-    # A guest may be evicted, so a gang becomes one only if it must.
-    for avoided in [barring + hosting, barring] if hosting else [barring]:
-        with cluster.trial() as trial, cluster.fenced(reservations.fence(avoided, verdict.barred)):
-            bookings = place(cluster, request.batches)
-            if bookings is not None and not _overdrawn(request, bookings):
-                trial.keep()
-                return bookings
-    return None
-
-
-def admit_to_holds(
-    context: EngineState, request: Request, state: GangState, lack: MissingPods
-) -> list[Booking] | None:
-    """A pod whose hold is lost goes elsewhere, and there the quota must bear it too."""
-    if request.verdict().refused:
-        return None
-    # The same test as an eviction plan's. A stricter one would have it planned again without end.
-    return redeem(
-        context.cluster,
-        state,
-        lack,
-        lambda found: not shortfalls(request.user_account, charge_of(found)),
-    )
-
-
-def refusal(context: EngineState, request: Request, wanted: list[tuple[Batch, int]]) -> Refusal:
-    """Why `admit` has just refused, the hardest thing to cure first. `wanted` opens its gates."""
-    if never := _never(context, request.batches):
-        return Refusal(
-            never, RequeueWhen((Signal.NODES,)) | sleep_for_room(context, request, wanted)
+    def request_to_start(
+        self, position: QueuePosition, spec: Gang, terms: EffectiveTerms, pods: list[Pod]
+    ) -> Request:
+        request = Request.of(self.cluster, position, terms, pods, starts=True)
+        request.floor = floor_of(spec)
+        tenures = {pod.tenure for pod in pods}
+        can_leave = bool(terms.preemptible and not terms.min_run_time and self.policy.eviction)
+        request.profile = BackfillProfile(
+            request.is_within_guarantee,
+            spec.priority,
+            seconds=min(terms.time_limit, max(tenure.deadline for tenure in tenures)),
+            deadline=spec.terms.deadline,
+            grace=max(tenure.grace for tenure in tenures),
+            guest=can_leave and not (self.budgets and any(map(self.budgets.selecting, pods))),
         )
-    verdict = request.verdict()
-    over = _over_quota(request, verdict) if verdict.refused else None
-    if over and isinstance(over.reason, NeverInQuota):
-        return over._replace(scope=None)
-    if reason := behind(context, request):
-        return Refusal(
-            reason, RequeueWhen((Signal.NODES,), (IsNext.of(request), *_until_covered(request)))
-        )
-    if over:
-        return over
-    sleep = sleep_for_room(context, request, wanted, verdict.barred) | _sleep_for_quota(
-        verdict, request
-    )
-    scope = context.reservations.scope_for(request.pool)
-    reason = _lack_of_room(context, request, verdict)
-    if isinstance(reason, Reserved):
-        sleep |= RequeueWhen(conditions=_until_covered(request))
-    return Refusal(reason, sleep, scope)
+        return request
+
+    def screen(self, request: Request) -> Denial:
+        """What the quota and the line say to a request, before any node is looked at."""
+        ahead = self.head_of_line.ahead_of(request, self.clock.now)
+        return Denial(request, request.verdict(), ahead)
+
+    def admit(self, request: Request) -> list[Booking] | Denial:
+        """Book all of the request's pods, or none."""
+        denial = self.screen(request)
+        if denial.verdict.refused or denial.ahead:
+            return denial
+        cluster, reservations, now = self.cluster, self.reservations, self.clock.now
+        barring, hosting = reservations.barring(request, now), reservations.hosting(request, now)
+        # A guest may be evicted, so a gang becomes one only if it must.
+        for avoided in [barring + hosting, barring] if hosting else [barring]:
+            fence = reservations.fence(avoided, denial.verdict.barred)
+            with cluster.trial() as trial, cluster.fenced(fence):
+                bookings = place(cluster, request.batches)
+                if bookings is not None and not _is_overdrawn(request, bookings):
+                    trial.keep()
+                    return bookings
+        return denial
+
+    def would_admit(self, request: Request) -> bool:
+        with self.cluster.trial():
+            return not isinstance(self.admit(request), Denial)
+
+    def explain(self, denial: Denial) -> Refusal:
+        """The reason that is the hardest to cure. This commits, so never call it in a trial."""
+        request, verdict, ahead = denial
+        if never := self._never_fits(request.batches):
+            return Refusal(never, _NODES_CHANGE | self.when_there_is_room(request))
+        over = _over_quota(request, verdict) if verdict.refused else None
+        if over and isinstance(over.reason, NeverInQuota):
+            return over._replace(scope=None)
+        if ahead:
+            conditions = IsNext.of(request), *_when_within_guarantee(request)
+            return Refusal(ahead, RequeueWhen((Signal.NODES,), conditions))
+        if over:
+            return over
+        when = self.when_there_is_room(request, verdict.barred)
+        when |= _when_there_is_quota(request, verdict)
+        scope = self.reservations.scope_for(request.pool)
+        reason = self._lack_of_room(request, verdict)
+        if isinstance(reason, Reserved):
+            when |= RequeueWhen(conditions=_when_within_guarantee(request))
+        return Refusal(reason, when, scope)
+
+    def when_there_is_room(self, request: Request, barred: tuple[str, ...] = ()) -> RequeueWhen:
+        """A condition on room that fails now, if there is one. Otherwise, any relevant change."""
+        self.wake_ups.commit()  # The totals of room follow only committed bookings.
+
+        def fails(condition: Condition) -> bool:
+            return not self.conditions.is_met(condition, request.position, self.clock.now)
+
+        for batch in request.batches:
+            footprint = batch.footprint
+            if barred and (models := request.models(batch)):
+                allowed = tuple(model for model in models if model not in barred)
+                footprint = footprint._replace(nodes=footprint.nodes.among(allowed))
+            anywhere = HasRoom(footprint, len(batch.pods), request.profile)
+            if len(request.batches) == 1:
+                for term in affinity.first_terms(self.cluster, batch):
+                    if fails(in_one_domain := anywhere._replace(within=term.key)):
+                        return RequeueWhen((term.selector, Signal.NAMESPACES), (in_one_domain,))
+            if fails(anywhere):
+                return RequeueWhen(conditions=(anywhere,))
+        return RequeueWhen(events_that_make_room(request.batches))
+
+    def _never_fits(self, batches: list[Batch]) -> Reason | None:
+        reason = hopeless(self.cluster, batches)
+        if not reason or not (grown := self.capacity.grown()):
+            return reason
+        reason = hopeless(grown, batches)
+        return BeyondPools(reason) if reason else NeedsNodes(sum(len(b.pods) for b in batches))
+
+    def _lack_of_room(self, request: Request, verdict: Verdict) -> Reason:
+        """Blame a reservation or a model's quota if the gang fits without it, or else the room."""
+        cluster, room, account = self.cluster, self.conditions.room, request.user_account
+        barring = self.reservations.barring(request, self.clock.now)
+        numbers = {batch: room.number(batch.footprint) for batch in request.batches}
+        might_fit = all(room.totals()[numbers[batch]] >= len(batch.pods) for batch in numbers)
+        if not (might_fit and (barring or account.limited)):
+            return obstacle(cluster, request.batches)
+        for barred in dict.fromkeys((verdict.barred, ())):
+            with cluster.trial(), cluster.fenced(self.reservations.fence([], barred)):
+                if (bookings := place(cluster, request.batches)) is None:
+                    continue
+            if over := shortfalls(account, charge_of(bookings)):
+                return over[0].reason(account)
+            if verdict.shortfalls and not barred:
+                return verdict.shortfalls[0].reason(account)
+            nodes = {booking.node for booking in bookings}
+            for each in barring:
+                if reserved := len(nodes.intersection(each.nodes)):
+                    return Reserved(name_for(each.request, request.key), reserved)
+        return obstacle(cluster, request.batches)
 
 
-def behind(context: EngineState, request: Request) -> Reason | None:
-    if not context.precedence.may_apply(request.terms.account):
-        return None
-    return context.precedence.obstacle(IsNext.of(request), request.position, context.now)
-
-
-def others(context: EngineState, request: Request) -> list[Reservation]:
-    held = context.reservations.of_nodes.values()
-    return [each for each in held if each.request.key != request.key and each.hosts]
-
-
-def respected(context: EngineState, request: Request) -> list[Reservation]:
-    return [each for each in others(context, request) if each.bars(request.profile, context.now)]
-
-
-def topics(batches: list[Batch]) -> tuple[Topic, ...]:
-    """All that could make room for these batches."""
-    found: set[Topic] = {Signal.NODES}
+def events_that_make_room(batches: list[Batch]) -> tuple[Event, ...]:
+    found: set[Event] = {Signal.NODES}
     for batch in batches:
         found.add(batch.footprint if len(batches) > 1 else Gain(batch.footprint))
         if batch.has_neighbour_rules:
@@ -137,22 +194,18 @@ def topics(batches: list[Batch]) -> tuple[Topic, ...]:
     return tuple(found)
 
 
-def _overdrawn(request: Request, bookings: list[Booking]) -> tuple[Shortfall, ...]:
-    """What a slice, or a share in MiB, costs is known only once it has a card."""
-    has_slices = request.cluster.table.thinnest_slices
-    if request.user_account.limited and (
-        has_slices or any(b.shape.share or b.shape.claims for b in request.batches)
-    ):
-        return shortfalls(request.user_account, charge_of(bookings))
-    return ()
+def quota_conditions(request: Request, lacking: tuple[Shortfall, ...]) -> tuple[HasQuota, ...]:
+    account = request.user_account.lowest_limited
+    return tuple(HasQuota(account, each.meter, each.amount) for each in lacking)
 
 
-def _never(context: EngineState, batches: list[Batch]) -> Reason | None:
-    reason = hopeless(context.cluster, batches)
-    if not reason or not (grown := context.capacity.grown()):
-        return reason
-    reason = hopeless(grown, batches)
-    return BeyondPools(reason) if reason else NeedsNodes(sum(len(batch.pods) for batch in batches))
+def _is_overdrawn(request: Request, bookings: list[Booking]) -> bool:
+    """Judge the quota again: the cost of a slice, or a share in MiB, depends on its card."""
+    if not request.user_account.limited:
+        return False
+    has_parts = any(batch.shape.share or batch.shape.claims for batch in request.batches)
+    may_cost_more = has_parts or request.cluster.table.thinnest_slices
+    return bool(may_cost_more and shortfalls(request.user_account, charge_of(bookings)))
 
 
 def _over_quota(request: Request, verdict: Verdict) -> Refusal:
@@ -160,68 +213,22 @@ def _over_quota(request: Request, verdict: Verdict) -> Refusal:
     # Of several models, one is enough. Of other limits, all must be met.
     pick = min if verdict.barred else max
     first = pick(reasons, key=lambda each: isinstance(reasons[each], NeverInQuota))
-    sleep = _sleep_for_quota(verdict if verdict.barred else Verdict(True, (first,)), request)
-    return Refusal(reasons[first], sleep, Limit(first.account, first.meter), first)
+    when = _when_there_is_quota(request, verdict if verdict.barred else Verdict(True, (first,)))
+    return Refusal(reasons[first], when, Limit(first.account, first.meter), first.amount)
 
 
-def _lack_of_room(context: EngineState, request: Request, verdict: Verdict) -> Reason:
-    cluster, barring = context.cluster, respected(context, request)
-    room = context.conditions.room
-    numbers = {batch: room.number(batch.footprint) for batch in request.batches}
-    might_fit = all(room.totals()[number] >= len(batch.pods) for batch, number in numbers.items())
-    is_restricted = barring or request.user_account.limited
-    for barred in dict.fromkeys((verdict.barred, ())) if might_fit and is_restricted else ():
-        with cluster.trial(), cluster.fenced(context.reservations.fence([], barred)):
-            if (bookings := place(cluster, request.batches)) is None:
-                continue
-        hosts = {booking.host for booking in bookings}
-        if over := shortfalls(request.user_account, charge_of(bookings)) or verdict.shortfalls * (
-            not barred
-        ):
-            return over[0].reason(request.user_account)
-        for each in barring:
-            if nodes := len(hosts.intersection(each.hosts)):
-                return Reserved(rival(each.request, request.key), nodes)
-    return obstacle(cluster, request.batches)
+def _when_there_is_quota(request: Request, verdict: Verdict) -> RequeueWhen:
+    root = request.user_account.path[-1]
+    needs_nodes = verdict.barred or any(each.meter in root.limits for each in verdict.shortfalls)
+    events = (Signal.NODES,) if needs_nodes else ()
+    return RequeueWhen(events, quota_conditions(request, verdict.shortfalls))
 
 
-def _until_covered(request: Request) -> tuple[Condition, ...]:
-    """Other gates judge it by the ticket that it has now."""
+def _when_within_guarantee(request: Request) -> tuple[Condition, ...]:
+    """The conditions for the gang to gain precedence. Its others go by the profile it has now."""
     return tuple(
         WithinGuarantee(account, tuple(sorted(charge.items())))
         for account in request.user_account.path
         if account.guarantee and not request.is_within_guarantee
         for _, charge in request.charge_on_each_model()
     )
-
-
-def _sleep_for_quota(verdict: Verdict, request: Request) -> RequeueWhen:
-    account = request.terms.account
-    conditions = tuple(HasQuota(account, meter, amount) for _, meter, amount in verdict.shortfalls)
-    by_nodes = verdict.barred or any(meter in account.path[-1].limits for _, meter, _ in conditions)
-    return RequeueWhen((Signal.NODES,) if by_nodes else (), conditions)
-
-
-def sleep_for_room(
-    context: EngineState,
-    request: Request,
-    wanted: list[tuple[Batch, int]],
-    barred: tuple[str, ...] = (),
-) -> RequeueWhen:
-    """Sleep at a gate if one is shut. Otherwise any relevant change is worth a try."""
-    context.commit()
-
-    def is_shut(condition: Condition) -> bool:
-        return not context.conditions.is_met(condition, request.position, context.now)
-
-    for batch, pods in wanted:
-        footprint = batch.footprint
-        if barred and (models := request.models(batch)):
-            allowed = tuple(model for model in models if model not in barred)
-            footprint = footprint._replace(nodes=footprint.nodes.among(allowed))
-        for term in affinity.first_terms(context.cluster, batch) if len(wanted) == 1 else ():
-            if is_shut(condition := HasRoom(footprint, pods, request.profile, term.key)):
-                return RequeueWhen((term.selector, Signal.NAMESPACES), (condition,))
-        if is_shut(condition := HasRoom(footprint, pods, request.profile)):
-            return RequeueWhen(conditions=(condition,))
-    return RequeueWhen(topics([batch for batch, _ in wanted]))

@@ -1,28 +1,27 @@
-"""A node that closes takes only the pods that will be gone in time."""
+"""A node that is being drained takes only the pods that will be gone before it closes."""
 
 import math
 from bisect import bisect_left
 
+from gangline.engine.cluster.cluster import Cluster
 from gangline.engine.gangs.gang import GangState
-from gangline.engine.state import EngineState
 from gangline.model import replace
 from gangline.model.facts import Pod
 from gangline.model.shape import intern
 
 
-def in_time(context: EngineState, state: GangState, pods: list[Pod]) -> list[Pod]:
-    """The gang's pods, with leave to use the nodes that outlast it. If none does, the same list."""
-    if not pods or not context.cluster.table.closings:
+def in_time(cluster: Cluster, gang: GangState, pods: list[Pod], now: float) -> list[Pod]:
+    """The pods, allowed on the draining nodes that outlast their gang. If none does, `pods`."""
+    if not pods or not cluster.table.closings:
         return pods
-    lifetime = min(state.time_limit, max(pod.tenure.deadline for pod in pods))
-    ends = (
-        state.ends if state.is_underway else min(context.now + lifetime, state.gang.terms.deadline)
-    )
-    return gone_by(context, ends, pods)
+    lifetime = min(gang.time_limit, max(pod.tenure.deadline for pod in pods))
+    ends = gang.ends if gang.run else min(now + lifetime, gang.spec.terms.deadline)
+    return gone_by(cluster, ends, pods)
 
 
-def gone_by(context: EngineState, ends: float, pods: list[Pod]) -> list[Pod]:
-    closings = context.cluster.table.closings
+def gone_by(cluster: Cluster, ends: float, pods: list[Pod]) -> list[Pod]:
+    """The pods, allowed on the nodes that close only after they have ended and exited."""
+    closings = cluster.table.closings
     if not closings or ends == math.inf:
         return pods
     # The time is rounded up to a node's, so that few shapes are made.

@@ -1,91 +1,107 @@
-"""A started gang's turn: stop it if its time is up, and else keep it whole."""
+"""A running gang's turn: stop it if it may not run on, and else keep it whole."""
 
 from collections import Counter
+from dataclasses import dataclass
 
-from gangline.engine.actions.admit import topics
+from gangline.engine.actions.admit import events_that_make_room, quota_conditions
+from gangline.engine.actions.bookkeeping import Bookkeeper
 from gangline.engine.actions.draining import in_time
 from gangline.engine.actions.grow import prepaid
-from gangline.engine.actions.start import carry_on
-from gangline.engine.actions.stop import enforce, stop
+from gangline.engine.actions.stop import Stopper
+from gangline.engine.backfill.book import Reservations
+from gangline.engine.clock import Clock
+from gangline.engine.cluster.cluster import Cluster
 from gangline.engine.gangs.gang import GangState
-from gangline.engine.gangs.holds import hold, redeem
+from gangline.engine.gangs.ledger import Ledger
 from gangline.engine.gangs.missing_pods import MissingPods
-from gangline.engine.pending.conditions import HasQuota
+from gangline.engine.gangs.states import Timer
+from gangline.engine.pending.outcomes import Outcome, Refused, Stopped, Whole
 from gangline.engine.pending.queue import RequeueWhen
-from gangline.engine.placement.batch import batches_of
+from gangline.engine.placement.batch import batches_of, size_of
 from gangline.engine.placement.diagnosis import diagnose
 from gangline.engine.quota.fair_share import Step
 from gangline.engine.quota.request import Request, Verdict
-from gangline.engine.quota.usage import charge_for, charge_key, combined, unplaced
-from gangline.engine.state import EngineState
+from gangline.engine.quota.usage import Charges, charge_for, charge_key, combined, unplaced
 from gangline.model.facts import Pod
-from gangline.model.reasons import Reason, Stopping
+from gangline.model.policy import Policy
+from gangline.model.reasons import Stopping
 
 
-def repair(context: EngineState, state: GangState) -> RequeueWhen | None:
-    now, deadline = context.now, context.policy.repair_deadline
-    if enforce(context, state):
-        return None
-    if blocker := state.gang.blocker:
-        context.drop_holds(state)
-        state.settle()
-        context.wait(state, blocker if state.has_unplaced else None)
-        return None
-    lack = state.lack(state.heirs_first(state.placeable(now)), now)
-    if state.terms.menu:
-        lack.pods, lack.absent = ([*map(state.flavored, each)] for each in (lack.pods, lack.absent))
-    lack.pods, lack.absent = (in_time(context, state, each) for each in (lack.pods, lack.absent))
-    refusal = _make_good(context, state, lack) if lack or state.holds or state.owed else None
-    reason, sleep = refusal or (lack.missing or lack.overdue, RequeueWhen())
-    if not reason:
-        state.settle()
-        return carry_on(context, state)
-    # Pods that were never seen may have succeeded and been cleaned up, so that alone is no ground
-    # for stopping the rest.
-    is_damaged = (lack.pods or lack.overdue or refusal) and not state.gang.patience
-    if state.damaged_since is None and is_damaged:
-        state.damaged_since = now
-    if state.damaged_since is not None and now >= state.damaged_since + deadline:
-        if state.admitted:  # Else a job that makes no pods would take the same room again.
-            state.rests_until = now + deadline
-        context.decisions.append(
-            stop(context, state, Stopping(len(state.placed), state.gang.minimum, deadline))
-        )
-        return None
-    context.wait(state, reason)
-    return sleep
+@dataclass(frozen=True)
+class Repairer:
+    """Binds a running gang's late and replacement pods, and holds room for the absent ones."""
+
+    cluster: Cluster
+    ledger: Ledger
+    charges: Charges
+    reservations: Reservations
+    stopper: Stopper
+    books: Bookkeeper
+    policy: Policy
+    clock: Clock
+
+    def repair(self, gang: GangState) -> Outcome:
+        if self.stopper.enforce(gang):
+            return Stopped()
+        if blocker := gang.spec.blocker:
+            self.books.release_holds(gang)
+            gang.settle()
+            return Refused(blocker if gang.has_unplaced else None)
+        now, holds = self.clock.now, gang.holds
+        missing = gang.missing(_replacements_first(gang, gang.placeable(now)), now)
+        refused = None
+        if missing or holds.on_nodes or holds.in_quota:
+            missing.rewrite(lambda pods: in_time(self.cluster, gang, gang.all_flavored(pods), now))
+            refused = self._make_good(gang, missing)
+        if not (refused or missing.unknown or missing.overdue):
+            gang.settle()
+            return Whole()
+        # Pods that were never seen may have succeeded and been cleaned up, so their absence alone
+        # is no ground for stopping the rest.
+        if (missing.present or missing.overdue or refused) and not gang.spec.patience:
+            gang.mark_damaged(now)
+        deadline = self.policy.repair_deadline
+        if gang.damaged_since is None or now < gang.damaged_since + deadline:
+            return refused or Refused(missing.unknown or missing.overdue)
+        if gang.admitted:  # Else a job that makes no pods would take the same room again.
+            gang.set_timer(Timer.REST, now + deadline)
+        self.stopper.stop(gang, Stopping(len(gang.members.placed), gang.spec.minimum, deadline))
+        return Stopped()
+
+    def _make_good(self, gang: GangState, missing: MissingPods) -> Refused | None:
+        """Bind the missing pods if all have room. Else hold what room there is, reserved or not."""
+        cluster, account, pods = self.cluster, gang.terms.user_account, missing.pods
+        request = Request.of(cluster, gang.position(Step.REPAIR), gang.terms, pods, starts=False)
+        verdict = request.verdict(self._credit(gang)) if account.limited else Verdict()
+        has_quota = quota_conditions(request, verdict.shortfalls)
+        if verdict.refused:
+            self.books.release_holds(gang)
+            return Refused(verdict.shortfalls[0].reason(account), RequeueWhen(conditions=has_quota))
+        by_rank, misfits = bool(gang.spec.localities), []
+        with cluster.fenced(self.reservations.fence([], verdict.barred)):
+            bookings = (
+                None if missing.unknown else gang.holds.redeem(cluster, pods, by_rank=by_rank)
+            )
+            if bookings is None:
+                unheld = gang.holds.hold_what_fits(cluster, pods, by_rank=by_rank)
+                misfits = batches_of(cluster, unheld)
+            else:
+                gang.holds.keep([booking for booking in bookings if not booking.pod.uid])
+            reason = diagnose(cluster, misfits) if misfits else None
+        self.books.bind(gang, bookings or [], starts=False)
+        if not reason:
+            return None
+        return Refused(reason, RequeueWhen(events_that_make_room(misfits), has_quota))
+
+    def _credit(self, gang: GangState) -> dict[str, int]:
+        """What the missing pods take over: the charges of their holds and of leaving pods."""
+        held = Counter(map(charge_key, gang.holds.on_nodes))
+        held.update(unplaced(pod.shape) for pod in gang.holds.in_quota)
+        bill = self.charges.bill(gang.key)
+        return combined(charge_for(held), bill.leaving if bill else {}, prepaid(self.ledger, gang))
 
 
-def _make_good(
-    context: EngineState, state: GangState, lack: MissingPods
-) -> tuple[Reason, RequeueWhen] | None:
-    """Nothing is bound until all has room, but what room there is gets held, reserved or not."""
-    cluster, terms = context.cluster, state.terms
-    request = Request.of(
-        cluster, state.position(Step.REPAIR), terms, lack.pods + lack.absent, False
-    )
-    verdict = request.verdict(_credit(context, state)) if terms.user_account.limited else Verdict()
-    conditions = tuple(
-        HasQuota(terms.account, meter, need) for _, meter, need in verdict.shortfalls
-    )
-    if verdict.refused:
-        context.drop_holds(state)
-        return verdict.shortfalls[0].reason(terms.user_account), RequeueWhen(conditions=conditions)
-    state.owed, outgrown = [], list[Pod]()
-    with cluster.fenced(context.reservations.fence([], verdict.barred)):
-        bookings = None if lack.missing else redeem(cluster, state, lack)
-        if bookings is None:
-            state.owed, outgrown = hold(cluster, state, lack)
-        else:
-            state.holds = [booking for booking in bookings if not booking.pod.uid]
-        misfits = batches_of(cluster, outgrown + state.owed)
-        reason = diagnose(cluster, misfits) if misfits else None
-    context.bind(state, [booking for booking in bookings or () if booking.pod.uid], starts=False)
-    return (reason, RequeueWhen(topics(misfits), conditions)) if reason else None
-
-
-def _credit(context: EngineState, state: GangState) -> dict[str, int]:
-    """A replacement takes over the charge of its hold, and of the pod that it replaces."""
-    kept = Counter([*map(charge_key, state.holds), *(unplaced(pod.shape) for pod in state.owed)])
-    bill = context.charges.bill(state.key)
-    return combined(charge_for(kept), bill.leaving if bill else {}, prepaid(context, state))
+def _replacements_first(gang: GangState, pods: list[Pod]) -> list[Pod]:
+    """First the pods that are like lost ones, and so have holds; then the smallest."""
+    lost = gang.members.losses.shapes()
+    return sorted(pods, key=lambda pod: (pod.shape not in lost, size_of(pod.shape)))

@@ -1,221 +1,192 @@
-"""A waiting gang's turn: start it, or evict for it, or reserve for it, and record why it waits."""
+"""A waiting gang's turn: start it, or preempt for it, or reserve for it, and say why it waits."""
 
 import math
-from collections import Counter
-from functools import reduce
-from operator import or_
+from dataclasses import dataclass
 
-from gangline.engine.actions import admit as admission
-from gangline.engine.actions.admit import Refusal
-from gangline.engine.actions.alternatives import in_each_flavor, lacking_flavor, request_for, shrunk
-from gangline.engine.actions.draining import in_time
-from gangline.engine.actions.stop import evict
-from gangline.engine.backfill import planner as reserving
+from gangline.engine.actions.admit import Admission, Denial, Refusal, events_that_make_room
+from gangline.engine.actions.alternatives import alternatives, lacking_flavor, request_for
+from gangline.engine.actions.bookkeeping import Bookkeeper
+from gangline.engine.actions.preempt import Preemption
+from gangline.engine.backfill.book import Reservations
+from gangline.engine.backfill.head_of_line import HeadOfLine
+from gangline.engine.backfill.planner import ReservationPlanner
+from gangline.engine.clock import Clock
 from gangline.engine.cluster.node import Booking
 from gangline.engine.gangs.gang import GangState
+from gangline.engine.gangs.ledger import Ledger
 from gangline.engine.gangs.missing_pods import MissingPods
+from gangline.engine.gangs.states import Nominated, Timer
+from gangline.engine.pending.outcomes import Outcome, Preempted, Refused, Started, Whole
 from gangline.engine.pending.queue import RequeueWhen, Signal
-from gangline.engine.placement.batch import Batch, batches_of, size_of
-from gangline.engine.placement.diagnosis import fitting
-from gangline.engine.preemption import victims as eviction
-from gangline.engine.preemption.grounds import has_firm_ground, has_ground
-from gangline.engine.quota.fair_share import Step
-from gangline.engine.quota.request import Request
-from gangline.engine.state import EngineState
+from gangline.engine.quota.request import Request, shortfalls
+from gangline.engine.quota.usage import Charges, charge_of
 from gangline.model.decisions import Admit
-from gangline.model.facts import Pod
 from gangline.model.policy import Order
 from gangline.model.reasons import AwaitingExits, Behind, QuotaReserved
 
 
-def start(
-    context: EngineState, state: GangState, *, is_nominated: bool = False
-) -> RequeueWhen | None:
-    """With `is_nominated`, pods were stopped or room was reserved for it, perhaps before a restart."""
-    cluster, now = context.cluster, context.now
-    candidates = state.placeable(now)
-    lack = state.lack(candidates, now)
-    if not state.can_start_with(lack):
-        context.stand_down(state.key)
-        context.wait(state, lack.missing or (lack.overdue if lack.absent else None))
-        # If past successes make up the minimum, any pod may go alone.
-        return None if lack or state.gang.admission else carry_on(context, state)
-    wishes = [lack.pods + lack.absent]
-    if reason := lacking_flavor(state, wishes[0]):
-        context.stand_down(state.key)
-        context.wait(state, reason)
-        return None
-    if state.gang.fewest:
-        wishes = [shrunk(context, state, wishes[0])]
-    choice = batches_of(cluster, candidates) if len(candidates) > len(lack.pods) else []
-    if len(choice) > 1:
-        easiest = _easiest(context, state, choice)
-        wishes.append(easiest.pods + easiest.absent)
-    ways = [way for pods in wishes for way in in_each_flavor(state, pods)]
-    # What is reserved or evicted for it keeps off the nodes that close, since its start may slip.
-    lasting = len(ways)
-    ways += [brief for way in ways if (brief := in_time(context, state, way)) is not way]
-    requests = [request_for(context, state, way) for way in ways]
-    if state.gang.localities:
-        for request, way in zip(requests, ways, strict=True):
-            spare = Counter(pod.role for pod in candidates) - Counter(pod.role for pod in way)
-            for batch in request.batches:
-                batch.more = spare[batch.pods[0].role]
-    for request in (*requests[lasting:], *requests[:lasting]):
-        if (bookings := admission.admit(context, request)) is not None:
-            return _begin(context, state, request, bookings)
-    refusals = {each: admission.refusal(context, each, _in_full(each)) for each in requests}
-    first, *others = [each for each in requests[:lasting] if refusals[each].scope] or requests[:1]
-    for request in (first, *others) if others and state.terms.menu else ():
-        if has_firm_ground(context, request) and _make_room(context, state, request):
+class _PreemptionTries:
+    """The tries to preempt that one turn makes."""
+
+    def __init__(self, preemption: Preemption, gang: GangState) -> None:
+        self._preemption, self._gang = preemption, gang
+        self.retry_at = math.inf
+        """The earliest time at which any of the tries might have another result."""
+
+    def succeeds(self, request: Request) -> bool:
+        is_nominated, retry_at = self._preemption.preempt(self._gang, request)
+        self.retry_at = min(self.retry_at, retry_at)
+        return is_nominated
+
+
+@dataclass(frozen=True)
+class Starter:
+    """Takes the turns of pending and nominated gangs."""
+
+    admission: Admission
+    preemption: Preemption
+    reservation_planner: ReservationPlanner
+    reservations: Reservations
+    head_of_line: HeadOfLine
+    ledger: Ledger
+    charges: Charges
+    books: Bookkeeper
+    clock: Clock
+
+    def start(self, gang: GangState, *, was_nominated: bool = False) -> Outcome:
+        """The turn of a pending gang.
+
+        With `was_nominated`, pods were stopped or room was reserved for the gang, perhaps before a
+        restart, so it may preempt without waiting for its ration, and its reservation is active.
+        """
+        candidates = gang.placeable(self.clock.now)
+        missing = gang.missing(candidates, self.clock.now)
+        if not missing and not gang.spec.admission:
+            self.books.report(gang, None)
+            return Whole()  # Past successes make up the minimum, so any pod may go alone.
+        if not gang.can_start_with(missing):
+            return Refused(missing.unknown or (missing.overdue if missing.absent else None))
+        if reason := lacking_flavor(gang, missing.pods):
+            return Refused(reason)
+
+        lasting, brief, choice = alternatives(self.admission, gang, candidates, missing)
+        denials = {}
+        for request in (*brief, *lasting):
+            answer = self.admission.admit(request)
+            if not isinstance(answer, Denial):
+                return self._begin(gang, request, answer)
+            denials[request] = answer
+        refusals = {each: self.admission.explain(denials[each]) for each in (*lasting, *brief)}
+
+        tries = _PreemptionTries(self.preemption, gang)
+        curable = [each for each in lasting if refusals[each].scope] or lasting[:1]
+        if len(curable) > 1 and gang.terms.menu:  # Any flavor may be the one that has victims.
+            for request in filter(self.preemption.has_firm_ground, curable):
+                if tries.succeeds(request):
+                    return Preempted(tries.retry_at)
+        refused = self._wait(gang, curable[0], refusals[curable[0]], tries, was_nominated)
+        if not refused:
+            return Preempted(tries.retry_at)
+        refused.retry_preemption_at = tries.retry_at
+        if len(refusals) > 1:
+            for refusal in refusals.values():
+                refused.requeue_when |= refusal.requeue_when
+            refused.requeue_when |= RequeueWhen(events_that_make_room(choice))
+        return refused
+
+    def start_nominated(self, gang: GangState) -> Outcome:
+        """The turn of a gang that others were stopped for. It binds only once they are gone."""
+        if not isinstance(gang.state, Nominated):
+            return self.start(gang, was_nominated=True)
+        now, booked = self.clock.now, self.ledger.bookings
+        gang.await_only(uid for uid in gang.awaited if uid in booked)
+        is_overdue = now >= gang.timer(Timer.VICTIMS)
+        missing = gang.missing(gang.placeable(now), now)
+        if gang.can_start_with(missing):
+            missing.rewrite(gang.all_flavored)
+            request = request_for(self.admission, gang, missing.pods)
+            if (bookings := self._book_nominated(gang, request, missing)) is not None:
+                self.books.release_holds(gang)
+                return self._begin(gang, request, bookings)
+            if gang.awaited and not is_overdue:
+                when = RequeueWhen(tuple({booked[uid].node for uid in gang.awaited}))
+                when |= self.admission.when_there_is_room(request)
+                return Refused(AwaitingExits(len(gang.awaited)), when)
+        if is_overdue:
+            gang.give_up_on_victims()
+        self.books.release_holds(gang)
+        self.admission.wake_ups.commit()
+        return self.start(gang, was_nominated=True)
+
+    def _book_nominated(
+        self, gang: GangState, request: Request, missing: MissingPods
+    ) -> list[Booking] | None:
+        """Book the gang on its holds or, while victims are still there, anywhere else."""
+        with self.charges.lifted(gang.key):
+            if gang.awaited:
+                answer = self.admission.admit(request)
+                return None if isinstance(answer, Denial) else answer
+            if request.verdict().refused:
+                return None
+            # A pod whose hold is lost goes elsewhere, and there the quota must bear it too. This
+            # is the plan's own test: a stricter one would have the gang plan again without end.
+            return gang.holds.redeem(
+                self.admission.cluster,
+                missing.pods,
+                by_rank=bool(gang.spec.localities),
+                accepts=lambda found: not shortfalls(request.user_account, charge_of(found)),
+            )
+
+    def _begin(self, gang: GangState, request: Request, bookings: list[Booking]) -> Started:
+        now = self.clock.now
+        gang.start(bookings, now, guest=self.reservations.record_backfill(request, bookings, now))
+        if gang.spec.admission:
+            self.books.decisions.append(Admit(gang.key, gang.admitted))
+        self.books.bind(gang, bookings, starts=True)
+        gang.settle()
+        return Started()
+
+    def _wait(
+        self,
+        gang: GangState,
+        request: Request,
+        refusal: Refusal,
+        tries: _PreemptionTries,
+        was_nominated: bool,
+    ) -> Refused | None:
+        """Have a refused gang wait in line. Returns None if it has preempted instead."""
+        refused = Refused(refusal.reason, refusal.requeue_when)
+        if not refusal.scope:
+            if isinstance(refusal.reason, Behind | QuotaReserved):
+                if was_nominated and tries.succeeds(request):
+                    return None
+                refused.request = request  # The gang may come to be within a guarantee.
+            return refused
+        if (was_nominated or self.preemption.may_try(request)) and tries.succeeds(request):
             return None
-    sleep = _stand_in_line(context, state, first, refusals[first], is_nominated)
-    if sleep and len(requests) > 1:
-        sleep = reduce(or_, (each.sleep for each in refusals.values()), sleep)
-        sleep |= RequeueWhen(admission.topics(choice))
-    return sleep
-
-
-def take(context: EngineState, state: GangState) -> RequeueWhen | None:
-    """The turn of a gang that others were stopped for. It binds only once they are gone."""
-    if state.awaited is None:
-        return start(context, state, is_nominated=True)
-    now, bookings = context.now, context.ledger.bookings
-    state.awaited = {uid for uid in state.awaited if uid in bookings}
-    lack = state.lack(state.placeable(now), now)
-    if state.can_start_with(lack):
-        lack.pods, lack.absent = ([*map(state.flavored, each)] for each in (lack.pods, lack.absent))
-        request = request_for(context, state, lack.pods + lack.absent)
-        with context.charges.lifted(state.key):
-            if state.awaited:
-                found = admission.admit(context, request)
-            else:
-                found = admission.admit_to_holds(context, request, state, lack)
-        if found is not None:
-            context.drop_holds(state)
-            return _begin(context, state, request, found)
-        if state.awaited and now < state.review_at:
-            context.wait(state, AwaitingExits(len(state.awaited)))
-            hosts = RequeueWhen(tuple({bookings[uid].host for uid in state.awaited}))
-            return hosts | admission.sleep_for_room(context, request, _in_full(request))
-    if now >= state.review_at:
-        state.outstayed |= state.awaited
-    context.drop_holds(state)
-    context.commit()
-    return start(context, state, is_nominated=True)
-
-
-def carry_on(context: EngineState, state: GangState) -> RequeueWhen | None:
-    """The gang has its minimum. What is left to do is to grow, or to watch over its holds."""
-    if state.has_unplaced:
-        context.line.wake(state.position(Step.GROW))
-        return None
-    state.reason = None
-    return RequeueWhen() if state.holds else None
-
-
-def _in_full(request: Request) -> list[tuple[Batch, int]]:
-    return [(batch, len(batch.pods)) for batch in request.batches]
-
-
-def _begin(
-    context: EngineState, state: GangState, request: Request, bookings: list[Booking]
-) -> RequeueWhen | None:
-    context.stand_down(state.key)
-    state.guest = context.reservations.let_pass(request, bookings, context.now)
-    state.holds = [booking for booking in bookings if not booking.pod.uid]
-    state.lifetime = max(booking.pod.tenure.deadline for booking in bookings)
-    state.review_at, state.outstayed = math.inf, set()
-    state.revoked = False
-    state.keep_flavors(bookings)
-    if state.gang.admission:
-        state.admit(len(bookings) if state.gang.fewest else state.gang.minimum)
-        state.started = context.now
-        context.decisions.append(Admit(state.key, state.admitted))
-    context.bind(state, [booking for booking in bookings if booking.pod.uid], starts=True)
-    state.settle()
-    if state.holds:  # Their time may be running already.
-        context.line.wake(state.position(Step.REPAIR))
-        return None
-    return carry_on(context, state)
-
-
-def _stand_in_line(
-    context: EngineState, state: GangState, request: Request, refusal: Refusal, is_nominated: bool
-) -> RequeueWhen | None:
-    """None if it has evicted instead."""
-    sleep, is_behind = refusal.sleep, isinstance(refusal.reason, Behind | QuotaReserved)
-    if not refusal.scope:
-        if is_behind and is_nominated and _make_room(context, state, request):
+        refused.request, refused.holds_up_others = request, True
+        if not self._hold_up_others(gang, request, refusal, was_nominated):
+            refused.requeue_when |= RequeueWhen((Signal.NODES, Signal.SERVICES))
+            return refused
+        held = self.reservations.nodes_of(gang.key)
+        if held and held.waits_only_for_guests and tries.succeeds(request):
             return None
-        context.stand_down(state.key)
-        if is_behind:
-            context.retries.add(request)  # It may come to be within a guarantee.
-    elif (is_nominated or _may_try_evicting(context, request)) and _make_room(
-        context, state, request
-    ):
-        return None
-    elif not _block(context, state, request, refusal, is_nominated):
-        sleep |= RequeueWhen((Signal.NODES, Signal.SERVICES))
-    elif _is_kept_out_by_guests(context, state) and _make_room(context, state, request):
-        return None
-    context.wait(state, refusal.reason)
-    return sleep
+        return refused
 
-
-def _may_try_evicting(context: EngineState, request: Request) -> bool:
-    """Nearly any gang might be owed a fair share, so those tries are rationed."""
-    if has_firm_ground(context, request):
-        return True
-    return has_ground(context, request) and context.retries.may_try(request.key)
-
-
-def _make_room(context: EngineState, state: GangState, request: Request) -> bool:
-    context.commit()
-    # Evicting its way in as a guest would only get it evicted in turn.
-    held = admission.others(context, request)
-    avoided = admission.respected(context, request)
-    avoided += [each for each in held if each.has_guest(request.profile, context.now)]
-    plan = eviction.plan(context, state, request, avoided)
-    if not plan or not plan.victims:
-        return False
-    context.stand_down(state.key)
-    context.retries.refund()
-    evict(context, state, plan)
-    context.line.wake(state.position(Step.NOMINATED))
-    return True
-
-
-def _block(
-    context: EngineState, state: GangState, request: Request, refusal: Refusal, is_nominated: bool
-) -> bool:
-    """Have others wait for the gang as its queue says. False if nothing can be reserved for it."""
-    order = state.terms.order
-    context.retries.add(request)
-    if order is Order.GREEDY:
-        return True
-    if order is not Order.BACKFILL:
-        context.precedence.add_head(request)
-    is_possible = reserving.reserve(context, request, refusal)
-    held = context.reservations.held_by(state.key)
-    for each in held:
-        each.is_active |= is_nominated
-    times = (time for each in held for time in (each.timing.firm_from, each.timing.lapses))
-    state.review_at = min((time for time in times if time > context.now), default=math.inf)
-    return is_possible
-
-
-def _is_kept_out_by_guests(context: EngineState, state: GangState) -> bool:
-    held = context.reservations.nodes_of(state.key)
-    return bool(held and held.guests and reserving.waits_only_for_guests(held))
-
-
-def _easiest(context: EngineState, state: GangState, choice: list[Batch]) -> MissingPods:
-    """The minimum made of the smallest pods, with those that have no room at all last."""
-    roomy: list[Pod] = []
-    others: list[Pod] = []
-    for batch in sorted(choice, key=lambda batch: size_of(batch.shape)):
-        room = fitting(context.cluster, batch)
-        roomy += batch.pods[:room]
-        others += batch.pods[room:]
-    return state.lack(roomy + others, context.now)
+    def _hold_up_others(
+        self, gang: GangState, request: Request, refusal: Refusal, was_nominated: bool
+    ) -> bool:
+        """Have others wait for the gang as its queue's order says. False if nothing is to come."""
+        if gang.terms.order is Order.GREEDY:
+            return True
+        if gang.terms.order is not Order.BACKFILL:
+            self.head_of_line.add_head(request)
+        assert refusal.scope
+        is_possible = self.reservation_planner.reserve(request, refusal.scope, refusal.amount)
+        times = []
+        for held in self.reservations.held_by(gang.key):
+            held.is_active |= was_nominated
+            times += [held.timing.firm_from, held.timing.lapses]
+        to_come = (time for time in times if time > self.clock.now)
+        gang.set_timer(Timer.RESERVATION, min(to_come, default=math.inf))
+        return is_possible

@@ -1,17 +1,19 @@
-"""Every way in which the engine stops pods."""
+"""Stopping a running gang for its own sake: time limits, drains and failed hardware."""
 
 import math
+from collections.abc import Iterable
+from dataclasses import dataclass
 
-from gangline.engine.cluster.node import Booking
+from gangline.engine.actions.bookkeeping import Bookkeeper
+from gangline.engine.clock import Clock
+from gangline.engine.cluster.cluster import Cluster
 from gangline.engine.gangs.gang import GangState
-from gangline.engine.preemption.disruption_budgets import Disruptions
-from gangline.engine.preemption.victims import Plan
+from gangline.engine.gangs.ledger import Ledger
+from gangline.engine.gangs.states import Timer
+from gangline.engine.preemption.disruption_budgets import DisruptionBudgets, Disruptions
 from gangline.engine.quota.usage import charge_of
-from gangline.engine.state import EngineState
-from gangline.model import replace
-from gangline.model.decisions import Bind, Evict, Stop
 from gangline.model.facts import Pod
-from gangline.model.policy import State
+from gangline.model.policy import Policy, State
 from gangline.model.quota import JOBS
 from gangline.model.reasons import (
     Drained,
@@ -26,147 +28,81 @@ from gangline.model.reasons import (
 RETRY_SECONDS = 30.0
 
 
-def stop(
-    context: EngineState, state: GangState, reason: Reason, *, waiting_too: bool = False
-) -> Stop:
-    pods = state.stop(waiting_too=waiting_too)
-    state.reason = reason
-    context.line.remove(state.key)
-    context.drop_holds(state)
-    if not pods:  # No fact about a pod will bring it back into line.
-        context.ledger.touch([state.key])
-    return Stop(state.key, pods, reason)
+@dataclass(frozen=True)
+class Stopper:
+    """Enforces the rules by which a gang may not run on."""
 
+    cluster: Cluster
+    ledger: Ledger
+    budgets: DisruptionBudgets
+    books: Bookkeeper
+    policy: Policy
+    clock: Clock
 
-def enforce(context: EngineState, state: GangState) -> bool:
-    """Stop a gang that may not run on. Returns whether it was."""
-    terms, now = state.terms, context.now
-    preemptor, state.evicted_for = state.evicted_for, ""
-    state.review_at = math.inf
-    assert state.started is not None
-    if now < state.spared_until:
-        return False
-    if now >= state.started + state.time_limit:
-        decision = stop(context, state, TimeUp(state.time_limit), waiting_too=True)
-    elif preemptor and state.lack([], now):  # An eviction was cut short by a restart.
-        decision = stop(context, state, Evicted(preemptor))
-    elif isinstance(terms.refusal, QueueClosed) and terms.refusal.state is State.DRAIN:
-        if terms.preemptible is False or not context.policy.eviction:
+    def enforce(self, gang: GangState) -> bool:
+        """Stop the gang if it may not run on. Returns whether it was stopped."""
+        terms, run, now = gang.terms, gang.run, self.clock.now
+        assert run
+        preemptor = gang.take_unfinished_eviction()
+        gang.cancel_reviews()
+        if now < gang.timer(Timer.STOP_REFUSED):
             return False
-        if not Disruptions(context.budgets, context.ledger).allow(state.placed.values()):
-            state.review_at = now + RETRY_SECONDS
+        if now >= run.started + gang.time_limit:
+            return self.stop(gang, TimeUp(gang.time_limit), waiting_too=True)
+        if preemptor and gang.missing([], now):  # A restart has cut an eviction short.
+            return self.stop(gang, Evicted(preemptor))
+        if isinstance(terms.refusal, QueueClosed) and terms.refusal.state is State.DRAIN:
+            may_evict = terms.preemptible is not False and self.policy.eviction
+            is_allowed = may_evict and self._budgets_allow(gang, gang.members.placed.values())
+            return is_allowed and self.stop(gang, terms.refusal)
+        if reason := _failed_gpu(gang) or self._misplaced_pod(gang):
+            return self.stop(gang, reason)
+        return self._drain_nodes(gang)
+
+    def stop(self, gang: GangState, reason: Reason, *, waiting_too: bool = False) -> bool:
+        self.books.decisions.append(self.books.stop(gang, reason, waiting_too=waiting_too))
+        return True
+
+    def _budgets_allow(self, gang: GangState, pods: Iterable[Pod]) -> bool:
+        """Whether the disruption budgets let these pods go. If not, the gang is tried later."""
+        if Disruptions(self.budgets, self.ledger).allow(pods):
+            return True
+        gang.set_timer(Timer.DISRUPTION_BUDGET, self.clock.now + RETRY_SECONDS)
+        return False
+
+    def _misplaced_pod(self, gang: GangState) -> Misplaced | None:
+        """A pod that an earlier leader bound late, into room or quota that others have."""
+        accounts = gang.terms.user_account.path
+        for uid in gang.members.take_strays():
+            booking = self.ledger.bookings[uid]
+            node, meters = booking.node, charge_of([booking]) | {JOBS: 1}
+            if (
+                any(a.used[m] > a.limits.get(m, math.inf) for a in accounts for m in meters)
+                or node.is_overbooked_for(booking.pod.shape)
+                or any(map(node.is_oversold, booking.devices))
+            ):
+                return Misplaced(booking.pod.name)
+        return None
+
+    def _drain_nodes(self, gang: GangState) -> bool:
+        """Stop pods a grace period before their node closes: alone, if they are elastic."""
+        if not self.cluster.table.closings:
             return False
-        decision = stop(context, state, terms.refusal)
-    elif reason := _harm(context, state):
-        decision = stop(context, state, reason)
-    else:
-        return _drain(context, state)
-    context.decisions.append(decision)
-    return True
-
-
-def _harm(context: EngineState, state: GangState) -> Reason | None:
-    """A failed card hangs the whole gang, and a late bind may have overbooked."""
-    if sick := [pod.name for pod in state.placed.values() if pod.has_failed_gpu]:
-        return GpuFailed(min(sick))
-    strays, state.strays = state.strays, set()
-    for uid in sorted(strays.intersection(state.placed)):
-        booking, user_account = context.ledger.bookings[uid], state.terms.user_account
-        host, charge = booking.host, charge_of([booking]) | {JOBS: 1}
-        is_over = any(
-            a.used[m] > a.limits.get(m, math.inf) for a in user_account.path for m in charge
-        )
-        if (
-            is_over
-            or host.is_overbooked_for(booking.pod.shape)
-            or any(map(host.is_oversold, booking.devices))
-        ):
-            return Misplaced(booking.pod.name)
-    return None
-
-
-def _drain(context: EngineState, state: GangState) -> bool:
-    """Pods are stopped a grace period before their node closes, and alone if they are elastic."""
-    if not context.cluster.table.closings:
+        now, members = self.clock.now, gang.members
+        bookings = [self.ledger.bookings[uid] for uid in sorted(members.placed)]
+        times = {each: each.node.spec.closes - each.pod.tenure.grace for each in bookings}
+        gang.set_timer(Timer.DRAIN, min((t for t in times.values() if t > now), default=math.inf))
+        if not (due := [each for each in bookings if times[each] <= now]):
+            return False
+        reason, pods = Drained(due[0].node.name), tuple(each.pod for each in due)
+        if not members.elastic(gang.spec).issuperset(pod.uid for pod in pods):
+            return self._budgets_allow(gang, members.placed.values()) and self.stop(gang, reason)
+        if self._budgets_allow(gang, pods):
+            self.books.decisions.append(self.books.shed(gang, pods, reason))
         return False
-    bookings = [context.ledger.bookings[uid] for uid in sorted(state.placed)]
-    times = {each: each.host.node.closes - each.pod.tenure.grace for each in bookings}
-    state.review_at = min((time for time in times.values() if time > context.now), default=math.inf)
-    if not (due := [each for each in bookings if times[each] <= context.now]):
-        return False
-    reason, pods = Drained(due[0].host.name), tuple(each.pod for each in due)
-    can_spare = state.elastic().issuperset(pod.uid for pod in pods)
-    leaving = pods if can_spare else state.placed.values()
-    if not Disruptions(context.budgets, context.ledger).allow(leaving):
-        state.review_at = context.now + RETRY_SECONDS
-        return False
-    if can_spare:
-        state.shed(pods)
-        context.recount(state)
-        context.decisions.append(Stop(state.key, pods, reason, whole=False))
-        return False
-    context.decisions.append(stop(context, state, reason))
-    return True
 
 
-def evict(context: EngineState, preemptor: GangState, plan: Plan) -> None:
-    """Stop the victims, and hold their room. The holds overbook it until they have left."""
-    leaving = [
-        booking.pod for victim in plan.victims for booking in victim.bookings if booking.pod.uid
-    ]
-    unbound = _take_back(context, {pod.uid for pod in leaving})
-    by_gang: dict[GangState, list[Booking]] = {}
-    grounds, whole = {}, set()
-    for victim in plan.victims:
-        if victim.state and victim.ground:
-            by_gang.setdefault(victim.state, []).extend(victim.bookings)
-            grounds[victim.state] = victim.ground
-            if victim.whole:
-                whole.add(victim.state)
-    stops = []
-    for state in sorted(by_gang, key=lambda state: state.key):
-        reason = Evicted(str(preemptor.key), grounds[state])
-        if state in whole and state.is_underway:
-            stops.append(stop(context, state, reason))
-        elif state in whole:
-            context.drop_holds(state)
-        elif pods := tuple(b.pod for b in by_gang[state] if b.pod.uid not in unbound):
-            state.shed(pods)
-            context.recount(state)
-            stops.append(Stop(state.key, pods, reason, whole=False))
-    if by_gang:
-        context.cycle_breaker.record(preemptor.key, [state.key for state in by_gang], context.now)
-    if stops:
-        context.decisions.append(Evict(preemptor.key, tuple(stops)))
-        context.rate_limit.record([context.now] * len(stops))
-    preemptor.holds = [_hold(context, booking) for booking in plan.bookings]
-    preemptor.keep_flavors(preemptor.holds)
-    preemptor.awaited = {pod.uid for pod in leaving} - unbound
-    grace = max((pod.tenure.grace for pod in leaving), default=0)
-    preemptor.review_at = context.now + grace + context.policy.repair_deadline
-    context.recount(preemptor)
-
-
-def _hold(context: EngineState, booking: Booking) -> Booking:
-    """The whole cards that it will get still bear the victims' names."""
-    pod: Pod = booking.pod
-    devices = booking.devices if pod.shape.share else ()
-    return context.cluster.book(pod, booking.host, devices, booking.grants)
-
-
-def _take_back(context: EngineState, uids: set[str]) -> set[str]:
-    """Pods that were placed earlier in this very pass need not be bound only to be evicted."""
-    taken: set[str] = set()
-    decisions = []
-    for decision in context.decisions:
-        if isinstance(decision, Bind):
-            kept = tuple(each for each in decision.placements if each.pod.uid not in uids)
-            taken.update(each.pod.uid for each in decision.placements if each.pod.uid in uids)
-            if not kept:
-                continue
-            decision = replace(decision, placements=kept)
-        decisions.append(decision)
-    context.decisions[:] = decisions
-    for uid in taken:
-        context.ledger.take_back(uid)
-    return taken
+def _failed_gpu(gang: GangState) -> GpuFailed | None:
+    """A failed card stops the whole gang, since the other ranks would hang on it."""
+    names = [pod.name for pod in gang.members.placed.values() if pod.has_failed_gpu]
+    return GpuFailed(min(names)) if names else None

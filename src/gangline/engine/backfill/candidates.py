@@ -11,7 +11,7 @@ from gangline.model.facts import GangKey
 
 
 class Candidates:
-    """Rank comes before shares here, since a gang that outranks a holder would displace it."""
+    """A line for each scope. Precedence comes before shares, as it would displace a holder."""
 
     def __init__(self) -> None:
         self._entries: dict[GangKey, tuple[ReservationScope, Request]] = {}

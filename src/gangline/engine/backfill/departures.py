@@ -5,13 +5,16 @@ import math
 import numpy as np
 
 from gangline.engine.backfill.reservation import Timing
+from gangline.engine.cluster.cluster import Cluster
 from gangline.engine.cluster.node import Booking, tenant_of
 from gangline.engine.cluster.table import Mask
-from gangline.engine.gangs.booking_table import TIE_STEPS
-from gangline.engine.preemption.grounds import guests_of, overdue
+from gangline.engine.gangs.booking_table import TIE_STEPS, BookingTable
+from gangline.engine.preemption.grounds import guests_of
 from gangline.engine.preemption.node_costs import PricedEntries
+from gangline.engine.preemption.policy import overdue
 from gangline.engine.quota.request import Request
-from gangline.engine.state import EngineState
+from gangline.engine.quota.tree import Queues
+from gangline.model.policy import Policy
 
 _DAY = 86400.0
 
@@ -33,72 +36,91 @@ _SURPLUS_SOUGHT = 8
 
 
 class Departures:
-    def __init__(self, context: EngineState, request: Request, scope: Mask | None = None) -> None:
-        """With a `scope` of nodes it gives candidates faster, but cannot take them."""
-        self._context, self._request = context, request
-        roster = context.roster.read()
+    """The bookings that will end by themselves, as `Occupants` that a reservation can clear."""
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        table: BookingTable,
+        queues: Queues,
+        policy: Policy,
+        now: float,
+        request: Request,
+        scope: Mask | None = None,
+    ) -> None:
+        """With a `scope` of nodes, candidates come faster, but cannot be taken."""
+        self._cluster, self._table, self._request = cluster, table, request
+        self._policy, self._now = policy, now
+        columns = table.read()
         if scope is not None:
-            near = scope[roster["row"]].nonzero()[0]
-            roster = {name: column[near] for name, column in roster.items()}
-        self.roster = roster
-        self.guests = guests_of(context, request, roster)
-        self.ends = np.where(roster["leaving"] | self.guests, -math.inf, roster["gone_by"])
-        self._ages = np.clip(context.now - roster["started"], 0, _OLD_AGE)
+            near = scope[columns["row"]].nonzero()[0]
+            columns = {name: column[near] for name, column in columns.items()}
+        self.columns = columns
+        self.guests = guests_of(request, queues, columns)
+        self.ends = np.where(columns["leaving"] | self.guests, -math.inf, columns["gone_by"])
+        self._ages = np.clip(now - columns["started"], 0, _OLD_AGE)
         is_service = np.isnan(self.ends) | ((self.ends == math.inf) & (self._ages == _OLD_AGE))
-        self.mortal: Mask = (roster["row"] >= 0) & ~is_service & ~overdue(context, roster)
-        self._open = self.mortal.copy()
+        self.will_end: Mask = (columns["row"] >= 0) & ~is_service & ~overdue(columns, policy, now)
+        """The entries that are expected to end at all: no services, and no stuck pods."""
+        self._open = self.will_end.copy()
         self._taken: list[int] = []
 
     def candidates(self) -> PricedEntries:
-        """The soonest first. Where no limit tells, the fewest and then the youngest."""
+        """The entries that end soonest or, where no limit tells, the fewest and youngest."""
         entries = self._open.nonzero()[0]
         ends = self.ends[entries]
-        cost = _COST_OF_AN_UNKNOWN * (ends == math.inf) + self._ages[entries].astype(np.int64)
+        cost = np.where(ends == math.inf, _COST_OF_AN_UNKNOWN, 0) + self._ages[entries].astype(
+            np.int64
+        )
         tier = np.clip(ends, -_UNKNOWN, _UNKNOWN)
-        return PricedEntries(entries, tier, cost * TIE_STEPS + self.roster["tie"][entries])
+        return PricedEntries(entries, tier, cost * TIE_STEPS + self.columns["tie"][entries])
 
     def take(self, entries: list[int]) -> bool:
         for entry in entries:
             if self._open[entry]:
                 self._open[entry] = False
                 self._taken.append(entry)
-                self._context.cluster.release(self._context.roster.bookings[entry])
+                self._cluster.release(self._table.bookings[entry])
         return True
 
     def in_the_way_of(self, bookings: list[Booking]) -> list[int]:
-        roster, hosts = self._context.roster, {booking.host for booking in bookings}
-        return [entry for entry in self._taken if roster.bookings[entry].host in hosts]
+        """The taken entries that are on the nodes of these bookings."""
+        table, nodes = self._table, {booking.node for booking in bookings}
+        return [entry for entry in self._taken if table.bookings[entry].node in nodes]
 
     def take_the_rest(self, bookings: list[Booking]) -> bool:
-        """Take what else will be gone when these bookings have room. Returns whether anything."""
-        roster, needed = self._context.roster, self.in_the_way_of(bookings)
+        """Take what else will be gone when these bookings have room. Returns whether any is."""
+        table, needed = self._table, self.in_the_way_of(bookings)
         early = (self._open & self.gone_by(self._horizon(needed))).nonzero()[0]
-        latest_first = early[np.lexsort((self.roster["row"][early], -self.ends[early]))]
+        latest_first = early[np.lexsort((self.columns["row"][early], -self.ends[early]))]
         self.take(latest_first[: _SURPLUS_SOUGHT * len(bookings)].tolist())
-        for tenant in {tenant_of(roster.bookings[entry].pod) for entry in needed}:
-            self.take(list(roster.span(tenant)))
+        for tenant in {tenant_of(table.bookings[entry].pod) for entry in needed}:
+            self.take(list(table.span(tenant)))
         return len(self._taken) > len(needed)
 
     def gone_by(self, time: float) -> Mask:
-        """Guests are not counted, since they go only if they must."""
-        return self.mortal & ~self.guests & (self.ends <= time)
+        """The entries that will have ended by then. Guests go only if they must, so not those."""
+        return self.will_end & ~self.guests & (self.ends <= time)
 
     def timing(self, needed: list[int], among: Mask, part: float) -> Timing:
-        """The gang competes with the entries `among`, and needs `part` of their room."""
-        now, horizon = self._context.now, self._horizon(needed)
+        """The timing of a reservation that counts on the `needed` entries.
+
+        The gang competes with the entries `among`, and needs `part` of their room.
+        """
+        now, horizon = self._now, self._horizon(needed)
         unknown = np.array(needed, np.int64)[self.ends[needed] == math.inf]
-        exits = self.roster["gone_by"][needed][~self.guests[needed]]
+        exits = self.columns["gone_by"][needed][~self.guests[needed]]
         last = float(exits[exits < math.inf].max()) if (exits < math.inf).any() else math.inf
-        lapses = last + max(self._context.policy.repair_deadline, 1)
+        lapses = last + max(self._policy.repair_deadline, 1)
         if needed and not unknown.size:
             return Timing(max(now, horizon), horizon, lapses=lapses)
-        ages = self._ages[among & self.mortal]
+        ages = self._ages[among & self.will_end]
         patience = _PATIENCE_IN_AGES * min(1, 2 * part) ** 2 * ages.sum() / max(ages.size, 1)
         patience = round(min(max(patience, _SHORTEST_PATIENCE), _LONGEST_PATIENCE))
         if (firm_from := self._request.position.created + patience) <= now:
             firm_from = -math.inf
         if unknown.size:
-            lapses = min(lapses, float(self.roster["started"][unknown].min()) + _OLD_AGE + 1)
+            lapses = min(lapses, float(self.columns["started"][unknown].min()) + _OLD_AGE + 1)
         return Timing(math.inf, horizon, firm_from, lapses)
 
     def _horizon(self, needed: list[int]) -> float:

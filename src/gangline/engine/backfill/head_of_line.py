@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from gangline.engine.backfill.book import Reservations
+from gangline.engine.changes import Changes
 from gangline.engine.placement.pools import Pool, Pools
 from gangline.engine.quota.account import Account
 from gangline.engine.quota.fair_share import QueuePosition
@@ -14,29 +15,31 @@ from gangline.model.reasons import Behind, QuotaReserved
 
 
 class IsNext(NamedTuple):
-    """Open to a gang that need not wait for another."""
+    """The condition that a gang need not wait for another. Like gangs have equal conditions."""
 
     account: Account
     pool: Pool
     charge: tuple[tuple[str, int], ...]
+    """The part of the gang's charge that some limit counts."""
     profile: BackfillProfile
 
     @classmethod
     def of(cls, request: Request) -> "IsNext":
-        account, charge = request.terms.account, dict(request.charge)
+        account, charge = request.user_account.lowest_limited, dict(request.charge)
         if account.limited and len(request.by_model) == 1:
             charge |= {model_meter(model): gpus for model, gpus in request.by_model.items()}
         limited = tuple(sorted(item for item in charge.items() if item[0] in account.limited))
-        return cls(
-            account, request.pool, limited, request.profile if limited else BackfillProfile()
-        )
+        profile = request.profile if limited else BackfillProfile()
+        return cls(account, request.pool, limited, profile)
 
 
 class HeadOfLine:
-    def __init__(self, pools: Pools, reservations: Reservations) -> None:
-        self._pools, self._reservations = pools, reservations
+    """Holds gangs back behind a blocked gang of a strict queue, or behind reserved quota."""
+
+    def __init__(self, pools: Pools, reservations: Reservations, changes: Changes) -> None:
+        self._pools, self._reservations, self._changes = pools, reservations, changes
         self._heads: dict[Account, dict[GangKey, Request]] = {}
-        """In the queues that keep order: the gangs that were tried and found no room or quota."""
+        """For each queue that keeps order, the gangs that were tried and found no room or quota."""
         self._accounts: dict[GangKey, Account] = {}
 
     def add_head(self, request: Request) -> None:
@@ -48,32 +51,35 @@ class HeadOfLine:
             del self._heads[account][gang]
             if not self._heads[account]:
                 del self._heads[account]
-            self._reservations.lifted.add(account)
+            self._changes.unblocked.add(account)
 
-    def may_apply(self, account: Account) -> bool:
-        return account in self._heads or bool(account.limited and self._reservations.of_limits)
+    def ahead_of(self, request: Request, now: float) -> Behind | QuotaReserved | None:
+        """Why the request must wait for another gang, if it must."""
+        may_be_reserved = request.user_account.limited and self._reservations.of_limits
+        if request.terms.account not in self._heads and not may_be_reserved:
+            return None
+        return self.obstacle(IsNext.of(request), request.position, now)
 
     def obstacle(
-        self, condition: IsNext, position: QueuePosition, now: float
+        self, wish: IsNext, position: QueuePosition, now: float
     ) -> Behind | QuotaReserved | None:
-        heads = self._heads.get(condition.account, {}).values()
-        ahead = [head for head in heads if self._blocks(head, condition.pool, position)]
-        if ahead:
+        queue = position.user_account.path[1]
+        heads = self._heads.get(queue, {}).values()
+        if ahead := [head for head in heads if self._blocks(head, wish.pool, position)]:
             first = min(ahead, key=lambda head: head.position)
-            return Behind(condition.account.name, rival(first, position.gang))
-        for account in condition.account.path:
+            return Behind(queue.name, name_for(first, position.gang))
+        for account in wish.account.path:
             reserved = self._reservations.of_limits.get(account, {})
-            for meter, amount in condition.charge:
-                if not (held := reserved.get(meter)) or not held.bars(condition.profile, now):
+            for meter, amount in wish.charge:
+                if not (held := reserved.get(meter)) or not held.bars(wish.profile, now):
                     continue
                 holder = held.request
-                if holder.key == position.gang or (
-                    holder.user_account is position.user_account and position < holder.position
-                ):
+                is_same_user = holder.user_account is position.user_account
+                if holder.key == position.gang or (is_same_user and position < holder.position):
                     continue
                 spare = account.headroom(meter)[0] - held.amount
-                if amount > spare and self._pools.overlap(holder.pool, condition.pool):
-                    return QuotaReserved(rival(holder, position.gang), meter, held.amount)
+                if amount > spare and self._pools.overlap(holder.pool, wish.pool):
+                    return QuotaReserved(name_for(holder, position.gang), meter, held.amount)
         return None
 
     def _blocks(self, head: Request, pool: Pool, position: QueuePosition) -> bool:
@@ -81,8 +87,8 @@ class HeadOfLine:
         return head.position < position and (blocks_all or self._pools.overlap(head.pool, pool))
 
 
-def rival(request: Request, viewer: GangKey) -> str:
-    """A reason is written where its namespace can read it, so it names no other's job."""
+def name_for(request: Request, viewer: GangKey) -> str:
+    """How a reason names a gang. Its viewer's namespace can read it, so others stay unnamed."""
     if request.key.namespace == viewer.namespace:
         return request.key.name
     return f"a job of queue {request.user_account.name}"

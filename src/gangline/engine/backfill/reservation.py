@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from gangline.engine.cluster.node import NodeState, Tenant
+from gangline.engine.cluster.node import NodeState, Tenant, tenant_of
 from gangline.engine.cluster.table import Ints
 from gangline.engine.placement.pools import Pool
 from gangline.engine.quota.account import Account
@@ -14,6 +14,8 @@ from gangline.engine.quota.request import BackfillProfile, Request
 
 
 class Limit(NamedTuple):
+    """One account's limit on one meter."""
+
     account: Account
     meter: str
 
@@ -23,40 +25,50 @@ ReservationScope: TypeAlias = Pool | Limit
 
 
 class Timing(NamedTuple):
+    """When a reservation's room is expected, and when to look at it again."""
+
     due: float = math.inf
-    """When all of it will be free, if time limits tell."""
+    """When all of the room will be free, if time limits tell."""
     horizon: float = -math.inf
-    """It is not expected to be free before this, so whatever is gone by then does no harm."""
+    """The room is not expected before this, so whatever is gone by then does no harm."""
     firm_from: float = -math.inf
-    """Until then it holds up nobody, and only makes guests of those who are willing. It
-    depends on the ages of pods, so it is worked out again when it comes."""
+    """Until then the reservation holds up nobody, and only makes guests of willing gangs.
+
+    The time depends on the ages of pods, so it is worked out again when it comes.
+    """
     lapses: float = math.inf
-    """When a pod that it waits for, if still there, is no longer expected to go."""
+    """When a pod that the reservation counts on, if still there, is no longer expected to go."""
 
 
 @dataclass(slots=True, eq=False)
 class Reservation:
+    """The nodes or the quota that are promised to one blocked gang, its holder."""
+
     scope: ReservationScope
     request: Request
     timing: Timing
     is_active: bool = False
-    """Whether some of it was free when the gang's turn came. If not, it lasts only while the gang
-    stays first in line, or else the queue that came first would get every next turn."""
+    """Whether some of the room was free when the holder's turn came.
+
+    If none was, the reservation bars nobody and lasts only while its holder is first in line.
+    Otherwise the queue that came first once would get every next turn.
+    """
     takes_guests: bool = False
     amount: int = 0
-    """Of a limit."""
-    hosts: list[NodeState] = field(default_factory=list)
+    """How much of a limit is reserved."""
+    nodes: list[NodeState] = field(default_factory=list)
     gone_in_time: set[Tenant] = field(default_factory=set)
-    """Those on the hosts who will be gone by then."""
+    """The tenants of the nodes that will have left when the holder starts."""
     guests: set[Tenant] = field(default_factory=set)
     sound: bool = True
+    """False once the reservation must be chosen again."""
     freed: set[NodeState] = field(default_factory=set)
-    """Where the pool has gained room since the hosts were chosen."""
+    """The nodes of the pool that have gained room since the reservation was chosen."""
     withheld: tuple[object, Ints] | None = None
-    """What `RoomTotals` last counted on the hosts, and for which of its numberings."""
+    """The slots that `RoomTotals` last counted on the nodes, with the numbering it used."""
 
-    def succeed(self, old: "Reservation | None") -> None:
-        """A gang loses nothing by having its reservation chosen again."""
+    def inherit_from(self, old: "Reservation | None") -> None:
+        """Keep what the same gang's earlier reservation had earned."""
         if old and old.request.key == self.request.key and old.timing != Timing():
             self.is_active |= old.is_active
             if old.timing.firm_from == -math.inf:
@@ -69,21 +81,39 @@ class Reservation:
         return request.user_account is ours.user_account and request.position < ours.position
 
     def concerns(self, profile: BackfillProfile, now: float) -> bool:
-        """Whether a gang with this ticket could delay the holder, and has no right to."""
+        """Whether a gang with this profile could delay the holder, and has no right to."""
         is_in_time = profile.is_gone_by(self.timing.horizon, now)
-        return self.is_active & (is_in_time + profile.outranks(self.request.profile) == 0)
+        may_pass = is_in_time | profile.outranks(self.request.profile)
+        return self.is_active & _negated(may_pass)
 
     def has_guest(self, profile: BackfillProfile, now: float) -> bool:
+        """Whether such a gang would be a guest on the reserved room."""
         return profile.guest and self.takes_guests and self.concerns(profile, now)
 
     def bars(self, profile: BackfillProfile, now: float) -> bool:
+        """Whether such a gang must keep off the reserved room."""
         is_firm = now >= self.timing.firm_from
-        return is_firm & (profile.guest * self.takes_guests == 0) & self.concerns(profile, now)
+        is_welcome = (profile.guest != 0) & self.takes_guests
+        return is_firm & _negated(is_welcome) & self.concerns(profile, now)
 
     @property
     def withholds_room(self) -> bool:
+        """Whether any room that is free now is kept for the holder."""
         scarce = self.request.pool.scarce
-        return any(host.spare(scarce) < host.free(scarce) for host in self.hosts)
+        return any(node.spare(scarce) < node.free(scarce) for node in self.nodes)
+
+    @property
+    def waits_only_for_guests(self) -> bool:
+        if not self.guests:
+            return False
+        present = {tenant_of(booking.pod) for node in self.nodes for booking in node.bookings}
+        in_the_way = present & self.gone_in_time
+        return bool(in_the_way) and in_the_way <= self.guests
 
     def rows(self) -> Ints:
-        return np.array([host.row for host in self.hosts if host.row >= 0], np.int64)
+        return np.array([node.row for node in self.nodes if node.row >= 0], np.int64)
+
+
+def _negated(truth: bool) -> bool:
+    """`not`, in a form that also works on the arrays of a profile that stands for many gangs."""
+    return truth ^ True

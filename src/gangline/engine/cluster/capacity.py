@@ -13,6 +13,8 @@ _ENDLESS = 2**80
 
 
 class Capacity:
+    """Totals of each meter over the nodes, kept for as long as the table lasts."""
+
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._pools: dict[str, GrowablePool] = {}
@@ -25,12 +27,14 @@ class Capacity:
         self._cluster.nodes_changed()
 
     def present(self, meter: str) -> int:
+        """How much of a meter the nodes have now."""
         self._catch_up()
         if (meter, False) not in self._totals:
             self._totals[meter, False] = _total(self._cluster.table, meter)
         return self._totals[meter, False]
 
     def possible(self, meter: str) -> int:
+        """How much of a meter the nodes would have with every pool at its largest."""
         if resource_and_flavor(meter)[1]:  # Flavors may overlap, so only their quota bounds them.
             return _ENDLESS
         if not (grown := self.grown()):
@@ -47,7 +51,7 @@ class Capacity:
         if not self._grown:
             self._grown = Cluster()
             self._grown.pod_index = self._cluster.pod_index
-            nodes = [host.node for host in self._cluster.table.hosts]
+            nodes = [node.spec for node in self._cluster.table.nodes]
             for node in (*nodes, *self._additions(nodes)):
                 self._grown.set_node(node)
         return self._grown
@@ -70,7 +74,7 @@ def _total(table: Table, meter: str) -> int:
     return sum((milli if model is None else milli[table.has_model((model,))]).tolist())
 
 
-def _gpu_milli(host: NodeState) -> int:
-    units = {GPU: MILLI, **dict(host.node.slices)}
-    named = sum(device.milli for device in host.node.devices)
-    return named + sum(milli * min(host.capacity(each), 2**40) for each, milli in units.items())
+def _gpu_milli(node: NodeState) -> int:
+    units = {GPU: MILLI, **dict(node.spec.slices)}
+    named = sum(device.milli for device in node.spec.devices)
+    return named + sum(milli * min(node.capacity(each), 2**40) for each, milli in units.items())

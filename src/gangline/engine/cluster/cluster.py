@@ -2,11 +2,11 @@
 
 from collections.abc import Container, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
 import numpy as np
 
+from gangline.engine.changes import Changes
 from gangline.engine.cluster.demand import Demand
 from gangline.engine.cluster.fragmentation import FragmentationScore
 from gangline.engine.cluster.node import Booking, Need, NodeState, Tenant
@@ -16,52 +16,40 @@ from gangline.engine.cluster.table import Ints, Mask, Table
 from gangline.model.devices import Grant
 from gangline.model.facts import Node, Pod
 from gangline.model.quantity import GPU
-from gangline.model.selectors import Labels, PodSelector
+from gangline.model.selectors import Labels
 from gangline.model.shape import KEEPING, Share
 
 
-@dataclass(slots=True)
-class Changes:
-    """What has happened for good, which is what may let a waiting gang in."""
-
-    nodes: bool = False
-    namespaces: bool = False
-    services: bool = False
-    touched: set[NodeState] = field(default_factory=set)
-    freed: set[NodeState] = field(default_factory=set)
-    reopened: set[NodeState] = field(default_factory=set)
-    """Where a reservation may keep out fewer gangs than before."""
-    selectors: set[PodSelector] = field(default_factory=set)
-
-
 class Fence(NamedTuple):
-    """What one gang may not use of the room that is free."""
+    """The part of the free room that one gang may not use."""
 
     reserved: Ints
-    """The rows where it may take only what their reservation can spare."""
+    """The rows on which the gang may take only what their reservation can spare."""
     barred: Mask | None = None
-    """The nodes whose GPUs it has no quota for."""
+    """The nodes for whose GPU model the gang has no quota left."""
     whole: bool = False
     """Whether the reserved rows have nothing to spare."""
     within: Mask | None = None
-    """If it has to keep to some nodes."""
+    """The only nodes that the gang may use, if it has to keep to some."""
 
     def bars(self, need: Need) -> bool:
         return self.barred is not None and (need == GPU or isinstance(need, Share))
 
 
 class Cluster:
-    def __init__(self) -> None:
+    """Every node's bookings, with the undo log on which trials run."""
+
+    def __init__(self, changes: Changes | None = None) -> None:
         self.pod_index = PodIndex()
         self.fence: Fence | None = None
         self.demand = Demand()
         self.fragmentation: FragmentationScore | None = None
-        self._hosts: dict[str, NodeState] = {}
+        self._nodes: dict[str, NodeState] = {}
         self._known: set[NodeState] = set()
         self._view: tuple[Table, NodeFilters] | None = None
         self._log: list[tuple[Booking, bool, frozenset[SelectorCounts]]] = []
-        """Each booking made (True) or released, with the tallies that it changed."""
-        self._changes: Changes | None = None
+        """Each booking made (True) or released, with the selectors' counts that it changed."""
+        self._changes = changes or Changes()
 
     @property
     def table(self) -> Table:
@@ -71,13 +59,8 @@ class Cluster:
     def node_filters(self) -> NodeFilters:
         return (self._view or self._build_view())[1]
 
-    @property
-    def has_new_nodes(self) -> bool:
-        """Whether a node has come, gone or changed since the last commit."""
-        return bool(self._changes and self._changes.nodes)
-
     def refresh_fragmentation(self) -> None:
-        """Never in a trial, since it takes stock of the room that is free."""
+        """Score nodes anew if demand has moved. It reads free room: never call it in a trial."""
         if self.demand.has_news or (
             self.fragmentation and self.fragmentation.table is not self.table
         ):
@@ -103,6 +86,18 @@ class Cluster:
                 free *= fence.within
         return free
 
+    def supply_on(self, node: NodeState, need: Need) -> int:
+        """One node's entry in `supply`, which is cheap since it needs no array."""
+        if not (fence := self.fence):
+            return node.free(need)
+        if fence.barred is not None and fence.bars(need) and fence.barred[node.row]:
+            return 0
+        if fence.within is not None and not fence.within[node.row]:
+            return 0
+        if node.future and node.row in fence.reserved:
+            return 0 if fence.whole else node.spare(need)
+        return node.free(need)
+
     @contextmanager
     def fenced(self, fence: Fence | None) -> Iterator[None]:
         outer, self.fence = self.fence, fence
@@ -112,73 +107,79 @@ class Cluster:
             self.fence = outer
 
     def confined(self, nodes: Mask) -> AbstractContextManager[None]:
+        """Narrow the present fence to these nodes, for a while."""
         fence = self.fence or Fence(np.zeros(0, np.int64))
-        return self.fenced(fence._replace(within=nodes & (fence.within is None or fence.within)))
+        if fence.within is not None:
+            nodes = nodes & fence.within
+        return self.fenced(fence._replace(within=nodes))
 
     def set_future(
         self,
-        host: NodeState,
+        node: NodeState,
         future: NodeState | None,
         gone_in_time: Container[Tenant],
         *,
         reopens: bool = False,
     ) -> None:
-        host.future, host.gone_in_time = future, gone_in_time
-        self.table.touch(host)
-        changes = self._pending_changes()
+        """Mark a node as reserved or, with no `future`, as no longer so."""
+        node.future, node.gone_in_time = future, gone_in_time
+        self.table.touch(node)
+        changes = self._changes.in_room()
         if reopens:
-            changes.reopened.add(host)
+            changes.reopened.add(node)
 
-    def let_pass(self, booking: Booking) -> None:
-        if (future := booking.host.future) and booking in future.bookings:
+    def drop_from_future(self, booking: Booking) -> None:
+        """Record that a booking on a reserved node will be gone before the holder starts."""
+        if (future := booking.node.future) and booking in future.bookings:
             future.remove(booking)
-            self.table.touch(booking.host)
+            self.table.touch(booking.node)
 
-    def host(self, name: str) -> NodeState:
-        if name not in self._hosts:
-            self._hosts[name] = NodeState(name)
-        return self._hosts[name]
+    def node(self, name: str) -> NodeState:
+        """The node's state, which is made if need be: a bound pod may come before its node."""
+        if name not in self._nodes:
+            self._nodes[name] = NodeState(name)
+        return self._nodes[name]
 
-    def node(self, name: str) -> Node | None:
-        host = self._hosts.get(name)
-        return host.node if host and host in self._known else None
+    def spec_of(self, name: str) -> Node | None:
+        node = self._nodes.get(name)
+        return node.spec if node and node in self._known else None
 
-    def has_sharers(self, node: str, card: int) -> bool:
-        bookings = self._hosts[node].bookings if node in self._hosts else ()
+    def has_sharers(self, name: str, card: int) -> bool:
+        bookings = self._nodes[name].bookings if name in self._nodes else ()
         return any(card in b.devices and b.pod.shape.share not in (None, KEEPING) for b in bookings)
 
-    def set_node(self, node: Node) -> None:
-        host = self.host(node.name)
-        if host not in self._known or host.node != node:
-            host.set_node(node)
-            self._known.add(host)
+    def set_node(self, spec: Node) -> None:
+        node = self.node(spec.name)
+        if node not in self._known or node.spec != spec:
+            node.set_node(spec)
+            self._known.add(node)
             self.nodes_changed()
 
     def remove_node(self, name: str) -> None:
-        host = self._hosts.get(name)
-        if host and host in self._known:
-            self._known.remove(host)
-            host.set_node(Node(name, {}))
-            host.row = -1
+        node = self._nodes.get(name)
+        if node and node in self._known:
+            self._known.remove(node)
+            node.set_node(Node(name, {}))
+            node.row = -1
             self.nodes_changed()
-            self._pending_changes().freed.add(host)
+            self._changes.in_room().freed.add(node)
 
     def label_namespace(self, name: str, labels: Labels) -> None:
         if self.pod_index.label_namespace(name, labels):
-            self._pending_changes().namespaces = True
+            self._changes.in_room().namespaces = True
 
     def book(
         self,
         pod: Pod,
-        host: NodeState,
+        node: NodeState,
         devices: tuple[int, ...] | None = None,
         grants: tuple[Grant, ...] = (),
     ) -> Booking:
         """Take room without asking whether there is any: a bound pod is a fact."""
         if (claims := pod.shape.claims) and claims.wanted and not grants:
-            grants = host.device_usage.choose(claims, host.node.devices) or ()
-        devices = host.choose_devices(pod) if devices is None else devices
-        booking = Booking(pod, host, devices, grants)
+            grants = node.device_usage.choose(claims, node.spec.devices) or ()
+        devices = node.choose_devices(pod) if devices is None else devices
+        booking = Booking(pod, node, devices, grants)
         self._log.append((booking, True, self._add(booking)))
         return booking
 
@@ -186,12 +187,14 @@ class Cluster:
         self._log.append((booking, False, self._remove(booking)))
 
     def restore(self, booking: Booking) -> None:
+        """Book a released booking again."""
         self._log.append((booking, True, self._add(booking)))
 
     def trial(self) -> "Trial":
         return Trial(self)
 
     def mark(self) -> int:
+        """The present point in the log, for `undo` to go back to."""
         return len(self._log)
 
     def undo(self, mark: int) -> None:
@@ -202,44 +205,39 @@ class Cluster:
             else:
                 self._add(booking)
 
-    def commit(self) -> Changes | None:
-        """Make the log final, and say what has changed since the last call."""
+    def commit(self) -> None:
+        """Make the log final, and write what it has changed to the record of changes."""
         if self._log:
-            changes = self._pending_changes()
-            changes.touched.update([booking.host for booking, _, _ in self._log])
+            room = self._changes.in_room()
             released = [booking for booking, made, _ in self._log if not made]
-            changes.freed.update([booking.host for booking in released])
-            changes.reopened.update([host for host in changes.freed if host.future])
-            changes.services |= any(booking.pod.tenure.endless for booking in released)
-            for tallies in {tallies for _, _, tallies in self._log}:
-                changes.selectors.update(tally.selector for tally in tallies)
+            room.touched.update([booking.node for booking, _, _ in self._log])
+            room.freed.update([booking.node for booking in released])
+            room.reopened.update([node for node in room.freed if node.future])
+            room.services |= any(booking.pod.tenure.endless for booking in released)
+            for changed in {changed for _, _, changed in self._log}:
+                room.selectors.update(counts.selector for counts in changed)
             self._log.clear()
         self.pod_index.tidy()
-        committed, self._changes = self._changes, None
-        for host in committed.freed if committed else ():
-            if not host.bookings and host not in self._known:
-                self._hosts.pop(host.name, None)
-        return committed
+        if self._changes.room:
+            for node in self._changes.room.freed:
+                if not node.bookings and node not in self._known:
+                    self._nodes.pop(node.name, None)
 
     def _add(self, booking: Booking) -> frozenset[SelectorCounts]:
-        booking.host.add(booking)
+        booking.node.add(booking)
         if self._view:
-            self._view[0].touch(booking.host)
+            self._view[0].touch(booking.node)
         return self.pod_index.add(booking)
 
     def _remove(self, booking: Booking) -> frozenset[SelectorCounts]:
-        booking.host.remove(booking)
+        booking.node.remove(booking)
         if self._view:
-            self._view[0].touch(booking.host)
+            self._view[0].touch(booking.node)
         return self.pod_index.remove(booking)
-
-    def _pending_changes(self) -> Changes:
-        self._changes = self._changes or Changes()
-        return self._changes
 
     def nodes_changed(self) -> None:
         self._view = None
-        self._pending_changes().nodes = True
+        self._changes.in_room().nodes = True
 
     def _build_view(self) -> tuple[Table, NodeFilters]:
         table = Table(self._known)

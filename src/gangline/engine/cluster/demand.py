@@ -13,6 +13,8 @@ _MEMORY = 32_768
 
 
 class Demand:
+    """Counts the GPU requests seen, with old ones fading."""
+
     def __init__(self) -> None:
         self._counts: Counter[Shape] = Counter()
         self._seen = self._studied = 0
@@ -31,6 +33,7 @@ class Demand:
 
     @property
     def has_news(self) -> bool:
+        """Whether enough requests have come since the last study to be worth another."""
         return self._seen >= self._studied + min(max(self._studied, 1), _LONGEST_INTERVAL)
 
     def study(self) -> dict[Shape, int]:

@@ -10,6 +10,8 @@ _MOST_WAYS = 4096
 
 
 class _Ask(NamedTuple):
+    """One alternative of a claim's request, with the free devices that could meet it."""
+
     claim: Claim
     want: Want
     number: int
@@ -19,7 +21,11 @@ class _Ask(NamedTuple):
 def allocate(
     claims: Sequence[Claim], devices: Sequence[Device], taken: Container[object]
 ) -> tuple[Grant, ...] | None:
-    """With an alternative for each request and a value for each constraint, it is a matching."""
+    """Devices that meet all the claims, or None.
+
+    Once each request has an alternative and each constraint a value, the rest is a bipartite
+    matching.
+    """
     requests = [
         [ask for want in wants if (ask := _ask(claim, want, devices, taken))]
         for claim in claims

@@ -9,6 +9,8 @@ _MOST_PODS = 256
 
 
 class DeviceUsage:
+    """The devices of one node that are allocated to claims."""
+
     __slots__ = ("_shared", "_taken")
 
     def __init__(self) -> None:
@@ -34,6 +36,7 @@ class DeviceUsage:
         return device.id in self._taken
 
     def choose(self, claims: Claims, devices: Sequence[Device]) -> tuple[Grant, ...] | None:
+        """The devices that would meet a pod's claims, or None if they cannot be met."""
         own = [claim for claim in claims.wanted if not self._shared.get(claim.shared)]
         if (grants := allocate(own, devices, self._taken)) is None:
             return None
@@ -43,7 +46,7 @@ class DeviceUsage:
         return (*grants, *shared)
 
     def room(self, claims: Claims, devices: Sequence[Device]) -> int:
-        """How many such pods fit, if each takes what `choose` would."""
+        """How many pods with these claims fit, if each takes what `choose` would give it."""
         if not devices:
             return 0
         if all(claim.shared for claim in claims.wanted):

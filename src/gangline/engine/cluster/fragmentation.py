@@ -34,7 +34,7 @@ _FEW = 64
 
 
 class FragmentationScore:
-    """Holds for one table, and for the demand and the scarcity at the time that it is made."""
+    """Prices nodes for one table, by the demand and the scarcity at the time that it is made."""
 
     def __init__(self, table: Table, node_filters: NodeFilters, kinds: Mapping[Shape, int]) -> None:
         self.table = table
@@ -53,7 +53,7 @@ class FragmentationScore:
         self._allowed = allowed.T.copy()
         self._sorts = np.unique(np.packbits(self._allowed, axis=1), axis=0, return_inverse=True)[1]
 
-        # All by the thousandths that are free on a card.
+        # The arrays below are indexed by the thousandths that are free on a card.
         fits = np.arange(MILLI + 1)[:, None] >= sizes
         self._usable = (np.arange(MILLI + 1)[:, None] * fits).astype(np.float32)
         filling = _filling(sizes, often)
@@ -70,7 +70,7 @@ class FragmentationScore:
         self._prices = often * scarcity**2 * largest
 
     def cost(self, shape: Shape, rows: Ints) -> Ints:
-        """The worth that each node would lose. Only those that have changed are worked out."""
+        """The worth that each node would lose to such a pod, cached until the node changes."""
         states = self.table.column(_state, width=_GAPS + _MOST_GAPS)
         if shape not in self._costs:
             if len(self._costs) == _MOST_CACHED:
@@ -91,8 +91,8 @@ class FragmentationScore:
     def _loss(self, shape: Shape, states: Ints, rows: Ints) -> Ints:
         after = states.copy()
         after[:, _CARDS:_GAPS] -= [shape.request(each) for each in (GPU, CPU, MEMORY)]
-        for share in [shape.share] * shape.share.cards if shape.share else ():
-            size = self.table.constant(NodeState.part_of_card, share)[rows]
+        for _ in range(shape.share.cards if shape.share else 0):
+            size = self.table.constant(NodeState.part_of_card, shape.share)[rows]
             gaps, each = after[:, _GAPS:], np.arange(rows.size)
             tightest = np.where(gaps >= size[:, None], gaps, MILLI + 1).argmin(axis=1)
             opens = gaps[each, tightest] < size
@@ -113,7 +113,7 @@ class FragmentationScore:
         return worth
 
     def _room(self, states: Ints, rows: Ints) -> NDArray[np.float32]:
-        """By node and kind: the GPUs that such pods could use. Those with no CPU count half."""
+        """The GPUs that each kind of pod could use on each node. GPUs without CPU count half."""
         cards, cpu, memory = states[:, _CARDS:_GAPS].T[:, :, None].astype(np.float32)
         usable = self._usable[states[:, _GAPS:].T].sum(axis=0) + MILLI * cards
         pods = np.minimum((cpu + 0.01) * self._per_need[0], (memory + 0.01) * self._per_need[1])
@@ -132,10 +132,10 @@ def _whole_nodes(table: Table) -> Counter[Shape]:
     )
 
 
-def _state(host: NodeState) -> tuple[int, ...]:
-    gaps = [*host.gap_parts()[:_MOST_GAPS], *[0] * _MOST_GAPS][:_MOST_GAPS]
-    state = host.free(GPU), host.free(CPU), host.free(MEMORY), *gaps
-    return hash((*state, host.node.gpu_mib)), *state
+def _state(node: NodeState) -> tuple[int, ...]:
+    gaps = [*node.gap_parts()[:_MOST_GAPS], *[0] * _MOST_GAPS][:_MOST_GAPS]
+    state = node.free(GPU), node.free(CPU), node.free(MEMORY), *gaps
+    return hash((*state, node.spec.gpu_mib)), *state
 
 
 def _filling(sizes: Ints, often: Floats) -> Floats:
@@ -147,7 +147,7 @@ def _filling(sizes: Ints, often: Floats) -> Floats:
             ((s + used[gap - s], q) for s, q in chances.items() if s <= gap), reverse=True
         )
         gain = chance = 0.0
-        for offer, q in offers:  # It takes the best offers, for as long as they beat waiting.
+        for offer, q in offers:  # A gap takes the best offers while they beat waiting.
             if offer > used[gap]:
                 gain, chance = gain + q * offer, chance + q
                 used[gap] = _PATIENCE * gain / (1 - _PATIENCE * (1 - chance))

@@ -1,4 +1,4 @@
-"""One node, and what is booked on it. This is the truth that the arrays are derived from."""
+"""One node, and what is booked on it. The table's arrays are derived from this."""
 
 from collections.abc import Container, Iterable
 from dataclasses import dataclass
@@ -29,32 +29,44 @@ class Booking:
     """Room taken by a pod, or held for one."""
 
     pod: Pod
-    host: "NodeState"
+    node: "NodeState"
     devices: tuple[int, ...]
     grants: tuple[Grant, ...] = ()
 
 
 class NodeState:
-    """A node's bookings. It outlives its node, and may precede it, as bound pods do.
+    """A node's bookings. The state outlives its node, and may precede it, as bound pods do.
 
     Cards are numbered, but the kubelet chooses whole cards itself, so a whole-GPU pod that was
     bound elsewhere has no numbers: it stands on any card that nothing else names.
     """
 
     __slots__ = (
-        *("_gaps", "_left", "_ports", "_shared", "_whole"),
-        *("bookings", "cards", "future", "name", "node", "gone_in_time", "row", "device_usage"),
+        "_gaps",
+        "_left",
+        "_ports",
+        "_shared",
+        "_whole",
+        "bookings",
+        "cards",
+        "device_usage",
+        "future",
+        "gone_in_time",
+        "name",
+        "row",
+        "spec",
     )
 
     def __init__(self, name: str) -> None:
         self.name = name
-        self.node = Node(name, {})
+        self.spec = Node(name, {})
         self.row = -1
-        """Its place in the table, or -1 while the node is unknown."""
+        """The node's row in the table, or -1 while the node is unknown."""
         self.bookings: set[Booking] = set()
         self.future: NodeState | None = None
-        """If it is reserved: the node as it will be, with the holder and without the `gone_in_time`."""
+        """A reserved node as it will be: with the holder's pods, and without `gone_in_time`."""
         self.gone_in_time: Container[Tenant] = ()
+        """The tenants that will have left a reserved node when its holder starts."""
         self.cards = 0
         self.device_usage = DeviceUsage()
         self._left: dict[str, int] = {}
@@ -65,9 +77,9 @@ class NodeState:
         self._gaps: dict[int, int] = {}
         """Unbooked MiB on each shared card."""
 
-    def set_node(self, node: Node) -> None:
-        for sign, each in ((-1, self.node), (1, node)):
-            self.node = each
+    def set_node(self, spec: Node) -> None:
+        for sign, each in ((-1, self.spec), (1, spec)):
+            self.spec = each
             for resource in each.allocatable:
                 self._left[resource] = self._left.get(resource, 0) + sign * self.capacity(resource)
         self.cards = self.capacity(GPU)
@@ -117,13 +129,13 @@ class NodeState:
     def capacity(self, need: Need) -> int:
         """The supply with nothing booked."""
         if isinstance(need, str):
-            amount = self.node.allocatable.get(need, 0)
+            amount = self.spec.allocatable.get(need, 0)
             # Below the ceiling, so that a request which was cut down to it never fits.
             return amount if amount < MAX_AMOUNT else MAX_AMOUNT - 1
         if isinstance(need, HostPort):
             return 1
         if isinstance(need, Claims):
-            return DeviceUsage().room(need, self.node.devices)
+            return DeviceUsage().room(need, self.spec.devices)
         return self.cards // need.cards * self._shares_per_card(need)
 
     def free(self, need: Need) -> int:
@@ -134,7 +146,7 @@ class NodeState:
         if isinstance(need, HostPort):
             return int(not any(need.clashes(port) for port in self._ports))
         if isinstance(need, Claims):
-            return self.device_usage.room(need, self.node.devices)
+            return self.device_usage.room(need, self.spec.devices)
         if need.cards > 1:
             return self._rehearse(need)
         cards = self.free(GPU)
@@ -145,29 +157,30 @@ class NodeState:
         return min(self.free(need), self.future.free(need)) if self.future else self.free(need)
 
     def balance(self, resource: str) -> int:
-        """What is left, or the debt. GPUs are in thousandths."""
+        """What is left of a resource, or the debt if it is overbooked. GPUs are in thousandths."""
         left = self._left.get(resource, 0)
         if resource != GPU:
             return left
         named = sum(
-            each.milli for each in self.node.devices if not self.device_usage.is_taken(each)
+            each.milli for each in self.spec.devices if not self.device_usage.is_taken(each)
         )
         return named + (self.free_gpu_milli() if left >= 0 else 1000 * left)
 
     def as_it_will_be(
         self, gone_in_time: Container[Tenant], coming: Iterable[Booking]
     ) -> "NodeState":
+        """A copy of the node, once some tenants have gone and other bookings have come."""
         future = NodeState(self.name)
-        future.set_node(self.node)
-        for booking in (
-            *(b for b in self.bookings if tenant_of(b.pod) not in gone_in_time),
-            *coming,
-        ):
+        future.set_node(self.spec)
+        staying = [each for each in self.bookings if tenant_of(each.pod) not in gone_in_time]
+        for booking in (*staying, *coming):
             future.add(booking)
         return future
 
     def is_overbooked_for(self, shape: Shape) -> bool:
-        resources = [resource for resource, _ in shape.requests] + [GPU] * bool(shape.share)
+        resources = [resource for resource, _ in shape.requests]
+        if shape.share:
+            resources.append(GPU)
         return any(map(self.overbooked, resources))
 
     def is_oversold(self, card: int) -> bool:
@@ -175,9 +188,9 @@ class NodeState:
         return sum(share.of(size) for share in self._shared.get(card, ())) > size
 
     def recount(self) -> bool:
-        """Whether its running totals are what its bookings add up to."""
+        """Whether the running totals are what the bookings add up to."""
         fresh = self.as_it_will_be((), ())
-        totals = ({r: n for r, n in host._left.items() if n} for host in (self, fresh))
+        totals = ({r: n for r, n in node._left.items() if n} for node in (self, fresh))
         return next(totals) == next(totals) and self._gaps == fresh._gaps
 
     def future_overbooked(self, shape: Shape) -> bool:
@@ -226,24 +239,24 @@ class NodeState:
 
     @property
     def _card_mib(self) -> int:
-        return self.node.gpu_mib or _NOMINAL_CARD_MIB
+        return self.spec.gpu_mib or _NOMINAL_CARD_MIB
 
     def _size_of(self, share: Share) -> int:
-        """For counting how many fit, which a share of nothing would make endless."""
+        """A share's MiB, but at least 1, since endlessly many shares of nothing would fit."""
         return max(1, share.of(self._card_mib))
 
     def _shares_per_card(self, share: Share) -> int:
         return self._card_mib // self._size_of(share) if self._can_give(share) else 0
 
     def _can_give(self, share: Share) -> bool:
-        return self.node.shares_gpus and bool(self.node.gpu_mib or not share.mib)
+        return self.spec.shares_gpus and bool(self.spec.gpu_mib or not share.mib)
 
     def _measure(self, card: int) -> None:
         size = self._card_mib
         self._gaps[card] = max(0, size - sum(share.of(size) for share in self._shared[card]))
 
     def _spare(self) -> dict[int, int]:
-        """With a card gone, we cannot tell which of the gaps still work."""
+        """The gaps on shared cards. With a card lost there are none: any might be the lost one."""
         return {} if self._left.get(GPU, 0) < 0 else self._gaps
 
     def _rehearse(self, share: Share) -> int:

@@ -39,7 +39,7 @@ class Check(NamedTuple):
 
 
 class NodeFilters:
-    """Cached answers about one table. Callers must not write to the arrays."""
+    """Cached masks and scores for one table. Callers must not write to the arrays."""
 
     def __init__(self, table: Table) -> None:
         self._table = table
@@ -52,11 +52,11 @@ class NodeFilters:
         return _cached(self._allowed, rules, self._find_allowed)
 
     def preference(self, rules: NodeRules) -> Ints | None:
-        """Higher is better. None if all nodes are alike."""
+        """A score for each node, the higher the better. None if the pod likes all alike."""
         return _cached(self._preferred, rules, self._find_preference)
 
     def models(self, rules: NodeRules) -> tuple[str, ...]:
-        """Of the GPUs on the nodes that it may use, in service or not."""
+        """The GPU models of the nodes that the rules allow, in service or not."""
         return _cached(self._models, rules, self._find_models)
 
     def checks(self, rules: NodeRules) -> Iterator[Check]:
@@ -147,7 +147,7 @@ def percent(scores: Ints) -> Ints:
 
 
 def _cached(cache: dict[_Key, _Value], key: _Key, find: Callable[[_Key], _Value]) -> _Value:
-    """Unlike `lru_cache` on a method, this makes no cycle to keep an old table's arrays alive."""
+    """Look a value up, or find it. `lru_cache` on a method would keep old tables alive."""
     if key not in cache:
         if len(cache) == _CACHE_SIZE:
             del cache[next(iter(cache))]

@@ -27,24 +27,26 @@ _MAX_ANSWERS = 4096
 
 @dataclass(slots=True, eq=False)
 class SelectorCounts:
-    """What is known about one selector."""
+    """Where the pods are that one selector selects, and the pods whose rules use it."""
 
     selector: PodSelector
     filed_under: list[_Label]
     users: int = 0
     selected: set[Booking] = field(default_factory=set)
-    per_host: dict[NodeState, int] = field(default_factory=dict)
+    per_node: dict[NodeState, int] = field(default_factory=dict)
     carriers: dict[PodTerm, dict[NodeState, int]] = field(default_factory=dict)
-    """Where the pods are that have a term with this selector: terms bind in both directions."""
+    """By term, the nodes of the pods that have it. A term binds in both directions."""
 
 
 class PodIndex:
+    """Counts the booked pods for each selector that affinity or topology spread uses."""
+
     def __init__(self) -> None:
-        self.tallies: dict[PodSelector, SelectorCounts] = {}
+        self.counts: dict[PodSelector, SelectorCounts] = {}
         self._unused: set[SelectorCounts] = set()
         self._namespaces: dict[str, Labels] = {}
         self._seen_by: dict[Booking, frozenset[SelectorCounts]] = {}
-        self._tallies_by_label: dict[_Label, set[SelectorCounts]] = {}
+        self._counts_by_label: dict[_Label, set[SelectorCounts]] = {}
         self._bookings_by_label: defaultdict[_Label, set[Booking]] = defaultdict(set)
         self._indexed_keys: set[str] = set()
         self._read_keys: dict[str, None] = {}
@@ -58,33 +60,34 @@ class PodIndex:
 
     def drop(self, shape: Shape) -> None:
         for selector in selectors_of(shape):
-            self._drop(self.tallies[selector])
+            self._drop(self.counts[selector])
 
     def tidy(self) -> None:
-        """Never in a trial: a pod that is put back must rejoin the tallies that batches hold."""
+        """Close the counts that nobody uses. In a trial, batches would still refer to them."""
         while self._unused:
-            if not (tally := self._unused.pop()).users:
-                self._close(tally)
+            if not (counts := self._unused.pop()).users:
+                self._close(counts)
 
     def label_namespace(self, name: str, labels: Labels) -> bool:
-        """Returns whether any selector cares."""
+        """Set a namespace's labels. Returns whether any selector reads them."""
         if self._namespaces.get(name, {}) == labels:
             return False
         self._namespaces[name] = labels
         if not labels:
             del self._namespaces[name]
         affected = [
-            tally
-            for tally in self.tallies.values()
-            if any(scope.selector != NOTHING for scope in tally.selector.scopes)
+            counts
+            for counts in self.counts.values()
+            if any(scope.selector != NOTHING for scope in counts.selector.scopes)
         ]
-        for tally in affected:
-            self._clear(tally)
-            self._count(tally)
+        for counts in affected:
+            self._clear(counts)
+            self._count(counts)
         return bool(affected)
 
     def selecting(self, pod: Pod) -> frozenset[SelectorCounts]:
-        if not self.tallies:
+        """The counts of the selectors that select this pod."""
+        if not self.counts:
             return _NONE
         looks = pod.namespace, pod.terminating, *map(pod.labels.get, self._read_keys)
         answer = self._answers.get(looks)
@@ -92,58 +95,58 @@ class PodIndex:
             if len(self._answers) == _MAX_ANSWERS:
                 self._answers.clear()
             answer = self._answers[looks] = frozenset(
-                tally
+                counts
                 for label in (_ANY, *pod.labels.items())
-                for tally in self._tallies_by_label.get(label, ())
-                if self._selects(tally.selector, pod)
+                for counts in self._counts_by_label.get(label, ())
+                if self._selects(counts.selector, pod)
             )
         return answer
 
     def add(self, booking: Booking) -> frozenset[SelectorCounts]:
-        """Returns the tallies that changed."""
-        pod, host = booking.pod, booking.host
+        """Returns the counts that the booking has changed."""
+        pod, node = booking.pod, booking.node
         carried = []
         for term in pod.shape.terms:
-            carried.append(tally := self._retain(term.selector))
-            carriers = tally.carriers.setdefault(term, {})
-            carriers[host] = carriers.get(host, 0) + 1
+            carried.append(counts := self._retain(term.selector))
+            carriers = counts.carriers.setdefault(term, {})
+            carriers[node] = carriers.get(node, 0) + 1
         seen_by = self._seen_by[booking] = self.selecting(pod)
-        for tally in seen_by:
-            tally.selected.add(booking)
-            tally.per_host[host] = tally.per_host.get(host, 0) + 1
+        for counts in seen_by:
+            counts.selected.add(booking)
+            counts.per_node[node] = counts.per_node.get(node, 0) + 1
         for key in self._indexed_keys:
             if key in pod.labels:
                 self._bookings_by_label[key, pod.labels[key]].add(booking)
         return seen_by if not carried or seen_by.issuperset(carried) else seen_by.union(carried)
 
     def remove(self, booking: Booking) -> frozenset[SelectorCounts]:
-        """Returns the tallies that changed."""
-        pod, host = booking.pod, booking.host
+        """Returns the counts that the booking has changed."""
+        pod, node = booking.pod, booking.node
         seen_by = self._seen_by.pop(booking)
-        for tally in seen_by:
-            tally.selected.remove(booking)
-            _decrement(tally.per_host, host)
+        for counts in seen_by:
+            counts.selected.remove(booking)
+            _decrement(counts.per_node, node)
         for key in self._indexed_keys:
             if key in pod.labels:
                 _discard(self._bookings_by_label, (key, pod.labels[key]), booking)
         carried = []
         for term in pod.shape.terms:
-            carried.append(tally := self.tallies[term.selector])
-            _decrement(tally.carriers[term], host)
-            if not tally.carriers[term]:
-                del tally.carriers[term]
-            self._drop(tally)
+            carried.append(counts := self.counts[term.selector])
+            _decrement(counts.carriers[term], node)
+            if not counts.carriers[term]:
+                del counts.carriers[term]
+            self._drop(counts)
         return seen_by.union(carried) if carried else seen_by
 
     def _retain(self, selector: PodSelector) -> SelectorCounts:
-        tally = self.tallies.get(selector) or self._open(selector)
-        tally.users += 1
-        return tally
+        counts = self.counts.get(selector) or self._open(selector)
+        counts.users += 1
+        return counts
 
-    def _drop(self, tally: SelectorCounts) -> None:
-        tally.users -= 1
-        if not tally.users:
-            self._unused.add(tally)
+    def _drop(self, counts: SelectorCounts) -> None:
+        counts.users -= 1
+        if not counts.users:
+            self._unused.add(counts)
 
     def _selects(self, selector: PodSelector, pod: Pod) -> bool:
         if pod.terminating and not selector.counts_terminating:
@@ -161,23 +164,23 @@ class PodIndex:
         ]
         # The least crowded label tells this selector from the others best.
         filed_under = min(choices, key=self._crowding, default=[_ANY])
-        tally = self.tallies[selector] = SelectorCounts(selector, filed_under)
+        counts = self.counts[selector] = SelectorCounts(selector, filed_under)
         for label in filed_under:
-            self._tallies_by_label.setdefault(label, set()).add(tally)
+            self._counts_by_label.setdefault(label, set()).add(counts)
             if label != _ANY:
                 self._index(label[0])
         self._read_keys |= dict.fromkeys(requirement.key for requirement in selector.labels)
-        self._count(tally)
-        return tally
+        self._count(counts)
+        return counts
 
-    def _close(self, tally: SelectorCounts) -> None:
-        self._clear(tally)
-        del self.tallies[tally.selector]
-        for label in tally.filed_under:
-            _discard(self._tallies_by_label, label, tally)
+    def _close(self, counts: SelectorCounts) -> None:
+        self._clear(counts)
+        del self.counts[counts.selector]
+        for label in counts.filed_under:
+            _discard(self._counts_by_label, label, counts)
 
     def _crowding(self, labels: list[_Label]) -> int:
-        return sum(len(self._tallies_by_label.get(label, ())) for label in labels)
+        return sum(len(self._counts_by_label.get(label, ())) for label in labels)
 
     def _index(self, key: str) -> None:
         if key not in self._indexed_keys:
@@ -186,23 +189,23 @@ class PodIndex:
                 if (value := booking.pod.labels.get(key)) is not None:
                     self._bookings_by_label[key, value].add(booking)
 
-    def _count(self, tally: SelectorCounts) -> None:
+    def _count(self, counts: SelectorCounts) -> None:
         self._answers.clear()
         candidates: Iterable[Booking] = chain.from_iterable(
             self._seen_by if label == _ANY else self._bookings_by_label.get(label, ())
-            for label in tally.filed_under
+            for label in counts.filed_under
         )
-        tally.selected = {each for each in candidates if self._selects(tally.selector, each.pod)}
-        for booking in tally.selected:
-            self._seen_by[booking] |= {tally}
-            tally.per_host[booking.host] = tally.per_host.get(booking.host, 0) + 1
+        counts.selected = {each for each in candidates if self._selects(counts.selector, each.pod)}
+        for booking in counts.selected:
+            self._seen_by[booking] |= {counts}
+            counts.per_node[booking.node] = counts.per_node.get(booking.node, 0) + 1
 
-    def _clear(self, tally: SelectorCounts) -> None:
+    def _clear(self, counts: SelectorCounts) -> None:
         self._answers.clear()
-        for booking in tally.selected:
-            self._seen_by[booking] -= {tally}
-        tally.selected.clear()
-        tally.per_host.clear()
+        for booking in counts.selected:
+            self._seen_by[booking] -= {counts}
+        counts.selected.clear()
+        counts.per_node.clear()
 
 
 def selectors_of(shape: Shape) -> Iterator[PodSelector]:
@@ -212,10 +215,10 @@ def selectors_of(shape: Shape) -> Iterator[PodSelector]:
         yield spread.selector
 
 
-def _decrement(counts: dict[NodeState, int], host: NodeState) -> None:
-    counts[host] -= 1
-    if not counts[host]:
-        counts.pop(host)
+def _decrement(counts: dict[NodeState, int], node: NodeState) -> None:
+    counts[node] -= 1
+    if not counts[node]:
+        counts.pop(node)
 
 
 def _discard(index: dict[_Label, set[_Key]], label: _Label, member: _Key) -> None:

@@ -22,6 +22,8 @@ _MAX_CONSTANTS = 256
 
 @dataclass(slots=True)
 class _Column:
+    """One measure of every node, and how much of the journal it has caught up with."""
+
     values: Ints
     replayed: int
 
@@ -45,14 +47,14 @@ class Table:
     """One row per node, in name order, so that ties never depend on the order of events.
 
     A table lasts until a node comes, goes or changes. Columns are built when first read; those
-    that follow bookings catch up from a journal of touched hosts, so an unread one costs nothing.
+    that follow bookings catch up from a journal of touched nodes, so an unread one costs nothing.
     """
 
-    def __init__(self, hosts: Iterable[NodeState]) -> None:
-        self.hosts = sorted(hosts, key=lambda host: host.name)
-        for row, host in enumerate(self.hosts):
-            host.row = row
-        self.size = len(self.hosts)
+    def __init__(self, nodes: Iterable[NodeState]) -> None:
+        self.nodes = sorted(nodes, key=lambda node: node.name)
+        for row, node in enumerate(self.nodes):
+            node.row = row
+        self.size = len(self.nodes)
         self._journal: list[NodeState] = []
         self._journal_limit = _JOURNAL_ENTRIES_PER_NODE * self.size + 1024
         self._recent: tuple[tuple[int, int], list[NodeState], Ints] | None = None
@@ -60,32 +62,32 @@ class Table:
         self._constants: dict[Hashable, Ints] = {}
         self._domains: dict[str, Domains] = {}
 
-    def touch(self, host: NodeState) -> None:
-        if host.row >= 0:
-            self._journal.append(host)
+    def touch(self, node: NodeState) -> None:
+        if node.row >= 0:
+            self._journal.append(node)
             if len(self._journal) > self._journal_limit:
                 self._trim()
 
     def column(self, measure: Callable[..., Any], *arguments: Any, width: int = 0) -> Ints:
-        """A measure of a host, for every node, as it is now. Callers must not write to it.
+        """A measure of each node, as it is now. Callers must not write to the array.
 
-        With a `width`, the measure gives that many numbers.
+        With a `width`, the measure gives that many numbers for a node.
         """
         column = self._columns.get((measure, arguments))
         if column is None:
-            values = _measured(self.hosts, measure, arguments, width)
+            values = _measured(self.nodes, measure, arguments, width)
             column = self._columns[measure, arguments] = _Column(values, len(self._journal))
         elif column.replayed < len(self._journal):
-            hosts, rows = self._touched_since(column.replayed)
-            column.values[rows] = _measured(hosts, measure, arguments, width)
+            nodes, rows = self._touched_since(column.replayed)
+            column.values[rows] = _measured(nodes, measure, arguments, width)
             column.replayed = len(self._journal)
         return column.values
 
     def constant(self, measure: Callable[..., int], *arguments: Any) -> Ints:
-        """Like `column`, for a measure that bookings do not change."""
+        """A measure of each node that bookings do not change."""
         values = self._constants.get((measure, arguments))
         if values is None:
-            values = self._constants[measure, arguments] = _measured(self.hosts, measure, arguments)
+            values = self._constants[measure, arguments] = _measured(self.nodes, measure, arguments)
         return values
 
     def free(self, need: Need) -> Ints:
@@ -99,13 +101,13 @@ class Table:
             if key.startswith(CLUSTER_WIDE):
                 return Domains(np.zeros(self.size, np.int64), [key])
             self._domains[key] = _group(
-                host.name if key == NODE_NAME else host.node.labels.get(key) for host in self.hosts
+                node.name if key == NODE_NAME else node.spec.labels.get(key) for node in self.nodes
             )
         return self._domains[key]
 
     @cached_property
     def gpu_models(self) -> Domains:
-        return _group(host.node.gpu_model for host in self.hosts)
+        return _group(node.spec.gpu_model for node in self.nodes)
 
     def has_model(self, models: Container[str]) -> Mask:
         is_wanted = np.array([*(name in models for name in self.gpu_models.names), False])
@@ -113,7 +115,7 @@ class Table:
 
     @cached_property
     def card_mib(self) -> Ints:
-        return np.array([host.node.gpu_mib for host in self.hosts], np.int64)
+        return np.array([node.spec.gpu_mib for node in self.nodes], np.int64)
 
     @cached_property
     def largest_card_mib(self) -> int:
@@ -121,22 +123,23 @@ class Table:
 
     @cached_property
     def is_sliced(self) -> Mask:
-        """Where what is counted as a GPU is a slice of one."""
-        return np.array([GPU in dict(host.node.slices) for host in self.hosts], np.bool_)
+        """The nodes on which a unit of the GPU resource is a slice of a card."""
+        return np.array([GPU in dict(node.spec.slices) for node in self.nodes], np.bool_)
 
     @cached_property
     def thinnest_slices(self) -> dict[str, int]:
+        """For each resource that is sliced somewhere, the fewest thousandths that a unit is."""
         return dict(
-            sorted({each for host in self.hosts for each in host.node.slices}, reverse=True)
+            sorted({each for node in self.nodes for each in node.spec.slices}, reverse=True)
         )
 
     @cached_property
     def cordoned(self) -> Mask:
-        return np.array([host.node.cordoned for host in self.hosts], np.bool_)
+        return np.array([node.spec.cordoned for node in self.nodes], np.bool_)
 
     @cached_property
     def closes(self) -> NDArray[np.float64]:
-        return np.array([host.node.closes for host in self.hosts], np.float64)
+        return np.array([node.spec.closes for node in self.nodes], np.float64)
 
     @cached_property
     def closings(self) -> list[float]:
@@ -145,26 +148,26 @@ class Table:
 
     @cached_property
     def shares_gpus(self) -> Mask:
-        return np.array([host.node.shares_gpus for host in self.hosts], np.bool_)
+        return np.array([node.spec.shares_gpus for node in self.nodes], np.bool_)
 
     @cached_property
     def taints(self) -> list[tuple[Taint, Ints]]:
         """Each distinct taint, with the rows that carry it."""
         rows: dict[Taint, list[int]] = {}
-        for host in self.hosts:
-            for taint in host.node.taints:
-                rows.setdefault(taint, []).append(host.row)
+        for node in self.nodes:
+            for taint in node.spec.taints:
+                rows.setdefault(taint, []).append(node.row)
         return [(taint, np.array(rows[taint], np.int64)) for taint in sorted(rows)]
 
     def everywhere(self) -> Mask:
         return np.ones(self.size, np.bool_)
 
     def _touched_since(self, entry: int) -> tuple[list[NodeState], Ints]:
-        """Columns are read together, so the last answer usually serves again."""
+        """The nodes touched since that entry. Columns are read together, so the answer is kept."""
         span = entry, len(self._journal)
         if not self._recent or self._recent[0] != span:
-            hosts = list(dict.fromkeys(self._journal[entry:]))
-            self._recent = span, hosts, np.array([host.row for host in hosts], np.int64)
+            nodes = list(dict.fromkeys(self._journal[entry:]))
+            self._recent = span, nodes, np.array([node.row for node in nodes], np.int64)
         return self._recent[1:]
 
     def _trim(self) -> None:
@@ -180,10 +183,10 @@ class Table:
 
 
 def _measured(
-    hosts: list[NodeState], measure: Callable[..., Any], arguments: tuple[Any, ...], width: int = 0
+    nodes: list[NodeState], measure: Callable[..., Any], arguments: tuple[Any, ...], width: int = 0
 ) -> Ints:
     kind = np.dtype((np.int64, width)) if width else np.int64
-    return np.fromiter(map(measure, hosts, *map(repeat, arguments)), kind, len(hosts))
+    return np.fromiter(map(measure, nodes, *map(repeat, arguments)), kind, len(nodes))
 
 
 def _group(values: Iterable[str | None]) -> Domains:

@@ -1,20 +1,25 @@
-"""Booking pods long before the first pass, in a way that leaves no history behind."""
+"""Booking pods on a standby, long before its first pass, in a way that leaves no history behind."""
 
 from collections.abc import Iterable
 
-from gangline.engine.state import EngineState
+from gangline.engine.changes import Changes
+from gangline.engine.cluster.cluster import Cluster
+from gangline.engine.gangs.ledger import Ledger
 from gangline.model.facts import Pod, PodGone
 
 
-def preload(context: EngineState, changes: Iterable[Pod | PodGone]) -> None:
-    """What changes is first taken back, so the engine never sees a pod get bound, fail or go."""
-    for change in changes:
-        context.ledger.retract(change.uid)
-        if isinstance(change, Pod) and _only_takes_room(change):
-            context.ledger.set_pod(change)
-    context.cluster.commit()  # No gang sleeps yet, so none has to hear of it.
+def preload(
+    cluster: Cluster, ledger: Ledger, changes: Changes, pods: Iterable[Pod | PodGone]
+) -> None:
+    """Book each pod afresh, so that the engine never sees one get bound, fail or go."""
+    for pod in pods:
+        ledger.retract(pod.uid)
+        if isinstance(pod, Pod) and _only_takes_room(pod):
+            ledger.set_pod(pod)
+    cluster.commit()
+    changes.clear_committed()  # No gang sleeps yet, so none has to be woken.
 
 
 def _only_takes_room(pod: Pod) -> bool:
-    """One that ends is a loss to its gang, and one with claims needs its node's devices."""
+    """A pod that ends is a loss to its gang too, and one with claims needs its node's devices."""
     return bool(pod.node) and not (pod.finished or pod.terminating or pod.shape.claims)

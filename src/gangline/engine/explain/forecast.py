@@ -8,87 +8,87 @@ from itertools import count
 
 from gangline.engine.cluster.node import Tenant
 from gangline.engine.cycle.facts import learn
-from gangline.engine.cycle.run import next_alarm, run_pass
+from gangline.engine.cycle.run import run_pass
 from gangline.engine.gangs.gang import GangState
 from gangline.engine.state import EngineState
 from gangline.model import replace
-from gangline.model.decisions import Admit, Bind, Evict, Stop
+from gangline.model.decisions import Admit, Bind, Evict, Phase, Stop
 from gangline.model.facts import Admission, GangGone, GangKey, PodGone
 from gangline.model.reasons import TimeUp
 
 _MOST_PASSES = 20_000
 
 
-def starts(context: EngineState, keys: Collection[GangKey]) -> dict[GangKey, float]:
-    """Gangs that would have to wait for a job with no limit are left out."""
-    gangs = context.ledger.gangs
+def starts(state: EngineState, keys: Collection[GangKey]) -> dict[GangKey, float]:
+    """When each of these gangs would start. One that waits for a job with no limit is left out."""
+    gangs = state.ledger.gangs
     waiting = {key for key in keys if key in gangs and gangs[key].has_unplaced}
-    waiting = {key for key in waiting if not (gangs[key].is_underway or gangs[key].gang.blocker)}
-    return _Future(pickle.loads(pickle.dumps(context))).run(waiting) if waiting else {}
+    waiting = {key for key in waiting if not (gangs[key].run or gangs[key].spec.blocker)}
+    return _Future(pickle.loads(pickle.dumps(state))).run(waiting) if waiting else {}
 
 
 class _Future:
     """Plays the cluster's part for a copy of the engine. Stopped pods exit at once."""
 
-    def __init__(self, context: EngineState) -> None:
-        self._context, self._now = context, context.now
+    def __init__(self, state: EngineState) -> None:
+        self._state, self._now = state, state.clock.now
         self._endings: list[tuple[float, int, Tenant]] = []
         self._numbers = count()
-        gangs = context.ledger.gangs
-        bare = {key for key, state in gangs.items() if not state.has_unplaced}
-        for uid, booking in list(context.ledger.bookings.items()):
+        gangs = state.ledger.gangs
+        not_remade_yet = {key for key, gang in gangs.items() if not gang.has_unplaced}
+        for uid, booking in list(state.ledger.bookings.items()):
             pod = booking.pod
-            if context.ledger.is_leaving(pod):
-                learn(context, PodGone(uid))
+            if state.ledger.is_leaving(pod):
+                learn(state, PodGone(uid))
                 is_evicted = pod.tenure.evicted_for or not pod.terminating
                 if (
-                    pod.gang in bare
+                    pod.gang in not_remade_yet
                     and is_evicted
-                    and not gangs[pod.gang].gang.admission
+                    and not gangs[pod.gang].spec.admission
                     and not isinstance(gangs[pod.gang].reason, TimeUp)
                 ):
-                    learn(context, pod.remade(f"{pod.uid}+"))
+                    learn(state, pod.remade(f"{pod.uid}+"))
             elif not pod.gang:
                 self._expect((pod.tenure.started or pod.created) + pod.tenure.deadline, uid)
-        for state in list(gangs.values()):
-            self._expect(_end_of(state), state.key)
-            if state.is_stopping and state.gang.admission:
-                self._suspend(state)
-            elif state.is_underway:
-                self._make_late_pods(state)
+        for gang in list(gangs.values()):
+            self._expect(_end_of(gang), gang.key)
+            if gang.phase is Phase.STOPPING and gang.spec.admission:
+                self._suspend(gang)
+            elif gang.phase not in (Phase.WAITING, Phase.DONE):
+                self._make_late_pods(gang)
 
     def run(self, waiting: set[GangKey]) -> dict[GangKey, float]:
-        context, found = self._context, {}
+        state, found = self._state, {}
         for _ in range(_MOST_PASSES):
-            decisions = run_pass(context, self._now)
+            decisions = run_pass(state, self._now)
             for decision in decisions:
                 if isinstance(decision, Admit) or (isinstance(decision, Bind) and decision.starts):
-                    state = context.ledger.gangs[decision.gang]
-                    self._expect(_end_of(state), decision.gang)
-                    self._make_late_pods(state)
+                    gang = state.ledger.gangs[decision.gang]
+                    self._expect(_end_of(gang), decision.gang)
+                    self._make_late_pods(gang)
                     if decision.gang in waiting:
                         waiting.remove(decision.gang)
                         found[decision.gang] = self._now
                 elif isinstance(decision, Stop | Evict):
                     self._stop(decision.stops if isinstance(decision, Evict) else [decision])
-            if not waiting or (not context.ledger.has_changes and not self._advance()):
+            if not waiting or (not state.changes.has_unrefreshed and not self._advance()):
                 break
         return found
 
     def _advance(self) -> bool:
-        context = self._context
-        then = min(self._endings[0][0] if self._endings else math.inf, next_alarm(context))
+        state = self._state
+        then = min(self._endings[0][0] if self._endings else math.inf, state.next_timer)
         if then == math.inf:
             return False
         self._now = max(self._now, then)
         while self._endings and self._endings[0][0] <= self._now:
             tenant = heappop(self._endings)[2]
             if not isinstance(tenant, GangKey):
-                learn(context, PodGone(tenant))
-            elif (state := context.ledger.gangs.get(tenant)) and _end_of(state) <= self._now:
-                for uid in list(state.pods):
-                    learn(context, PodGone(uid))
-                learn(context, GangGone(tenant))
+                learn(state, PodGone(tenant))
+            elif (gang := state.ledger.gangs.get(tenant)) and _end_of(gang) <= self._now:
+                for uid in list(gang.members.pods):
+                    learn(state, PodGone(uid))
+                learn(state, GangGone(tenant))
         return True
 
     def _expect(self, time: float, tenant: Tenant) -> None:
@@ -97,28 +97,28 @@ class _Future:
 
     def _stop(self, stops: Iterable[Stop]) -> None:
         for stop in stops:
-            state = self._context.ledger.gangs[stop.gang]
-            is_suspended = stop.whole and state.gang.admission
+            gang = self._state.ledger.gangs[stop.gang]
+            is_suspended = stop.whole and gang.spec.admission
             for pod in stop.pods:
-                learn(self._context, PodGone(pod.uid))
+                learn(self._state, PodGone(pod.uid))
                 if not isinstance(stop.reason, TimeUp) and not is_suspended:
-                    learn(self._context, pod.remade(f"{pod.uid}+"))
+                    learn(self._state, pod.remade(f"{pod.uid}+"))
             if is_suspended:
-                self._suspend(state)
+                self._suspend(gang)
 
-    def _suspend(self, state: GangState) -> None:
-        again = replace(state.gang, admission=Admission.WANTED)
-        learn(self._context, GangGone(state.key) if isinstance(state.reason, TimeUp) else again)
+    def _suspend(self, gang: GangState) -> None:
+        again = replace(gang.spec, admission=Admission.WANTED)
+        learn(self._state, GangGone(gang.key) if isinstance(gang.reason, TimeUp) else again)
 
-    def _make_late_pods(self, state: GangState) -> None:
-        if state.admitted:
-            learn(self._context, replace(state.gang, admission=Admission.GRANTED))
-        late = {role.name for role in state.gang.roles if role.late}
-        absent = state.lack(state.placeable(self._now), self._now).absent if late else []
+    def _make_late_pods(self, gang: GangState) -> None:
+        if gang.admitted:
+            learn(self._state, replace(gang.spec, admission=Admission.GRANTED))
+        late = {role.name for role in gang.spec.roles if role.late}
+        absent = gang.missing(gang.placeable(self._now), self._now).absent if late else []
         for pod in absent:
             if pod.role in late:
-                learn(self._context, replace(pod, uid=f"+{next(self._numbers)}"))
+                learn(self._state, replace(pod, uid=f"+{next(self._numbers)}"))
 
 
-def _end_of(state: GangState) -> float:
-    return min(state.ends, state.gang.terms.deadline)
+def _end_of(gang: GangState) -> float:
+    return min(gang.ends, gang.spec.terms.deadline)

@@ -1,7 +1,6 @@
 """What each of the nodes' GPUs is doing."""
 
 import math
-from collections import Counter
 from collections.abc import Iterator
 
 from gangline.engine.cluster.cluster import Cluster
@@ -12,37 +11,50 @@ from gangline.model.quantity import GPU
 from gangline.model.selectors import FAILING
 
 
-def nodes(cluster: Cluster) -> Iterator[NodeStatus]:
-    for host in cluster.table.hosts:
-        node = host.node
-        cards = [state for state, count in _counts(host).items() for _ in range(count)]
-        gaps = [gap for gap in host.gap_parts() if gap]
+def statuses(cluster: Cluster) -> Iterator[NodeStatus]:
+    for node in cluster.table.nodes:
+        spec = node.spec
+        cards = [state for state, count in _counts(node).items() for _ in range(count)]
+        gaps = [gap for gap in node.gap_parts() if gap]
         yield NodeStatus(
-            *(node.name, node.gpu_model, cards, gaps, node.cordoned, bool(node.slices)),
-            failing=any(taint.key == FAILING for taint in node.taints),
-            closes=node.closes if node.closes < math.inf else None,
+            spec.name,
+            spec.gpu_model,
+            cards,
+            gaps,
+            spec.cordoned,
+            sliced=bool(spec.slices),
+            failing=any(taint.key == FAILING for taint in spec.taints),
+            closes=spec.closes if spec.closes < math.inf else None,
         )
 
 
-def _counts(host: NodeState) -> dict[CardState, int]:
-    """Slices and named devices count one each. The kubelet does not say which card is which."""
-    resources = {GPU, *dict(host.node.slices)}
-    gpus = {device.id for device in host.node.devices if device.milli}
-    whole, named = Counter[bool](), {True: set[object](), False: set[object]()}
-    for booking in host.bookings:
-        shape, is_bound = booking.pod.shape, booking.pod.node is not None
-        whole[is_bound] += sum(map(shape.request, resources))
-        claimed = (
-            *(shape.claims.held if shape.claims else ()),
-            *(g.device for g in booking.grants),
-        )
-        named[is_bound].update(booking.devices if shape.share else (), gpus.intersection(claimed))
-    total = min(sum(map(host.capacity, resources)) + len(gpus), 4096)
-    used = min(total, whole[True] + len(named[True]))
-    held = min(total - used, whole[False] + len(named[False] - named[True]))
-    reserved = min(total - used - held, sum(host.free(r) - host.spare(r) for r in resources))
+def _counts(node: NodeState) -> dict[CardState, int]:
+    """The node's cards by state. A slice or a named device counts as one."""
+    resources = {GPU, *dict(node.spec.slices)}
+    gpus = {device.id for device in node.spec.devices if device.milli}
+
+    def taken(*, bound: bool) -> tuple[int, set[object]]:
+        """The units that bound pods, or the others, ask for, and the cards that they name."""
+        units, named = 0, set[object]()
+        for booking in node.bookings:
+            shape = booking.pod.shape
+            if bound == (booking.pod.node is not None):
+                units += sum(map(shape.request, resources))
+                named.update(gpus.intersection(grant.device for grant in booking.grants))
+                if shape.claims:
+                    named.update(gpus.intersection(shape.claims.held))
+                if shape.share:
+                    named.update(booking.devices)
+        return units, named
+
+    used_units, used_cards = taken(bound=True)
+    held_units, held_cards = taken(bound=False)
+    total = min(sum(map(node.capacity, resources)) + len(gpus), 4096)
+    used = min(total, used_units + len(used_cards))
+    held = min(total - used, held_units + len(held_cards - used_cards))
+    reserved = min(total - used - held, sum(node.free(r) - node.spare(r) for r in resources))
     free = total - used - held - reserved
-    stranded = min(free, max(0, host.free(GPU) - usable_cards(host)))
+    stranded = min(free, max(0, node.free(GPU) - usable_cards(node)))
     return {
         CardState.USED: used,
         CardState.HELD: held,

@@ -2,10 +2,11 @@
 
 from bisect import bisect_left
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
-from gangline.engine.actions.admit import admit, others, request_to_start
+from gangline.engine.actions.admit import Admission
 from gangline.engine.actions.alternatives import in_each_flavor
 from gangline.engine.actions.draining import gone_by
 from gangline.engine.cluster.table import Table
@@ -13,7 +14,7 @@ from gangline.engine.gangs.gang import GangState
 from gangline.engine.placement.batch import batches_of
 from gangline.engine.quota.fair_share import Step
 from gangline.engine.quota.request import Request
-from gangline.engine.state import EngineState
+from gangline.engine.quota.tree import Queues
 from gangline.model import replace
 from gangline.model.explanation import FewerPods, OtherModel, Preemptible, ShorterLimit, Suggestion
 from gangline.model.facts import Gang, Pod, Terms
@@ -23,70 +24,74 @@ from gangline.model.shape import Shape
 _MINUTE = 60
 
 
-def suggestions(context: EngineState, state: GangState) -> Iterator[Suggestion]:
-    lack = state.lack(state.placeable(context.now), context.now)
-    if state.is_underway or state.gang.blocker or state.holds or not state.can_start_with(lack):
-        return
-    pods, terms = lack.pods + lack.absent, state.gang.terms
+@dataclass(frozen=True)
+class Suggester:
+    """Tries variants of a gang against the cluster as it is, and undoes each."""
 
-    def starts(pods: list[Pod] = pods, terms: Terms = terms) -> bool:
-        return _starts(context, state, pods, terms)
+    admission: Admission
+    queues: Queues
 
-    most = max(batches_of(context.cluster, pods), key=lambda batch: len(batch.pods)).pods
-    left_out = set(map(id, most))
-    rest = [pod for pod in pods if id(pod) not in left_out]
-    fitting = bisect_left(range(1, len(most)), True, key=lambda n: not starts(rest + most[:n]))
-    if fitting and starts(rest + most[:fitting]):
-        yield FewerPods(len(rest) + fitting)
+    def suggestions(self, gang: GangState) -> Iterator[Suggestion]:
+        cluster, now = self.admission.cluster, self.admission.clock.now
+        missing = gang.missing(gang.placeable(now), now)
+        if gang.run or gang.spec.blocker or gang.holds.on_nodes or not gang.can_start_with(missing):
+            return
+        pods, terms = missing.pods, gang.spec.terms
 
-    request, table = _request(context, state, pods, terms), context.cluster.table
-    models = set(table.gpu_models.names) - {"", *request.by_model}
-    for model in sorted(models) if request.pool.gpus else ():
-        shapes = {shape: _on_model(table, shape, model) for shape in {pod.shape for pod in pods}}
-        if starts([replace(pod, shape=shapes[pod.shape]) for pod in pods]):
-            yield OtherModel(model)
+        def starts(pods: list[Pod] = pods, terms: Terms = terms) -> bool:
+            return self._starts(gang, pods, terms)
 
-    for seconds in sorted(_shorter_limits(context, state, request), reverse=True):
-        if starts(terms=replace(terms, time_limit=seconds)):
-            yield ShorterLimit(seconds)
-            break
-    if not state.terms.preemptible and starts(terms=replace(terms, preemptible=True)):
-        yield Preemptible()
+        most = max(batches_of(cluster, pods), key=lambda batch: len(batch.pods)).pods
+        left_out = set(map(id, most))
+        rest = [pod for pod in pods if id(pod) not in left_out]
+        fitting = bisect_left(range(1, len(most)), True, key=lambda n: not starts(rest + most[:n]))
+        if fitting and starts(rest + most[:fitting]):
+            yield FewerPods(len(rest) + fitting)
+        request, table = self._request(gang, pods, terms), cluster.table
+        if request.pool.gpus:
+            for model in sorted(set(table.gpu_models.names) - {"", *request.by_model}):
+                shapes = {each: _on_model(table, each, model) for each in {p.shape for p in pods}}
+                if starts([replace(pod, shape=shapes[pod.shape]) for pod in pods]):
+                    yield OtherModel(model)
+        for seconds in sorted(self._shorter_limits(gang, request), reverse=True):
+            if starts(terms=replace(terms, time_limit=seconds)):
+                yield ShorterLimit(seconds)
+                break
+        if not gang.terms.preemptible and starts(terms=replace(terms, preemptible=True)):
+            yield Preemptible()
 
+    def most_that_start(self, spec: Gang, pod: Pod, most: int) -> int:
+        gang = GangState(spec.key, self.queues.terms_of(spec))
+        gang.declare(spec)
 
-def most_that_start(context: EngineState, gang: Gang, pod: Pod, most: int) -> int:
-    state = GangState(gang.key, context.queues.terms_of(gang))
-    state.declare(gang)
-    if not most or _starts(context, state, [pod] * most, gang.terms):
-        return most
-    return bisect_left(
-        range(1, most), True, key=lambda n: not _starts(context, state, [pod] * n, gang.terms)
-    )
+        def is_too_many(count: int) -> bool:
+            return not self._starts(gang, [pod] * count, spec.terms)
 
+        if not most or not is_too_many(most):
+            return most
+        return bisect_left(range(1, most), True, key=is_too_many)
 
-def _starts(context: EngineState, state: GangState, pods: list[Pod], terms: Terms) -> bool:
-    requests = (_request(context, state, way, terms) for way in in_each_flavor(state, pods))
-    with context.cluster.trial():
-        return any(not each.terms.refusal and admit(context, each) for each in requests)
+    def _starts(self, gang: GangState, pods: list[Pod], terms: Terms) -> bool:
+        requests = (self._request(gang, way, terms) for way in in_each_flavor(gang, pods))
+        return any(not each.terms.refusal and self.admission.would_admit(each) for each in requests)
 
+    def _request(self, gang: GangState, pods: list[Pod], terms: Terms) -> Request:
+        admission, spec = self.admission, replace(gang.spec, terms=terms)
+        effective = self.queues.terms_of(spec)
+        pods = gone_by(admission.cluster, admission.clock.now + effective.time_limit, pods)
+        return admission.request_to_start(gang.position(Step.START), spec, effective, pods)
 
-def _request(context: EngineState, state: GangState, pods: list[Pod], terms: Terms) -> Request:
-    gang = replace(state.gang, terms=terms)
-    effective = context.queues.terms_of(gang)
-    pods = gone_by(context, context.now + effective.time_limit, pods)
-    return request_to_start(context, state.position(Step.START), gang, effective, pods)
-
-
-def _shorter_limits(context: EngineState, state: GangState, request: Request) -> set[float]:
-    """Those that end just before a reservation or a drain is due, and its queue's longest."""
-    held = others(context, request)
-    for account in request.user_account.path:
-        held += context.reservations.of_limits.get(account, {}).values()
-    times = (*(each.timing.horizon for each in held), *context.cluster.table.closings)
-    gaps = [time - context.now - request.profile.grace for time in times]
-    limits = {gap // _MINUTE * _MINUTE or gap // 1 for gap in gaps if gap >= 1}
-    asked = state.gang.terms.time_limit or request.terms.time_limit
-    return {limit for limit in (*limits, request.terms.time_limit) if limit < asked}
+    def _shorter_limits(self, gang: GangState, request: Request) -> set[float]:
+        """The limits that end just before a reservation or a drain is due, and the queue's most."""
+        reservations, now = self.admission.reservations, self.admission.clock.now
+        held = reservations.of_others(gang.key)
+        for account in request.user_account.path:
+            held += reservations.of_limits.get(account, {}).values()
+        times = [each.timing.horizon for each in held] + request.cluster.table.closings
+        gaps = [time - now - request.profile.grace for time in times]
+        limits = {gap // _MINUTE * _MINUTE or gap // 1 for gap in gaps if gap >= 1}
+        asked = gang.spec.terms.time_limit or request.terms.time_limit
+        return {limit for limit in (*limits, request.terms.time_limit) if limit < asked}
 
 
 def _on_model(table: Table, shape: Shape, model: str) -> Shape:

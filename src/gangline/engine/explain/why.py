@@ -1,22 +1,24 @@
 """Puts a waiting gang's reason in context: its place in line, its quota, and who is in its way."""
 
+import dataclasses
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from copy import copy
-from functools import cache
+from functools import cache, partial
 
-from gangline.engine.actions.admit import respected
-from gangline.engine.backfill.planner import plan_nodes
+from gangline.engine.backfill.book import Reservations
+from gangline.engine.changes import Changes
 from gangline.engine.cluster.node import Booking, NodeState, tenant_of
-from gangline.engine.explain.suggestions import suggestions
+from gangline.engine.explain.positions import positions
+from gangline.engine.explain.suggestions import Suggester
 from gangline.engine.gangs.gang import GangState
+from gangline.engine.gangs.ledger import Ledger
+from gangline.engine.gangs.states import Nominated
 from gangline.engine.placement.pools import Pool
 from gangline.engine.preemption.disruption_budgets import DisruptionBudgets
-from gangline.engine.preemption.grounds import has_ground
+from gangline.engine.preemption.policy import has_ground
 from gangline.engine.preemption.rate_limit import EvictionRateLimit
-from gangline.engine.preemption.victims import plan
+from gangline.engine.preemption.victims import VictimPlanner
 from gangline.engine.quota.account import Account
-from gangline.engine.quota.fair_share import place_in_line
 from gangline.engine.quota.request import Request
 from gangline.engine.quota.usage import charge_key, pod_charge
 from gangline.engine.state import EngineState
@@ -26,98 +28,85 @@ from gangline.model.facts import GangKey
 from gangline.model.policy import Order
 from gangline.model.quantity import GPU
 from gangline.model.quota import counts_gpus, model_meter
-from gangline.model.reasons import Behind, GpusLost, NoArrangement, NoRoom, OverQuota, QuotaReserved
+from gangline.model.reasons import GpusLost, NoArrangement, NoRoom, OverQuota
 
 _HOLDERS_SHOWN = 3
 
 
 def explain(
-    context: EngineState, keys: Iterable[GangKey], starts: Mapping[GangKey, float]
+    state: EngineState, keys: Iterable[GangKey], starts: Mapping[GangKey, float]
 ) -> Iterator[Explanation]:
-    adviser = _Adviser(context)
-    for state in filter(None, map(context.ledger.gangs.get, keys)):
-        yield replace(adviser.explain(state), estimated_start=starts.get(state.key))
+    explainer = _Explainer(state)
+    for gang in filter(None, map(state.ledger.gangs.get, keys)):
+        yield replace(explainer.explain(gang), estimated_start=starts.get(gang.key))
 
 
-def gpus_lost(context: EngineState, state: GangState) -> GpusLost | None:
-    for booking in context.ledger.bookings_of(state):
-        host = booking.host
-        if host.row >= 0 and host.overbooked(GPU) and booking.pod.shape.uses_gpus:
-            running = (each.pod for each in host.bookings if each.pod.node)  # Holds may overbook.
-            if sum(pod.shape.request(GPU) for pod in running) > host.cards:
-                return GpusLost(host.name)
+def gpus_lost(ledger: Ledger, gang: GangState) -> GpusLost | None:
+    """The warning that a node of the gang's has fewer working GPUs than its pods hold."""
+    for booking in ledger.bookings_of(gang):
+        node = booking.node
+        if node.row >= 0 and node.overbooked(GPU) and booking.pod.shape.uses_gpus:
+            running = (each.pod for each in node.bookings if each.pod.node)  # Holds may overbook.
+            if sum(pod.shape.request(GPU) for pod in running) > node.cards:
+                return GpusLost(node.name)
     return None
 
 
-def positions(context: EngineState) -> dict[GangKey, int]:
-    """In line order: each gang's place among those that wait for the same nodes or quota."""
-    first = set(context.reservations.is_active())
-    line = sorted(
-        context.retries.requests.values(),
-        key=lambda request: (request.key not in first, place_in_line(request.position)),
-    )
-    for_nodes: Counter[Pool] = Counter()
-    in_queue: Counter[Account] = Counter()
-    places = {}
-    for request in line:
-        reason = context.ledger.gangs[request.key].reason
-        in_queue.update(request.user_account.path)
-        if isinstance(reason, OverQuota | Behind | QuotaReserved):
-            name = reason.queue if isinstance(reason, OverQuota) else request.user_account.name
-            places[request.key] = in_queue[context.queues.accounts[name]]
-            continue
-        for_nodes[request.pool] += 1
-        rivals = (n for pool, n in for_nodes.items() if context.pools.overlap(pool, request.pool))
-        places[request.key] = max(1, sum(rivals))
-    return places
+class _Explainer:
+    """Explains many gangs, and shares the work that is the same for all."""
 
-
-class _Adviser:
-    def __init__(self, context: EngineState) -> None:
-        self._context = context
-        self._positions = positions(context)
+    def __init__(self, state: EngineState) -> None:
+        self._state = state
+        self._positions = positions(state)
         self._in_pool, self._in_account = cache(self._find_in_pool), cache(self._find_in_account)
 
-    def explain(self, state: GangState) -> Explanation:
-        context, key = self._context, state.key
-        plain = Explanation(key, state.progress().phase, state.reason)
-        if state.is_underway:
-            mistake = state.gang.blocker or state.terms.refusal
-            return replace(plain, ends=state.ends, mistake=mistake, risk=gpus_lost(context, state))
-        if state.awaited is not None:
-            return replace(plain, position=1, reserved=_names(hold.host for hold in state.holds))
-        plain = replace(plain, suggestions=tuple(suggestions(context, state)))
-        if not (request := context.retries.requests.get(key)):
+    def explain(self, gang: GangState) -> Explanation:
+        state, key = self._state, gang.key
+        plain = Explanation(key, gang.phase, gang.reason)
+        if gang.run:
+            mistake = gang.spec.blocker or gang.terms.refusal
+            return replace(
+                plain, ends=gang.ends, mistake=mistake, risk=gpus_lost(state.ledger, gang)
+            )
+        if isinstance(gang.state, Nominated):
+            return replace(
+                plain, position=1, reserved=_names(hold.node for hold in gang.holds.on_nodes)
+            )
+        plain = replace(
+            plain, suggestions=tuple(Suggester(state.admission, state.queues).suggestions(gang))
+        )
+        if not (request := state.retries.requests.get(key)):
             return plain
         plain = replace(plain, position=self._positions[key], quota=_quota(request))
-        plain = replace(plain, restraint=_restraint(context, state, request))
-        if isinstance(state.reason, OverQuota):
-            account = context.queues.accounts.get(state.reason.queue)
-            holders = self._in_account(account, state.reason.meter) if account else ()
+        restraint = _restraint(state.victim_planner, state.reservations, gang, request)
+        plain = replace(plain, restraint=restraint)
+        if isinstance(gang.reason, OverQuota):
+            account = state.queues.accounts.get(gang.reason.queue)
+            holders = self._in_account(account, gang.reason.meter) if account else ()
             return replace(plain, holders=holders)
-        held = context.reservations.nodes_of(key)
-        lacks_room = isinstance(state.reason, NoRoom | NoArrangement)
-        is_next = plain.position == 1 and state.terms.order is not Order.GREEDY
+        held = state.reservations.nodes_of(key)
+        lacks_room = isinstance(gang.reason, NoRoom | NoArrangement)
+        is_next = plain.position == 1 and gang.terms.order is not Order.GREEDY
         if not held and lacks_room and is_next:
             # On a full cluster, nodes are chosen only when the first room comes free.
-            held, _ = plan_nodes(context, request, request.pool) or (None, None)
-        if held and held.hosts and context.now >= held.timing.firm_from:
-            bookings = (booking for host in held.hosts for booking in host.bookings)
+            held, _ = state.reservation_planner.plan_nodes(request, request.pool) or (None, None)
+        if held and held.nodes and state.clock.now >= held.timing.firm_from:
+            bookings = (booking for node in held.nodes for booking in node.bookings)
             holders = self._largest(b for b in bookings if tenant_of(b.pod) in held.gone_in_time)
             return replace(
-                plain, holders=holders, reserved=_names(held.hosts), free_by=held.timing.due
+                plain, holders=holders, reserved=_names(held.nodes), free_by=held.timing.due
             )
         return replace(plain, holders=self._in_pool(request.pool)) if lacks_room else plain
 
     def _find_in_pool(self, pool: Pool) -> tuple[Holder, ...]:
-        hosts, mask = self._context.cluster.table.hosts, self._context.pools.mask(pool)
-        bookings = (each for row in mask.nonzero()[0].tolist() for each in hosts[row].bookings)
+        nodes, mask = self._state.cluster.table.nodes, self._state.pools.mask(pool)
+        bookings = (each for row in mask.nonzero()[0].tolist() for each in nodes[row].bookings)
         return self._largest(b for b in bookings if b.pod.shape.uses_gpus or not pool.gpus)
 
     def _find_in_account(self, account: Account, meter: str) -> tuple[Holder, ...]:
         return self._largest(
             booking
-            for booking in self._context.ledger.bookings.values()
+            for booking in self._state.ledger.bookings.values()
             if (user_account := self._user_account(booking))
             and account in user_account.path
             and (not counts_gpus(meter) or meter in pod_charge(charge_key(booking)))
@@ -126,40 +115,47 @@ class _Adviser:
     def _user_account(self, booking: Booking) -> Account | None:
         pod = booking.pod
         if pod.gang:
-            return self._context.ledger.gangs[pod.gang].terms.user_account
-        return (
-            self._context.queues.namespace_account(pod.namespace) if pod.shape.uses_gpus else None
-        )
+            return self._state.ledger.gangs[pod.gang].terms.user_account
+        return self._state.queues.namespace_account(pod.namespace) if pod.shape.uses_gpus else None
 
     def _largest(self, bookings: Iterable[Booking]) -> tuple[Holder, ...]:
+        """The jobs that have the most GPUs among these bookings."""
         gpus: Counter[Holder] = Counter()
         for booking in bookings:
             pod, user_account = booking.pod, self._user_account(booking)
             holder = Holder(pod.namespace, pod.name, user_account.name if user_account else "", 0)
             if pod.gang:
-                state = self._context.ledger.gangs[pod.gang]
-                protected = state.terms.preemptible is False
-                holder = replace(holder, name=pod.gang.name, ends=state.ends, protected=protected)
+                gang = self._state.ledger.gangs[pod.gang]
+                protected = gang.terms.preemptible is False
+                holder = replace(holder, name=pod.gang.name, ends=gang.ends, protected=protected)
             gpus[holder] += pod_charge(charge_key(booking)).get(GPU, 0)
         order = sorted(gpus, key=lambda each: (-gpus[each], each.ends, each.namespace, each.name))
         return tuple(replace(each, gpus=gpus[each]) for each in order[:_HOLDERS_SHOWN])
 
 
-def _restraint(context: EngineState, state: GangState, request: Request) -> Restraint | None:
-    """Plan an eviction with each restraint taken away in turn."""
-    if not has_ground(context, request):
+def _restraint(
+    planner: VictimPlanner, reservations: Reservations, gang: GangState, request: Request
+) -> Restraint | None:
+    """What alone keeps the gang from preempting. It plans with each restraint lifted in turn."""
+    if not has_ground(planner.census, request):
         return None
-    trials = {}
-    if context.budgets:
-        trials[Restraint.BUDGET] = lenient = copy(context)
-        lenient.budgets = DisruptionBudgets()
-    if context.policy.evictions_per_hour is not None:
-        trials[Restraint.CEILING] = lenient = copy(context)
-        lenient.rate_limit = EvictionRateLimit(None)
-    avoided = respected(context, request)
-    if not trials or plan(context, state, request, avoided):
+    lenient = {}
+    if planner.budgets:
+        no_budgets = DisruptionBudgets(Changes())
+        lenient[Restraint.BUDGET] = dataclasses.replace(planner, budgets=no_budgets)
+    if planner.policy.evictions_per_hour is not None:
+        no_limit = EvictionRateLimit(None)
+        lenient[Restraint.CEILING] = dataclasses.replace(planner, rate_limit=no_limit)
+    fence_for = partial(reservations.fence, reservations.barring(request, planner.clock.now))
+    is_holder = bool(reservations.nodes_of(gang.key))
+
+    def succeeds(planner: VictimPlanner) -> bool:
+        plan, _ = planner.plan(request, fence_for, gang.outstayed, holds_reservation=is_holder)
+        return plan is not None
+
+    if not lenient or succeeds(planner):
         return None
-    return next((each for each in trials if plan(trials[each], state, request, avoided)), None)
+    return next((restraint for restraint in lenient if succeeds(lenient[restraint])), None)
 
 
 def _quota(request: Request) -> QuotaUse | None:
@@ -176,5 +172,5 @@ def _quota(request: Request) -> QuotaUse | None:
     return None if verdict.refused else fullest
 
 
-def _names(hosts: Iterable[NodeState]) -> tuple[str, ...]:
-    return tuple(sorted({host.name for host in hosts}))
+def _names(nodes: Iterable[NodeState]) -> tuple[str, ...]:
+    return tuple(sorted({node.name for node in nodes}))

@@ -1,9 +1,11 @@
 """Works out what each gang, and each namespace's other GPU pods, are charged."""
 
 from collections import Counter
+from collections.abc import Iterable
 
 from gangline.engine.gangs.gang import GangState
 from gangline.engine.gangs.ledger import Ledger
+from gangline.engine.gangs.states import Stopping
 from gangline.engine.quota.tree import Queues
 from gangline.engine.quota.usage import (
     Bill,
@@ -22,29 +24,32 @@ from gangline.model.quota import JOBS
 
 
 class Billing:
+    """Turns bookings into bills, and posts them to the accounts."""
+
     def __init__(self, ledger: Ledger, queues: Queues, charges: Charges) -> None:
         self._ledger, self._queues, self._charges = ledger, queues, charges
         self._foreign: dict[str, tuple[str, ChargeKey]] = {}
         self._by_namespace: dict[str, Counter[ChargeKey]] = {}
 
-    def bill_gang(self, state: GangState) -> None:
-        bookings = self._ledger.bookings_of(state)
-        if not bookings and not state.holds:
-            self._charges.set(state.key, None)
+    def bill_gang(self, gang: GangState) -> None:
+        bookings = self._ledger.bookings_of(gang)
+        if not bookings and not gang.holds.on_nodes:
+            self._charges.set(gang.key, None)
             return
         leaving = []
-        if state.stopping or len(bookings) > len(state.placed):
-            leaving = [booking for booking in bookings if state.is_leaving(booking.pod)]
-            bookings = [booking for booking in bookings if not state.is_leaving(booking.pod)]
-        sorts = Counter(map(charge_key, bookings + state.holds))
-        for pod in state.owed:
-            sorts[unplaced(pod.shape)] += 1
-        staying = charge_for(sorts) | ({JOBS: 1} if sorts else {})
-        if state.gang.floor and sorts:
-            staying = at_least(staying, floor_of(state.gang))
-        self._charges.set(state.key, Bill(state.terms.user_account, staying, charge_of(leaving)))
+        if isinstance(gang.state, Stopping) or len(bookings) > len(gang.members.placed):
+            leaving = [booking for booking in bookings if gang.is_leaving(booking.pod)]
+            bookings = [booking for booking in bookings if not gang.is_leaving(booking.pod)]
+        keys = Counter(map(charge_key, bookings + gang.holds.on_nodes))
+        for pod in gang.holds.in_quota:
+            keys[unplaced(pod.shape)] += 1
+        staying = charge_for(keys) | ({JOBS: 1} if keys else {})
+        if gang.spec.floor and keys:
+            staying = at_least(staying, floor_of(gang.spec))
+        self._charges.set(gang.key, Bill(gang.terms.user_account, staying, charge_of(leaving)))
 
-    def bill_foreign(self, uids: list[str]) -> None:
+    def bill_foreign(self, uids: Iterable[str]) -> None:
+        """Bill anew the namespaces of these pods of other schedulers. Only GPU pods count."""
         namespaces = set()
         for uid in uids:
             if old := self._foreign.pop(uid, None):
@@ -52,14 +57,14 @@ class Billing:
                 namespaces.add(old[0])
             booking = self._ledger.bookings.get(uid)
             if booking and not booking.pod.gang and pod_charge(charge_key(booking)).get(GPU):
-                namespace, sort = self._foreign[uid] = booking.pod.namespace, charge_key(booking)
+                namespace, key = self._foreign[uid] = booking.pod.namespace, charge_key(booking)
                 if namespace not in self._by_namespace:
                     self._by_namespace[namespace] = Counter()
-                self._by_namespace[namespace][sort] += 1
+                self._by_namespace[namespace][key] += 1
                 namespaces.add(namespace)
         for namespace in namespaces:
-            if sorts := +self._by_namespace.pop(namespace):
-                self._by_namespace[namespace] = sorts
+            if keys := +self._by_namespace.pop(namespace):
+                self._by_namespace[namespace] = keys
             self._charges.set(
-                namespace, Bill(self._queues.namespace_account(namespace), charge_for(sorts))
+                namespace, Bill(self._queues.namespace_account(namespace), charge_for(keys))
             )

@@ -6,29 +6,31 @@ from gangline.engine.gangs.ledger import Ledger
 from gangline.model import replace
 from gangline.model.facts import Stage
 
-# Beyond the grace period: for the kubelet to hear of it, and for the kill.
+# Seconds beyond the grace period, for the kubelet to hear of the deletion and to kill the pod.
 _MARGIN = 3.0
 
 
 class ForceDeleted:
+    """Keeps the room of deleted pods booked until their containers must have exited."""
+
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
         self._due: dict[str, float | None] = {}
-        """When each will have exited. That is counted from the next pass, which knows the time."""
+        """When each pod will have exited, counted from the next pass, which knows the time."""
 
     def __contains__(self, uid: str) -> bool:
         return uid in self._due
 
     @property
-    def alarm(self) -> float:
+    def next_timer(self) -> float:
         return min(filter(None, self._due.values()), default=math.inf)
 
-    def replace(self, uid: str) -> None:
-        """The pod is gone. If it may hold a GPU yet, its room stays booked, for no gang."""
+    def add(self, uid: str) -> None:
+        """Remove a pod from its gang. If it may still hold a GPU, its room stays booked."""
         pod, booking = self._ledger.pod(uid), self._ledger.bookings.get(uid)
         is_running = pod and pod.stage in (Stage.RUNNING, Stage.READY)
         self._ledger.remove_pod(uid)
-        if pod and booking and is_running and pod.shape.uses_gpus and booking.host.node.has_kubelet:
+        if pod and booking and is_running and pod.shape.uses_gpus and booking.node.spec.has_kubelet:
             self._ledger.set_pod(replace(pod, gang=None, role="", terminating=True))
             self._due[uid] = None
 

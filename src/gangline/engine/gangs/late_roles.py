@@ -9,7 +9,7 @@ from gangline.model.shape import Shape
 
 
 def is_due(gang: Gang, late: Late, members: Collection[Pod]) -> bool:
-    """A hold's time runs only once its pod should exist, not while others pull images."""
+    """Whether a late role's pods should exist. No hold times out while others pull images."""
     minimums = {role.name: role.minimum for role in gang.roles}
     return all(
         sum(pod.role == name and pod.stage >= late.stage for pod in members)
@@ -42,7 +42,10 @@ def is_between(gang: Gang, succeeded: Collection[Pod]) -> bool:
 
 
 def needing_room(gang: Gang, absent: list[Pod], others: Iterable[Pod]) -> list[Pod]:
-    """A pod that follows another's completion takes its place, if it is no larger."""
+    """The absent pods that need room of their own.
+
+    A pod that follows another's completion takes that one's place, if it is no larger.
+    """
     roles = {role.name: role for role in gang.roles}
     earlier = {name: _completed_before(name, roles) for name in roles}
     if not any(earlier.values()):

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from gangline.engine.cluster.cluster import Cluster
 from gangline.engine.gangs.ledger import Ledger
 from gangline.model import replace
+from gangline.model.decisions import Phase
 from gangline.model.facts import GangKey, Node, Pod, Stage
 from gangline.model.memory import Suspicion
 from gangline.model.selectors import FAILING, Effect, Taint
@@ -21,14 +22,16 @@ _PART_THAT_MAY_REST = 0.1
 
 @dataclass(slots=True)
 class _Record:
-    """Since a pod last succeeded on the node."""
+    """What has gone wrong on one node since a pod last succeeded there."""
 
     submitters: dict[GangKey, str] = field(default_factory=dict)
-    """Of the latest jobs that failed."""
+    """The latest jobs that failed on the node, each with who submitted it."""
     rests: int = 0
 
 
 class NodeHealth:
+    """Watches pods end, and taints the nodes that fail them for a while."""
+
     def __init__(self, cluster: Cluster, ledger: Ledger) -> None:
         self._cluster, self._ledger = cluster, ledger
         self._records: dict[str, _Record] = {}
@@ -37,13 +40,14 @@ class NodeHealth:
         """The nodes that have failed a pod since the last pass, and whether by rejecting it."""
 
     @property
-    def alarm(self) -> float:
+    def next_timer(self) -> float:
         return min((each.until for each in self._suspicions.values()), default=math.inf)
 
     def suspicions(self) -> tuple[Suspicion, ...]:
         return tuple(self._suspicions[name] for name in sorted(self._suspicions))
 
     def marked(self, node: Node) -> Node:
+        """The node, with the taint that stands for any suspicion of it."""
         if not (suspicion := self._suspicions.get(node.name)):
             return node
         effect = Effect.NO_SCHEDULE if suspicion.rests else Effect.PREFER_NO_SCHEDULE
@@ -53,20 +57,22 @@ class NodeHealth:
         self._records.pop(name, None)
 
     def see(self, pod: Pod) -> None:
-        """A pod that has ended, before the ledger is told. Only one that we saw placed counts."""
-        state = self._ledger.gangs.get(pod.gang) if pod.gang else None
-        if not (state and pod.node and pod.ending and pod.uid in state.placed):
+        """Judge a pod's end, before the ledger learns it. Only a pod that we saw placed counts."""
+        gang = self._ledger.gangs.get(pod.gang) if pod.gang else None
+        if not (gang and pod.node and pod.ending and pod.uid in gang.members.placed):
             return
         if pod.stage is Stage.SUCCEEDED:
             self.forget(pod.node)
         elif pod.ending.rejected and pod.tenure.queue:
             self._records.setdefault(pod.node, _Record())
             self._news[pod.node] = True
-        elif not (pod.terminating or state.is_stopping or pod.ending.cause in _OWN_FAULTS):
-            if any(each.stage is Stage.FAILED for each in state.pods.values()):
-                return  # It may only have followed another rank.
+        elif not (
+            pod.terminating or gang.phase is Phase.STOPPING or pod.ending.cause in _OWN_FAULTS
+        ):
+            if any(each.stage is Stage.FAILED for each in gang.members.pods.values()):
+                return  # The pod may only have followed another rank.
             jobs = self._records.setdefault(pod.node, _Record()).submitters
-            jobs[state.gang.sweep or state.key] = pod.namespace + state.gang.terms.submitter
+            jobs[gang.spec.sweep or gang.key] = pod.namespace + gang.spec.terms.submitter
             if len(jobs) > _JOBS_IN_A_ROW:
                 del jobs[next(iter(jobs))]
             self._news.setdefault(pod.node, False)
@@ -77,7 +83,7 @@ class NodeHealth:
         news, self._news = self._news, {}
         for name in sorted(news.keys() & self._records.keys()):
             self._judge(name, self._records[name], now, was_rejection=news[name])
-        for each in self.suspicions() if now >= self.alarm else ():
+        for each in self.suspicions():
             if each.until <= now:
                 self._set(each.node, None)
 
@@ -101,6 +107,6 @@ class NodeHealth:
         self._suspicions.pop(name, None)
         if suspicion:
             self._suspicions[name] = suspicion
-        if node := self._cluster.node(name):
+        if node := self._cluster.spec_of(name):
             own = tuple(taint for taint in node.taints if taint.key != FAILING)
             self._ledger.set_node(self.marked(replace(node, taints=own)))

@@ -1,7 +1,9 @@
-"""Gates: conditions that are cheap to test, and without which a gang cannot start."""
+"""Conditions that are cheap to test, and without which a sleeping gang cannot start."""
 
 from collections.abc import Iterator
 from typing import NamedTuple, TypeAlias
+
+import numpy as np
 
 from gangline.engine.backfill.book import Reservations
 from gangline.engine.backfill.head_of_line import HeadOfLine, IsNext
@@ -16,44 +18,51 @@ from gangline.engine.quota.request import BackfillProfile
 
 
 class HasRoom(NamedTuple):
+    """There are slots for so many pods of a footprint, beyond what is reserved for others."""
+
     footprint: Footprint
     pods: int
     profile: BackfillProfile
     within: str = ""
-    """If set, they must all fit in one domain of this label."""
+    """A label in one of whose domains the pods must all fit, if any."""
 
 
 class HasQuota(NamedTuple):
+    """The account's limits, and those above, have room for this amount of a meter."""
+
     account: Account
     meter: str
     amount: int
 
 
 class WithinGuarantee(NamedTuple):
-    """Open once the guarantee has room for the charge, which lets a gang outrank a reservation."""
+    """The account's guarantee has room for the charge, so the gang may outrank a reservation."""
 
     account: Account
     charge: tuple[tuple[str, int], ...]
 
 
-Condition: TypeAlias = HasRoom | HasQuota | WithinGuarantee | IsNext
+QuotaCondition: TypeAlias = HasQuota | WithinGuarantee | IsNext
+Condition: TypeAlias = HasRoom | QuotaCondition
 
 
 class Conditions:
+    """Tests conditions against the cluster as it is."""
+
     def __init__(
-        self, cluster: Cluster, reservations: Reservations, precedence: HeadOfLine
+        self, cluster: Cluster, reservations: Reservations, head_of_line: HeadOfLine
     ) -> None:
         self.room = RoomTotals(cluster)
-        self._reservations, self._precedence = reservations, precedence
+        self._reservations, self._head_of_line = reservations, head_of_line
 
     def is_met(self, condition: Condition, position: QueuePosition, now: float) -> bool:
-        """If it is shut to a gang, it is shut to those behind it in the lane."""
+        """Test a condition. If it fails for a gang, it fails for the same user's later gangs."""
         if isinstance(condition, HasQuota):
             return condition.account.headroom(condition.meter)[0] >= condition.amount
         if isinstance(condition, WithinGuarantee):
             return condition.account.covers(dict(condition.charge))
         if isinstance(condition, IsNext):
-            return not self._precedence.obstacle(condition, position, now)
+            return not self._head_of_line.obstacle(condition, position, now)
         footprint, pods, profile, within = condition
         number = self.room.number(footprint)
         surplus = self.room.totals()[number] - pods
@@ -63,12 +72,17 @@ class Conditions:
 
     def withheld(self, footprints: Ints | int, profile: BackfillProfile, now: float) -> Ints | int:
         """The slots that reservations keep from a gang. Given arrays, it answers for many."""
-        return sum(slots[footprints] * held.bars(profile, now) for held, slots in self._firm(now))
+        return sum(
+            np.where(held.bars(profile, now), slots[footprints], 0)
+            for held, slots in self._firm(now)
+        )
 
     def most_withheld(self, footprints: Ints, now: float) -> Ints | int:
+        """The slots that reservations keep from a gang that every one of them bars."""
         return sum(slots[footprints] for _, slots in self._firm(now))
 
     def _firm(self, now: float) -> Iterator[tuple[Reservation, Ints]]:
+        """The reservations that hold others up, each with its withheld slots by footprint."""
         edition = self.room.numbering, len(self.room.footprints)
         for held in self._reservations.of_nodes.values():
             if held.is_active and now >= held.timing.firm_from:

@@ -1,6 +1,6 @@
-"""Gives blocked gangs further chances to evict.
+"""Gives blocked gangs further chances to preempt.
 
-Almost any change could make an eviction possible, and finding out is dear. So the gangs are gone
+Almost any change could make a preemption possible, and finding out is dear. So the gangs are gone
 through in rounds, and tries that come to nothing are rationed.
 """
 
@@ -21,9 +21,12 @@ _LEAST_AT_ONCE = 2
 
 
 class PreemptionRetries:
+    """The blocked gangs, by queue and priority, and the ration of tries."""
+
     def __init__(self) -> None:
         self._blocked: dict[tuple[Account, int], dict[GangKey, Request]] = {}
         self.requests: dict[GangKey, Request] = {}
+        """What each gang that waits in line last asked for."""
         self._round: deque[Request] = deque()
         self._least_refused: dict[object, int] = {}
         self._called: set[GangKey] = set()
@@ -32,7 +35,7 @@ class PreemptionRetries:
         self._tries, self._counted_at = math.inf, -math.inf
 
     @property
-    def alarm(self) -> float:
+    def next_timer(self) -> float:
         if not self.requests:
             return math.inf
         return min(self._retry, self._counted_at + 1 if self._round or self._is_due else math.inf)
@@ -49,15 +52,15 @@ class PreemptionRetries:
             if not self._blocked[_class_of(request)]:
                 del self._blocked[_class_of(request)]
 
-    def stir(self) -> None:
-        """Something has changed."""
+    def schedule_round(self) -> None:
+        """Have all the gangs looked at again, since something has changed."""
         self._is_due = True
 
     def retry_at(self, time: float) -> None:
         self._retry = min(self._retry, time)
 
     def may_try(self, gang: GangKey) -> bool:
-        """If not, the gang gets its try in a later round."""
+        """Spend a try on this gang. If none is left, the gang gets one in a later round."""
         if gang in self._called:
             self._called.remove(gang)
         elif self._tries >= 1:
@@ -68,23 +71,23 @@ class PreemptionRetries:
         return True
 
     def refund(self) -> None:
-        """The last try led to an eviction."""
+        """Give back the last try, which led to a preemption."""
         self._tries += 1
 
     def due(
         self,
         now: float,
         nodes: int,
-        could_evict: Callable[[Account, int], bool],
+        could_preempt: Callable[[Account, int], bool],
         is_worth_a_try: Callable[[Request], bool],
     ) -> Iterator[Request]:
-        """`could_evict` judges a queue's gangs of one priority, and must cost next to nothing."""
+        """The gangs to wake. `could_preempt` judges a queue and a priority, and must be cheap."""
         if now >= self._retry:
             self._is_due, self._retry = True, math.inf
         earned = max(0.0, now - self._counted_at) * _NODES_PER_SECOND / max(nodes, 1)
         most = max(_LEAST_AT_ONCE, _NODES_AT_ONCE / max(nodes, 1))
         self._tries, self._counted_at = min(self._tries + earned, most), now
-        while self._tries >= 1 and (self._round or self._begin_round(could_evict)):
+        while self._tries >= 1 and (self._round or self._begin_round(could_preempt)):
             request = self.requests.get(self._round.popleft().key)
             if not request or not self._is_smallest_yet(request):
                 continue
@@ -95,22 +98,22 @@ class PreemptionRetries:
             else:
                 self._least_refused[_like(request)] = request.charge.get(GPU, 0)
 
-    def _begin_round(self, could_evict: Callable[[Account, int], bool]) -> bool:
+    def _begin_round(self, could_preempt: Callable[[Account, int], bool]) -> bool:
         if self._is_due:
             self._is_due, self._least_refused = False, {}
-            classes = [each for each in self._blocked if could_evict(*each)]
+            classes = [each for each in self._blocked if could_preempt(*each)]
             classes.sort(key=lambda each: (-each[1], each[0].share_key(), each[0]))
             lines = [sorted(self._blocked[each].values(), key=_age) for each in classes]
             self._round.extend(filter(None, chain.from_iterable(zip_longest(*lines))))
         return bool(self._round)
 
     def _is_smallest_yet(self, request: Request) -> bool:
-        """What is too much for one gang is too much for any larger one like it."""
+        """Whether no like gang as small has failed in this round. If one has, so would this."""
         return request.charge.get(GPU, 0) < self._least_refused.get(_like(request), math.inf)
 
 
 def _class_of(request: Request) -> tuple[Account, int]:
-    return request.terms.account, -request.position.negative_priority
+    return request.terms.account, request.position.priority
 
 
 def _like(request: Request) -> object:

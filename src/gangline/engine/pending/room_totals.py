@@ -5,10 +5,11 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import NDArray
 
-from gangline.engine.cluster.cluster import Changes, Cluster
+from gangline.engine.changes import RoomChanges
+from gangline.engine.cluster.cluster import Cluster
 from gangline.engine.cluster.node import Need, NodeState
 from gangline.engine.cluster.table import Ints
-from gangline.engine.placement.batch import UNLIMITED, Footprint
+from gangline.engine.placement.batch import UNLIMITED, Footprint, count_slots
 
 # A node's limit for a footprint is stored as a byte that indexes this.
 _LIMITS = np.array([0, 1, UNLIMITED])
@@ -40,7 +41,7 @@ class RoomTotals:
             del self._users[footprint]
 
     def number(self, footprint: Footprint) -> int:
-        """Its place in the arrays, for as long as `numbering` stays the same."""
+        """The footprint's index in the arrays, for as long as `numbering` stays the same."""
         self._catch_up()
         if footprint not in self._numbers:
             self._add(footprint)
@@ -51,7 +52,7 @@ class RoomTotals:
         return self._totals[: len(self.footprints)]
 
     def withheld(self, rows: Ints) -> Ints:
-        """By number: the slots on these reserved rows that their reservation cannot spare."""
+        """For each footprint, the slots on these rows that their reservation cannot spare."""
         self._catch_up()
         slots = self._slots(rows, self._free)
         rows = rows[slots.any(axis=1)]
@@ -68,20 +69,20 @@ class RoomTotals:
             self._roomiest[footprint, key] = int(totals.max())
         return self._roomiest[footprint, key]
 
-    def update(self, changes: Changes) -> tuple[Ints, Ints]:
-        """By number: the footprints that fit where room was freed, and those that gained a slot."""
+    def update(self, changes: RoomChanges) -> tuple[Ints, Ints]:
+        """Catch up. Returns the footprints that fit where room was freed, and those that gained."""
         self._roomiest.clear()
         if changes.nodes or len(self._numbers) > 2 * len(self._users) + 256:
             self._reset()
             return np.arange(len(self.footprints)), np.arange(len(self.footprints))
         if self._numbers:
             self._stale |= changes.touched
-        hosts = [host for host in changes.freed | changes.reopened if host.row >= 0]
-        if not hosts or not self._users:
+        nodes = [node for node in changes.freed | changes.reopened if node.row >= 0]
+        if not nodes or not self._users:
             return _NONE, _NONE
-        rows = _rows(hosts)
+        rows = _rows(nodes)
         before = self._slots(rows, self._free)
-        before[[host in changes.reopened for host in hosts]] = 0
+        before[[node in changes.reopened for node in nodes]] = 0
         self._catch_up()
         after = self._slots(rows, self._free)
         return np.flatnonzero(after.any(axis=0)), np.flatnonzero(np.any(after > before, axis=0))
@@ -94,6 +95,8 @@ class RoomTotals:
         self._totals: Ints = np.zeros(0, np.int64)
         self._limits: NDArray[np.int8] = np.zeros((self._cluster.table.size, 0), np.int8)
         self._amounts: dict[Need, Ints] = {}
+        self._divisors: dict[Need, tuple[Ints, Ints]] | None = None
+        """The amounts, ready for dividing: a footprint that needs none takes 1, of plenty."""
         self._free: dict[Need, Ints] = {}
         """The supplies that the totals were computed from."""
         self._stale.clear()
@@ -109,15 +112,15 @@ class RoomTotals:
             self._totals = np.pad(self._totals, more)
             self._limits = np.pad(self._limits, ((0, 0), more))
             self._amounts = {need: np.pad(each, more) for need, each in self._amounts.items()}
-        limit = np.full(table.size, 2, np.int8)
-        for key in footprint.apart:
-            limit[table.domains(key).ids >= 0] = 1
-        self._limits[:, number] = limit * self._cluster.node_filters.allowed(footprint.nodes)
+        most = footprint.most_per_node(table, np.arange(table.size))
+        most[~self._cluster.node_filters.allowed(footprint.nodes)] = 0
+        self._limits[:, number] = np.searchsorted(_LIMITS, most)
         for need, amount in footprint.needs:
             if need not in self._amounts:
                 self._amounts[need] = np.zeros(self._totals.size, np.int64)
                 self._free[need] = table.free(need).copy()
             self._amounts[need][number] = amount
+        self._divisors = None
         self._totals[number] = footprint.slots(self._cluster, footprint.rows(self._cluster)).sum()
 
     def _catch_up(self) -> None:
@@ -127,20 +130,23 @@ class RoomTotals:
             before = self._slots(rows, self._free)
             for need, free in self._free.items():
                 free[rows] = self._cluster.table.free(need)[rows]
-            self._totals[: len(self.footprints)] += (self._slots(rows, self._free) - before).sum(
-                axis=0
-            )
+            gained = self._slots(rows, self._free) - before
+            self._totals[: len(self.footprints)] += gained.sum(axis=0)
 
     def _slots(self, rows: Ints, supply: dict[Need, Ints]) -> Ints:
         """Slots by row and footprint."""
         count = len(self.footprints)
-        slots: Ints = _LIMITS[self._limits[rows, :count]]
-        for need, all_amounts in self._amounts.items():
-            amounts = all_amounts[:count]
-            fitting = supply[need][rows, None] // np.maximum(amounts, 1)
-            np.minimum(slots, fitting, out=slots, where=amounts > 0)
-        return slots
+        if self._divisors is None:
+            self._divisors = {
+                need: (np.maximum(amounts[:count], 1), np.where(amounts[:count], 0, UNLIMITED))
+                for need, amounts in self._amounts.items()
+            }
+        supplies = (
+            (supply[need][rows, None] + plenty, amounts)
+            for need, (amounts, plenty) in self._divisors.items()
+        )
+        return count_slots(_LIMITS[self._limits[rows, :count]], supplies)
 
 
-def _rows(hosts: Iterable[NodeState]) -> Ints:
-    return np.array([host.row for host in hosts if host.row >= 0], np.int64)
+def _rows(nodes: Iterable[NodeState]) -> Ints:
+    return np.array([node.row for node in nodes if node.row >= 0], np.int64)

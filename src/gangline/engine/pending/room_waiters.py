@@ -1,7 +1,7 @@
-"""The gangs that sleep at room gates, as arrays.
+"""The gangs that sleep until there is room, as arrays.
 
-One freed node may open thousands of gates, of which the first start shuts nearly all again. So open
-gates are sifted in one array operation after each start, and only the first gang is called.
+One freed node may meet thousands of conditions, and the first start undoes nearly all of them. So
+the conditions are sifted in one array operation after each start, and only the first gang is woken.
 """
 
 import numpy as np
@@ -17,19 +17,21 @@ _FIELDS = (
     "pods",
     "within",
     "top",
-    "lane",
-    "turn",
-    "lateness",
+    "user",
+    "step",
+    "negative_priority",
     "created",
     *BackfillProfile._fields,
 )
-_FOOTPRINT, _PODS, _WITHIN, _TOP, _LANE, _TURN, _LATENESS, _CREATED, _PROFILE = range(9)
+_FOOTPRINT, _PODS, _WITHIN, _TOP, _USER, _STEP, _NEGATIVE_PRIORITY, _CREATED, _PROFILE = range(9)
 _VACANT = -1
 _FEW = 256
 _NOWHERE: Ints = np.zeros(0, np.int64)
 
 
 class RoomWaiters:
+    """Each waiter has a place: a column with its condition, its position and its profile."""
+
     def __init__(self, conditions: Conditions) -> None:
         self._conditions, self._room = conditions, conditions.room
         self._columns = np.zeros((len(_FIELDS), 0))
@@ -38,13 +40,13 @@ class RoomWaiters:
         self._accounts: dict[Account, int] = {}
         self._numbering = self._room.numbering
         self._hopeful = _NOWHERE
-        """The places whose gates may be open."""
+        """The places whose conditions may be met."""
 
     def __bool__(self) -> bool:
         return bool(self._hopeful.size)
 
     def add(self, position: QueuePosition, condition: HasRoom) -> int:
-        """Returns its place."""
+        """Add a waiter, and return its place."""
         self._room.watch(condition.footprint)
         if not self._vacant:
             size = len(self._sleepers)
@@ -54,16 +56,14 @@ class RoomWaiters:
             self._columns = np.pad(self._columns, more, constant_values=_VACANT)
         place = self._vacant.pop()
         self._sleepers[place] = position, condition
-        footprint, (top, user_account) = (
-            self._room.number(condition.footprint),
-            self._numbers_of(position.user_account),
-        )
+        footprint = self._room.number(condition.footprint)
+        top, user = self._numbers_of(position.user_account)
         self._columns[:, place] = (
             footprint,
             condition.pods,
             bool(condition.within),
             top,
-            user_account,
+            user,
             *position[:3],
             *condition.profile,
         )
@@ -76,8 +76,8 @@ class RoomWaiters:
         self._sleepers[place], self._columns[_FOOTPRINT, place] = None, _VACANT
         self._vacant.append(place)
 
-    def notice(self, gained: Ints) -> None:
-        """These footprints, by number, have more room than before."""
+    def room_gained(self, gained: Ints) -> None:
+        """Take note that these footprints, by number, have more room than before."""
         if self._numbering != self._room.numbering or len(self._accounts) > 4 * len(self._sleepers):
             self._renumber()
         if gained.size and len(self._vacant) < len(self._sleepers):
@@ -88,7 +88,7 @@ class RoomWaiters:
             self._hopeful = is_hopeful.nonzero()[0]
 
     def first(self, now: float) -> list[QueuePosition]:
-        """A few ranks whose gates are open, among them the one whose turn comes first."""
+        """A few waiters whose conditions are met, among them the one whose turn comes first."""
         hopeful = self._hopeful = self._hopeful[self._columns[_FOOTPRINT][self._hopeful] != _VACANT]
         # While there is room, the queue that comes first nearly always has a use for it.
         places = self._sift(self._front(hopeful), now) if hopeful.size > _FEW else _NOWHERE
@@ -96,26 +96,27 @@ class RoomWaiters:
             self._hopeful = self._sift(hopeful, now)
             places = self._front(self._hopeful)
         if places.size <= 1:
-            return self._ranks(places)
+            return self._positions(places)
         firsts = []
-        for user_account in foremost(self._present(_LANE, places)):
-            own = places[self._columns[_LANE][places] == self._accounts[user_account]]
-            for field in (_LATENESS, _CREATED):
+        for user_account in foremost(self._present(_USER, places)):
+            own = places[self._columns[_USER][places] == self._accounts[user_account]]
+            for field in (_NEGATIVE_PRIORITY, _CREATED):
                 own = own[self._columns[field][own] == self._columns[field][own].min()]
-            firsts.append(min(self._ranks(own)))
+            firsts.append(min(self._positions(own)))
         return firsts
 
     def _front(self, places: Ints) -> Ints:
-        """Those of the earliest turn, under the queues that come first at the top of the tree."""
+        """The places of the earliest step, under the top-level queues that come first."""
         if places.size <= 1:
             return places
-        turns = self._columns[_TURN][places]
-        places = places[turns == turns.min()]
+        steps = self._columns[_STEP][places]
+        places = places[steps == steps.min()]
         is_first = np.zeros(len(self._accounts), np.bool_)
         is_first[[self._accounts[top] for top in first_among(self._present(_TOP, places))]] = True
         return np.compress(is_first[self._columns[_TOP][places].astype(np.int64)], places)
 
     def _sift(self, places: Ints, now: float) -> Ints:
+        """The places whose conditions are met."""
         footprints = self._columns[_FOOTPRINT][places].astype(np.int64)
         surplus = self._room.totals()[footprints] - self._columns[_PODS][places]
         fits = surplus >= 0
@@ -133,19 +134,18 @@ class RoomWaiters:
         return np.compress(is_met, places)
 
     def _numbers_of(self, user_account: Account) -> tuple[int, int]:
-        """Of its queue at the top of the tree, and its own."""
+        """The numbers that stand in the arrays for a user's top-level queue, and for the user."""
         for account in (user_account.path[-2], user_account):
             self._accounts.setdefault(account, len(self._accounts))
         return self._accounts[user_account.path[-2]], self._accounts[user_account]
 
     def _present(self, field: int, places: Ints) -> list[Account]:
-        accounts, counts = (
-            list(self._accounts),
-            np.bincount(self._columns[field][places].astype(np.int64)),
-        )
+        """The accounts that a field of these places names."""
+        accounts = list(self._accounts)
+        counts = np.bincount(self._columns[field][places].astype(np.int64))
         return [accounts[number] for number in counts.nonzero()[0].tolist()]
 
-    def _ranks(self, places: Ints) -> list[QueuePosition]:
+    def _positions(self, places: Ints) -> list[QueuePosition]:
         return [
             sleeper[0] for sleeper in map(self._sleepers.__getitem__, places.tolist()) if sleeper
         ]
@@ -156,4 +156,4 @@ class RoomWaiters:
             if sleeper:
                 position, condition = sleeper
                 self._columns[_FOOTPRINT, place] = self._room.number(condition.footprint)
-                self._columns[[_TOP, _LANE], place] = self._numbers_of(position.user_account)
+                self._columns[[_TOP, _USER], place] = self._numbers_of(position.user_account)

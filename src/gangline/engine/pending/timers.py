@@ -7,10 +7,12 @@ from gangline.model.facts import GangKey
 
 
 class TimerHeap:
+    """Each gang's next timer, earliest first."""
+
     def __init__(self) -> None:
         self.times: dict[GangKey, float] = {}
         self._heap: list[tuple[float, GangKey]] = []
-        """It may hold times that have been replaced since."""
+        """The timers in order. It may still hold times that have been replaced."""
 
     def set(self, key: GangKey, time: float) -> None:
         if time == math.inf:

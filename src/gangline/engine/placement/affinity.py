@@ -24,15 +24,15 @@ def checks(cluster: Cluster, batch: Batch) -> Iterator[Check]:
 
 
 def repulsion_checks(cluster: Cluster, batch: Batch) -> Iterator[Check]:
-    """Anti-affinity, in both directions. Booking more pods can only make these stricter."""
+    """The checks of anti-affinity, both ways. Booking more pods only makes them stricter."""
     table = cluster.table
     for term in batch.required(anti=True):
-        if selected := cluster.pod_index.tallies[term.selector].per_host:
+        if selected := cluster.pod_index.counts[term.selector].per_node:
             yield Check(Cause.ANTI_AFFINITY, term.key, _clear_of(table, selected, term.key))
     repelling = [
         (term.key, carriers)
-        for tally in batch.seen_by
-        for term, carriers in tally.carriers.items()
+        for counts in batch.seen_by
+        for term, carriers in counts.carriers.items()
         if term.anti and not term.weight
     ]
     for key, carriers in sorted(repelling, key=lambda pair: pair[0]):
@@ -46,12 +46,12 @@ def attraction_checks(cluster: Cluster, batch: Batch) -> Iterator[Check]:
         if term in free:
             passes = table.domains(term.key).ids >= 0
         else:
-            passes = ~_clear_of(table, cluster.pod_index.tallies[term.selector].per_host, term.key)
+            passes = ~_clear_of(table, cluster.pod_index.counts[term.selector].per_node, term.key)
         yield Check(Cause.DOMAIN if term.is_locality else Cause.AFFINITY, term.key, passes)
 
 
 def first_terms(cluster: Cluster, batch: Batch) -> list[PodTerm]:
-    """Pods that must run beside their own kind may start anywhere while there is none.
+    """The batch's affinity terms for which its next pod would be the first, and so may go anywhere.
 
     Kubernetes allows that only if it holds for all of a pod's own terms.
     """
@@ -63,8 +63,8 @@ def first_terms(cluster: Cluster, batch: Batch) -> list[PodTerm]:
 
 def is_anchored(cluster: Cluster, term: PodTerm) -> bool:
     """Whether a selected pod runs in any of the term's domains."""
-    selected = cluster.pod_index.tallies[term.selector].per_host
-    return any(term.key in host.node.labels for host in selected)
+    selected = cluster.pod_index.counts[term.selector].per_node
+    return any(term.key in node.spec.labels for node in selected)
 
 
 def spread_checks(cluster: Cluster, batch: Batch) -> Iterator[Check]:
@@ -89,19 +89,21 @@ def has_preference(batch: Batch) -> bool:
 
 def preference(cluster: Cluster, batch: Batch, rows: Ints) -> Ints:
     """Score the rows by preferred terms, the batch's own and its neighbours'. Higher is better."""
-    table, tallies = cluster.table, cluster.pod_index.tallies
-    pulls = [(term, tallies[term.selector].per_host) for term in batch.shape.terms if term.weight]
+    table, by_selector = cluster.table, cluster.pod_index.counts
+    pulls = [
+        (term, by_selector[term.selector].per_node) for term in batch.shape.terms if term.weight
+    ]
     pulls += [
         (term, carriers)
-        for tally in batch.seen_by
-        for term, carriers in tally.carriers.items()
+        for counts in batch.seen_by
+        for term, carriers in counts.carriers.items()
         if term.weight or not term.anti
     ]
     pull = np.zeros(rows.size, np.int64)
-    for term, hosts in pulls:
+    for term, nodes in pulls:
         # Another pod's required affinity for this one draws it with the least weight.
         weight = -term.weight if term.anti else term.weight or 1
-        pull += weight * _nearby(table, hosts, term.key)[rows]
+        pull += weight * _nearby(table, nodes, term.key)[rows]
     score = _AFFINITY_WEIGHT * percent(pull) if pulls else pull
 
     if soft := [spread for spread in batch.shape.spreads if not spread.required]:
@@ -138,27 +140,27 @@ def _spread_totals(cluster: Cluster, batch: Batch, spread: Spread) -> tuple[Ints
     if spread.honours_taints:
         for check in cluster.node_filters.taint_checks(rules.tolerations):
             counted &= check.passes
-    rows, pods = _as_arrays(cluster.pod_index.tallies[spread.selector].per_host)
+    rows, pods = _as_arrays(cluster.pod_index.counts[spread.selector].per_node)
     return table.domains(spread.key).totals(rows, pods * counted[rows]), counted
 
 
-def _nearby(table: Table, per_host: dict[NodeState, int], key: str) -> Ints:
+def _nearby(table: Table, per_node: dict[NodeState, int], key: str) -> Ints:
     """For each node, how many of the counted pods are in its domain."""
     domains = table.domains(key)
-    return domains.totals(*_as_arrays(per_host))[domains.ids]
+    return domains.totals(*_as_arrays(per_node))[domains.ids]
 
 
-def _clear_of(table: Table, per_host: dict[NodeState, int], key: str) -> Mask:
+def _clear_of(table: Table, per_node: dict[NodeState, int], key: str) -> Mask:
     """The nodes that have none of the counted pods in their domain."""
     domains = table.domains(key)
     clear = np.ones(len(domains.names) + 1, np.bool_)
-    clear[domains.ids[[host.row for host in per_host if host.row >= 0]]] = False
+    clear[domains.ids[[node.row for node in per_node if node.row >= 0]]] = False
     clear[-1] = True
     return clear.take(domains.ids)
 
 
-def _as_arrays(per_host: dict[NodeState, int]) -> tuple[Ints, Ints]:
-    rows = np.array([host.row for host in per_host], np.int64)
-    pods = np.fromiter(per_host.values(), np.int64, len(per_host))
+def _as_arrays(per_node: dict[NodeState, int]) -> tuple[Ints, Ints]:
+    rows = np.array([node.row for node in per_node], np.int64)
+    pods = np.fromiter(per_node.values(), np.int64, len(per_node))
     known = rows >= 0
     return rows[known], pods[known]

@@ -3,14 +3,14 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from gangline.engine.cluster.cluster import Cluster
 from gangline.engine.cluster.node import Need, NodeState
 from gangline.engine.cluster.pod_index import SelectorCounts, selectors_of
-from gangline.engine.cluster.table import Ints, Mask
+from gangline.engine.cluster.table import Ints, Mask, Table
 from gangline.model.devices import Claims
 from gangline.model.facts import MAX_GANG_PODS, Pod
 from gangline.model.quantity import CPU, GPU, MEMORY
@@ -18,6 +18,7 @@ from gangline.model.selectors import PodSelector
 from gangline.model.shape import NodeRules, PodTerm, Shape
 
 UNLIMITED = MAX_GANG_PODS
+_Count = TypeVar("_Count", int, Ints)
 
 
 class Footprint(NamedTuple):
@@ -41,43 +42,56 @@ class Footprint(NamedTuple):
     def slots(self, cluster: Cluster, rows: Ints, *, empty: bool = False) -> Ints:
         """How many such pods each of those rows could take."""
         supply = cluster.table.capacity if empty else cluster.supply
-        slots = np.full(rows.size, UNLIMITED)
-        for need, amount in self.needs:
-            np.minimum(slots, supply(need)[rows] // amount, out=slots)
-        for key in self.apart:
-            slots[(cluster.table.domains(key).ids[rows] >= 0) & (slots > 0)] = 1
-        return slots
+        supplies = ((supply(need)[rows], amount) for need, amount in self.needs)
+        return count_slots(self.most_per_node(cluster.table, rows), supplies)
 
-    def slots_on(self, cluster: Cluster, host: NodeState) -> int:
-        """The same for one node, which needs no arrays."""
-        row, fence = host.row, cluster.fence
-        if row < 0 or not cluster.node_filters.allowed(self.nodes)[row]:
+    def slots_on(self, cluster: Cluster, node: NodeState) -> int:
+        """How many such pods one node could take. Unlike `slots`, this reads no whole column."""
+        if node.row < 0 or not cluster.node_filters.allowed(self.nodes)[node.row]:
             return 0
-        supply = host.spare if fence and host.future and row in fence.reserved else host.free
-        slots = min([UNLIMITED, *(supply(need) // amount for need, amount in self.needs)])
-        if fence and fence.barred is not None and fence.barred[row]:
-            slots *= not any(fence.bars(need) for need, _ in self.needs)
-        is_apart = any(cluster.table.domains(key).ids[row] >= 0 for key in self.apart)
-        return min(slots, 1) if is_apart else slots
+        is_apart = any(cluster.table.domains(key).ids[node.row] >= 0 for key in self.apart)
+        supplies = ((cluster.supply_on(node, need), amount) for need, amount in self.needs)
+        return count_slots(1 if is_apart else UNLIMITED, supplies)
+
+    def most_per_node(self, table: Table, rows: Ints) -> Ints:
+        """The most such pods that anti-affinity among them lets each of those rows take."""
+        most = np.full(rows.size, UNLIMITED)
+        for key in self.apart:
+            most[table.domains(key).ids[rows] >= 0] = 1
+        return most
+
+
+def count_slots(most: _Count, supplies: Iterable[tuple[_Count, _Count | int]]) -> _Count:
+    """How many pods fit, up to `most`, given pairs of a supply and what one pod takes of it.
+
+    The numbers may be arrays, for many nodes or many footprints at once.
+    """
+    for supply, amount in supplies:
+        fitting = supply // amount
+        most = min(most, fitting) if isinstance(most, int) else np.minimum(most, fitting)
+    return most
 
 
 @dataclass(slots=True, eq=False)
 class Batch:
+    """Pods of one gang that have the same shape, and that the same selectors select."""
+
     shape: Shape
     seen_by: frozenset[SelectorCounts]
     """The selectors in use that select these pods. Labels that none of them reads do not matter."""
     pods: list[Pod]
     more: int = 0
-    """Elastic pods like these, which would follow them into their domain."""
+    """How many elastic pods like these would follow them into their domain."""
     selectors: frozenset[PodSelector] = field(init=False)
     footprint: Footprint = field(init=False)
 
     def __post_init__(self) -> None:
-        self.selectors = frozenset(tally.selector for tally in self.seen_by)
+        self.selectors = frozenset(counts.selector for counts in self.seen_by)
         apart = [term.key for term in self.required(anti=True) if term.selector in self.selectors]
         self.footprint = _footprint(self.shape, tuple(apart))
 
     def required(self, *, anti: bool) -> list[PodTerm]:
+        """The pods' hard terms of affinity or, with `anti`, of anti-affinity."""
         return [term for term in self.shape.terms if term.anti == anti and not term.weight]
 
     @property
@@ -108,7 +122,7 @@ def size_of(shape: Shape) -> tuple[int, ...]:
 def _merged(batches: list[Batch]) -> list[Batch]:
     """Join batches that differ only in selectors that no rule in play reads.
 
-    Those come from other gangs that wait, which must not change how this one is placed.
+    Such selectors come from other gangs that wait, which must not change how this one is placed.
     """
     own = {selector for batch in batches for selector in selectors_of(batch.shape)}
     merged: dict[tuple[Shape, frozenset[SelectorCounts]], Batch] = {}

@@ -34,6 +34,7 @@ def diagnose(cluster: Cluster, batches: list[Batch]) -> Reason:
 
 
 def obstacle(cluster: Cluster, batches: list[Batch]) -> Reason:
+    """Why the batches do not fit now, given that they could on an idle cluster."""
     for batch in batches:
         # Judged alone, pods that run beside the rest of their gang would fail for its absence.
         follows_gang = any(
@@ -65,7 +66,7 @@ def fitting(cluster: Cluster, batch: Batch) -> int:
 
 
 def _count(cluster: Cluster, batch: Batch) -> int:
-    """How many of the pods fit. It may book them to find out."""
+    """How many of the batch's pods fit. Call it in a trial, since it may book them."""
     if not _only_keeps_apart(batch):
         return len(fill(cluster, batch))
     rows = unrepelled(cluster, batch)
@@ -82,6 +83,7 @@ def _only_keeps_apart(batch: Batch) -> bool:
 
 
 def hopeless(cluster: Cluster, batches: list[Batch]) -> NeverFits | TooLarge | None:
+    """Why the batches would not fit even on an idle cluster, if that is so."""
     usable = {}
     for batch in batches:
         rows = batch.footprint.rows(cluster, empty=True)
@@ -139,7 +141,7 @@ def _checks(cluster: Cluster, batch: Batch, *, empty: bool) -> Iterator[Check]:
 
 
 def _topology_checks(cluster: Cluster, batch: Batch) -> Iterator[Check]:
-    """Affinity and spread refuse a node that lacks their label, whatever runs on it."""
+    """The checks that refuse a node for lacking a topology label, whatever runs on it."""
     keys = [term.key for term in batch.required(anti=False)]
     for key in keys + [spread.key for spread in batch.shape.spreads if spread.required]:
         yield Check(Cause.TOPOLOGY, key, cluster.table.domains(key).ids >= 0)

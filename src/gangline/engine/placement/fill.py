@@ -45,11 +45,12 @@ def fill(
             slots = scoring.cheap_slots(table, batch.shape, rows, footprint.slots(cluster, rows))
             rows = rows.repeat(np.diff(np.minimum(slots.cumsum(), step), prepend=0))
         pods = batch.pods[len(bookings) : len(bookings) + rows.size]
-        bookings += map(cluster.book, pods, map(table.hosts.__getitem__, rows.tolist()))
+        bookings += map(cluster.book, pods, map(table.nodes.__getitem__, rows.tolist()))
     return bookings
 
 
 def narrow(rows: Ints, checks: Iterable[Check]) -> Ints:
+    """The rows that pass every check."""
     for check in checks:
         rows = rows[check.passes[rows]]
     return rows
@@ -97,25 +98,25 @@ def _best(cluster: Cluster, batch: Batch, rows: Ints, count: int) -> Ints:
     )
     shortlist = count + _SHORTLIST_MARGIN
     while by_cost_alone and 4 * shortlist < rows.size:
-        # The answer is the same as from scoring every row, if no other row could beat these.
+        # The shortlist gives the same answer as all rows, if no other row could beat its best.
         bounds = scoring.base_cost(table, rows) * table.size + rows
         lowest = np.partition(bounds, shortlist)
-        best, worst_order = _sorted(cluster, batch, lowest[:shortlist] % table.size, count)
-        if best.size == count and worst_order < lowest[shortlist]:
+        best, worst = _sorted(cluster, batch, lowest[:shortlist] % table.size, count)
+        if best.size == count and worst < lowest[shortlist]:
             return best
         shortlist *= 8
     return _sorted(cluster, batch, rows, count)[0]
 
 
 def _sorted(cluster: Cluster, batch: Batch, rows: Ints, count: int) -> tuple[Ints, int]:
-    """The `count` best of the rows, and the rank of the last."""
+    """The `count` best of the rows, and the last one's number in `node_order`."""
     size = cluster.table.size
-    orders = np.sort(node_order(cluster, batch, rows))
+    numbers = np.sort(node_order(cluster, batch, rows))
     for domains in map(cluster.table.domains, batch.footprint.apart):
         if len(domains.names) < size:
-            ids = domains.ids[orders % size]
+            ids = domains.ids[numbers % size]
             keep = ids < 0
             keep[np.unique(ids, return_index=True)[1]] = True
-            orders = orders[keep]
-    orders = orders[:count]
-    return orders % size, int(orders[-1])
+            numbers = numbers[keep]
+    numbers = numbers[:count]
+    return numbers % size, int(numbers[-1])

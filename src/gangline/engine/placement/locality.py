@@ -1,7 +1,7 @@
 """A gang's localities, as affinity among its own pods.
 
 The pods that must stay together get a label that no real pod can have, and a term that selects it.
-So holds, mending, gates, reservations and evictions keep to a domain with no rule of their own.
+So holds, repairs, wake-ups, reservations and preemption keep to a domain with no rule of their own.
 """
 
 from functools import lru_cache
@@ -17,7 +17,7 @@ _PREFERENCE = 100
 
 
 def localised(gang: Gang, pod: Pod) -> Pod:
-    """It replaces what an earlier call added."""
+    """The pod with the labels and terms of its gang's localities, in place of any earlier ones."""
     labels = {key: value for key, value in pod.labels.items() if not key.startswith(MARK)}
     shape, marks = _marked(gang.key, gang.localities, pod.shape, pod.role, _parts(gang, pod))
     return replace(pod, shape=shape, labels=labels | marks)

@@ -23,6 +23,7 @@ class Pool(NamedTuple):
 
     @property
     def scarce(self) -> str:
+        """The resource that the pool's gangs compete for."""
         return GPU if self.gpus else CPU
 
 
@@ -32,6 +33,8 @@ def pool_of(batches: list[Batch]) -> Pool:
 
 
 class Pools:
+    """Caches which nodes each pool has, for as long as the cluster's table lasts."""
+
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._table: Table | None = None
@@ -51,7 +54,7 @@ class Pools:
         return self._masks[pool]
 
     def has_room(self, pool: Pool) -> bool:
-        """Whether any of what its gangs compete for is free, and not reserved."""
+        """Whether any of the pool's scarce resource is free, and not reserved."""
         spare = self._cluster.table.column(NodeState.spare, pool.scarce)
         return bool(spare[self.mask(pool)].any())
 

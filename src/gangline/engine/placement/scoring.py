@@ -2,7 +2,7 @@
 
 Three things cost: the node's free GPUs, so the tightest fit wins; breaking into an untouched node;
 and stranding GPUs, by taking the CPU or memory that they would need. Once parts of GPUs are in
-demand, an `FragmentationScore` says what a pod costs.
+demand, a `FragmentationScore` says what a pod costs.
 """
 
 import numpy as np
@@ -23,7 +23,7 @@ _TIE_STEPS = 1024
 
 
 def base_cost(table: Table, rows: Ints) -> Ints:
-    """The part that is the same for all pods. No pod costs less."""
+    """The part of each node's cost that is the same for all pods. No pod costs less."""
     return table.column(_base_cost)[rows]
 
 
@@ -64,19 +64,19 @@ def cheap_slots(table: Table, shape: Shape, rows: Ints, slots: Ints) -> Ints:
     return np.where(cheap > 0, np.minimum(cheap, slots), slots)
 
 
-def usable_cards(host: NodeState) -> int:
+def usable_cards(node: NodeState) -> int:
     """How many GPUs the node has enough CPU and memory left for. Any more are stranded."""
-    present = [each for each in (CPU, MEMORY) if host.capacity(each)]
+    present = [each for each in (CPU, MEMORY) if node.capacity(each)]
     return min(
-        (host.free(each) // _kept_per_card(host, each) for each in present), default=host.cards
+        (node.free(each) // _kept_per_card(node, each) for each in present), default=node.cards
     )
 
 
-def _base_cost(host: NodeState) -> int:
-    cards, free = host.cards, host.free_gpu_milli()
+def _base_cost(node: NodeState) -> int:
+    cards, free = node.cards, node.free_gpu_milli()
     milli = 2 * free if free == 1000 * cards else free
     # Among equals, spare the nodes with more cards, and then those with more CPU.
-    cores = host.free(CPU) // 1000
+    cores = node.free(CPU) // 1000
     total = (milli + cards) * _TIE_STEPS + (cores if cores < _TIE_STEPS else _TIE_STEPS - 1)
     return total if total < MAX_COST else MAX_COST
 
@@ -85,5 +85,5 @@ def _per_card(table: Table, resource: str) -> Ints:
     return table.constant(_kept_per_card, resource)
 
 
-def _kept_per_card(host: NodeState, resource: str) -> int:
-    return max(1, _KEPT_PERCENT * host.capacity(resource) // (100 * max(1, host.cards)))
+def _kept_per_card(node: NodeState, resource: str) -> int:
+    return max(1, _KEPT_PERCENT * node.capacity(resource) // (100 * max(1, node.cards)))

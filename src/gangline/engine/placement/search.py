@@ -13,7 +13,7 @@ from gangline.engine.cluster.cluster import Cluster
 from gangline.engine.cluster.node import Booking, Need, NodeState
 from gangline.engine.cluster.table import Ints, Mask
 from gangline.engine.placement import affinity
-from gangline.engine.placement.batch import UNLIMITED, Batch
+from gangline.engine.placement.batch import UNLIMITED, Batch, count_slots
 from gangline.engine.placement.fill import (
     fill,
     narrow,
@@ -29,6 +29,7 @@ _MAX_STEPS = 20_000
 
 
 def fill_all(cluster: Cluster, batches: list[Batch]) -> list[Booking] | None:
+    """Book batch after batch on its best nodes, or nothing if one falls short."""
     with cluster.trial() as trial:
         bookings: list[Booking] = []
         for index, batch in enumerate(batches):
@@ -41,6 +42,7 @@ def fill_all(cluster: Cluster, batches: list[Batch]) -> list[Booking] | None:
 
 
 def place(cluster: Cluster, batches: list[Batch]) -> list[Booking] | None:
+    """Book all of the batches' pods, or nothing."""
     return gather(cluster, batches, _arrange) or _arrange(cluster, batches)
 
 
@@ -91,6 +93,8 @@ def _hard_keys(batch: Batch) -> set[str]:
 
 
 class _Search:
+    """A depth-first search for an arrangement that filling batch after batch has missed."""
+
     def __init__(self, cluster: Cluster, batches: list[Batch]) -> None:
         self._cluster = cluster
         self._left = {batch: len(batch.pods) for batch in batches}
@@ -117,7 +121,7 @@ class _Search:
         return None
 
     def _is_new(self) -> bool:
-        """Different orders of booking lead to the same arrangements."""
+        """Whether this arrangement has not been reached before, in another order of booking."""
         if not self._order_matters:
             return True
         self._steps -= 1
@@ -140,20 +144,22 @@ class _Search:
             rows = toward_roomy_domains(cluster, batch, rows, left)
             if rows.size:
                 rows = rows[
-                    np.lexsort((node_order(cluster, batch, rows), self._harm(batch, rows, room)))
+                    np.lexsort(
+                        (node_order(cluster, batch, rows), self._slots_lost(batch, rows, room))
+                    )
                 ]
                 yield from self._try(batch, rows, self._kinds(rows, room))
             if not self._order_matters:
                 return
 
     def _try(self, batch: Batch, rows: Ints, kinds: Ints) -> Iterator[Booking]:
-        """Equal pods and equal nodes are interchangeable, so what fails for one fails for all."""
+        """Book the next pod on one node of each kind in turn: what fails on one fails on all."""
         cluster, ruled_out = self._cluster, self._ruled_out[batch]
         untried = rows
         while untried.size:
             mark = cluster.mark()
             pod = batch.pods[-self._left[batch]]
-            self._bookings.append(cluster.book(pod, cluster.table.hosts[untried[0]]))
+            self._bookings.append(cluster.book(pod, cluster.table.nodes[untried[0]]))
             self._path.append((self._numbers[batch], int(untried[0])))
             self._left[batch] -= 1
             yield self._bookings[-1]
@@ -182,21 +188,23 @@ class _Search:
             rows = narrow(rows, affinity.attraction_checks(cluster, batch))
         return rows, batch.footprint.slots(cluster, rows)
 
-    def _harm(self, batch: Batch, rows: Ints, room: Mapping[Batch, tuple[Ints, Ints]]) -> Ints:
+    def _slots_lost(
+        self, batch: Batch, rows: Ints, room: Mapping[Batch, tuple[Ints, Ints]]
+    ) -> Ints:
         """The slots that one more pod would cost the other batches, the scarcest counting most."""
         taken = dict(batch.footprint.needs)
-        harm = np.zeros(rows.size, np.int64)
+        lost = np.zeros(rows.size, np.int64)
         for other, (other_rows, slots) in room.items():
             if other is not batch:
                 before = self._by_row(other_rows, slots)[rows]
-                after = np.full(rows.size, UNLIMITED)
-                for need, amount in other.footprint.needs:
-                    after = np.minimum(
-                        after, (self._cluster.supply(need)[rows] - taken.get(need, 0)) // amount
-                    )
+                supplies = (
+                    (self._cluster.supply(need)[rows] - taken.get(need, 0), amount)
+                    for need, amount in other.footprint.needs
+                )
+                after = count_slots(np.full(rows.size, UNLIMITED), supplies)
                 scarcity = 1 + 10**6 * self._left[other] // int(slots.sum())
-                harm += scarcity * np.maximum(before - after, 0)
-        return harm
+                lost += scarcity * np.maximum(before - after, 0)
+        return lost
 
     def _kinds(self, rows: Ints, room: Mapping[Batch, tuple[Ints, Ints]]) -> Ints:
         """A hash of all that the remaining pods can notice about each row."""

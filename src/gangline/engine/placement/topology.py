@@ -22,18 +22,24 @@ _TRIES_PER_LEVEL = 8
 
 @dataclass(slots=True)
 class _Group:
+    """The batches that share one domain."""
+
     selector: PodSelector
     batches: list[Batch] = field(default_factory=list)
     levels: dict[str, bool] = field(default_factory=dict)
-    """Each label, and whether it is required."""
+    """Each topology label that the group keeps to, and whether it is required."""
 
 
 def gather(cluster: Cluster, batches: list[Batch], place: Placer) -> list[Booking] | None:
-    """None also if no pods have a domain to choose. A wider search may still find a way."""
+    """Choose domains and book the batches in them.
+
+    Returns None if that fails, or if no pod has a domain to choose. A wider search may still find a
+    way.
+    """
     groups: dict[PodSelector, _Group] = {}
     for batch in batches:
         for term in batch.shape.terms:
-            is_free = not cluster.pod_index.tallies[term.selector].per_host
+            is_free = not cluster.pod_index.counts[term.selector].per_node
             if term.is_locality and not term.anti and is_free:
                 group = groups.setdefault(term.selector, _Group(term.selector))
                 group.levels[term.key] = group.levels.get(term.key, False) or not term.weight
@@ -103,7 +109,7 @@ def _options(cluster: Cluster, batches: list[Batch], levels: dict[str, bool]) ->
 
 
 def _within(nodes: Mask, narrower: list[Domains], slots: Ints, wanted: int) -> Iterator[Mask]:
-    """First the fewest of its inner domains that have the slots, and then all of it."""
+    """Sets of these nodes to try: the fewest inner domains that have the slots, and then all."""
     fewest = nodes
     for domains in reversed(narrower):
         room = _totals(domains, slots * fewest)
@@ -120,13 +126,13 @@ def _within(nodes: Mask, narrower: list[Domains], slots: Ints, wanted: int) -> I
 def _in_rank_order(
     cluster: Cluster, batches: list[Batch], bookings: list[Booking], levels: set[str]
 ) -> list[Booking]:
-    """Equal pods trade places, so that neighbouring ranks share a node, a rack and so on."""
+    """Have equal pods trade places, so that neighbouring ranks share a node, a rack and so on."""
     widest_first = _narrowest_first(cluster, dict.fromkeys(levels, False))[::-1]
     ids = [cluster.table.domains(key).ids for key in widest_first]
     batch_of = {id(pod): batch for batch in batches for pod in batch.pods}
     places: dict[Batch, list[Booking]] = {}
     for booking in sorted(
-        bookings, key=lambda b: [*(each[b.host.row] for each in ids), b.host.row]
+        bookings, key=lambda b: [*(each[b.node.row] for each in ids), b.node.row]
     ):
         places.setdefault(batch_of[id(booking.pod)], []).append(booking)
     traded = {}
@@ -137,7 +143,7 @@ def _in_rank_order(
         for pod, booking in zip(pods, own, strict=True):
             if pod is not booking.pod:
                 cluster.release(booking)
-                traded[booking] = cluster.book(pod, booking.host, booking.devices, booking.grants)
+                traded[booking] = cluster.book(pod, booking.node, booking.devices, booking.grants)
     return [traded.get(booking, booking) for booking in bookings]
 
 

@@ -4,12 +4,13 @@ import math
 from collections import Counter
 
 from gangline.engine.gangs.gang import GangState
+from gangline.engine.gangs.states import Running
 from gangline.engine.quota.account import Account
 from gangline.model.facts import GangKey
 
 
 class Census:
-    """Just enough about the running gangs to tell at once that most evictions are impossible."""
+    """Counts the running gangs, just enough to tell at once that most preemptions are hopeless."""
 
     def __init__(self) -> None:
         self._counted: dict[GangKey, tuple[int, Account | None]] = {}
@@ -27,13 +28,13 @@ class Census:
     def has_preemptible_outside(self, account: Account) -> bool:
         return len(self._preemptible) > (account in self._preemptible)
 
-    def count(self, state: GangState) -> None:
-        if old := self._counted.pop(state.key, None):
+    def count(self, gang: GangState) -> None:
+        if old := self._counted.pop(gang.key, None):
             self._add(*old, -1)
-        terms = state.terms
-        if state.is_underway and not state.is_stopping and terms.preemptible is not False:
-            entry = state.gang.priority, terms.account if terms.preemptible else None
-            self._counted[state.key] = entry
+        terms = gang.terms
+        if isinstance(gang.state, Running) and terms.preemptible is not False:
+            entry = gang.spec.priority, terms.account if terms.preemptible else None
+            self._counted[gang.key] = entry
             self._add(*entry, 1)
 
     def _add(self, priority: int, account: Account | None, sign: int) -> None:

@@ -11,19 +11,24 @@ _WEEK = 7 * 86400.0
 
 
 class CycleBreaker:
+    """Counts how often each gang that has evicted others was evicted itself."""
+
     def __init__(self) -> None:
-        self._took: dict[GangKey, float] = {}
-        """When each gang last evicted, oldest first. It outlives a suspended job's gang."""
+        self._last_preempted: dict[GangKey, float] = {}
+        """When each gang last evicted, oldest first. This outlives a suspended job's gang."""
         self._rounds: dict[GangKey, int] = {}
 
-    def binds(self, gang: GangKey, now: float) -> bool:
-        return self._rounds.get(gang, 0) >= _ROUNDS and now < self._took[gang] + _WEEK
+    def forbids_preempting(self, gang: GangKey, now: float) -> bool:
+        return self._rounds.get(gang, 0) >= _ROUNDS and now < self._last_preempted[gang] + _WEEK
 
     def record(self, preemptor: GangKey, victims: list[GangKey], now: float) -> None:
-        while self._took and self._took[oldest := next(iter(self._took))] + _WEEK <= now:
-            del self._took[oldest]
+        while (
+            self._last_preempted
+            and self._last_preempted[oldest := next(iter(self._last_preempted))] + _WEEK <= now
+        ):
+            del self._last_preempted[oldest]
             self._rounds.pop(oldest, None)
-        for victim in filter(self._took.__contains__, victims):
+        for victim in filter(self._last_preempted.__contains__, victims):
             self._rounds[victim] = self._rounds.get(victim, 0) + 1
-        self._took.pop(preemptor, None)
-        self._took[preemptor] = now
+        self._last_preempted.pop(preemptor, None)
+        self._last_preempted[preemptor] = now

@@ -3,26 +3,31 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
+from gangline.engine.changes import Changes
 from gangline.engine.gangs.ledger import Ledger
 from gangline.model.facts import Budget, Pod, Stage
 from gangline.model.selectors import matches
 
 
 class DisruptionBudgets:
-    def __init__(self) -> None:
+    """The cluster's PodDisruptionBudgets, by namespace."""
+
+    def __init__(self, changes: Changes) -> None:
+        self._changes = changes
         self._by_namespace: dict[str, dict[str, Budget]] = {}
 
     def __bool__(self) -> bool:
         return bool(self._by_namespace)
 
     def declare(self, namespace: str, name: str, budget: Budget | None) -> bool:
-        """Returns whether it selects other pods than before."""
+        """Set or remove a budget. Returns whether it selects other pods than before."""
         budgets = self._by_namespace.setdefault(namespace, {})
         old = budgets.pop(name, None)
         if budget:
             budgets[name] = budget
         elif not budgets:
             del self._by_namespace[namespace]
+        self._changes.victims = True
         return (old and old.selector) != (budget and budget.selector)
 
     def selecting(self, pod: Pod) -> list[Budget]:
@@ -46,11 +51,18 @@ class Disruptions:
             self._left[budget] = self._allowance(budget) - sign * ready
 
     def _cost(self, pods: Iterable[Pod]) -> Mapping[Budget, int]:
-        """As in Kubernetes, a running pod that is not ready is free only if the budget is met."""
+        """The ready pods that each budget would lose.
+
+        As in Kubernetes, a running pod that is not ready costs nothing, but needs its budget to be
+        met.
+        """
         cost: Counter[Budget] = Counter()
-        for pod in pods if self._budgets else ():
-            for budget in self._budgets.selecting(pod) if pod.stage is not Stage.PENDING else ():
-                cost[budget] += pod.stage is Stage.READY
+        if not self._budgets:
+            return cost
+        for pod in pods:
+            if pod.stage is not Stage.PENDING:
+                for budget in self._budgets.selecting(pod):
+                    cost[budget] += int(pod.stage is Stage.READY)
         return cost
 
     def _allowance(self, budget: Budget) -> int:

@@ -1,200 +1,233 @@
 """Whom a gang may evict, and on what ground.
 
-No ground undoes a stronger one: a gang within its guarantee is safe from other queues, and fair
-share neither evicts a higher priority nor leaves the taker's queue with the larger share.
+Each ground is one subclass of `Rule`, listed in `RULES`. No ground undoes a stronger one: a gang
+within its guarantee is safe from other queues, and fair share neither evicts a higher priority nor
+leaves the preemptor's queue with the larger share.
 """
 
 import math
+from abc import ABC, abstractmethod
+from typing import ClassVar
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gangline.engine.cluster.table import Mask
-from gangline.engine.gangs.booking_table import Entries
-from gangline.engine.gangs.gang import GangState
-from gangline.engine.quota.account import Account, fork
+from gangline.engine.gangs.booking_table import Columns
+from gangline.engine.preemption.census import Census
+from gangline.engine.preemption.parties import Preemptor, QueueBounds, Target
+from gangline.engine.quota.account import Account
 from gangline.engine.quota.request import Request
-from gangline.engine.state import EngineState
+from gangline.engine.quota.tree import Queues
 from gangline.model.policy import Ground
 from gangline.model.quantity import GPU
-from gangline.model.quota import Charge
 
-# Standings move with time alone, by about this part of a half-life before it shows.
+# Past usage fades with time alone. It takes about this part of a half-life for that to show.
 _DRIFT = 1 / 24
-
-_NONE = -1.0
-
 # A gang's age is by the API server's clock, and a start is by ours.
 _CLOCK_SLACK = 60.0
 
 
-class PreemptionPolicy:
-    """One gang's right to evict, given the models that it keeps to."""
+class Rule(ABC):
+    """One ground for eviction, as it applies to one preemptor."""
 
-    def __init__(self, context: EngineState, request: Request, barred: tuple[str, ...]) -> None:
-        self.retry = math.inf
-        """When time alone may give it more victims."""
-        self._context, self._request = context, request
-        self._grounds, self._priority = request.terms.grounds, -request.position.negative_priority
-        models = [model for model in request.by_model if model not in barred] or [""]
+    ground: ClassVar[Ground]
+    is_rationed: ClassVar[bool] = False
+    """Whether so many gangs may have this ground that their tries must be rationed."""
+    heeds_min_run_time: ClassVar[bool] = True
+    """Whether a victim is safe for the minimum run time of its queue."""
+
+    def __init__(self, preemptor: Preemptor) -> None:
+        self.preemptor = preemptor
+        self.default_min_run_time = 0.0
+        """How long a victim is safe if its queue does not say."""
+
+    @staticmethod
+    @abstractmethod
+    def is_open_to(census: Census, queue: Account, priority: int) -> bool:
+        """Whether any gang of this queue and priority could have the ground. It must be cheap."""
+
+    @classmethod
+    def is_plausible(cls, census: Census, request: Request) -> bool:
+        """Whether this request could have the ground. It must be cheap, too."""
+        return cls.is_open_to(census, request.terms.account, request.position.priority)
+
+    @abstractmethod
+    def candidates(self, columns: Columns, bounds: QueueBounds) -> Mask:
+        """A quick sieve over all bookings. It must let through all that `allows` would."""
+
+    @abstractmethod
+    def allows(self, target: Target) -> bool:
+        """The exact test, for one victim, with the accounts as the plan has left them so far."""
+
+
+class ReservationRule(Rule):
+    """The holder of a reservation evicts the guests that were let onto its nodes."""
+
+    ground = Ground.RESERVATION
+    heeds_min_run_time = False
+
+    @staticmethod
+    def is_open_to(census: Census, queue: Account, priority: int) -> bool:
+        return False  # A holder is called when only guests are left, and never tries on spec.
+
+    def candidates(self, columns: Columns, bounds: QueueBounds) -> Mask:
+        if not self.preemptor.holds_reservation:
+            return np.zeros_like(columns["guest"])
+        return guests_of(self.preemptor.request, self.preemptor.queues, columns)
+
+    def allows(self, target: Target) -> bool:
+        request, victim = self.preemptor.request, target.gang
+        return bool(
+            self.preemptor.holds_reservation
+            and victim.terms.preemptible
+            and target.run.guest
+            and target.run.started >= request.position.created - _CLOCK_SLACK
+            and victim.spec.priority <= self.preemptor.priority
+            and not _is_shielded_from(request.user_account, victim.terms.account)
+        )
+
+
+class GuaranteeRule(Rule):
+    """A gang within its queue's guarantee takes back what other queues have borrowed."""
+
+    ground = Ground.GUARANTEE
+
+    def __init__(self, preemptor: Preemptor) -> None:
+        super().__init__(preemptor)
+        request = preemptor.request
+        models = {model for model in request.by_model if model not in preemptor.barred} or {""}
         # A guarantee is part of those above it, whatever its siblings have borrowed of them.
         self._covering = {
             above
             for account in request.user_account.path
-            if Ground.GUARANTEE in self._grounds and set(request.covered_on(account)) >= {*models}
+            if models.issubset(request.covered_on(account))
             for above in account.path
         }
-        self._hosts_guests = Ground.RESERVATION in self._grounds and bool(
-            context.reservations.nodes_of(request.key)
+
+    @staticmethod
+    def is_open_to(census: Census, queue: Account, priority: int) -> bool:
+        return any(
+            account.staying(meter) < amount
+            for account in queue.path
+            for meter, amount in account.guarantee.items()
         )
-        self._fair: dict[Account, bool] = {}
 
-    def candidates(self, roster: Entries) -> Mask:
-        """A quick sieve. It lets through all that `ground` would, and some that it would not."""
-        reclaims, for_priority, for_share = (each[roster["queue"]] for each in self._rights())
-        priority, size, now = roster["priority"], roster["victim_gpus"], self._context.now
-        chosen = (reclaims >= size) | ((for_priority >= size) & (priority < self._priority))
-        shares = (
-            (for_share >= size) & ~chosen & roster["preemptible"] & (priority <= self._priority)
+    @classmethod
+    def is_plausible(cls, census: Census, request: Request) -> bool:
+        return request.is_within_guarantee
+
+    def candidates(self, columns: Columns, bounds: QueueBounds) -> Mask:
+        most = bounds.by_queue(lambda ours, _: math.inf if ours in self._covering else -1)
+        # The last victim may take a borrower below its guarantee, so any excess will do.
+        most = np.where(bounds.excess > 0, most, np.minimum(most, 0))
+        return bounds.within(most, columns)
+
+    def allows(self, target: Target) -> bool:
+        highest = self.preemptor.priority + self.preemptor.reach.reclaim_margin
+        return (
+            target.ours in self._covering
+            and target.is_reclaimable
+            and target.gang.spec.priority <= highest
+            and not any(account.shields(target.charge) for account in target.theirs)
         )
-        least = roster["min_run_time"]
-        ripe = roster["started"] + np.where(
-            least < 0, shares * self._context.policy.min_run_time, least
-        )
-        chosen |= shares
-        chosen &= roster["evictable"] & (roster["row"] >= 0)
-        self.retry = float(ripe[chosen & (ripe > now)].min(initial=self.retry))
-        chosen &= ripe <= now
-        if self._hosts_guests:
-            chosen |= guests_of(self._context, self._request, roster)
-        return chosen  # type: ignore[no-any-return]
 
-    def ground(self, victim: GangState, charge: Charge) -> Ground | None:
-        terms, now = victim.terms, self._context.now
-        if terms.preemptible is False or victim.started is None:
-            return None
-        if now < victim.spared_until:
-            self.retry = min(self.retry, victim.spared_until)
-            return None
-        no_higher = victim.gang.priority <= self._priority
-        is_guest = victim.guest and victim.started >= self._request.position.created - _CLOCK_SLACK
-        is_guest = is_guest and not _is_shielded_from(self._request.user_account, terms.account)
-        if self._hosts_guests and terms.preemptible and is_guest and no_higher:
-            return Ground.RESERVATION
-        if now < victim.started + (terms.min_run_time or 0):
-            return None
-        outranks = Ground.PRIORITY in self._grounds and victim.gang.priority < self._priority
-        account = self._request.terms.account
-        reach = account.queue.reach
-        if terms.account is account:
-            return Ground.PRIORITY if outranks and reach.own_queue else None
-        if reach.within and all(each.name != reach.within for each in terms.account.path):
-            return None
-        ours, theirs = fork(self._request.user_account, terms.user_account)
-        reclaimable = all(account.queue.reclaimable for account in theirs)
-        is_too_high = victim.gang.priority > self._priority + reach.reclaim_margin
-        reclaims = ours in self._covering and reclaimable and not is_too_high
-        if reclaims and not any(account.shields(charge) for account in theirs):
-            return Ground.GUARANTEE
-        if not all(account.can_spare(charge) for account in theirs):
-            return None
-        if outranks and victim.gang.priority <= reach.highest_elsewhere:
-            return Ground.PRIORITY
-        least = self._context.policy.min_run_time if terms.min_run_time is None else 0
-        is_willing = terms.preemptible and reclaimable and now >= victim.started + least
-        if not (is_willing and no_higher and self._is_owed(ours, theirs[-1])):
-            return None
-        is_fair = ours.share(self._request.charge) <= theirs[-1].share(charge, -1)
-        return Ground.FAIR_SHARE if is_fair else None
 
-    def _rights(self) -> NDArray[np.float64]:
-        """By queue: the most GPUs that one victim could have, on each ground but a reservation."""
-        path = self._request.user_account.path
-        below = dict(zip(path[1:], path, strict=False))
-        outranks = math.inf if Ground.PRIORITY in self._grounds else _NONE
-        rights: dict[Account | None, tuple[float, float, float]] = {}
-        for account in self._context.queues.accounts.values():
-            if account in below:  # Its own gangs are compared with ours as one of its children.
-                rights[account] = (
-                    (math.inf,) * 3 if account is not path[1] else (_NONE, outranks, _NONE)
-                )
-                continue
-            if ours := below.get(account.path[1]):
-                reclaims = math.inf if ours in self._covering else _NONE
-                above = reclaims, outranks, self._owed_gpus(ours, account)
-            else:
-                above = rights[account.parent]
-            excess = account.excess_gpus()
-            reclaims = above[0] if excess > 0 else min(above[0], 0)
-            rights[account] = reclaims, min(above[1], excess), min(above[2], excess)
-        return np.array([*rights.values(), (_NONE,) * 3]).T  # The last is for pods with no queue.
+class PriorityRule(Rule):
+    """A higher priority evicts a lower one, unless that is within another queue's guarantee."""
 
-    def _owed_gpus(self, ours: Account, theirs: Account) -> float:
-        if not self._context.census.has_preemptible or not self._is_owed(ours, theirs):
-            return _NONE
-        return theirs.gpus_above(ours.share(self._request.charge))
+    ground = Ground.PRIORITY
+
+    @staticmethod
+    def is_open_to(census: Census, queue: Account, priority: int) -> bool:
+        return census.lowest_priority < priority
+
+    def candidates(self, columns: Columns, bounds: QueueBounds) -> Mask:
+        most = bounds.by_queue(lambda *_: math.inf, in_own_queue=math.inf)
+        is_lower: Mask = columns["priority"] < self.preemptor.priority
+        return is_lower & bounds.within(np.minimum(most, bounds.excess), columns)
+
+    def allows(self, target: Target) -> bool:
+        priority, reach = target.gang.spec.priority, self.preemptor.reach
+        if priority >= self.preemptor.priority:
+            return False
+        if target.is_in_own_queue:
+            return reach.own_queue
+        return target.is_spare and priority <= reach.highest_elsewhere
+
+
+class FairShareRule(Rule):
+    """A queue with the smaller share evicts preemptible gangs of one with a larger."""
+
+    ground = Ground.FAIR_SHARE
+    is_rationed = True
+
+    def __init__(self, preemptor: Preemptor) -> None:
+        super().__init__(preemptor)
+        self.default_min_run_time = preemptor.policy.min_run_time
+        self._comes_before: dict[Account, bool] = {}
+
+    @staticmethod
+    def is_open_to(census: Census, queue: Account, priority: int) -> bool:
+        return census.has_preemptible_outside(queue)
+
+    def candidates(self, columns: Columns, bounds: QueueBounds) -> Mask:
+        if not self.preemptor.census.has_preemptible:
+            return np.zeros_like(columns["preemptible"])
+        most = np.minimum(bounds.by_queue(self._gpus_owed), bounds.excess)
+        is_willing: Mask = columns["preemptible"] & (columns["priority"] <= self.preemptor.priority)
+        return is_willing & bounds.within(most, columns)
+
+    def allows(self, target: Target) -> bool:
+        victim, ours = target.gang, target.ours
+        if not (ours and target.is_spare and target.is_reclaimable and victim.terms.preemptible):
+            return False
+        theirs = target.theirs[-1]
+        if victim.spec.priority > self.preemptor.priority or not self._is_owed(ours, theirs):
+            return False
+        return ours.share(self.preemptor.request.charge) <= theirs.share(target.charge, -1)
+
+    def _gpus_owed(self, ours: Account, theirs: Account) -> float:
+        if not self._is_owed(ours, theirs):
+            return -1
+        return theirs.gpus_above(ours.share(self.preemptor.request.charge))
 
     def _is_owed(self, ours: Account, theirs: Account) -> bool:
-        if Ground.FAIR_SHARE not in self._grounds:
+        preemptor = self.preemptor
+        if ours.share(preemptor.request.charge) >= theirs.share({}):
             return False
-        if ours.share(self._request.charge) >= theirs.share({}):
-            return False
-        # Past use counts too, or the gang would evict one that the line has just put before it.
-        if theirs not in self._fair:
-            mine, other = ours.share_key(), theirs.share_key()
-            self._fair[theirs] = (mine.negative_priority, mine.share) < (
-                other.negative_priority,
-                other.share,
+        # Past usage counts too, or a gang would evict one that the line has just put before it.
+        if theirs not in self._comes_before:
+            own, other = ours.share_key(), theirs.share_key()
+            is_level = own.negative_priority == other.negative_priority
+            is_before = (
+                own.share < other.share
+                if is_level
+                else own.negative_priority < other.negative_priority
             )
-            if not self._fair[theirs] and mine.negative_priority == other.negative_priority:
-                drift = _DRIFT * self._context.policy.half_life
-                self.retry = min(self.retry, self._context.now + drift)
-        return self._fair[theirs]
+            self._comes_before[theirs] = is_before
+            if is_level and not is_before:
+                preemptor.retry_at(preemptor.now + _DRIFT * preemptor.policy.half_life)
+        return self._comes_before[theirs]
 
 
-def guests_of(context: EngineState, request: Request, roster: Entries) -> Mask:
+RULES: list[type[Rule]] = [ReservationRule, GuaranteeRule, PriorityRule, FairShareRule]
+"""The grounds, strongest first. A victim is told the first that applies."""
+
+
+def guests_of(request: Request, queues: Queues, columns: Columns) -> Mask:
     """The entries that were let onto reserved nodes while this gang waited, and may be evicted."""
-    since, priority = request.position.created - _CLOCK_SLACK, -request.position.negative_priority
-    guests: Mask = roster["guest"] & (Ground.RESERVATION in request.terms.grounds)
-    guests &= (roster["row"] >= 0) & (roster["started"] >= since) & (roster["priority"] <= priority)
-    accounts = list(context.queues.accounts.values())
-    for number in np.unique(roster["queue"][guests]).tolist():
+    position = request.position
+    guests: Mask = columns["guest"] & (Ground.RESERVATION in request.terms.grounds)
+    guests &= (columns["row"] >= 0) & (columns["priority"] <= position.priority)
+    guests &= columns["started"] >= position.created - _CLOCK_SLACK
+    accounts = list(queues.accounts.values())
+    for number in np.unique(columns["queue"][guests]).tolist():
         if _is_shielded_from(request.user_account, accounts[number]):
-            guests &= roster["queue"] != number
+            guests &= columns["queue"] != number
     return guests
 
 
-def overdue(context: EngineState, roster: Entries) -> Mask:
-    """The entries that should have been gone long ago, and so may never go."""
-    late: Mask = roster["gone_by"] + max(context.policy.repair_deadline, 1) <= context.now
-    return late
-
-
-def _is_shielded_from(user_account: Account, account: Account) -> bool:
-    """A guest that has come to be within its guarantee would only take the room back."""
-    apart = (each for each in account.path if each not in user_account.path)
-    return any(each.shields({GPU: 1, **each.guarantee}) for each in apart)
-
-
-def could_evict(context: EngineState, account: Account, priority: int) -> bool:
-    """Whether any gang of this queue and priority could have a ground."""
-    census = context.census
-    return (
-        census.lowest_priority < priority
-        or any(each.staying(m) < n for each in account.path for m, n in each.guarantee.items())
-        or census.has_preemptible_outside(account)
-    )
-
-
-def has_ground(context: EngineState, request: Request) -> bool:
-    """A test that costs next to nothing, and that most gangs fail."""
-    terms = request.terms
-    is_shared = context.census.has_preemptible_outside(terms.account)
-    return (Ground.FAIR_SHARE in terms.grounds and is_shared) or has_firm_ground(context, request)
-
-
-def has_firm_ground(context: EngineState, request: Request) -> bool:
-    grounds, priority = request.terms.grounds, -request.position.negative_priority
-    if Ground.PRIORITY in grounds and context.census.lowest_priority < priority:
-        return True
-    return Ground.GUARANTEE in grounds and request.is_within_guarantee
+def _is_shielded_from(holder: Account, guest: Account) -> bool:
+    """Whether a guest has come to be within its guarantee, and so would only take the room back."""
+    apart = (account for account in guest.path if account not in holder.path)
+    return any(account.shields({GPU: 1, **account.guarantee}) for account in apart)

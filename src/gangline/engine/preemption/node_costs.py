@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from gangline.engine.cluster.cluster import Cluster
 from gangline.engine.cluster.node import NodeState
 from gangline.engine.cluster.table import Ints, Mask
-from gangline.engine.gangs.booking_table import Entries
+from gangline.engine.gangs.booking_table import Columns
 from gangline.engine.placement import affinity
-from gangline.engine.placement.batch import UNLIMITED, Batch
+from gangline.engine.placement.batch import Batch, count_slots
 from gangline.engine.placement.fill import narrow
 from gangline.engine.quota.usage import pod_charge, unplaced
 from gangline.model.quantity import CPU, GPU, MEMORY
@@ -22,7 +22,7 @@ _SHORTLIST_PER_SLOT = 32
 
 
 class PricedEntries(NamedTuple):
-    """Entries of the roster. Any number of a lower tier are cheaper than one of a higher."""
+    """Entries of the booking table. Any number of a lower tier cost less than one of a higher."""
 
     entries: Ints
     tier: NDArray[np.float64]
@@ -33,42 +33,42 @@ class PricedEntries(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Steps:
+class Clearings:
     """Ways to gain slots, the cheapest first. Each takes the cheapest entries of one node."""
 
     rows: Ints
     slots: Ints
     tier: NDArray[np.float64]
     entries: Ints
-    """By node, cheapest first. A step takes those from its `first` to its `last`."""
+    """The entries by node, cheapest first. A clearing takes those from `first` to `last`."""
     first: Ints
     last: Ints
 
     def __iter__(self) -> Iterator[tuple[list[int], int]]:
-        for step in range(self.rows.size):
-            taken = self.entries[self.first[step] : self.last[step] + 1]
-            yield taken.tolist(), int(self.slots[step])
+        for index in range(self.rows.size):
+            taken = self.entries[self.first[index] : self.last[index] + 1]
+            yield taken.tolist(), int(self.slots[index])
 
 
-def enough_steps(
-    cluster: Cluster, batch: Batch, roster: Entries, found: PricedEntries, wanted: int
-) -> Steps:
-    """All of the steps, or else at least the first that gain the `wanted` slots."""
-    found = found.where(usable(cluster, batch)[roster["row"][found.entries]])
+def enough_clearings(
+    cluster: Cluster, batch: Batch, columns: Columns, found: PricedEntries, wanted: int
+) -> Clearings:
+    """All the clearings, or at least the cheapest ones that gain the `wanted` slots."""
+    found = found.where(usable(cluster, batch)[columns["row"][found.entries]])
     if affinity.first_terms(cluster, batch):
-        domain = _cheapest_domain(cluster, batch, steps(cluster, batch, roster, found))
-        found = found.where(domain[roster["row"][found.entries]])
+        domain = _cheapest_domain(cluster, batch, clearings(cluster, batch, columns, found))
+        found = found.where(domain[columns["row"][found.entries]])
     shortlist = _SHORTLIST_PER_SLOT * (wanted + 8)
     while 2 * shortlist < found.entries.size:
-        # The steps of the lower tiers come first, so if they are enough the rest need no sorting.
+        # The lower tiers come first, so if they gain enough the rest need no sorting.
         cheapest = found.where(found.tier <= np.partition(found.tier, shortlist)[shortlist])
         if cheapest.tier.size > 4 * shortlist and batch.shape.request(GPU):
-            cheapest = _on_likeliest_nodes(cluster, batch, roster, cheapest, shortlist // 4)
-        ways = steps(cluster, batch, roster, cheapest)
+            cheapest = _on_likeliest_nodes(cluster, batch, columns, cheapest, shortlist // 4)
+        ways = clearings(cluster, batch, columns, cheapest)
         if ways.slots.sum() >= len(batch.pods) + wanted:
             return ways
         shortlist = 4 * max(shortlist, cheapest.tier.size)
-    return steps(cluster, batch, roster, found)
+    return clearings(cluster, batch, columns, found)
 
 
 def usable(cluster: Cluster, batch: Batch) -> Mask:
@@ -86,54 +86,53 @@ def usable(cluster: Cluster, batch: Batch) -> Mask:
     return mask
 
 
-def steps(cluster: Cluster, batch: Batch, roster: Entries, found: PricedEntries) -> Steps:
-    """This counts GPUs, CPU and memory alone. The candidates must be on usable nodes."""
+def clearings(cluster: Cluster, batch: Batch, columns: Columns, found: PricedEntries) -> Clearings:
+    """Price the ways to gain slots, by GPUs, CPU and memory alone. Give it only usable nodes."""
     needs = pod_charge(unplaced(batch.shape, cluster.table.largest_card_mib))
-    rows = roster["row"][found.entries]
+    rows = columns["row"][found.entries]
     useful = np.full(rows.size, 1e-6)
     for resource in filter(needs.get, (GPU, CPU, MEMORY)):
         is_lacking = cluster.table.column(NodeState.balance, resource)[rows] < needs[resource]
-        part = np.minimum(roster[resource][found.entries] / needs[resource], 1)
-        useful += part if resource == GPU else part * is_lacking
+        part = np.minimum(columns[resource][found.entries] / needs[resource], 1)
+        useful += part if resource == GPU else np.where(is_lacking, part, 0)
     order = np.lexsort((found.cost / useful, found.tier, rows))
     found, rows = found.where(order), rows[order]
     is_first = np.ones(rows.size, np.bool_)
     is_first[1:] = rows[1:] != rows[:-1]
-    first = np.maximum.accumulate(np.arange(rows.size) * is_first)
+    first = np.maximum.accumulate(np.where(is_first, np.arange(rows.size), 0))
 
     def running_total(amounts: Ints) -> Ints:
         total: Ints = amounts.cumsum()
         return total - (total - amounts)[first]
 
-    after = _slots(cluster, batch, rows, lambda name: running_total(roster[name][found.entries]))
+    after = _slots(cluster, batch, rows, lambda name: running_total(columns[name][found.entries]))
     gained = after - _slots(cluster, batch, rows, lambda _: 0)
     slots = gained.copy()
-    slots[1:] -= gained[:-1] * ~is_first[1:]
+    slots[1:] -= np.where(is_first[1:], 0, gained[:-1])
     last = slots.nonzero()[0]
     cost = running_total(found.cost)[last] // gained[last]
     last = last[np.lexsort((cost, found.tier[last]))]
-    return Steps(rows[last], slots[last], found.tier[last], found.entries, first[last], last)
+    return Clearings(rows[last], slots[last], found.tier[last], found.entries, first[last], last)
 
 
 def most_slots(cluster: Cluster, batch: Batch) -> int:
-    """The slots that there are now, counted as `steps` does."""
+    """The slots that there are now, counted as `clearings` counts them."""
     rows = cluster.node_filters.allowed(batch.shape.nodes).nonzero()[0]
     return int(_slots(cluster, batch, rows, lambda _: 0).sum())
 
 
 def _slots(cluster: Cluster, batch: Batch, rows: Ints, freed: Callable[[str], Ints | int]) -> Ints:
     needs = pod_charge(unplaced(batch.shape, cluster.table.largest_card_mib))
-    slots: Ints = np.full(rows.size, UNLIMITED)
-    for key in batch.footprint.apart:
-        slots[cluster.table.domains(key).ids[rows] >= 0] = 1
-    for resource in filter(needs.get, (GPU, CPU, MEMORY)):
-        left = cluster.table.column(NodeState.balance, resource)[rows] + freed(resource)
-        np.minimum(slots, left // needs[resource], out=slots)
-    return slots.clip(0)
+    table = cluster.table
+    supplies = (
+        (table.column(NodeState.balance, resource)[rows] + freed(resource), needs[resource])
+        for resource in filter(needs.get, (GPU, CPU, MEMORY))
+    )
+    return count_slots(batch.footprint.most_per_node(table, rows), supplies).clip(0)
 
 
-def _cheapest_domain(cluster: Cluster, batch: Batch, ways: Steps) -> Mask:
-    """For pods that must stay together: the nodes of the domain that is first to have room."""
+def _cheapest_domain(cluster: Cluster, batch: Batch, ways: Clearings) -> Mask:
+    """The nodes of the domain that is cheapest to clear, for pods that must stay together."""
     keys = [term.key for term in affinity.first_terms(cluster, batch)]
     domains = max(map(cluster.table.domains, keys), key=lambda domains: len(domains.names))
     rows = batch.footprint.rows(cluster)
@@ -146,15 +145,21 @@ def _cheapest_domain(cluster: Cluster, batch: Batch, ways: Steps) -> Mask:
 
 
 def _on_likeliest_nodes(
-    cluster: Cluster, batch: Batch, roster: Entries, found: PricedEntries, nodes: int
+    cluster: Cluster, batch: Batch, columns: Columns, found: PricedEntries, nodes: int
 ) -> PricedEntries:
-    """Among very many of one tier, go by the GPUs that a node lacks and what they cost there."""
-    rows, gpus, size = roster["row"][found.entries], roster[GPU][found.entries], cluster.table.size
+    """Shortlist very many entries by the GPUs that their node lacks, and what those cost."""
+    rows, gpus, size = (
+        columns["row"][found.entries],
+        columns[GPU][found.entries],
+        cluster.table.size,
+    )
     is_dear, need = found.tier == found.tier.max(), MILLI * batch.shape.request(GPU)
-    dear, cheap = (np.bincount(rows, gpus * each, size) for each in (is_dear, ~is_dear))
+    dear, cheap = (np.bincount(rows, np.where(each, gpus, 0), size) for each in (is_dear, ~is_dear))
     left = cluster.table.column(NodeState.balance, GPU)
     lacking = np.maximum(need - np.where(left > 0, left % need, left) - cheap, 0)
-    price = lacking * np.bincount(rows, found.cost * is_dear, size) / np.maximum(dear, 1)
+    price = (
+        lacking * np.bincount(rows, np.where(is_dear, found.cost, 0), size) / np.maximum(dear, 1)
+    )
     price[(lacking > dear) | (dear + cheap == 0)] = np.inf
     return found.where(
         price[rows] <= np.partition(price, min(nodes, size - 1))[min(nodes, size - 1)]

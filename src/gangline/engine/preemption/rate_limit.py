@@ -8,6 +8,8 @@ _HOUR = 3600.0
 
 
 class EvictionRateLimit:
+    """Remembers when jobs were evicted in the last hour."""
+
     def __init__(self, per_hour: int | None) -> None:
         self._per_hour = per_hour
         self._times: deque[float] = deque()
@@ -23,6 +25,7 @@ class EvictionRateLimit:
         return len(self.recent(now)) + jobs <= self._per_hour
 
     def next_opening(self) -> float:
+        """When the oldest eviction stops counting."""
         return self._times[0] + _HOUR if self._times else math.inf
 
     def record(self, times: Iterable[float]) -> None:

@@ -9,7 +9,10 @@ from gangline.engine.placement.search import place
 
 
 class Fit:
-    """Counting slots on the nodes that change settles most cases without placing the gang."""
+    """Follows a gang's spare slots while victims come back.
+
+    Counting slots on the nodes that change settles most cases without placing the gang.
+    """
 
     def __init__(self, cluster: Cluster, batches: list[Batch]) -> None:
         self._cluster, self._batches = cluster, batches
@@ -33,15 +36,16 @@ class Fit:
         return False
 
     def drop(self, bookings: list[Booking]) -> None:
+        """Release bookings that `try_with` has restored."""
         self._change(bookings, self._cluster.release)
 
     def _change(self, bookings: list[Booking], change: Callable[[Booking], None]) -> None:
-        hosts = {booking.host for booking in bookings}
-        before = self._slots(hosts)
+        nodes = {booking.node for booking in bookings}
+        before = self._slots(nodes)
         for booking in bookings:
             change(booking)
-        changes = zip(self._surplus, before, self._slots(hosts), strict=True)
+        changes = zip(self._surplus, before, self._slots(nodes), strict=True)
         self._surplus = [surplus - was + now for surplus, was, now in changes]
 
-    def _slots(self, hosts: set[NodeState]) -> list[int]:
-        return [sum(b.footprint.slots_on(self._cluster, h) for h in hosts) for b in self._batches]
+    def _slots(self, nodes: set[NodeState]) -> list[int]:
+        return [sum(b.footprint.slots_on(self._cluster, h) for h in nodes) for b in self._batches]

@@ -11,15 +11,15 @@ import numpy as np
 from gangline.engine.cluster.cluster import Cluster
 from gangline.engine.cluster.node import Booking
 from gangline.engine.cluster.table import Mask
-from gangline.engine.gangs.booking_table import Entries
+from gangline.engine.gangs.booking_table import Columns
 from gangline.engine.placement.batch import Batch
 from gangline.engine.placement.diagnosis import fitting
 from gangline.engine.placement.fill import fill
 from gangline.engine.placement.search import place
 from gangline.engine.preemption.node_costs import (
+    Clearings,
     PricedEntries,
-    Steps,
-    enough_steps,
+    enough_clearings,
     most_slots,
     usable,
 )
@@ -29,50 +29,53 @@ _ROUNDS = 7
 
 
 class Occupants(Protocol):
-    roster: Entries
+    """The bookings that may go for a gang: victims, or pods that will end by themselves."""
+
+    columns: Columns
 
     def candidates(self) -> PricedEntries:
-        """Those that may yet be taken."""
+        """The entries that may yet be taken."""
 
     def take(self, entries: list[int]) -> bool:
-        """Release their bookings, all or none."""
+        """Release these entries' bookings, all or none."""
 
 
 def clear(cluster: Cluster, batches: list[Batch], occupants: Occupants) -> list[Booking] | None:
-    """Book the batches, taking more or less what it needs. The caller must be in a trial."""
+    """Book the batches, taking roughly the occupants that are in the way. Call it in a trial."""
     for round_ in range(_ROUNDS):
         booked: list[Booking] = []
         progress = False
         for batch in batches:
             if (short := len(batch.pods) - fitting(cluster, batch)) > 0:
-                ways = enough_steps(
-                    cluster, batch, occupants.roster, occupants.candidates(), short << 2 * round_
+                ways = enough_clearings(
+                    cluster, batch, occupants.columns, occupants.candidates(), short * 4**round_
                 )
                 lacking = len(batch.pods) - int(ways.slots.sum())
                 if lacking > 0 and not booked and most_slots(cluster, batch) < lacking:
                     return None
                 progress |= bool(ways.rows.size)
-                _take(ways, occupants, short << 2 * round_)
-            booked += fill(cluster, batch, whole=True) if batch is not batches[-1] else ()
+                _take(ways, occupants, short * 4**round_)
+            if batch is not batches[-1]:
+                booked += fill(cluster, batch, whole=True)
         for booking in booked:
             cluster.release(booking)
         if (bookings := place(cluster, batches)) is not None:
             return bookings
-        if not progress and not _free_any(cluster, batches, occupants, 1 << 2 * round_):
+        if not progress and not _free_any(cluster, batches, occupants, 4**round_):
             break
     return None
 
 
-def _take(ways: Steps, occupants: Occupants, wanted: int) -> None:
+def _take(ways: Clearings, occupants: Occupants, wanted: int) -> None:
     for entries, slots in ways:
         if occupants.take(entries) and (wanted := wanted - slots) <= 0:
             return
 
 
 def _free_any(cluster: Cluster, batches: list[Batch], occupants: Occupants, count: int) -> bool:
-    """For what the arrays cannot see: ports, other resources, and rules between pods."""
+    """Take some occupants blindly, for what the arrays miss: ports, other resources, affinity."""
     found = occupants.candidates()
-    rows = occupants.roster["row"][found.entries]
+    rows = occupants.columns["row"][found.entries]
     near = np.logical_or.reduce([_in_reach(cluster, batch) for batch in batches])[rows]
     found, rows = found.where(near), rows[near]
     for entry in found.entries[np.lexsort((rows, found.cost, found.tier))[:count]].tolist():
@@ -83,7 +86,7 @@ def _free_any(cluster: Cluster, batches: list[Batch], occupants: Occupants, coun
 def _in_reach(cluster: Cluster, batch: Batch) -> Mask:
     """The nodes whose pods could keep this batch off one that it may use."""
     own = usable(cluster, batch)
-    theirs = (term for tally in batch.seen_by for term in tally.carriers)
+    theirs = (term for counts in batch.seen_by for term in counts.carriers)
     keys = {term.key for term in (*batch.shape.terms, *theirs) if term.anti and not term.weight}
     keys |= {spread.key for spread in batch.shape.spreads if spread.required}
     reach = own.copy()

@@ -1,0 +1,10 @@
+"""Queues: what each may use, what it uses, and whose turn comes first.
+
+`Queues` keeps a tree of accounts: the root, one for each queue, and below each queue one for each
+of its users. Every level has the same `Account` class, and a limit on any level binds all below.
+
+A changed Queue, or a change in the nodes that moves a guarantee, makes the tree stale. The next
+pass builds it anew, with empty accounts, and has every gang billed again. Between such times,
+`gangs/billing.py` posts each gang's bill to `Charges`, which keeps the accounts' usage in step and
+writes the accounts that have changed to the engine's record of changes.
+"""

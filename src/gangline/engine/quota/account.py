@@ -1,4 +1,4 @@
-"""What one queue, or one submitter in a queue, uses and may use."""
+"""What one queue, or one user in a queue, uses and may use."""
 
 import math
 from collections import defaultdict
@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from operator import truediv
 from typing import NamedTuple
 
+from gangline.engine.clock import Clock
 from gangline.model.policy import Queue
 from gangline.model.quantity import CPU, GPU, MEMORY
 from gangline.model.quota import Charge, counts_gpus, model_of
@@ -19,16 +20,16 @@ _SHARE_STEPS = 10**9
 
 @dataclass(slots=True)
 class Scale:
-    """What all accounts measure against."""
+    """What all accounts measure their shares and their past against."""
 
+    clock: Clock
     half_life: float
     wholes: tuple[float, ...] = (math.inf,) * len(SHARED)
     """The cluster's capacity of each shared meter, or infinity if it has none."""
-    now: float = -math.inf
 
 
 class ShareKey(NamedTuple):
-    """The least goes first."""
+    """An account's place among its siblings. The least key goes first."""
 
     has_guarantee: bool
     negative_priority: int
@@ -36,56 +37,66 @@ class ShareKey(NamedTuple):
 
 
 class Account:
+    """One level of the quota tree: its limits, its usage with all below it, and its past usage."""
+
     def __init__(
         self,
         queue: Queue,
         parent: "Account | None",
         scale: Scale,
         guarantee: Charge,
-        submitter: str = "",
+        user: str = "",
     ) -> None:
-        self.queue, self.parent, self.submitter = queue, parent, submitter
+        self.queue, self.parent, self.user = queue, parent, user
         self.path: tuple[Account, ...] = (self, *parent.path) if parent else (self,)
+        """This account and those above it, up to the root."""
         self.number = 0
-        """Its place among the queues, for arrays."""
+        """A number that stands for the account in arrays. Queues and users count apart."""
         self.guarantee = guarantee
-        """As much of the declared one as can be honoured, or else the sum of its children's."""
+        """The declared guarantee as far as it can be honoured, or else the children's sum."""
         self._guarantees_models = any(map(model_of, guarantee))
         self.limits = dict(queue.cap)
         for meter, amount in queue.borrowing_limit.items():
             most = guarantee.get(meter, 0) + amount
             self.limits[meter] = min(most, self.limits.get(meter, most))
         self.kept = {m: n for m, n in _less(guarantee, queue.lending_limit).items() if n > 0}
-        """What others may not have even while it is idle."""
+        """The part of the guarantee that others may not borrow even while it is idle."""
         self.limited: frozenset[str] = frozenset(self.limits).union(
             parent.limited if parent else ()
         )
+        """The meters that have a limit here or above."""
         self.used: defaultdict[str, int] = defaultdict(int)
         self.leaving: defaultdict[str, int] = defaultdict(int)
+        """The part of `used` that is charged for pods on their way out."""
         self._idle: defaultdict[str, int] = defaultdict(int)
         """What the queues below keep and do not use."""
-        self._scale = scale
+        self._scale, self._clock = scale, scale.clock
         self._past: Charge | dict[str, float] = {}
-        self._past_as_of = scale.now
+        self._past_as_of = scale.clock.now
         self._share_key: tuple[object, ShareKey] | None = None
         self._idle_at_rest: dict[str, int] = {}
-        for meter, amount in self.kept.items() if parent else ():
+        for meter, amount in self.kept.items():
             self.path[1]._pass_up(meter, 0, amount)
             for account in self.path[1:]:
                 account._idle_at_rest[meter] = account._idle[meter]
 
     def __lt__(self, other: "Account") -> bool:
-        return (self.name, self.submitter) < (other.name, other.submitter)
+        return (self.name, self.user) < (other.name, other.user)
 
     @property
     def name(self) -> str:
         return self.queue.name
 
+    @property
+    def lowest_limited(self) -> "Account":
+        """The account at which to watch this one's limits. Users with none share their queue's."""
+        return self.path[1] if self.user and not self.limits else self
+
     def add(self, charge: Charge, sign: int = 1, *, leaving: bool = False) -> None:
         """Count the charge, here and in every account above."""
         for account in self.path:
-            if account._past_as_of != self._scale.now:
-                account.remember(account.past(), self._scale.now)
+            if account._past_as_of != self._clock.now:
+                account.remember(account.past(), self._clock.now)
             account._share_key = None
         kept = self.path[-1].limits
         for meter, amount in charge.items():
@@ -94,18 +105,19 @@ class Account:
             else:
                 for account in self.path:
                     account.used[meter] += sign * amount
-            for account in self.path if leaving else ():
-                account.leaving[meter] += sign * amount
+            if leaving:
+                for account in self.path:
+                    account.leaving[meter] += sign * amount
 
     def staying(self, meter: str) -> int:
         return self.used[meter] - self.leaving[meter]
 
     def load(self, meter: str) -> int:
-        """What counts against its limit."""
+        """The usage that counts against the limit, with what the queues below keep idle."""
         return self.used[meter] + self._idle[meter]
 
     def headroom(self, meter: str, *, at_rest: bool = False) -> tuple[float, "Account"]:
-        """How much more it may use, or could if nothing ran, and whose limit says so."""
+        """How much more the account may use, and whose limit says so. `at_rest`: if nothing ran."""
         room, tightest = math.inf, self
         for account in reversed(self.path):
             load = account._idle_at_rest.get(meter, 0) if at_rest else account.load(meter)
@@ -117,7 +129,7 @@ class Account:
         return room, tightest
 
     def covers(self, charge: Charge) -> bool:
-        """Whether its guarantee has room for the charge."""
+        """Whether the guarantee has room for the charge."""
         return bool(self._deciding(charge)) and all(
             self.staying(meter) + charge[meter] <= amount
             for meter, amount in self.guarantee.items()
@@ -130,12 +142,12 @@ class Account:
         return bool(meters) and all(self.staying(m) <= self.guarantee[m] for m in meters)
 
     def can_spare(self, charge: Charge) -> bool:
-        """Whether it would still have its guarantee without the charge."""
+        """Whether the account would still use all of its guarantee without the charge."""
         meters = self._deciding(charge)
         return not meters or any(self.staying(m) - charge[m] >= self.guarantee[m] for m in meters)
 
     def borrowed(self) -> Charge:
-        """What it uses beyond its guarantee. With none for all GPUs, the models' add up to one."""
+        """The usage beyond the guarantee. If that names only GPU models, they add up to one."""
         borrowed = {meter: used - self.guarantee.get(meter, 0) for meter, used in self.used.items()}
         if GPU in borrowed and GPU not in self.guarantee:
             models = filter(counts_gpus, self.guarantee)
@@ -143,25 +155,25 @@ class Account:
         return {m: n for m, n in borrowed.items() if m == GPU or m in self.guarantee}
 
     def excess_gpus(self) -> float:
-        """No fewer than it could lose and still have its guarantee."""
+        """An upper bound on the GPUs that the account could lose and still have its guarantee."""
         if GPU not in self.guarantee or self._guarantees_models:
             return math.inf
         return max(0, self.staying(GPU) - self.guarantee[GPU])
 
     def gpus_above(self, share: int) -> float:
-        """No fewer than it could lose and still have this share."""
+        """An upper bound on the GPUs that the account could lose and still have this share."""
         if not self.staying(GPU) or self.share({GPU: self.staying(GPU)}, -1) >= share:
             return math.inf
         kept = max(0, share - 1) * self.queue.weight * self._scale.wholes[0] / _SHARE_STEPS
         return self.staying(GPU) - kept
 
     def share(self, charge: Charge, sign: int = 1) -> int:
-        """Its weighted dominant share, once leavers are gone and with the charge added."""
+        """The weighted dominant share, with the charge added and without the pods that leave."""
         return self._weigh([self.staying(m) + sign * charge.get(m, 0) for m in SHARED])
 
     def share_key(self) -> ShareKey:
-        """Its place among its siblings. Present and past use count alike."""
-        moment = self._scale.now, self._scale.wholes
+        """The account's place among its siblings. Present and past usage count alike."""
+        moment = self._clock.now, self._scale.wholes
         if not self._share_key or self._share_key[0] != moment:
             past = self.past()
             share = self._weigh([self.staying(meter) + past[meter] for meter in SHARED])
@@ -171,7 +183,7 @@ class Account:
 
     def past(self) -> dict[str, float]:
         """The average use until now, with each half-life counting half as much as the next."""
-        elapsed = self._scale.now - self._past_as_of
+        elapsed = self._clock.now - self._past_as_of
         weight = 0.5 ** (elapsed / self._scale.half_life) if elapsed > 0 else 1.0
         return {m: weight * self._past.get(m, 0) + (1 - weight) * self.used[m] for m in SHARED}
 
@@ -179,7 +191,7 @@ class Account:
         self._past, self._past_as_of, self._share_key = past, as_of, None
 
     def _pass_up(self, meter: str, used: int, idle: int) -> None:
-        """Use of what a queue keeps adds nothing to the load above it."""
+        """Add usage up the tree. Using what a queue keeps adds nothing to the load above it."""
         for account in self.path:
             kept = account.kept.get(meter, 0)
             unused = max(0, kept - account.load(meter))
@@ -188,7 +200,7 @@ class Account:
             idle += max(0, kept - account.load(meter)) - unused
 
     def _deciding(self, charge: Charge) -> list[str]:
-        """A guarantee of CPUs says nothing about a gang that has GPUs."""
+        """The guaranteed meters by which a charge is judged: only GPUs, if it has any."""
         meters = [meter for meter in self.guarantee if meter in charge]
         return list(filter(counts_gpus, meters)) if GPU in charge else meters
 
@@ -202,7 +214,7 @@ class Account:
 
 
 def fork(ours: Account, theirs: Account) -> tuple[Account, tuple[Account, ...]]:
-    """Where two paths part: our account there, and theirs from the bottom up to there."""
+    """Where two accounts' paths part: our ancestor there, and their path up to that level."""
     depth = 1
     while ours.path[-depth] is theirs.path[-depth]:
         depth += 1

@@ -1,4 +1,4 @@
-"""Whose turn it is: queues by fair share down the tree, then priority, submitter and age."""
+"""Whose turn it is: queues by fair share down the tree, then priority, user and age."""
 
 from collections.abc import Callable
 from enum import IntEnum
@@ -11,7 +11,7 @@ from gangline.model.facts import GangKey
 
 
 class Step(IntEnum):
-    """The parts of a pass, in order."""
+    """The steps of a pass, in order."""
 
     NOMINATED = 0
     REPAIR = 1
@@ -20,23 +20,30 @@ class Step(IntEnum):
 
 
 class QueuePosition(NamedTuple):
-    """Ranks sort the gangs of one lane. Between lanes, the accounts decide."""
+    """A gang's place in line. Positions sort one user's gangs; between users, shares decide."""
 
     step: Step
     negative_priority: int
-    """The priority, negated."""
     created: float
     gang: GangKey
     user_account: Account
 
+    @property
+    def priority(self) -> int:
+        return -self.negative_priority
+
 
 class FairHeap:
-    """Shares move with every start, so they are compared only when the first rank is asked for."""
+    """A heap of positions in line order.
+
+    Shares move with every start, so accounts are compared only when the first position is asked
+    for.
+    """
 
     def __init__(self) -> None:
         self._ranks: dict[Account, list[QueuePosition]] = {}
         self._branches: dict[Account | None, dict[Account, None]] = {}
-        """The children of each account that have ranks below them. None has the root."""
+        """For each account, the children that have positions below them. None has the root."""
 
     def __bool__(self) -> bool:
         return bool(self._ranks)
@@ -50,13 +57,13 @@ class FairHeap:
         heappush(self._ranks[position.user_account], position)
 
     def first(self, counts: Callable[[QueuePosition], bool]) -> QueuePosition | None:
-        """The first rank that still counts. Those that are found not to are dropped."""
+        """The first position that still `counts`. Those that are found not to are dropped."""
         return self._first_below(None, counts) if self._ranks else None
 
     def _first_below(
         self, account: Account | None, counts: Callable[[QueuePosition], bool]
     ) -> QueuePosition | None:
-        if account and account.submitter:
+        if account and account.user:
             positions = self._ranks[account]
             while positions and not counts(positions[0]):
                 heappop(positions)
@@ -78,11 +85,12 @@ class FairHeap:
 
 
 def first_among(siblings: list[Account]) -> list[Account]:
+    """The sibling accounts that are tied for first place."""
     return _in_groups(siblings)[0]
 
 
 def foremost(user_accounts: list[Account]) -> list[Account]:
-    """The lanes of the queues that come first, as a `FairHeap` would take them."""
+    """Of these users' accounts, those under the queues that a `FairHeap` would take first."""
     found: list[Account] = []
     branches, depth = [user_accounts], 2
     while branches:
@@ -92,27 +100,27 @@ def foremost(user_accounts: list[Account]) -> list[Account]:
             for user_account in branch:
                 below.setdefault(user_account.path[-depth], []).append(user_account)
             first = first_among(list(below))
-            found += [account for account in first if account.submitter]
-            next_branches += [below[account] for account in first if not account.submitter]
+            found += [account for account in first if account.user]
+            next_branches += [below[account] for account in first if not account.user]
         branches, depth = next_branches, depth + 1
     return found
 
 
 def place_in_line(position: QueuePosition) -> tuple[object, ...]:
-    """A key that sorts ranks as a `FairHeap` would, if no share moved."""
+    """A key that sorts positions as a `FairHeap` would, if no share moved."""
     return [account.share_key() for account in position.user_account.path[-2:0:-1]], _within_tie(
         position
     )
 
 
 def _in_groups(siblings: list[Account]) -> list[list[Account]]:
-    """The submitters of a queue form one group, since priority comes before their shares."""
+    """Siblings in order, tied ones together. Users form one group, as priority comes first."""
     if len(siblings) == 1:
         return [siblings]
-    user_accounts = [account for account in siblings if account.submitter]
+    user_accounts = [account for account in siblings if account.user]
     if len(user_accounts) == len(siblings):
         return [user_accounts]
-    queues = sorted((each for each in siblings if not each.submitter), key=Account.share_key)
+    queues = sorted((each for each in siblings if not each.user), key=Account.share_key)
     groups = [list(tied) for _, tied in groupby(queues, Account.share_key)]
     if user_accounts:
         groups = sorted(

@@ -19,7 +19,7 @@ _MOST_CHOICES = 24
 
 
 def choices(menu: Menu, pods: list[Pod]) -> list[Choice]:
-    """The ways to flavor a gang, best first. Those in which all roles agree come early."""
+    """The ways to give a gang flavors, best first. Ways in which all roles agree come early."""
     by_role: dict[str, dict[tuple[str, ...], None]] = {}
     for role, shape in dict.fromkeys((pod.role, pod.shape) for pod in pods):
         by_role.setdefault(role, {}).update(dict.fromkeys(_variants(menu, shape)))
@@ -32,7 +32,7 @@ def choices(menu: Menu, pods: list[Pod]) -> list[Choice]:
 
 
 def flavored(menu: Menu, pod: Pod, names: tuple[str, ...], node: Labels | None = None) -> Pod:
-    """If the names do not suit the pod, it gets the first flavors that its node has."""
+    """The pod with the named flavors or, if they do not suit it, the first that its node has."""
     variants = _variants(menu, pod.shape)
     shape = variants.get(names) or next(
         (
@@ -82,7 +82,8 @@ def _with(shape: Shape, groups: list[FlavorGroup], flavors: tuple[Flavor, ...]) 
 
 def _requested(shape: Shape) -> list[str]:
     has_part = shape.share or (shape.claims and shape.claims.milli and not shape.request(GPU))
-    return [GPU] * bool(has_part) + [r for r, _ in shape.requests if not r.startswith(ATTACHMENTS)]
+    requested = [name for name, _ in shape.requests if not name.startswith(ATTACHMENTS)]
+    return [GPU, *requested] if has_part else requested
 
 
 def _suitable(group: FlavorGroup, shape: Shape) -> Iterator[Flavor]:

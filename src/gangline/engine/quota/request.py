@@ -23,32 +23,39 @@ from gangline.model.reasons import NeverInQuota, NotLent, OverQuota
 class BackfillProfile(NamedTuple):
     """All that decides whether a gang may use what is reserved for another.
 
-    Its tests use operators alone, so that a ticket whose fields are arrays stands for many.
+    The tests use operators alone, so that a profile whose fields are arrays stands for many gangs.
     """
 
-    covered: bool = False
-    """By its queue's guarantee."""
+    within_guarantee: bool = False
+    """Whether the guarantee of the gang's queue has room for it."""
     priority: float = -math.inf
     seconds: float = math.inf
+    """The longest that the gang would run."""
     deadline: float = math.inf
     grace: float = 0.0
     guest: bool = False
+    """Whether the gang may be evicted at any time."""
 
     @property
     def precedence(self) -> tuple[bool, float]:
-        return self.covered, self.priority
+        """The key by which the greater gang gets a reservation first."""
+        return self.within_guarantee, self.priority
 
     def outranks(self, other: "BackfillProfile") -> bool:
-        is_as_covered = self.covered == other.covered
-        return (self.covered > other.covered) | (is_as_covered & (self.priority > other.priority))
+        is_level = self.within_guarantee == other.within_guarantee
+        return (self.within_guarantee > other.within_guarantee) | (
+            is_level & (self.priority > other.priority)
+        )
 
     def is_gone_by(self, time: float, now: float) -> bool:
         return (now + self.seconds + self.grace <= time) | (self.deadline + self.grace <= time)
 
 
 class Shortfall(NamedTuple):
+    """A limit that has no room for a charge."""
+
     account: Account
-    """Whose limit is in the way."""
+    """The account whose limit is in the way."""
     meter: str
     amount: int
 
@@ -63,6 +70,8 @@ class Shortfall(NamedTuple):
 
 
 class Verdict(NamedTuple):
+    """What the quota says to a request. One that passes may still be short on some models."""
+
     refused: bool = False
     shortfalls: tuple[Shortfall, ...] = ()
 
@@ -74,16 +83,19 @@ class Verdict(NamedTuple):
 
 @dataclass(eq=False)
 class Request:
+    """The pods that a gang asks for in one try, and what they would be charged."""
+
     cluster: Cluster
     position: QueuePosition
     terms: EffectiveTerms
     batches: list[Batch]
     starts: bool
+    """Whether these pods would start the gang, which then counts as one more running job."""
     profile: BackfillProfile = field(default_factory=BackfillProfile)
     floor: Charge = field(default_factory=dict)
-    """The least that it is charged."""
+    """The least that the gang is charged."""
     prepaid: Charge = field(default_factory=dict)
-    """What its gang is charged already, and does not use."""
+    """What the gang is charged already, and does not use."""
 
     @classmethod
     def of(
@@ -110,18 +122,18 @@ class Request:
 
     @cached_property
     def charge(self) -> Charge:
-        """The least that it could be, before nodes are chosen."""
-        sorts: Counter[ChargeKey] = Counter()
+        """The least that the pods could be charged, before nodes are chosen."""
+        keys: Counter[ChargeKey] = Counter()
         for batch in self.batches:
-            sorts[cheapest(self.cluster.table, batch.shape)] += len(batch.pods)
-        charge = charge_for(sorts) | ({JOBS: 1} if self.starts else {})
+            keys[cheapest(self.cluster.table, batch.shape)] += len(batch.pods)
+        charge = charge_for(keys) | ({JOBS: 1} if self.starts else {})
         if self.floor or self.prepaid:
             return less(at_least(charge, self.floor), self.prepaid)
         return charge
 
     @cached_property
     def by_model(self) -> dict[str, int]:
-        """The most that it could be charged for each GPU model that it may use."""
+        """The most that the pods could be charged for each GPU model that they may use."""
         most: Counter[str] = Counter()
         for batch in self.batches:
             gpus = pod_charge(cheapest(self.cluster.table, batch.shape)).get(GPU, 0)
@@ -133,11 +145,12 @@ class Request:
         return self.cluster.node_filters.models(batch.shape.nodes) if batch.shape.uses_gpus else ()
 
     def can_avoid(self, models: Iterable[str]) -> bool:
+        """Whether every pod could do without these GPU models."""
         barred = set(models)
         return not any(own and barred.issuperset(own) for own in map(self.models, self.batches))
 
     def covered_on(self, account: Account) -> list[str]:
-        """The models on which the account's guarantee has room for it: "" if it needs no GPU."""
+        """The GPU models on which the account's guarantee has room, or "" for no GPUs."""
         if not account.guarantee:
             return []
         return [model for model, charge in self.charge_on_each_model() if account.covers(charge)]
@@ -148,7 +161,7 @@ class Request:
 
     @property
     def uncovered(self) -> tuple[str, ...]:
-        """The models that the nearest guarantee which covers it at all has no room on."""
+        """The GPU models to keep off, so as to stay within the nearest guarantee that has room."""
         covered = next(filter(None, map(self.covered_on, self.user_account.path)), self.by_model)
         return tuple(model for model in self.by_model if model not in covered)
 
@@ -157,7 +170,7 @@ class Request:
         return any(map(self.covered_on, self.user_account.path))
 
     def verdict(self, credit: Charge = NO_CHARGE) -> Verdict:
-        """`credit` is what the gang is charged already for the same pods."""
+        """Judge the request by the quota. `credit` is what the same pods are charged already."""
         if not self.user_account.limited:
             return Verdict()
         if over := shortfalls(self.user_account, self.charge, credit):
@@ -172,6 +185,7 @@ class Request:
 def shortfalls(
     user_account: Account, charge: Charge, credit: Charge = NO_CHARGE
 ) -> tuple[Shortfall, ...]:
+    """The limits, from the user's account up, that have no room for the charge. GPUs come first."""
     found = []
     for meter in sorted(
         user_account.limited.intersection(charge), key=lambda meter: (meter != GPU, meter)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Container, Iterable, Iterator
 from typing import NamedTuple, TypeVar
 
+from gangline.engine.clock import Clock
 from gangline.engine.cluster.capacity import Capacity
 from gangline.engine.quota.account import SHARED, Account, Scale
 from gangline.engine.quota.validation import ValidatedTree
@@ -30,12 +31,12 @@ _FORGOTTEN = 1.0
 
 
 class EffectiveTerms(NamedTuple):
-    """A gang's terms, with its queue's filled in."""
+    """A gang's terms, with what it leaves open filled in from its queue and those above."""
 
     user_account: Account
-    """Its submitter's account in its queue."""
+    """The account that the gang is charged to: its user's, in its queue."""
     refusal: Reason | None = None
-    """Why it may not start or grow."""
+    """Why the gang may not start or grow, however much room there is."""
     time_limit: float = math.inf
     preemptible: bool | None = None
     min_run_time: float | None = None
@@ -45,18 +46,23 @@ class EffectiveTerms(NamedTuple):
 
     @property
     def account(self) -> Account:
+        """The account of the gang's queue."""
         return self.user_account.path[1]
 
 
 class Queues:
-    def __init__(self, capacity: Capacity, policy: Policy) -> None:
-        self.scale = Scale(policy.half_life)
+    """The declared queues, and the tree of accounts that is built from them."""
+
+    def __init__(self, capacity: Capacity, policy: Policy, clock: Clock) -> None:
+        self.scale = Scale(clock, policy.half_life)
         self.accounts: dict[str, Account] = {}
+        """Each queue's account by name, parents first."""
         self._capacity, self._policy = capacity, policy
         self.declared = {DEFAULT_QUEUE: Queue(DEFAULT_QUEUE)}
         self._namespaces: dict[str, Namespace] = {}
         self._user_accounts: dict[tuple[str, str], Account] = {}
         self._terms: dict[object, EffectiveTerms] = {}
+        self._users_seen = 0
         self._is_stale = False
         self._validated = ValidatedTree(self.declared, capacity.possible)
         self._build()
@@ -68,7 +74,7 @@ class Queues:
             self.declared[name] = queue
 
     def set_namespace(self, namespace: Namespace) -> bool:
-        """Returns whether its gangs' terms may have changed."""
+        """Learn a namespace's labels and queue. Returns whether its gangs' terms may change."""
         old = self._namespaces.pop(namespace.name, Namespace(namespace.name))
         if namespace.labels or namespace.queue:
             self._namespaces[namespace.name] = namespace
@@ -77,7 +83,7 @@ class Queues:
         return old.queue != namespace.queue or (selects and old.labels != namespace.labels)
 
     def refresh(self, *, nodes_changed: bool) -> bool:
-        """Returns whether the accounts were made anew, and so are all empty."""
+        """Bring the tree up to date. Returns whether its accounts are new, and so all empty."""
         if not self._is_stale and not nodes_changed:
             return False
         self.scale.wholes = tuple(self._capacity.present(meter) or math.inf for meter in SHARED)
@@ -110,7 +116,7 @@ class Queues:
         return self._terms[key_in_full]
 
     def namespace_account(self, namespace: str) -> Account:
-        """Where pods are charged that name no queue, or one that they may not use."""
+        """The account for a namespace's pods that name no queue, or one that they may not use."""
         account, refusal = self._find(self._home(namespace), namespace)
         return self._user_account(
             self.accounts[DEFAULT_QUEUE] if refusal else account, f"{namespace}/"
@@ -119,7 +125,7 @@ class Queues:
     def past_usage(self) -> Iterator[PastUsage]:
         for account in (*self.accounts.values(), *self._user_accounts.values()):
             if max((past := account.past()).values()) >= _FORGOTTEN:
-                yield PastUsage(account.name, account.submitter, past)
+                yield PastUsage(account.name, account.user, past)
 
     def recall(self, usage: Iterable[PastUsage], as_of: float) -> None:
         for each in usage:
@@ -128,6 +134,7 @@ class Queues:
                 account.remember(each.amounts, as_of)
 
     def forget_idle(self, in_use: Container[Account]) -> None:
+        """Drop the accounts of the users who have no gang and no past usage worth keeping."""
         self._terms.clear()
         for key, user_account in list(self._user_accounts.items()):
             if (
@@ -147,7 +154,7 @@ class Queues:
             parent = self.accounts.get(queue.parent, self.root)
             self.accounts[name] = Account(queue, parent, self.scale, guarantee)
         for name in self._validated.broken:
-            was = self.declared[name]  # What runs in it keeps the protection that it had.
+            was = self.declared[name]  # A broken queue's gangs keep their protection.
             queue = Queue(
                 name,
                 namespaces=was.namespaces,
@@ -157,7 +164,7 @@ class Queues:
             self.accounts[name] = Account(queue, self.root, self.scale, {})
         for number, account in enumerate(self.accounts.values()):
             account.number = number
-        self.recall(usage, self.scale.now)
+        self.recall(usage, self.scale.clock.now)
 
     def _resolve(self, gang: Gang) -> EffectiveTerms:
         namespace, terms = gang.key.namespace, gang.terms
@@ -170,13 +177,13 @@ class Queues:
             return EffectiveTerms(
                 self.namespace_account(namespace), refusal, limit, terms.preemptible
             )
-        line = [each.queue for each in account.path]
-        order = _nearest(queue.order for queue in line) or self._policy.order
-        strictest = min(line, key=lambda queue: queue.max_time_limit)
+        lineage = [each.queue for each in account.path]
+        order = _nearest(queue.order for queue in lineage) or self._policy.order
+        strictest = min(lineage, key=lambda queue: queue.max_time_limit)
         most = strictest.max_time_limit
         if name in self._validated.broken:
             refusal = reasons.QueueBroken(name, self.problem(name))
-        elif closed := [queue for queue in line if queue.state is not State.OPEN]:
+        elif closed := [queue for queue in lineage if queue.state is not State.OPEN]:
             queue = min(closed, key=lambda queue: queue.state is not State.DRAIN)
             refusal = reasons.QueueClosed(queue.name, queue.state)
         elif terms.refusal:
@@ -184,15 +191,15 @@ class Queues:
         elif terms.time_limit and terms.time_limit > most:
             refusal = reasons.LimitTooLong(strictest.name, terms.time_limit, most)
         keeps_order = order in (Order.STRICT, Order.SINGLE_FILE)
-        grounds = terms.grounds.intersection(*(queue.grounds for queue in line))
-        preemptible = _nearest([terms.preemptible, *(queue.preemptible for queue in line)])
+        grounds = terms.grounds.intersection(*(queue.grounds for queue in lineage))
+        preemptible = _nearest([terms.preemptible, *(queue.preemptible for queue in lineage)])
         menu = account.queue.menu
         return EffectiveTerms(
             self._user_account(account, "*" if keeps_order else terms.submitter or f"{namespace}/"),
             refusal,
-            min(terms.time_limit or _nearest(q.default_time_limit for q in line) or most, most),
+            min(terms.time_limit or _nearest(q.default_time_limit for q in lineage) or most, most),
             preemptible,
-            _nearest(queue.min_run_time for queue in line),
+            _nearest(queue.min_run_time for queue in lineage),
             grounds if self._policy.eviction else frozenset(),
             order,
             None if menu and menu.protected_only and preemptible is not False else menu,
@@ -211,13 +218,18 @@ class Queues:
                 return account, reasons.QueueForbidden(name, namespace)
         return account, None
 
-    def _user_account(self, account: Account, submitter: str) -> Account:
-        key = account.name, submitter
+    def _user_account(self, queue: Account, user: str) -> Account:
+        key = queue.name, user
         if key not in self._user_accounts:
-            self._user_accounts[key] = Account(
-                Queue(account.name), account, self.scale, {}, submitter
-            )
+            account = Account(_rules_for_user(queue.queue), queue, self.scale, {}, user)
+            account.number, self._users_seen = self._users_seen, self._users_seen + 1
+            self._user_accounts[key] = account
         return self._user_accounts[key]
+
+
+def _rules_for_user(queue: Queue) -> Queue:
+    """The rules of each user's account in a queue. A cap here would bind like any queue's."""
+    return Queue(queue.name)
 
 
 def _nearest(values: Iterable[_Value | None]) -> _Value | None:

@@ -1,4 +1,4 @@
-"""Keeps the accounts in step with the bookings."""
+"""What pods are charged, and the bills that keep the accounts in step with the bookings."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
+from gangline.engine.changes import Changes
 from gangline.engine.cluster.node import Booking
 from gangline.engine.cluster.table import Table
 from gangline.engine.quota.account import Account
@@ -30,9 +31,11 @@ class Bill(NamedTuple):
 
 
 class Charges:
-    def __init__(self) -> None:
+    """The current bill of each payer, which is a gang or a namespace."""
+
+    def __init__(self, changes: Changes) -> None:
         self._bills: dict[object, Bill] = {}
-        self._changed: dict[Account, bool] = {}
+        self._changes = changes
 
     def bill(self, payer: object) -> Bill | None:
         return self._bills.get(payer)
@@ -41,6 +44,7 @@ class Charges:
         return self._bills.values()
 
     def set(self, payer: object, bill: Bill | None) -> None:
+        """Replace a payer's bill, and post the difference to its accounts."""
         old = self._bills.pop(payer, None)
         if bill and (bill.staying or bill.leaving):
             self._bills[payer] = bill
@@ -49,14 +53,14 @@ class Charges:
         if old != bill:
             if old:
                 _post(old, -1)
-                self._changed |= {
+                self._changes.usage |= {
                     account: True for account in old.user_account.path if account.limits
                 }
             if bill:
                 _post(bill, 1)
                 for account in bill.user_account.path:
                     if account.limits:
-                        self._changed.setdefault(account, False)
+                        self._changes.usage.setdefault(account, False)
 
     @contextmanager
     def lifted(self, payer: object) -> Iterator[None]:
@@ -70,23 +74,19 @@ class Charges:
             if bill:
                 bill.user_account.add(bill.staying)
 
-    def take_changed(self) -> dict[Account, bool]:
-        """The accounts with limits whose use has changed, each with whether it may have fallen."""
-        changed, self._changed = self._changed, {}
-        return changed
-
 
 def charge_key(booking: Booking) -> ChargeKey:
-    node = booking.host.node
-    return booking.pod.shape, node.gpu_model, node.gpu_mib, node.slices
+    spec = booking.node.spec
+    return booking.pod.shape, spec.gpu_model, spec.gpu_mib, spec.slices
 
 
 def unplaced(shape: Shape, card_mib: int = 0) -> ChargeKey:
+    """The key to the charge of a pod that has no node."""
     return shape, "", card_mib, ()
 
 
 def cheapest(table: Table, shape: Shape) -> ChargeKey:
-    """Before it has a node: on the largest card, and with the thinnest slices that it accepts."""
+    """The key to a pod's least possible charge: on the largest card, with the thinnest slices."""
     takes_slices = shape.nodes.gpus and shape.nodes.gpus.slices
     slices = (each for each in table.thinnest_slices.items() if takes_slices or each[0] != GPU)
     return shape, "", table.largest_card_mib, tuple(slices)
@@ -99,16 +99,17 @@ def charge_of(bookings: Iterable[Booking]) -> dict[str, int]:
 def charge_for(counts: Mapping[ChargeKey, int]) -> dict[str, int]:
     charge: dict[str, int] = {}
     paid: set[str] = set()
-    for sort, pods in (part for each in counts.items() for part in _paying_once(*each, paid)):
-        for meter, amount in pod_charge(sort).items():
+    for key, pods in (part for each in counts.items() for part in _paying_once(*each, paid)):
+        for meter, amount in pod_charge(key).items():
             charge[meter] = charge.get(meter, 0) + pods * amount
     return charge
 
 
-def _paying_once(sort: ChargeKey, pods: int, paid: set[str]) -> list[tuple[ChargeKey, int]]:
-    shape, cards = sort[0], sort[1:]
+def _paying_once(key: ChargeKey, pods: int, paid: set[str]) -> list[tuple[ChargeKey, int]]:
+    """Split equal pods into the one that pays for their shared claims, and the others."""
+    shape, cards = key[0], key[1:]
     if not (claims := shape.claims) or not claims.shared:
-        return [(sort, pods)]
+        return [(key, pods)]
     due = tuple(each for each in claims.shared if each[0] not in paid)
     paid.update(name for name, _ in due)
     first, rest = (replace(shape, claims=replace(claims, shared=each)) for each in (due, ()))
@@ -124,8 +125,8 @@ def combined(*charges: Charge) -> dict[str, int]:
 
 
 @lru_cache(maxsize=8192)
-def pod_charge(sort: ChargeKey) -> Charge:
-    shape, model, card_mib, slices = sort
+def pod_charge(key: ChargeKey) -> Charge:
+    shape, model, card_mib, slices = key
     charge = {each: n for each, n in shape.requests if not each.startswith(ATTACHMENTS)}
     if share := shape.share:
         charge[GPU] = share.cards * share.part_of(card_mib)
@@ -142,6 +143,7 @@ def pod_charge(sort: ChargeKey) -> Charge:
 
 
 def floor_of(gang: Gang) -> Charge:
+    """The least that a gang is charged, whatever its pods ask for."""
     return pod_charge(unplaced(Shape(gang.floor))) if gang.floor else NO_CHARGE
 
 
@@ -150,7 +152,7 @@ def at_least(charge: Charge, floor: Charge) -> dict[str, int]:
 
 
 def less(charge: Charge, credit: Charge) -> dict[str, int]:
-    """What is left to pay."""
+    """What is left of a charge after a credit."""
     return {m: left for m, n in charge.items() if (left := n - credit.get(m, 0)) > 0}
 
 

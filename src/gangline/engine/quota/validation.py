@@ -19,9 +19,11 @@ class Problem(NamedTuple):
 
 
 class ValidatedTree:
+    """The declared queues, sorted into sound and broken, with the guarantees that can be kept."""
+
     def __init__(self, declared: Mapping[str, Queue], capacity: Callable[[str], int]) -> None:
         self.guarantees: dict[str, Charge] = {}
-        """Of the sound queues, parents first."""
+        """The guarantee of each sound queue, parents first."""
         self.broken: dict[str, Problem] = {}
         """The queues that cannot be used, and why."""
         self.warnings: dict[str, str] = {}
@@ -36,7 +38,7 @@ class ValidatedTree:
         self._share_out("", {})
 
     def _share_out(self, parent: str, available: dict[str, int]) -> Counter[str]:
-        """Older queues are served first, so a new one cannot take from those that are there."""
+        """Grant the children's guarantees, oldest first, so a new queue takes from no other."""
         granted: Counter[str] = Counter()
         for queue in self._children.get(parent, ()):
             self.guarantees[queue.name] = {}
@@ -50,7 +52,7 @@ class ValidatedTree:
         return granted
 
     def _check_meters(self, queue: Queue) -> None:
-        """A misspelt limit would otherwise limit nothing, and say nothing."""
+        """Warn of a limit on what no node has. A misspelt one would limit nothing, silently."""
         for meter in sorted({*queue.cap, *queue.borrowing_limit, *queue.lending_limit} - {JOBS}):
             if not self._capacity(meter) and self._capacity(PODS):
                 lacking = f"GPUs of the model {model}" if (model := model_of(meter)) else meter

@@ -1,0 +1,94 @@
+"""Carry out a preemption: stop the victims, and hold their room for the preemptor."""
+
+from dataclasses import dataclass
+from functools import partial
+
+from gangline.engine.actions.bookkeeping import Bookkeeper
+from gangline.engine.backfill.book import Reservations
+from gangline.engine.clock import Clock
+from gangline.engine.gangs.gang import GangState
+from gangline.engine.pending.preemption_retries import PreemptionRetries
+from gangline.engine.pending.wakeups import WakeUps
+from gangline.engine.preemption.cycle_breaker import CycleBreaker
+from gangline.engine.preemption.policy import has_ground
+from gangline.engine.preemption.victims import Plan, Victim, VictimPlanner
+from gangline.engine.quota.request import Request
+from gangline.model.decisions import Evict, Stop
+from gangline.model.reasons import Evicted
+
+
+@dataclass(frozen=True)
+class Preemption:
+    """Makes room for a gang by evicting others."""
+
+    planner: VictimPlanner
+    reservations: Reservations
+    retries: PreemptionRetries
+    cycle_breaker: CycleBreaker
+    books: Bookkeeper
+    wake_ups: WakeUps
+    clock: Clock
+
+    def has_firm_ground(self, request: Request) -> bool:
+        """Whether the request may have a ground for which tries are not rationed."""
+        return has_ground(self.planner.census, request, unrationed=True)
+
+    def may_try(self, request: Request) -> bool:
+        """Whether a plan is worth making now. For a rationed ground, this spends a try."""
+        if not has_ground(self.planner.census, request):
+            return False
+        return self.has_firm_ground(request) or self.retries.may_try(request.key)
+
+    def preempt(self, gang: GangState, request: Request) -> tuple[bool, float]:
+        """Returns whether the gang is nominated, and when time alone may give it more victims."""
+        self.wake_ups.commit()
+        reservations, now = self.reservations, self.clock.now
+        # Evicting its way in as a guest would only get the gang evicted in turn.
+        avoided = reservations.barring(request, now) + reservations.hosting(request, now)
+        plan, retry = self.planner.plan(
+            request,
+            partial(reservations.fence, avoided),
+            gang.outstayed,
+            holds_reservation=bool(reservations.nodes_of(gang.key)),
+        )
+        if not plan or not plan.victims:
+            return False, retry
+        self._carry_out(gang, plan)
+        return True, retry
+
+    def _carry_out(self, preemptor: GangState, plan: Plan) -> None:
+        now = self.clock.now
+        leaving = [b.pod for victim in plan.victims for b in victim.bookings if b.pod.uid]
+        uids = {pod.uid for pod in leaving}
+        unbound = self.books.take_back(uids)
+        by_gang: dict[GangState, list[Victim]] = {}
+        for victim in plan.victims:
+            if victim.gang and victim.ground:
+                by_gang.setdefault(victim.gang, []).append(victim)
+        stops = [
+            stop
+            for gang in sorted(by_gang, key=lambda gang: gang.key)
+            if (stop := self._stop(gang, by_gang[gang], preemptor, unbound))
+        ]
+        if by_gang:
+            self.cycle_breaker.record(preemptor.key, [gang.key for gang in by_gang], now)
+        if stops:
+            self.books.decisions.append(Evict(preemptor.key, tuple(stops)))
+            self.planner.rate_limit.record([now] * len(stops))
+        grace = max((pod.tenure.grace for pod in leaving), default=0)
+        deadline = now + grace + self.planner.policy.repair_deadline
+        self.books.nominate(preemptor, plan.bookings, uids - unbound, deadline)
+
+    def _stop(
+        self, gang: GangState, victims: list[Victim], preemptor: GangState, unbound: set[str]
+    ) -> Stop | None:
+        """Stop one gang's victims. There is no stop if this pass had only just placed them."""
+        reason = Evicted(str(preemptor.key), victims[-1].ground)
+        if not any(victim.whole for victim in victims):
+            pods = [booking.pod for victim in victims for booking in victim.bookings]
+            bound = tuple(pod for pod in pods if pod.uid not in unbound)
+            return self.books.shed(gang, bound, reason) if bound else None
+        if gang.run:
+            return self.books.stop(gang, reason)
+        self.books.release_holds(gang)
+        return None

@@ -1,0 +1,73 @@
+"""Brings queues and gangs up to date with the facts, and puts each changed gang in line."""
+
+from collections.abc import Container
+
+from gangline.engine.gangs.gang import GangState
+from gangline.engine.gangs.states import Nominated, Pending, Running, Stopping, Timer
+from gangline.engine.quota.fair_share import Step
+from gangline.engine.state import EngineState
+from gangline.model.facts import Admission
+
+
+def refresh_queues(state: EngineState) -> None:
+    ledger, room = state.ledger, state.changes.room
+    if state.queues.refresh(nodes_changed=bool(room and room.nodes)):
+        ledger.touch_all()
+        ledger.earlier_nominees.update(map(str, state.reservations.active_holders()))
+    if memory := state.memory:
+        state.memory = None
+        state.queues.recall(memory.usage, min(memory.at, state.clock.now))
+        state.rate_limit.record(memory.evictions)
+        ledger.earlier_nominees.update(map(str, memory.reservations))
+
+
+def refresh_gangs(state: EngineState) -> None:
+    if state.changes.has_unrefreshed:
+        state.books.recount_foreign_pods()
+        for gang in state.ledger.take_changed():
+            _refresh(state, gang)
+        state.ledger.earlier_nominees.clear()
+        state.changes.victims = True
+    state.wake_ups.commit()
+    state.wake_ups.wake_reservation_holders()
+
+
+def _refresh(state: EngineState, gang: GangState) -> None:
+    now, old_terms, terms = state.clock.now, gang.terms, state.queues.terms_of(gang.spec)
+    if state.cycle_breaker.forbids_preempting(gang.key, now):
+        terms = terms._replace(grounds=frozenset())
+    if gang.refresh(terms, now):
+        state.changes.moved_ends.add(gang.key)
+    if terms.menu or old_terms.menu:
+        state.ledger.refresh_flavors(gang)
+    step = _step_for(gang, state.ledger.earlier_nominees, now)
+    if step in (Step.NOMINATED, Step.REPAIR):
+        state.books.recount(gang)
+    else:
+        state.books.release_holds(gang)
+    if isinstance(gang.state, Pending | Nominated):
+        gang.settle()
+        if step is None and now >= gang.timer(Timer.REST):
+            refusal = gang.spec.blocker or terms.refusal
+            state.books.report(gang, refusal if gang.has_unplaced else None)
+    state.wake_ups.after_refresh(gang, step, has_new_terms=terms != old_terms)
+
+
+def _step_for(gang: GangState, earlier_nominees: Container[str], now: float) -> Step | None:
+    """The step in which the gang has its turn. None if only another fact can give it one."""
+    match gang.state:
+        case Running():
+            return Step.REPAIR
+        case Stopping():
+            return None
+        case _ if gang.spec.blocker or gang.terms.refusal or not gang.has_unplaced:
+            return None
+        case _ if now < gang.timer(Timer.REST):
+            return None
+        case Nominated():
+            return Step.NOMINATED
+        case Pending():
+            # An admitted job with no run is one whose holds went with an earlier engine.
+            is_admitted = gang.spec.admission is Admission.GRANTED
+            was_nominated = bool(earlier_nominees) and str(gang.key) in earlier_nominees
+            return Step.NOMINATED if is_admitted or was_nominated else Step.START

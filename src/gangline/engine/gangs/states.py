@@ -1,0 +1,74 @@
+"""The states of a gang, and the timers that give it a turn when no fact does.
+
+    Pending --nominate--> Nominated --start--> Running --stop--> Stopping
+       |  ^-----------------'  (the plan fails)   ^                 |
+       '--start-----------------------------------'                 |
+       ^------------------------------------------------------------'  (its pods have gone)
+
+Facts move a gang too. One whose pods are found bound is running, as after a restart, one that has
+lost them all is pending, and one whose stop the API server refused runs on.
+"""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import TypeAlias
+
+
+@dataclass(frozen=True, slots=True)
+class Pending:
+    """The gang has no room: it waits in line, lacks pods, or has ended."""
+
+
+@dataclass(frozen=True, slots=True)
+class Nominated:
+    """Victims were stopped for the gang, and it holds their room until they have gone."""
+
+    awaited: frozenset[str]
+    """The UIDs of the victims' pods that are still there."""
+
+
+@dataclass(frozen=True, slots=True)
+class Running:
+    """The gang has started, though it may have only holds for the moment."""
+
+    started: float
+    lifetime: float
+    """The seconds after which Kubernetes itself ends the gang's pods."""
+    guest: bool = False
+    """Whether the gang was let onto reserved nodes because it may be evicted."""
+    damaged_since: float | None = None
+    """When the gang fell below its minimum, if it is below it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Stopping:
+    """The gang was told to stop, or its job was suspended, and that has not taken effect yet."""
+
+    pods: set[str]
+    """The UIDs of the pods that were told to stop and show no sign of it."""
+    run: Running | None
+    """The run that is ending. The gang goes back to it if the stop is refused."""
+
+
+State: TypeAlias = Pending | Nominated | Running | Stopping
+
+
+class Timer(Enum):
+    """What a gang's timer is for."""
+
+    RESERVATION = auto()
+    """The gang's reservation becomes firm, or lapses."""
+    VICTIMS = auto()
+    """The victims have had their time to exit, and the gang must plan without them."""
+    DRAIN = auto()
+    """A node of the gang's is about to close."""
+    DISRUPTION_BUDGET = auto()
+    """A stop that a disruption budget forbade is to be tried again."""
+    STOP_REFUSED = auto()
+    """The API server refused to stop the gang, which is left alone until then."""
+    REST = auto()
+    """An admitted job made no pods, and may not take room again until then."""
+
+
+REVIEWS = (Timer.RESERVATION, Timer.VICTIMS, Timer.DRAIN, Timer.DISRUPTION_BUDGET)
+"""The timers for what a gang's last turn left it waiting for. Setting one cancels the others."""

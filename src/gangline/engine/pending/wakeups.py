@@ -1,0 +1,132 @@
+"""The one place where gangs are woken and put to sleep."""
+
+import math
+from dataclasses import dataclass
+from functools import partial
+
+from gangline.engine.backfill.book import Reservations
+from gangline.engine.backfill.head_of_line import HeadOfLine
+from gangline.engine.changes import Changes
+from gangline.engine.clock import Clock
+from gangline.engine.cluster.cluster import Cluster
+from gangline.engine.gangs.gang import GangState
+from gangline.engine.gangs.states import Timer
+from gangline.engine.pending.outcomes import Outcome, Preempted, Refused, next_step
+from gangline.engine.pending.preemption_retries import PreemptionRetries
+from gangline.engine.pending.queue import NEVER, PendingQueue, RequeueWhen, Signal
+from gangline.engine.pending.timers import TimerHeap
+from gangline.engine.preemption.policy import could_preempt
+from gangline.engine.preemption.victims import VictimPlanner
+from gangline.engine.quota.fair_share import Step
+from gangline.engine.quota.request import Request
+from gangline.engine.quota.tree import Queues
+from gangline.model.facts import GangKey
+from gangline.model.policy import Policy
+
+
+@dataclass(frozen=True)
+class WakeUps:
+    """Turns the record of changes, and the outcomes of turns, into further turns."""
+
+    changes: Changes
+    cluster: Cluster
+    queues: Queues
+    reservations: Reservations
+    head_of_line: HeadOfLine
+    victim_planner: VictimPlanner
+    pending: PendingQueue
+    retries: PreemptionRetries
+    timers: TimerHeap
+    policy: Policy
+    clock: Clock
+
+    def commit(self) -> None:
+        """Make the bookings final, and wake the gangs that the changes concern."""
+        changes, pending = self.changes, self.pending
+        self.cluster.commit()
+        if changes.room and changes.room.nodes:
+            changes.usage[self.queues.root] = True  # The root's limits are the cluster's size.
+        self.reservations.review()
+        while changes.stopped:
+            pending.remove(changes.stopped.pop())
+        if changes.room or changes.victims:
+            self.retries.schedule_round()
+        if changes.room:
+            pending.room_changed(changes.room)
+        if changes.reservation_renewed:
+            pending.recheck_room_waiters()
+        if changes.usage or changes.unblocked:
+            fallen = {account for account, has_fallen in changes.usage.items() if has_fallen}
+            pending.quota_freed(fallen | changes.unblocked)
+        changes.clear_committed()
+
+    def wake_reservation_holders(self) -> None:
+        """Wake the holders that should look again, and the gangs that are next for a reservation.
+
+        This waits until between turns, since the gang whose turn it is may be one of them.
+        """
+        to_review, self.changes.reservations = self.changes.reservations, {}
+        for reservation in to_review:
+            self.pending.requeue(reservation.request.key)
+        for key in self.reservations.next_holders():
+            self.pending.requeue(key)
+
+    def wake_preemptors(self) -> bool:
+        """Wake the blocked gangs that may now be able to preempt. Returns whether there are any."""
+        is_open = partial(could_preempt, self.victim_planner.census)
+        nodes = self.cluster.table.size
+        due = list(self.retries.due(self.clock.now, nodes, is_open, self._is_worth_a_try))
+        for request in due:
+            self.pending.requeue(request.key)
+        return bool(due)
+
+    def after_refresh(self, gang: GangState, step: Step | None, *, has_new_terms: bool) -> None:
+        """Give a gang that facts have changed a turn in this step, or take it out of line."""
+        if step is not Step.START or has_new_terms:
+            self._withdraw(gang.key)
+        if step is None:
+            self.pending.remove(gang.key)
+        else:
+            self.pending.activate(gang.position(step))
+        rests_until = gang.timer(Timer.REST)
+        is_resting = step is None and self.clock.now < rests_until
+        self.timers.set(gang.key, rests_until if is_resting else math.inf)
+
+    def after_turn(self, gang: GangState, step: Step, outcome: Outcome) -> None:
+        """Commit what the turn has done, and say when the gang is to have its next."""
+        refusal = outcome if isinstance(outcome, Refused) else None
+        if not (refusal and refusal.holds_up_others):
+            self._withdraw(gang.key)
+        if refusal and refusal.request:
+            self.retries.add(refusal.request)
+        if isinstance(outcome, Refused | Preempted):
+            self.retries.retry_at(outcome.retry_preemption_at)
+        if isinstance(outcome, Preempted):
+            self.retries.refund()
+        if (again := next_step(gang, outcome)) is not None:
+            self.pending.activate(gang.position(again))
+        self.commit()
+        self.timers.set(gang.key, gang.next_timer(self.clock.now, self.policy.repair_deadline))
+        if again is None:
+            self._put_to_sleep(gang, step, refusal.requeue_when if refusal else NEVER)
+
+    def _put_to_sleep(self, gang: GangState, step: Step, when: RequeueWhen) -> None:
+        if holds := gang.holds.on_nodes:  # A change on their nodes may spoil one, or let it grow.
+            when |= RequeueWhen((*{hold.node for hold in holds}, Signal.NODES))
+            step = Step.REPAIR if gang.run else Step.NOMINATED
+        elif step is Step.NOMINATED:
+            step = Step.START
+        if when != NEVER or gang.key in self.retries.requests:
+            self.pending.sleep(gang.position(step), when)
+
+    def _withdraw(self, key: GangKey) -> None:
+        """Have the gang hold up no other, and wait for no chance to preempt."""
+        self.reservations.withdraw(key)
+        self.head_of_line.remove_head(key)
+        self.retries.remove(key)
+
+    def _is_worth_a_try(self, request: Request) -> bool:
+        is_holder = bool(self.reservations.nodes_of(request.key))
+        is_worth, retry = self.victim_planner.is_worth_a_try(request, holds_reservation=is_holder)
+        self.retries.retry_at(retry)
+        return is_worth

@@ -1,0 +1,121 @@
+"""The two sides of a preemption, as the rules in `grounds.py` see them."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gangline.engine.cluster.table import Mask
+from gangline.engine.gangs.booking_table import Columns
+from gangline.engine.gangs.gang import GangState
+from gangline.engine.gangs.states import Running
+from gangline.engine.preemption.census import Census
+from gangline.engine.quota.account import Account, fork
+from gangline.engine.quota.request import Request
+from gangline.engine.quota.tree import Queues
+from gangline.model.policy import Policy, Reach
+from gangline.model.quota import Charge
+
+Floats = NDArray[np.float64]
+
+
+@dataclass(slots=True)
+class Preemptor:
+    """A gang that wants room, and what the rules may know of the cluster."""
+
+    request: Request
+    barred: tuple[str, ...]
+    """The GPU models that the gang keeps off in this plan."""
+    holds_reservation: bool
+    queues: Queues
+    census: Census
+    policy: Policy
+    now: float
+    retry: float = math.inf
+    """When time alone may give the gang more victims."""
+
+    @property
+    def priority(self) -> int:
+        return self.request.position.priority
+
+    @property
+    def reach(self) -> Reach:
+        return self.request.terms.account.queue.reach
+
+    def retry_at(self, time: float) -> None:
+        self.retry = min(self.retry, time)
+
+
+class Target:
+    """A running gang, or a part of one, and where it stands to the preemptor in the tree."""
+
+    def __init__(self, preemptor: Preemptor, gang: GangState, run: Running, charge: Charge) -> None:
+        self.gang, self.run = gang, run
+        self.charge = charge
+        """What the pods that would be evicted are charged."""
+        self.is_in_own_queue = gang.terms.account is preemptor.request.terms.account
+        self.ours: Account | None = None
+        """The preemptor's account where the two paths part, if the target is in another queue
+        that the preemptor can reach."""
+        self.theirs: tuple[Account, ...] = ()
+        """The target's accounts, from the bottom up to the sibling of `ours`."""
+        within = preemptor.reach.within
+        is_in_reach = not within or any(each.name == within for each in gang.terms.account.path)
+        if is_in_reach and not self.is_in_own_queue:
+            self.ours, self.theirs = fork(preemptor.request.user_account, gang.terms.user_account)
+
+    @property
+    def is_reclaimable(self) -> bool:
+        return all(account.queue.reclaimable for account in self.theirs)
+
+    @property
+    def is_spare(self) -> bool:
+        """Whether the target is in another queue, which would keep its guarantee without it."""
+        return bool(self.theirs) and all(each.can_spare(self.charge) for each in self.theirs)
+
+
+class QueueBounds:
+    """Arrays by queue number, with which a rule bounds the GPUs that one victim could have.
+
+    Each array has one more entry at its end, for pods that have no queue. A bound of -1 lets no
+    victim through.
+    """
+
+    def __init__(self, preemptor: Preemptor) -> None:
+        path = preemptor.request.user_account.path
+        child_toward_us = dict(zip(path[1:], path, strict=False))
+        self._own, self._forks = path[1].number, list[tuple[Account, Account]]()
+        # For each queue: the number of the fork that leads to it, and the least excess on the way.
+        found: dict[Account | None, tuple[int, float]] = {}
+        for queue in preemptor.queues.accounts.values():
+            if queue in child_toward_us:
+                found[queue] = -1, math.inf
+            elif ours := child_toward_us.get(queue.path[1]):
+                found[queue] = len(self._forks), queue.excess_gpus()
+                self._forks.append((ours, queue))
+            else:
+                number, excess = found[queue.parent]
+                found[queue] = number, min(excess, queue.excess_gpus())
+        forks, excesses = zip(*found.values(), (-1, math.inf), strict=True)
+        self._fork_of = np.array(forks)
+        self.excess: Floats = np.array(excesses, np.float64)
+        """The most GPUs that each queue could lose without touching a guarantee."""
+        self.is_above: Mask = np.zeros(len(forks), np.bool_)
+        """The queues above the preemptor's. Their own gangs compare with it as one more child."""
+        self.is_above[[queue.number for queue in path[2:-1]]] = True
+
+    def by_queue(
+        self, bound: Callable[[Account, Account], float], in_own_queue: float = -1
+    ) -> Floats:
+        """Ask `bound` of our account and theirs at each fork, for all the queues beyond it."""
+        most: Floats = np.array([*(bound(*each) for each in self._forks), -1.0])[self._fork_of]
+        most[self._own] = in_own_queue
+        return most
+
+    @staticmethod
+    def within(most: Floats, columns: Columns) -> Mask:
+        """The entries whose victim would have no more GPUs than the bound of its queue."""
+        chosen: Mask = most[columns["queue"]] >= columns["victim_gpus"]
+        return chosen
