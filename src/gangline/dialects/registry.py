@@ -33,7 +33,7 @@ from gangline.dialects.schedulers.yunikorn.queues import YuniKornQueues
 from gangline.dialects.schedulers.yunikorn.task_groups import TaskGroups
 from gangline.dialects.storage.volumes import CSI_NODE, STORAGE_CLASS
 
-# A pod belongs to the first of these that it speaks, unless its job outranks that.
+# A pod joins the first of these dialects that it uses, unless its job outranks that group.
 GROUPS: tuple[Dialect[Any], ...] = (
     *(LeaderWorkerSet(), Volcano(), Coscheduling(), KaiGroup(), PodGroupApi(), WorkloadApi()),
     *(TaskGroups(), KueueGroup(), Labelled()),
@@ -41,7 +41,7 @@ GROUPS: tuple[Dialect[Any], ...] = (
 JOBS: tuple[JobDialect[Any], ...] = (
     *(BatchJob(), VolcanoJob(), *KUBEFLOW_JOBS, JobSet(), TrainJob(), RayCluster(), RayJob()),
 )
-# The first to name a job's queue has its way, unless the job is in one of Kueue's.
+# The first convention to name a job's queue wins, except that a Kueue LocalQueue overrides all.
 CONVENTIONS: tuple[Convention, ...] = (
     TopologyKeys(),
     OneModel(),
@@ -68,7 +68,7 @@ SETTING_KINDS = frozenset(
         *(kind for each in CONVENTIONS for kind in each.kinds),
     ]
 )
-"""A change in one of these may change any gang."""
+"""The kinds of object whose change may change any gang."""
 QUEUE_KINDS = frozenset([FLAVOR, *(each.kind for each in QUEUES)]) | SETTING_KINDS
 
 KINDS: tuple[Kind, ...] = (

@@ -33,11 +33,15 @@ from gangline.model.shape import NodeRules, PodTerm, Spread
 
 
 class _Comparison(StrEnum):
+    """A toleration's `operator`."""
+
     EQUAL = "Equal"
     EXISTS = "Exists"
 
 
 class _Unsatisfiable(StrEnum):
+    """A topology spread constraint's `whenUnsatisfiable`."""
+
     REFUSE = "DoNotSchedule"
     ALLOW = "ScheduleAnyway"
 
@@ -61,7 +65,7 @@ def node_rules(spec: PodSpec) -> NodeRules:
 
 
 def node_selector(terms: NodeSelectorTerms) -> NodeSelector:
-    """An empty term selects no node, where an empty label selector selects everything."""
+    """The terms as alternatives. An empty term selects no node, unlike an empty label selector."""
     return tuple(filter(None, map(_node_term, terms.node_selector_terms)))
 
 
@@ -111,7 +115,7 @@ def _toleration(key: str, operator: str, value: str, effect: str) -> Toleration:
 
 
 def _all_at_once(terms: list[PodTerm]) -> list[PodTerm]:
-    """Required affinity is met only by a pod that all of the terms select."""
+    """Give each term the selectors of all: required affinity needs one pod that all select."""
     labels = _tidy(requirement for term in terms for requirement in term.selector.labels)
     scopes = dict.fromkeys(scope for term in terms for scope in term.selector.scopes)
     return [replace(term, selector=PodSelector(labels, tuple(scopes))) for term in terms]
@@ -129,6 +133,7 @@ def _pod_term(term: AffinityTerm, meta: Metadata, anti: bool) -> PodTerm:
 
 
 def _like_own(meta: Metadata, keys: tuple[str, ...], operator: Operator) -> Selector:
+    """Requirements that compare these label keys with the pod's own values."""
     return tuple(Requirement(k, operator, (meta.labels[k],)) for k in keys if k in meta.labels)
 
 
@@ -152,5 +157,5 @@ def _requirement(expression: Expression) -> Requirement:
 
 
 def _tidy(requirements: Iterable[Requirement]) -> Selector:
-    """Selectors that mean the same become equal, and so share a tally."""
+    """Sort and deduplicate, so that selectors that mean the same are equal and counted once."""
     return tuple(sorted(set(requirements)))

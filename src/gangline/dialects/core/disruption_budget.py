@@ -1,4 +1,4 @@
-"""PodDisruptionBudgets."""
+"""PodDisruptionBudgets, as facts."""
 
 from contextlib import suppress
 
@@ -12,16 +12,22 @@ from gangline.model.facts import Budget, BudgetGone, Count
 
 
 class BudgetSpec(Fields):
+    """A PodDisruptionBudget's `spec`."""
+
     selector: LabelSelector | None = None
     min_available: int | str = 0
     max_unavailable: int | str | None = None
 
 
 class BudgetStatus(Fields):
+    """A PodDisruptionBudget's `status`."""
+
     expected_pods: int = 0
 
 
 class BudgetObject(Object):
+    """A PodDisruptionBudget."""
+
     spec: BudgetSpec = field(default_factory=BudgetSpec)
     status: BudgetStatus = field(default_factory=BudgetStatus)
 
@@ -30,7 +36,7 @@ BUDGET = Kind("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets", Budget
 
 
 def read_budget(item: BudgetObject) -> Budget:
-    """Raises InputError for what the API server would have refused."""
+    """The budget as a fact. Raises InputError for what the API server would have refused."""
     meta, spec = item.metadata, item.spec
     most = None if spec.max_unavailable is None else _count(spec.max_unavailable)
     selector, least = label_selector(spec.selector), _count(spec.min_available)
@@ -51,4 +57,5 @@ def budget_fact(namespace: str, name: str, store: Store) -> Budget | BudgetGone:
     with suppress(InputError):
         if isinstance(item, BudgetObject):
             return read_budget(item)
-    return Budget(namespace, name, (), max_unavailable=Count(0))  # It could mean anything.
+    # An unreadable budget could mean anything, so it protects every pod in its namespace.
+    return Budget(namespace, name, (), max_unavailable=Count(0))

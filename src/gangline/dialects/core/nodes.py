@@ -51,7 +51,10 @@ def read_node(node: NodeObject) -> Node:
 
 
 def _closing(text: str | None) -> float:
-    """A time that cannot be read keeps off the jobs that have no limit, and stops none."""
+    """When a draining node is to be empty, from its drain-by annotation.
+
+    A time that cannot be read counts as far off: it keeps off jobs with no limit, and stops none.
+    """
     return math.inf if text is None else min(max(0, parse_timestamp(text) or _NEVER), _NEVER)
 
 
@@ -68,7 +71,7 @@ def is_sliced_product(product: str) -> bool:
 
 
 def _part_of_card(resource: str, labels: Labels) -> int:
-    """In thousandths. It is 0 for a whole GPU, and for what is no GPU."""
+    """The thousandths of a card in one unit of the resource: 0 for a whole GPU, or for no GPU."""
     name, product = resource.removesuffix(_RENAMED), labels.get(GPU_PRODUCT, "")
     if resource != GPU and not resource.startswith(SLICE_RESOURCES):
         return 0

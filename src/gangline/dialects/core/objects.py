@@ -14,10 +14,12 @@ DEFAULT_SCHEDULER = "default-scheduler"
 
 
 class Fields(Struct, rename="camel", kw_only=True, gc=False):
-    """Decoded JSON holds no cycles, so the garbage collector need not visit it."""
+    """The base of decoded structs. JSON holds no cycles, so the garbage collector skips them."""
 
 
 class OwnerReference(Fields):
+    """One of an object's `metadata.ownerReferences`."""
+
     api_version: str = ""
     kind: str = ""
     name: str = ""
@@ -26,11 +28,13 @@ class OwnerReference(Fields):
 
     @property
     def type(self) -> tuple[str, str]:
-        """Its API group and kind."""
+        """The owner's API group and kind."""
         return self.api_version.rpartition("/")[0], self.kind
 
 
 class Metadata(Fields):
+    """The `metadata` of an object or a template."""
+
     name: str = ""
     namespace: str = ""
     uid: str = ""
@@ -61,11 +65,15 @@ class Metadata(Fields):
 
 
 class Object(Fields, kw_only=True):
+    """Any Kubernetes object, and the base of each kind's struct."""
+
     metadata: Metadata
     api_version: str = ""
 
 
 class Condition(Fields):
+    """One of an object's `status.conditions`."""
+
     type: str = ""
     status: str = ""
     reason: str = ""
@@ -74,33 +82,46 @@ class Condition(Fields):
 
 
 class Conditions(Fields):
+    """An object's `status`, as far as its conditions."""
+
     conditions: tuple[Condition, ...] = ()
 
     def is_(self, *states: str) -> bool:
+        """Whether a condition of any of these types is true."""
         return any(each.type in states and each.status == "True" for each in self.conditions)
 
 
 class Expression(Fields):
+    """One of a selector's `matchExpressions` or `matchFields`."""
+
     key: str
     operator: str
     values: tuple[str, ...] = ()
 
 
 class LabelSelector(Fields):
+    """A label selector, as in a pod affinity term or a PodDisruptionBudget."""
+
     match_labels: dict[str, str] = {}
     match_expressions: tuple[Expression, ...] = ()
 
 
 class NodeSelectorTerm(Fields):
+    """One of a node selector's `nodeSelectorTerms`."""
+
     match_expressions: tuple[Expression, ...] = ()
     match_fields: tuple[Expression, ...] = ()
 
 
 class NodeSelectorTerms(Fields):
+    """A node selector, as in required node affinity. A node must match any one term."""
+
     node_selector_terms: tuple[NodeSelectorTerm, ...] = ()
 
 
 class NodePreference(Fields):
+    """One of the preferred terms of a pod's `nodeAffinity`."""
+
     weight: int
     preference: NodeSelectorTerm
 
@@ -110,11 +131,15 @@ _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 
 
 class NodeAffinity(Fields):
+    """A pod's `spec.affinity.nodeAffinity`."""
+
     required: NodeSelectorTerms | None = field(default=None, name=_REQUIRED)
     preferred: tuple[NodePreference, ...] = field(default=(), name=_PREFERRED)
 
 
 class AffinityTerm(Fields):
+    """One term of a pod's `podAffinity` or `podAntiAffinity`."""
+
     topology_key: str
     label_selector: LabelSelector | None = None
     namespaces: tuple[str, ...] = ()
@@ -124,22 +149,30 @@ class AffinityTerm(Fields):
 
 
 class WeightedAffinityTerm(Fields):
+    """One of the preferred terms of a pod's `podAffinity` or `podAntiAffinity`."""
+
     weight: int
     pod_affinity_term: AffinityTerm
 
 
 class PodAffinity(Fields):
+    """A pod's `spec.affinity.podAffinity` or `podAntiAffinity`."""
+
     required: tuple[AffinityTerm, ...] = field(default=(), name=_REQUIRED)
     preferred: tuple[WeightedAffinityTerm, ...] = field(default=(), name=_PREFERRED)
 
 
 class Affinity(Fields):
+    """A pod's `spec.affinity`."""
+
     node_affinity: NodeAffinity | None = None
     pod_affinity: PodAffinity | None = None
     pod_anti_affinity: PodAffinity | None = None
 
 
 class SpreadConstraint(Fields):
+    """One of a pod's `spec.topologySpreadConstraints`."""
+
     max_skew: int
     topology_key: str
     when_unsatisfiable: str = "DoNotSchedule"
@@ -151,6 +184,8 @@ class SpreadConstraint(Fields):
 
 
 class TolerationSpec(Fields):
+    """One of a pod's `spec.tolerations`."""
+
     key: str = ""
     operator: str = "Equal"
     value: str = ""
@@ -158,16 +193,22 @@ class TolerationSpec(Fields):
 
 
 class Named(Fields):
+    """Any entry of which only the `name` is read, such as a scheduling gate."""
+
     name: str = ""
 
 
 class ResourceRequirements(Fields):
+    """The `resources` of a container, a pod or a PersistentVolumeClaim."""
+
     requests: Quantities = {}
     limits: Quantities = {}
     claims: tuple[Named, ...] = ()
 
 
 class ContainerPort(Fields):
+    """One of a container's `ports`."""
+
     container_port: int = 0
     host_port: int = 0
     protocol: str = "TCP"
@@ -175,6 +216,8 @@ class ContainerPort(Fields):
 
 
 class Container(Fields):
+    """One of a pod's `spec.containers` or `spec.initContainers`."""
+
     name: str = ""
     image: str = ""
     command: tuple[str, ...] = ()
@@ -185,31 +228,43 @@ class Container(Fields):
 
 
 class ClaimReference(Named):
+    """One of a pod's `spec.resourceClaims` or `status.resourceClaimStatuses`."""
+
     resource_claim_name: str = ""
     resource_claim_template_name: str = ""
 
 
 class ClaimSource(Fields):
+    """The `persistentVolumeClaim` of a pod's volume."""
+
     claim_name: str
 
 
 class Volume(Fields):
+    """One of a pod's `spec.volumes`."""
+
     name: str = ""
     persistent_volume_claim: ClaimSource | None = None
     ephemeral: Fields | None = None
 
 
 class GroupReference(Fields):
+    """A pod's `spec.schedulingGroup`, which names a PodGroup of Kubernetes' own."""
+
     pod_group_name: str = ""
 
 
 class WorkloadReference(Fields):
+    """A pod's `spec.workloadRef`, which names a group in a Workload of Kubernetes' own."""
+
     name: str = ""
     pod_group: str = ""
     pod_group_replica_key: str = ""
 
 
 class PodSpec(Fields):
+    """The `spec` of a pod or a pod template."""
+
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
     resources: ResourceRequirements | None = None
@@ -236,6 +291,8 @@ class PodSpec(Fields):
 
 
 class Template(Fields):
+    """A pod template."""
+
     metadata: Metadata = field(default_factory=Metadata)
     spec: PodSpec = field(default_factory=PodSpec)
 
@@ -248,6 +305,8 @@ class Template(Fields):
 
 
 class Terminated(Fields):
+    """A container's `state.terminated`."""
+
     exit_code: int = 0
     reason: str = ""
     message: str = ""
@@ -255,23 +314,33 @@ class Terminated(Fields):
 
 
 class Waiting(Fields):
+    """A container's `state.waiting`."""
+
     reason: str = ""
 
 
 class ContainerState(Fields):
+    """The `state` in a container's status."""
+
     waiting: Waiting | None = None
     terminated: Terminated | None = None
 
 
 class DeviceHealth(Fields):
+    """One device in a container's `allocatedResourcesStatus`."""
+
     health: str = ""
 
 
 class ResourceStatus(Fields):
+    """One of a container's `allocatedResourcesStatus`: the devices of one resource."""
+
     resources: tuple[DeviceHealth, ...] = ()
 
 
 class ContainerStatus(Fields):
+    """One of a pod's `status.containerStatuses` or `status.initContainerStatuses`."""
+
     name: str = ""
     state: ContainerState | None = None
     restart_count: int = 0
@@ -282,6 +351,8 @@ class ContainerStatus(Fields):
 
 
 class PodStatus(Fields):
+    """A pod's `status`."""
+
     phase: str = "Pending"
     reason: str = ""
     conditions: tuple[Condition, ...] = ()
@@ -291,26 +362,36 @@ class PodStatus(Fields):
 
 
 class PodObject(Object):
+    """A Pod."""
+
     spec: PodSpec
     status: PodStatus = field(default_factory=PodStatus)
 
 
 class TaintSpec(Fields):
+    """One of a node's `spec.taints`."""
+
     key: str
     effect: str
     value: str = ""
 
 
 class NodeSpec(Fields):
+    """A node's `spec`."""
+
     unschedulable: bool = False
     taints: tuple[TaintSpec, ...] = ()
 
 
 class NodeInfo(Fields):
+    """A node's `status.nodeInfo`."""
+
     container_runtime_version: str = ""
 
 
 class NodeStatus(Fields):
+    """A node's `status`."""
+
     node_info: NodeInfo = field(default_factory=NodeInfo)
     allocatable: Quantities = {}
     capacity: Quantities = {}
@@ -318,11 +399,15 @@ class NodeStatus(Fields):
 
 
 class NodeObject(Object):
+    """A Node."""
+
     spec: NodeSpec = field(default_factory=NodeSpec)
     status: NodeStatus = field(default_factory=NodeStatus)
 
 
 class ClaimSpec(Fields):
+    """A PersistentVolumeClaim's `spec`."""
+
     volume_name: str = ""
     access_modes: tuple[str, ...] = ()
     storage_class_name: str = ""
@@ -332,23 +417,33 @@ class ClaimSpec(Fields):
 
 
 class ClaimStatus(Fields):
+    """A PersistentVolumeClaim's `status`."""
+
     phase: str = "Pending"
 
 
 class ClaimObject(Object):
+    """A PersistentVolumeClaim."""
+
     spec: ClaimSpec = field(default_factory=ClaimSpec)
     status: ClaimStatus = field(default_factory=ClaimStatus)
 
 
 class VolumeAffinity(Fields):
+    """A PersistentVolume's `spec.nodeAffinity`."""
+
     required: NodeSelectorTerms | None = None
 
 
 class CsiSource(Fields):
+    """A PersistentVolume's `spec.csi`."""
+
     driver: str = ""
 
 
 class VolumeSpec(Fields):
+    """A PersistentVolume's `spec`."""
+
     node_affinity: VolumeAffinity | None = None
     access_modes: tuple[str, ...] = ()
     storage_class_name: str = ""
@@ -359,16 +454,22 @@ class VolumeSpec(Fields):
 
 
 class VolumeObject(Object):
+    """A PersistentVolume."""
+
     spec: VolumeSpec = field(default_factory=VolumeSpec)
 
 
 class PriorityClassObject(Object):
+    """A PriorityClass."""
+
     value: int
     global_default: bool = False
     preemption_policy: str = ""
 
 
 class ConfigMapObject(Object):
+    """A ConfigMap."""
+
     data: dict[str, str] = {}
 
 
@@ -380,17 +481,19 @@ class Malformed(Object):
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Kind:
+    """A kind of API object: where it is served, and the struct that it decodes into."""
+
     api_version: str
     name: str
     plural: str
     fields: type[Object]
     namespaced: bool = True
     optional: bool = False
-    """A cluster may not serve it, or not to us."""
+    """Whether a cluster may lack this kind, or deny us access to it."""
     only: str = ""
-    """If set, objects of any other name are of no concern."""
+    """If set, the one object name that is watched."""
     also: tuple[str, ...] = ()
-    """The other versions of its group that are read alike, the most wanted first."""
+    """The other versions of the API group that are read alike, the most wanted first."""
 
     @property
     def group(self) -> str:
@@ -405,7 +508,7 @@ class Kind:
         return {"fieldSelector": f"metadata.name={self.only}"} if self.only else {}
 
     def address(self, item: Object) -> str:
-        """In the version that it was read in."""
+        """The object's API path, in the version that it was read in."""
         return self.path(item.metadata.namespace, item.metadata.name, item.api_version)
 
     def path(self, namespace: str = "", name: str = "", version: str = "") -> str:
@@ -431,7 +534,10 @@ PRIORITY_CLASS = Kind(
 
 
 def is_home(namespace: str, project: str) -> bool:
-    """Anyone can make an object of a given name, so only a project's usual namespaces count."""
+    """Whether a project is usually installed in the namespace.
+
+    Anyone can make an object of a given name, so only those in such a namespace are trusted.
+    """
     return namespace in ("kube-system", project, f"{project}-system")
 
 

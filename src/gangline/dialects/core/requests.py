@@ -74,7 +74,7 @@ def resizing(status: PodStatus) -> PodStatus:
 
 
 def read_floor(amounts: Quantities) -> Resources:
-    """A group's minimum resources. Some operators add the spellings of a ResourceQuota."""
+    """A pod group's `minResources`, without the ResourceQuota keys that some operators add."""
     quota_only = ("requests.", "limits.", "count/")
     wanted = {name: amount for name, amount in amounts.items() if not name.startswith(quota_only)}
     return resources({name: to_amount(name, milli) for name, milli in _milli(wanted).items()})
@@ -98,7 +98,7 @@ def is_sidecar(init_container: Container) -> bool:
 def _running_requests(
     container: Container, actual: ContainerStatus | None, refused: bool
 ) -> _Milli:
-    """During a resize the larger size counts, unless the kubelet has refused the new one."""
+    """A container's requests. In a resize the larger size counts, unless the new was refused."""
     if not actual or not actual.resources:
         return _declared(container.resources)
     requests = {} if refused else _declared(container.resources)
@@ -108,7 +108,7 @@ def _running_requests(
 
 
 def _declared(requirements: ResourceRequirements | None) -> _Milli:
-    """A limit with no request is the request, as the API server would default it."""
+    """The requests as the API server would default them: a limit stands in for a missing one."""
     return _milli(requirements.limits | requirements.requests) if requirements else {}
 
 
@@ -122,5 +122,6 @@ def _add(total: _Milli, more: Mapping[str, int]) -> None:
 
 
 def _raise(peak: _Milli, other: Mapping[str, int]) -> None:
+    """Raise each amount in `peak` to at least that in `other`."""
     for resource, milli in other.items():
         peak[resource] = max(peak.get(resource, 0), milli)

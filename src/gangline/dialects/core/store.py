@@ -21,13 +21,15 @@ _Fields = TypeVar("_Fields", bound=Object)
 
 
 class Store:
+    """The latest copy of each watched object but pods and nodes, by kind and name."""
+
     def __init__(self) -> None:
         self._objects: defaultdict[Kind, dict[Name, Object]] = defaultdict(dict)
         self.other_schedulers: frozenset[str] = frozenset()
         """The other schedulers and controllers that are alive, and whose work is left to them."""
 
     def put(self, kind: Kind, item: Object) -> Object | None:
-        """Returns what it replaces."""
+        """Store the object, and return the one that it replaces."""
         objects, name = self._objects[kind], (item.metadata.namespace, item.metadata.name)
         old, objects[name] = objects.get(name), item
         return old
@@ -36,6 +38,7 @@ class Store:
         return self._objects[kind].pop(name, None)
 
     def get(self, kind: Kind, name: Name, fields: type[_Fields]) -> _Fields | None:
+        """The object, or None if it is missing or did not decode as `fields`."""
         item = self._objects[kind].get(name)
         return item if isinstance(item, fields) else None
 
@@ -46,7 +49,7 @@ class Store:
         return self.get(PRIORITY_CLASS, ("", name), PriorityClassObject)
 
     def admitted(self, spec: PodSpec) -> PodSpec:
-        """With the priority that the API server would give a pod."""
+        """The spec with the priority and preemption policy that the API server would fill in."""
         classes = (
             each for each in self.all(PRIORITY_CLASS) if isinstance(each, PriorityClassObject)
         )

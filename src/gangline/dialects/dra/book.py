@@ -1,4 +1,4 @@
-"""Who uses which claim, and which slices are whose, so that a change reaches just those."""
+"""Tracks ResourceClaims and ResourceSlices, so that a change reaches only what it affects."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -16,6 +16,8 @@ from gangline.model.shape import Shape
 
 
 class DeviceBook:
+    """The pods that use each ResourceClaim, and the devices that each node offers."""
+
     def __init__(self, store: Store) -> None:
         self.pods: dict[str, PodObject] = {}
         """The pods that have claims and have not ended, by UID."""
@@ -25,6 +27,7 @@ class DeviceBook:
         self._slices: defaultdict[str, dict[str, SliceObject]] = defaultdict(dict)
         self._devices: dict[str, tuple[Device, ...]] = {}
         self._homes: dict[tuple[str, str, str], tuple[str, int]] = {}
+        """The node of each device ever offered, and its thousandths of a GPU."""
         self._stale: set[Name] = set()
         self._has_new_devices = False
 
@@ -53,7 +56,7 @@ class DeviceBook:
         self._unread |= self._users.get(name, set())
 
     def slice_changed(self, item: Object) -> str:
-        """Returns the node whose devices have changed."""
+        """Note a ResourceSlice's change. Returns its node if that node's devices changed."""
         if not isinstance(item, SliceObject) or not (node := item.spec.node_name):
             return ""
         name, slices = item.metadata.name, self._slices[node]
@@ -61,18 +64,18 @@ class DeviceBook:
         if self._store.get(SLICE, ("", name), SliceObject):
             slices[name] = item
         old, self._devices[node] = self.devices(node), devices_in(slices.values())
-        # A device that is no longer offered may still be in use.
+        # No device is ever forgotten, since one that is no longer offered may still be in use.
         known = len(self._homes)
         self._homes |= {device.id: (node, device.milli) for device in self._devices[node]}
         self._has_new_devices |= len(self._homes) > known
         return node if old != self._devices[node] else ""
 
     def rules_changed(self) -> None:
-        """A template or a class has."""
+        """Mark all unbound pods for reading again, after a template or a DeviceClass changed."""
         self._unread |= {uid for uid, pod in self.pods.items() if not pod.spec.node_name}
 
     def unread(self) -> Iterator[PodObject]:
-        """The pods to read again, which may add to them."""
+        """The pods to read again. Reading one may add more, which are yielded too."""
         for claim in self._store.all(RESOURCE_CLAIM) if self._has_new_devices else ():
             self.claim_changed((claim.metadata.namespace, claim.metadata.name))
         self._has_new_devices = False
@@ -81,8 +84,10 @@ class DeviceBook:
                 yield pod
 
     def constrain(self, pod: Pod, item: PodObject) -> Pod:
+        """The pod with its claims in its shape, and the shape that its replacement would have."""
+
         def charge(name: Name, estimate: int) -> int:
-            """Once any of a claim's users is bound, one of those pays for it."""
+            """This pod's charge for a claim. Once any user is bound, one bound user pays for it."""
             bound = (uid for uid in self._users.get(name, ()) if self.pods[uid].spec.node_name)
             return (min(bound, default=pod.uid) == pod.uid) * (estimate or self._milli(name))
 
@@ -92,7 +97,7 @@ class DeviceBook:
         return replace(with_claims(pod, item, self._store, charge), heir=anew.shape)
 
     def unattended(self) -> Iterator[Pod | PodGone]:
-        """An allocated claim that no bound pod uses keeps its devices, as a pod of its own."""
+        """Stand-in pods, which book the devices of allocated claims that no bound pod uses."""
         stale, self._stale = self._stale, set()
         for name in sorted(stale):
             uid, users = "/".join(("claim", *name)), self._users.get(name, ())

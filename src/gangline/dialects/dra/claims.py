@@ -36,12 +36,14 @@ _ALL_ON_A_NODE = 8
 
 
 class _Blocked(Exception):
+    """Raised when a claim cannot be met as it stands, with the reason that its pod waits."""
+
     def __init__(self, reason: Blocker) -> None:
         self.reason = reason
 
 
 def claim_names(pod: PodObject) -> dict[str, Name]:
-    """By the pod's own name for each. One from a template is missing until it has been made."""
+    """The pod's ResourceClaims, by its own name for each. One not yet made is left out."""
     made = {each.name: each.resource_claim_name for each in pod.status.resource_claim_statuses}
     names = {e.name: e.resource_claim_name or made.get(e.name) for e in pod.spec.resource_claims}
     return {own: (pod.metadata.namespace, name) for own, name in names.items() if name}
@@ -58,7 +60,10 @@ def with_claims(
     store: Store,
     charge: Callable[[Name, int], int] = lambda name, estimate: estimate,
 ) -> Pod:
-    """`charge` gives this pod's part of a claim that exists. Never raises."""
+    """The pod with its ResourceClaims in its shape, or with a blocker. Never raises.
+
+    `charge` gives this pod's part of a claim that exists, in thousandths of a GPU.
+    """
     names, terms, labels = claim_names(item), list(pod.shape.terms), dict(pod.labels)
     wanted, held, milli = list[Claim](), list[tuple[str, str, str]](), Counter[str]()
     reach, blocker = list[NodeSelector](), pod.blocker
@@ -96,6 +101,7 @@ def with_claims(
 
 
 def allocation(claim: ClaimObject, grants: Iterable[Grant], node: str, store: Store) -> Json:
+    """A ResourceClaim's `status.allocation`, for the devices that the engine granted."""
     results = [
         {
             "request": each.request,
@@ -120,6 +126,7 @@ def allocation(claim: ClaimObject, grants: Iterable[Grant], node: str, store: St
 
 
 def _planned(namespace: str, reference: ClaimReference, store: Store) -> ClaimSpec:
+    """The spec of a claim that does not exist yet, from its template."""
     claim, template = reference.resource_claim_name, reference.resource_claim_template_name
     if found := store.get(TEMPLATE, (namespace, template), TemplateObject):
         return found.spec.spec
@@ -127,13 +134,14 @@ def _planned(namespace: str, reference: ClaimReference, store: Store) -> ClaimSp
 
 
 def _requests(spec: ClaimSpec) -> Iterator[list[tuple[str, Exactly]]]:
+    """For each of the claim's requests, its alternatives with their full names."""
     for request in spec.devices.requests:
         options = [(f"{request.name}/{each.name}", each) for each in request.first_available]
         yield options or [(request.name, request.exactly or request)]
 
 
 def _claim(name: str, spec: ClaimSpec, store: Store) -> tuple[Claim, int]:
-    """With the most that it is likely to be charged."""
+    """The claim for the engine, and the most thousandths of a GPU that it is likely to cost."""
     if not all(each.match_attribute for each in spec.devices.constraints):
         raise _Blocked(Unsupported(f"the claim {name}", "distinctAttribute"))
     requests: list[Mapping[Want, int]] = [
@@ -163,13 +171,13 @@ def _want(name: str, asked: Exactly, store: Store) -> tuple[Want, int]:
 
 
 def _estimate(words: str) -> int:
-    """A whole GPU, unless the request plainly keeps to smaller MIG profiles."""
+    """A device's likely charge: a whole GPU, unless the request plainly keeps to MIG profiles."""
     profiles = re.findall(r"""profile\s*==\s*['"]([1-7]g\.[0-9]+gb)""", words)
     is_plain = profiles and "||" not in words and "!" not in words
     return part_of_gpu(words, max(profiles) if is_plain else "")
 
 
 def _beside(label: str, namespace: str) -> PodTerm:
-    """The users of a claim go where the first of them does."""
+    """The affinity that sends all users of a claim to the node of the first."""
     users = Requirement(label, Operator.IN, ("",))
     return PodTerm(PodSelector((users,), (Scope((namespace,)),)), HOSTNAME)

@@ -14,9 +14,11 @@ _PLACE = 10**6
 
 
 class Selectors(NamedTuple):
+    """The tests that a device must pass for one request: CEL expressions and capacities."""
+
     expressions: tuple[str, ...]
     least: tuple[tuple[str, int], ...] = ()
-    """Capacities that it must have."""
+    """The least of each capacity that a device must have."""
 
     def passes(self, device: Device) -> bool:
         capacity = dict(device.capacity) if self.least else {}
@@ -41,7 +43,7 @@ def version(text: str) -> int:
 
 @lru_cache(maxsize=1024)
 def compiled(expression: str) -> Any:
-    """Raises InputError."""
+    """The expression as a CEL program. Raises InputError."""
     try:
         return _environment().compile(expression)
     except ImportError as error:
@@ -55,7 +57,7 @@ def compiled(expression: str) -> Any:
 
 @lru_cache(maxsize=2**18)
 def _holds(expression: str, device: Device) -> bool:
-    """An error, as from an attribute that the device lacks, is a no."""
+    """Whether the expression is true of the device. An error, as from a missing key, is a no."""
     # Kubernetes has an empty map for every other domain.
     domains = re.findall(r"""\[\??\s*['"]([^'"]+)['"]\s*\]""", expression)
     data: dict[str, Any] = {"driver": device.driver, "allowMultipleAllocations": False}

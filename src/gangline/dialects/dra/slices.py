@@ -12,7 +12,7 @@ from gangline.model.quota import MILLI
 
 
 def devices_in(slices: Iterable[SliceObject]) -> tuple[Device, ...]:
-    """Only a pool's newest generation counts."""
+    """The devices that the slices offer. Only a pool's newest generation counts."""
     specs = [each.spec for each in sorted(slices, key=lambda each: each.metadata.name)]
     newest = dict(sorted(((s.driver, s.pool.name), s.pool.generation) for s in specs))
     current = (
@@ -22,7 +22,7 @@ def devices_in(slices: Iterable[SliceObject]) -> tuple[Device, ...]:
 
 
 def part_of_gpu(description: str, mig_profile: str = "") -> int:
-    """In thousandths, from the words that describe a device or a request for one."""
+    """The thousandths of a GPU in a device, from the words that describe it or a request for it."""
     if size := re.match(r"([1-7])g\.", mig_profile):
         return MILLI * int(size[1]) // 7
     return MILLI * ("gpu" in description.lower())
@@ -32,7 +32,7 @@ def _offered(spec: SliceSpec) -> Iterator[Device]:
     for each in spec.devices:
         traits = each.basic or each
         is_tainted = any(taint.effect in ("NoSchedule", "NoExecute") for taint in traits.taints)
-        # Giving these out by name alone could overbook them.
+        # Giving out a partitioned or shareable device by name alone could overbook it.
         is_special = traits.consumes_counters or traits.allow_multiple_allocations
         if not (is_tainted or is_special or traits.binding_conditions):
             with suppress(InputError):

@@ -17,7 +17,7 @@ _MULTIPROCESSORS_PER_SLICE = 14
 
 
 class Unit(NamedTuple):
-    """One of what the node offers: a card, a time slice of one, or a MIG instance."""
+    """One unit that a fake node offers: a card, a time slice of one, or a MIG instance."""
 
     resource: str
     card: int
@@ -30,6 +30,8 @@ class Unit(NamedTuple):
 
 
 class FakeGpus:
+    """The GPUs of one fake node, read from its labels and annotations."""
+
     def __init__(self, node: Metadata) -> None:
         self.node, labels = node.name, node.labels
         self.model = model_in(labels.get(GPU_PRODUCT, "")).replace("-", " ")
@@ -44,7 +46,7 @@ class FakeGpus:
         self.units = list(self._units(labels, count))
 
     def uuid(self, card: int) -> str:
-        """As fake-gpu-operator makes it."""
+        """The card's UUID, made as fake-gpu-operator makes it."""
         return f"GPU-{uuid5(UUID(int=0), f'{self.node}-{card}')}"
 
     def allocatable(self) -> dict[str, str]:
@@ -71,7 +73,8 @@ class FakeGpus:
                 instances += [(resource, resource.removeprefix(MIG))] * min(each, 7)
         replicas = min(max(1, label_number(labels, f"{GPU}.replicas")), 64)
         is_renamed = replicas > 1 and not labels.get(GPU_PRODUCT, "").endswith("-SHARED")
-        for _ in range(1 if instances else replicas):  # The device plugin, too, spreads them.
+        # Time slices are listed across the cards in turn, since the device plugin spreads them.
+        for _ in range(1 if instances else replicas):
             for card in range(self.cards):
                 yield from (Unit(r, card, profile, i) for i, (r, profile) in enumerate(instances))
                 if not instances:

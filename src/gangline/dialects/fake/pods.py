@@ -16,13 +16,15 @@ _SLEEP = re.compile(r"(?:exec +)?(?:/\S*/)?sleep +(infinity|inf|[0-9]{1,9}(?:\.[
 
 
 class Lifetime(NamedTuple):
+    """How long a fake pod runs, and how it exits."""
+
     seconds: float
-    """Infinite for a pod that runs until it is deleted."""
+    """The run time, which is infinite for a pod that runs until it is deleted."""
     exit_code: int = 0
 
 
 def lifetime(pod: PodObject) -> Lifetime:
-    """Raises InputError for an annotation that cannot be read."""
+    """The pod's run time and exit code. Raises InputError for an unreadable annotation."""
     meta = pod.metadata
     code = meta.annotations.get(keys.FAKE_EXIT_CODE) or meta.annotations.get(
         f"{_KWOK_FAIL}/exit-code"

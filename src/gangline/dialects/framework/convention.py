@@ -11,9 +11,10 @@ from gangline.model.policy import Queue
 
 
 class JobMetadata(NamedTuple):
-    """By a job and its pods. Where they differ, the job's word counts."""
+    """The merged labels and annotations of a job and its eldest pod. The job's take precedence."""
 
     subject: str
+    """The job's kind and name, for messages."""
     namespace: str
     labels: Mapping[str, str]
     annotations: Mapping[str, str]
@@ -21,22 +22,24 @@ class JobMetadata(NamedTuple):
     priority_class: str = ""
     is_service: bool = False
     by_roles: tuple[tuple[tuple[str, ...], Mapping[str, str]], ...] = ()
-    """The annotations of the job, which are for all roles, and then those of each role's pods."""
+    """Pairs of roles and annotations: first the job's, with no role, then each role's pods'."""
 
     def get(self, key: str) -> str:
         return self.labels.get(key) or self.annotations.get(key, "")
 
 
 class Convention(ABC):
+    """Reads one project's labels and annotations, on any kind of job."""
+
     kinds: ClassVar[tuple[Kind, ...]] = ()
-    """The objects that its reading depends on."""
+    """The kinds of object that the convention looks up. A change to one rereads every gang."""
     approximated: ClassVar[Mapping[str, str]] = {}
-    """Labels and annotations, each with what happens in its place."""
+    """The labels and annotations that are not honoured, each with what happens instead."""
 
     @abstractmethod
     def amend(self, gang: Gang, said: JobMetadata, store: Store) -> Gang:
-        """May raise InputError."""
+        """The gang with what this convention's keys say of it. May raise InputError."""
 
     def implied_queues(self, said: JobMetadata, store: Store) -> Iterable[Queue]:
-        """Those that exist because the job names them."""
+        """The queues that exist only because the job names them."""
         return ()

@@ -21,22 +21,24 @@ class Member(NamedTuple):
     meta: Metadata
     scheduler: str
     submitted: float
-    """When its Job was made, if it has one: a pod that is made again keeps its place in line."""
+    """When the pod's Job was made, or else the pod: a replacement keeps its place in line."""
     ended: float
     raw_terms: RawTerms
 
 
 class Dialect(ABC, Generic[Owner]):
+    """Reads one API's way of grouping pods into gangs."""
+
     name: ClassVar[str]
-    """The `kind` in its gangs' keys, as people would write it."""
+    """The `kind` in the keys of this dialect's gangs, as people would write it."""
     kind: ClassVar[Kind | None] = None
     """The object that declares a gang, if there is one."""
     scheduler_name: ClassVar[str] = ""
-    """Under this name, groups that have no pods yet are ours to answer too."""
+    """If we serve under this scheduler name, we also write the status of groups with no pods."""
     status_path: ClassVar[str] = "/status"
 
     def join(self, pod: Metadata) -> tuple[GangKey, str] | None:
-        """The gang and role that the pod claims, if it speaks this dialect."""
+        """The gang and role that the pod names, if it uses this dialect."""
         return None
 
     def declare(self, gang: Gang, owner: Owner, members: Collection[Member], store: Store) -> Gang:
@@ -62,7 +64,7 @@ class Dialect(ABC, Generic[Owner]):
 
 
 def current(members: Collection[Member]) -> Collection[Member]:
-    """Those that speak for the gang."""
+    """The members that have not finished, or all if none is left. They speak for the gang."""
     return [member for member in members if not member.pod.finished] or members
 
 

@@ -19,10 +19,14 @@ _TIER = "volcano.sh/tier-"
 
 
 class Pattern(Fields):
+    """The `regexMatch` of a HyperNode member's selector."""
+
     pattern: str = ""
 
 
 class MemberSelector(Fields):
+    """The `selector` of a HyperNode's member."""
+
     exact_match: Named | None = None
     regex_match: Pattern | None = None
     label_match: LabelSelector | None = None
@@ -36,17 +40,23 @@ class MemberSelector(Fields):
 
 
 class Member(Fields):
+    """One of a HyperNode's `spec.members`: nodes, or other HyperNodes."""
+
     type: str = "Node"
     selector: MemberSelector = field(default_factory=MemberSelector)
 
 
 class HyperSpec(Fields):
+    """A HyperNode's `spec`."""
+
     tier: int = 1
     tier_name: str = ""
     members: tuple[Member, ...] = ()
 
 
 class HyperObject(Object):
+    """Volcano's HyperNode: one domain of the network, at one tier."""
+
     spec: HyperSpec = field(default_factory=HyperSpec)
 
 
@@ -56,12 +66,15 @@ HYPER_NODE = Kind(
 
 
 class NetworkTopology(Fields):
+    """The `networkTopology` of a Volcano Job or PodGroup, or of a training runtime."""
+
     mode: str = "hard"
     highest_tier_allowed: int = 1
     highest_tier_name: str = ""
 
 
 def in_network(topology: NetworkTopology | None, store: Store) -> Iterator[Locality]:
+    """A `networkTopology` as localities: one required tier if it is hard, and preferred ones."""
     if not topology:
         return
     specs = [item.spec for item in _hyper_nodes(store)]
@@ -76,7 +89,7 @@ def in_network(topology: NetworkTopology | None, store: Store) -> Iterator[Local
 
 
 class Network:
-    """The HyperNodes, as they are when it is made."""
+    """An index of the HyperNodes in the store. It does not follow later changes."""
 
     def __init__(self, store: Store) -> None:
         self._named: dict[tuple[int, str, str], str] = {}
@@ -91,7 +104,7 @@ class Network:
                     others.append((member, name))
 
     def labelled(self, node: Node) -> Node:
-        """With a label for each tier: its highest HyperNode that is no higher than that."""
+        """The node with a label for each tier, naming its highest HyperNode up to that tier."""
         labels, above = dict[str, str](), ""
         for tier in self._others:
             inner = above and self._holder(tier, "HyperNode", above, {})
@@ -100,6 +113,7 @@ class Network:
         return replace(node, labels={**node.labels, **labels}) if labels else node
 
     def _holder(self, tier: int, kind: str, name: str, labels: Mapping[str, str]) -> str:
+        """The name of the HyperNode at this tier that has this member, or an empty string."""
         selecting = (
             holder
             for member, holder in self._others[tier]

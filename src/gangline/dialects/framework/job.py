@@ -30,20 +30,22 @@ from gangline.model.reasons import Blocker, Gated, Inactive, Invalid, Unsupporte
 
 
 class PodSet(Struct, frozen=True):
+    """The pods that an operator makes from one template. They become one role of the gang."""
+
     role: str
     template: Template
-    """With the labels by which its operator tells the role."""
+    """The pod template, with the labels by which the operator tells the role."""
     count: int
-    """How many run at once."""
+    """How many of the pods run at once."""
     minimum: int | None = None
-    """If fewer would do."""
+    """The fewest pods that will do, if that is fewer than `count`."""
     after: tuple[str, ...] = ()
-    """The roles that must reach `stage` before its pods are made."""
+    """The roles that must reach `stage` before these pods are made."""
     stage: Stage = Stage.READY
     in_all: int | None = None
-    """If more are made as these succeed."""
+    """The total number of pods, if more are made as these succeed."""
     is_late: bool = False
-    """Its pods may come at any time, whatever the others do."""
+    """Whether the pods may be made at any time, whatever the other roles do."""
 
     @property
     def needed(self) -> int:
@@ -51,52 +53,58 @@ class PodSet(Struct, frozen=True):
 
 
 class Outline(Struct, frozen=True):
+    """A job as its operator will make it: its sets of pods, and what it says of the whole."""
+
     sets: tuple[PodSet, ...]
     minimum: int = 0
-    """If it is more than the sets' own add up to."""
+    """The fewest pods for the whole job, if that is more than the sets' minimums add up to."""
     queue: str = ""
     priority_class: str = ""
     ends_with: tuple[str, ...] = ()
     """The job is over once these roles have succeeded. By default, once all have."""
     blocker: Blocker | None = None
     group: str = ""
-    """Where one object has several gangs, which of them this is."""
+    """Which of an object's gangs this is, where it has several."""
     ends_with_any: bool = False
-    """One of the roles `ends_with` is enough."""
+    """Whether the success of any one role in `ends_with` ends the job."""
     enough_successes: int = 0
     """If set, the job is also over once this many pods have succeeded."""
     localities: tuple[Locality, ...] = ()
 
 
 class Outcome(NamedTuple):
+    """How a job ended, and when."""
+
     succeeded: bool
     at: float | None
     cause: str = ""
 
 
 class JobDialect(Dialect[Owner]):
+    """Reads a kind of job whose operator makes the pods, and knows how to suspend it."""
+
     kind: ClassVar[Kind]
     role_label: ClassVar[str] = ""
     switch: ClassVar[tuple[str, ...]] = ("spec", "suspend")
-    """The field that suspends it."""
+    """The path of the field that suspends a job."""
     can_be_queued: ClassVar[bool] = True
 
     @abstractmethod
     def outline(self, job: Owner, store: Store) -> Outline:
-        """May raise InputError."""
+        """The pods that the job's operator will make. May raise InputError."""
 
     @abstractmethod
     def is_suspended(self, job: Owner) -> bool: ...
 
     @abstractmethod
     def has_stopped(self, job: Owner) -> bool:
-        """Whether its operator has acted on the suspension."""
+        """Whether the job's operator has acted on the suspension."""
 
     @abstractmethod
     def is_over(self, job: Owner) -> bool: ...
 
     def outcome(self, job: Owner) -> Outcome:
-        """Of a job that is over or stopped. Most kinds tell it in their conditions."""
+        """How a job that is over or stopped has ended. Most kinds tell it in their conditions."""
         status = getattr(job, "status", None)
         conditions = status.conditions if isinstance(status, Conditions) else ()
         held = [each for each in conditions if each.status == "True"]
@@ -105,14 +113,14 @@ class JobDialect(Dialect[Owner]):
         return Outcome(not failure, max(times, default=None), failure.reason if failure else "")
 
     def trouble(self, job: Owner) -> str:
-        """What its status says has gone wrong, or how it ended."""
+        """A sentence on what the job's status says has gone wrong, or on how it ended."""
         return ""
 
     def can_suspend(self, job: Owner, store: Store) -> bool:
         return True
 
     def switched(self, job: Owner, *, suspend: bool, pods: int = 0) -> Json:
-        """A merge patch. `pods` is the size that it is admitted at."""
+        """The merge patch that suspends or resumes the job. `pods` is its admitted size."""
         patch: Json = {self.switch[-1]: suspend}
         for name in reversed(self.switch[:-1]):
             patch = {name: patch}
@@ -122,7 +130,7 @@ class JobDialect(Dialect[Owner]):
         return pod.labels.get(self.role_label, "")
 
     def counts(self, pod: Metadata) -> bool:
-        """False for a pod that its operator runs apart from the job."""
+        """Whether the pod is in the job's gang, and not one that its operator runs apart."""
         return True
 
     def key(self, owner: Object) -> GangKey:
@@ -137,6 +145,7 @@ class JobDialect(Dialect[Owner]):
 
 
 def outlined(gang: Gang, outline: Outline, store: Store) -> Gang:
+    """The gang with the outline's roles, minimum, queue and priority. May raise InputError."""
     subject = f"{gang.key.kind.partition('.')[0]} {gang.key.name}"
     checked_size(sum(checked_size(each.count) for each in outline.sets))
     sets = [each for each in outline.sets if each.count]
@@ -173,7 +182,7 @@ def outlined(gang: Gang, outline: Outline, store: Store) -> Gang:
 
 
 def _minimums(sets: list[PodSet], total: int, *, is_admitted: bool) -> dict[str, int]:
-    """What the pods that exist from the start cannot make up must come from late roles."""
+    """Each role's minimum. Late roles make up what the pods that exist at first lack of `total`."""
     minimums = {each.role: each.needed for each in sets}
     is_late = {each.role: is_admitted or bool(each.after) for each in sets}
     short = total - sum(each.needed if is_late[each.role] else each.count for each in sets)

@@ -5,16 +5,20 @@ from typing import NamedTuple
 
 
 class Level(StrEnum):
+    """How far Gangline departs from what a field asks."""
+
     NOTE = "note"
     APPROXIMATED = "approximated"
     REFUSED = "refused"
 
 
 class Notice(NamedTuple):
+    """One message about a field of an object."""
+
     message: str
-    """It goes on from the object's kind and name."""
+    """The rest of a sentence that begins with the object's kind and name."""
     at: str = ""
-    """The key or value that it is about, by which a reader of files finds the line."""
+    """The key or value in question, by which its line is found in a file."""
     level: Level = Level.APPROXIMATED
 
 

@@ -1,4 +1,4 @@
-"""Gangline's own Queue, and what every kind of queue object must provide."""
+"""What every kind of queue object must provide, and helpers for its amounts."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
@@ -30,14 +30,16 @@ Item = TypeVar("Item", bound=Object)
 
 
 class QueueDialect(ABC, Generic[Item]):
+    """Reads one kind of queue object, and builds its status."""
+
     kind: ClassVar[Kind]
     scheduler_name: ClassVar[str] = ""
-    """If set, its status is ours to write only when we serve under this name."""
+    """If set, we write the queues' status only when we serve under this scheduler name."""
     controller: ClassVar[str] = ""
-    """Nor while this is alive."""
+    """The controller that owns the queues' status. We write none while it is alive."""
 
     def queues(self, store: Store) -> Iterator[Queue]:
-        """One that cannot be read stands, and says why."""
+        """All queues of this kind. One that cannot be read is yielded too, with its problem."""
         for item in store.all(self.kind):
             try:
                 if isinstance(item, Malformed):
@@ -48,17 +50,17 @@ class QueueDialect(ABC, Generic[Item]):
 
     @abstractmethod
     def read(self, item: Item, store: Store) -> Iterable[Queue]:
-        """May raise InputError."""
+        """The queues that one object defines. May raise InputError."""
 
     def queue_name(self, item: Object) -> str:
         return item.metadata.name
 
     def status(self, item: Item, status: QueueStatus, now: float) -> Json:
-        """The fields that it should show."""
+        """The status fields that the object should show."""
         return {}
 
     def orphaned(self, item: Item, now: float) -> Json:
-        """The same, if the queue that it stands for does not exist."""
+        """The status fields to show if the queue that the object stands for does not exist."""
         return {}
 
     def notices(self, item: Item) -> Iterable[Notice]:
@@ -66,6 +68,8 @@ class QueueDialect(ABC, Generic[Item]):
 
 
 class WithStatus(Object):
+    """A queue object whose `status` is kept as plain JSON, to compare with what we would write."""
+
     status: Json = {}
 
 

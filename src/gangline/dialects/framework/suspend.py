@@ -13,7 +13,10 @@ from gangline.model.reasons import TimeUp
 def suspension(
     dialect: JobDialect[Any], job: Object, now: float, *, is_queued: bool, for_good: bool
 ) -> Json | None:
-    """It is marked as ours, unless the job will simply wait to be admitted again."""
+    """The patch that suspends the job, or None if it is suspended or over already.
+
+    The suspension is marked as ours, unless the job will simply wait to be admitted again.
+    """
     if dialect.is_suspended(job) or dialect.is_over(job):
         return None
     mark = keys.TIME_UP if for_good else None if is_queued else keys.FOR_NOW
@@ -27,7 +30,7 @@ def suspension(
 def correction(
     dialect: JobDialect[Any], job: Object, progress: Progress, now: float, *, is_queued: bool
 ) -> Json | None:
-    """Whatever brings the job in line with the engine, even if that decided before a restart."""
+    """The patch, if any, that brings the job in line with the engine, even across a restart."""
     mark, is_suspended = job.metadata.annotations.get(keys.SUSPENDED), dialect.is_suspended(job)
     if is_queued and is_suspended and progress.admitted and mark != keys.TIME_UP:
         notes = {keys.ADMITTED: timestamp(now), keys.SUSPENDED: None}

@@ -24,7 +24,7 @@ _GO_BOOLEANS = dict.fromkeys(("1", "t", "true"), "true") | dict.fromkeys(
 
 
 class RawTerms(NamedTuple):
-    """What one object says, unparsed. An empty string says nothing."""
+    """The terms that one object gives, unparsed. An empty string means that one is not set."""
 
     queue: str = ""
     user: str = ""
@@ -60,13 +60,16 @@ def queue_of(meta: Metadata) -> str:
 
 
 def unless_default(queue: str) -> str:
-    """Volcano fills in `default`, which then gives way to the namespace's queue."""
+    """The queue's name, unless it is Volcano's filled-in `default`, which counts as no name.
+
+    The namespace's queue then applies.
+    """
     return "" if queue == DEFAULT_QUEUE else queue
 
 
 @lru_cache(maxsize=4096)
 def read_terms(*levels: frozenset[RawTerms]) -> Terms:
-    """Each field comes from the first level that sets it. Raises InputError."""
+    """The terms, each from the first level that sets it. Raises InputError."""
     if len(queues := _said(levels, "queue")) > 1:
         raise InputError(
             f"its pods name the queues {' and '.join(queues)}; choose one", value=queues[1]
@@ -79,12 +82,12 @@ def read_terms(*levels: frozenset[RawTerms]) -> Terms:
 
 
 def readable_terms(*levels: frozenset[RawTerms]) -> Terms:
-    """The same, leaving out whatever cannot be read."""
+    """The terms as `read_terms` gives them, but leaving out whatever cannot be read."""
     never_preempts = any(raw_terms.never_preempts for level in levels for raw_terms in level)
     return Terms(
         queue=min(_said(levels, "queue"), default=""),
         submitter=min(_said(levels, "user"), default=""),
-        # A limit is extended on one pod after another.
+        # The longest counts, since a user extends a limit on one pod after another.
         time_limit=max(_parsed(parse_time_limit, _said(levels, "time_limit")), default=None),
         preemptible=min(_parsed(parse_preemptible, _said(levels, "preemptible")), default=None),
         grounds=frozenset() if never_preempts else ALL_GROUNDS,
@@ -92,7 +95,7 @@ def readable_terms(*levels: frozenset[RawTerms]) -> Terms:
 
 
 def with_priority_class(gang: Gang, priority_class: PriorityClassObject | None) -> Gang:
-    """With the priority class that its job or group names, in place of its pods'."""
+    """The gang with the priority class that its job or group names, in place of its pods'."""
     if not priority_class:
         return gang
     grounds = frozenset() if priority_class.preemption_policy == "Never" else gang.terms.grounds
@@ -100,12 +103,12 @@ def with_priority_class(gang: Gang, priority_class: PriorityClassObject | None) 
 
 
 def in_queue(gang: Gang, queue: str) -> Gang:
-    """Unless it names one already."""
+    """The gang in this queue, unless it names a queue already."""
     return gang if gang.terms.queue else replace(gang, terms=replace(gang.terms, queue=queue))
 
 
 def seconds_used(annotations: Mapping[str, str]) -> int:
-    """In a job's earlier admissions."""
+    """How long a job ran in its earlier admissions."""
     text = annotations.get(keys.SECONDS_USED, "")
     return int(text) if text.isdecimal() and len(text) < 12 else 0
 
@@ -125,6 +128,7 @@ def parse_preemptible(text: str) -> bool:
 
 
 def _said(levels: Iterable[frozenset[RawTerms]], field: str) -> list[str]:
+    """The distinct values of the field, sorted, at the first level that sets it."""
     values = ({getattr(raw_terms, field) for raw_terms in level} - {""} for level in levels)
     return sorted(next(filter(None, values), ()))
 

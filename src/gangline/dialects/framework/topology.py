@@ -1,4 +1,4 @@
-"""Where a gang's pods lie to each other: our own keys, pods' ranks, and Volcano's network tiers."""
+"""Helpers for localities, which keep a gang's pods together, and for pods' ranks."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -23,22 +23,27 @@ _JOB_INDEX = "jobset.sigs.k8s.io/job-index"
 
 
 class Level(Fields):
+    """One of a Topology's `spec.levels`."""
+
     node_label: str
     alias: str = ""
 
 
 class TopologySpec(Fields):
+    """A Topology's `spec`."""
+
     levels: tuple[Level, ...] = ()
-    """The widest first."""
+    """The levels, the widest first."""
 
 
 class TopologyObject(Object):
-    """Kueue's or KAI's."""
+    """Kueue's or KAI's Topology."""
 
     spec: TopologySpec = field(default_factory=TopologySpec)
 
 
 def located(gang: Gang, localities: Iterable[Locality]) -> Gang:
+    """The gang with these localities added."""
     found = tuple(dict.fromkeys((*gang.localities, *localities)))
     return replace(gang, localities=found) if found else gang
 
@@ -67,7 +72,11 @@ def rank_of(labels: Mapping[str, str], pods_per_job: int = 1) -> int:
 def at_level(
     kind: Kind, store: Store, level: str, *, required: bool, name: str = ""
 ) -> Iterator[Locality]:
-    """A Topology lets its pods close up inside that level and, if they may, widen step by step."""
+    """The localities that keep pods to one domain of a Topology's level, or of a plain label.
+
+    The Topology's narrower levels are preferred too. If the level is not required, so are the wider
+    ones, so that the pods spread out step by step.
+    """
     for item in sorted(store.all(kind), key=lambda item: item.metadata.name):
         if isinstance(item, TopologyObject) and name in ("", item.metadata.name):
             levels = item.spec.levels

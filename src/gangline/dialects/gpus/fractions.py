@@ -51,7 +51,7 @@ def share_in_annotations(notes: Mapping[str, str]) -> Share | None:
 
 
 def share_in_resources(spec: PodSpec) -> Asked:
-    """Containers that run together share the same cards, so their parts add up."""
+    """What the pod's sharing resources ask for. Containers that run together add up their parts."""
     together = (*spec.containers, *filter(is_sidecar, spec.init_containers))
     running = [share for each in together if (share := _of_container(each))]
     first = [share for each in spec.init_containers if (share := _of_container(each))]
@@ -82,7 +82,10 @@ def parse_mib(text: str, key: str) -> int:
 
 
 def prepare(pod: Json, spec: PodSpec) -> None:
-    """The webhook's part. The kubelet must see no request, and the runtime must see the cards."""
+    """Rewrite, in place, a new pod that asks for part of a GPU.
+
+    The kubelet must see no request for the share, and the container runtime must see the cards.
+    """
     notes = dict(pod["metadata"].get("annotations", {}))
     containers = [*pod["spec"].get("containers", ()), *pod["spec"].get("initContainers", ())]
     decoded = (*spec.containers, *spec.init_containers)
@@ -115,12 +118,13 @@ def prepare(pod: Json, spec: PodSpec) -> None:
 
 
 def has_resources(spec: PodSpec) -> bool:
+    """Whether any container asks for one of HAMi's or Volcano's sharing resources."""
     asked = (each.resources for each in (*spec.containers, *spec.init_containers))
     return any(name in RESOURCES for each in asked if each for name in each.limits | each.requests)
 
 
 def _of_container(container: Container) -> Share | None:
-    """With no amount of memory, each card is asked for whole."""
+    """One container's share. With no amount of memory, each card is asked for whole."""
     asked = container.resources.limits | container.resources.requests if container.resources else {}
 
     def amount(*names: str) -> int:

@@ -8,8 +8,8 @@ from gangline.dialects.core import keys
 from gangline.dialects.core.objects import Json, PodObject
 from gangline.model.quantity import GPU
 
-# The kubelet gives a container the devices that an init container has finished with. So the first
-# can report the card in its last words, and needs no rights on the API.
+# The kubelet gives a container the devices that an init container has finished with. So the init
+# container can report the card in its termination message, and needs no rights on the API.
 _REPORT = (
     "{ nvidia-smi --query-gpu=uuid --format=csv,noheader || echo $NVIDIA_VISIBLE_DEVICES; }"
     " > /dev/termination-log"
@@ -51,7 +51,10 @@ def keeper_pod(slot: Slot, image: str) -> Json:
 
 
 def slot_of(pod: PodObject, namespace: str) -> Slot | None:
-    """Only in our own namespace, since a keeper's card is charged to nobody."""
+    """The card that the pod keeps, if it is a keeper.
+
+    Only pods in our own `namespace` count, since a keeper's card is charged to nobody.
+    """
     number = pod.metadata.labels.get(keys.KEEPER, "") if pod.metadata.namespace == namespace else ""
     is_keeper = number.isdecimal() and len(number) < 5 and pod.spec.node_name
     return Slot(pod.spec.node_name, int(number)) if is_keeper else None
@@ -63,7 +66,7 @@ def lacks_image(keeper: PodObject) -> bool:
 
 
 def reported_card(keeper: PodObject) -> str | None:
-    """None until it has spoken, and empty if what it said is not one card's name."""
+    """The card that a keeper reported: None until it has, and empty if that names no one card."""
     for status in keeper.status.init_container_statuses:
         if status.state and status.state.terminated:
             words = status.state.terminated.message.strip()

@@ -15,7 +15,10 @@ _ANY = GpuChoice()
 
 
 def read_choice(notes: Mapping[str, str], selectors: tuple[NodeSelector, ...]) -> GpuChoice:
-    """Our names are whole words of the model's, so A10 is no A100. HAMi's are any part of it."""
+    """The GPUs that a pod accepts, from its annotations and node selectors.
+
+    Our names match whole words of a model's name, so A10 is no A100. HAMi's match any part of it.
+    """
     if not notes and not selectors:
         return _ANY
     own = tuple(f"-{word}-" for word in _words(notes, keys.GPU_MODELS))
@@ -34,7 +37,7 @@ def _words(notes: Mapping[str, str], key: str) -> tuple[str, ...]:
 
 
 def _selects_slices(selectors: tuple[NodeSelector, ...]) -> bool:
-    """A pod that asks for such nodes by their labels knows what it gets."""
+    """Whether the pod selects nodes with sliced cards by label, and so knows what it gets."""
     return any(
         each.key in SLICING_LABELS
         or (each.key == GPU_PRODUCT and any(map(is_sliced_product, each.values)))

@@ -29,6 +29,8 @@ _POD_BY_POD = frozenset({"kai-scheduler", "volcano", "yunikorn"})
 
 
 class JobSpec(Fields):
+    """A batch/v1 Job's `spec`."""
+
     template: Template = field(default_factory=Template)
     parallelism: int = 1
     completions: int | None = None
@@ -46,6 +48,8 @@ class JobSpec(Fields):
 
 
 class JobStatus(Conditions):
+    """A batch/v1 Job's `status`."""
+
     start_time: datetime | None = None
     active: int = 0
     terminating: int = 0
@@ -54,12 +58,14 @@ class JobStatus(Conditions):
 
 
 class JobObject(Object):
+    """A batch/v1 Job."""
+
     spec: JobSpec
     status: JobStatus = field(default_factory=JobStatus)
 
     @property
     def deadline(self) -> float:
-        """Kubernetes counts from when the Job was made or resumed, though its pods may wait."""
+        """When Kubernetes ends the Job, counted from creation or resumption even if pods wait."""
         began = self.status.start_time.timestamp() if self.status.start_time else None
         seconds = self.spec.active_deadline_seconds
         return (self.metadata.created if began is None else began) + (seconds or math.inf)
@@ -69,6 +75,8 @@ JOB = Kind("batch/v1", "Job", "jobs", JobObject)
 
 
 class BatchJob(JobDialect[JobObject]):
+    """Reads a batch/v1 Job as one gang, or as a sweep of independent pods."""
+
     name = "Job"
     kind = JOB
 
@@ -95,7 +103,10 @@ class BatchJob(JobDialect[JobObject]):
         )
 
     def switched(self, job: JobObject, *, suspend: bool, pods: int = 0) -> Json:
-        """A Job that is admitted in part is made smaller, until it is suspended again."""
+        """The patch that suspends or resumes the Job.
+
+        A Job that is admitted in part is made smaller, until it is suspended again.
+        """
         notes, spec = job.metadata.annotations, dict[str, int](suspend=suspend)
         asked = notes.get(keys.PARALLELISM, "")
         if suspend and asked.isdecimal():
@@ -130,13 +141,16 @@ class BatchJob(JobDialect[JobObject]):
 
 
 def tracking(*, counted: bool) -> Json:
-    """Metadata for a strategic patch of a Job's pod. The controller counts a pod's failure only
-    while it has this finalizer, and takes it off in the same way before it suspends a Job."""
+    """Metadata for a strategic patch that adds or removes the tracking finalizer of a Job's pod.
+
+    The Job controller counts a pod's failure only while it has this finalizer, and takes it off in
+    the same way before it suspends a Job.
+    """
     return {"finalizers" if counted else "$deleteFromPrimitiveList/finalizers": [_TRACKING]}
 
 
 def runs_uncounted(member: Member, job: JobObject | None) -> bool:
-    """Its Job would miss its success, and run it again."""
+    """Whether the pod runs on without the finalizer: its Job would miss a success, and rerun it."""
     pod = member.pod
     runs_on = job and not (job.spec.suspend or pod.terminating or pod.finished)
     return bool(runs_on) and _TRACKING not in member.meta.finalizers
@@ -162,7 +176,10 @@ def _minimum(job: JobObject, members: Collection[Member]) -> int:
 
 
 def _queued(gang: Gang, job: JobObject, members: Collection[Member], store: Store) -> Gang:
-    """It keeps its room while pods follow one another, and gives it back as the work runs out."""
+    """The gang of a Job that is admitted through a queue.
+
+    The gang keeps its room while pods follow one another, and gives it back as the work runs out.
+    """
     succeeded = sum(member.pod.stage is Stage.SUCCEEDED for member in members)
     if not (left := _left(job, max(succeeded, job.status.succeeded))):
         return replace(gang, blocker=Inactive("finished"), admission=None)
@@ -176,6 +193,7 @@ def _queued(gang: Gang, job: JobObject, members: Collection[Member], store: Stor
 
 
 def _left(job: JobObject, succeeded: int) -> int:
+    """How many pods the Job can still run at once, given the work that is left."""
     failed = _count_indexes(job.status.failed_indexes)
     return max(0, min(job.spec.parallelism, job.spec.in_all - succeeded - failed))
 

@@ -10,12 +10,12 @@ from gangline.model.facts import Pod, Stage
 
 
 def retry(job: JobObject, pods: Iterable[Pod], now: float, *, is_queued: bool) -> Json | None:
-    """If a pod of the present try has failed: a patch that stops the Job, for now or for good."""
+    """The patch that stops the Job, for now or for good, if a pod of its present try has failed."""
     notes, batch = job.metadata.annotations, BatchJob()
     allowed = notes.get(keys.RETRIES, "")
     if not allowed.isdecimal() or len(allowed) > 9 or batch.is_over(job) or job.spec.suspend:
         return None
-    # The note has the number of retries so far, and the age of the last try's youngest pod.
+    # The annotation has the retries so far, and when the last try's youngest pod was created.
     done, _, moment = notes.get(keys.RETRIED, "0").partition(" ")
     present = [pod for pod in pods if pod.created > (parse_timestamp(moment) or 0)]
     if not any(pod.stage is Stage.FAILED and not pod.terminating for pod in present):

@@ -36,16 +36,22 @@ _NODE = "node"
 
 
 class JobTemplate(Fields):
+    """The `template` of a JobSet's replicated job."""
+
     metadata: Metadata = field(default_factory=Metadata)
     spec: JobSpec = field(default_factory=JobSpec)
 
 
 class Dependency(Fields):
+    """One of a replicated job's `dependsOn`, or of a TrainJob override's `targetJobs`."""
+
     name: str
     status: str = "Ready"
 
 
 class ReplicatedJob(Fields):
+    """One of a JobSet's `spec.replicatedJobs`."""
+
     name: str
     template: JobTemplate = field(default_factory=JobTemplate)
     replicas: int = 1
@@ -53,12 +59,16 @@ class ReplicatedJob(Fields):
 
 
 class Policy(Fields):
+    """A JobSet's `spec.startupPolicy` or `spec.successPolicy`."""
+
     startup_policy_order: str = ""
     operator: str = "All"
     target_replicated_jobs: tuple[str, ...] = ()
 
 
 class SetSpec(Fields):
+    """A JobSet's `spec`."""
+
     replicated_jobs: tuple[ReplicatedJob, ...] = ()
     suspend: bool = False
     startup_policy: Policy = field(default_factory=Policy)
@@ -66,58 +76,80 @@ class SetSpec(Fields):
 
 
 class SetObject(Object):
+    """A JobSet."""
+
     spec: SetSpec
     status: Conditions = field(default_factory=Conditions)
 
 
 class SetTemplate(Fields):
+    """A training runtime's `spec.template`, from which the JobSet is made."""
+
     metadata: Metadata = field(default_factory=Metadata)
     spec: SetSpec = field(default_factory=SetSpec)
 
 
 class Mpi(Fields):
+    """A training runtime's `spec.mlPolicy.mpi`."""
+
     run_launcher_as_node: bool = False
 
 
 class MlPolicy(Fields):
+    """A training runtime's `spec.mlPolicy`."""
+
     num_nodes: int = 1
     mpi: Mpi = field(default_factory=Mpi)
 
 
 class VolcanoPolicy(Fields):
+    """A training runtime's `spec.podGroupPolicy.volcano`."""
+
     network_topology: NetworkTopology | None = None
 
 
 class GroupPolicy(Fields):
+    """A training runtime's `spec.podGroupPolicy`."""
+
     volcano: VolcanoPolicy = field(default_factory=VolcanoPolicy)
 
 
 class RuntimeSpec(Fields):
+    """A training runtime's `spec`."""
+
     pod_group_policy: GroupPolicy = field(default_factory=GroupPolicy)
     ml_policy: MlPolicy = field(default_factory=MlPolicy)
     template: SetTemplate = field(default_factory=SetTemplate)
 
 
 class RuntimeObject(Object):
+    """A TrainingRuntime or a ClusterTrainingRuntime."""
+
     spec: RuntimeSpec
 
 
 class RuntimeReference(Fields):
+    """A TrainJob's `spec.runtimeRef`."""
+
     name: str
     kind: str = "ClusterTrainingRuntime"
 
 
 class Trainer(Fields):
+    """A TrainJob's `spec.trainer`."""
+
     num_nodes: int | None = None
     resources_per_node: ResourceRequirements | None = None
 
 
 class RuntimePatch(Fields):
+    """One of a TrainJob's `spec.runtimePatches`."""
+
     training_runtime_spec: RuntimeSpec = field(default_factory=RuntimeSpec)
 
 
 class Override(Fields):
-    """As the two releases before `runtimePatches` spell it."""
+    """One of a TrainJob's `podTemplateOverrides` or `podSpecOverrides`, which predate patches."""
 
     target_jobs: tuple[Dependency, ...] = ()
     metadata: Metadata = field(default_factory=Metadata)
@@ -128,6 +160,8 @@ class Override(Fields):
 
 
 class TrainSpec(Fields):
+    """A TrainJob's `spec`."""
+
     runtime_ref: RuntimeReference
     trainer: Trainer = field(default_factory=Trainer)
     suspend: bool = False
@@ -137,6 +171,8 @@ class TrainSpec(Fields):
 
 
 class TrainObject(Object):
+    """A TrainJob."""
+
     spec: TrainSpec
     status: Conditions = field(default_factory=Conditions)
 
@@ -145,6 +181,8 @@ _Job = TypeVar("_Job", SetObject, TrainObject)
 
 
 class _Sets(JobDialect[_Job]):
+    """What JobSet and TrainJob share: their role label, suspension and end."""
+
     role_label = _ROLE
 
     def is_suspended(self, job: _Job) -> bool:
@@ -158,6 +196,8 @@ class _Sets(JobDialect[_Job]):
 
 
 class JobSet(_Sets[SetObject]):
+    """Reads a JobSet as one gang, with a role for each replicated job."""
+
     name = "JobSet"
     kind = Kind("jobset.x-k8s.io/v1alpha2", name, "jobsets", SetObject, optional=True)
 
@@ -173,6 +213,8 @@ def _trainer_kind(name: str, fields: type[Object], *, namespaced: bool = True) -
 
 
 class TrainJob(_Sets[TrainObject]):
+    """Reads a TrainJob from its JobSet or, until that is made, from its runtime."""
+
     name = "TrainJob"
     kind = _trainer_kind(name, TrainObject)
     runtimes = (
@@ -225,7 +267,7 @@ def _outline(name: str, meta: Metadata, spec: SetSpec) -> Outline:
                 after=completed or after,
                 stage=Stage.SUCCEEDED if completed else Stage.READY,
                 in_all=job.replicas * pods.in_all,
-                is_late=bool(alone),  # Its webhook lets the rest in once the first is bound.
+                is_late=bool(alone),  # JobSet's webhook lets pods in once the first is bound.
             )
         )
     return Outline(
@@ -237,13 +279,14 @@ def _outline(name: str, meta: Metadata, spec: SetSpec) -> Outline:
 
 
 def _bare_runtime() -> RuntimeSpec:
-    """Enough to tell a job's size from, where its own is missing."""
+    """A stand-in for a missing runtime, with enough in it to tell a TrainJob's size."""
     pods = JobSpec(template=Template(spec=PodSpec(containers=(Container(name=_NODE),))))
     jobs = (ReplicatedJob(name=_NODE, template=JobTemplate(spec=pods)),)
     return RuntimeSpec(template=SetTemplate(spec=SetSpec(replicated_jobs=jobs)))
 
 
 def _sized(job: ReplicatedJob, runtime: RuntimeSpec, train: TrainSpec) -> ReplicatedJob:
+    """A runtime's replicated job, with the TrainJob's node count, resources and patches."""
     pods, policy = job.template.spec, runtime.ml_policy
     spec, has_nodes = (
         pods.template.spec,

@@ -19,12 +19,16 @@ _LEADERS = (_LAUNCHER, "master", "chief")
 
 
 class Replicas(Fields):
+    """One entry of a Kubeflow job's replica specs, such as `Worker`."""
+
     template: Template = field(default_factory=Template)
     replicas: int | None = None
     restart_policy: str = ""
 
 
 class SchedulingPolicy(Fields):
+    """A Kubeflow job's `spec.runPolicy.schedulingPolicy`."""
+
     min_available: int | None = None
     queue: str = ""
     priority_class: str = ""
@@ -32,11 +36,15 @@ class SchedulingPolicy(Fields):
 
 
 class RunPolicy(Fields):
+    """A Kubeflow job's `spec.runPolicy`."""
+
     suspend: bool = False
     scheduling_policy: SchedulingPolicy = field(default_factory=SchedulingPolicy)
 
 
 class Spec(Fields):
+    """The `spec` of any Kubeflow job. Each kind fills in only its own replica specs."""
+
     mpi_replica_specs: dict[str, Replicas] = {}
     pytorch_replica_specs: dict[str, Replicas] = {}
     tf_replica_specs: dict[str, Replicas] = {}
@@ -48,15 +56,19 @@ class Spec(Fields):
 
 
 class TrainingObject(Object):
+    """A Kubeflow job of any of these kinds."""
+
     spec: Spec
     status: Conditions = field(default_factory=Conditions)
 
 
 class Training(JobDialect[TrainingObject]):
+    """Reads a Kubeflow job as one gang, with a role for each replica type."""
+
     switch = ("spec", "runPolicy", "suspend")
     role_label = _PREFIX + "replica-type"
     prefix: ClassVar[str]
-    """Of the field that has its replicas."""
+    """How the kind's field of replica specs begins: `mpi` for `mpiReplicaSpecs`."""
 
     def outline(self, job: TrainingObject, store: Store) -> Outline:
         policy = job.spec.run_policy.scheduling_policy
@@ -66,7 +78,7 @@ class Training(JobDialect[TrainingObject]):
         sets = [self._pod_set(job, name.lower(), each) for name, each in by_type.items()]
         asked = policy.min_available or 0
         if 0 < asked < sum(each.count for each in sets):
-            # Those who lower it to leave out a late launcher still need that launcher.
+            # Users lower minAvailable to leave out a late launcher, but still need that launcher.
             others = sum(each.count for each in sets if each.role != _WORKER and not each.after)
             fewest = max(0, asked - others)
             sets = [replace(s, minimum=fewest) if s.role == _WORKER else s for s in sets]
@@ -107,6 +119,8 @@ def _kind(name: str, version: str = "v1", also: tuple[str, ...] = ()) -> Kind:
 
 
 class MPIJob(Training):
+    """Reads an MPIJob, whose launcher may be made only once its workers are ready."""
+
     name, prefix = "MPIJob", "mpi"
     kind = _kind(name, "v2beta1", also=("v1",))
 
@@ -119,26 +133,36 @@ class MPIJob(Training):
 
 
 class PyTorchJob(Training):
+    """Reads a PyTorchJob from its `pytorchReplicaSpecs`."""
+
     name, prefix = "PyTorchJob", "pytorch"
     kind = _kind(name)
 
 
 class TFJob(Training):
+    """Reads a TFJob from its `tfReplicaSpecs`."""
+
     name, prefix = "TFJob", "tf"
     kind = _kind(name)
 
 
 class XGBoostJob(Training):
+    """Reads an XGBoostJob from its `xgbReplicaSpecs`."""
+
     name, prefix = "XGBoostJob", "xgb"
     kind = _kind(name)
 
 
 class PaddleJob(Training):
+    """Reads a PaddleJob from its `paddleReplicaSpecs`."""
+
     name, prefix = "PaddleJob", "paddle"
     kind = _kind(name)
 
 
 class JAXJob(Training):
+    """Reads a JAXJob from its `jaxReplicaSpecs`."""
+
     name, prefix = "JAXJob", "jax"
     kind = _kind(name)
 

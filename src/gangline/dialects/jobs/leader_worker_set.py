@@ -18,22 +18,30 @@ _EXCLUSIVE, _SUBGROUPS = _PREFIX + "exclusive-topology", _PREFIX + "subgroup-exc
 
 
 class GroupTemplate(Fields):
+    """A LeaderWorkerSet's `spec.leaderWorkerTemplate`."""
+
     worker_template: Template
     leader_template: Template | None = None
     size: int = 1
 
 
 class Spec(Fields):
+    """A LeaderWorkerSet's `spec`."""
+
     leader_worker_template: GroupTemplate
     replicas: int = 1
     startup_policy: str = ""
 
 
 class SetObject(Object):
+    """A LeaderWorkerSet."""
+
     spec: Spec
 
 
 class LeaderWorkerSet(Dialect[SetObject]):
+    """Reads each group of a LeaderWorkerSet as a gang of a leader and its workers."""
+
     name = "LeaderWorkerSet"
     kind = Kind("leaderworkerset.x-k8s.io/v1", name, "leaderworkersets", SetObject, optional=True)
 
@@ -63,7 +71,8 @@ def group_outline(owner: SetObject, group: str, size: int | None = None) -> Outl
     )
     worker = templates.worker_template.labelled(labels | {_INDEX: "1"})
     after = ("leader",) if owner.spec.startup_policy == "LeaderReady" else ()
-    alone = meta.annotations.get(_EXCLUSIVE)  # Then workers are made once the leader is bound.
+    # With an exclusive topology, workers are made only once the leader is bound.
+    alone = meta.annotations.get(_EXCLUSIVE)
     has_subgroups = _SUBGROUPS in meta.annotations
     return Outline(
         (

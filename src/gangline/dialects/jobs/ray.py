@@ -34,17 +34,21 @@ def _container(name: str, cpu: str, memory: str) -> Container:
     )
 
 
-# The operator adds these, and leaves them out of its own sums.
+# KubeRay adds these containers to pods, and leaves them out of its own resource sums.
 _AUTOSCALER = _container("autoscaler", "500m", "512Mi")
 _WAITER = _container("wait-gcs-ready", "200m", "256Mi")
 _DEFAULT_SUBMITTER = _container("ray-job-submitter", "500m", "200Mi")
 
 
 class Head(Fields):
+    """A RayCluster's `spec.headGroupSpec`."""
+
     template: Template
 
 
 class Workers(Fields):
+    """One of a RayCluster's `spec.workerGroupSpecs`."""
+
     group_name: str
     template: Template
     replicas: int = 0
@@ -55,10 +59,14 @@ class Workers(Fields):
 
 
 class Autoscaler(Fields):
+    """A RayCluster's `spec.autoscalerOptions`."""
+
     resources: ResourceRequirements | None = None
 
 
 class ClusterSpec(Fields):
+    """A RayCluster's `spec`, or a RayJob's `spec.rayClusterSpec`."""
+
     head_group_spec: Head
     worker_group_specs: tuple[Workers, ...] = ()
     enable_in_tree_autoscaling: bool = False
@@ -67,15 +75,21 @@ class ClusterSpec(Fields):
 
 
 class ClusterStatus(Conditions):
+    """A RayCluster's `status`."""
+
     state: str = ""
 
 
 class ClusterObject(Object):
+    """A RayCluster."""
+
     spec: ClusterSpec
     status: ClusterStatus = field(default_factory=ClusterStatus)
 
 
 class JobSpec(Fields):
+    """A RayJob's `spec`."""
+
     ray_cluster_spec: ClusterSpec | None = None
     cluster_selector: dict[str, str] = {}
     submission_mode: str = "K8sJobMode"
@@ -85,6 +99,8 @@ class JobSpec(Fields):
 
 
 class JobStatus(Fields):
+    """A RayJob's `status`."""
+
     job_deployment_status: str = ""
     ray_cluster_name: str = ""
     job_status: str = ""
@@ -93,11 +109,15 @@ class JobStatus(Fields):
 
 
 class JobObject(Object):
+    """A RayJob."""
+
     spec: JobSpec
     status: JobStatus = field(default_factory=JobStatus)
 
 
 class RayCluster(JobDialect[ClusterObject]):
+    """Reads a RayCluster as one gang, with a role for its head and for each worker group."""
+
     name = "RayCluster"
     kind = Kind("ray.io/v1", name, "rayclusters", ClusterObject, optional=True)
     role_label = _GROUP
@@ -122,6 +142,8 @@ class RayCluster(JobDialect[ClusterObject]):
 
 
 class RayJob(JobDialect[JobObject]):
+    """Reads a RayJob as one gang: its cluster, and the submitter that follows the cluster."""
+
     name = "RayJob"
     kind = Kind("ray.io/v1", name, "rayjobs", JobObject, optional=True)
 
@@ -132,7 +154,7 @@ class RayJob(JobDialect[JobObject]):
         cluster = None if spec.cluster_selector else spec.ray_cluster_spec
         name = job.metadata.namespace, job.status.ray_cluster_name
         if cluster and (made := store.get(RayCluster.kind, name, ClusterObject)):
-            cluster = made.spec  # It may have been scaled since.
+            cluster = made.spec  # The cluster may have been scaled since it was made.
         sets = list(_pod_sets(cluster)) if cluster else []
         submitter = spec.submitter_pod_template or Template(
             spec=PodSpec(containers=(_DEFAULT_SUBMITTER,))
@@ -150,7 +172,7 @@ class RayJob(JobDialect[JobObject]):
         self, gang: Gang, owner: JobObject, members: Collection[Member], store: Store
     ) -> Gang:
         if self.is_over(owner) and not owner.spec.shutdown_after_job_finishes:
-            return replace(gang, admission=None)  # Its cluster stays, and replaces its pods.
+            return replace(gang, admission=None)  # The cluster stays, and replaces its pods.
         return super().declare(gang, owner, members, store)
 
     def role(self, pod: Metadata) -> str:
@@ -183,7 +205,7 @@ def _outline(meta: Metadata, sets: list[PodSet]) -> Outline:
 
 
 def _pod_sets(spec: ClusterSpec) -> Iterator[PodSet]:
-    """A cluster is ready only with all of its replicas, unless it can scale itself."""
+    """The head and each worker group. A cluster needs all its replicas, unless it autoscales."""
     head, scales = spec.head_group_spec.template, spec.enable_in_tree_autoscaling
     if scales:
         size = spec.autoscaler_options.resources or _AUTOSCALER.resources

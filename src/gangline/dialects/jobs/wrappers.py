@@ -1,4 +1,4 @@
-"""Kinds that only make another kind of job. In a file, each stands for one that it would make."""
+"""Kinds that only make jobs, such as CronJob. In a file, each stands for one job that it makes."""
 
 from gangline.dialects.core.objects import Json
 
@@ -11,7 +11,7 @@ _WRAPPERS = {
 
 
 def unwrapped(data: Json) -> tuple[Json, tuple[str, ...]] | None:
-    """The job, and the path to its spec."""
+    """The job that a wrapper would make, and the path to its spec. None for any other kind."""
     found = _WRAPPERS.get((str(data.get("apiVersion")), str(data.get("kind"))))
     if not found:
         return None

@@ -24,6 +24,8 @@ class OneModel(Convention):
 
 
 class TopologyKeys(Convention):
+    """Reads the required-topology and preferred-topology annotations, of a job or of a role."""
+
     def amend(self, gang: Gang, said: JobMetadata, store: Store) -> Gang:
         found: list[Locality] = []
         for roles, notes in said.by_roles:

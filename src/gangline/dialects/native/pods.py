@@ -15,6 +15,8 @@ from gangline.model.facts import Gang, GangKey, Stage
 
 
 class Labelled(Dialect[Object]):
+    """Groups the pods that share a gang label. Their min-pods annotation gives the minimum."""
+
     name = "gang"
 
     def join(self, pod: Metadata) -> tuple[GangKey, str] | None:
@@ -35,6 +37,8 @@ class Labelled(Dialect[Object]):
 
 
 class Lone(Dialect[Object]):
+    """Makes a gang of one from a pod that is in no other gang."""
+
     name = "Pod"
 
     def key(self, owner: Object) -> GangKey:
@@ -42,7 +46,10 @@ class Lone(Dialect[Object]):
 
 
 def _run_began(members: Collection[Member]) -> float:
-    """People reuse a label. Pods made after a whole gang has succeeded are a new gang."""
+    """When the label's latest run began, or 0 for its first.
+
+    People reuse a label, so pods made after a whole gang has succeeded are a new gang.
+    """
     began, all_ended, successes, minimum = 0.0, 0.0, 0, 1
     if any(member.pod.stage is Stage.SUCCEEDED for member in members):
         for member in sorted(members, key=lambda member: (member.submitted, member.ended)):

@@ -41,6 +41,8 @@ _BOUNDS = ("guarantee", "cap", "borrowing_limit", "lending_limit")
 
 
 class ModelSpec(Fields, forbid_unknown_fields=True):
+    """One entry of a Queue's `spec.gpuModels`: the bounds for one GPU model."""
+
     guarantee: str | int | float | None = None
     cap: str | int | float | None = None
     borrowing_limit: str | int | float | None = None
@@ -48,6 +50,8 @@ class ModelSpec(Fields, forbid_unknown_fields=True):
 
 
 class QueueSpec(Fields):
+    """The `spec` of Gangline's Queue."""
+
     parent: str = ""
     weight: int = 1
     priority: int = 0
@@ -68,10 +72,14 @@ class QueueSpec(Fields):
 
 
 class QueueObject(WithStatus):
+    """Gangline's Queue."""
+
     spec: QueueSpec = field(default_factory=QueueSpec)
 
 
 class NativeQueue(QueueDialect[QueueObject]):
+    """Reads Gangline's Queue, and builds its status."""
+
     kind = Kind("gangline.dev/v1", "Queue", "queues", QueueObject, namespaced=False, optional=True)
 
     def read(self, item: QueueObject, store: Store) -> Iterator[Queue]:

@@ -8,13 +8,15 @@ from gangline.dialects.core.objects import Json
 NAMESPACE, NAME = "kube-public", "gangline"
 COLLECTION = f"/api/v1/namespaces/{NAMESPACE}/configmaps"
 TOKEN_HEADER = "X-Gangline-Token"
-"""The API server's proxy passes this on, unlike Authorization."""
+"""The header for a caller's token. The API server's proxy passes it on, unlike Authorization."""
 KEY_VARIABLE = "GANGLINE_DASHBOARD_KEY"
 
 
 class ServerAddress(NamedTuple):
+    """The ConfigMap's data: where `serve` answers, and where it keeps its state."""
+
     server: str = ""
-    """A URL, or a path on the API server that leads there."""
+    """The URL of `serve`, or a path on the API server that leads there."""
     state_namespace: str = "kube-system"
 
     @classmethod
@@ -23,7 +25,7 @@ class ServerAddress(NamedTuple):
 
 
 def publishing_objects(server_address: ServerAddress) -> Iterator[tuple[str, Json]]:
-    """The objects to create, each after its collection's path."""
+    """The ConfigMap and the RBAC that lets users read it, each with its collection's path."""
     meta, rbac = {"name": NAME}, f"/apis/rbac.authorization.k8s.io/v1/namespaces/{NAMESPACE}"
     data = {"server": server_address.server, "stateNamespace": server_address.state_namespace}
     rule = {

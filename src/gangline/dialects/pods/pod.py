@@ -34,7 +34,7 @@ _REJECTIONS = (
 
 
 def read_pod(pod: PodObject, shapes: Shapes | None = None) -> Pod:
-    """Never raises: what cannot be read becomes the pod's blocker."""
+    """The pod as a fact. Never raises: what cannot be read becomes the pod's blocker."""
     meta, spec, stage = pod.metadata, pod.spec, stage_of(pod)
     shape, error = (shapes or Shapes()).read(pod)
     return Pod(
@@ -63,7 +63,7 @@ def stage_of(pod: PodObject) -> Stage:
 
 
 def ending_of(pod: PodObject) -> Ending:
-    """Of a pod that has finished."""
+    """When and how a finished pod ended."""
     status = pod.status
     states = (each.state for each in (*status.init_container_statuses, *status.container_statuses))
     ends = [state.terminated for state in states if state and state.terminated]
@@ -77,13 +77,16 @@ def ending_of(pod: PodObject) -> Ending:
 
 
 def _has_failed_gpu(pod: PodObject) -> bool:
-    """A kubelet says so only with the feature ResourceHealthStatus."""
+    """Whether a device of the pod is unhealthy. Kubelets say so only with ResourceHealthStatus."""
     held = (r for each in pod.status.container_statuses for r in each.allocated_resources_status)
     return any(device.health == "Unhealthy" for each in held for device in each.resources)
 
 
 def binding(placement: Placement, bind: Bind, cards: Sequence[str] = ()) -> Json:
-    """The UID keeps it from binding another pod of the same name. Its annotations go to the pod."""
+    """The pod's Binding, whose annotations the API server copies to the pod.
+
+    The UID keeps it from binding another pod of the same name.
+    """
     pod = placement.pod
     notes = {keys.STARTED: timestamp(bind.started), keys.CHARGED_TO: bind.queue}
     if bind.guest:
@@ -134,7 +137,7 @@ def _shared_tenure(
     flavors: str,
     queue: str,
 ) -> Tenure:
-    # Its owner can edit the annotation, but not past the time of the bind.
+    # A user may edit the `started` annotation, so it counts only up to the time of the bind.
     started = min((t for t in map(parse_timestamp, times) if t is not None), default=None)
     names = tuple(filter(None, flavors.split(",")))
     return Tenure(

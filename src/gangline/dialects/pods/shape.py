@@ -22,13 +22,15 @@ _ON_FAKE_NODES = (((Requirement(keys.FAKE, Operator.IN, ("true",)),),),)
 
 
 class Reading(NamedTuple):
+    """A pod's shape, and the error, if any, that cut its reading short."""
+
     shape: Shape
-    """As far as it could be read, so that a bound pod with a bad annotation takes its room."""
+    """The shape as far as it was read, so that a bound pod with a bad annotation takes its room."""
     error: InputError | None = None
 
 
 class Shapes:
-    """A job's pods come in a row and are alike, so only the first needs reading."""
+    """Reads shapes, and remembers the last one: a job's pods come in a row and are alike."""
 
     def __init__(self) -> None:
         self._last: PodObject | None = None
@@ -41,7 +43,7 @@ class Shapes:
 
 
 def _stripped(pod: PodObject) -> PodObject:
-    """Without what tells it from its siblings."""
+    """The pod without the fields that tell it from its siblings but do not change its shape."""
     meta, spec, notes = pod.metadata, pod.spec, pod.metadata.annotations
     return PodObject(
         metadata=Metadata(
@@ -91,7 +93,7 @@ def _node_rules(pod: PodObject, shape: Shape) -> NodeRules:
     has_slices = any(name.startswith(SLICE_RESOURCES) for name, _ in shape.requests)
     if not (shape.uses_gpus or has_slices or pod.spec.resource_claims):
         return rules
-    # A template's pods are yet to pass the webhook.
+    # A pod with no UID is a template, whose pods are yet to pass the webhook.
     is_unprepared = meta.uid and (
         keys.PREPARED not in meta.annotations if shape.share else fractions.has_resources(pod.spec)
     )

@@ -13,10 +13,10 @@ _WORK = frozenset([*OWNER_KINDS, LOCAL_QUEUE, COMMAND])
 
 
 class Confinement(Struct, frozen=True):
-    """It is stored with the settings."""
+    """The nodes and namespaces that a trial may use. It is stored with the settings."""
 
     node_taint: str = ""
-    """The taint is what keeps other schedulers off, so the two cannot race. Our pods ignore it."""
+    """The taint on our nodes. Our pods ignore it. It keeps other schedulers off, so none races."""
     namespaces: tuple[str, ...] = ()
 
     def seen(self, kind: Kind, item: Object) -> Object | None:
@@ -29,6 +29,6 @@ class Confinement(Struct, frozen=True):
             return replace(item, spec=replace(item.spec, taints=others)) if is_ours else None
         if not self.namespaces or item.metadata.namespace in self.namespaces:
             return item
-        if isinstance(item, PodObject):  # It still takes up room.
+        if isinstance(item, PodObject):  # A pod outside the trial still takes up room.
             return replace(item, spec=replace(item.spec, scheduler_name=_NO_SCHEDULER))
         return None if kind in _WORK else item

@@ -1,4 +1,4 @@
-"""A gang, from its pods and the objects above them: first what all dialects share."""
+"""Declares a gang from its pods and their owners: the steps that all dialects share."""
 
 import math
 from collections.abc import Collection, Mapping
@@ -27,9 +27,11 @@ _NO_OWNER = Object(metadata=Metadata())
 
 
 class Declared(NamedTuple):
+    """A gang as its dialect and the conventions have read it."""
+
     gang: Gang
     queues: list[Queue]
-    """Those that exist because it names them."""
+    """The queues that exist only because the gang names them."""
 
 
 def declare(
@@ -39,7 +41,7 @@ def declare(
     members: Collection[Member],
     store: Store,
 ) -> Declared:
-    """Never raises: what cannot be read becomes the gang's blocker."""
+    """Read one gang. Never raises: what cannot be read becomes the gang's blocker."""
     if not owner:
         members = [_dated_by_job(member, store) for member in members]
     created = owner.metadata.created if owner else min(m.submitted for m in current(members))
@@ -64,7 +66,7 @@ def declare(
             terms = replace(terms, deadline=deadline)
         gang = dialect.declare(replace(gang, terms=terms), owner or _NO_OWNER, members, store)
         said, queues = _said(subject, key, above, speakers), list[Queue]()
-        # Roles that are yet to come have their say too.
+        # A late role may have no pods yet, so its annotations are read from its template.
         has_more = not admission and any(role.late for role in gang.roles)
         more = _speakers(dialect, owner, (), store, is_queued=False) if has_more else ()
         said = said._replace(by_roles=_by_roles(above, [*speakers, *more]))
@@ -80,7 +82,7 @@ def declare(
 
 
 def _as_charged(gang: Gang, members: Collection[Member]) -> Gang:
-    """While it runs, no edit moves it out of the queue that it started in."""
+    """The gang in the queue that its running pods were bound in, so that no edit moves it out."""
     pods = (member.pod for member in members if member.pod.tenure.queue)
     queue = min((p.tenure.queue for p in pods if not (p.finished or p.terminating)), default="")
     if not queue or queue == gang.terms.queue:
@@ -117,7 +119,10 @@ def _speakers(
     *,
     is_queued: bool,
 ) -> Collection[Member]:
-    """For a job that may have no pods, its templates speak, so that its terms stay the same."""
+    """The pods from which the gang's terms and priority are read.
+
+    A job that may have no pods is read from its templates, so that its terms stay the same.
+    """
     if not (owner and isinstance(dialect, JobDialect) and (is_queued or not members)):
         return current(members)
     speakers = []

@@ -16,11 +16,11 @@ from gangline.model.submission import JobState, Submission
 
 
 def submission_of(dialect: JobDialect[Any], job: Object, reader: Reader) -> Submission | None:
-    """None for another scheduler's job, and for one that is part of a larger job."""
+    """The job as the list shows it. None for another scheduler's job, or part of a larger job."""
     meta, sets, queue = job.metadata, tuple[PodSet, ...](), ""
     if isinstance(job, Malformed) or is_child(meta):
         return None
-    with suppress(InputError):  # Then its gang says what is wrong.
+    with suppress(InputError):  # The job's gang says what is wrong with it.
         outline = dialect.outline(job, reader.store)
         sets, queue = outline.sets, outline.queue
     queued = is_queued(job, reader.store)

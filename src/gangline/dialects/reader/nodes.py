@@ -14,6 +14,8 @@ from gangline.model.selectors import NODE_NAME, Labels
 
 
 class Nodes:
+    """The nodes as they were last read, and which of them are to be sent as facts again."""
+
     def __init__(self, store: Store, devices: DeviceBook, limits: AttachLimits) -> None:
         self._limits = limits
         self._store, self._devices = store, devices
@@ -40,6 +42,7 @@ class Nodes:
         return name in self._nodes and self._nodes[name].labels.get(keys.FAKE) == "true"
 
     def changes(self) -> Iterator[Node]:
+        """Each node touched since the last call, with its devices, attach limits and tiers."""
         if not self._stale:
             return
         stale, self._stale, network = self._stale, {}, Network(self._store)

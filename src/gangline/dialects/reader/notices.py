@@ -1,4 +1,4 @@
-"""All that is to be said of an object's fields that are not honoured to the letter."""
+"""Collects the notices on an object: those of its fields that are not honoured to the letter."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -25,7 +25,7 @@ _PARAMETERS = PREFIX + "schedulingPolicyParameters"
 
 
 def notices_on(kind: Kind | None, item: Object) -> list[Notice]:
-    """What is refused is said elsewhere: in the reason for which a job waits."""
+    """The notices on an object. A refused field has none: it is the reason that its job waits."""
     found = list(notices_on_keys(item.metadata))
     dialect = kind and (OWNER_KINDS.get(kind) or _QUEUE_KINDS.get(kind))
     if dialect and not isinstance(item, Malformed):

@@ -19,12 +19,14 @@ from gangline.dialects.schedulers.volcano.spec import CONTROLLER as VOLCANO_CONT
 
 
 class OtherScheduler(NamedTuple):
+    """A scheduler or controller of another project, and the signs that it is running."""
+
     name: str
-    """For a scheduler, the one that pods use."""
+    """The name that it goes by: for a scheduler, its pods' `schedulerName`."""
     project: str
     leases: tuple[str, ...]
     label: tuple[str, str] | None
-    """Of its pods. Several are installed with no leader election."""
+    """A label of its own pods, since several are installed with no leader election."""
     effect: str = "it and Gangline both bind the pods that name it; stop one of them"
 
 
@@ -50,12 +52,16 @@ CONTROLLERS = (VOLCANO_CONTROLLER, KUEUE)
 
 
 class LeaseSpec(Fields):
+    """A Lease's `spec`."""
+
     holder_identity: str = ""
     renew_time: datetime | None = None
     lease_duration_seconds: int = 15
 
 
 class LeaseObject(Object):
+    """A Lease."""
+
     spec: LeaseSpec = field(default_factory=LeaseSpec)
 
 
@@ -77,11 +83,12 @@ def holders(
     for meta in (lease.metadata for lease in leases if is_held(lease, now)):
         known = [each for each in OTHER_SCHEDULERS if meta.name in each.leases]
         yield from (each for each in known if is_home(meta.namespace, each.project))
-        if not known and meta.name in our_names:  # A scheduler's lease has its name.
+        if not known and meta.name in our_names:  # A lease is named after its scheduler.
             yield OtherScheduler(meta.name, "", (), None)
 
 
 def scheduler_in(pod: PodObject) -> OtherScheduler | None:
+    """The other scheduler or controller that this pod is running, if any."""
     meta = pod.metadata
     for other in (
         OTHER_SCHEDULERS if meta.namespace in _HOMES and pod.status.phase == "Running" else ()

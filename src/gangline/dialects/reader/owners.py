@@ -18,13 +18,17 @@ _NEVER_QUEUED = tuple(each.kind.fields for each in JOBS if not each.can_be_queue
 
 
 class Ancestor(NamedTuple):
+    """A job in the chain of owners above a pod or another job."""
+
     dialect: JobDialect[Any]
     key: GangKey
     job: Object | None
-    """None if it has not been seen, or is gone."""
+    """The job's object, or None if it has not been seen or is gone."""
 
 
 class Belonging(NamedTuple):
+    """The gang and role that a pod is in, and the jobs above it, nearest first."""
+
     key: GangKey
     role: str
     ancestors: list[Ancestor]
@@ -51,7 +55,7 @@ def is_child(meta: Metadata) -> bool:
 
 
 def is_queued(job: Object | None, store: Store) -> bool:
-    """Whether it makes no pods until it is admitted."""
+    """Whether the job is in a LocalQueue, and so makes no pods until it is admitted."""
     is_labelled = job and local_queue_of(job.metadata, store)
     return bool(
         job and is_labelled and not is_child(job.metadata) and not isinstance(job, _NEVER_QUEUED)
@@ -59,6 +63,8 @@ def is_queued(job: Object | None, store: Store) -> bool:
 
 
 class Owners:
+    """Finds each pod's gang. It remembers, by UID, the jobs whose pod groups are a user's own."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
         self._grouped_by_hand: dict[str, bool] = {}
@@ -75,7 +81,11 @@ class Owners:
         return Belonging(*(group or (Lone().key(Object(metadata=pod)), "")), above)
 
     def _outranks_groups(self, top: Ancestor) -> bool:
-        """The group that an operator makes knows less than its job does. A user's own is meant."""
+        """Whether the top job is the gang, rather than the pod group that its pods name.
+
+        A group that an operator makes knows less than its job does. A user's own group is honoured,
+        unless the job is queued.
+        """
         if not top.job or isinstance(top.job, Malformed):
             return False
         if is_queued(top.job, self._store):

@@ -1,4 +1,4 @@
-"""The objects that govern gangs without declaring any: queues and disruption budgets."""
+"""Merges the queues of all APIs with those that exist only because a job names them."""
 
 from collections.abc import Iterable, Iterator
 
@@ -20,6 +20,7 @@ class QueueBook:
         self._implied: dict[str, Queue] = {}
 
     def changes(self) -> Iterator[Queue | QueueGone]:
+        """The queues that are gone, new or changed since the last call."""
         if not self.is_stale:
             return
         self.is_stale, before = False, self._implied | self._written
@@ -29,6 +30,7 @@ class QueueBook:
         yield from (queue for name, queue in after.items() if before.get(name) != queue)
 
     def imply(self, queues: Iterable[Queue]) -> Iterator[Queue]:
+        """Record queues that a job names, and yield those that are news to the engine."""
         for queue in queues:
             if self._implied.get(queue.name) != queue:
                 self._implied[queue.name] = queue
@@ -37,7 +39,10 @@ class QueueBook:
 
 
 def _written(store: Store) -> dict[str, Queue]:
-    """Our own queue stands in for another project's of its name. Any other clash breaks both."""
+    """The queues that objects define, by name.
+
+    Our own queue stands in for another project's of its name. Any other clash breaks both.
+    """
     found: dict[str, tuple[Kind, Queue]] = {}
     for dialect in QUEUES:
         for queue in dialect.queues(store):
@@ -45,7 +50,8 @@ def _written(store: Store) -> dict[str, Queue]:
             if kind in (dialect.kind, NativeQueue.kind):
                 continue
             if first.name == DEFAULT_QUEUE and not (first.guarantee or first.cap):
-                found[queue.name] = dialect.kind, queue  # It is as Volcano installs it.
+                # Volcano installs an empty `default` queue, which gives way to another project's.
+                found[queue.name] = dialect.kind, queue
             else:
                 clash = f"{kind.group} and {dialect.kind.group} both have a queue of this name"
                 found[queue.name] = kind, Queue(queue.name, problem=f"{clash}; rename one")

@@ -62,12 +62,13 @@ _Source: TypeAlias = tuple[Kind, Name]
 
 @dataclass(slots=True)
 class _Group:
-    """The pods that claim one gang key."""
+    """The pods that share one gang key."""
 
     members: dict[str, Member] = field(default_factory=dict)
     unsent: set[str] = field(default_factory=set)
+    """The UIDs of the members whose latest fact is yet to be sent."""
     sources: set[_Source] = field(default_factory=set)
-    """The objects that it was read from, or would be if they existed."""
+    """The objects that the gang was read from, or would be if they existed."""
     is_ours: bool = True
     is_sweep: bool = False
     sweep_terms: object = None
@@ -75,10 +76,10 @@ class _Group:
 
 
 class Reader:
-    """Call `update` and `delete` in any order, then `take` the facts."""
+    """Turns objects into facts. Call `update` and `delete` in any order, then `take` the facts."""
 
     def __init__(self, scheduler_names: Container[str] | None = None, home: str = "") -> None:
-        """Without names, every pod is ours. `home` is the namespace of our keeper pods."""
+        """With no `scheduler_names`, every pod is ours. `home` is our keeper pods' namespace."""
         self._home = home
         self.store = Store()
         self.unbound: dict[str, PodObject] = {}
@@ -144,6 +145,7 @@ class Reader:
             self.store.other_schedulers, self._settings_changed = other_schedulers, True
 
     def take(self) -> list[Fact]:
+        """Read again whatever is stale, and return the facts that are new since the last call."""
         while self._unread:
             if pod := self._volumes.pods.get(self._unread.pop()):
                 self._read(pod)
@@ -183,6 +185,7 @@ class Reader:
         )
 
     def half_evicted(self) -> list[facts.Pod]:
+        """The pods that were marked for eviction and lost their Job's finalizer, but still run."""
         members = (each for group in self._groups.values() for each in group.members.values())
         marked = (each for each in members if each.pod.tenure.evicted_for)
         return [each.pod for each in marked if runs_uncounted(each, job_of(each, self.store))]
@@ -204,6 +207,7 @@ class Reader:
         return is_named and not is_taken
 
     def _changed(self, kind: Kind, item: Object) -> None:
+        """Mark as stale all that depends on an object that was changed or deleted."""
         meta = item.metadata
         if kind is CLAIM:
             self._unread |= self._volumes.claim_changed(item)
@@ -285,7 +289,8 @@ class Reader:
     def _join(self, member: Member) -> None:
         uid, found = member.pod.uid, self._owners.find(member.meta)
         if (was := self._gang_of.get(uid, found.key)) != found.key:
-            if found.ancestors and not found.ancestors[-1].job:  # Its job is being deleted.
+            if found.ancestors and not found.ancestors[-1].job:
+                # The pod's job is being deleted, which must not move the pod to another gang.
                 found = Belonging(was, self._groups[was].members[uid].pod.role, [])
             else:
                 self._leave(uid)
@@ -299,12 +304,13 @@ class Reader:
             self._depend(found.key, source)
 
     def _rejoin(self, source: _Source) -> None:
+        """Find the gang again for each pod of the groups that depend on this object."""
         for key in sorted(self._dependents.get(source, ())):
             for member in list(self._groups[key].members.values()):
                 self._join(member)
 
     def _group(self, key: GangKey) -> _Group:
-        """The group, which the caller is about to change."""
+        """The key's group, made if need be, and marked stale since the caller is to change it."""
         if key not in self._groups:
             self._groups[key], dialect = _Group(), DIALECTS[key.kind]
             if dialect.kind:
@@ -317,7 +323,10 @@ class Reader:
         self._dependents[source].add(key)
 
     def _send_ending(self, uid: str) -> None:
-        """Facts are merged between passes, but a success must be heard before its clean-up."""
+        """Send a finished pod's unsent fact now, before a later event replaces it.
+
+        Facts are merged between passes, but the engine must hear of a success before its clean-up.
+        """
         if (key := self._gang_of.get(uid)) and uid in (group := self._groups[key]).unsent:
             pod = group.members[uid].pod
             if pod.finished and group.is_ours and not group.is_sweep:
@@ -332,11 +341,12 @@ class Reader:
                 self._facts.append(facts.GangGone(_alone(member.pod)))
 
     def _send(self, key: GangKey) -> None:
+        """Send the facts of a stale group: its changed pods, and its gang or that there is none."""
         group, dialect, owner = self._groups[key], DIALECTS[key.kind], self.owner(key)
         queued = isinstance(dialect, JobDialect) and is_queued(owner, self.store)
         schedulers = {member.scheduler for member in group.members.values()}
         is_ours = queued or any(map(self.serves, schedulers))
-        # A sweep stays one while its pods outlive it.
+        # A sweep's pods may outlive its owner, and then stay independent.
         is_sweep = group.is_sweep
         if owner and not isinstance(owner, Malformed):
             is_sweep = not queued and dialect.is_sweep(owner, self.store)
@@ -390,7 +400,7 @@ class Reader:
 
 
 def _ties(owner: Object) -> object:
-    """All about it that decides which gang its pods are in."""
+    """The parts of an owner that decide which gang its pods are in."""
     meta = owner.metadata
     return type(owner), meta.uid, meta.controller, meta.labels
 

@@ -13,17 +13,19 @@ from gangline.model import replace
 
 
 class BatchSchedulers:
-    """Every name but that of kube-scheduler, whose pods are mostly no jobs."""
+    """The set of all scheduler names but kube-scheduler's, whose pods are mostly not jobs."""
 
     def __contains__(self, name: object) -> bool:
         return name != DEFAULT_SCHEDULER
 
 
 def adopted(kind: Kind, item: Object) -> Object:
+    """The object as it would be if Gangline were the cluster's batch scheduler."""
     if not isinstance(item, PodObject):
         return item
     meta, spec = item.metadata, item.spec
-    if meta.annotations.get(YUNIKORN + "placeholder") == "true":  # We would hold room instead.
+    if meta.annotations.get(YUNIKORN + "placeholder") == "true":
+        # Gangline would use a hold, so YuniKorn's placeholder pod joins no gang.
         return replace(
             item,
             metadata=replace(meta, owner_references=()),
@@ -33,7 +35,7 @@ def adopted(kind: Kind, item: Object) -> Object:
         spec = replace(spec, scheduler_name=SCHEDULER_NAME)
     gates = tuple(gate for gate in spec.scheduling_gates if not gate.name.startswith(KUEUE))
     if has_resources(spec) or not meta.annotations.keys().isdisjoint(fractions.ANNOTATIONS):
-        # Our webhook would have seen it.
+        # Our webhook would have prepared a pod that shares a GPU.
         meta = replace(meta, annotations=meta.annotations | {keys.PREPARED: "true"})
     return replace(item, metadata=meta, spec=replace(spec, scheduling_gates=gates))
 

@@ -26,12 +26,16 @@ _GROUP = "scheduling.x-k8s.io/pod-group"
 
 
 class GroupSpec(Fields):
+    """The `spec` of a scheduler-plugins PodGroup."""
+
     min_member: int = 1
     min_resources: Quantities = {}
     schedule_timeout_seconds: int = 0
 
 
 class GroupStatus(Fields):
+    """The `status` of a scheduler-plugins PodGroup."""
+
     phase: str = ""
     running: int = 0
     succeeded: int = 0
@@ -40,11 +44,15 @@ class GroupStatus(Fields):
 
 
 class GroupObject(Object):
+    """A PodGroup of scheduling.x-k8s.io."""
+
     spec: GroupSpec = field(default_factory=GroupSpec)
     status: GroupStatus = field(default_factory=GroupStatus)
 
 
 class Coscheduling(Dialect[GroupObject]):
+    """Reads a scheduler-plugins PodGroup as a gang, and builds its status."""
+
     name = "PodGroup.scheduling.x-k8s.io"
     kind = Kind("scheduling.x-k8s.io/v1alpha1", "PodGroup", "podgroups", GroupObject, optional=True)
     scheduler_name = "scheduler-plugins-scheduler"
@@ -66,7 +74,7 @@ class Coscheduling(Dialect[GroupObject]):
     def status(self, owner: GroupObject, progress: Progress, now: float) -> Json | None:
         old = owner.status
         if progress == Progress() and old.phase in ("Finished", "Failed"):
-            return None  # Its pods have been cleaned up.
+            return None  # The group's pods have been cleaned up, and its last status stands.
         new = {
             "phase": _phase(progress, owner.spec.min_member),
             "running": progress.running,

@@ -27,27 +27,38 @@ from gangline.model.decisions import Phase, Progress
 from gangline.model.facts import Gang, GangKey, Locality
 from gangline.model.reasons import Unsupported
 
-# These pods name their group in the spec. No real annotation can be spelled like this.
+# Pods name these groups in their spec, but dialects see only metadata. So the name is copied to
+# an annotation, under a key that no real annotation can have.
 _GROUP, _WORKLOAD = "@pod-group", "@workload"
 
 
 class GangPolicy(Fields):
+    """The `gang` in a pod group's policy."""
+
     min_count: int = 1
 
 
 class Policy(Fields):
+    """A PodGroup's `spec.schedulingPolicy`, or the `policy` of a Workload's group."""
+
     gang: GangPolicy | None = None
 
 
 class Topology(Fields):
+    """One of a PodGroup's `spec.schedulingConstraints.topology`."""
+
     key: str
 
 
 class Constraints(Fields):
+    """A PodGroup's `spec.schedulingConstraints`."""
+
     topology: tuple[Topology, ...] = ()
 
 
 class GroupSpec(Fields):
+    """The `spec` of Kubernetes' own PodGroup."""
+
     scheduling_policy: Policy = field(default_factory=Policy)
     scheduling_constraints: Constraints = field(default_factory=Constraints)
     priority_class_name: str = ""
@@ -55,25 +66,33 @@ class GroupSpec(Fields):
 
 
 class GroupObject(Object):
+    """A PodGroup of scheduling.k8s.io."""
+
     spec: GroupSpec = field(default_factory=GroupSpec)
     status: Conditions = field(default_factory=Conditions)
 
 
 class NamedGroup(Fields):
+    """One of a Workload's `spec.podGroups`."""
+
     name: str
     policy: Policy = field(default_factory=Policy)
 
 
 class WorkloadSpec(Fields):
+    """The `spec` of Kubernetes' own Workload."""
+
     pod_groups: tuple[NamedGroup, ...] = ()
 
 
 class WorkloadObject(Object):
+    """A Workload of scheduling.k8s.io."""
+
     spec: WorkloadSpec = field(default_factory=WorkloadSpec)
 
 
 def with_group(meta: Metadata, spec: PodSpec) -> Metadata:
-    """The pod's metadata, with all that it takes to tell its gang."""
+    """The pod's metadata, with the group that its spec names added as an annotation."""
     if spec.scheduling_group:
         mark = {_GROUP: spec.scheduling_group.pod_group_name}
     elif reference := spec.workload_ref:
@@ -85,6 +104,8 @@ def with_group(meta: Metadata, spec: PodSpec) -> Metadata:
 
 
 class PodGroupApi(Dialect[GroupObject]):
+    """Reads Kubernetes' own PodGroup as a gang, and builds its condition."""
+
     name = "PodGroup.scheduling.k8s.io"
     kind = Kind(
         *("scheduling.k8s.io/v1beta1", "PodGroup", "podgroups", GroupObject),
@@ -131,6 +152,8 @@ class PodGroupApi(Dialect[GroupObject]):
 
 
 class WorkloadApi(Dialect[WorkloadObject]):
+    """Reads each pod group of a Workload as a gang, or as one gang for each replica key."""
+
     name = "Workload.scheduling.k8s.io"
     kind = Kind(
         "scheduling.k8s.io/v1alpha1", "Workload", "workloads", WorkloadObject, optional=True

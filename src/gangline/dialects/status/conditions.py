@@ -48,7 +48,10 @@ def stop_event(stop: Stop) -> tuple[str, str]:
 
 
 def condition_reason(reason: Reason) -> str:
-    """Autoscalers add nodes for `Unschedulable` pods, so that word is kept for when it helps."""
+    """The `reason` of a waiting pod's PodScheduled condition.
+
+    Autoscalers add nodes for `Unschedulable` pods, so that word is kept for when nodes would help.
+    """
     return "Unschedulable" if reason.more_nodes_would_help else reason.code
 
 

@@ -13,7 +13,7 @@ from gangline.model.explanation import Explanation
 
 
 class Answer(Struct, frozen=True):
-    """Scripts rely on these fields."""
+    """Why one job waits. Scripts rely on these fields."""
 
     job: str
     reason: str | None
@@ -23,7 +23,7 @@ class Answer(Struct, frozen=True):
     suggestions: tuple[str, ...] = ()
     as_of: str | None = None
     foreign: bool = False
-    """Another scheduler is in charge, and this is only Gangline's reading."""
+    """Whether another scheduler is in charge, so that this is only Gangline's reading."""
 
 
 def answer_from(
@@ -44,7 +44,7 @@ def answer_from(
 
 
 def annotations(answer: Answer | None) -> Json:
-    """For a merge patch: the sentences for people, and the rest for programs."""
+    """The `why` annotations for a merge patch: sentences for people, and fields for programs."""
     if not answer:
         return {keys.WHY: None, keys.WHY_FIELDS: None}
     fields = msgspec.json.encode(msgspec.structs.replace(answer, message="")).decode()
@@ -60,7 +60,7 @@ def stored_answer(meta: Metadata) -> Answer | None:
 
 
 def clock(now: float, zone: tzinfo | None, time: float) -> str:
-    """In local time if `zone` is None. The date is left out if it is today's."""
+    """The time of day, with its date unless that is today's. It is local if `zone` is None."""
     today, moment = (datetime.fromtimestamp(each, UTC).astimezone(zone) for each in (now, time))
     shown = f"{moment:%H:%M}" if moment.date() == today.date() else f"{moment:%Y-%m-%d %H:%M}"
     return f"{shown} UTC" if zone is UTC else shown

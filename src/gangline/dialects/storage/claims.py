@@ -34,7 +34,7 @@ class Volumes:
         self.pods: dict[str, PodObject] = {}
         """The tracked pods that have claims, by UID."""
         self.unbound: set[str] = set()
-        """Those of them with a claim that has no volume yet."""
+        """The UIDs of the tracked pods with a claim that has no volume yet."""
         self.limits = AttachLimits(store)
         self._store = store
         self._users: dict[Name, set[str]] = {}
@@ -53,7 +53,7 @@ class Volumes:
                 del self._users[claim]
 
     def claim_changed(self, claim: Object) -> set[str]:
-        """Returns the pods to read again."""
+        """Note a claim's change, and return the UIDs of the pods to read again."""
         name = claim.metadata.namespace, claim.metadata.name
         if isinstance(claim, ClaimObject) and (volume := claim.spec.volume_name):
             if self._store.get(CLAIM, name, ClaimObject):
@@ -63,7 +63,7 @@ class Volumes:
         return self._users.get(name, set())
 
     def volume_changed(self, volume: Object) -> set[str]:
-        """Returns the pods to read again."""
+        """The UIDs of the pods to read again after a change to this volume."""
         claim = self._claim_of_volume.get(volume.metadata.name, ("", ""))
         return self._users.get(claim, set()) | self.unbound
 
@@ -128,7 +128,7 @@ def _problem(claim: ClaimObject, volume: VolumeObject | None) -> str:
 
 
 def _sole_user(claim: Name) -> PodTerm:
-    """One pod at a time is anti-affinity to the claim's other users, across the whole cluster."""
+    """ReadWriteOncePod, as anti-affinity to the claim's other users across the whole cluster."""
     users = Requirement(_user_label(claim), Operator.IN, ("",))
     key = f"{CLUSTER_WIDE}the ReadWriteOncePod claim {claim[1]}"
     return PodTerm(PodSelector((users,), (Scope((claim[0],)),)), key, anti=True)

@@ -29,34 +29,48 @@ _PLACE_LABELS = {
 
 
 class _Places(Fields):
+    """One of the `matchLabelExpressions` in a StorageClass's allowed topology."""
+
     key: str
     values: tuple[str, ...] = ()
 
 
 class _Topology(Fields):
+    """One of a StorageClass's `allowedTopologies`."""
+
     match_label_expressions: tuple[_Places, ...] = ()
 
 
 class ClassObject(Object):
+    """A StorageClass."""
+
     provisioner: str = _NO_PROVISIONER
     volume_binding_mode: str = "Immediate"
     allowed_topologies: tuple[_Topology, ...] = ()
 
 
 class _Slots(Fields):
+    """The `allocatable` of a CSINode's driver: how many volumes it can attach."""
+
     count: int | None = None
 
 
 class _Driver(Fields):
+    """One of a CSINode's `spec.drivers`."""
+
     name: str
     allocatable: _Slots = field(default_factory=_Slots)
 
 
 class _Drivers(Fields):
+    """A CSINode's `spec`."""
+
     drivers: tuple[_Driver, ...] | None = None
 
 
 class CsiNodeObject(Object):
+    """A CSINode."""
+
     spec: _Drivers = field(default_factory=_Drivers)
 
 
@@ -70,14 +84,14 @@ STORAGE_CLASS, CSI_NODE = (
 
 
 class AttachLimits:
-    """Each driver that has a limit anywhere is a resource of every node."""
+    """CSI attach limits. Each driver that has a limit anywhere is a resource of every node."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
         self._drivers: set[str] = set()
 
     def note(self, item: Object) -> bool:
-        """Returns whether it brings a driver's first limit."""
+        """Take in a CSINode, and return whether it brings some driver's first limit."""
         new = _limits(item).keys() - self._drivers
         self._drivers |= new
         return bool(new)
@@ -144,6 +158,7 @@ def reaches(volume: VolumeObject, node: Labels) -> bool:
 
 
 def reach_of(volume: VolumeObject) -> list[NodeSelector]:
+    """The node selectors that a node must all pass to use the volume."""
     affinity = volume.spec.node_affinity
     selectors = [node_selector(affinity.required)] if affinity and affinity.required else []
     unlabelled = tuple(Requirement(key, Operator.DOES_NOT_EXIST) for key in _PLACE_LABELS)
@@ -161,6 +176,7 @@ def _class_of(claim: ClaimObject, store: Store) -> ClassObject:
 
 
 def _provisioned_in(kind: ClassObject) -> NodeSelector:
+    """The nodes for which the class can make a volume."""
     if kind.provisioner == _NO_PROVISIONER:
         return ()
     terms = (each.match_label_expressions for each in kind.allowed_topologies)
@@ -170,7 +186,7 @@ def _provisioned_in(kind: ClassObject) -> NodeSelector:
 
 
 def _free_volumes(claims: list[ClaimObject], store: Store) -> Iterator[VolumeObject]:
-    """The smallest first."""
+    """The volumes of the claims' classes: those with a `claimRef` first, then the smallest."""
     classes = {claim.spec.storage_class_name for claim in claims}
     volumes = (each for each in store.all(VOLUME) if isinstance(each, VolumeObject))
     own = [
@@ -184,6 +200,7 @@ def _free_volumes(claims: list[ClaimObject], store: Store) -> Iterator[VolumeObj
 
 
 def _match(claims: list[ClaimObject], volumes: Iterable[VolumeObject]) -> list[VolumeObject | None]:
+    """For each claim the first volume that suits it, or None. The largest claim chooses first."""
     left, found = list(volumes), {}
     for index in sorted(
         range(len(claims)), key=lambda i: -_size(claims[i].spec.resources.requests)

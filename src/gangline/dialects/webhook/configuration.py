@@ -42,7 +42,7 @@ _HAS_RESOURCES = (
 def webhooks(
     store: Store, names: Collection[str], namespaces: Collection[str] = ()
 ) -> Iterator[Json]:
-    """For the scheduler names that are ours alone. Each lacks only its clientConfig."""
+    """The webhooks for the scheduler `names` that are ours alone, without their clientConfig."""
     for each in _webhooks(store, names):
         if namespaces:
             only = _in(namespaces)["namespaceSelector"]["matchExpressions"]
@@ -70,7 +70,7 @@ def _webhooks(store: Store, names: Collection[str]) -> Iterator[Json]:
         yield _webhook("default-queue", _QUEUED) | _in(homes)
     if queues:
         # Operators make some pods from no template of the job's. Nothing on such a pod says that
-        # it is queued, so this one must fail open.
+        # it is queued, so this webhook must fail open.
         kinds = json.dumps(sorted({each.kind.name for each in JOBS}))
         owners = "object.metadata.ownerReferences"
         is_child = f"has({owners}) && {owners}.exists(o, o.kind in {kinds})"
@@ -79,7 +79,10 @@ def _webhooks(store: Store, names: Collection[str]) -> Iterator[Json]:
 
 
 def policy(namespaces: Collection[str]) -> Iterator[tuple[Kind, Json]]:
-    """A binding is another resource, so these keep users from naming cards or editing a charge."""
+    """The admission policy, and its binding, that keep users from naming cards or editing a charge.
+
+    The scheduler's own annotations get past it, because a pod's Binding is another resource.
+    """
 
     def value(item: str, key: str) -> str:
         return f"{item}.?metadata.?annotations[?'{key}'].orValue('')"
@@ -114,7 +117,7 @@ def policy(namespaces: Collection[str]) -> Iterator[tuple[Kind, Json]]:
 
 
 def _names_one_of(names: Collection[str]) -> str:
-    """HAMi's users name no scheduler."""
+    """CEL for whether a pod is for one of these schedulers. HAMi's users name no scheduler."""
     ours = f"object.spec.schedulerName in {json.dumps(sorted(names))}"
     return f"{ours} || ({_NAMES_NO_SCHEDULER} && {_HAS_RESOURCES})" if HAMI in names else ours
 
@@ -142,6 +145,7 @@ def _webhook(name: str, resources: list[tuple[str, str]], *conditions: str) -> J
 
 
 def _says(labels: tuple[str, ...], annotations: tuple[str, ...]) -> str:
+    """CEL for whether an object has any of these labels or annotations."""
     return f"{_has_any('labels', labels)} || {_has_any('annotations', annotations)}"
 
 

@@ -25,7 +25,7 @@ HAMI = "hami-scheduler"
 
 
 def mutated(data: Json, store: Store, names: Sequence[str]) -> Json:
-    """A changed copy. An object that cannot be read is left for others to refuse.
+    """A copy of a new object, with our changes. An unreadable one is left for others to refuse.
 
     `names` are the schedulers that we stand for. A pod that must be ours gets the first.
     """
@@ -41,6 +41,7 @@ def mutated(data: Json, store: Store, names: Sequence[str]) -> Json:
 
 
 def _taken_over(data: Json, store: Store, names: Sequence[str]) -> Json:
+    """A copy of the object with its default queue, scheduler name and suspension, where due."""
     item: Json = without_nulls(data)
     try:
         meta = msgspec.convert(item, Object).metadata
@@ -87,7 +88,7 @@ def _suspended(item: Json, sort: tuple[str, str], store: Store) -> Json:
         for name in dialect.switch[:-1]:
             part = part.setdefault(name, {})
         part[dialect.switch[-1]] = True
-        # It may be a copy of a job that ran.
+        # The manifest may be a copy of a job that ran, with our annotations still on it.
         for key in (keys.ADMITTED, keys.SECONDS_USED, keys.SUSPENDED):
             item["metadata"].get("annotations", {}).pop(key, None)
     return item

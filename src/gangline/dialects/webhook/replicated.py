@@ -1,5 +1,7 @@
-"""Deployments and the like. Their pods are read with no owner, so the webhook passes on to the
-pod template what the owner says about scheduling."""
+"""Copies what a Deployment or the like says about scheduling to its pod template.
+
+The pods of these kinds are read without their owner's labels, so the webhook passes them on.
+"""
 
 from gangline.dialects.core import keys
 from gangline.dialects.core.objects import Json, Metadata
@@ -24,7 +26,7 @@ def pass_on(owner: Json, meta: Metadata, template: Json, *, for_kueue: bool) -> 
         labels[keys.GANG], notes[keys.MIN_PODS] = meta.name[:63].rstrip("-."), minimum
     replicas = owner["spec"].get("replicas", 1)
     if for_kueue and owner["kind"] == "StatefulSet" and replicas:
-        # Its pods may come one at a time, each once the last is ready.
+        # A StatefulSet's pods may come one at a time, each once the last is ready.
         notes |= {kueue.GROUP: meta.name, kueue.SIZE: str(replicas), kueue.FAST: "true"}
     for part, added in (("labels", labels), ("annotations", notes)):
         if added and isinstance(own := template.setdefault("metadata", {}), dict):

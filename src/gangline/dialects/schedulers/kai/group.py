@@ -19,6 +19,8 @@ from gangline.model.facts import Gang, GangKey, Role
 
 
 class SubGroup(Fields):
+    """One of a KAI PodGroup's `spec.subGroups`."""
+
     name: str = ""
     parent: str = ""
     min_member: int = 0
@@ -27,6 +29,8 @@ class SubGroup(Fields):
 
 
 class GroupSpec(SubGroup):
+    """A KAI PodGroup's `spec`, which is also the root of its subgroups."""
+
     queue: str = ""
     priority_class_name: str = ""
     preemptibility: str = ""
@@ -36,10 +40,14 @@ class GroupSpec(SubGroup):
 
 
 class GroupObject(Object):
+    """A PodGroup of scheduling.run.ai."""
+
     spec: GroupSpec = field(default_factory=GroupSpec)
 
 
 class KaiGroup(Dialect[GroupObject]):
+    """Reads a KAI PodGroup as a gang, with a role for each leaf subgroup that has a minimum."""
+
     name = "PodGroup.scheduling.run.ai"
     kind = Kind("scheduling.run.ai/v2alpha2", "PodGroup", "podgroups", GroupObject, optional=True)
     scheduler_name = SCHEDULER
@@ -85,6 +93,7 @@ class KaiGroup(Dialect[GroupObject]):
 
 
 def _below(top: SubGroup, spec: GroupSpec) -> tuple[str, ...]:
+    """The names of the subgroup and of all its descendants."""
     names = [top.name]
     for name in names:
         names += [e.name for e in spec.sub_groups if e.parent == name and e.name not in names]

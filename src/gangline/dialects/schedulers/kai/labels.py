@@ -17,11 +17,13 @@ from gangline.model.policy import Queue
 _PREFIX = "kai.scheduler/"
 _QUEUE, _SEGMENT = _PREFIX + "queue", _PREFIX + "segment-"
 
-# KAI installs it.
+# KAI installs this queue, so its users' jobs expect it to exist.
 _DEFAULT_QUEUE = "default-queue"
 
 
 class KaiLabels(Convention):
+    """Reads a job's queue, priority and topology from KAI's labels and annotations."""
+
     kinds = (TOPOLOGY,)
     approximated = {
         _PREFIX + "preemption-delay": "it evicts as soon as it may",

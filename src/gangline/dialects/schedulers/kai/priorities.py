@@ -7,13 +7,16 @@ from gangline.dialects.core.store import Store
 from gangline.model.facts import Gang
 
 CLASSES = {"train": 50, "build-preemptible": 75, "build": 100, "inference": 125}
-"""Those that KAI installs."""
+"""The priority classes that KAI installs."""
 
 _PROTECTED_FROM = 100
 
 
 def prioritised(gang: Gang, name: str, preemptibility: str, store: Store) -> Gang:
-    """A class that does not exist counts as `train`, as it does in KAI."""
+    """The gang with the named class's priority, and whether that makes it preemptible.
+
+    A class that does not exist counts as `train`, as it does in KAI.
+    """
     found = store.priority_class(name)
     priority = found.value if found else CLASSES.get(name, CLASSES["train"])
     choices = {"preemptible": True, "non-preemptible": False, "": priority < _PROTECTED_FROM}

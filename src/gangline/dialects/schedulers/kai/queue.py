@@ -27,7 +27,7 @@ _MENU = Menu(
 
 
 class Bounds(Fields):
-    """Below 0 is unlimited."""
+    """One resource in a KAI Queue's `spec.resources`. A quota or limit below 0 is unlimited."""
 
     quota: float = 0.0
     limit: float = 0.0
@@ -35,12 +35,16 @@ class Bounds(Fields):
 
 
 class Resources(Fields):
+    """A KAI Queue's `spec.resources`."""
+
     gpu: Bounds = field(default_factory=Bounds)
     cpu: Bounds = field(default_factory=Bounds)
     memory: Bounds = field(default_factory=Bounds)
 
 
 class QueueSpec(Fields):
+    """A KAI Queue's `spec`."""
+
     parent_queue: str = ""
     priority: int = 100
     resources: Resources = field(default_factory=Resources)
@@ -49,10 +53,14 @@ class QueueSpec(Fields):
 
 
 class QueueObject(WithStatus):
+    """A Queue of scheduling.run.ai."""
+
     spec: QueueSpec = field(default_factory=QueueSpec)
 
 
 class KaiQueue(QueueDialect[QueueObject]):
+    """Reads a KAI Queue: its quota is the guarantee, and its limit is the cap."""
+
     kind = Kind("scheduling.run.ai/v2", "Queue", "queues", QueueObject, False, optional=True)
     scheduler_name = SCHEDULER
 

@@ -13,6 +13,8 @@ TOPOLOGY = Kind(
 
 
 class Constraint(Fields):
+    """The `topologyConstraint` of a KAI PodGroup or subgroup."""
+
     topology: str = ""
     required_topology_level: str = ""
     preferred_topology_level: str = ""

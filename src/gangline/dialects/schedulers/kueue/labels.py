@@ -42,13 +42,18 @@ def local_queue_of(meta: Metadata, store: Store) -> str:
 
 
 def parent_names(child: Metadata, kind: Kind) -> list[str]:
-    """A Workload had its job's name, and later `<kind>-<name>-<hash>`."""
+    """The names that a child's parent job may have, from the Workload that the child names.
+
+    Older versions of Kueue give a Workload its job's name, and newer ones `<kind>-<name>-<hash>`.
+    """
     workload, prefix = child.annotations[PARENT_WORKLOAD], f"{kind.name.lower()}-"
     hashed = workload.removeprefix(prefix).rpartition("-")[0]
     return [workload, hashed] if workload.startswith(prefix) else [workload]
 
 
 class KueueLabels(Convention):
+    """Reads a job's LocalQueue, time limit, priority and topology from Kueue's keys."""
+
     kinds = (LOCAL_QUEUE, PRIORITY, TOPOLOGY)
     approximated = {
         PREFIX + "podset-group-name": "each set of pods gets its own flavor",
@@ -73,6 +78,8 @@ class KueueLabels(Convention):
 
 
 class KueueGroup(Dialect[Object]):
+    """Reads the plain pods that share Kueue's pod-group-name as a gang."""
+
     name = "pod-group"
 
     def join(self, pod: Metadata) -> tuple[GangKey, str] | None:
@@ -88,7 +95,7 @@ class KueueGroup(Dialect[Object]):
         size, first = max(parse_size(text, SIZE) for text in sizes), eldest(speakers)
         if first.meta.annotations.get(FAST) != "true":
             return replace(gang, minimum=size)
-        # The rest may come as slowly as they like, so their holds wait for the whole role.
+        # With fast admission the other pods may come slowly, so their holds wait for the role.
         like_first = Late(first.pod.shape, after=("",), labels=first.pod.labels)
         return replace(gang, minimum=size, roles=(Role("", size, like_first),))
 

@@ -21,6 +21,8 @@ Quantity: TypeAlias = str | int | float
 
 
 class ResourceQuota(Fields):
+    """The quota of one resource, among the `resources` of a resource group's flavor."""
+
     name: str
     nominal_quota: Quantity = 0
     borrowing_limit: Quantity | None = None
@@ -28,45 +30,63 @@ class ResourceQuota(Fields):
 
 
 class FlavorQuota(Fields):
+    """One of a resource group's `flavors`."""
+
     name: str
     resources: tuple[ResourceQuota, ...] = ()
 
 
 class ResourceGroup(Fields):
+    """One of the `spec.resourceGroups` of a ClusterQueue or a Cohort."""
+
     covered_resources: tuple[str, ...] = ()
     flavors: tuple[FlavorQuota, ...] = ()
 
 
 class FairSharing(Fields):
+    """The `spec.fairSharing` of a ClusterQueue, a Cohort or a LocalQueue."""
+
     weight: Quantity = 1
 
 
 class Borrowing(Fields):
+    """A ClusterQueue's `spec.preemption.borrowWithinCohort`."""
+
     policy: str = "Never"
     max_priority_threshold: int | None = None
 
 
 class Preemption(Fields):
+    """A ClusterQueue's `spec.preemption`."""
+
     within_cluster_queue: str = "Never"
     reclaim_within_cohort: str = "Never"
     borrow_within_cohort: Borrowing = field(default_factory=Borrowing)
 
 
 class Fungibility(Fields):
+    """A ClusterQueue's `spec.flavorFungibility`."""
+
     when_can_borrow: str = ""
     when_can_preempt: str = ""
 
 
 class Checks(Fields):
+    """A ClusterQueue's `spec.admissionChecksStrategy`."""
+
     admission_checks: tuple[Fields, ...] = ()
 
 
 class QuotaSpec(Fields):
+    """The fields that a ClusterQueue's `spec` and a Cohort's have in common."""
+
     resource_groups: tuple[ResourceGroup, ...] = ()
     fair_sharing: FairSharing = field(default_factory=FairSharing)
 
 
 class ClusterQueueSpec(QuotaSpec):
+    """A ClusterQueue's `spec`."""
+
     cohort_name: str = ""
     cohort: str = ""
     namespace_selector: LabelSelector | None = None
@@ -84,39 +104,55 @@ class ClusterQueueSpec(QuotaSpec):
 
 
 class ClusterQueueObject(WithStatus):
+    """A ClusterQueue."""
+
     spec: ClusterQueueSpec = field(default_factory=ClusterQueueSpec)
 
 
 class CohortSpec(QuotaSpec):
+    """A Cohort's `spec`."""
+
     parent_name: str = ""
     parent: str = ""
 
 
 class CohortObject(WithStatus):
+    """A Cohort."""
+
     spec: CohortSpec = field(default_factory=CohortSpec)
 
 
 class LocalQueueSpec(Fields):
+    """A LocalQueue's `spec`."""
+
     cluster_queue: str = ""
     stop_policy: str = "None"
     fair_sharing: FairSharing = field(default_factory=FairSharing)
 
 
 class LocalQueueObject(WithStatus):
+    """A LocalQueue."""
+
     spec: LocalQueueSpec = field(default_factory=LocalQueueSpec)
 
 
 class FlavorSpec(Fields):
+    """A ResourceFlavor's `spec`."""
+
     node_labels: dict[str, str] = {}
     node_taints: tuple[TaintSpec, ...] = ()
     tolerations: tuple[TolerationSpec, ...] = ()
 
 
 class FlavorObject(Object):
+    """A ResourceFlavor."""
+
     spec: FlavorSpec = field(default_factory=FlavorSpec)
 
 
 class PriorityObject(Object):
+    """A WorkloadPriorityClass."""
+
     value: int
 
 

@@ -44,6 +44,8 @@ _PREEMPTS_OWN = {"Never": False, "LowerPriority": True, "LowerOrNewerEqualPriori
 
 
 class ClusterQueues(QueueDialect[ClusterQueueObject]):
+    """Reads each ClusterQueue as a queue, whose parent is its cohort."""
+
     kind, controller = CLUSTER_QUEUE, CONTROLLER
 
     def read(self, item: ClusterQueueObject, store: Store) -> Iterator[Queue]:
@@ -90,7 +92,7 @@ class ClusterQueues(QueueDialect[ClusterQueueObject]):
 
 
 class Cohorts(QueueDialect[CohortObject]):
-    """Naming a cohort makes it."""
+    """Reads each cohort as a parent queue. Naming a cohort makes it, even with no object."""
 
     kind, controller = COHORT, CONTROLLER
 
@@ -112,7 +114,10 @@ class Cohorts(QueueDialect[CohortObject]):
         yield replace(queue, parent=_cohort(_parent(item.spec)))
 
     def _brought_by(self, item: ClusterQueueObject | CohortObject, store: Store) -> Charge:
-        """A queue that cannot be read is in no cohort, so its lending limits would not hold."""
+        """The quota that a ClusterQueue or a Cohort adds to the cohorts above it.
+
+        One that cannot be read adds none: it is in no cohort, so its lending limits would not hold.
+        """
         try:
             if isinstance(item, CohortObject):
                 return next(self.read(item, store)).guarantee
@@ -128,7 +133,7 @@ class Cohorts(QueueDialect[CohortObject]):
 
 
 class LocalQueues(QueueDialect[LocalQueueObject]):
-    """Each is a submitter in its ClusterQueue."""
+    """Builds the status of LocalQueues. Each is no queue, but a submitter in its ClusterQueue."""
 
     kind, controller = LOCAL_QUEUE, CONTROLLER
 
@@ -159,7 +164,7 @@ def state_of(stop_policy: str) -> State:
 
 
 def _cohort(name: str) -> str:
-    """A cohort may have the name of a ClusterQueue."""
+    """A cohort's queue name, with a prefix since a ClusterQueue may have the same name."""
     return name and f"cohort/{name}"
 
 
@@ -168,7 +173,7 @@ def _parent(spec: CohortSpec) -> str:
 
 
 def _line(name: str, store: Store) -> list[str]:
-    """The cohort, and those above it."""
+    """The names of the cohort and of those above it, nearest first."""
     line: list[str] = []
     while name and name not in line:
         line.append(name)
@@ -204,6 +209,7 @@ def _with_quota(name: str, meta: Metadata, spec: QuotaSpec, *, lends_own: bool =
 
 
 def _rights(preemption: Preemption, top: str) -> tuple[frozenset[Ground], Reach]:
+    """On which grounds a ClusterQueue's jobs may evict, and whom. `top` is the root of its tree."""
     own = one_of(_PREEMPTS_OWN, preemption.within_cluster_queue)
     margin = one_of(_RECLAIM_MARGINS, preemption.reclaim_within_cohort)
     borrowing, highest = preemption.borrow_within_cohort, -math.inf
@@ -211,7 +217,7 @@ def _rights(preemption: Preemption, top: str) -> tuple[frozenset[Ground], Reach]
         threshold = borrowing.max_priority_threshold
         highest = math.inf if threshold is None else threshold
     allowed = {
-        Ground.RESERVATION: True,  # Guests agreed to it.
+        Ground.RESERVATION: True,  # A reservation's guests agreed to be evicted.
         Ground.GUARANTEE: bool(margin),
         Ground.PRIORITY: own or highest > -math.inf,
     }
@@ -234,7 +240,7 @@ def _flavor(name: str, store: Store) -> Flavor:
     if not (item := store.get(FLAVOR, ("", name), FlavorObject)):
         return Flavor(name)
     taints = map(read_taint, item.spec.node_taints)
-    # The pod itself does not change, and Kubernetes would take it off a NoExecute node.
+    # The pod's own spec gains no toleration, so Kubernetes would take it off a NoExecute node.
     tolerations = (
         replace(each, effect=Effect.NO_SCHEDULE)
         for each in node_rules(PodSpec(tolerations=item.spec.tolerations)).tolerations

@@ -37,6 +37,7 @@ def local_queue(item: LocalQueueObject, status: QueueStatus, now: float) -> Json
 
 
 def submitter(local_queue: Metadata) -> str:
+    """The prefix of the submitter name of every job in this LocalQueue."""
     return f"{local_queue.namespace}/{local_queue.name}/"
 
 

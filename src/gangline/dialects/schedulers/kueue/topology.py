@@ -25,6 +25,8 @@ _SLICE = _SET + "slice-required-topology"
 
 
 class Slices(Fields):
+    """One entry of the podset-slice-required-topology-constraints annotation."""
+
     topology: str
     size: int
 

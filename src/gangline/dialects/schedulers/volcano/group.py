@@ -43,6 +43,8 @@ _PHASES = {
 
 
 class GroupSpec(Fields):
+    """A Volcano PodGroup's `spec`."""
+
     min_member: int = 0
     min_task_member: dict[str, int] = {}
     min_resources: Quantities = {}
@@ -53,6 +55,8 @@ class GroupSpec(Fields):
 
 
 class GroupStatus(Fields):
+    """A Volcano PodGroup's `status`."""
+
     phase: str = ""
     running: int = 0
     succeeded: int = 0
@@ -61,17 +65,21 @@ class GroupStatus(Fields):
 
 
 class GroupObject(Object):
+    """A PodGroup of scheduling.volcano.sh."""
+
     spec: GroupSpec = field(default_factory=GroupSpec)
     status: GroupStatus = field(default_factory=GroupStatus)
 
 
 class Volcano(Dialect[GroupObject]):
+    """Reads a Volcano PodGroup as a gang, and builds its status."""
+
     name = "PodGroup.scheduling.volcano.sh"
     kind = Kind(
         "scheduling.volcano.sh/v1beta1", "PodGroup", "podgroups", GroupObject, optional=True
     )
     scheduler_name = "volcano"
-    status_path = ""  # Its CRD has no status subresource.
+    status_path = ""  # The PodGroup CRD has no status subresource.
 
     def join(self, pod: Metadata) -> tuple[GangKey, str] | None:
         if not (group := pod.annotations.get(GROUP)):
@@ -101,14 +109,14 @@ class Volcano(Dialect[GroupObject]):
 
     def status(self, owner: GroupObject, progress: Progress, now: float) -> Json | None:
         if progress.phase is Phase.STARTING:
-            return None  # It will be Running in a moment.
+            return None  # The group will be Running in a moment, so a write is saved.
         old = owner.status
         reason = progress.reason or _unsupported(owner)
         phase = _PHASES[progress.phase]
         if progress.phase is Phase.WAITING and isinstance(reason, Invalid | Unsupported):
             phase = "Pending"
         elif progress == Progress() and old.phase == "Completed":
-            return None  # Its pods have been cleaned up.
+            return None  # The group's pods have been cleaned up, and its last status stands.
 
         condition = None
         if progress.phase in (Phase.RUNNING, Phase.DONE):
@@ -134,6 +142,8 @@ class Volcano(Dialect[GroupObject]):
 
 
 class VolcanoLabels(Convention):
+    """Reads a job's Volcano network topology keys, and applies the ConfigMap's eviction rules."""
+
     kinds = (SETTINGS, HYPER_NODE)
     approximated = {
         "volcano.sh/cooldown-time": "only a queue's minRunTime protects a young job",
@@ -156,6 +166,7 @@ class VolcanoLabels(Convention):
 
 
 def _restrained(gang: Gang, store: Store) -> Gang:
+    """The gang with only the grounds for evicting that Volcano's ConfigMap allows."""
     grounds = gang.terms.grounds & allowed_grounds(store)
     return replace(gang, terms=replace(gang.terms, grounds=grounds))
 

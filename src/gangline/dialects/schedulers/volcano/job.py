@@ -20,7 +20,10 @@ from gangline.dialects.schedulers.volcano.spec import CONTROLLER, JOB, JobObject
 
 
 class VolcanoJob(JobDialect[JobObject]):
-    """It has no field that suspends it, so our controller takes our mark for one."""
+    """Reads a Volcano Job as one gang, with a role for each task.
+
+    No field suspends such a job, so our controller takes our `suspended` annotation for one.
+    """
 
     name = "Job.batch.volcano.sh"
     kind = JOB

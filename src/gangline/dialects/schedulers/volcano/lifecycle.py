@@ -40,22 +40,26 @@ _CONDITIONS_KEPT = 20
 
 @dataclass(slots=True)
 class Step:
+    """What the controller is to do next for one job."""
+
     status: Json
     create: list[tuple[Task, int]] = field(default_factory=list)
+    """The pods to create, each as its task and index."""
     delete: list[PodObject] = field(default_factory=list)
     alarm: float = math.inf
+    """When to take another step, even if nothing changes."""
     has_expired: bool = False
-    """The job itself is to be deleted."""
+    """Whether the job itself is to be deleted, since its TTL has passed."""
 
 
 @dataclass(slots=True)
 class News:
-    """What the job's objects do not show."""
+    """What the controller knows of a job that the job and its pods do not show."""
 
     events: list[Event] = field(default_factory=list)
     commands: list[Action] = field(default_factory=list)
     trouble: str = ""
-    """Why its pods or other objects could not be made."""
+    """Why the job's pods or other objects could not be made."""
     is_fatal: bool = False
 
 
@@ -66,12 +70,17 @@ def next_step(job: JobObject, pods: Collection[PodObject], news: News, now: floa
 
 
 def unreadable(problem: str, now: float, *, has_pods: bool) -> Json:
-    """A patch of the status. Here as elsewhere, a slip in editing a job does not end its pods."""
+    """The status patch for a job that does not decode.
+
+    A job that has pods does not fail: here as elsewhere, a slip in editing must not end them.
+    """
     ending = {} if has_pods else {"phase": "Failed", "lastTransitionTime": timestamp(now)}
     return {"state": {"reason": "InvalidJob", "message": problem, **ending}}
 
 
 class _Turn:
+    """Works out one `Step`, from a job and its pods at one moment."""
+
     def __init__(self, job: JobObject, pods: Collection[PodObject], now: float) -> None:
         self._job, self._pods, self._now = job, pods, now
         self._live = [pod for pod in pods if stage_of(pod) < Stage.SUCCEEDED]
@@ -151,6 +160,7 @@ class _Turn:
         return "Completed" if is_enough and tasks_met else "Failed"
 
     def _unblocked(self) -> Iterator[str]:
+        """The names of the tasks whose `dependsOn` is met."""
         minimums = {task.name: task.minimum for task in self._job.spec.tasks}
         ready = Counter(
             task_of(pod)
@@ -180,7 +190,7 @@ class _Turn:
             self._delete(self._targets(action))
 
     def _restart(self, due: list[Action]) -> None:
-        """Whatever else fails meanwhile is part of the same restart."""
+        """Carry on with a restart. Whatever else fails meanwhile is part of the same restart."""
         under_way = Action(str(self._job.state.get("reason") or "RestartJob"), "")
         doomed = [
             pod
@@ -243,7 +253,10 @@ def _state(pod: PodObject) -> str:
 
 
 def _with_counts(job: JobObject, pods: Collection[PodObject]) -> Json:
-    """Clients take the first phase of a task for its state, so a count of 0 is left out."""
+    """The job's status with fresh counts of its pods.
+
+    Clients take the first phase of a task for its state, so a count of 0 is left out.
+    """
     by_task: dict[str, Counter[str]] = {}
     for pod in pods:
         if not pod.metadata.deletion_timestamp:

@@ -12,10 +12,12 @@ from gangline.dialects.schedulers.volcano.spec import JobObject, Task
 from gangline.errors import InputError
 
 KeyMaker: TypeAlias = Callable[[], tuple[str, str]]
-"""Makes a private and a public SSH key."""
+"""A function that makes a private and a public SSH key."""
 
 
 class _Plugin:
+    """One plugin of one job, with the flags that the job gives it."""
+
     defaults: ClassVar[dict[str, str]] = {}
     needs: ClassVar[tuple[str, ...]] = ()
 
@@ -33,7 +35,7 @@ class _Plugin:
         return self.flags[flag].lower() in ("1", "t", "true")
 
     def hosts(self, role: str) -> list[str]:
-        """Of the task that a flag names."""
+        """The host names of the pods of the task that the flag `role` names."""
         return self.hosts_by_task.get(self.flags[role], [])
 
     @cached_property
@@ -48,11 +50,15 @@ class _Plugin:
 
 
 class _Env(_Plugin):
+    """Gives each container its pod's index in the task."""
+
     def amend(self, spec: Json, task: Task, index: int) -> None:
         _set(_all(spec), VK_TASK_INDEX=index, VC_TASK_INDEX=index)
 
 
 class _Svc(_Plugin):
+    """Lets the pods find each other: a headless Service, lists of hosts and a NetworkPolicy."""
+
     defaults = {
         "publish-not-ready-addresses": "false",
         "disable-network-policy": "false",
@@ -100,6 +106,8 @@ class _Svc(_Plugin):
 
 
 class _Ssh(_Plugin):
+    """Mounts one SSH key pair, and a config of the job's hosts, in every pod."""
+
     defaults = {
         "ssh-key-file-path": "/root/.ssh",
         "ssh-port": "22",
@@ -134,6 +142,8 @@ class _Ssh(_Plugin):
 
 
 class _PyTorch(_Plugin):
+    """Sets the variables of torch.distributed, and can make workers wait for the master."""
+
     defaults = {
         "master": "master",
         "worker": "worker",
@@ -169,6 +179,8 @@ class _PyTorch(_Plugin):
 
 
 class _Mpi(_Plugin):
+    """Opens the SSH port, and gives the master its workers' hosts in MPI_HOST."""
+
     defaults = {"master": "master", "worker": "worker", "port": "22"}
     needs = ("svc", "ssh")
 
@@ -179,6 +191,8 @@ class _Mpi(_Plugin):
 
 
 class _TensorFlow(_Plugin):
+    """Sets TF_CONFIG, for a job of more than one pod."""
+
     _ROLES = ("ps", "worker", "chief", "evaluator")
     defaults = {role: role for role in _ROLES} | {"port": "2222"}
     needs = ("svc",)
@@ -197,6 +211,8 @@ class _TensorFlow(_Plugin):
 
 
 class _Ray(_Plugin):
+    """Runs `ray start` in the head and the workers, and gives the head a Service."""
+
     defaults = {
         "head": "head",
         "worker": "worker",
@@ -245,7 +261,7 @@ _PLUGINS: dict[str, type[_Plugin]] = {
 
 
 class Plugins:
-    """Those that a job names, and those that they need. Making it may raise InputError."""
+    """The plugins that a job names, and those that they need. Making it may raise InputError."""
 
     def __init__(self, job: JobObject) -> None:
         if unknown := sorted(job.spec.plugins.keys() - _PLUGINS):
@@ -276,7 +292,7 @@ class Plugins:
 
 
 def _flags(plugin: str, arguments: tuple[str, ...], defaults: dict[str, str]) -> dict[str, str]:
-    """As Go reads them: `--name=value`, `--name value`, or `--name` for a switch."""
+    """A plugin's flags, as Go reads them: `--name=value`, `--name value`, or `--name` alone."""
     flags, words = dict(defaults), iter(arguments)
     for word in filter(None, words):
         name, equals, value = word.lstrip("-").partition("=")

@@ -35,7 +35,7 @@ def owned(job: JobObject, api_version: str, kind: str, name: str, **fields: obje
 
 
 def path_of(item: Json) -> str:
-    """Where to create one of these objects."""
+    """The API path at which to create an object that `owned` built."""
     plural = f"{item['kind'].lower()}s".replace("policys", "policies")
     return Kind(item["apiVersion"], item["kind"], plural, Object).path(
         item["metadata"]["namespace"]
@@ -43,7 +43,7 @@ def path_of(item: Json) -> str:
 
 
 def bare_pod(job: JobObject, task: Task, index: int) -> Json:
-    """Before the plugins have had their say."""
+    """One pod of the task, before the plugins amend it."""
     template = without_nulls(task.template)
     spec, own = template["spec"], template.get("metadata", {})
     spec.setdefault("schedulerName", job.spec.scheduler_name)
@@ -77,7 +77,7 @@ def mount(spec: Json, name: str, source: Json, containers: list[Json], **where: 
 
 
 def pod_group(job: JobObject) -> Json:
-    """It is made for those who look at it. The gang is read from the job."""
+    """The job's PodGroup, made only for those who look at it. The gang is read from the job."""
     spec = {
         "minMember": job.spec.min_available,
         "minTaskMember": {task.name: task.minimum for task in job.spec.tasks},
@@ -99,5 +99,5 @@ def _group_name(job: JobObject) -> str:
 
 
 def _claim_name(job: JobObject, number: int, volume: Volume) -> str:
-    """The same after a restart, and another for a new job of the same name."""
+    """The PVC's name: the same after a restart, and different for a new job of the same name."""
     return volume.volume_claim_name or f"{job.metadata.name}-pvc-{job.metadata.uid[:8]}{number}"

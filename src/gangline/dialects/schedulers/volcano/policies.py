@@ -12,6 +12,8 @@ from gangline.model.quantity import parse_duration
 
 
 class Event(NamedTuple):
+    """Something that happened to a pod, a task or the job, by Volcano's name for it."""
+
     name: str
     at: float
     task: str = ""
@@ -20,6 +22,8 @@ class Event(NamedTuple):
 
 
 class Action(NamedTuple):
+    """What a policy or a Command does to the job, by Volcano's name for it, and when."""
+
     name: str
     message: str
     due: float = 0.0
@@ -27,7 +31,10 @@ class Action(NamedTuple):
 
 
 def actions(job: JobObject, pods: Collection[PodObject], others: list[Event]) -> list[Action]:
-    """The soonest first. `others` are the events that the pods themselves cannot tell."""
+    """The actions that the job's policies call for, the soonest first.
+
+    `others` are the events that the pods themselves cannot tell.
+    """
     if not job.spec.policies and not any(task.policies for task in job.spec.tasks):
         return []
     tasks = {task.name: task for task in job.spec.tasks}
@@ -47,7 +54,7 @@ def task_of(pod: PodObject) -> str:
 
 
 def is_current(job: JobObject, pod: PodObject) -> bool:
-    """Each action on the whole job silences the pods from before it."""
+    """Whether the pod is of the job's present version. Each action on the whole job raises that."""
     version = pod.metadata.annotations.get(VERSION, "")
     return not version.isdecimal() or len(version) > 10 or int(version) >= job.count("version")
 

@@ -25,16 +25,22 @@ _HIERARCHY = "volcano.sh/hierarchy"
 
 
 class Guarantee(Fields):
+    """A Volcano Queue's `spec.guarantee`."""
+
     resource: Quantities = {}
 
 
 class NodeGroups(Fields):
+    """The `nodeGroupAffinity` or `nodeGroupAntiAffinity` in a Volcano Queue's `spec.affinity`."""
+
     required: tuple[str, ...] = field(
         default=(), name="requiredDuringSchedulingIgnoredDuringExecution"
     )
 
 
 class QueueSpec(Fields):
+    """A Volcano Queue's `spec`."""
+
     parent: str = ""
     weight: int = 1
     priority: int = 0
@@ -47,10 +53,14 @@ class QueueSpec(Fields):
 
 
 class QueueObject(WithStatus):
+    """A Queue of scheduling.volcano.sh."""
+
     spec: QueueSpec = field(default_factory=QueueSpec)
 
 
 class VolcanoQueue(QueueDialect[QueueObject]):
+    """Reads a Volcano Queue, and builds its status."""
+
     kind = Kind(
         "scheduling.volcano.sh/v1beta1", "Queue", "queues", QueueObject, False, optional=True
     )
@@ -88,7 +98,8 @@ class VolcanoQueue(QueueDialect[QueueObject]):
             yield approximated(_HIERARCHY, "only spec.parent and spec.weight shape the tree")
 
     def status(self, item: QueueObject, status: QueueStatus, now: float) -> Json:
-        state = "Unknown" if status.is_broken else "Open"  # It has no field for the problem itself.
+        # Volcano's status has no field for the problem itself.
+        state = "Unknown" if status.is_broken else "Open"
         return {
             "state": item.status["state"] if _is_closed(item) else state,
             "allocated": quantities(status.used),

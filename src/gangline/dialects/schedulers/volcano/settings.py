@@ -18,7 +18,10 @@ SETTINGS = Kind("v1", "ConfigMap", "configmaps", ConfigMapObject, optional=True,
 
 
 def allowed_grounds(store: Store) -> frozenset[Ground]:
-    """Guests agreed to their eviction, so no setting is needed for that."""
+    """The grounds for evicting that the ConfigMap's actions allow, or all if there is none.
+
+    A reservation's guests agreed to their eviction, so that ground needs no action.
+    """
     maps = [each for each in store.all(SETTINGS) if isinstance(each, ConfigMapObject)]
     maps = [each for each in maps if is_home(each.metadata.namespace, "volcano")]
     if not maps:

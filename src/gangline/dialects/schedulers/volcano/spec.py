@@ -34,6 +34,8 @@ _LONGEST_NAME = 63
 
 
 class Policy(Fields):
+    """One of the `policies` of a Volcano Job or of a task."""
+
     action: str = ""
     event: str = ""
     events: tuple[str, ...] = ()
@@ -46,11 +48,15 @@ class Policy(Fields):
 
 
 class Dependencies(Fields):
+    """A task's `dependsOn`."""
+
     name: tuple[str, ...] = ()
     iteration: str = ""
 
 
 class Partitions(Fields):
+    """A task's `partitionPolicy`."""
+
     total_partitions: int = 0
     partition_size: int = 0
     min_partitions: int = 0
@@ -58,11 +64,15 @@ class Partitions(Fields):
 
 
 class _Lists(Fields):
+    """The lists in a container that the controller adds to, decoded only to check their types."""
+
     env: list[Json] = []
     volume_mounts: list[Json] = []
 
 
 class _ExtendedSpec(Fields):
+    """The containers in a task's pod spec, decoded only to check their `_Lists`."""
+
     containers: list[_Lists] = []
     init_containers: list[_Lists] = []
 
@@ -74,6 +84,8 @@ class _Extended(Fields):
 
 
 class Task(Fields):
+    """One of a Volcano Job's `spec.tasks`."""
+
     name: str = ""
     replicas: int = 0
     min_available: int | None = None
@@ -105,12 +117,16 @@ class Task(Fields):
 
 
 class Volume(Fields):
+    """One of a Volcano Job's `spec.volumes`."""
+
     mount_path: str = ""
     volume_claim_name: str = ""
     volume_claim: Json | None = None
 
 
 class Spec(Fields):
+    """A Volcano Job's `spec`, with the defaults of Volcano's webhook filled in."""
+
     scheduler_name: str = ""
     queue: str = ""
     min_available: int = 0
@@ -142,6 +158,8 @@ class Spec(Fields):
 
 
 class JobObject(Object):
+    """A Job of batch.volcano.sh."""
+
     spec: Spec = field(default_factory=Spec)
     status: Json = {}
 
@@ -158,6 +176,8 @@ class JobObject(Object):
 
 
 class CommandObject(Object):
+    """A Command of bus.volcano.sh, which asks for an action on a job."""
+
     action: str = ""
     target: Json = {}
     message: str = ""

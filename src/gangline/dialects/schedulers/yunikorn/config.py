@@ -1,4 +1,4 @@
-"""queues.yaml."""
+"""Finds and parses YuniKorn's queues.yaml, and the annotations that hold JSON."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -32,21 +32,27 @@ _QUANTITY = re.compile(r"[0-9]+(m|[kMGTPE]|[KMGTPE]i)?")
 
 
 class Strict(Struct, forbid_unknown_fields=True, kw_only=True):
-    """YuniKorn takes an unknown key for an error."""
+    """The base of the structs of queues.yaml, where YuniKorn takes an unknown key for an error."""
 
 
 class Bounds(Strict):
+    """A queue's `resources`."""
+
     guaranteed: Quantities = {}
     max: Quantities = {}
 
 
 class Terms(Strict, kw_only=True):
+    """A queue's limits and properties, which are also the fields of a `childtemplate`."""
+
     resources: Bounds = field(default_factory=Bounds)
     maxapplications: int = 0
     properties: dict[str, Any] = {}
 
 
 class Node(Terms):
+    """One queue in the tree of queues.yaml."""
+
     name: str
     parent: bool = False
     submitacl: str = ""
@@ -57,12 +63,16 @@ class Node(Terms):
 
 
 class Filter(Strict):
+    """A placement rule's `filter`."""
+
     type: str = "allow"
     users: tuple[str, ...] = ()
     groups: tuple[str, ...] = ()
 
 
 class Rule(Strict):
+    """One of a partition's `placementrules`."""
+
     name: str
     value: str = ""
     create: bool = False
@@ -71,11 +81,15 @@ class Rule(Strict):
 
 
 class Preemption(Strict):
+    """A partition's `preemption`."""
+
     enabled: bool = True
     quotapreemptionenabled: bool = False
 
 
 class Partition(Strict):
+    """One of the `partitions` of queues.yaml."""
+
     name: str = "default"
     queues: tuple[Node, ...] = ()
     placementrules: tuple[Rule, ...] = ()
@@ -86,16 +100,21 @@ class Partition(Strict):
 
 
 class File(Strict):
+    """The whole of queues.yaml."""
+
     partitions: tuple[Partition, ...]
     checksum: str = ""
 
 
 class Config(NamedTuple):
+    """The part of queues.yaml that Gangline uses."""
+
     partition: Partition
-    """The first. Kubernetes' pods go to no other."""
+    """The partition called `default`, or else the first. Kubernetes' pods go to no other."""
     nodes: dict[str, Node]
-    """By their full names, parents first."""
+    """The partition's queues by their full names, parents first."""
     others: int
+    """How many other partitions there are."""
 
 
 def text_in(store: Store) -> str | None:
@@ -109,7 +128,7 @@ def text_in(store: Store) -> str | None:
 
 @lru_cache(maxsize=4)
 def read_config(text: str) -> Config:
-    """Raises InputError."""
+    """Parse and check the text of queues.yaml. Raises InputError."""
     try:
         partitions = msgspec.convert(next(parse_yaml(KEY, text), [None])[0], File).partitions
     except msgspec.ValidationError as error:
@@ -135,7 +154,7 @@ def amounts(quantities: Quantities) -> dict[str, int]:
 
 
 def decoded(annotations: Mapping[str, str], name: str, form: type[_Form]) -> _Form | None:
-    """An annotation that holds JSON, whose field names YuniKorn reads in any case."""
+    """The JSON in a YuniKorn annotation, or None. Field names in a list may be in any case."""
     if (text := annotations.get(PREFIX + name)) is None:
         return None
     try:

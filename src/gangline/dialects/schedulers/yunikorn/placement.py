@@ -39,18 +39,22 @@ ANNOTATIONS = (
     PREFIX + "task-groups",
     PREFIX + "task-group-name",
 )
-"""Any of these marks a pod as YuniKorn's."""
+"""The annotations that mark a pod as YuniKorn's, as any of `LABELS` does."""
 
 _FALLBACK = f"{ROOT}.default"
 _QUOTAS = ("namespace.quota", "namespace.guaranteed", "namespace.maxApps")
 
 
 class User(Fields):
+    """The JSON of the `user.info` annotation."""
+
     user: str = "nobody"
     groups: tuple[str, ...] = ()
 
 
 class YuniKornLabels(Convention):
+    """Puts a YuniKorn job in the queue that the placement rules choose."""
+
     kinds = (CONFIGS, DEFAULTS)
     approximated = {PREFIX + "allow-preemption": "gangline.dev/preemptible counts in its place"}
 
@@ -79,6 +83,8 @@ def _applies(said: JobMetadata) -> bool:
 
 
 class _Application:
+    """One job, as the placement rules see it."""
+
     def __init__(self, said: JobMetadata, store: Store) -> None:
         self._said = said
         self._config: Config | None = read_config(text) if (text := text_in(store)) else None
@@ -89,7 +95,10 @@ class _Application:
         self.user = decoded(said.annotations, "user.info", User) or User()
 
     def _may_name(self, queue: str) -> bool:
-        """A new queue has no limits, so it is no way out of those that its namespace is given."""
+        """Whether the job may use the queue that it names, where there is no queues.yaml.
+
+        A new queue has no limits, so it must be no way out of those that the namespace is given.
+        """
         home = self._store.get(NAMESPACE, ("", self._said.namespace), Object)
         own, default = (
             self._store.get(NativeQueue.kind, ("", n), Object) for n in (queue, DEFAULT_QUEUE)
@@ -97,7 +106,7 @@ class _Application:
         return bool(own or not (default or (home and queue_of(home.metadata))))
 
     def queue(self) -> str | None:
-        """Empty for its namespace's own queue, and None if it is rejected."""
+        """The job's queue: empty for its namespace's own, and None if the rules reject the job."""
         if not self._config:  # With no queues.yaml, a queue is made by naming it.
             has_quota = any(PREFIX + key in self._home for key in _QUOTAS)
             own = f"{ROOT}.{self._said.namespace}" if has_quota else ""
@@ -146,7 +155,7 @@ class _Application:
 
 
 def _with_quota(queue: Queue, notes: Mapping[str, str]) -> Queue:
-    """From the namespace that the queue is named after, whoever submits to it."""
+    """The queue with the quota of the namespace that it is named after, whoever submits to it."""
     cap, guarantee = (
         read_amounts(decoded(notes, key, dict[str, str | int | float]) or {}) for key in _QUOTAS[:2]
     )
@@ -166,7 +175,7 @@ def _passes(rule: Filter, user: User) -> bool:
 
 
 def _is_among(name: str, wanted: tuple[str, ...]) -> bool:
-    """A list of one may be a regular expression."""
+    """Whether a filter's list has the name. A list of one may be a regular expression."""
     if len(wanted) == 1 and re.search(r"[\^$*+?()\[{}|]", wanted[0]):
         with suppress(re.error):
             return bool(re.search(wanted[0], name[:256]))

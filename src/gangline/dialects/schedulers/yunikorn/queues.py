@@ -31,6 +31,8 @@ _HONOURED = {
 
 
 class YuniKornQueues(QueueDialect[ConfigMapObject]):
+    """Reads the tree of queues in queues.yaml. If that cannot be read, `root` has the problem."""
+
     kind = CONFIGS
 
     def queues(self, store: Store) -> Iterator[Queue]:

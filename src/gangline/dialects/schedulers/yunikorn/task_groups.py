@@ -30,6 +30,8 @@ _DEFAULT_TIMEOUT = 900.0
 
 
 class TaskGroup(Struct):
+    """One entry of the task-groups annotation, with its field names in lower case."""
+
     name: str
     minmember: int
     minresource: Quantities
@@ -41,6 +43,8 @@ class TaskGroup(Struct):
 
 
 class TaskGroups(Dialect[Object]):
+    """Reads a YuniKorn application as one gang, with a late role for each task group."""
+
     name = "application"
 
     def join(self, pod: Metadata) -> tuple[GangKey, str] | None:
