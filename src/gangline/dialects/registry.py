@@ -35,11 +35,24 @@ from gangline.dialects.storage.volumes import CSI_NODE, STORAGE_CLASS
 
 # A pod joins the first of these dialects that it uses, unless its job outranks that group.
 GROUPS: tuple[Dialect[Any], ...] = (
-    *(LeaderWorkerSet(), Volcano(), Coscheduling(), KaiGroup(), PodGroupApi(), WorkloadApi()),
-    *(TaskGroups(), KueueGroup(), Labelled()),
+    LeaderWorkerSet(),
+    Volcano(),
+    Coscheduling(),
+    KaiGroup(),
+    PodGroupApi(),
+    WorkloadApi(),
+    TaskGroups(),
+    KueueGroup(),
+    Labelled(),
 )
 JOBS: tuple[JobDialect[Any], ...] = (
-    *(BatchJob(), VolcanoJob(), *KUBEFLOW_JOBS, JobSet(), TrainJob(), RayCluster(), RayJob()),
+    BatchJob(),
+    VolcanoJob(),
+    *KUBEFLOW_JOBS,
+    JobSet(),
+    TrainJob(),
+    RayCluster(),
+    RayJob(),
 )
 # The first convention to name a job's queue wins, except that a Kueue LocalQueue overrides all.
 CONVENTIONS: tuple[Convention, ...] = (
@@ -51,8 +64,13 @@ CONVENTIONS: tuple[Convention, ...] = (
     KueueLabels(),
 )
 QUEUES: tuple[QueueDialect[Any], ...] = (
-    *(NativeQueue(), VolcanoQueue(), ClusterQueues(), Cohorts(), LocalQueues()),
-    *(KaiQueue(), YuniKornQueues()),
+    NativeQueue(),
+    VolcanoQueue(),
+    ClusterQueues(),
+    Cohorts(),
+    LocalQueues(),
+    KaiQueue(),
+    YuniKornQueues(),
 )
 
 DIALECTS: dict[str, Dialect[Any]] = {each.name: each for each in (*GROUPS, *JOBS, Lone())}
@@ -72,8 +90,17 @@ SETTING_KINDS = frozenset(
 QUEUE_KINDS = frozenset([FLAVOR, *(each.kind for each in QUEUES)]) | SETTING_KINDS
 
 KINDS: tuple[Kind, ...] = (
-    *(NODE, POD, NAMESPACE, CLAIM, VOLUME, STORAGE_CLASS, CSI_NODE, BUDGET),
-    *(RESOURCE_CLAIM, SLICE, *OWNER_KINDS),
+    NODE,
+    POD,
+    NAMESPACE,
+    CLAIM,
+    VOLUME,
+    STORAGE_CLASS,
+    CSI_NODE,
+    BUDGET,
+    RESOURCE_CLAIM,
+    SLICE,
+    *OWNER_KINDS,
     *sorted(QUEUE_KINDS, key=lambda kind: (kind.api_version, kind.name, kind.only)),
 )
 _BY_NAME = {(version, kind.name, kind.only): kind for kind in KINDS for version in kind.versions}

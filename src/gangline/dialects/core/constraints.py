@@ -51,10 +51,9 @@ def node_rules(spec: PodSpec) -> NodeRules:
     affinity = spec.affinity.node_affinity if spec.affinity else None
     if affinity and affinity.required:
         selectors.append(node_selector(affinity.required))
+    preferred = affinity.preferred if affinity else ()
     preferences = [
-        (each.weight, selector)
-        for each in (affinity.preferred if affinity else ())
-        if (selector := _node_term(each.preference))
+        (each.weight, selector) for each in preferred if (selector := _node_term(each.preference))
     ]
     tolerations = [_toleration(t.key, t.operator, t.value, t.effect) for t in spec.tolerations]
     return NodeRules(

@@ -39,7 +39,8 @@ def read_budget(item: BudgetObject) -> Budget:
     """The budget as a fact. Raises InputError for what the API server would have refused."""
     meta, spec = item.metadata, item.spec
     most = None if spec.max_unavailable is None else _count(spec.max_unavailable)
-    selector, least = label_selector(spec.selector), _count(spec.min_available)
+    selector = label_selector(spec.selector)
+    least = _count(spec.min_available)
     return Budget(meta.namespace, meta.name, selector, least, most, item.status.expected_pods)
 
 

@@ -17,8 +17,11 @@ from gangline.model.shape import resources
 GPU_PRODUCT = "nvidia.com/gpu.product"
 GPU_MEMORY = "nvidia.com/gpu.memory"
 SLICING_LABELS = (
-    *("nvidia.com/gpu.sharing-strategy", "nvidia.com/gpu.replicas", "nvidia.com/mig.strategy"),
-    *("nvidia.com/mig.config", "nvidia.com/device-plugin.config"),
+    "nvidia.com/gpu.sharing-strategy",
+    "nvidia.com/gpu.replicas",
+    "nvidia.com/mig.strategy",
+    "nvidia.com/mig.config",
+    "nvidia.com/device-plugin.config",
 )
 
 _SLICE_SUFFIX = re.compile("(-MIG-.*)?(-SHARED)?$")
@@ -72,7 +75,8 @@ def is_sliced_product(product: str) -> bool:
 
 def _part_of_card(resource: str, labels: Labels) -> int:
     """The thousandths of a card in one unit of the resource: 0 for a whole GPU, or for no GPU."""
-    name, product = resource.removesuffix(_RENAMED), labels.get(GPU_PRODUCT, "")
+    name = resource.removesuffix(_RENAMED)
+    product = labels.get(GPU_PRODUCT, "")
     if resource != GPU and not resource.startswith(SLICE_RESOURCES):
         return 0
     replicas = max(1, label_number(labels, f"{name}.replicas"))

@@ -30,8 +30,10 @@ class Store:
 
     def put(self, kind: Kind, item: Object) -> Object | None:
         """Store the object, and return the one that it replaces."""
-        objects, name = self._objects[kind], (item.metadata.namespace, item.metadata.name)
-        old, objects[name] = objects.get(name), item
+        objects = self._objects[kind]
+        name = item.metadata.namespace, item.metadata.name
+        old = objects.get(name)
+        objects[name] = item
         return old
 
     def pop(self, kind: Kind, name: Name) -> Object | None:

@@ -36,7 +36,8 @@ class DeviceBook:
 
     def track(self, pod: PodObject) -> None:
         uid = pod.metadata.uid
-        old, self.pods[uid] = self.pods.get(uid), pod
+        old = self.pods.get(uid)
+        self.pods[uid] = pod
         for name in claim_names(pod).values():
             if uid not in self._users[name]:
                 self.claim_changed(name)
@@ -45,7 +46,9 @@ class DeviceBook:
                 self.claim_changed(name)
 
     def forget(self, uid: str) -> None:
-        for name in claim_names(pod).values() if (pod := self.pods.pop(uid, None)) else ():
+        if not (pod := self.pods.pop(uid, None)):
+            return
+        for name in claim_names(pod).values():
             self._users[name].discard(uid)
             self.claim_changed(name)
             if not self._users[name]:
@@ -63,7 +66,8 @@ class DeviceBook:
         slices.pop(name, None)
         if self._store.get(SLICE, ("", name), SliceObject):
             slices[name] = item
-        old, self._devices[node] = self.devices(node), devices_in(slices.values())
+        old = self.devices(node)
+        self._devices[node] = devices_in(slices.values())
         # No device is ever forgotten, since one that is no longer offered may still be in use.
         known = len(self._homes)
         self._homes |= {device.id: (node, device.milli) for device in self._devices[node]}
@@ -76,8 +80,9 @@ class DeviceBook:
 
     def unread(self) -> Iterator[PodObject]:
         """The pods to read again. Reading one may add more, which are yielded too."""
-        for claim in self._store.all(RESOURCE_CLAIM) if self._has_new_devices else ():
-            self.claim_changed((claim.metadata.namespace, claim.metadata.name))
+        if self._has_new_devices:
+            for claim in self._store.all(RESOURCE_CLAIM):
+                self.claim_changed((claim.metadata.namespace, claim.metadata.name))
         self._has_new_devices = False
         while self._unread:
             if pod := self.pods.get(self._unread.pop()):
@@ -89,7 +94,9 @@ class DeviceBook:
         def charge(name: Name, estimate: int) -> int:
             """This pod's charge for a claim. Once any user is bound, one bound user pays for it."""
             bound = (uid for uid in self._users.get(name, ()) if self.pods[uid].spec.node_name)
-            return (min(bound, default=pod.uid) == pod.uid) * (estimate or self._milli(name))
+            if min(bound, default=pod.uid) != pod.uid:
+                return 0
+            return estimate or self._milli(name)
 
         if not item.spec.resource_claims:
             return pod
@@ -100,7 +107,8 @@ class DeviceBook:
         """Stand-in pods, which book the devices of allocated claims that no bound pod uses."""
         stale, self._stale = self._stale, set()
         for name in sorted(stale):
-            uid, users = "/".join(("claim", *name)), self._users.get(name, ())
+            uid = "/".join(("claim", *name))
+            users = self._users.get(name, ())
             claim = self._store.get(RESOURCE_CLAIM, name, ClaimObject)
             held = [each for each in devices_of(claim) if each in self._homes] if claim else []
             if not held or any(self.pods[each].spec.node_name for each in users):

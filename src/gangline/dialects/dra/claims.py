@@ -64,17 +64,22 @@ def with_claims(
 
     `charge` gives this pod's part of a claim that exists, in thousandths of a GPU.
     """
-    names, terms, labels = claim_names(item), list(pod.shape.terms), dict(pod.labels)
-    wanted, held, milli = list[Claim](), list[tuple[str, str, str]](), Counter[str]()
-    reach, blocker = list[NodeSelector](), pod.blocker
+    names = claim_names(item)
+    terms, labels, blocker = list(pod.shape.terms), dict(pod.labels), pod.blocker
+    wanted: list[Claim] = []
+    held: list[tuple[str, str, str]] = []
+    milli: Counter[str] = Counter()
+    reach: list[NodeSelector] = []
     for each in item.spec.resource_claims:
-        name, estimate = names.get(each.name), 0
+        name = names.get(each.name)
+        estimate = 0
         found = store.get(RESOURCE_CLAIM, name, ClaimObject) if name else None
         if found and found.metadata.deletion_timestamp:
             blocker = blocker or OwnerMissing(RESOURCE_CLAIM.name, found.metadata.name)
         if found and (given := found.status.allocation):
             held += devices_of(found)
-            reach += [node_selector(given.node_selector)] if given.node_selector else []
+            if given.node_selector:
+                reach.append(node_selector(given.node_selector))
         else:
             try:
                 spec = found.spec if found else _planned(pod.namespace, each, store)
@@ -86,7 +91,8 @@ def with_claims(
                 blocker = blocker or Invalid(f"the claim {each.name}", str(error), error.value)
                 continue
             if shared := each.resource_claim_name:
-                labels[label := f"@devices/{shared}"] = ""
+                label = f"@devices/{shared}"
+                labels[label] = ""
                 terms.append(_beside(label, pod.namespace))
             wanted.append(claim._replace(shared=shared and f"{pod.namespace}/{shared}"))
         milli[each.resource_claim_name] += charge(name, estimate) if name else estimate
@@ -109,11 +115,13 @@ def allocation(claim: ClaimObject, grants: Iterable[Grant], node: str, store: St
         }
         for each in grants
     ]
-    chosen, config = {result["request"] for result in results}, []
+    chosen = {result["request"] for result in results}
+    config = []
     for name, asked in (each for options in _requests(claim.spec) for each in options):
         found = store.get(DEVICE_CLASS, ("", asked.device_class_name), ClassObject)
-        for each in found.spec.config if found and name in chosen else ():
-            config.append({"source": "FromClass", "requests": [name], **each})
+        if found and name in chosen:
+            for each in found.spec.config:
+                config.append({"source": "FromClass", "requests": [name], **each})
     chosen |= {name.partition("/")[0] for name in chosen}
     for each in claim.spec.devices.config:
         if not each.get("requests") or not chosen.isdisjoint(each["requests"]):
@@ -167,7 +175,8 @@ def _want(name: str, asked: Exactly, store: Store) -> tuple[Want, int]:
     least = tuple(sorted((key, quantity(n)) for key, n in asked.capacity.requests.items()))
     number = one_of({"ExactCount": asked.count, "All": None}, asked.allocation_mode)
     milli = _estimate(" ".join((asked.device_class_name, *expressions)))
-    return Want(name, Selectors(expressions, least), number), milli * (number or _ALL_ON_A_NODE)
+    devices = number or _ALL_ON_A_NODE
+    return Want(name, Selectors(expressions, least), number), milli * devices
 
 
 def _estimate(words: str) -> int:

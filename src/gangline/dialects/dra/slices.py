@@ -25,7 +25,7 @@ def part_of_gpu(description: str, mig_profile: str = "") -> int:
     """The thousandths of a GPU in a device, from the words that describe it or a request for it."""
     if size := re.match(r"([1-7])g\.", mig_profile):
         return MILLI * int(size[1]) // 7
-    return MILLI * ("gpu" in description.lower())
+    return MILLI if "gpu" in description.lower() else 0
 
 
 def _offered(spec: SliceSpec) -> Iterator[Device]:

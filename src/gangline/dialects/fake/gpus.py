@@ -33,7 +33,8 @@ class FakeGpus:
     """The GPUs of one fake node, read from its labels and annotations."""
 
     def __init__(self, node: Metadata) -> None:
-        self.node, labels = node.name, node.labels
+        labels = node.labels
+        self.node = node.name
         self.model = model_in(labels.get(GPU_PRODUCT, "")).replace("-", " ")
         self.uses_dra = labels.get(keys.FAKE_DRA) == "true"
         count = min(label_number(labels, f"{GPU}.count"), 1024)
@@ -66,7 +67,7 @@ class FakeGpus:
 
     def _units(self, labels: dict[str, str], count: int) -> Iterator[Unit]:
         single = labels.get(GPU_PRODUCT, "").partition("-MIG-")[2]
-        instances = [(GPU, single)] * (count // max(self.cards, 1)) * bool(single)
+        instances = [(GPU, single)] * (count // max(self.cards, 1)) if single else []
         for key in sorted(labels):
             if key.startswith(MIG) and (resource := key.removesuffix(".count")) != key:
                 each = label_number(labels, key) // max(self.cards, 1)

@@ -37,9 +37,9 @@ class Convention(ABC):
     """The labels and annotations that are not honoured, each with what happens instead."""
 
     @abstractmethod
-    def amend(self, gang: Gang, said: JobMetadata, store: Store) -> Gang:
+    def amend(self, gang: Gang, metadata: JobMetadata, store: Store) -> Gang:
         """The gang with what this convention's keys say of it. May raise InputError."""
 
-    def implied_queues(self, said: JobMetadata, store: Store) -> Iterable[Queue]:
+    def implied_queues(self, metadata: JobMetadata, store: Store) -> Iterable[Queue]:
         """The queues that exist only because the job names them."""
         return ()

@@ -105,7 +105,8 @@ class Network:
 
     def labelled(self, node: Node) -> Node:
         """The node with a label for each tier, naming its highest HyperNode up to that tier."""
-        labels, above = dict[str, str](), ""
+        labels: dict[str, str] = {}
+        above = ""
         for tier in self._others:
             inner = above and self._holder(tier, "HyperNode", above, {})
             if above := inner or self._holder(tier, "Node", node.name, node.labels) or above:

@@ -155,7 +155,8 @@ def outlined(gang: Gang, outline: Outline, store: Store) -> Gang:
     if gang.admission and not sets:
         return replace(gang, blocker=Inactive("empty"), admission=None)
     minimums = _minimums(sets, outline.minimum, is_admitted=bool(gang.admission))
-    roles, blocker = [], outline.blocker
+    roles = []
+    blocker = outline.blocker
     for each in sets:
         if not each.template.spec.containers:
             raise InputError("its pods have no containers; check the indentation")
@@ -197,7 +198,9 @@ def _late(
     pods: PodSet, key: GangKey, after: list[str], store: Store
 ) -> tuple[Late, Blocker | None]:
     meta = replace(pods.template.metadata, name=key.name, namespace=key.namespace)
-    pod = read_pod(item := PodObject(metadata=meta, spec=pods.template.spec))
-    pod = with_claims(pod, item, store) if item.spec.resource_claims else pod
+    item = PodObject(metadata=meta, spec=pods.template.spec)
+    pod = read_pod(item)
+    if item.spec.resource_claims:
+        pod = with_claims(pod, item, store)
     late = Late(pod.shape, tuple(after), pods.stage, pod.labels, pod.tenure)
     return late, None if isinstance(pod.blocker, Gated) else pod.blocker

@@ -19,7 +19,11 @@ def suspension(
     """
     if dialect.is_suspended(job) or dialect.is_over(job):
         return None
-    mark = keys.TIME_UP if for_good else None if is_queued else keys.FOR_NOW
+    mark = None
+    if for_good:
+        mark = keys.TIME_UP
+    elif not is_queued:
+        mark = keys.FOR_NOW
     notes: Json = {keys.SUSPENDED: mark}
     if (admitted := parse_timestamp(job.metadata.annotations.get(keys.ADMITTED))) is not None:
         used = seconds_used(job.metadata.annotations) + max(0, now - admitted)
@@ -31,7 +35,8 @@ def correction(
     dialect: JobDialect[Any], job: Object, progress: Progress, now: float, *, is_queued: bool
 ) -> Json | None:
     """The patch, if any, that brings the job in line with the engine, even across a restart."""
-    mark, is_suspended = job.metadata.annotations.get(keys.SUSPENDED), dialect.is_suspended(job)
+    mark = job.metadata.annotations.get(keys.SUSPENDED)
+    is_suspended = dialect.is_suspended(job)
     if is_queued and is_suspended and progress.admitted and mark != keys.TIME_UP:
         notes = {keys.ADMITTED: timestamp(now), keys.SUSPENDED: None}
         return _patch(job, notes, dialect.switched(job, suspend=False, pods=progress.admitted))

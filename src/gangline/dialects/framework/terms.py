@@ -40,13 +40,13 @@ _NO_TERMS = RawTerms()
 def raw_terms_of(
     meta: Metadata, priority_class: str = "", never_preempts: bool = False
 ) -> RawTerms:
-    said = meta.labels | meta.annotations
+    written = meta.labels | meta.annotations
     raw_terms = RawTerms(
         queue_of(meta),
-        said.get(keys.USER, ""),
-        said.get(keys.TIME_LIMIT, ""),
-        said.get(keys.PREEMPTIBLE)
-        or _GO_BOOLEANS.get(said.get(_VOLCANO_PREEMPTABLE, "").lower(), ""),
+        written.get(keys.USER, ""),
+        written.get(keys.TIME_LIMIT, ""),
+        written.get(keys.PREEMPTIBLE)
+        or _GO_BOOLEANS.get(written.get(_VOLCANO_PREEMPTABLE, "").lower(), ""),
         priority_class,
         never_preempts,
     )
@@ -70,13 +70,13 @@ def unless_default(queue: str) -> str:
 @lru_cache(maxsize=4096)
 def read_terms(*levels: frozenset[RawTerms]) -> Terms:
     """The terms, each from the first level that sets it. Raises InputError."""
-    if len(queues := _said(levels, "queue")) > 1:
+    if len(queues := _values(levels, "queue")) > 1:
         raise InputError(
             f"its pods name the queues {' and '.join(queues)}; choose one", value=queues[1]
         )
-    for text in _said(levels, "time_limit"):
+    for text in _values(levels, "time_limit"):
         parse_time_limit(text)
-    for text in _said(levels, "preemptible"):
+    for text in _values(levels, "preemptible"):
         parse_preemptible(text)
     return readable_terms(*levels)
 
@@ -85,11 +85,11 @@ def readable_terms(*levels: frozenset[RawTerms]) -> Terms:
     """The terms as `read_terms` gives them, but leaving out whatever cannot be read."""
     never_preempts = any(raw_terms.never_preempts for level in levels for raw_terms in level)
     return Terms(
-        queue=min(_said(levels, "queue"), default=""),
-        submitter=min(_said(levels, "user"), default=""),
+        queue=min(_values(levels, "queue"), default=""),
+        submitter=min(_values(levels, "user"), default=""),
         # The longest counts, since a user extends a limit on one pod after another.
-        time_limit=max(_parsed(parse_time_limit, _said(levels, "time_limit")), default=None),
-        preemptible=min(_parsed(parse_preemptible, _said(levels, "preemptible")), default=None),
+        time_limit=max(_parsed(parse_time_limit, _values(levels, "time_limit")), default=None),
+        preemptible=min(_parsed(parse_preemptible, _values(levels, "preemptible")), default=None),
         grounds=frozenset() if never_preempts else ALL_GROUNDS,
     )
 
@@ -127,7 +127,7 @@ def parse_preemptible(text: str) -> bool:
     return word == "true"
 
 
-def _said(levels: Iterable[frozenset[RawTerms]], field: str) -> list[str]:
+def _values(levels: Iterable[frozenset[RawTerms]], field: str) -> list[str]:
     """The distinct values of the field, sorted, at the first level that sets it."""
     values = ({getattr(raw_terms, field) for raw_terms in level} - {""} for level in levels)
     return sorted(next(filter(None, values), ()))

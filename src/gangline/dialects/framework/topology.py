@@ -15,9 +15,13 @@ from gangline.model.facts import HOSTNAME, Gang, Locality
 
 _LABEL = re.compile(r"([-a-z0-9.]+/)?[A-Za-z0-9]([-\w.]*[A-Za-z0-9])?")
 _RANKS = (
-    *(keys.RANK, "volcano.sh/task-index", "training.kubeflow.org/replica-index"),
-    *("leaderworkerset.sigs.k8s.io/worker-index", "batch.kubernetes.io/job-completion-index"),
-    *("apps.kubernetes.io/pod-index", "kueue.x-k8s.io/pod-group-pod-index"),
+    keys.RANK,
+    "volcano.sh/task-index",
+    "training.kubeflow.org/replica-index",
+    "leaderworkerset.sigs.k8s.io/worker-index",
+    "batch.kubernetes.io/job-completion-index",
+    "apps.kubernetes.io/pod-index",
+    "kueue.x-k8s.io/pod-group-pod-index",
 )
 _JOB_INDEX = "jobset.sigs.k8s.io/job-index"
 

@@ -37,11 +37,12 @@ class Asked(NamedTuple):
 
 
 def share_in_annotations(notes: Mapping[str, str]) -> Share | None:
-    if not (said := [key for key in ANNOTATIONS if key in notes]):
+    if not (given := [key for key in ANNOTATIONS if key in notes]):
         return None
-    key, text = said[0], notes[said[0]]
-    if len(said) > 1:
-        raise InputError(f"ask for only one of {' and '.join(said)}", value=text)
+    key = given[0]
+    text = notes[key]
+    if len(given) > 1:
+        raise InputError(f"ask for only one of {' and '.join(given)}", value=text)
     count = next((each for each in COUNTS if each in notes), None)
     cards = _cards(parse_size(notes[count], count)) if count else 1
     if key in (keys.GPU_FRACTION, _KAI_FRACTION):
@@ -135,7 +136,8 @@ def _of_container(container: Container) -> Share | None:
         raise InputError(f"it asks for {percent}% of a GPU's memory; 100 is all", value=percent)
     if not (cards or mib or percent or amount(*_UNBOOKED[:2])):
         return None
-    return Share(0 if mib else 10 * (percent or 100), mib, cards or 1)
+    milli = 10 * percent if percent else 1000
+    return Share(0 if mib else milli, mib, cards or 1)
 
 
 def _thousandths(text: str) -> int:

@@ -107,7 +107,8 @@ class BatchJob(JobDialect[JobObject]):
 
         A Job that is admitted in part is made smaller, until it is suspended again.
         """
-        notes, spec = job.metadata.annotations, dict[str, int](suspend=suspend)
+        notes = job.metadata.annotations
+        spec: dict[str, int] = {"suspend": suspend}
         asked = notes.get(keys.PARALLELISM, "")
         if suspend and asked.isdecimal():
             size, note = int(asked), None

@@ -11,7 +11,8 @@ from gangline.model.facts import Pod, Stage
 
 def retry(job: JobObject, pods: Iterable[Pod], now: float, *, is_queued: bool) -> Json | None:
     """The patch that stops the Job, for now or for good, if a pod of its present try has failed."""
-    notes, batch = job.metadata.annotations, BatchJob()
+    notes = job.metadata.annotations
+    batch = BatchJob()
     allowed = notes.get(keys.RETRIES, "")
     if not allowed.isdecimal() or len(allowed) > 9 or batch.is_over(job) or job.spec.suspend:
         return None

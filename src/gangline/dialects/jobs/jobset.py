@@ -224,8 +224,10 @@ class TrainJob(_Sets[TrainObject]):
 
     def outline(self, job: TrainObject, store: Store) -> Outline:
         meta, wanted = job.metadata, job.spec.runtime_ref
-        kind = self.runtimes[wanted.kind == "TrainingRuntime"]
-        found = store.get(kind, (meta.namespace * kind.namespaced, wanted.name), RuntimeObject)
+        cluster_wide, namespaced = self.runtimes
+        kind = namespaced if wanted.kind == "TrainingRuntime" else cluster_wide
+        namespace = meta.namespace if kind.namespaced else ""
+        found = store.get(kind, (namespace, wanted.name), RuntimeObject)
         runtime = found.spec if found else _bare_runtime()
         made = store.get(JobSet.kind, (meta.namespace, meta.name), SetObject)
         if made and (owner := made.metadata.controller) and owner.uid == meta.uid:
@@ -288,10 +290,8 @@ def _bare_runtime() -> RuntimeSpec:
 def _sized(job: ReplicatedJob, runtime: RuntimeSpec, train: TrainSpec) -> ReplicatedJob:
     """A runtime's replicated job, with the TrainJob's node count, resources and patches."""
     pods, policy = job.template.spec, runtime.ml_policy
-    spec, has_nodes = (
-        pods.template.spec,
-        _NODE in {j.name for j in runtime.template.spec.replicated_jobs},
-    )
+    spec = pods.template.spec
+    has_nodes = _NODE in {j.name for j in runtime.template.spec.replicated_jobs}
     is_trainer = job.template.metadata.labels.get(_STEP) == "trainer"
     is_node = job.name == _NODE or (is_trainer and not has_nodes)
     if is_node:

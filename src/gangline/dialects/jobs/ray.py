@@ -213,7 +213,8 @@ def _pod_sets(spec: ClusterSpec) -> Iterator[PodSet]:
     yield PodSet(_HEAD, head.labelled({_GROUP: _HEAD, _TYPE: "head"}), 1)
     names = {_HEAD}
     for group in spec.worker_group_specs:
-        name, hosts = group.group_name, 0 if group.suspend else group.num_of_hosts
+        name = group.group_name
+        hosts = 0 if group.suspend else group.num_of_hosts
         if name in names:
             raise InputError(f"two groups are called {name}; rename one", value=name)
         names.add(name)
@@ -233,7 +234,9 @@ def _with(template: Template, sidecar: Container) -> Template:
 
 
 def _notices(spec: ClusterSpec) -> Iterator[Notice]:
-    for group in spec.worker_group_specs if spec.enable_in_tree_autoscaling else ():
+    if not spec.enable_in_tree_autoscaling:
+        return
+    for group in spec.worker_group_specs:
         if group.num_of_hosts > 1 and group.max_replicas > group.min_replicas:
             effect = "its replicas past minReplicas are placed pod by pod"
             yield Notice(

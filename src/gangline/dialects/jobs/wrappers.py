@@ -16,7 +16,8 @@ def unwrapped(data: Json) -> tuple[Json, tuple[str, ...]] | None:
     if not found:
         return None
     kind, field, is_template = found
-    part, meta = _object(_object(data.get("spec")).get(field)), _object(data.get("metadata"))
+    part = _object(_object(data.get("spec")).get(field))
+    meta = _object(data.get("metadata"))
     if not is_template:
         return data | {"kind": kind, "spec": part, "status": {}}, ("spec", field)
     identity = {key: meta[key] for key in ("name", "generateName", "namespace") if key in meta}

@@ -12,13 +12,13 @@ from gangline.model.facts import Gang, Locality
 class OneModel(Convention):
     """Gives one GPU model to a gang that accepts several, unless it allows a mix."""
 
-    def amend(self, gang: Gang, said: JobMetadata, store: Store) -> Gang:
+    def amend(self, gang: Gang, metadata: JobMetadata, store: Store) -> Gang:
         asks = {keys.GPU_MODELS, keys.MIN_GPU_MEMORY}
-        for key in sorted(asks.intersection(said.by_roles[0][1])):
-            if not any(key in notes for _, notes in said.by_roles[1:]):
+        for key in sorted(asks.intersection(metadata.by_roles[0][1])):
+            if not any(key in notes for _, notes in metadata.by_roles[1:]):
                 raise InputError(f"{key} works only on its pod template", value=key)
-        roles = [role for (role,), notes in said.by_roles[1:] if not asks.isdisjoint(notes)]
-        if not roles or is_on(said.annotations, keys.MIX_GPU_MODELS):
+        roles = [role for (role,), notes in metadata.by_roles[1:] if not asks.isdisjoint(notes)]
+        if not roles or is_on(metadata.annotations, keys.MIX_GPU_MODELS):
             return gang
         return on_one_gpu_model(gang, tuple(roles))
 
@@ -26,10 +26,12 @@ class OneModel(Convention):
 class TopologyKeys(Convention):
     """Reads the required-topology and preferred-topology annotations, of a job or of a role."""
 
-    def amend(self, gang: Gang, said: JobMetadata, store: Store) -> Gang:
+    def amend(self, gang: Gang, metadata: JobMetadata, store: Store) -> Gang:
         found: list[Locality] = []
-        for roles, notes in said.by_roles:
+        for roles, notes in metadata.by_roles:
             for key in (keys.REQUIRED_TOPOLOGY, keys.PREFERRED_TOPOLOGY):
-                labels = map(checked_label, notes[key].split(",")) if key in notes else ()
-                found += (Locality(each, key == keys.REQUIRED_TOPOLOGY, roles) for each in labels)
+                if key in notes:
+                    required = key == keys.REQUIRED_TOPOLOGY
+                    labels = map(checked_label, notes[key].split(","))
+                    found += (Locality(each, required, roles) for each in labels)
         return located(gang, found)

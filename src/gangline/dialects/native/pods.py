@@ -50,12 +50,15 @@ def _run_began(members: Collection[Member]) -> float:
 
     People reuse a label, so pods made after a whole gang has succeeded are a new gang.
     """
-    began, all_ended, successes, minimum = 0.0, 0.0, 0, 1
+    began = all_ended = 0.0
+    successes, minimum = 0, 1
     if any(member.pod.stage is Stage.SUCCEEDED for member in members):
         for member in sorted(members, key=lambda member: (member.submitted, member.ended)):
             if successes >= minimum and all_ended <= member.submitted:
-                began, successes, minimum = member.submitted, 0, 1
-            successes += member.pod.stage is Stage.SUCCEEDED
+                began = member.submitted
+                successes, minimum = 0, 1
+            if member.pod.stage is Stage.SUCCEEDED:
+                successes += 1
             all_ended = max(all_ended, member.ended)
             with suppress(InputError):
                 minimum = max(minimum, parse_size(member.meta.annotations.get(keys.MIN_PODS, "1")))

@@ -26,7 +26,8 @@ class ServerAddress(NamedTuple):
 
 def publishing_objects(server_address: ServerAddress) -> Iterator[tuple[str, Json]]:
     """The ConfigMap and the RBAC that lets users read it, each with its collection's path."""
-    meta, rbac = {"name": NAME}, f"/apis/rbac.authorization.k8s.io/v1/namespaces/{NAMESPACE}"
+    meta = {"name": NAME}
+    rbac = f"/apis/rbac.authorization.k8s.io/v1/namespaces/{NAMESPACE}"
     data = {"server": server_address.server, "stateNamespace": server_address.state_namespace}
     rule = {
         "apiGroups": [""],

@@ -73,7 +73,9 @@ def ending_of(pod: PodObject) -> Ending:
     failed = next((end for end in ends if end.exit_code), None)
     if not failed or status.phase == "Succeeded":
         return Ending(at, 0, status.reason, status.reason.startswith(_REJECTIONS))
-    return Ending(at, failed.exit_code, status.reason or failed.reason * (failed.reason != "Error"))
+    # The reason "Error" says no more than the exit code does.
+    cause = "" if failed.reason == "Error" else failed.reason
+    return Ending(at, failed.exit_code, status.reason or cause)
 
 
 def _has_failed_gpu(pod: PodObject) -> bool:
@@ -105,7 +107,7 @@ def eviction(pod: Pod, *, dry_run: bool = False) -> Json:
         "apiVersion": "policy/v1",
         "kind": "Eviction",
         "metadata": {"name": pod.name},
-        "deleteOptions": {"preconditions": {"uid": pod.uid}, "dryRun": ["All"] * dry_run},
+        "deleteOptions": {"preconditions": {"uid": pod.uid}, "dryRun": ["All"] if dry_run else []},
     }
 
 

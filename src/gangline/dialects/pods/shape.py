@@ -38,7 +38,8 @@ class Shapes:
 
     def read(self, pod: PodObject) -> Reading:
         if (bare := _stripped(pod)) != self._last:
-            self._last, self._reading = bare, _read(bare)
+            self._reading = _read(bare)
+            self._last = bare
         return self._reading
 
 
@@ -74,7 +75,8 @@ def _read(pod: PodObject) -> Reading:
 
 
 def _with_share(shape: Shape, pod: PodObject) -> Shape:
-    requests, share = dict(shape.requests), fractions.share_in_annotations(pod.metadata.annotations)
+    requests = dict(shape.requests)
+    share = fractions.share_in_annotations(pod.metadata.annotations)
     has_resources = not _SHARING_RESOURCES.isdisjoint(requests)
     if share and (has_resources or GPU in requests):
         raise InputError(f"ask for either {GPU} or a part of a GPU, not both", value=GPU)
@@ -98,5 +100,6 @@ def _node_rules(pod: PodObject, shape: Shape) -> NodeRules:
         keys.PREPARED not in meta.annotations if shape.share else fractions.has_resources(pod.spec)
     )
     choice = models.read_choice(meta.annotations, rules.selectors)
-    choice = choice if shape.uses_gpus else replace(choice, slices=True)
+    if not shape.uses_gpus:
+        choice = replace(choice, slices=True)
     return replace(rules, gpus=choice, sharing=_ON_FAKE_NODES if is_unprepared else ())

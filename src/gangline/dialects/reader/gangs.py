@@ -45,7 +45,8 @@ def declare(
     if not owner:
         members = [_dated_by_job(member, store) for member in members]
     created = owner.metadata.created if owner else min(m.submitted for m in current(members))
-    gang, levels = Gang(key, created=created), tuple[frozenset[RawTerms], ...]()
+    gang = Gang(key, created=created)
+    levels: tuple[frozenset[RawTerms], ...] = ()
     subject = f"{key.kind.partition('.')[0]} {key.name}"
     try:
         if isinstance(owner, Malformed):
@@ -53,10 +54,12 @@ def declare(
         admission = _admission(dialect, owner, store)
         speakers = _speakers(dialect, owner, members, store, is_queued=bool(admission))
         jobs = _jobs(speakers, store)
-        above = [each.metadata for each in ([owner] if owner else []) + [*jobs]]
+        of_owner = [owner.metadata] if owner else []
+        of_jobs = [job.metadata for job in jobs]
+        above = of_owner + of_jobs
         levels = (
-            frozenset(map(raw_terms_of, above[: bool(owner)])),
-            frozenset(map(raw_terms_of, above[bool(owner) :])),
+            frozenset(map(raw_terms_of, of_owner)),
+            frozenset(map(raw_terms_of, of_jobs)),
             frozenset(member.raw_terms for member in speakers),
         )
         priority = max((member.pod.priority for member in speakers), default=0)
@@ -65,14 +68,15 @@ def declare(
         if (deadline := max((job.deadline for job in jobs), default=math.inf)) < math.inf:
             terms = replace(terms, deadline=deadline)
         gang = dialect.declare(replace(gang, terms=terms), owner or _NO_OWNER, members, store)
-        said, queues = _said(subject, key, above, speakers), list[Queue]()
+        metadata = _job_metadata(subject, key, above, speakers)
         # A late role may have no pods yet, so its annotations are read from its template.
         has_more = not admission and any(role.late for role in gang.roles)
         more = _speakers(dialect, owner, (), store, is_queued=False) if has_more else ()
-        said = said._replace(by_roles=_by_roles(above, [*speakers, *more]))
+        metadata = metadata._replace(by_roles=_by_roles(above, [*speakers, *more]))
+        queues: list[Queue] = []
         for convention in CONVENTIONS:
-            queues += convention.implied_queues(said, store)
-            gang = convention.amend(gang, said, store)
+            queues += convention.implied_queues(metadata, store)
+            gang = convention.amend(gang, metadata, store)
         gang = _as_charged(gang, members)
         return Declared(gang, [each for each in queues if gang.terms.queue.startswith(each.name)])
     except InputError as error:
@@ -139,11 +143,12 @@ def _jobs(members: Collection[Member], store: Store) -> list[JobObject]:
     return [job for member in one_of_each.values() if (job := job_of(member, store))]
 
 
-def _said(
+def _job_metadata(
     subject: str, key: GangKey, above: list[Metadata], members: Collection[Member]
 ) -> JobMetadata:
     first = eldest(members) if members else None
-    labels, annotations = dict[str, str](), dict[str, str]()
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
     for meta in reversed(above + ([first.meta] if first else [])):
         labels |= meta.labels
         annotations |= meta.annotations
@@ -151,7 +156,11 @@ def _said(
         return JobMetadata(subject, key.namespace, labels, annotations, "")
     owner = first.meta.controller
     return JobMetadata(
-        *(subject, key.namespace, labels, annotations, first.scheduler),
+        subject,
+        key.namespace,
+        labels,
+        annotations,
+        first.scheduler,
         priority_class=first.raw_terms.priority_class,
         is_service=bool(owner and owner.kind == "ReplicaSet"),
     )

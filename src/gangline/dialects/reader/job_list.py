@@ -17,9 +17,11 @@ from gangline.model.submission import JobState, Submission
 
 def submission_of(dialect: JobDialect[Any], job: Object, reader: Reader) -> Submission | None:
     """The job as the list shows it. None for another scheduler's job, or part of a larger job."""
-    meta, sets, queue = job.metadata, tuple[PodSet, ...](), ""
+    meta = job.metadata
     if isinstance(job, Malformed) or is_child(meta):
         return None
+    sets: tuple[PodSet, ...] = ()
+    queue = ""
     with suppress(InputError):  # The job's gang says what is wrong with it.
         outline = dialect.outline(job, reader.store)
         sets, queue = outline.sets, outline.queue

@@ -45,7 +45,9 @@ class Nodes:
         """Each node touched since the last call, with its devices, attach limits and tiers."""
         if not self._stale:
             return
-        stale, self._stale, network = self._stale, {}, Network(self._store)
+        network = Network(self._store)
+        stale, self._stale = self._stale, {}
         for node in filter(None, map(self._nodes.get, stale)):
-            devices, node = self._devices.devices(node.name), self._limits.given_to(node)
+            devices = self._devices.devices(node.name)
+            node = self._limits.given_to(node)
             yield network.labelled(replace(node, devices=devices) if devices else node)

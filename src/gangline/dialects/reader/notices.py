@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from gangline.dialects.core.objects import Kind, Malformed, Metadata, Object, Template
 from gangline.dialects.framework.notice import Notice, approximated
-from gangline.dialects.gpus import fractions as fractions
+from gangline.dialects.gpus import fractions
 from gangline.dialects.registry import CONVENTIONS, OWNER_KINDS, QUEUES
 from gangline.dialects.schedulers.kueue.objects import FlavorObject
 from gangline.dialects.schedulers.kueue.queues import flavor_notices

@@ -38,11 +38,17 @@ OTHER_SCHEDULERS = (
         "kai-scheduler", "kai-scheduler", ("kai-scheduler",), ("app", "kai-scheduler-default")
     ),
     OtherScheduler(
-        *(VOLCANO_CONTROLLER, "volcano", ("vc-controller-manager",), ("app", "volcano-controller")),
+        VOLCANO_CONTROLLER,
+        "volcano",
+        ("vc-controller-manager",),
+        ("app", "volcano-controller"),
         "Volcano's Jobs are left to it",
     ),
     OtherScheduler(
-        *(KUEUE, "kueue", ("c1f6bfd2.kueue.x-k8s.io",), ("app.kubernetes.io/name", "kueue")),
+        KUEUE,
+        "kueue",
+        ("c1f6bfd2.kueue.x-k8s.io",),
+        ("app.kubernetes.io/name", "kueue"),
         "the jobs that have its label are left to it",
     ),
 )
@@ -90,9 +96,9 @@ def holders(
 def scheduler_in(pod: PodObject) -> OtherScheduler | None:
     """The other scheduler or controller that this pod is running, if any."""
     meta = pod.metadata
-    for other in (
-        OTHER_SCHEDULERS if meta.namespace in _HOMES and pod.status.phase == "Running" else ()
-    ):
+    if meta.namespace not in _HOMES or pod.status.phase != "Running":
+        return None
+    for other in OTHER_SCHEDULERS:
         if (
             other.label
             and other.label in meta.labels.items()

@@ -73,12 +73,14 @@ class Owners:
         self._grouped_by_hand.pop(uid, None)
 
     def find(self, pod: Metadata) -> Belonging:
-        above, group = ancestors(pod, self._store), named_group(pod)
+        above = ancestors(pod, self._store)
+        group = named_group(pod)
         if not all(each.dialect.counts(pod) for each in above):
             above, group = [], None
         if above and (not group or self._outranks_groups(above[-1])):
             return Belonging(above[-1].key, above[-1].dialect.role(pod), above)
-        return Belonging(*(group or (Lone().key(Object(metadata=pod)), "")), above)
+        key, role = group or (Lone().key(Object(metadata=pod)), "")
+        return Belonging(key, role, above)
 
     def _outranks_groups(self, top: Ancestor) -> bool:
         """Whether the top job is the gang, rather than the pod group that its pods name.
@@ -113,7 +115,9 @@ def _parent(meta: Metadata, store: Store) -> Ancestor | None:
         job = store.get(dialect.kind, (meta.namespace, owner.name), Object)
         key = GangKey(meta.namespace, owner.name, dialect.name, owner.uid)
         return Ancestor(dialect, key, job if job and job.metadata.uid == owner.uid else None)
-    for dialect in JOBS if PARENT_WORKLOAD in meta.annotations else ():
+    if PARENT_WORKLOAD not in meta.annotations:
+        return None
+    for dialect in JOBS:
         for name in parent_names(meta, dialect.kind):
             job = store.get(dialect.kind, (meta.namespace, name), Object)
             if job and job.metadata.uid != meta.uid:

@@ -23,7 +23,8 @@ class QueueBook:
         """The queues that are gone, new or changed since the last call."""
         if not self.is_stale:
             return
-        self.is_stale, before = False, self._implied | self._written
+        self.is_stale = False
+        before = self._implied | self._written
         self._written = _written(self._store)
         after = self._implied | self._written
         yield from map(QueueGone, sorted(before.keys() - after.keys()))

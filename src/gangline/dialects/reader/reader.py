@@ -72,7 +72,7 @@ class _Group:
     is_ours: bool = True
     is_sweep: bool = False
     sweep_terms: object = None
-    """What the owner of a sweep last said for all of its pods."""
+    """The raw terms and deadline of a sweep's Job, as they were last sent for its pods."""
 
 
 class Reader:
@@ -112,10 +112,8 @@ class Reader:
             if kind is NAMESPACE:
                 self._facts.append(facts.Namespace(meta.name, meta.labels, queue_of(meta)))
                 was = (old or item).metadata
-                self._settings_changed |= (meta.annotations, queue_of(meta)) != (
-                    was.annotations,
-                    queue_of(was),
-                )
+                if meta.annotations != was.annotations or queue_of(meta) != queue_of(was):
+                    self._settings_changed = True
             elif kind not in QUEUE_KINDS or differs(old, item):
                 self._changed(kind, item)
             if kind in OWNER_KINDS and (not old or _ties(old) != _ties(item)):
@@ -142,7 +140,8 @@ class Reader:
 
     def stand_aside_for(self, other_schedulers: frozenset[str]) -> None:
         if other_schedulers != self.store.other_schedulers:
-            self.store.other_schedulers, self._settings_changed = other_schedulers, True
+            self.store.other_schedulers = other_schedulers
+            self._settings_changed = True
 
     def take(self) -> list[Fact]:
         """Read again whatever is stale, and return the facts that are new since the last call."""
@@ -241,14 +240,16 @@ class Reader:
     def _read_all_again(self) -> None:
         self._settings_changed = False
         for key, group in self._groups.items():
-            self._stale[key], group.sweep_terms = None, None
+            self._stale[key] = None
+            group.sweep_terms = None
         for key in list(self._queued_jobs()):
             self._group(key)
 
     def _queued_jobs(self) -> Iterator[GangKey]:
         for kind, dialect in OWNER_KINDS.items():
-            jobs = self.store.all(kind) if isinstance(dialect, JobDialect) else ()
-            yield from (dialect.key(job) for job in jobs if is_queued(job, self.store))
+            if isinstance(dialect, JobDialect):
+                jobs = self.store.all(kind)
+                yield from (dialect.key(job) for job in jobs if is_queued(job, self.store))
 
     def _read(self, item: PodObject) -> None:
         meta, bound = item.metadata, bool(item.spec.node_name)
@@ -256,10 +257,8 @@ class Reader:
             keeping = Shape(share=KEEPING)
             self._facts.append(replace(read_pod(item), shape=keeping, devices=(slot.number,)))
             return
-        ours, finished = (
-            not slot and self.serves(item.spec.scheduler_name),
-            stage_of(item) >= Stage.SUCCEEDED,
-        )
+        ours = not slot and self.serves(item.spec.scheduler_name)
+        finished = stage_of(item) >= Stage.SUCCEEDED
         if (ours or bound) and not finished:
             self._volumes.track(item)
         else:
@@ -287,14 +286,16 @@ class Reader:
         self._join(member_of(pod, item, with_group(meta, item.spec)))
 
     def _join(self, member: Member) -> None:
-        uid, found = member.pod.uid, self._owners.find(member.meta)
+        uid = member.pod.uid
+        found = self._owners.find(member.meta)
         if (was := self._gang_of.get(uid, found.key)) != found.key:
             if found.ancestors and not found.ancestors[-1].job:
                 # The pod's job is being deleted, which must not move the pod to another gang.
                 found = Belonging(was, self._groups[was].members[uid].pod.role, [])
             else:
                 self._leave(uid)
-        self._gang_of[uid], group = found.key, self._group(found.key)
+        group = self._group(found.key)
+        self._gang_of[uid] = found.key
         job = found.ancestors[0].job if found.ancestors else None
         rank = rank_of(member.meta.labels, job.spec.at_once if isinstance(job, JobObject) else 1)
         pod = replace(member.pod, gang=found.key, role=found.role, rank=rank)
@@ -312,7 +313,8 @@ class Reader:
     def _group(self, key: GangKey) -> _Group:
         """The key's group, made if need be, and marked stale since the caller is to change it."""
         if key not in self._groups:
-            self._groups[key], dialect = _Group(), DIALECTS[key.kind]
+            dialect = DIALECTS[key.kind]
+            self._groups[key] = _Group()
             if dialect.kind:
                 self._depend(key, (dialect.kind, (key.namespace, dialect.owner_name(key))))
         self._stale[key] = None
@@ -351,14 +353,16 @@ class Reader:
         if owner and not isinstance(owner, Malformed):
             is_sweep = not queued and dialect.is_sweep(owner, self.store)
         if (is_ours, is_ours and is_sweep) != (group.is_ours, group.is_sweep):
-            group.unsent, group.sweep_terms = set(group.members), None
+            group.unsent = set(group.members)
+            group.sweep_terms = None
             if group.is_sweep:
                 self._facts += [facts.GangGone(_alone(m.pod)) for m in group.members.values()]
             group.is_ours, group.is_sweep = is_ours, is_ours and is_sweep
         if group.is_sweep and isinstance(owner, JobObject):
             terms = raw_terms_of(owner.metadata), owner.deadline
             if terms != group.sweep_terms:
-                group.sweep_terms, group.unsent = terms, set(group.members)
+                group.sweep_terms = terms
+                group.unsent = set(group.members)
         self._send_pods(key, group)
         exists = group.members or queued
         if is_ours and exists and not is_sweep and (owner or not dialect.kind):
@@ -390,7 +394,8 @@ class Reader:
         sweep: GangKey | None = None,
     ) -> None:
         gang, queues = declare(DIALECTS[key.kind], key, owner, members, self.store)
-        self._facts += (*self._queues.imply(queues), replace(gang, sweep=sweep) if sweep else gang)
+        self._facts += self._queues.imply(queues)
+        self._facts.append(replace(gang, sweep=sweep) if sweep else gang)
 
     def _dissolve(self, key: GangKey) -> None:
         for source in self._groups.pop(key).sources:

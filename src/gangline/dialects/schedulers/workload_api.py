@@ -108,7 +108,10 @@ class PodGroupApi(Dialect[GroupObject]):
 
     name = "PodGroup.scheduling.k8s.io"
     kind = Kind(
-        *("scheduling.k8s.io/v1beta1", "PodGroup", "podgroups", GroupObject),
+        "scheduling.k8s.io/v1beta1",
+        "PodGroup",
+        "podgroups",
+        GroupObject,
         optional=True,
         also=("v1alpha3", "v1alpha2"),
     )

@@ -47,7 +47,9 @@ class Volumes:
 
     def forget(self, uid: str) -> None:
         self.unbound.discard(uid)
-        for claim in claims_of(pod) if (pod := self.pods.pop(uid, None)) else ():
+        if not (pod := self.pods.pop(uid, None)):
+            return
+        for claim in claims_of(pod):
             self._users[claim].remove(uid)
             if not self._users[claim]:
                 del self._users[claim]
@@ -73,7 +75,8 @@ class Volumes:
             return pod
         reach: list[NodeSelector] = []
         terms, blocker = list(pod.shape.terms), pod.blocker
-        awaiting, requests = [], Counter(dict(pod.shape.requests))
+        awaiting = []
+        requests = Counter(dict(pod.shape.requests))
         self.unbound.discard(pod.uid)
         for name in names:
             if not (claim := self._store.get(CLAIM, name, ClaimObject)):
@@ -84,14 +87,16 @@ class Volumes:
                 awaiting.append(claim)
             elif problem := _problem(claim, volume):
                 blocker = blocker or ClaimUnusable(name[1], problem)
-            reach += reach_of(volume) if volume else []
+            if volume:
+                reach += reach_of(volume)
             requests.update(self.limits.taken_by(claim, volume))
             if not volume and pod.uid in self.pods:
                 self.unbound.add(pod.uid)
             if "ReadWriteOncePod" in claim.spec.access_modes:
                 terms.append(_sole_user(name))
         for claim, places in zip(awaiting, places_for(awaiting, self._store), strict=True):
-            reach += [] if places is None else [places]
+            if places is not None:
+                reach.append(places)
             if places == ():
                 problem = f"finds no free volume of the class {claim.spec.storage_class_name}"
                 blocker = blocker or ClaimUnusable(claim.metadata.name, problem)

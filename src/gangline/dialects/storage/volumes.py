@@ -180,9 +180,8 @@ def _provisioned_in(kind: ClassObject) -> NodeSelector:
     if kind.provisioner == _NO_PROVISIONER:
         return ()
     terms = (each.match_label_expressions for each in kind.allowed_topologies)
-    return tuple(tuple(Requirement(e.key, Operator.IN, e.values) for e in t) for t in terms) or (
-        (),
-    )
+    allowed = tuple(tuple(Requirement(e.key, Operator.IN, e.values) for e in t) for t in terms)
+    return allowed or ((),)  # A selector of one empty term passes every node.
 
 
 def _free_volumes(claims: list[ClaimObject], store: Store) -> Iterator[VolumeObject]:
@@ -201,7 +200,8 @@ def _free_volumes(claims: list[ClaimObject], store: Store) -> Iterator[VolumeObj
 
 def _match(claims: list[ClaimObject], volumes: Iterable[VolumeObject]) -> list[VolumeObject | None]:
     """For each claim the first volume that suits it, or None. The largest claim chooses first."""
-    left, found = list(volumes), {}
+    left = list(volumes)
+    found = {}
     for index in sorted(
         range(len(claims)), key=lambda i: -_size(claims[i].spec.resources.requests)
     ):
@@ -214,10 +214,8 @@ def _match(claims: list[ClaimObject], volumes: Iterable[VolumeObject]) -> list[V
 def _suits(volume: VolumeObject, claim: ClaimObject) -> bool:
     has, wants, meta = volume.spec, claim.spec, claim.metadata
     if owner := has.claim_ref:
-        return (owner.namespace, owner.name) == (meta.namespace, meta.name) and owner.uid in (
-            "",
-            meta.uid,
-        )
+        is_named = (owner.namespace, owner.name) == (meta.namespace, meta.name)
+        return is_named and owner.uid in ("", meta.uid)
     return (
         SELECTED_NODE not in meta.annotations
         and (has.storage_class_name, has.volume_mode)
@@ -235,5 +233,7 @@ def _size(amounts: dict[str, str | int | float]) -> int:
 
 
 def _limits(item: Object | None) -> dict[str, int]:
-    drivers = item.spec.drivers or () if isinstance(item, CsiNodeObject) else ()
+    if not isinstance(item, CsiNodeObject):
+        return {}
+    drivers = item.spec.drivers or ()
     return {d.name: d.allocatable.count for d in drivers if d.allocatable.count is not None}

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator
 from gangline.dialects.core import keys
 from gangline.dialects.core.objects import DEFAULT_SCHEDULER, Json, Kind, Object
 from gangline.dialects.core.store import Store
-from gangline.dialects.gpus import fractions as fractions
+from gangline.dialects.gpus import fractions
 from gangline.dialects.registry import JOBS
 from gangline.dialects.schedulers.kai.queue import SCHEDULER as KAI
 from gangline.dialects.schedulers.kueue.labels import DEFAULT_LOCAL_QUEUE, QUEUE_NAME
@@ -28,14 +28,15 @@ CONFIGURATION, POLICY, POLICY_BINDING = (
 
 _PODS = [("", "pods")]
 _QUEUED = [(each.kind.group, each.kind.plural) for each in JOBS if each.can_be_queued]
-_REPLICATED = [(sort[0], plural) for sort, plural in replicated.REPLICATED.items()]
+_REPLICATED = [(group, plural) for (group, _), plural in replicated.REPLICATED.items()]
 _WRAPPERS = [("ray.io", "rayservices"), *_REPLICATED]
 _NAMES_NO_SCHEDULER = f"object.spec.schedulerName == '{DEFAULT_SCHEDULER}'"
 _FIXED = (keys.CHARGED_TO, keys.STARTED, keys.FLAVORS, *fractions.ANNOTATIONS, *fractions.COUNTS)
 _NAMESPACE = "kubernetes.io/metadata.name"
 _HAS_RESOURCES = (
     "(object.spec.containers + object.spec.?initContainers.orValue([])).exists("
-    f"c, c.?resources.?limits.orValue({{}}).exists(name, name in {json.dumps(fractions.RESOURCES)}))"
+    "c, c.?resources.?limits.orValue({}).exists("
+    f"name, name in {json.dumps(fractions.RESOURCES)}))"
 )
 
 

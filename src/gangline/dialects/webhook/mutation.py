@@ -11,7 +11,7 @@ from gangline.data import without_nulls
 from gangline.dialects.core import keys
 from gangline.dialects.core.objects import DEFAULT_SCHEDULER, Json, Metadata, Object, PodObject
 from gangline.dialects.core.store import Store
-from gangline.dialects.gpus import fractions as fractions
+from gangline.dialects.gpus import fractions
 from gangline.dialects.reader.owners import ancestors, is_child, is_queued
 from gangline.dialects.registry import JOB_KINDS, kind_of
 from gangline.dialects.schedulers.kueue.labels import DEFAULT_LOCAL_QUEUE, QUEUE_NAME
@@ -35,7 +35,8 @@ def mutated(data: Json, store: Store, names: Sequence[str]) -> Json:
             if HAMI in names and fractions.has_resources(spec):
                 _name_scheduler(item, HAMI)
             if item["spec"].get("schedulerName", DEFAULT_SCHEDULER) in names:
-                fractions.prepare(prepared := deepcopy(item), spec)
+                prepared = deepcopy(item)
+                fractions.prepare(prepared, spec)
                 return prepared
     return item
 
@@ -47,19 +48,20 @@ def _taken_over(data: Json, store: Store, names: Sequence[str]) -> Json:
         meta = msgspec.convert(item, Object).metadata
     except msgspec.ValidationError:
         return item
-    sort = str(item.get("apiVersion", "")).rpartition("/")[0], str(item.get("kind"))
-    can_be_queued = sort in JOB_KINDS and JOB_KINDS[sort].can_be_queued
+    group_kind = str(item.get("apiVersion", "")).rpartition("/")[0], str(item.get("kind"))
+    can_be_queued = group_kind in JOB_KINDS and JOB_KINDS[group_kind].can_be_queued
     if can_be_queued and _takes_default_queue(meta, store):
         meta.labels = item["metadata"]["labels"] = meta.labels | {QUEUE_NAME: DEFAULT_LOCAL_QUEUE}
     above = ancestors(meta, store)
     is_labelled = bool(meta.labels.get(QUEUE_NAME)) and CONTROLLER not in store.other_schedulers
-    for template in templates_in(item.get("spec")) if sort in REPLICATED else ():
-        pass_on(item, meta, template, for_kueue=is_labelled)
+    if group_kind in REPLICATED:
+        for template in templates_in(item.get("spec")):
+            pass_on(item, meta, template, for_kueue=is_labelled)
     if is_labelled or (above and is_queued(above[-1].job, store)):
         for template in templates_in(item):
             _name_scheduler(template, names[0])
-        return _suspended(item, sort, store) if is_labelled and not is_child(meta) else item
-    if YUNIKORN in names and sort == ("", "Pod") and _is_for_yunikorn(meta):
+        return _suspended(item, group_kind, store) if is_labelled and not is_child(meta) else item
+    if YUNIKORN in names and group_kind == ("", "Pod") and _is_for_yunikorn(meta):
         _name_scheduler(item, YUNIKORN)
     return item
 
@@ -75,9 +77,9 @@ def _takes_default_queue(meta: Metadata, store: Store) -> bool:
     return bool(store.get(LOCAL_QUEUE, (meta.namespace, DEFAULT_LOCAL_QUEUE), Object))
 
 
-def _suspended(item: Json, sort: tuple[str, str], store: Store) -> Json:
-    dialect = JOB_KINDS.get(sort)
-    if not dialect or not dialect.can_be_queued or not kind_of(item["apiVersion"], sort[1]):
+def _suspended(item: Json, group_kind: tuple[str, str], store: Store) -> Json:
+    dialect = JOB_KINDS.get(group_kind)
+    if not dialect or not dialect.can_be_queued or not kind_of(item["apiVersion"], group_kind[1]):
         return item
     try:
         job = msgspec.convert(item, dialect.kind.fields)
@@ -112,5 +114,6 @@ def templates_in(data: Any) -> Iterator[Json]:
             return
         # A TrainJob's patches look like templates, but may not name a scheduler.
         data = [value for key, value in data.items() if not key.endswith(("Patches", "Overrides"))]
-    for each in data if isinstance(data, list) else ():
-        yield from templates_in(each)
+    if isinstance(data, list):
+        for each in data:
+            yield from templates_in(each)

@@ -23,7 +23,8 @@ def pass_on(owner: Json, meta: Metadata, template: Json, *, for_kueue: bool) -> 
     labels = {key: meta.labels[key] for key in wanted if key in meta.labels}
     notes = {key: meta.annotations[key] for key in ANNOTATIONS if key in meta.annotations}
     if minimum := notes.pop(VOLCANO_MINIMUM, None):
-        labels[keys.GANG], notes[keys.MIN_PODS] = meta.name[:63].rstrip("-."), minimum
+        labels[keys.GANG] = meta.name[:63].rstrip("-.")
+        notes[keys.MIN_PODS] = minimum
     replicas = owner["spec"].get("replicas", 1)
     if for_kueue and owner["kind"] == "StatefulSet" and replicas:
         # A StatefulSet's pods may come one at a time, each once the last is ready.

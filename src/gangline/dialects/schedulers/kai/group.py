@@ -70,11 +70,11 @@ class KaiGroup(Dialect[GroupObject]):
         localities = list(spec.topology_constraint.localities(store))
         for each in spec.sub_groups:
             localities += for_roles(each.topology_constraint.localities(store), _below(each, spec))
-        rank = spec.priority_class_name or (
+        class_name = spec.priority_class_name or (
             eldest(current(members)).raw_terms.priority_class if members else ""
         )
         return replace(
-            prioritised(in_queue(gang, spec.queue), rank, spec.preemptibility, store),
+            prioritised(in_queue(gang, spec.queue), class_name, spec.preemptibility, store),
             minimum=checked_size(max(1, spec.min_member, sum(role.minimum for role in roles))),
             roles=roles,
             localities=tuple(localities),

@@ -30,39 +30,38 @@ class KaiLabels(Convention):
         _PREFIX + "staleness-grace-period": "--repair-deadline counts in its place",
     }
 
-    def amend(self, gang: Gang, said: JobMetadata, store: Store) -> Gang:
-        gang = located(gang, _localities(said, store))
-        if not _applies(said):
+    def amend(self, gang: Gang, metadata: JobMetadata, store: Store) -> Gang:
+        gang = located(gang, _localities(metadata, store))
+        if not _applies(metadata):
             return gang
-        labels = said.labels
+        labels = metadata.labels
         queue = labels.get(_QUEUE) or labels.get("runai/queue") or labels.get("project")
         gang = in_queue(gang, queue or _DEFAULT_QUEUE)
         if gang.key.kind == KaiGroup.name:
             return gang
-        rank = (
-            labels.get("priorityClassName") or said.priority_class or "inference" * said.is_service
-        )
-        return prioritised(gang, rank, labels.get(_PREFIX + "preemptibility", ""), store)
+        default_class = "inference" if metadata.is_service else ""
+        class_name = labels.get("priorityClassName") or metadata.priority_class or default_class
+        return prioritised(gang, class_name, labels.get(_PREFIX + "preemptibility", ""), store)
 
-    def implied_queues(self, said: JobMetadata, store: Store) -> Iterator[Queue]:
-        if _applies(said):
+    def implied_queues(self, metadata: JobMetadata, store: Store) -> Iterator[Queue]:
+        if _applies(metadata):
             yield Queue(_DEFAULT_QUEUE)
 
 
-def _localities(said: JobMetadata, store: Store) -> Iterator[Locality]:
+def _localities(metadata: JobMetadata, store: Store) -> Iterator[Locality]:
     def constraint(prefix: str, notes: Mapping[str, str]) -> Iterator[Locality]:
         return Constraint(
-            topology=notes.get(_PREFIX + "topology") or said.get(_PREFIX + "topology"),
+            topology=notes.get(_PREFIX + "topology") or metadata.get(_PREFIX + "topology"),
             required_topology_level=notes.get(f"{prefix}topology-required-placement", ""),
             preferred_topology_level=notes.get(f"{prefix}topology-preferred-placement", ""),
         ).localities(store)
 
-    yield from constraint(_PREFIX, said.annotations)
-    for roles, notes in said.by_roles:
+    yield from constraint(_PREFIX, metadata.annotations)
+    for roles, notes in metadata.by_roles:
         if size := notes.get(_SEGMENT + "size"):
             pods = parse_size(size, _SEGMENT + "size")
             yield from for_roles(constraint(_SEGMENT, notes), roles, pods)
 
 
-def _applies(said: JobMetadata) -> bool:
-    return said.scheduler == SCHEDULER or _QUEUE in said.labels
+def _applies(metadata: JobMetadata) -> bool:
+    return metadata.scheduler == SCHEDULER or _QUEUE in metadata.labels

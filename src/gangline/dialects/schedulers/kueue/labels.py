@@ -62,19 +62,21 @@ class KueueLabels(Convention):
         f"provreq.{PREFIX}maxRunDurationSeconds": "no ProvisioningRequest is made",
     }
 
-    def amend(self, gang: Gang, said: JobMetadata, store: Store) -> Gang:
-        gang = located(gang, localities(said, store))
-        if not (name := said.labels.get(QUEUE_NAME)) or CONTROLLER in store.other_schedulers:
+    def amend(self, gang: Gang, metadata: JobMetadata, store: Store) -> Gang:
+        gang = located(gang, localities(metadata, store))
+        if not (name := metadata.labels.get(QUEUE_NAME)) or CONTROLLER in store.other_schedulers:
             return gang
-        terms = _in_queue(gang.terms, said.namespace, name, store)
-        if seconds := said.labels.get(_SECONDS):
-            left = max(1, parse_time_limit(seconds) - seconds_used(said.annotations))
+        terms = _in_queue(gang.terms, metadata.namespace, name, store)
+        if seconds := metadata.labels.get(_SECONDS):
+            left = max(1, parse_time_limit(seconds) - seconds_used(metadata.annotations))
             terms = replace(terms, time_limit=min(left, terms.time_limit or left))
-        if not (rank := said.labels.get(PRIORITY_CLASS)):
+        if not (class_name := metadata.labels.get(PRIORITY_CLASS)):
             return replace(gang, terms=terms)
-        if found := store.get(PRIORITY, ("", rank), PriorityObject):
+        if found := store.get(PRIORITY, ("", class_name), PriorityObject):
             return replace(gang, terms=terms, priority=found.value)
-        return replace(gang, terms=terms, blocker=gang.blocker or OwnerMissing(PRIORITY.name, rank))
+        return replace(
+            gang, terms=terms, blocker=gang.blocker or OwnerMissing(PRIORITY.name, class_name)
+        )
 
 
 class KueueGroup(Dialect[Object]):
@@ -92,7 +94,8 @@ class KueueGroup(Dialect[Object]):
         if not sizes:
             problem = f"it does not say how many pods it has; annotate them with {SIZE}"
             raise InputError(problem, value=gang.key.name)
-        size, first = max(parse_size(text, SIZE) for text in sizes), eldest(speakers)
+        size = max(parse_size(text, SIZE) for text in sizes)
+        first = eldest(speakers)
         if first.meta.annotations.get(FAST) != "true":
             return replace(gang, minimum=size)
         # With fast admission the other pods may come slowly, so their holds wait for the role.

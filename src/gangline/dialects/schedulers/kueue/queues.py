@@ -49,13 +49,14 @@ class ClusterQueues(QueueDialect[ClusterQueueObject]):
     kind, controller = CLUSTER_QUEUE, CONTROLLER
 
     def read(self, item: ClusterQueueObject, store: Store) -> Iterator[Queue]:
-        spec, queue = item.spec, _with_quota(item.metadata.name, item.metadata, item.spec)
+        spec = item.spec
+        queue = _with_quota(item.metadata.name, item.metadata, spec)
         if spec.admission_checks or spec.admission_checks_strategy.admission_checks:
             problem = "it needs admission checks, which Gangline does not run"
             raise InputError(problem, value="admissionChecks")
         if not spec.parent and (queue.borrowing_limit or queue.lending_limit):
             raise InputError("it limits borrowing or lending, and so needs a cohort")
-        top = _cohort(_line(spec.parent, store)[-1]) if spec.parent else queue.name
+        top = _cohort(_ancestry(spec.parent, store)[-1]) if spec.parent else queue.name
         grounds, reach = _rights(spec.preemption, top)
         names = [flavor.name for group in spec.resource_groups for flavor in group.flavors]
         missing = [name for name in names if not store.get(FLAVOR, ("", name), FlavorObject)]
@@ -78,7 +79,7 @@ class ClusterQueues(QueueDialect[ClusterQueueObject]):
 
     def notices(self, item: ClusterQueueObject) -> Iterator[Notice]:
         spec = item.spec
-        yield from _weight_remarks(spec)
+        yield from _weight_notices(spec)
         if spec.preemption.within_cluster_queue == "LowerOrNewerEqualPriority":
             yield approximated("withinClusterQueue", "a job of equal priority is never evicted")
         if spec.flavor_fungibility.when_can_borrow == "TryNextFlavor":
@@ -101,11 +102,12 @@ class Cohorts(QueueDialect[CohortObject]):
         for item in (*store.all(CLUSTER_QUEUE), *store.all(COHORT)):
             if isinstance(item, ClusterQueueObject | CohortObject):
                 is_member = isinstance(item, ClusterQueueObject)
-                for name in _line(item.spec.parent if is_member else item.metadata.name, store):
+                for name in _ancestry(item.spec.parent if is_member else item.metadata.name, store):
                     totals.setdefault(name, Counter()).update(self._brought_by(item, store))
         own = {queue.name: queue for queue in super().queues(store)}
         for name in map(_cohort, totals):
-            queue, total = own.pop(name, Queue(name)), totals[name.partition("/")[2]]
+            queue = own.pop(name, Queue(name))
+            total = totals[name.partition("/")[2]]
             yield replace(queue, guarantee=dict(total), cap={} if queue.parent else dict(total))
         yield from own.values()
 
@@ -129,7 +131,7 @@ class Cohorts(QueueDialect[CohortObject]):
         return _cohort(item.metadata.name)
 
     def notices(self, item: CohortObject) -> Iterator[Notice]:
-        return _weight_remarks(item.spec)
+        return _weight_notices(item.spec)
 
 
 class LocalQueues(QueueDialect[LocalQueueObject]):
@@ -172,14 +174,14 @@ def _parent(spec: CohortSpec) -> str:
     return spec.parent_name or spec.parent
 
 
-def _line(name: str, store: Store) -> list[str]:
+def _ancestry(name: str, store: Store) -> list[str]:
     """The names of the cohort and of those above it, nearest first."""
-    line: list[str] = []
-    while name and name not in line:
-        line.append(name)
+    names: list[str] = []
+    while name and name not in names:
+        names.append(name)
         item = store.get(COHORT, ("", name), CohortObject)
         name = _parent(item.spec) if item else ""
-    return line
+    return names
 
 
 def _with_quota(name: str, meta: Metadata, spec: QuotaSpec, *, lends_own: bool = True) -> Queue:
@@ -212,7 +214,8 @@ def _rights(preemption: Preemption, top: str) -> tuple[frozenset[Ground], Reach]
     """On which grounds a ClusterQueue's jobs may evict, and whom. `top` is the root of its tree."""
     own = one_of(_PREEMPTS_OWN, preemption.within_cluster_queue)
     margin = one_of(_RECLAIM_MARGINS, preemption.reclaim_within_cohort)
-    borrowing, highest = preemption.borrow_within_cohort, -math.inf
+    borrowing = preemption.borrow_within_cohort
+    highest = -math.inf
     if margin and one_of({"Never": False, "LowerPriority": True}, borrowing.policy):
         threshold = borrowing.max_priority_threshold
         highest = math.inf if threshold is None else threshold
@@ -259,7 +262,7 @@ def flavor_notices(item: FlavorObject) -> Iterator[Notice]:
         yield approximated("tolerations", "pods must tolerate a NoExecute taint themselves")
 
 
-def _weight_remarks(spec: QuotaSpec) -> Iterator[Notice]:
+def _weight_notices(spec: QuotaSpec) -> Iterator[Notice]:
     with suppress(InputError):
         if (milli := parse_milli(spec.fair_sharing.weight)) % 1000 or not milli:
             yield approximated("fairSharing", "a weight is rounded to a whole number from 1 up")

@@ -14,7 +14,11 @@ from gangline.errors import InputError
 from gangline.model.facts import Locality
 
 TOPOLOGY = Kind(
-    *(PREFIX + "v1beta2", "Topology", "topologies", TopologyObject, False),
+    PREFIX + "v1beta2",
+    "Topology",
+    "topologies",
+    TopologyObject,
+    namespaced=False,
     optional=True,
     also=("v1beta1", "v1alpha1"),
 )
@@ -31,10 +35,10 @@ class Slices(Fields):
     size: int
 
 
-def localities(said: JobMetadata, store: Store) -> Iterator[Locality]:
-    for roles, notes in said.by_roles[1:]:
+def localities(metadata: JobMetadata, store: Store) -> Iterator[Locality]:
+    for roles, notes in metadata.by_roles[1:]:
         group = notes.get(_GROUP)
-        together = tuple(r for (r,), n in said.by_roles[1:] if group and n.get(_GROUP) == group)
+        together = tuple(r for (r,), n in metadata.by_roles[1:] if group and n.get(_GROUP) == group)
         for word in ("required", "preferred"):
             if level := notes.get(f"{_SET}{word}-topology"):
                 found = at_level(TOPOLOGY, store, level, required=word == "required")

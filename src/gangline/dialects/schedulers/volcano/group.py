@@ -153,16 +153,16 @@ class VolcanoLabels(Convention):
         "sla-waiting-time": "reservations keep large jobs from starving in its place",
     }
 
-    def amend(self, gang: Gang, said: JobMetadata, store: Store) -> Gang:
-        if mode := said.get(_NETWORK + "mode"):
-            tier = said.get(_NETWORK + "highest-tier-allowed") or said.get(
+    def amend(self, gang: Gang, metadata: JobMetadata, store: Store) -> Gang:
+        if mode := metadata.get(_NETWORK + "mode"):
+            tier = metadata.get(_NETWORK + "highest-tier-allowed") or metadata.get(
                 _NETWORK + "highest-tier"
             )
             most = parse_size(tier or "1", _NETWORK + "highest-tier")
             gang = located(
                 gang, in_network(NetworkTopology(mode=mode, highest_tier_allowed=most), store)
             )
-        return _restrained(gang, store) if said.scheduler == Volcano.scheduler_name else gang
+        return _restrained(gang, store) if metadata.scheduler == Volcano.scheduler_name else gang
 
 
 def _restrained(gang: Gang, store: Store) -> Gang:

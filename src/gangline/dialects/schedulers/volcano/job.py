@@ -71,14 +71,15 @@ class VolcanoJob(JobDialect[JobObject]):
         return job.phase in ENDED or job.phase in ENDING
 
     def outcome(self, job: JobObject) -> Outcome:
-        succeeded, since = job.phase.startswith("Complet"), job.state.get("lastTransitionTime")
+        succeeded = job.phase.startswith("Complet")
+        since = job.state.get("lastTransitionTime")
         cause = "" if succeeded else str(job.state.get("reason") or job.phase)
         return Outcome(succeeded, parse_timestamp(str(since)), cause)
 
     def trouble(self, job: JobObject) -> str:
         message = str(job.state.get("message") or "")
         if self.is_over(job):
-            return f"It is {job.phase}{': ' * bool(message)}{message}."
+            return f"It is {job.phase}: {message}." if message else f"It is {job.phase}."
         if not job.spec.replicas:
             return "Its tasks have no replicas."
         return f"Its status says: {message}." if message and job.phase == "Pending" else ""

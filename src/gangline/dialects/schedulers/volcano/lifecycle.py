@@ -174,7 +174,8 @@ class _Turn:
                 yield task.name
 
     def _act(self, action: Action) -> None:
-        status, retries = self.step.status, self._job.count("retryCount") + 1
+        status = self.step.status
+        retries = self._job.count("retryCount") + 1
         if action.name not in _PARTS:
             status["version"] = self._job.count("version") + 1
         if action.name in _ENDS:
@@ -235,9 +236,8 @@ class _Turn:
             since = timestamp(self._now)
             past = status.get("conditions")
             entry = {"status": phase, "lastTransitionTime": since}
-            status["conditions"] = [*(past if isinstance(past, list) else ()), entry][
-                -_CONDITIONS_KEPT:
-            ]
+            conditions = [*past, entry] if isinstance(past, list) else [entry]
+            status["conditions"] = conditions[-_CONDITIONS_KEPT:]
             if phase in ENDED:
                 status["runningDuration"] = f"{max(0, self._now - job.metadata.created):.0f}s"
         state = {"phase": phase, "reason": reason, "message": message, "lastTransitionTime": since}

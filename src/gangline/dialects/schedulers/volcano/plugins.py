@@ -44,7 +44,8 @@ class _Plugin:
         for task in self.job.spec.tasks:
             spec = task.template["spec"]
             names = [pod_name(self.job, task, index) for index in range(task.replicas)]
-            names = [spec["hostname"]] if spec.get("hostname") and names else names
+            if spec.get("hostname") and names:
+                names = [spec["hostname"]]
             hosts[task.name] = [f"{name}.{spec.get('subdomain') or self.name}" for name in names]
         return hosts
 
@@ -77,7 +78,9 @@ class _Svc(_Plugin):
             mountPath="/etc/volcano",
         )
         names = [name for name in self._data if name.startswith("VC_")]
-        for container in _all(spec) if self.is_on("inject-hosts-env") else ():
+        if not self.is_on("inject-hosts-env"):
+            return
+        for container in _all(spec):
             container.setdefault("env", []).extend(
                 {"name": name, "valueFrom": {"configMapKeyRef": {"name": source, "key": name}}}
                 for name in names
@@ -157,7 +160,8 @@ class _PyTorch(_Plugin):
     def amend(self, spec: Json, task: Task, index: int) -> None:
         if not (masters := self.hosts("master")):
             return
-        port, is_worker = self.flags["port"], task.name == self.flags["worker"]
+        port = self.flags["port"]
+        is_worker = task.name == self.flags["worker"]
         _open(spec["containers"], "pytorchjob-port", port)
         size = len(masters) + len(self.hosts("worker"))
         _set(spec["containers"], MASTER_ADDR=masters[0], MASTER_PORT=port, WORLD_SIZE=size)
@@ -226,7 +230,8 @@ class _Ray(_Plugin):
     _PORTS = {"gcs": "port", "dashboard": "dashboardPort", "client-server": "clientPort"}
 
     def amend(self, spec: Json, task: Task, index: int) -> None:
-        flags, role = self.flags, "head" if task.name == self.flags["head"] else "worker"
+        flags = self.flags
+        role = "head" if task.name == flags["head"] else "worker"
         own = [each for each in spec["containers"] if each.get("name") == flags[f"{role}Container"]]
         options = [f"--address={self.hosts('head')[0]}:{flags['port']}"]
         if role == "head":
@@ -237,8 +242,9 @@ class _Ray(_Plugin):
             ]
             for name, flag in self._PORTS.items():
                 _open(own, name, flags[flag])
-        for container in own if task.name == flags[role] else ():
-            container["command"] = ["sh", "-c", " ".join(["ray start --block", *options])]
+        if task.name == flags[role]:
+            for container in own:
+                container["command"] = ["sh", "-c", " ".join(["ray start --block", *options])]
 
     def objects(self, make_keys: KeyMaker) -> Iterator[Json]:
         selector = job_labels(self.job) | {"volcano.sh/task-spec": self.flags["head"]}
@@ -299,7 +305,9 @@ def _flags(plugin: str, arguments: tuple[str, ...], defaults: dict[str, str]) ->
         if name not in defaults:
             raise InputError(f"its {plugin} plugin has no flag {word!r}", value=word)
         is_switch = defaults[name] in ("true", "false")
-        flags[name] = value if equals else "true" if is_switch else next(words, "")
+        if not equals:
+            value = "true" if is_switch else next(words, "")
+        flags[name] = value
         if defaults[name].isdecimal() and not re.fullmatch("[0-9]{1,9}", flags[name]):
             raise InputError(f"the flag {name} of its {plugin} plugin needs a number", value=word)
     return flags

@@ -109,7 +109,8 @@ class Task(Fields):
 
     def pod(self) -> Template:
         try:
-            msgspec.convert(data := without_nulls(self.template), _Extended)
+            data = without_nulls(self.template)
+            msgspec.convert(data, _Extended)
             return msgspec.convert(data, Template)
         except msgspec.ValidationError as error:
             problem = f"the template of task {self.name}: {error}".replace("`", "")
@@ -188,7 +189,8 @@ COMMAND = Kind("bus.volcano.sh/v1alpha1", "Command", "commands", CommandObject, 
 
 
 def validate(job: JobObject) -> None:
-    spec, names = job.spec, set[str]()
+    spec = job.spec
+    names: set[str] = set()
     if not spec.tasks:
         raise InputError("it has no tasks")
     for task in spec.tasks:

@@ -58,10 +58,10 @@ class YuniKornLabels(Convention):
     kinds = (CONFIGS, DEFAULTS)
     approximated = {PREFIX + "allow-preemption": "gangline.dev/preemptible counts in its place"}
 
-    def amend(self, gang: Gang, said: JobMetadata, store: Store) -> Gang:
-        if not _applies(said) or gang.terms.queue:
+    def amend(self, gang: Gang, metadata: JobMetadata, store: Store) -> Gang:
+        if not _applies(metadata) or gang.terms.queue:
             return gang
-        application = _Application(said, store)
+        application = _Application(metadata, store)
         terms = gang.terms
         if not terms.submitter and application.user != User():
             terms = replace(terms, submitter=application.user.user)
@@ -70,36 +70,36 @@ class YuniKornLabels(Convention):
             terms = replace(terms, refusal=QueueMissing(queue, "leaf queue"))
         return in_queue(replace(gang, terms=terms), queue)
 
-    def implied_queues(self, said: JobMetadata, store: Store) -> Iterator[Queue]:
-        if _applies(said):
-            yield from _Application(said, store).new_queues()
+    def implied_queues(self, metadata: JobMetadata, store: Store) -> Iterator[Queue]:
+        if _applies(metadata):
+            yield from _Application(metadata, store).new_queues()
 
 
-def _applies(said: JobMetadata) -> bool:
-    has_keys = any(key in said.labels for key in LABELS) or any(
-        k in said.annotations for k in ANNOTATIONS
+def _applies(metadata: JobMetadata) -> bool:
+    has_keys = any(key in metadata.labels for key in LABELS) or any(
+        k in metadata.annotations for k in ANNOTATIONS
     )
-    return said.scheduler == SCHEDULER or has_keys
+    return metadata.scheduler == SCHEDULER or has_keys
 
 
 class _Application:
     """One job, as the placement rules see it."""
 
-    def __init__(self, said: JobMetadata, store: Store) -> None:
-        self._said = said
+    def __init__(self, metadata: JobMetadata, store: Store) -> None:
+        self._metadata = metadata
         self._config: Config | None = read_config(text) if (text := text_in(store)) else None
         self._nodes = self._config.nodes if self._config else {}
         self._store = store
-        self._home = self._annotations_of(said.namespace)
-        self.provided = (said.get(PREFIX + "queue") or said.labels.get("queue", "")).lower()
-        self.user = decoded(said.annotations, "user.info", User) or User()
+        self._home = self._annotations_of(metadata.namespace)
+        self.provided = (metadata.get(PREFIX + "queue") or metadata.labels.get("queue", "")).lower()
+        self.user = decoded(metadata.annotations, "user.info", User) or User()
 
     def _may_name(self, queue: str) -> bool:
         """Whether the job may use the queue that it names, where there is no queues.yaml.
 
         A new queue has no limits, so it must be no way out of those that the namespace is given.
         """
-        home = self._store.get(NAMESPACE, ("", self._said.namespace), Object)
+        home = self._store.get(NAMESPACE, ("", self._metadata.namespace), Object)
         own, default = (
             self._store.get(NativeQueue.kind, ("", n), Object) for n in (queue, DEFAULT_QUEUE)
         )
@@ -109,7 +109,7 @@ class _Application:
         """The job's queue: empty for its namespace's own, and None if the rules reject the job."""
         if not self._config:  # With no queues.yaml, a queue is made by naming it.
             has_quota = any(PREFIX + key in self._home for key in _QUOTAS)
-            own = f"{ROOT}.{self._said.namespace}" if has_quota else ""
+            own = f"{ROOT}.{self._metadata.namespace}" if has_quota else ""
             named = self._place(Rule(name="provided", create=True))
             return named if named and self._may_name(named) else own
         for rule in self._config.partition.placementrules or (Rule(name="provided"),):
@@ -146,8 +146,8 @@ class _Application:
 
     def _name(self, rule: Rule) -> str:
         tags = {
-            **{key.lower(): value for key, value in self._said.labels.items()},
-            "namespace": self._said.namespace,
+            **{key.lower(): value for key, value in self._metadata.labels.items()},
+            "namespace": self._metadata.namespace,
             "namespace.parentqueue": self._home.get(PREFIX + "parentqueue", ""),
         }
         names = {"provided": self.provided, "user": self.user.user, "fixed": rule.value}
@@ -170,8 +170,9 @@ def _escaped(name: str) -> str:
 
 
 def _passes(rule: Filter, user: User) -> bool:
-    names = _is_among(user.user, rule.users) or any(_is_among(g, rule.groups) for g in user.groups)
-    return (names or not (rule.users or rule.groups)) == (rule.type.lower() != "deny")
+    named = _is_among(user.user, rule.users) or any(_is_among(g, rule.groups) for g in user.groups)
+    matches = named or not (rule.users or rule.groups)
+    return not matches if rule.type.lower() == "deny" else matches
 
 
 def _is_among(name: str, wanted: tuple[str, ...]) -> bool:

@@ -37,7 +37,8 @@ class YuniKornQueues(QueueDialect[ConfigMapObject]):
 
     def queues(self, store: Store) -> Iterator[Queue]:
         try:
-            yield from list(_queues(text)) if (text := text_in(store)) else ()
+            if text := text_in(store):
+                yield from list(_queues(text))  # Read all first, so that an error yields none.
         except InputError as error:
             yield Queue(ROOT, problem=str(error))
 
@@ -78,7 +79,9 @@ def queue_from(name: str, terms: Terms, config: Config | None) -> Queue:
     offset = str(terms.properties.get("priority.offset", 0))
     if not offset.removeprefix("-").isdecimal() or len(offset) > 11:
         raise InputError(f"{KEY}: priority.offset is {offset!r}; give a whole number", value=offset)
-    evicts = not config or config.partition.preemption.enabled
+    grounds = [Ground.RESERVATION]
+    if not config or config.partition.preemption.enabled:
+        grounds.append(Ground.GUARANTEE)
     fence = next((each for each, policy in policies.items() if policy == "fence"), "")
     return Queue(
         name,
@@ -88,7 +91,7 @@ def queue_from(name: str, terms: Terms, config: Config | None) -> Queue:
         cap=amounts(terms.resources.max)
         | ({JOBS: terms.maxapplications} if terms.maxapplications > 0 else {}),
         reclaimable="disabled" not in policies.values(),
-        grounds=frozenset([Ground.RESERVATION, *[Ground.GUARANTEE] * evicts]),
+        grounds=frozenset(grounds),
         reach=Reach(fence, highest_elsewhere=-math.inf, reclaim_margin=0),
     )
 

@@ -87,8 +87,8 @@ def _template(group: TaskGroup) -> Template:
 
 
 def _patience(parameters: str) -> Patience:
-    said = dict(word.partition("=")[::2] for word in parameters.split())
-    seconds = parse_duration(said.get("placeholderTimeoutInSeconds", "0")) or _DEFAULT_TIMEOUT
+    given = dict(word.partition("=")[::2] for word in parameters.split())
+    seconds = parse_duration(given.get("placeholderTimeoutInSeconds", "0")) or _DEFAULT_TIMEOUT
     return Patience(
-        seconds, one_of({"Soft": True, "Hard": False}, said.get("gangSchedulingStyle", "Soft"))
+        seconds, one_of({"Soft": True, "Hard": False}, given.get("gangSchedulingStyle", "Soft"))
     )
