@@ -43,7 +43,7 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> object:
-    """Each is imported when it is first used, so that the command starts quickly."""
+    """Import a public name when it is first used, so that the command starts quickly."""
     for module, names in _HOMES.items():
         if name in names:
             return getattr(import_module(f"{__name__}.{module}"), name)

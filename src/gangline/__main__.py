@@ -1,3 +1,5 @@
+"""`python -m gangline` runs the `gangline` command."""
+
 from gangline.cli.main import main
 
 main()

@@ -1,4 +1,4 @@
-"""Private. The manifest that teaches a cluster Gangline's Queue."""
+"""Private. The path of the manifest that defines Gangline's Queue CRD."""
 
 from pathlib import Path
 

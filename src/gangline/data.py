@@ -4,7 +4,7 @@ from typing import Any
 
 
 def without_nulls(data: Any) -> Any:
-    """A null field is an absent one, as it is to the API server."""
+    """A copy without null fields, which the API server treats as absent."""
     if isinstance(data, dict):
         return {key: without_nulls(value) for key, value in data.items() if value is not None}
     return [*map(without_nulls, data)] if isinstance(data, list) else data
@@ -13,7 +13,7 @@ def without_nulls(data: Any) -> Any:
 def difference(
     shown: dict[str, Any], wanted: dict[str, Any], *, clear: bool = True
 ) -> dict[str, Any]:
-    """A merge patch. With `clear`, it also removes what is not wanted."""
+    """The merge patch from `shown` to `wanted`. Without `clear`, extra top-level keys stay."""
     patch: dict[str, Any] = dict.fromkeys(shown.keys() - wanted.keys()) if clear else {}
     for key, value in wanted.items():
         if isinstance(value, dict) and isinstance(shown.get(key), dict):
@@ -25,7 +25,7 @@ def difference(
 
 
 def merged(data: Any, patch: Any) -> Any:
-    """With a merge patch applied."""
+    """A copy of `data` with a JSON merge patch applied."""
     if not isinstance(patch, dict):
         return patch
     old = data if isinstance(data, dict) else {}

@@ -25,18 +25,18 @@ class InputError(GanglineError):
     exit_code = 2
 
     def __init__(self, message: str, *, value: object = "") -> None:
-        # It may go into an event, and an annotation that it quotes may be 256 KiB.
+        # Shorten quotations: the message may go into an event, and may quote a 256 KiB annotation.
         super().__init__(_LONG_QUOTATION.sub(r"\1\2...\1", message))
         self.value = str(value)
         """The offending text, by which a reader of files finds the line."""
 
 
 class ArgumentError(InputError, ValueError):
-    """From a public function, whose callers know only Python's own exceptions."""
+    """A bad argument to a public function. Callers can catch it as a ValueError."""
 
 
 def first_error(error: BaseException) -> BaseException:
-    """Of tasks that failed together, the one that failed first."""
+    """The first error in a group of failed tasks, however deeply the groups are nested."""
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     return error

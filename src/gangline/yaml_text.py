@@ -44,18 +44,20 @@ def parse_yaml(source: str, text: str) -> Iterator[tuple[Any, yaml.Node]]:
 
 
 def _check_depth(source: str, text: str) -> None:
-    """The C composer recurses, and would crash on nesting that the parser takes in its stride."""
+    """Refuse deep nesting, which the parser accepts but which would crash the C composer."""
     depth = 0
     for event in yaml.parse(text, _Loader):
-        depth += isinstance(event, yaml.CollectionStartEvent)
-        depth -= isinstance(event, yaml.CollectionEndEvent)
+        if isinstance(event, yaml.CollectionStartEvent):
+            depth += 1
+        elif isinstance(event, yaml.CollectionEndEvent):
+            depth -= 1
         if depth > MAX_DEPTH:
             line = event.start_mark.line + 1 if event.start_mark else 1
             raise InputError(f"{source}:{line}: it is nested more than {MAX_DEPTH} deep")
 
 
 class _Builder:
-    """Nodes to plain data. A null field is an absent one, as it is to the API server."""
+    """Turns YAML nodes into plain data, and drops null fields as the API server does."""
 
     def __init__(self, source: str) -> None:
         self._source = source
@@ -65,7 +67,8 @@ class _Builder:
     def build(self, node: yaml.Node, depth: int = 0) -> Any:
         if not depth:
             self._seen.clear()
-        self._repeats += node in self._seen
+        if node in self._seen:  # Only an alias leads to a node twice.
+            self._repeats += 1
         self._seen.add(node)
         if self._repeats > MAX_EXPANSION or depth > MAX_DEPTH:
             raise self._error(node, "its aliases expand too far; write the values out")
@@ -93,6 +96,7 @@ class _Builder:
 
 
 def _plain(text: str) -> object:
+    """The value of an unquoted scalar: a boolean, null, a number, or else the text."""
     if text in _CONSTANTS:
         return _CONSTANTS[text]
     digits = text.replace("_", "") if text[0] != "_" else text
@@ -106,11 +110,13 @@ def _plain(text: str) -> object:
 
 
 def dump_yaml(documents: list[Any]) -> str:
-    """Text that kubectl would take for a number or a truth value is quoted."""
+    """The documents as YAML, with quotes on strings that kubectl would read as another type."""
     return yaml.dump_all(documents, Dumper=_Dumper, sort_keys=False, width=10**6)
 
 
 class _Dumper(yaml.SafeDumper):
+    """Writes no aliases, and quotes the strings that `_plain` would not read back as strings."""
+
     def ignore_aliases(self, data: object) -> bool:
         return True
 

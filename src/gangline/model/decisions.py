@@ -14,6 +14,8 @@ from gangline.model.reasons import Reason
 
 
 class Placement(Struct, frozen=True, gc=False):
+    """Where one pod goes: its node, the numbers of its cards, and the devices for its claims."""
+
     pod: Pod
     node: str
     devices: tuple[int, ...] = ()
@@ -29,11 +31,12 @@ class Bind(Struct, frozen=True):
     """True for the pods that start the gang; False for late, replacement and elastic pods."""
     started: float = 0.0
     guest: bool = False
+    """Whether the gang is let onto reserved nodes because it may be evicted."""
     queue: str = ""
 
 
 class Admit(Struct, frozen=True):
-    """Have the job make this many pods. Their room is held."""
+    """Resume a suspended job, so that it makes this many pods. Their room is held."""
 
     gang: GangKey
     pods: int
@@ -53,7 +56,7 @@ class Stop(Struct, frozen=True):
     pods: tuple[Pod, ...]
     reason: Reason
     whole: bool = True
-    """False if the gang runs on without them."""
+    """Whether the whole gang stops. If not, it runs on without these pods."""
 
 
 class Evict(Struct, frozen=True):
@@ -67,6 +70,8 @@ Decision: TypeAlias = Bind | Admit | Wait | Stop | Evict
 
 
 class Phase(StrEnum):
+    """Where a gang is in its life. A damaged gang has started, and is short of pods."""
+
     WAITING = "waiting"
     STARTING = "starting"
     RUNNING = "running"
@@ -85,11 +90,11 @@ class Progress(Struct, frozen=True):
     succeeded: int = 0
     failed: int = 0
     admitted: int = 0
-    """The pods that it has been admitted with."""
+    """The number of pods that the gang was admitted with, or 0."""
 
 
 class Standing(Struct, frozen=True, gc=False):
-    """One gang, for a list of them."""
+    """A summary of one gang, as a row in a list of gangs."""
 
     gang: Gang
     phase: Phase
@@ -97,7 +102,7 @@ class Standing(Struct, frozen=True, gc=False):
     queue: str
     pods: int
     gpus: int
-    """In thousandths. With `pods`, what it has if it has started, and else what it asks for."""
+    """Thousandths of a GPU. Like `pods`, what a started gang has or a waiting one asks for."""
     position: int | None = None
     started: float | None = None
     ends: float = math.inf
@@ -106,6 +111,8 @@ class Standing(Struct, frozen=True, gc=False):
 
 
 class CardState(StrEnum):
+    """What one GPU is doing. A stranded one is idle, but lacks the CPU or memory to be used."""
+
     USED = "used"
     HELD = "held"
     RESERVED = "reserved"
@@ -114,11 +121,13 @@ class CardState(StrEnum):
 
 
 class NodeStatus(Struct, frozen=True):
+    """Where a node's GPUs stand, for lists and metrics."""
+
     name: str
     gpu_model: str
     cards: list[CardState]
     gaps: list[int]
-    """The thousandths that are left on its shared cards."""
+    """The thousandths that are left on each of the node's shared cards that has room."""
     cordoned: bool
     sliced: bool
     failing: bool = False
@@ -140,12 +149,12 @@ class QueueStatus(Struct, frozen=True):
     running_jobs: int
     waiting_jobs: int
     share: float
-    """The largest part of any of the cluster's resources that it uses."""
+    """The largest fraction that the queue uses of any of the cluster's resources."""
     past_share: float
     problem: str
     is_broken: bool
-    """Whether the problem keeps its jobs from starting."""
+    """Whether `problem` keeps the queue's jobs from starting."""
     submitters: dict[str, tuple[int, int]] = {}
-    """Of its own jobs that name one: how many run, and how many wait."""
+    """For each submitter to this queue itself: how many jobs run, and how many wait."""
     breakage: Breakage | None = None
     """The kind of the problem, if the queue is broken."""

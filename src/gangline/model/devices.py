@@ -1,4 +1,4 @@
-"""Devices that are handed out by name, and what pods claim of them."""
+"""Dynamic resource allocation (DRA): named devices, and the ResourceClaims that ask for them."""
 
 from typing import NamedTuple, Protocol, runtime_checkable
 
@@ -6,14 +6,16 @@ from msgspec import Struct
 
 
 class Device(Struct, frozen=True, cache_hash=True):
+    """One device that a DRA driver offers on a node."""
+
     driver: str
     pool: str
     name: str
     attributes: tuple[tuple[str, str | int | bool], ...] = ()
-    """By full name, `domain/name`."""
+    """The device's attributes, each under its full name, `domain/name`."""
     capacity: tuple[tuple[str, int], ...] = ()
     milli: int = 0
-    """The thousandths of a GPU that it is."""
+    """How much of a GPU the device counts as, in thousandths."""
 
     @property
     def id(self) -> tuple[str, str, str]:
@@ -22,49 +24,60 @@ class Device(Struct, frozen=True, cache_hash=True):
 
 @runtime_checkable
 class Sieve(Protocol):
-    """It must be hashable, and always give the same answer."""
+    """A test of which devices suit a request. It must be hashable and always answer alike."""
 
     def passes(self, device: Device) -> bool: ...
 
 
 class Want(NamedTuple):
+    """One way to meet a claim's request: a number of devices that pass a sieve."""
+
     name: str
     sieve: Sieve
     number: int | None = 1
-    """None for all on the node that pass."""
+    """How many devices are wanted. None means all on the node that pass the sieve."""
 
 
 class Claim(NamedTuple):
+    """A ResourceClaim that has yet to be allocated."""
+
     name: str
-    """As its pod calls it."""
+    """The name by which the pod refers to the claim."""
     requests: tuple[tuple[Want, ...], ...]
-    """Each has alternatives, the best first."""
+    """The claim's requests, each as its alternatives with the best first."""
     alike: tuple[tuple[str, tuple[str, ...]], ...] = ()
-    """An attribute, and the requests whose devices must agree in it. None stands for all."""
+    """Constraints: an attribute, and the requests whose devices must agree in it.
+
+    A constraint that names no request applies to all of them.
+    """
     shared: str = ""
-    """If set, the pods that give this name get the same devices."""
+    """A name for a claim that several pods use. Pods that give one name get the same devices."""
 
 
 class Grant(NamedTuple):
+    """One device, by its `id`, given to one request of a claim."""
+
     claim: str
     request: str
     device: tuple[str, str, str]
 
 
 class Claims(Struct, frozen=True, cache_hash=True):
-    """All of one pod's, which must be met on one node."""
+    """All of one pod's ResourceClaims, which must be met on one node."""
 
     wanted: tuple[Claim, ...] = ()
     held: tuple[tuple[str, str, str], ...] = ()
-    """The devices of those that are allocated already."""
+    """The IDs of the devices in the claims that are already allocated."""
     own: int = 0
-    """The thousandths of a GPU that it is charged for those that are its alone."""
+    """The thousandths of a GPU charged for the claims that only this pod uses."""
     shared: tuple[tuple[str, int], ...] = ()
-    """The same for each that others may use, which a gang is charged once."""
+    """The thousandths of a GPU for each claim that pods may share. A gang pays for it once."""
 
     @property
     def milli(self) -> int:
         return self.own + sum(milli for _, milli in self.shared)
 
     def __str__(self) -> str:
-        return f"the claim {' and '.join(each.name for each in self.wanted)}" * bool(self.wanted)
+        if not self.wanted:
+            return ""
+        return f"the claim {' and '.join(each.name for each in self.wanted)}"

@@ -22,13 +22,14 @@ class Holder(Struct, frozen=True):
     name: str
     queue: str
     gpus: int
-    """In thousandths."""
+    """The GPUs that the job holds, in thousandths."""
     ends: float = math.inf
     protected: bool = False
+    """Whether the job is marked as not preemptible."""
 
 
 class Restraint(StrEnum):
-    """What alone keeps a gang from evicting enough to start."""
+    """The one limit that keeps a gang from evicting enough to start."""
 
     BUDGET = "a disruption budget forbids it"
     CEILING = "the hourly ceiling on evictions has been reached"
@@ -44,6 +45,8 @@ class QuotaUse(Struct, frozen=True):
 
 
 class FewerPods(Struct, frozen=True, tag=True):
+    """A suggestion: the gang would start now with this many pods."""
+
     pods: int
 
     def __str__(self) -> str:
@@ -51,6 +54,8 @@ class FewerPods(Struct, frozen=True, tag=True):
 
 
 class OtherModel(Struct, frozen=True, tag=True):
+    """A suggestion: the gang would start now on this GPU model."""
+
     model: str
 
     def __str__(self) -> str:
@@ -58,6 +63,8 @@ class OtherModel(Struct, frozen=True, tag=True):
 
 
 class ShorterLimit(Struct, frozen=True, tag=True):
+    """A suggestion: the gang would start now with this time limit."""
+
     seconds: float
 
     def __str__(self) -> str:
@@ -65,6 +72,8 @@ class ShorterLimit(Struct, frozen=True, tag=True):
 
 
 class Preemptible(Struct, frozen=True, tag=True):
+    """A suggestion: the gang would start now if it were marked preemptible."""
+
     def __str__(self) -> str:
         return "as a preemptible job"
 
@@ -73,24 +82,30 @@ Suggestion = FewerPods | OtherModel | ShorterLimit | Preemptible
 
 
 class Explanation(Struct, frozen=True):
+    """The full answer of `why` for one gang: its reason, and the context around that."""
+
     gang: GangKey
     phase: Phase
     reason: Reason | None = None
     quota: QuotaUse | None = None
     position: int | None = None
-    """From 1, among the gangs that want the same nodes. None if it is not in line."""
+    """The gang's place in line, from 1, among those that want the same nodes or quota.
+
+    None if it is not in line.
+    """
     reserved: tuple[str, ...] = ()
+    """The nodes that are reserved for the gang. They should be free by `free_by`."""
     free_by: float = math.inf
     holders: tuple[Holder, ...] = ()
     restraint: Restraint | None = None
     estimated_start: float | None = None
     suggestions: tuple[Suggestion, ...] = ()
     ends: float = math.inf
-    """If it runs: when it will be stopped."""
+    """When a running gang will be stopped."""
     mistake: Reason | None = None
-    """If it runs: what is wrong with it, or with its queue."""
+    """What is wrong with a running gang, or with its queue."""
     risk: Reason | None = None
-    """If it runs: what may be wrong with its hardware."""
+    """What may be wrong with a running gang's hardware."""
 
     def details(self, clock: Callable[[float], str], *, discreet: bool) -> Iterator[str]:
         """The sentences that follow the reason. `discreet` names no other namespace's job."""
@@ -127,11 +142,13 @@ class Explanation(Struct, frozen=True):
         if holder.gpus:
             facts.append(format_meter(GPU, holder.gpus))
         facts.append(f"until {clock(holder.ends)}" if holder.ends < math.inf else "no time limit")
-        facts += ["not preemptible"] * holder.protected
+        if holder.protected:
+            facts.append("not preemptible")
         return f"{name} ({', '.join(facts)})"
 
 
 def listed(names: Sequence[str]) -> str:
+    """The first few names as a phrase, such as `a, b, c, d and 3 more`."""
     shown = list(names[:_NAMES_SHOWN])
     if len(names) > _NAMES_SHOWN:
         shown.append(f"{len(names) - _NAMES_SHOWN:,} more")

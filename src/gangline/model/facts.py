@@ -22,6 +22,8 @@ HOSTNAME = "kubernetes.io/hostname"
 
 
 class Node(Struct, frozen=True):
+    """A node, as far as scheduling needs to know it."""
+
     name: str
     allocatable: dict[str, int]
     labels: Labels = {}
@@ -36,9 +38,9 @@ class Node(Struct, frozen=True):
     """The resources whose units are slices of cards, each with its thousandths of one."""
     devices: tuple[Device, ...] = ()
     closes: float = math.inf
-    """If it is being drained: when it is to be empty."""
+    """When the node must be empty, if it is being drained."""
     has_kubelet: bool = False
-    """Whether containers really run on it."""
+    """Whether containers really run on the node, as they do not on a fake one."""
 
 
 class GrowablePool(Struct, frozen=True):
@@ -53,16 +55,20 @@ class GrowablePool(Struct, frozen=True):
 
 
 class Namespace(Struct, frozen=True):
+    """A namespace, with the queue for its jobs that name none."""
+
     name: str
     labels: Labels = {}
     queue: str = ""
 
 
 class GangKey(NamedTuple):
+    """The identity of a gang."""
+
     namespace: str
     name: str
     kind: str = ""
-    """What declares the gang. With `uid`, it keeps equal names apart."""
+    """The dialect that declares the gang. With `uid`, it keeps equal names apart."""
     uid: str = ""
 
     def __str__(self) -> str:
@@ -83,46 +89,51 @@ class Tenure(Struct, frozen=True, gc=False):
     """How long a pod stays, and on what terms."""
 
     started: float | None = None
-    """When its gang did."""
+    """When the pod's gang started."""
     deadline: float = math.inf
-    """The seconds after which Kubernetes itself ends it."""
+    """The seconds after which Kubernetes itself ends the pod."""
     grace: float = 0.0
     endless: bool = False
-    """It is started again whenever it exits, as a service is."""
+    """Whether the pod is started again whenever it exits, as a service is."""
     guest: bool = False
-    """It was let onto reserved nodes because it may be evicted."""
+    """Whether the pod was let onto reserved nodes because it may be evicted."""
     evicted_for: str = ""
-    """The gang that it was stopped for, as `str` shows a key."""
+    """The preemptor that the pod was stopped for, as `namespace/name`."""
     due_out: float | None = None
-    """If it is terminating: when its grace period ends."""
+    """When the pod's grace period ends, if it is terminating."""
     flavors: tuple[str, ...] = ()
-    """Those that it was bound with."""
+    """The flavors that the pod was bound with."""
     queue: str = ""
-    """The one that it was bound in."""
+    """The queue that the pod was bound in. Empty unless Gangline bound it."""
 
 
 class Ending(Struct, frozen=True, gc=False):
+    """When and how a pod ended."""
+
     at: float
     exit_code: int = 0
     cause: str = ""
-    """The kubelet's word for it, such as OOMKilled."""
+    """The kubelet's word for the ending, such as OOMKilled."""
     rejected: bool = False
-    """The kubelet would not have it."""
+    """Whether the kubelet refused to admit the pod."""
 
     def __str__(self) -> str:
         if not self.exit_code:
             return self.cause or "no exit code"
-        return f"exit code {self.exit_code}" + f" ({self.cause})" * bool(self.cause)
+        cause = f" ({self.cause})" if self.cause else ""
+        return f"exit code {self.exit_code}{cause}"
 
 
 class Pod(Struct, frozen=True, gc=False):
+    """A pod, as far as scheduling needs to know it, whichever scheduler it belongs to."""
+
     uid: str
     namespace: str
     name: str
     shape: Shape
     labels: Labels = {}
     gang: GangKey | None = None
-    """None for a pod of another scheduler, which only takes up room."""
+    """The pod's gang. None for a pod of another scheduler, which only takes up room."""
     role: str = ""
     priority: int = 0
     created: float = 0.0
@@ -134,9 +145,9 @@ class Pod(Struct, frozen=True, gc=False):
     """Why the pod cannot be placed, however much room there is."""
     tenure: Tenure = Tenure()
     rank: int = -1
-    """Its place among the pods of its role, if it has one."""
+    """The pod's index in its role, or -1 if it has none."""
     heir: Shape | None = None
-    """The shape of a pod that is made in its place, if that will have to claim devices anew."""
+    """The shape of a replacement for this pod, if that would need its claims allocated anew."""
     ending: Ending | None = None
     has_failed_gpu: bool = False
 
@@ -172,11 +183,13 @@ class Late(Struct, frozen=True):
 
 
 class Role(Struct, frozen=True):
+    """A named part of a gang, such as its workers, with a minimum of its own."""
+
     name: str
     minimum: int
     late: Late | None = None
     sequels: int = 0
-    """How many of its successes are followed by another pod, and so do not count."""
+    """How many of the role's successes are followed by another pod, and so do not count."""
 
 
 class Terms(Struct, frozen=True):
@@ -186,27 +199,27 @@ class Terms(Struct, frozen=True):
     submitter: str = ""
     time_limit: float | None = None
     deadline: float = math.inf
-    """The time at which Kubernetes itself ends it, started or not."""
+    """The time at which Kubernetes itself ends the job, whether or not it has started."""
     preemptible: bool | None = None
     grounds: frozenset[Ground] = ALL_GROUNDS
-    """On which it may evict others."""
+    """The grounds on which the job may evict others."""
     refusal: Blocker | None = None
-    """If it names its queue by way of something that is missing or closed."""
+    """Why the job cannot reach its queue: what it names on the way is missing or closed."""
 
 
 class Admission(StrEnum):
-    """For a job that makes no pods until it is told to. All of its roles are late."""
+    """The state of a job that makes no pods until it is admitted. All of its roles are late."""
 
     WANTED = auto()
     GRANTED = auto()
 
 
 class Patience(Struct, frozen=True):
-    """After so many seconds, a gang's pods go on one by one."""
+    """How long a gang insists on being whole. After that, its pods are placed one by one."""
 
     seconds: float
     while_waiting: bool
-    """Else the time counts only from its start."""
+    """Whether the time also runs while the gang waits. If not, it runs only from its start."""
 
 
 class Locality(Struct, frozen=True):
@@ -215,15 +228,16 @@ class Locality(Struct, frozen=True):
     key: str
     required: bool = True
     roles: tuple[str, ...] = ()
-    """If not all."""
+    """The roles whose pods keep together. Empty means all roles."""
     size: int = 0
-    """If set, each run of this many ranks has a domain of its own choosing."""
+    """If set, the pods are split by rank into groups of this size, each in any one domain."""
     gpus_only: bool = False
     exclusive: bool = False
-    """No others that ask for this may be in the domain."""
+    """Whether the domain is closed to other groups that also ask to be exclusive."""
 
     @property
     def members(self) -> tuple[object, ...]:
+        """A key that is equal for localities that apply to the same groups of pods."""
         return self.roles, self.size, self.gpus_only
 
 
@@ -243,16 +257,18 @@ class Gang(Struct, frozen=True):
     terms: Terms = Terms()
     admission: Admission | None = None
     fewest: int = 0
-    """If set, it may be admitted at any size from this to its minimum."""
+    """If set, the gang may be admitted at any size from this up to `minimum`."""
     floor: Resources = ()
-    """The least that it is charged, for pods of which nothing else is known."""
+    """The least that the gang is charged, to cover pods of which nothing else is known."""
     patience: Patience | None = None
     localities: tuple[Locality, ...] = ()
     sweep: GangKey | None = None
-    """The job that it is one independent task of."""
+    """The job of which this gang is one independent task, if any."""
 
 
 class Count(Struct, frozen=True):
+    """A number of pods, or a percentage of them that is rounded up."""
+
     number: int
     percent: bool = False
 
@@ -269,32 +285,44 @@ class Budget(Struct, frozen=True):
     min_available: Count = Count(0)
     max_unavailable: Count | None = None
     expected: int = 0
-    """How many pods there should be, if more than there are."""
+    """How many pods the selector should match, which counts if fewer exist."""
 
 
 class NodeGone(Struct, frozen=True):
+    """A node has been deleted."""
+
     name: str
 
 
 class NamespaceGone(Struct, frozen=True):
+    """A namespace has been deleted."""
+
     name: str
 
 
 class PodGone(Struct, frozen=True):
+    """A pod has been deleted."""
+
     uid: str
     abruptly: bool = False
-    """It went just now, so if it was running, its containers still are."""
+    """Whether the pod was deleted just now, so that its containers may still be running."""
 
 
 class GangGone(Struct, frozen=True):
+    """Nothing declares a gang any longer."""
+
     key: GangKey
 
 
 class QueueGone(Struct, frozen=True):
+    """A queue has been deleted."""
+
     name: str
 
 
 class BudgetGone(Struct, frozen=True):
+    """A disruption budget has been deleted."""
+
     namespace: str
     name: str
 
@@ -323,4 +351,5 @@ Fact: TypeAlias = (
 
 
 def undeclared(key: GangKey) -> Gang:
+    """A blocked stand-in for a gang that pods name and that nothing has declared."""
     return Gang(key, blocker=OwnerMissing(key.kind or "gang", key.name))

@@ -6,13 +6,15 @@ from gangline.model.selectors import Taint, Toleration
 
 
 class Flavor(Struct, frozen=True):
+    """One kind of node, like Kueue's ResourceFlavor."""
+
     name: str
     labels: tuple[tuple[str, str], ...] = ()
-    """Of its nodes."""
+    """The labels that select the flavor's nodes."""
     taints: tuple[Taint, ...] = ()
-    """A pod must tolerate these to get it, whether or not its nodes have them."""
+    """Taints that a pod must tolerate to get the flavor, whether or not its nodes have them."""
     tolerations: tuple[Toleration, ...] = ()
-    """A pod that gets it gains these."""
+    """Tolerations that a pod gains when it gets the flavor."""
 
 
 class FlavorGroup(Struct, frozen=True):
@@ -23,8 +25,10 @@ class FlavorGroup(Struct, frozen=True):
 
 
 class Menu(Struct, frozen=True, cache_hash=True):
+    """The flavors that a queue offers, by group of resources."""
+
     groups: tuple[FlavorGroup, ...] = ()
     exhaustive: bool = True
-    """A pod may request no resource that is in no group."""
+    """Whether a pod is refused if it requests a resource that is in no group."""
     protected_only: bool = False
-    """It applies only to jobs that may not be evicted."""
+    """Whether the menu applies only to jobs that are marked as not preemptible."""

@@ -6,11 +6,13 @@ from gangline.model.facts import GangKey
 
 
 class PastUsage(Struct, frozen=True):
+    """What a queue, or one submitter in it, has used lately. Fair share counts it."""
+
     queue: str
     submitter: str
-    """Empty for the queue as a whole."""
+    """The submitter's name, or empty for the queue as a whole."""
     amounts: dict[str, float]
-    """By meter: the average in use, with the past counting for less and less."""
+    """The average use of each meter, in which older use counts for less and less."""
 
 
 class Suspicion(Struct, frozen=True):
@@ -19,15 +21,18 @@ class Suspicion(Struct, frozen=True):
     node: str
     until: float
     rests: bool
-    """It gets no pod until then. Otherwise it is just the last choice."""
+    """Whether the node gets no pods until `until`. If not, it is only the last choice."""
 
 
 class Memory(Struct, frozen=True):
-    """It is stored, so a field may be added with a default, and never changed."""
+    """What the engine keeps over a restart.
+
+    It is stored, so a field may be added with a default, and never changed.
+    """
 
     at: float = 0.0
     usage: tuple[PastUsage, ...] = ()
     evictions: tuple[float, ...] = ()
-    """When each job was evicted, in the last hour."""
+    """The time of each eviction in the last hour, for the hourly limit."""
     reservations: tuple[GangKey, ...] = ()
     suspicions: tuple[Suspicion, ...] = ()

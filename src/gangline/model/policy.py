@@ -13,19 +13,21 @@ DEFAULT_QUEUE = "default"
 
 
 class Order(StrEnum):
-    """What may pass a gang that is blocked."""
+    """Which gangs may pass a gang that is blocked."""
 
     BACKFILL = "backfill"
-    """Whatever does not delay it."""
+    """Any gang that does not delay the blocked one."""
     GREEDY = "greedy"
-    """Whatever fits."""
+    """Any gang that fits."""
     STRICT = "strict"
-    """Only gangs that have no node in common with it."""
+    """Only gangs that have no node in common with the blocked one."""
     SINGLE_FILE = "single-file"
-    """Nothing. This is what other schedulers mean by FIFO."""
+    """No gang. This is what other schedulers mean by FIFO."""
 
 
 class State(StrEnum):
+    """Whether a queue starts jobs. A draining one also stops those that may be evicted."""
+
     OPEN = "Open"
     HOLD = "Hold"
     DRAIN = "Drain"
@@ -65,17 +67,17 @@ class Reach(Struct, frozen=True):
     """Narrows whom a queue's gangs may evict on the grounds that they have."""
 
     within: str = ""
-    """Only gangs below this queue."""
+    """If set, gangs of other queues may be evicted only in or below the queue of this name."""
     own_queue: bool = True
     """Whether a higher priority is a ground in the queue itself."""
     highest_elsewhere: float = math.inf
-    """The highest priority that gives way to a higher one from this queue."""
+    """The highest priority that a gang of another queue may have, to be evicted for priority."""
     reclaim_margin: float = math.inf
-    """How far above the taker's a victim's priority may be, to reclaim a guarantee."""
+    """How far above the preemptor's a victim's priority may be, to reclaim a guarantee."""
 
 
 class Queue(Struct, frozen=True):
-    """A field that is None is taken from the parent."""
+    """One queue in the tree, with its quota and rules. A field that is None is inherited."""
 
     name: str
     parent: str = ""
@@ -83,7 +85,7 @@ class Queue(Struct, frozen=True):
     priority: int = 0
     guarantee: Charge = {}
     cap: Charge = {}
-    """The meter `JOBS` limits how many run at once."""
+    """The most that the queue may use. The meter `JOBS` limits how many jobs run at once."""
     borrowing_limit: Charge = {}
     lending_limit: Charge = {}
     namespaces: Scope | None = None
@@ -97,19 +99,23 @@ class Queue(Struct, frozen=True):
     grounds: frozenset[Ground] = ALL_GROUNDS
     reach: Reach = Reach()
     menu: Menu | None = None
-    """It is not taken from the parent."""
+    """The flavors that the queue offers. Unlike other fields, None is not inherited."""
     created: float = 0.0
     problem: str = ""
-    """Why it cannot be used, if its object cannot be read."""
+    """Why the queue cannot be used, if its object cannot be read."""
     breakage: Breakage = Breakage.INVALID
     """The kind of the `problem`, if there is one."""
 
 
 class Policy(Struct, frozen=True):
+    """The scheduling settings of the whole cluster. Times are in seconds."""
+
     order: Order = Order.BACKFILL
     eviction: bool = True
     evictions_per_hour: int | None = None
     min_run_time: float = 600.0
-    """Before a job may be evicted for fair share."""
+    """How long a job runs before it may be evicted for fair share, unless its queue says."""
     half_life: float = 86400.0
+    """The time in which past usage loses half of its weight."""
     repair_deadline: float = 300.0
+    """How long a started gang may stay short of pods before it is stopped."""

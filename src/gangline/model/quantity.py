@@ -13,7 +13,7 @@ PODS = "pods"
 GPU = "nvidia.com/gpu"
 
 MIB = 2**20
-# Begins the resource that counts one driver's volumes on a node. No queue is charged for it.
+# The prefix of a resource that counts one CSI driver's volumes on a node. No queue pays for it.
 ATTACHMENTS = "attachable-volumes-csi-"
 
 # Far above any machine, and low enough that sums and scores stay inside int64.
@@ -68,7 +68,7 @@ def parse_duration(text: str) -> float:
 
 
 def parse_span(text: str) -> float:
-    """A duration, or the same as Slurm and spreadsheets write it: `1-12:00:00`."""
+    """Read a duration as seconds, also in the form of Slurm and spreadsheets: `1-12:00:00`."""
     clock = re.fullmatch(
         r"(?:([0-9]{1,4})(?:-| days?,? ))?([0-9]{1,6}):([0-5]?[0-9])(:[0-5][0-9](?:\.[0-9]+)?)?",
         text,
@@ -101,7 +101,7 @@ def format_amount(resource: str, amount: int) -> str:
 
 
 def format_duration(seconds: float) -> str:
-    """The two largest units, such as `3h20m`."""
+    """A duration in its two largest units, such as `3h20m`."""
     whole = round(seconds)
     for large, small in ("dh", "hm", "ms"):
         if whole >= _SECONDS[large]:

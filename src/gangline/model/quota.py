@@ -54,7 +54,7 @@ def format_meter(meter: str, amount: int) -> str:
 
 
 def format_part(meter: str, part: int, whole: int) -> str:
-    """Such as `56 of its 64 GPUs`. Amounts that may differ in unit each keep theirs."""
+    """Use against a limit, such as `56 of its 64 GPUs`. Amounts whose units vary keep both."""
     number = format_meter(meter, part)
     if counts_gpus(meter) or meter == JOBS:
         number = number.partition(" ")[0]

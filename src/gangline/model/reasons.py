@@ -54,8 +54,12 @@ class Excluded(Struct, frozen=True):
 
 
 class Reason(Struct, frozen=True, tag=True):
+    """Why a gang waits or is stopped. Its class name is a public code, and `str` its sentence."""
+
     more_nodes_would_help: ClassVar[bool] = False
+    """Whether the pods are shown as `Unschedulable`, which an autoscaler acts on."""
     numbers_drift: ClassVar[bool] = False
+    """Whether the fields change with the cluster while the cause stays the same."""
 
     @property
     def code(self) -> str:
@@ -67,6 +71,8 @@ class Reason(Struct, frozen=True, tag=True):
 
 
 class _Shortage(Reason, frozen=True):
+    """The base of the reasons that say: `needed` pods of a shape, and room for only `fitting`."""
+
     more_nodes_would_help: ClassVar[bool] = True
     numbers_drift: ClassVar[bool] = True
 
@@ -76,7 +82,8 @@ class _Shortage(Reason, frozen=True):
     excluded: tuple[Excluded, ...]
 
     def _pods(self) -> str:
-        return f"{counted(self.needed, 'pod')} ({self.shape}{' each' * (self.needed > 1)})"
+        each = " each" if self.needed > 1 else ""
+        return f"{counted(self.needed, 'pod')} ({self.shape}{each})"
 
     def _nodes(self) -> str:
         return f": {', '.join(map(str, self.excluded))}" if self.excluded else ""
@@ -111,7 +118,7 @@ class Scattered(NoRoom, frozen=True):
 
 
 class NeverFits(_Shortage, frozen=True):
-    """No departure would help. The nodes or the request must change."""
+    """The gang would not fit even an empty cluster. The nodes or the request must change."""
 
     def __str__(self) -> str:
         return (
@@ -137,7 +144,7 @@ class TooLarge(Reason, frozen=True):
 
 
 class NeedsNodes(Reason, frozen=True):
-    """It would not fit the nodes that there are, but would fit those that there could be."""
+    """The gang cannot fit the present nodes, but would fit if a node pool grew."""
 
     more_nodes_would_help: ClassVar[bool] = True
 
@@ -148,7 +155,7 @@ class NeedsNodes(Reason, frozen=True):
 
 
 class BeyondPools(Reason, frozen=True):
-    """Since the pools that can grow are known, so is the fact that no new node would help."""
+    """The gang could never fit, even if every growable node pool were at its largest."""
 
     refusal: NeverFits | TooLarge
 
@@ -157,6 +164,8 @@ class BeyondPools(Reason, frozen=True):
 
 
 class OverQuota(Reason, frozen=True):
+    """Starting the gang would take a queue past its limit on one meter."""
+
     numbers_drift: ClassVar[bool] = True
 
     queue: str
@@ -172,6 +181,8 @@ class OverQuota(Reason, frozen=True):
 
 
 class NotLent(Reason, frozen=True):
+    """The gang needs room that other queues keep idle and do not lend."""
+
     more_nodes_would_help: ClassVar[bool] = True
     numbers_drift: ClassVar[bool] = True
 
@@ -185,6 +196,8 @@ class NotLent(Reason, frozen=True):
 
 
 class NeverInQuota(Reason, frozen=True):
+    """The gang alone needs more than a queue's limit on one meter."""
+
     queue: str
     meter: str
     needed: int
@@ -198,7 +211,7 @@ class NeverInQuota(Reason, frozen=True):
 
 
 class Reserved(Reason, frozen=True):
-    """It would fit, but for room that is promised to a gang ahead of it."""
+    """The gang would fit, but the room is reserved for `rival`, a gang ahead of it."""
 
     more_nodes_would_help: ClassVar[bool] = True
     numbers_drift: ClassVar[bool] = True
@@ -214,6 +227,8 @@ class Reserved(Reason, frozen=True):
 
 
 class QuotaReserved(Reason, frozen=True):
+    """The quota that the gang needs is reserved for `rival`, a gang ahead of it."""
+
     numbers_drift: ClassVar[bool] = True
 
     rival: str
@@ -228,6 +243,8 @@ class QuotaReserved(Reason, frozen=True):
 
 
 class Behind(Reason, frozen=True):
+    """The gang's queue keeps strict order, and the gang `rival` must start first."""
+
     numbers_drift: ClassVar[bool] = True
 
     queue: str
@@ -240,6 +257,8 @@ class Behind(Reason, frozen=True):
 
 
 class AwaitingExits(Reason, frozen=True):
+    """Room is held for the gang, and the pods that are leaving it have yet to exit."""
+
     numbers_drift: ClassVar[bool] = True
 
     pods: int
@@ -265,6 +284,8 @@ class ObjectMissing(Reason, frozen=True):
 
 
 class QueueMissing(ObjectMissing, frozen=True):
+    """The job names a queue that does not exist."""
+
     queue: str
     kind: str = "queue"
 
@@ -278,6 +299,8 @@ class QueueMissing(ObjectMissing, frozen=True):
 
 
 class QueueBroken(Reason, frozen=True):
+    """The gang's queue cannot be used, because of a problem with it or with an ancestor."""
+
     queue: str
     problem: str
 
@@ -286,6 +309,8 @@ class QueueBroken(Reason, frozen=True):
 
 
 class QueueForbidden(Reason, frozen=True):
+    """The gang's queue does not take jobs from its namespace."""
+
     queue: str
     namespace: str
 
@@ -294,6 +319,8 @@ class QueueForbidden(Reason, frozen=True):
 
 
 class QueueClosed(Reason, frozen=True):
+    """The gang's queue is on hold or being drained, and so starts no jobs."""
+
     queue: str
     state: State
 
@@ -302,6 +329,8 @@ class QueueClosed(Reason, frozen=True):
 
 
 class NoFlavor(Reason, frozen=True):
+    """The gang's queue offers no flavor of a resource that the pods may use."""
+
     queue: str
     resource: str
 
@@ -310,6 +339,8 @@ class NoFlavor(Reason, frozen=True):
 
 
 class LimitTooLong(Reason, frozen=True):
+    """The gang's time limit is longer than its queue allows."""
+
     queue: str
     limit: float
     most: float
@@ -322,6 +353,8 @@ class LimitTooLong(Reason, frozen=True):
 
 
 class NoArrangement(Reason, frozen=True):
+    """Each shape of pod has room by itself, but no placement was found for all together."""
+
     more_nodes_would_help: ClassVar[bool] = True
 
     pods: int
@@ -335,6 +368,8 @@ class NoArrangement(Reason, frozen=True):
 
 
 class PodsMissing(Reason, frozen=True):
+    """The gang, or one of its roles, has fewer pods than its minimum."""
+
     numbers_drift: ClassVar[bool] = True
 
     present: int
@@ -350,6 +385,8 @@ class PodsMissing(Reason, frozen=True):
 
 
 class OwnerMissing(ObjectMissing, frozen=True):
+    """The object that should declare the gang, such as its PodGroup, does not exist."""
+
     kind: str
     name: str
 
@@ -363,6 +400,8 @@ class OwnerMissing(ObjectMissing, frozen=True):
 
 
 class Gated(Reason, frozen=True):
+    """One of the gang's pods has scheduling gates."""
+
     pod: str
     gates: tuple[str, ...]
 
@@ -371,6 +410,8 @@ class Gated(Reason, frozen=True):
 
 
 class ClaimMissing(ObjectMissing, frozen=True):
+    """A pod names a PersistentVolumeClaim that does not exist."""
+
     claim: str
 
     @property
@@ -383,6 +424,8 @@ class ClaimMissing(ObjectMissing, frozen=True):
 
 
 class ClaimUnusable(Reason, frozen=True):
+    """A pod's PersistentVolumeClaim exists, but cannot be used as it stands."""
+
     claim: str
     problem: str
 
@@ -400,6 +443,8 @@ class Inactive(Reason, frozen=True):
 
 
 class Invalid(Reason, frozen=True):
+    """A field of the job cannot be read. `value` is the offending text."""
+
     subject: str
     problem: str
     value: str = ""
@@ -419,6 +464,8 @@ class Unsupported(Reason, frozen=True):
 
 
 class BindRefused(Reason, frozen=True):
+    """Preparing or binding a pod failed. The pod is tried again after a pause."""
+
     pod: str
     message: str
 
@@ -427,6 +474,8 @@ class BindRefused(Reason, frozen=True):
 
 
 class Evicted(Reason, frozen=True):
+    """The pods are stopped to make room for the preemptor, `rival`."""
+
     rival: str
     ground: Ground | None = None
 
@@ -436,6 +485,8 @@ class Evicted(Reason, frozen=True):
 
 
 class Drained(Reason, frozen=True):
+    """The pods are stopped because their node is being drained."""
+
     node: str
 
     def __str__(self) -> str:
@@ -443,6 +494,8 @@ class Drained(Reason, frozen=True):
 
 
 class GpuFailed(Reason, frozen=True):
+    """The gang is stopped because a GPU of one of its pods has failed."""
+
     pod: str
 
     def __str__(self) -> str:
@@ -450,7 +503,7 @@ class GpuFailed(Reason, frozen=True):
 
 
 class GpusLost(Reason, frozen=True):
-    """Kubernetes does not say which pod has the failed card."""
+    """A warning that the gang's node has lost a GPU. Kubernetes does not say which pod has it."""
 
     node: str
 
@@ -461,6 +514,8 @@ class GpusLost(Reason, frozen=True):
 
 
 class Misplaced(Reason, frozen=True):
+    """The gang is stopped because an earlier leader's late bind overbooked a node or a queue."""
+
     pod: str
 
     def __str__(self) -> str:
@@ -468,6 +523,8 @@ class Misplaced(Reason, frozen=True):
 
 
 class TimeUp(Reason, frozen=True):
+    """The gang is stopped because it has reached its time limit."""
+
     limit: float
 
     def __str__(self) -> str:
@@ -475,6 +532,8 @@ class TimeUp(Reason, frozen=True):
 
 
 class Stopping(Reason, frozen=True):
+    """The gang is stopped because it stayed short of pods for `deadline` seconds."""
+
     placed: int
     needed: int
     deadline: float

@@ -9,10 +9,10 @@ from msgspec import Struct
 
 Labels: TypeAlias = Mapping[str, str]
 
-# Selects on the node's name. No label key can be spelled like this.
+# The key by which a selector tests the node's name. No real label key can be spelled like this.
 NODE_NAME = "@name"
 
-# A topology key that starts with this puts all nodes in one domain. The rest describes it.
+# A topology key that starts with this puts all nodes in one domain. The rest is for messages.
 CLUSTER_WIDE = "*"
 
 # The key of a taint that the engine itself gives to nodes. No real key can be spelled like this.
@@ -21,6 +21,8 @@ _INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
 
 
 class Operator(StrEnum):
+    """How a requirement compares a label with its values."""
+
     IN = "In"
     NOT_IN = "NotIn"
     EXISTS = "Exists"
@@ -30,6 +32,8 @@ class Operator(StrEnum):
 
 
 class Requirement(Struct, frozen=True, order=True):
+    """One condition on one label, like an entry of `matchExpressions`."""
+
     key: str
     operator: Operator
     values: tuple[str, ...] = ()
@@ -54,12 +58,13 @@ class Requirement(Struct, frozen=True, order=True):
 
 
 Selector: TypeAlias = tuple[Requirement, ...]
-"""Every requirement must hold."""
+"""A label selector: every requirement must hold."""
 
 NodeSelector: TypeAlias = tuple[Selector, ...]
-"""At least one selector must hold."""
+"""Node selector terms: at least one selector must hold."""
 
 NOTHING: Selector = (Requirement("", Operator.IN),)
+"""A selector that matches no labels."""
 
 
 def matches(selector: Selector, labels: Labels) -> bool:
@@ -85,12 +90,16 @@ class PodSelector(Struct, frozen=True, cache_hash=True):
 
 
 class Effect(StrEnum):
+    """What a taint does to pods that do not tolerate it."""
+
     NO_SCHEDULE = "NoSchedule"
     PREFER_NO_SCHEDULE = "PreferNoSchedule"
     NO_EXECUTE = "NoExecute"
 
 
 class Taint(Struct, frozen=True, order=True):
+    """A node's taint."""
+
     key: str
     value: str
     effect: Effect
@@ -99,12 +108,12 @@ class Taint(Struct, frozen=True, order=True):
         return f"{self.key}={self.value}" if self.value else self.key
 
 
-# A pod that tolerates this may use a cordoned node, whether or not the node carries it.
+# A pod that tolerates this taint may use a cordoned node, whether or not the node has the taint.
 CORDON = Taint("node.kubernetes.io/unschedulable", "", Effect.NO_SCHEDULE)
 
 
 class Toleration(Struct, frozen=True):
-    """A field that is None matches anything."""
+    """A pod's toleration. A field that is None matches anything."""
 
     key: str | None = None
     value: str | None = None

@@ -16,7 +16,7 @@ Resources: TypeAlias = tuple[tuple[str, int], ...]
 
 ANY_ADDRESS = "0.0.0.0"
 
-# Starts the labels that the engine itself gives to pods. No real key can be spelled like this.
+# The prefix of the labels that the engine itself gives to pods. No real key can begin like this.
 MARK = "@gang/"
 
 _OUTAGES = ("unschedulable", "not-ready", "unreachable")
@@ -34,11 +34,11 @@ class Share(Struct, frozen=True):
     cards: int = 1
 
     def of(self, card_mib: int) -> int:
-        """The MiB to book. Rounding down lets shares that add up to one fill a card."""
+        """The MiB to book on a card of this size, rounded down so that 1/n fits n times."""
         return self.mib or (self.milli and max(1, card_mib * self.milli // 1000))
 
     def part_of(self, card_mib: int) -> int:
-        """In thousandths."""
+        """The share in thousandths of a card of this size."""
         return self.milli or (self.mib and max(1, 1000 * self.mib // max(card_mib, self.mib)))
 
     def __str__(self) -> str:
@@ -47,10 +47,15 @@ class Share(Struct, frozen=True):
 
 
 KEEPING = Share()
+"""The share of a keeper pod, which takes no memory but marks its card as shared."""
 
 
 class GpuChoice(Struct, frozen=True):
-    """A name matches a model if it is part of that model's in capitals, with a dash at each end."""
+    """Which GPUs a pod accepts: by model, by memory, and whole or sliced.
+
+    A name in `wanted` or `shunned` matches a model if it occurs in the model's name, written in
+    capitals with a dash at each end.
+    """
 
     wanted: tuple[str, ...] = ()
     shunned: tuple[str, ...] = ()
@@ -70,6 +75,8 @@ class GpuChoice(Struct, frozen=True):
 
 
 class HostPort(Struct, frozen=True, order=True):
+    """A port that a pod takes on its node."""
+
     port: int
     protocol: str = "TCP"
     address: str = ANY_ADDRESS
@@ -92,16 +99,19 @@ class NodeRules(Struct, frozen=True, cache_hash=True):
     tolerations: tuple[Toleration, ...] = ()
     preferences: tuple[tuple[int, Selector], ...] = ()
     gpus: GpuChoice | None = None
-    """For a pod that asks for GPUs."""
+    """Which GPUs the pod accepts. None if it asks for no GPUs."""
     sharing: tuple[NodeSelector, ...] = ()
-    """If only some nodes could hand it its share."""
+    """The nodes that could hand the pod its GPU share, if only some could."""
     devices: tuple[NodeSelector, ...] = ()
-    """Where the devices are that it has been allocated."""
+    """The nodes that can reach the devices already allocated to the pod."""
     gone_by: float = math.inf
-    """Set by the engine alone: the pod will not outlast a node that closes then."""
+    """When the pod will be gone, so that it may use a node that is drained no earlier.
+
+    Only the engine sets it.
+    """
 
     def lasting(self) -> "NodeRules":
-        """The same rules, blind to the cordons and outages that pass by themselves."""
+        """A copy of these rules that ignores temporary states: cordons, outages and drains."""
         return replace(self, tolerations=(*self.tolerations, *_PASSING), gone_by=-math.inf)
 
     def among(self, gpu_models: tuple[str, ...]) -> "NodeRules":
@@ -109,7 +119,7 @@ class NodeRules(Struct, frozen=True, cache_hash=True):
 
 
 class PodTerm(Struct, frozen=True, cache_hash=True):
-    """Run in the same domain as the selected pods or, if `anti`, in another.
+    """A pod affinity term: run in a domain with the selected pods or, if `anti`, without them.
 
     A domain is the nodes that have one value of the label `key`. A term with no weight is required.
     """
@@ -121,6 +131,7 @@ class PodTerm(Struct, frozen=True, cache_hash=True):
 
     @property
     def is_locality(self) -> bool:
+        """Whether the engine made this term from one of the gang's localities."""
         return bool(self.selector.labels) and self.selector.labels[0].key.startswith(MARK)
 
 
@@ -137,6 +148,8 @@ class Spread(Struct, frozen=True):
 
 
 class Shape(Struct, frozen=True, cache_hash=True):
+    """What one pod needs of a node. Pods with equal shapes share the work of placing them."""
+
     requests: Resources = ((PODS, 1),)
     share: Share | None = None
     ports: tuple[HostPort, ...] = ()
@@ -144,7 +157,7 @@ class Shape(Struct, frozen=True, cache_hash=True):
     terms: tuple[PodTerm, ...] = ()
     spreads: tuple[Spread, ...] = ()
     flavors: tuple[tuple[str, str], ...] = ()
-    """Set by the engine alone: resources, each with the flavor that it comes from."""
+    """Resources, each with the flavor that it is taken from. Only the engine sets it."""
     claims: Claims | None = None
 
     @property

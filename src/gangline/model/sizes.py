@@ -10,7 +10,7 @@ from gangline.model.shape import Shape
 
 
 def declared_size(gang: Gang, pods: Iterable[Pod]) -> tuple[int, float]:
-    """In pods and in GPUs."""
+    """A gang's number of pods and of GPUs, with the late pods that do not exist yet."""
     shapes, by_role = Counter[Shape](), Counter[str]()
     for pod in pods:
         shapes[pod.shape] += 1
@@ -22,7 +22,7 @@ def declared_size(gang: Gang, pods: Iterable[Pod]) -> tuple[int, float]:
 
 
 def gpus_of(shape: Shape, node: Node | None = None) -> float:
-    """A share given in MiB is a known part of a GPU only once it has a card."""
+    """How many GPUs a pod counts as. Slices and shares in MiB count only if `node` is given."""
     if shape.claims:
         return shape.claims.milli / 1000 + gpus_of(replace(shape, claims=None), node)
     if not (share := shape.share):

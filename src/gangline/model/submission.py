@@ -8,6 +8,8 @@ from gangline.model.facts import GangKey
 
 
 class JobState(StrEnum):
+    """The state of a job, as commands and the Python interface show it."""
+
     WAITING = "waiting"
     STARTING = "starting"
     RUNNING = "running"
@@ -23,19 +25,21 @@ class JobState(StrEnum):
 
 
 class Submission(Struct, frozen=True):
-    """What a job's own object says of it. It is stored as facts are."""
+    """What a job's own object says about the job. Snapshots store it, as they do facts."""
 
     key: GangKey
     created: float = 0.0
     queue: str = ""
     pods: int = 0
     state: JobState = JobState.WAITING
-    """Only its gang can tell whether it has started."""
+    """The state that the object shows. Only the job's gang can tell whether it has started."""
     ended: float | None = None
     cause: str = ""
     grouped: bool = False
-    """Its pods name a group, and so are in that group's gang."""
+    """Whether the job's pods name a pod group, and so belong to that group's gang."""
 
 
 class SubmissionGone(Struct, frozen=True):
+    """A job's object has been deleted."""
+
     key: GangKey
