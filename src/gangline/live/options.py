@@ -11,10 +11,12 @@ LEASE_PREFIX = "gangline-leader"
 
 
 class ServeOptions(NamedTuple):
+    """The flags of `serve`, once they have been read and checked."""
+
     settings: Settings
     state_namespace: str
     route: Route | None
-    """Without one, there is no webhook."""
+    """How the API server reaches the webhook. None turns the webhook off."""
     shadow: bool
     history: Path | None
     history_days: int | None
@@ -24,6 +26,6 @@ class ServeOptions(NamedTuple):
 
 
 def default_lease(settings: Settings) -> str:
-    """Copies that answer to other names are other schedulers, and elect their own leader."""
+    """The Lease's name. Replicas with other scheduler names elect a leader of their own."""
     names = settings.scheduler_names
     return LEASE_PREFIX if SCHEDULER_NAME in names else f"{LEASE_PREFIX}-{min(names)}"

@@ -55,12 +55,14 @@ _GANGS_PER_SLICE = 32
 _DRAIN_SECONDS = 5.0
 _SAVE_SECONDS = 5.0
 _LONGEST_PAUSE = 10.0
-# For the watches to bring what the last leader did last.
+# A new leader waits this long, for the watches to bring the old leader's last writes.
 _LAST_WRITES_SECONDS = 0.2
 _READ_SECONDS = 0.02
 
 
 class Scheduler:
+    """One replica of `serve`: it stands by until it has the lease, and then runs the passes."""
+
     def __init__(
         self,
         client: Client,
@@ -68,24 +70,31 @@ class Scheduler:
         elector: Elector,
         history_writer: HistoryWriter | None,
     ) -> None:
-        settings, state_store = options.settings, StateStore(client, options.state_namespace)
-        self._options, self._elector, self._decision_log = options, elector, DecisionLog()
+        self._options, self._elector = options, elector
+        settings = self._settings = options.settings
+        state_store = self._state_store = StateStore(client, options.state_namespace)
+        self._decision_log = DecisionLog()
         client.guard = elector.guard
         metrics.LEADER.set_function(lambda: elector.leads)
         engine = self.engine = Engine.restore(settings.policy, settings.growable)
-        self._settings, self._state_store = settings, state_store
         names = settings.scheduler_names
         reader = self._reader = Reader(names, state_store.namespace)
         self.cache = ClusterCache(
             client, reader, (*KINDS, COMMAND), self, settings.confinement.seen
         )
-        self.wake, self._history_writer = self.cache.changed, history_writer
+        self.wake = self.cache.changed
+        self._history_writer = history_writer
         tasks = self._tasks = asyncio.TaskGroup()
         self._binder = Binder(client, self._learn, self.wake.set)
         self._keepers = Keepers(client, engine, state_store.namespace, settings.keeper_image)
         self._prebinder = PreBinder(
-            *(reader, self._keepers, Allocator(client, reader), Provisioner(client, reader)),
-            *(self._binder, tasks, self._learn),
+            reader,
+            self._keepers,
+            Allocator(client, reader),
+            Provisioner(client, reader),
+            self._binder,
+            tasks,
+            self._learn,
         )
         limiter = WriteLimiter(self._binder.idle)
         self._status_writer = StatusWriter(client, limiter, reader, engine, self._reconsider)
@@ -103,10 +112,10 @@ class Scheduler:
         self._detector = SchedulerDetector(client, names, self._stand_aside_for)
         self._webhook = Webhook(client, reader, settings, options.route) if options.route else None
         self._has_decided = self._draining = False
-        self._turned = time.monotonic()
-        """When the loop last did what it is there for."""
+        self._last_pass_at = time.monotonic()
         self._recalled: Memory | None = None
         self._owners_seen: dict[GangKey, None] = {}
+        """The jobs and pod groups to review after the next pass, as an ordered set."""
         self._noticed: set[str] = set()
 
     @property
@@ -121,15 +130,19 @@ class Scheduler:
 
     @property
     def _is_informed(self) -> bool:
-        """Nothing is decided on a partial or outdated picture of the cluster."""
+        """Whether the picture of the cluster is complete and current, as deciding requires."""
         return self._detector.has_looked and self.cache.is_current
 
     def _is_deciding(self) -> bool:
         return self._has_decided and self._elector.leads and self._is_informed
 
     def stalled(self) -> list[str]:
-        is_stuck = self._has_decided and time.monotonic() - self._turned > STALLED_SECONDS
-        return self.cache.stalled() + ["the scheduling loop"] * is_stuck
+        """The names of the watches and loops that have made no progress for too long."""
+        is_stuck = self._has_decided and time.monotonic() - self._last_pass_at > STALLED_SECONDS
+        stalled = self.cache.stalled()
+        if is_stuck:
+            stalled.append("the scheduling loop")
+        return stalled
 
     async def run(self) -> None:
         loop, options = asyncio.get_running_loop(), self._options
@@ -164,8 +177,12 @@ class Scheduler:
         await asyncio.to_thread(self._elector.resign)
 
     def view(self) -> View:
-        """Call it only in a child process, since it finishes the pass and carries nothing out."""
-        now, estimates = time.time(), self._status_writer.gang_status.estimates()
+        """The cluster after a finished pass.
+
+        Call it only in a child process, since the decisions of that pass are not carried out.
+        """
+        now = time.time()
+        estimates = self._status_writer.gang_status.estimates()
         if self.stands_by:
             return View.of(
                 Snapshot(now, list(self.cache.state), self._settings, self._recalled), self._reader
@@ -174,6 +191,7 @@ class Scheduler:
         return View(self.engine, now, list(self.cache.state), False, self._reader, estimates)
 
     def missed(self) -> list[Missed]:
+        """Always empty: only a shadow has starts that another scheduler missed."""
         return []
 
     def _snapshot(self, now: float) -> Snapshot:
@@ -187,7 +205,7 @@ class Scheduler:
             self._detector.see(item)
             self._keepers.see(item)
         else:
-            self._notice(kind, item)
+            self._object_changed(kind, item)
 
     def delete(self, kind: Kind, identity: Identity) -> None:
         if kind is POD:
@@ -196,9 +214,9 @@ class Scheduler:
             self._keepers.forget(identity.uid)
         else:
             meta = Metadata(name=identity.name, namespace=identity.namespace, uid=identity.uid)
-            self._notice(kind, Object(metadata=meta))
+            self._object_changed(kind, Object(metadata=meta))
 
-    def _notice(self, kind: Kind, item: Object) -> None:
+    def _object_changed(self, kind: Kind, item: Object) -> None:
         if dialect := OWNER_KINDS.get(kind):
             self._owners_seen[dialect.key(item)] = None
             if kind is VolcanoJob.kind:
@@ -206,13 +224,13 @@ class Scheduler:
         elif kind is LOCAL_QUEUE and self._has_decided:
             self._register_webhook()
         if kind in QUEUE_KINDS and type(item) is kind.fields:
-            said = {
+            messages = {
                 f"{kind.name} {item.metadata.name} {each.message}"
                 for each in notices_on(kind, item)
             }
-            for message in sorted(said - self._noticed):
+            for message in sorted(messages - self._noticed):
                 log.warning("%s", message)
-            self._noticed |= said
+            self._noticed |= messages
 
     def _stand_aside_for(self, other_schedulers: frozenset[str]) -> None:
         self._reader.stand_aside_for(other_schedulers)
@@ -230,7 +248,10 @@ class Scheduler:
         return self._is_informed and self._binder.idle.is_set() and not is_busy
 
     async def _stand_by(self) -> None:
-        """Keep every fact at hand. The engine sees no history, so a takeover is just a restart."""
+        """Follow the cluster until this replica leads.
+
+        The engine only preloads pods and sees no history, so a takeover decides as a restart would.
+        """
         recall_at = 0.0
         while not self._elector.leads:
             if self._elector.has_waited and self._is_informed:
@@ -245,21 +266,26 @@ class Scheduler:
             log.info("taking over, in term %d", self._elector.term)
 
     async def _take_over(self) -> None:
-        settled = time.monotonic() + _LAST_WRITES_SECONDS * self._elector.has_waited
+        """Give the engine the saved memory and every fact, and start the tasks that write."""
+        settled = time.monotonic()
+        if self._elector.has_waited:
+            settled += _LAST_WRITES_SECONDS
         while not await self._recall():
             await asyncio.sleep(1)
         self.engine.recall(self._recalled)
         with heap.growing():
-            self._tell(facts_in(self.cache.state))
+            self._feed_engine(facts_in(self.cache.state))
             await asyncio.sleep(max(settled - time.monotonic(), _READ_SECONDS))
             while not (self._is_informed or self._elector.is_deposed):
                 if self._detector.has_looked and self.cache.lacks_only_pods:
-                    self._tell(self.cache.take()[0])  # While the server writes the next page.
+                    # Learn the pods listed so far while the API server prepares the next page.
+                    self._feed_engine(self.cache.take()[0])
                 await self._next_change()
         await self._evictor.undo_half_evictions()
         for kind, dialect in OWNER_KINDS.items():
             self._owners_seen |= dict.fromkeys(map(dialect.key, self._reader.store.all(kind)))
-        gang_status, start = self._status_writer.gang_status, self._tasks.create_task
+        gang_status = self._status_writer.gang_status
+        start = self._tasks.create_task
         for run in (
             self._binder.run,
             self._status_writer.run,
@@ -273,9 +299,10 @@ class Scheduler:
             start(self._history_writer.run(self._snapshot, self._is_deciding))
 
     async def _recall(self) -> bool:
+        """Load the saved memory. Returns False if that should be tried again."""
         with suppress(ApiError):
-            notes = await self._state_store.load()
-            self._recalled = notes.memory if notes else None
+            saved = await self._state_store.load()
+            self._recalled = saved.memory if saved else None
             return True
         return False
 
@@ -299,7 +326,7 @@ class Scheduler:
         await asyncio.sleep(0)
         self.wake.clear()
 
-    def _tell(self, facts: Iterable[Fact]) -> None:
+    def _feed_engine(self, facts: Iterable[Fact]) -> None:
         for fact in facts:
             self.engine.learn(fact)
             if isinstance(fact, Gang | GangGone):
@@ -310,12 +337,15 @@ class Scheduler:
                 for key in self.engine.at_risk(fact.name):
                     self._status_writer.review(key)
             elif isinstance(fact, Pod) and fact.stage is Stage.FAILED and fact.gang:
-                self._owners_seen[fact.gang] = None  # Its job may start all ranks again.
+                self._owners_seen[fact.gang] = (
+                    None  # The pod's job may have to restart all its pods.
+                )
 
     def _pass(self) -> None:
         facts, news = self.cache.take()
-        self._tell(facts)
-        now, self._turned = time.time(), time.monotonic()
+        self._feed_engine(facts)
+        now = time.time()
+        self._last_pass_at = time.monotonic()
         if self._history_writer:
             self._history_writer.record(now, news)
         for decision in self.engine.decide(now, limit=_GANGS_PER_SLICE):

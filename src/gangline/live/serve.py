@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 Service = Scheduler | Shadow
 Site = Callable[[Service, Client], AbstractAsyncContextManager[str]]
-"""It yields its URL."""
+"""Runs the HTTP server for a service while the context is open, and yields the server's URL."""
 
 
 async def serve(login: Login, options: ServeOptions, site: Site) -> None:
@@ -48,7 +48,8 @@ async def serve(login: Login, options: ServeOptions, site: Site) -> None:
 
 
 def _report(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
-    """uvloop complains of each handshake that was given up. Its request has reported that."""
+    """Report the loop's errors, except abandoned TLS handshakes, which their requests report."""
+    # uvloop marks such a handshake only by its message.
     if context["message"] != "Fatal error on SSL protocol":
         loop.default_exception_handler(context)
 
@@ -83,5 +84,7 @@ async def _run_until_signalled(service: Service) -> None:
         os.execv(sys.executable, sys.orig_argv)
     except* GanglineError as errors:
         error = first_error(errors)
-        hint = "; the chart's roles have the rights that it needs" * isinstance(error, ApiError)
+        hint = ""
+        if isinstance(error, ApiError):
+            hint = "; the chart's roles have the rights that it needs"
         raise GanglineError(f"{error}{hint}") from None

@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 
 _LEAST_PAUSE = 1.0
 _PAUSE_PER_SECOND_OF_WORK = 4
-# Any scheduler may take this long over a job.
+# A start counts as missed only after this long, which any scheduler may take over a job.
 _GRACE_SECONDS = 5.0
 _REMEMBERED = 200
 
@@ -40,7 +40,10 @@ def forbid_writes() -> None:
 
 
 class Shadow:
-    """Its engine only keeps up. Each pass is made in a child process, and so leaves no booking."""
+    """Follows the cluster without writing, and records the gangs that Gangline would start.
+
+    Its own engine only learns facts. Each pass runs in a child process, and so leaves no booking.
+    """
 
     stands_by = False
 
@@ -81,7 +84,7 @@ class Shadow:
             await self._history_writer.close()
 
     def view(self) -> View:
-        """Call it only in a child process."""
+        """The cluster after a pass. Call it only in a child process, since the pass books room."""
         self.engine.decide(now := time.time())
         return View(self.engine, now, list(self.cache.state), True, self.cache.reader)
 
@@ -94,7 +97,8 @@ class Shadow:
         return Snapshot(now, records, self._settings, memory, foreign=True)
 
     def _catch_up(self) -> None:
-        (facts, news), now = self.cache.take(), time.time()
+        facts, news = self.cache.take()
+        now = time.time()
         for fact in facts:
             self.engine.learn(fact)
         self.engine.decide(now, limit=0)
@@ -106,13 +110,13 @@ class Shadow:
         while True:
             began = time.monotonic()
             if self.ready:
-                with suppress(GanglineError):  # The child has logged it.
+                with suppress(GanglineError):  # The child has logged its failure.
                     self._compare(await in_child(self._would_start), time.time())
             work = time.monotonic() - began
             await asyncio.sleep(max(_LEAST_PAUSE, _PAUSE_PER_SECOND_OF_WORK * work))
 
     def _would_start(self) -> dict[GangKey, float]:
-        """With the GPUs of each. Jobs that it would have to evict for are not counted."""
+        """The gangs that a pass would start without evicting, with the GPUs of each."""
         decisions = self.engine.decide(time.time())
         starts = (
             d for d in decisions if isinstance(d, Admit) or (isinstance(d, Bind) and d.starts)
@@ -121,13 +125,15 @@ class Shadow:
         return {s.gang.key: s.gpus / MILLI for s in self.engine.standings() if s.gang.key in keys}
 
     def _compare(self, startable: dict[GangKey, float], now: float) -> None:
+        """Update the missed starts, their metrics and the log from the latest pass."""
         before, self._startable = self._startable, {}
         for key, gpus in startable.items():
             old = before.pop(key, None) or Missed(key.namespace, key.name, gpus, now)
             new = self._startable[key] = replace(old, seconds=now - old.since)
             if new.seconds >= _GRACE_SECONDS:
                 is_news = old.seconds < _GRACE_SECONDS
-                metrics.MISSED_GPU_SECONDS.inc(gpus * (new.seconds - old.seconds * (not is_news)))
+                already_counted = 0.0 if is_news else old.seconds
+                metrics.MISSED_GPU_SECONDS.inc(gpus * (new.seconds - already_counted))
                 if is_news:
                     log.info("Gangline would have started %s (%g GPUs), which waits", key, gpus)
         for key, old in before.items():

@@ -42,8 +42,9 @@ class Route(NamedTuple):
     address: tuple[str, int] | None = None
     url: str = ""
     service: tuple[str, str] | None = None
+    """The namespace and name of the Service in front of the webhook."""
     certificates: Path | None = None
-    """A folder with tls.crt, tls.key and ca.crt, which several copies can share."""
+    """A folder with tls.crt, tls.key and ca.crt, which several replicas can share."""
 
     @property
     def is_local(self) -> bool:
@@ -57,9 +58,13 @@ class Route(NamedTuple):
 
 
 class Webhook:
+    """Serves admission reviews, and keeps its MutatingWebhookConfiguration up to date."""
+
     def __init__(self, client: Client, reader: Reader, settings: Settings, route: Route) -> None:
-        names, self._namespaces = settings.scheduler_names, settings.confinement.namespaces
+        names = settings.scheduler_names
+        self._namespaces = settings.confinement.namespaces
         self.stale = asyncio.Event()
+        """Set this whenever the LocalQueues or the other schedulers may have changed."""
         self.has_tried = False
         self._client, self._reader, self._route = client, reader, route
         self._names = sorted(names, key=lambda n: (n != SCHEDULER_NAME, n == DEFAULT_SCHEDULER))
@@ -69,7 +74,7 @@ class Webhook:
         self._complaint = ""
 
     async def run(self) -> None:
-        """Set `stale` whenever the LocalQueues or the rivals may have changed."""
+        """Serve reviews, and register again whenever `stale` is set."""
         async with self._serving() as port, asyncio.TaskGroup() as tasks:
             registering = tasks.create_task(self._keep_registered(port))
             if self._route.is_local and not await self._is_reached():
@@ -93,12 +98,13 @@ class Webhook:
 
     @property
     def _own_names(self) -> list[str]:
+        """Our scheduler names that no other scheduler answers to, or all if that leaves none."""
         return [
             name for name in self._names if name not in self._reader.store.other_schedulers
         ] or self._names
 
     async def _guard_annotations(self) -> bool:
-        """Returns False if it is worth another try."""
+        """Apply the admission policy that guards our annotations. Returns False to be retried."""
         try:
             for kind, spec in policy(self._namespaces):
                 await self._apply(kind, {"spec": spec}, self._owners)
@@ -116,6 +122,7 @@ class Webhook:
         return msgspec.json.decode(answer, type=Object)
 
     async def _register(self, port: int) -> bool:
+        """Apply the webhook configuration if it has changed. Returns whether it is in place."""
         wanted = list(webhooks(self._reader.store, self._own_names, self._namespaces))
         if wanted == self._registered:
             return True
@@ -132,21 +139,25 @@ class Webhook:
             self._complaint = str(error)
             return False
         self._registered = wanted
-        if self._route.service:  # A chart made it, and its removal takes the policy along.
+        if self._route.service:  # Uninstalling the chart then deletes the policy too.
             owner = {"apiVersion": CONFIGURATION.api_version, "kind": CONFIGURATION.name}
             self._owners = [owner | {"name": SCHEDULER_NAME, "uid": made.metadata.uid}]
         return True
 
     async def _is_reached(self) -> bool:
-        """A loopback address may be a tunnel to an API server that has another loopback."""
+        """Whether the API server can call the webhook, as a dry run of a pod shows.
+
+        A loopback address may be a tunnel to an API server that has another loopback.
+        """
         while not self._registered:
             await asyncio.sleep(1)
-        await asyncio.sleep(1)  # For the API server to load it.
+        await asyncio.sleep(1)  # Give the API server time to load the configuration.
         meta = {"generateName": "probe-", "labels": {QUEUE_NAME: "probe"}}
         pod = {"metadata": meta, "spec": {"containers": [{"name": "probe", "image": "none"}]}}
         try:
             await self._client.request("POST", POD.path("default"), pod, params={"dryRun": "All"})
         except ApiError as error:
+            # The API server says which webhook failed, and how, only in its message.
             is_ours = "gangline.dev" in str(error) and "dial tcp" in str(error)
             return not (error.status == HTTPStatus.INTERNAL_SERVER_ERROR and is_ours)
         return True
@@ -191,7 +202,7 @@ class Webhook:
         return web.json_response(review)
 
     async def _await_owners(self, item: Json) -> None:
-        """A pod may get here before the watch has brought the Job that makes it."""
+        """Wait briefly for the object's owners: a pod may arrive before the watch shows its Job."""
         with suppress(TimeoutError, msgspec.ValidationError):
             meta = msgspec.convert(without_nulls({"metadata": item["metadata"]}), Object).metadata
             async with asyncio.timeout(_OWNER_SECONDS):
@@ -200,7 +211,7 @@ class Webhook:
 
 
 def _credentials(route: Route) -> tuple[ssl.SSLContext, bytes]:
-    """Ours, and the certificate of their authority."""
+    """The server's TLS context, and the CA certificate that the API server is to trust."""
     if route.certificates:
         return tls_in(route.certificates)
     tls, authority = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH), Authority(SCHEDULER_NAME)
@@ -212,10 +223,14 @@ def _credentials(route: Route) -> tuple[ssl.SSLContext, bytes]:
 
 
 class _Request(msgspec.Struct):
+    """The fields of an AdmissionRequest that are read."""
+
     uid: str
     object: Json
     namespace: str = ""
 
 
 class _Review(msgspec.Struct):
+    """An AdmissionReview, as the API server sends it."""
+
     request: _Request

@@ -23,12 +23,14 @@ _TRIES = 3
 _FIRST_PAUSE = 0.1
 _LONGEST_PAUSE = 2.0
 
-# Enough to keep every connection busy. More would be placed on facts that age while it queues.
+# This many queued binds keep every connection busy. Any more would only age while they wait.
 _FULL_BACKLOG = 4 * _CONCURRENCY
 _NO_CARDS: Mapping[str, Sequence[str]] = {}
 
 
 class Binder:
+    """A queue of bindings, and the workers that post them."""
+
     def __init__(
         self, client: Client, failed: Callable[[BindFailed], None], has_room: Callable[[], None]
     ) -> None:
@@ -45,7 +47,7 @@ class Binder:
         return self._unfinished >= _FULL_BACKLOG
 
     def submit(self, bind: Bind, cards: Mapping[str, Sequence[str]] = _NO_CARDS) -> None:
-        """`cards` has the names of the shared ones, by the UID of each pod on a real node."""
+        """Queue the binds. `cards` names the shared GPUs of each pod on a real node, by UID."""
         self.idle.clear()
         self._unfinished += len(bind.placements)
         for placement in bind.placements:
@@ -92,6 +94,7 @@ class Binder:
                 return None
 
     async def _is_unbound(self, pod: Pod) -> bool:
+        """Read the pod again, and return whether it still exists and waits for a node."""
         pause = _FIRST_PAUSE
         while True:
             try:
@@ -101,7 +104,7 @@ class Binder:
                 return True
             except ApiError as error:
                 if not error.transient:
-                    # If we may not read it, the watch will still correct a wrong guess.
+                    # If we may not read the pod, the watch will still correct a wrong guess.
                     return error.status != HTTPStatus.NOT_FOUND
                 await asyncio.sleep(pause)
                 pause = min(2 * pause, _LONGEST_PAUSE)

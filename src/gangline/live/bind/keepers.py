@@ -1,4 +1,4 @@
-"""Has a keeper pod on each shared card of a real node, for as long as the card has sharers."""
+"""Runs a keeper pod for each shared card of a real node, for as long as pods share the card."""
 
 import asyncio
 import logging
@@ -20,6 +20,8 @@ _START_SECONDS = 120.0
 
 
 class Keepers:
+    """Creates and deletes keeper pods, which take shared cards from the device plugin."""
+
     def __init__(self, client: Client, engine: Engine, namespace: str, image: str) -> None:
         self._client, self._engine, self._namespace, self._image = client, engine, namespace, image
         self._pods: dict[Slot, PodObject] = {}
@@ -36,7 +38,7 @@ class Keepers:
             del self._pods[slot]
 
     async def card(self, slot: Slot) -> str:
-        """The card's name for the container runtime. Raises GanglineError."""
+        """The card's name for the container runtime, once its keeper runs. Raises GanglineError."""
         subject = f"the keeper pod {self._namespace}/{slot.keeper}"
         with suppress(TimeoutError):
             async with asyncio.timeout(_START_SECONDS):
@@ -51,12 +53,13 @@ class Keepers:
                             raise GanglineError(f"{subject} got no card")
                         if card and pod.status.phase == "Running":
                             return card
-                        if lacks_image(pod):  # The sweep takes it, so a retry makes a new one.
+                        if lacks_image(pod):  # `run` deletes the pod, so a retry makes a new one.
                             raise GanglineError(f"{subject} lacks its image; check --keeper-image")
                     await asyncio.sleep(_POLL_SECONDS)
         raise GanglineError(f"{subject} has not started")
 
     async def run(self, is_informed: Callable[[], bool]) -> None:
+        """Keep deleting the keepers whose cards have no sharers."""
         while True:
             await asyncio.sleep(_SWEEP_SECONDS)
             for slot, pod in list(self._pods.items()):
@@ -75,7 +78,7 @@ class Keepers:
 
     async def _dismiss(self, pod: PodObject) -> None:
         uid = pod.metadata.uid
-        self._dismissed.add(uid)  # At once, so that no new sharer is given its card.
+        self._dismissed.add(uid)  # Before the request, so that no new sharer gets its card.
         try:
             await self._client.request("DELETE", POD.address(pod), {"preconditions": {"uid": uid}})
         except ApiError as error:

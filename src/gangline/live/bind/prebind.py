@@ -20,6 +20,8 @@ log = logging.getLogger(__name__)
 
 
 class PreBinder:
+    """Prepares a gang's volumes, keepers and claims, and then hands its pods to the binder."""
+
     def __init__(
         self,
         reader: Reader,
@@ -48,7 +50,10 @@ class PreBinder:
             self._binder.submit(bind)
 
     def abandon(self, waiting: Iterable[Pod]) -> None:
-        """An allocation left by a failed bind or a crash would tie its pod to one node."""
+        """Release the claims of waiting pods, which a failed bind or a crash left allocated.
+
+        Such an allocation would tie its pod to one node.
+        """
         if users := self._allocator.reserved_for(waiting):
             self._tasks.create_task(self._allocator.release(users))
 

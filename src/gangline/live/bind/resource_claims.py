@@ -23,15 +23,18 @@ from gangline.model.facts import Pod
 log = logging.getLogger(__name__)
 
 _Users = dict[Name, list[tuple[str, Placement]]]
-"""Each claim's pods, with the name that they call it by."""
+"""The pods that use each claim, each with the name by which it refers to the claim."""
 
 _POLL_SECONDS = 0.05
 _CREATION_SECONDS = 30.0
 _TRIES = 5
 
 
-class _Whole(msgspec.Struct, rename="camel"):
-    """A patch would reorder a driver's opaque settings, which the API server takes for a change."""
+class _RawClaim(msgspec.Struct, rename="camel"):
+    """A ResourceClaim with its bytes kept, to be sent back whole by PUT.
+
+    A patch would reorder a driver's opaque settings, which the API server takes for a change.
+    """
 
     api_version: str
     kind: str
@@ -41,13 +44,15 @@ class _Whole(msgspec.Struct, rename="camel"):
 
 
 class Allocator:
+    """Writes the engine's choice of devices into ResourceClaims, and takes it out again."""
+
     def __init__(self, client: Client, reader: Reader) -> None:
         self._client, self._reader = client, reader
         self._writers = asyncio.Semaphore(32)
         self._turns: WeakValueDictionary[Name, asyncio.Lock] = WeakValueDictionary()
 
     async def allocate(self, placements: list[Placement]) -> None:
-        """Raises GanglineError, having undone what it could."""
+        """Allocate and reserve the pods' claims, or undo what it can and raise GanglineError."""
         users: _Users = {}
         for placement in placements:
             for own, name in (await self._claims_of(placement)).items():
@@ -61,8 +66,9 @@ class Allocator:
         """The claims that were allocated for these pods, which were then not bound."""
         users: _Users = {}
         for pod in pods:
-            item = self._reader.unbound.get(pod.uid)
-            for own, name in claim_names(item).items() if item else ():
+            if not (item := self._reader.unbound.get(pod.uid)):
+                continue
+            for own, name in claim_names(item).items():
                 claim = self._reader.store.get(RESOURCE_CLAIM, name, ClaimObject)
                 if claim and any(each.get("uid") == pod.uid for each in claim.status.reserved_for):
                     users.setdefault(name, []).append((own, Placement(pod, "")))
@@ -72,6 +78,7 @@ class Allocator:
         await asyncio.gather(*(self._write(name, each, undo=True) for name, each in users.items()))
 
     async def _claims_of(self, placement: Placement) -> dict[str, Name]:
+        """The pod's claims by its own names for them, once all have been made from templates."""
         with suppress(TimeoutError):
             async with asyncio.timeout(_CREATION_SECONDS):
                 while pod := self._reader.unbound.get(placement.pod.uid):
@@ -88,7 +95,7 @@ class Allocator:
                 async with self._turns.setdefault(name, asyncio.Lock()), self._writers:
                     await self._update(name, users, undo=undo)
             except GanglineError as error:
-                if tries_left and _is_passing(error):
+                if tries_left and _is_retryable(error):
                     continue
                 log.warning("cannot write to the ResourceClaim %s/%s: %s", *name, error)
                 return error
@@ -100,30 +107,35 @@ class Allocator:
         path = RESOURCE_CLAIM.address(known) if known else RESOURCE_CLAIM.path(*name)
         body = await self._client.get(path)
         claim = msgspec.json.decode(body, type=ClaimObject)
-        whole = msgspec.json.decode(body, type=_Whole)
-        pods, (own, first) = {each.pod.uid: each.pod.name for _, each in users}, users[0]
+        raw = msgspec.json.decode(body, type=_RawClaim)
+        pods = {each.pod.uid: each.pod.name for _, each in users}
+        own, first = users[0]
         others = [each for each in claim.status.reserved_for if each.get("uid") not in pods]
         ours = [{"resource": "pods", "name": pod, "uid": uid} for uid, pod in pods.items()]
         grants = [each for each in first.grants if each.claim == own]
-        status: Json = {**whole.status, "reservedFor": others if undo else others + ours}
+        status: Json = {**raw.status, "reservedFor": others if undo else others + ours}
         if undo:
             status = status if others else {}
         elif not claim.status.allocation:
             if claim.spec.devices.requests and not grants:
                 raise GanglineError(f"the ResourceClaim {name[1]} has just lost its devices")
             status["allocation"] = allocation(claim, grants, first.node, self._reader.store)
-            whole = await self._protected(path, whole)
+            raw = await self._protected(path, raw)
         elif grants and {each.device for each in grants} != set(devices_of(claim)):
             raise GanglineError(f"the ResourceClaim {name[1]} has just been given other devices")
-        await self._client.request("PUT", f"{path}/status", replace(whole, status=status))
+        await self._client.request("PUT", f"{path}/status", replace(raw, status=status))
 
-    async def _protected(self, path: str, claim: _Whole) -> _Whole:
+    async def _protected(self, path: str, claim: _RawClaim) -> _RawClaim:
+        """The claim after it has been given the finalizer that an allocated claim should have."""
         if FINALIZER in (finalizers := claim.metadata.get("finalizers", [])):
             return claim
         wanted = replace(claim, metadata=claim.metadata | {"finalizers": [*finalizers, FINALIZER]})
         try:
-            return msgspec.json.decode(await self._client.request("PUT", path, wanted), type=_Whole)
+            return msgspec.json.decode(
+                await self._client.request("PUT", path, wanted), type=_RawClaim
+            )
         except ApiError as error:
+            # The API server tells an immutable field from other invalid ones only in its message.
             if error.status != HTTPStatus.UNPROCESSABLE_ENTITY or "immutable" not in str(error):
                 raise
         # Opaque settings that were stored with spaces cannot be sent back unchanged in JSON.
@@ -131,5 +143,5 @@ class Allocator:
         return claim
 
 
-def _is_passing(error: GanglineError) -> bool:
+def _is_retryable(error: GanglineError) -> bool:
     return isinstance(error, ApiError) and (error.transient or error.status == HTTPStatus.CONFLICT)

@@ -1,4 +1,4 @@
-"""Has the claims that wait for their first consumer bound, where that pod was placed."""
+"""Gets WaitForFirstConsumer claims bound to volumes that their pod's node can reach."""
 
 import asyncio
 from collections.abc import Iterator, Sequence
@@ -17,6 +17,8 @@ _BIND_SECONDS = 600.0
 
 
 class Provisioner:
+    """Matches claims to existing volumes, or asks their provisioners for new ones."""
+
     def __init__(self, client: Client, reader: Reader) -> None:
         self._client, self._reader, self._store = client, reader, reader.store
 
@@ -24,7 +26,11 @@ class Provisioner:
         return any(claim.status.phase != "Bound" for claim in self._claims(placement))
 
     async def provide(self, placements: Sequence[Placement]) -> None:
-        """Raises GanglineError. What was bound stays so, and ties its pod to that place."""
+        """Return once all the pods' claims are bound, or raise GanglineError.
+
+        A claim that was bound before a failure stays bound, and ties its pod to that volume's
+        nodes.
+        """
         asked: dict[str, str] = {}
         taken: set[str] = set()
         for each in placements:
@@ -32,11 +38,16 @@ class Provisioner:
             claims = [claim for claim in claims if awaits_consumer(claim, self._store)]
             volumes = volumes_on(self._reader.nodes.labels(each.node), claims, self._store, taken)
             for claim, volume in zip(claims, volumes, strict=True):
-                taken.update([volume.metadata.name] if volume else ())
-                asked[claim.metadata.uid] = "" if volume else claim.metadata.resource_version
-                await (self._match(claim, volume) if volume else self._ask(claim, each.node))
+                if volume:
+                    taken.add(volume.metadata.name)
+                    asked[claim.metadata.uid] = ""
+                    await self._match(claim, volume)
+                else:
+                    asked[claim.metadata.uid] = claim.metadata.resource_version
+                    await self._ask(claim, each.node)
         with suppress(TimeoutError):
             async with asyncio.timeout(_BIND_SECONDS):
+                # Not `any`: every pod is looked at, so that a failure of any is raised at once.
                 while sum(not self._is_served(each, asked) for each in placements):
                     await asyncio.sleep(_POLL_SECONDS)
                 return
@@ -48,6 +59,7 @@ class Provisioner:
         return filter(None, (self._store.get(CLAIM, name, ClaimObject) for name in names))
 
     async def _match(self, claim: ClaimObject, volume: VolumeObject) -> None:
+        """Point an existing volume at the claim, for the volume controller to bind them."""
         meta = claim.metadata
         owner = {
             "apiVersion": "v1",
@@ -63,12 +75,16 @@ class Provisioner:
         )
 
     async def _ask(self, claim: ClaimObject, node: str) -> None:
+        """Ask the claim's provisioner for a volume that the node can reach."""
         if SELECTED_NODE not in claim.metadata.annotations:
             guard = {"uid": claim.metadata.uid, "annotations": {SELECTED_NODE: node}}
             await self._client.patch(CLAIM.address(claim), {"metadata": guard})
 
     def _is_served(self, placement: Placement, asked: dict[str, str]) -> bool:
-        """`asked` has the version of each claim before a volume was asked for."""
+        """Whether all the pod's claims are bound. Raises GanglineError if they cannot serve it.
+
+        `asked` has, by UID, each claim's resource version from before a volume was asked for.
+        """
         if placement.pod.uid not in self._reader.unbound:
             raise GanglineError(f"pod {placement.pod.name} has gone")
         is_served = True
@@ -77,7 +93,7 @@ class Provisioner:
             volume = self._store.get(VOLUME, ("", claim.spec.volume_name), VolumeObject)
             if not volume or claim.status.phase != "Bound":
                 is_served = False
-                # A provisioner takes the annotation off to say that it cannot do it there.
+                # A provisioner takes the annotation off to say that it cannot serve that node.
                 is_later = asked.get(meta.uid, "") not in ("", meta.resource_version)
                 if (
                     is_later

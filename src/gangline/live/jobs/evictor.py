@@ -25,6 +25,8 @@ _CONCURRENCY = 32
 
 
 class Evictor:
+    """Carries out `Stop` and `Evict` decisions, and reports what was stopped or refused."""
+
     def __init__(
         self,
         client: Client,
@@ -46,38 +48,45 @@ class Evictor:
             self._tasks.create_task(self._stop_all([decision], None))
 
     async def undo_half_evictions(self) -> None:
-        """Those that the last leader began. Await it before any pod is stopped afresh."""
+        """Unmark the pods that the last leader was about to evict, and restore their finalizer.
+
+        Await this before any pod is stopped afresh.
+        """
         pods = self._reader.half_evicted()
         await asyncio.gather(*(self._mark(pod, None, tracking(counted=True)) for pod in pods))
 
-    async def _stop_all(self, stops: Sequence[Stop], taker: GangKey | None) -> None:
-        """If the API server would refuse one, the others would be stopped for nothing."""
+    async def _stop_all(self, stops: Sequence[Stop], preemptor: GangKey | None) -> None:
+        """Carry out the stops only if all pass a dry run, so that none is made for nothing."""
         verdicts = await asyncio.gather(*map(self._may_stop, stops))
         if all(verdicts):
-            await asyncio.gather(*(self._stop(stop, taker) for stop in stops))
+            await asyncio.gather(*(self._stop(stop, preemptor) for stop in stops))
             return
         for stop, allowed in zip(stops, verdicts, strict=True):
             uids = tuple(pod.uid for pod in stop.pods)
             self._refused(StopRefused(uids, -math.inf if allowed else time.time(), stop.gang))
 
     async def _may_stop(self, stop: Stop) -> bool:
+        """Whether the API server allows the stop's evictions in a dry run."""
         if isinstance(stop.reason, TimeUp):
             return True
         pods = [pod for pod in stop.pods if not self._job_to_suspend(stop, pod)]
         return all(await asyncio.gather(*(self._evict(pod, dry_run=True) for pod in pods)))
 
-    async def _stop(self, stop: Stop, taker: GangKey | None) -> None:
+    async def _stop(self, stop: Stop, preemptor: GangKey | None) -> None:
         is_final = isinstance(stop.reason, TimeUp)
         by_job: dict[GangKey, list[Pod]] = {}
         if stop.whole and self._suspender.can_suspend(stop.gang):
-            by_job[stop.gang] = []  # It may have only holds.
+            by_job[stop.gang] = []  # An admitted job may have no pods yet, only holds.
         steps: list[tuple[list[Pod], Awaitable[bool]]] = []
         for pod in stop.pods:
             if job := self._job_to_suspend(stop, pod):
                 by_job.setdefault(job, []).append(pod)
             else:
-                steps.append(([pod], self._delete(pod) if is_final else self._remove(pod, taker)))
-        steps += [(pods, self._suspend(job, pods, taker, is_final)) for job, pods in by_job.items()]
+                removal = self._delete(pod) if is_final else self._remove(pod, preemptor)
+                steps.append(([pod], removal))
+        steps += [
+            (pods, self._suspend(job, pods, preemptor, is_final)) for job, pods in by_job.items()
+        ]
         outcomes = await asyncio.gather(*(step for _, step in steps))
         left = [
             p.uid for (pods, _), done in zip(steps, outcomes, strict=True) for p in pods if not done
@@ -86,53 +95,58 @@ class Evictor:
             self._refused(StopRefused(tuple(left), time.time(), stop.gang))
         if any(outcomes):
             metrics.STOPS.labels(stop.reason.code).inc()
-            self._stopped(stop, taker)
+            self._stopped(stop, preemptor)
 
     def _job_to_suspend(self, stop: Stop, pod: Pod) -> GangKey | None:
-        """Not if other pods of the job are to run on, as a sweep's and an elastic gang's are."""
+        """The job to suspend to stop this pod, or None if the pod must be stopped by itself.
+
+        A job is not suspended if other pods of it are to run on, as in a sweep or an elastic gang.
+        """
         top = self._reader.top_job(pod) if stop.whole and stop.gang.uid != pod.uid else None
         return top.key if top and self._suspender.can_suspend(top.key) else None
 
     async def _suspend(
-        self, job: GangKey, pods: list[Pod], taker: GangKey | None, for_good: bool
+        self, job: GangKey, pods: list[Pod], preemptor: GangKey | None, for_good: bool
     ) -> bool:
-        if taker:
-            await asyncio.gather(*(self._mark(pod, taker, {}) for pod in pods))
+        if preemptor:
+            await asyncio.gather(*(self._mark(pod, preemptor, {}) for pod in pods))
         return await self._suspender.suspend(job, for_good=for_good)
 
-    async def _remove(self, pod: Pod, taker: GangKey | None) -> bool:
+    async def _remove(self, pod: Pod, preemptor: GangKey | None) -> bool:
+        """Evict one pod without its Job counting a failure. A refusal undoes the marks."""
         has_job = bool(self._reader.job_of(pod))
-        if (taker or has_job) and not await self._mark(
-            pod, taker, tracking(counted=False) if has_job else {}
-        ):
+        untracked = tracking(counted=False) if has_job else {}
+        if (preemptor or has_job) and not await self._mark(pod, preemptor, untracked):
             return False
         if await self._evict(pod):
             return True
         await self._mark(pod, None, tracking(counted=True) if has_job else {})
         return False
 
-    async def _mark(self, pod: Pod, taker: GangKey | None, metadata: Json) -> bool:
-        """The taker's name tells a restarted scheduler whom the room is for."""
-        notes = {keys.EVICTED_FOR: str(taker) if taker else None}
-        patch = {"metadata": {"uid": pod.uid, "annotations": notes, **metadata}}
+    async def _mark(self, pod: Pod, preemptor: GangKey | None, metadata: Json) -> bool:
+        """Annotate the pod with its preemptor, so that a restart knows whom the room is for."""
+        annotations = {keys.EVICTED_FOR: str(preemptor) if preemptor else None}
+        patch = {"metadata": {"uid": pod.uid, "annotations": annotations, **metadata}}
         return await self._send(pod, "PATCH", "", patch, STRATEGIC_PATCH)
 
     async def _evict(self, pod: Pod, *, dry_run: bool = False) -> bool:
         return await self._send(pod, "POST", "/eviction", eviction(pod, dry_run=dry_run))
 
     async def _delete(self, pod: Pod) -> bool:
-        """A disruption budget is no way around a time limit."""
+        """Delete the pod outright, so that no disruption budget can extend a time limit."""
         return await self._send(pod, "DELETE", "", {"preconditions": {"uid": pod.uid}})
 
     async def _send(
         self, pod: Pod, method: str, part: str, body: Json, content_type: str = "application/json"
     ) -> bool:
+        """Make one request about the pod. Returns whether it succeeded or the pod is gone."""
         path = POD.path(pod.namespace, pod.name) + part
         try:
             async with self._slots:
                 await self._client.request(method, path, body, content_type, waits=False)
         except ApiError as error:
-            if error.status not in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT):  # Else it is gone.
+            is_gone = error.status in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT)
+            if not is_gone:
                 log.warning("cannot stop %s/%s: %s", pod.namespace, pod.name, error)
                 return False
         return True

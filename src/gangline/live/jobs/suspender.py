@@ -1,4 +1,4 @@
-"""Suspends jobs and lets them go again, from their latest version, until it is done."""
+"""Suspends and resumes jobs. Each patch is made from the job's latest version, and retried."""
 
 import asyncio
 import logging
@@ -28,20 +28,25 @@ _LONGEST_PAUSE = 2.0
 
 
 class Suspender:
+    """Keeps each job's `suspend` field in line with the engine's decisions."""
+
     def __init__(
         self, client: Client, reader: Reader, engine: Engine, tasks: asyncio.TaskGroup
     ) -> None:
         self._client, self._reader, self._engine, self._tasks = client, reader, engine, tasks
         self._slots = asyncio.Semaphore(_CONCURRENCY)
         self._superseded: dict[GangKey, str] = {}
-        """The version that a correction is being applied to."""
+        """The resource version of each job for which a correction has been sent."""
 
     def can_suspend(self, key: GangKey) -> bool:
         found = self._find(key)
         return bool(found and found[0].can_suspend(found[1], self._reader.store))
 
     def review(self, key: GangKey) -> None:
-        """Call it after a pass, for each job that has changed or been admitted."""
+        """Patch the job if it needs it.
+
+        Call this after a pass, for each changed or admitted job.
+        """
         found = self._find(key)
         if not found or not self._correction(*found):
             self._superseded.pop(key, None)
@@ -50,7 +55,7 @@ class Suspender:
             self._tasks.create_task(self._patch(key, self._correction, insists=True))
 
     async def suspend(self, key: GangKey, *, for_good: bool) -> bool:
-        """False if it is refused."""
+        """Suspend the job. Returns False if the API server refuses."""
 
         def change(dialect: JobDialect[Any], job: Object) -> Json | None:
             queued = is_queued(job, self._reader.store)
@@ -65,6 +70,7 @@ class Suspender:
         return (dialect, job) if isinstance(dialect, JobDialect) and job and is_sound else None
 
     def _correction(self, dialect: JobDialect[Any], job: Object) -> Json | None:
+        """The patch, if any, that brings the job in line with the engine or retries its pods."""
         progress = self._engine.progress(dialect.key(job)) or Progress()
         queued = is_queued(job, self._reader.store)
         patch = correction(dialect, job, progress, time.time(), is_queued=queued)
@@ -79,6 +85,10 @@ class Suspender:
         *,
         insists: bool,
     ) -> bool:
+        """Send the patch that `change` makes, until it is applied or no longer needed.
+
+        Returns False on a lasting refusal, unless it `insists`, in which case it keeps trying.
+        """
         pause = 0.05
         while (found := self._find(key)) and (patch := change(*found)):
             try:
@@ -88,7 +98,7 @@ class Suspender:
             except ApiError as error:
                 is_outdated = error.status in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND)
                 if is_outdated and insists:
-                    break  # The watch will bring it back for review.
+                    break  # The watch will bring the job back for review.
                 if not is_outdated:
                     log.warning("cannot update %s %s: %s", found[0].kind.name, key, error)
                 if not (is_outdated or insists or error.transient):

@@ -54,17 +54,20 @@ class _Run:
     pods: dict[str, PodObject] = field(default_factory=dict)
     news: News = field(default_factory=News)
     removed: set[str] = field(default_factory=set)
-    """The pods that we have deleted, which is no eviction."""
+    """The UIDs of the pods that this controller deleted, which do not count as evicted."""
     made: dict[str, float] = field(default_factory=dict)
-    """When each pod that the watch has yet to bring was asked for."""
+    """By name, when each pod was created that the watch has not shown yet."""
     prepared: Spec | None = None
+    """The spec for which the plugins' objects, the claims and the PodGroup were created."""
     superseded: str | None = None
-    """The version that the last status was written over."""
+    """The resource version that the last status was written over, and so is out of date."""
     damaged_since: float | None = None
     changed: asyncio.Event = field(default_factory=asyncio.Event)
 
 
 class VolcanoController:
+    """Runs Volcano Jobs while Volcano's own controller is absent, with one task for each job."""
+
     def __init__(
         self,
         client: Client,
@@ -81,6 +84,7 @@ class VolcanoController:
         self._slots = asyncio.Semaphore(_CONCURRENCY)
 
     def review(self, key: GangKey) -> _Run:
+        """Wake the job's task, and start one if it has none."""
         if key not in self._runs:
             self._runs[key] = _Run()
             self._tasks.create_task(self._follow(key, self._runs[key]))
@@ -115,6 +119,7 @@ class VolcanoController:
             self._tasks.create_task(self._obey(command))
 
     async def _follow(self, key: GangKey, run: _Run) -> None:
+        """Reconcile one job at each change or timer, until the job and its pods are gone."""
         alarm = math.inf
         while (job := self._reader.owner(key)) or run.pods:
             run.changed.clear()
@@ -122,7 +127,7 @@ class VolcanoController:
                 alarm = time.time() + _UNREADY_SECONDS
             elif job and job.metadata.resource_version != run.superseded and self._is_ours(job):
                 try:
-                    alarm = await self._take_turn(key, job, run)
+                    alarm = await self._reconcile(key, job, run)
                 except ApiError as error:
                     if error.status not in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
                         log.warning("cannot update the Volcano Job %s: %s", key, error)
@@ -145,8 +150,8 @@ class VolcanoController:
             and not is_leaving
         )
 
-    async def _take_turn(self, key: GangKey, job: Object, run: _Run) -> float:
-        """Returns when the next is due, if nothing changes."""
+    async def _reconcile(self, key: GangKey, job: Object, run: _Run) -> float:
+        """Take the job's next step. Returns when another is due, if nothing changes before."""
         now = time.time()
         if not isinstance(job, JobObject):
             assert isinstance(job, Malformed)
@@ -197,7 +202,10 @@ class VolcanoController:
         )
 
     async def _create(self, job: JobObject, step: Step, run: _Run) -> float:
-        now, plugins, trouble = time.time(), Plugins(job), run.news.trouble
+        """Create the step's pods, and what they depend on. Returns when to look again."""
+        now = time.time()
+        plugins = Plugins(job)
+        trouble = run.news.trouble
         due = {
             name: each
             for each in step.create
@@ -208,7 +216,7 @@ class VolcanoController:
             if run.prepared != job.spec:
                 await self._prepare(job, plugins)
                 run.prepared = job.spec
-            # One goes first, since what is wrong with it is wrong with all.
+            # One pod goes first: if it is refused, the others would be too.
             for some in ([*due.values()][:1], [*due.values()][1:]):
                 await asyncio.gather(*(self._post(plugins.pod(*each)) for each in some))
             run.news.trouble = "" if due else trouble
@@ -226,12 +234,12 @@ class VolcanoController:
                 await self._update(job, item)
         for claim in claims(job):
             await self._post(claim)
-        with suppress(ApiError):  # Nothing depends on it, and its CRD may be missing.
+        with suppress(ApiError):  # Nothing depends on the PodGroup, and its CRD may be missing.
             if not await self._post(group := pod_group(job)):
                 await self._update(job, group)
 
     async def _post(self, item: Json) -> bool:
-        """False if the name is taken."""
+        """Create the object. Returns False if its name is taken."""
         try:
             async with self._slots:
                 await self._client.post(path_of(item), item)
@@ -242,6 +250,7 @@ class VolcanoController:
         return True
 
     async def _update(self, job: JobObject, item: Json) -> None:
+        """Patch an object that exists already. Raises ApiError unless the job owns it."""
         name = item["metadata"]["name"]
         path = f"{path_of(item)}/{name}"
         owner = msgspec.json.decode(await self._client.get(path), type=Object).metadata.controller
@@ -249,12 +258,12 @@ class VolcanoController:
             raise ApiError(
                 HTTPStatus.CONFLICT, f"the {item['kind']} {name} exists, and is not its own"
             )
-        if "stringData" in item:  # Pods that run have the old keys.
+        if "stringData" in item:  # Keep the SSH keys, since running pods use them.
             item = {"stringData": {"config": item["stringData"]["config"]}}
         await self._client.patch(path, {k: v for k, v in item.items() if k != "metadata"})
 
     async def _delete(self, path: str, item: Object, **options: str) -> bool:
-        """False if it was gone already."""
+        """Delete the object. Returns False if it was gone already."""
         try:
             async with self._slots:
                 await self._client.request(
@@ -267,17 +276,15 @@ class VolcanoController:
         return True
 
     async def _obey(self, command: CommandObject) -> None:
-        """It is deleted first, so that it is carried out at most once."""
+        """Carry out a Command. The Command is deleted first, so that it acts at most once."""
         meta, name = command.metadata, str(command.target.get("name", ""))
-        await asyncio.sleep(_SETTLE_SECONDS)  # Its job may be just behind it.
+        await asyncio.sleep(_SETTLE_SECONDS)  # The watch may bring the job just after its Command.
         while not self._is_ready():
             await asyncio.sleep(_RETRY_SECONDS)
-        store, state = self._reader.store, _QUEUE_STATES.get(command.action)
-        job = (
-            store.get(JOB, (meta.namespace, name), Object)
-            if command.action in JOB_COMMANDS
-            else None
-        )
+        state = _QUEUE_STATES.get(command.action)
+        job = None
+        if command.action in JOB_COMMANDS:
+            job = self._reader.store.get(JOB, (meta.namespace, name), Object)
         try:
             if job and self._is_ours(job) and await self._delete(COMMAND.address(command), command):
                 action = Action(command.action, command.message or "a Command asked for it")
@@ -296,7 +303,10 @@ class VolcanoController:
 
 
 def _note_departure(run: _Run, pod: PodObject) -> None:
-    """`pod` is as it was last seen."""
+    """Record a PodEvicted event, unless the pod had ended, was already leaving, or we removed it.
+
+    `pod` is the last version seen before the deletion.
+    """
     meta = pod.metadata
     is_our_doing = meta.uid in run.removed or keys.EVICTED_FOR in meta.annotations
     if not (is_our_doing or meta.deletion_timestamp or stage_of(pod) >= Stage.SUCCEEDED):

@@ -28,8 +28,10 @@ _Line = tuple[float, Sequence[Record]]
 
 
 class HistoryWriter:
+    """Buffers the cluster's changes, and appends them to history files from a thread."""
+
     def __init__(self, folder: Path, days: int | None) -> None:
-        """Files are kept for that many days, or else for ever."""
+        """Files are kept for `days` days, or for ever if that is None."""
         try:
             folder.mkdir(parents=True, exist_ok=True)
             self._lock_file = (folder / "lock").open("a")
@@ -38,7 +40,7 @@ class HistoryWriter:
         self._folder, self._days = folder, days
         self._file: Path | None = None
         self._unwritten: list[_Line] | None = None
-        """None while nothing is being recorded."""
+        """The lines to append. None while not recording, so the next write begins a new file."""
         self._began = self._last = 0.0
         self._size = 0
         self._writing = asyncio.Lock()
@@ -73,7 +75,8 @@ class HistoryWriter:
 
     async def _write(self, snapshot: Callable[[float], Snapshot]) -> None:
         async with self._writing:
-            now, lines = time.time(), self._unwritten
+            now = time.time()
+            lines = self._unwritten
             self._unwritten = []
             is_full = self._size > _MOST_BYTES or now // _DAY != self._began // _DAY
             whole = snapshot(now) if lines is None or is_full else None
@@ -83,7 +86,7 @@ class HistoryWriter:
                 await asyncio.to_thread(self._begin, whole, follows_on=lines is not None)
 
     def _lock(self) -> None:
-        """Two writers would compress each other's files."""
+        """Take the folder's lock, since two writers would compress each other's files."""
         try:
             fcntl.flock(self._lock_file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -91,16 +94,18 @@ class HistoryWriter:
 
     def _append(self, lines: list[_Line]) -> None:
         assert self._file
-        # Without O_CREAT: lines mean nothing in a file that has lost its first.
+        # No O_CREAT: if the file has been deleted, changes are useless without its snapshot.
         with os.fdopen(os.open(self._file, os.O_WRONLY | os.O_APPEND), "ab") as file:
             self._size += sum(file.write(history.next_line(*line)) for line in lines)
         self._last = lines[-1][0]
 
     def _begin(self, snapshot: Snapshot, *, follows_on: bool) -> None:
+        """Begin a new file with the snapshot, and compress or delete the older files."""
         self._lock()
         self._file = self._folder / history.file_name(snapshot.at)
         self._file.write_bytes(history.first_line(snapshot, follows_on=follows_on))
-        self._began, self._last, self._size = snapshot.at, snapshot.at, 0
+        self._began = self._last = snapshot.at
+        self._size = 0
         for path in self._folder.glob(history.PATTERN):
             if self._days and path.stat().st_mtime < snapshot.at - self._days * _DAY:
                 path.unlink()

@@ -24,15 +24,21 @@ _MOST_ACCOUNTS = 4000
 
 
 class SavedState(Struct, frozen=True):
+    """What the ConfigMap holds: the leader's settings, and its engine's memory."""
+
     settings: Settings = Settings()
     memory: Memory = Memory()
 
 
 class _ConfigMap(Struct):
+    """The one field of a ConfigMap that is read."""
+
     data: dict[str, str] = {}
 
 
 class StateStore:
+    """Loads and saves the ConfigMap `gangline-state`."""
+
     def __init__(self, client: Client, namespace: str) -> None:
         self._client, self.namespace = client, namespace
         self._collection = f"/api/v1/namespaces/{namespace}/configmaps"
@@ -40,7 +46,7 @@ class StateStore:
         self._complaint = ""
 
     async def load(self) -> SavedState | None:
-        """None if there is nothing to be had. Raises ApiError only if it may be worth a retry."""
+        """The saved state, or None if it is missing or unreadable. Raises transient ApiErrors."""
         try:
             body = await self._client.get(f"{self._collection}/{NAME}")
             return msgspec.json.decode(
@@ -53,15 +59,16 @@ class StateStore:
             log.warning("cannot read the ConfigMap %s, so past usage starts at 0: %s", NAME, error)
         return None
 
-    async def save(self, notes: SavedState) -> None:
-        memory = notes.memory
+    async def save(self, state: SavedState) -> None:
+        """Write the state unless only its time has changed. A failure is logged, not raised."""
+        memory = state.memory
         largest = sorted(memory.usage, key=lambda each: (bool(each.submitter), -each.amounts[GPU]))
-        notes = replace(notes, memory=replace(memory, usage=tuple(largest[:_MOST_ACCOUNTS])))
-        if self._saved and notes == replace(
+        state = replace(state, memory=replace(memory, usage=tuple(largest[:_MOST_ACCOUNTS])))
+        if self._saved and state == replace(
             self._saved, memory=replace(self._saved.memory, at=memory.at)
         ):
             return
-        body = {"metadata": {"name": NAME}, "data": {_KEY: msgspec.json.encode(notes).decode()}}
+        body = {"metadata": {"name": NAME}, "data": {_KEY: msgspec.json.encode(state).decode()}}
         try:
             try:
                 await self._client.patch(f"{self._collection}/{NAME}", body)
@@ -69,7 +76,7 @@ class StateStore:
                 if error.status != HTTPStatus.NOT_FOUND:
                     raise
                 await self._client.post(self._collection, body)
-            self._saved = notes
+            self._saved = state
         except ApiError as error:
             if str(error) != self._complaint:
                 log.warning("past usage will not survive a restart: %s", error)

@@ -22,7 +22,10 @@ _MOST_SECONDS = 300
 
 
 async def in_child(work: Callable[[], _Result], *, niceness: int = 19) -> _Result:
-    """Raises GanglineError: the work's own, or one that says that the child failed."""
+    """Run `work` in a forked child, and return its result.
+
+    Raises GanglineError: the work's own, or one that says that the child failed.
+    """
     try:
         source, sink = os.pipe()
         with os.fdopen(source, "rb") as pipe:
@@ -46,8 +49,8 @@ async def in_child(work: Callable[[], _Result], *, niceness: int = 19) -> _Resul
 
 def _be_child(work: Callable[[], object], sink: int, niceness: int) -> NoReturn:
     try:
-        gc.freeze()  # Or a collection would copy every page.
-        # It must neither keep the parent's sockets open nor pass its own signals to the parent.
+        gc.freeze()  # A collection would touch every page, and so have it copied.
+        # The child must neither keep the parent's sockets open nor pass signals to the parent.
         signal.set_wakeup_fd(-1)
         os.closerange(3, sink)
         os.closerange(sink + 1, os.sysconf("SC_OPEN_MAX"))

@@ -1,4 +1,4 @@
-"""The heap is large, long-lived and nearly free of cycles, so the collector has little to find."""
+"""Tunes the garbage collector for a heap that is large, long-lived and nearly free of cycles."""
 
 import gc
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ def relax_collector() -> None:
 
 @contextmanager
 def growing() -> Iterator[None]:
-    """What is made meanwhile is there to stay, and goes to the oldest generation unvisited."""
+    """Pause the collector while lasting objects are made, then file them as old, unvisited."""
     gc.disable()
     try:
         yield

@@ -22,11 +22,13 @@ def set_up_logging(*, as_json: bool, verbose: bool) -> None:
 
 
 def about(gang: GangKey, **fields: object) -> dict[str, object]:
-    """For a log call's `extra`."""
+    """The `extra` of a log call about a gang, which becomes fields of the JSON line."""
     return {"fields": {"gang": str(gang), "kind": gang.kind, "uid": gang.uid, **fields}}
 
 
 class DecisionLog:
+    """Logs the engine's decisions, each under a number. A wait is logged once for each cause."""
+
     def __init__(self) -> None:
         self._numbers = count(1)
         self._reasons: dict[GangKey, str] = {}
@@ -37,7 +39,8 @@ class DecisionLog:
     def note(self, decision: Decision, term: int) -> None:
         if not log.isEnabledFor(logging.DEBUG) and not isinstance(decision, Stop | Evict):
             return
-        gang, known = decision.gang, self._reasons.pop(decision.gang, None)
+        gang = decision.gang
+        known = self._reasons.pop(gang, None)
         own = {
             "decision": f"{term}.{next(self._numbers)}",
             "action": type(decision).__name__.lower(),
@@ -53,12 +56,13 @@ class DecisionLog:
                 )
             case Wait(_, reason):
                 self._reasons[gang] = reason.code
-                if reason.code != known:  # Its numbers move all the time.
+                if reason.code != known:  # Only the code counts: a reason's numbers keep moving.
                     log.debug(
                         "%s waits: %s", gang, reason, extra=about(gang, **own, reason=reason.code)
                     )
             case Stop() | Evict():
-                own |= {"for": str(gang)} if isinstance(decision, Evict) else {}
+                if isinstance(decision, Evict):
+                    own["for"] = str(gang)
                 for stop in decision.stops if isinstance(decision, Evict) else [decision]:
                     names = [pod.name for pod in stop.pods]
                     extra = about(stop.gang, **own, reason=stop.reason.code, pods=names)
@@ -72,8 +76,11 @@ class DecisionLog:
 
 
 class _Json(logging.Formatter):
+    """Formats a log record as one line of JSON."""
+
     def format(self, record: logging.LogRecord) -> str:
         time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
         line = {"time": time, "level": record.levelname.lower(), "message": record.getMessage()}
-        line |= {"error": self.formatException(record.exc_info)} if record.exc_info else {}
+        if record.exc_info:
+            line["error"] = self.formatException(record.exc_info)
         return json.dumps(line | getattr(record, "fields", {}))

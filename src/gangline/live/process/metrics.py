@@ -63,7 +63,7 @@ _MEASURED = {
 
 
 def measure(view: View) -> Samples:
-    """The gauges that take a look at every node and gang."""
+    """Samples for the gauges that need a look at every node and gang. `show` publishes them."""
     cards = Tally((n.gpu_model, str(state)) for n in view.engine.nodes() for state in n.cards)
     queues = {
         (queue.name, name): getattr(queue, name).get(GPU, 0) / MILLI

@@ -23,10 +23,12 @@ async def advise(
     wanted: Callable[[], list[GangKey]],
     deliver: Callable[[Explanation], None],
 ) -> None:
+    """Whenever the loop `is_quiet`, explain the `wanted` gangs and `deliver` each explanation."""
     pause = _LEAST_PAUSE
     while True:
         await asyncio.sleep(pause)
-        pause, began = _LEAST_PAUSE, time.monotonic()
+        pause = _LEAST_PAUSE
+        began = time.monotonic()
         if is_quiet() and (keys := wanted()):
             try:
                 for explanation in await in_child(lambda: list(engine.explain(keys))):

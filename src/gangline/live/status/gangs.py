@@ -1,7 +1,7 @@
 """What to write about each gang: on its pods, on the object that declares it, and in events.
 
 It compares what the objects show with what they should, so a failed write or a restart costs
-nothing but time. A new kind of reason is told at once, and new numbers when their turn comes.
+nothing but time. A new kind of reason is written at once, and new numbers when their turn comes.
 """
 
 import time
@@ -43,6 +43,8 @@ _EVENT_AGE = 1800.0
 
 
 class Write(NamedTuple):
+    """One request to the API server, as the arguments of `Client.request`."""
+
     method: str
     path: str
     body: Json
@@ -50,7 +52,7 @@ class Write(NamedTuple):
 
 
 @dataclass(slots=True)
-class _Story:
+class _WaitRecord:
     """What has been said about a gang that waits."""
 
     phase: Phase
@@ -62,19 +64,22 @@ class _Story:
     advice: Explanation | None = None
     advised: float = 0.0
     annotated: tuple[str, str] | None = None
+    """The UID and version of the object that was last given the `why` annotation."""
     events: dict[str, float] = field(default_factory=dict)
     """When each object, by UID, last got an event."""
     patched: dict[str, str] = field(default_factory=dict)
-    """The version of each pod that was patched. Until the watch shows another, it is done."""
+    """The version at which each pod was patched. It is not patched again at that version."""
 
 
 class GangStatus:
+    """Works out the writes that bring a gang's objects up to date. It sends nothing itself."""
+
     def __init__(self, reader: Reader, engine: Engine, review: Callable[[GangKey], None]) -> None:
         """`review` asks for a later call to `writes`."""
         self._reader, self._engine, self._review = reader, engine, review
-        self._stories: OrderedDict[GangKey, _Story] = OrderedDict()
+        self._records: OrderedDict[GangKey, _WaitRecord] = OrderedDict()
         self._starts: dict[GangKey, tuple[Pod, str, float]] = {}
-        self._news: dict[GangKey, list[Write]] = {}
+        self._events_due: dict[GangKey, list[Write]] = {}
         self._annotated: dict[GangKey, tuple[Kind, Object]] = {}
         self._noticed: set[GangKey] = set()
         self._warned: set[GangKey] = set()
@@ -91,51 +96,55 @@ class GangStatus:
         )
         self._announce(admit.gang, (), "Admitted", message, now)
 
-    def stopped(self, stop: Stop, taker: GangKey | None) -> None:
-        """Both sides hear of an eviction, and each is told the other's name."""
+    def stopped(self, stop: Stop, preemptor: GangKey | None) -> None:
+        """Queue events for the victim and for any preemptor, each naming the other."""
         now = time.time()
         self._announce(stop.gang, stop.pods[:1], *conditions.stop_event(stop), now)
-        if taker and len(self._news.get(taker, ())) < _EVICTIONS_NAMED:
+        if preemptor and len(self._events_due.get(preemptor, ())) < _EVICTIONS_NAMED:
             what = "" if stop.whole else f"{counted(len(stop.pods), 'pod')} of "
-            member = self._reader.first_member(taker)
+            member = self._reader.first_member(preemptor)
             pods = [member.pod] if member else []
-            self._announce(taker, pods, "Evicting", f"{taker.name} evicts {what}{stop.gang}", now)
+            self._announce(
+                preemptor, pods, "Evicting", f"{preemptor.name} evicts {what}{stop.gang}", now
+            )
 
     def waiting(self) -> list[GangKey]:
-        """The gangs that have gone longest without advice."""
-        stories = self._stories
-        in_line = (key for key, story in stories.items() if story.phase is Phase.WAITING)
-        return nsmallest(_ADVISED_AT_ONCE, in_line, key=lambda key: stories[key].advised)
+        """The waiting gangs that have gone longest without an estimate and suggestions."""
+        records = self._records
+        in_line = (key for key, record in records.items() if record.phase is Phase.WAITING)
+        return nsmallest(_ADVISED_AT_ONCE, in_line, key=lambda key: records[key].advised)
 
     def advise(self, advice: Explanation) -> None:
-        if story := self._stories.get(advice.gang):
-            story.advised = time.time()
-            if advice.reason and advice.reason.is_like(story.reason) and advice != story.advice:
-                story.advice = advice
+        """Take an explanation from the child process, unless the gang's reason has changed."""
+        if record := self._records.get(advice.gang):
+            record.advised = time.time()
+            if advice.reason and advice.reason.is_like(record.reason) and advice != record.advice:
+                record.advice = advice
                 self._review(advice.gang)
 
     def estimates(self) -> dict[GangKey, float]:
-        advised = (story.advice for story in self._stories.values() if story.advice)
+        advised = (record.advice for record in self._records.values() if record.advice)
         return {each.gang: each.estimated_start for each in advised if each.estimated_start}
 
     def refresh(self, allowance: int, now: float) -> Iterator[tuple[GangKey, int]]:
         """The gangs whose numbers are next to be counted again, with how many pods each has."""
-        while allowance > 0 and self._stories:
-            key, story = next(iter(self._stories.items()))
-            if now - story.refreshed < _REFRESH_AGE:
+        while allowance > 0 and self._records:
+            key, record = next(iter(self._records.items()))
+            if now - record.refreshed < _REFRESH_AGE:
                 break
-            self._stories.move_to_end(key)
-            story.refreshed, story.wants_refresh = now, True
-            allowance -= story.pods
-            yield key, story.pods
+            self._records.move_to_end(key)
+            record.refreshed, record.wants_refresh = now, True
+            allowance -= record.pods
+            yield key, record.pods
 
     def start_over(self, key: GangKey) -> None:
-        self._stories.pop(key, None)
+        """Forget what was written about the gang's wait, so that it is written again."""
+        self._records.pop(key, None)
 
     def writes(self, key: GangKey, now: float) -> Iterator[Write]:
         progress = self._engine.progress(key) or Progress()
-        story = self._story(key, progress, now)
-        progress = replace(progress, reason=story.reason if story else None)
+        record = self._update_record(key, progress, now)
+        progress = replace(progress, reason=record.reason if record else None)
         yield from self._status(key, progress, now)
         yield from self._notices(key, progress, now)
         yield from self._warning(key, now)
@@ -143,13 +152,16 @@ class GangStatus:
             pod, message, then = self._starts.pop(key)
             if progress.phase in (Phase.RUNNING, Phase.DONE):
                 yield _event(self._subjects(key, [pod])[0], "Scheduled", message, then)
-        yield from self._news.pop(key, ())
-        if story:
-            yield from self._tell(key, story, progress.unplaced, now)
-        yield from self._annotate(key, story, now)
+        yield from self._events_due.pop(key, ())
+        if record:
+            yield from self._wait_writes(key, record, progress.unplaced, now)
+        yield from self._annotate(key, record, now)
 
     def _status(self, key: GangKey, progress: Progress, now: float) -> Iterator[Write]:
-        """A group that an operator has made shows where the operator's job stands."""
+        """The status patch for the object that declares the gang.
+
+        A pod group that an operator has made shows where the operator's job stands.
+        """
         member = self._reader.first_member(key)
         if member and (named := named_group(member.meta)) and named[0] != key:
             self._review(named[0])
@@ -157,28 +169,30 @@ class GangStatus:
         if not owner or not dialect.kind or isinstance(owner, Malformed):
             return
         if not member and (above := ancestors(owner.metadata, self._reader.store)):
-            story = self._stories.get(above[-1].key)
+            record = self._records.get(above[-1].key)
             progress = self._engine.progress(above[-1].key) or progress
-            progress = replace(progress, reason=story.reason if story else None)
+            progress = replace(progress, reason=record.reason if record else None)
         ours = progress != Progress() or self._reader.serves(dialect.scheduler_name)
         if ours and (status := dialect.status(owner, progress, now)):
             path = dialect.kind.address(owner) + dialect.status_path
             yield Write("PATCH", path, {"status": status}, MERGE_PATCH)
 
     def _notices(self, key: GangKey, progress: Progress, now: float) -> Iterator[Write]:
-        """Say once what in the job is not honoured to the letter."""
+        """Events, sent once, for the job's fields that are not honoured to the letter."""
         if progress == Progress():
             self._noticed.discard(key)
         elif key not in self._noticed:
             self._noticed.add(key)
             owner, member = self._reader.owner(key), self._reader.first_member(key)
             notices = notices_on(DIALECTS[key.kind].kind, owner) if owner else []
-            notices += notices_on_keys(member.meta) if member else ()
+            if member:
+                notices += notices_on_keys(member.meta)
             for notice in dict.fromkeys(notices):
                 for subject in self._subjects(key, [member.pod] if member else [])[:1]:
                     yield _event(subject, "Approximated", f"{key.name} {notice.message}", now)
 
     def _warning(self, key: GangKey, now: float) -> Iterator[Write]:
+        """An event, sent once, if the gang's hardware may have failed."""
         if not (risk := self._engine.risk(key)):
             self._warned.discard(key)
         elif key not in self._warned and (member := self._reader.first_member(key)):
@@ -191,72 +205,76 @@ class GangStatus:
         self, key: GangKey, pods: Iterable[Pod], reason: str, message: str, now: float
     ) -> None:
         for subject in self._subjects(key, pods)[:1]:
-            self._news.setdefault(key, []).append(_event(subject, reason, message, now))
+            self._events_due.setdefault(key, []).append(_event(subject, reason, message, now))
             self._review(key)
 
-    def _story(self, key: GangKey, progress: Progress, now: float) -> _Story | None:
-        """Bring the story up to date, and return it if it is to be told."""
-        reason, story = progress.reason, self._stories.get(key)
+    def _update_record(self, key: GangKey, progress: Progress, now: float) -> _WaitRecord | None:
+        """Bring the gang's wait record up to date, and return it if there is a wait to show."""
+        reason, record = progress.reason, self._records.get(key)
         is_whole = progress.phase is Phase.RUNNING and not progress.unplaced
         if not reason or is_whole or progress.phase is Phase.STOPPING:
-            self._stories.pop(key, None)
+            self._records.pop(key, None)
             return None
-        if not story or story.phase is not progress.phase or not reason.is_like(story.reason):
-            self._stories.pop(key, None)
-            story = self._stories[key] = _Story(progress.phase, reason, now, now)
-        story.pods = max(1, len(progress.unplaced))
-        if isinstance(reason, PodsMissing | OwnerMissing) and now < story.began + _ARRIVAL_SECONDS:
-            story.reason = reason
+        if not record or record.phase is not progress.phase or not reason.is_like(record.reason):
+            self._records.pop(key, None)
+            record = self._records[key] = _WaitRecord(progress.phase, reason, now, now)
+        record.pods = max(1, len(progress.unplaced))
+        if isinstance(reason, PodsMissing | OwnerMissing) and now < record.began + _ARRIVAL_SECONDS:
+            record.reason = reason
             self._review(key)
             return None
-        if story.wants_refresh:
-            story.reason, story.wants_refresh = reason, False
-        return story
+        if record.wants_refresh:
+            record.reason, record.wants_refresh = reason, False
+        return record
 
-    def _tell(
-        self, key: GangKey, story: _Story, pods: tuple[Pod, ...], now: float
+    def _wait_writes(
+        self, key: GangKey, record: _WaitRecord, pods: tuple[Pod, ...], now: float
     ) -> Iterator[Write]:
-        message = conditions.sentence(key, story.phase, story.reason)
+        """The pod conditions and FailedScheduling events that say why the gang waits."""
+        message = conditions.sentence(key, record.phase, record.reason)
         # The API server writes a gated pod's condition itself.
         stale = [
             (pod, item)
             for pod in pods
             if (item := self._reader.unbound.get(pod.uid))
             and not isinstance(pod.blocker, Gated)
-            and story.patched.get(pod.uid) != item.metadata.resource_version
-            and conditions.shown_message(item) != _sentence(key, story, pod)
+            and record.patched.get(pod.uid) != item.metadata.resource_version
+            and conditions.shown_message(item) != _sentence(key, record, pod)
         ]
         for pod, item in stale[:_PODS_PER_TURN]:
-            story.patched[pod.uid] = item.metadata.resource_version
-            reason = pod.blocker or story.reason
-            patch = conditions.waiting_patch(item, reason, _sentence(key, story, pod), now)
+            record.patched[pod.uid] = item.metadata.resource_version
+            reason = pod.blocker or record.reason
+            patch = conditions.waiting_patch(item, reason, _sentence(key, record, pod), now)
             path = f"{POD.path(pod.namespace, pod.name)}/status"
             yield Write("PATCH", path, patch, STRATEGIC_PATCH)
         for subject in self._subjects(key, pods[:_PODS_WITH_EVENTS]):
-            if now - story.events.get(subject.uid, 0) > _EVENT_AGE:
-                story.events[subject.uid] = now
+            if now - record.events.get(subject.uid, 0) > _EVENT_AGE:
+                record.events[subject.uid] = now
                 yield _event(subject, "FailedScheduling", message, now)
         if len(stale) > _PODS_PER_TURN:
             self._review(key)
 
-    def _annotate(self, key: GangKey, story: _Story | None, now: float) -> Iterator[Write]:
-        """Put the whole answer where its submitter will look, and take it off again."""
-        found, answer = self._submitted(key), None
-        if found and story and (story.advice or found[0] is not POD):  # A pod has the reason.
-            advice = story.advice or Explanation(key, story.phase)
-            answer = answer_from(replace(advice, reason=story.reason), now, discreet=True)
+    def _annotate(self, key: GangKey, record: _WaitRecord | None, now: float) -> Iterator[Write]:
+        """Put the answer of `why` on the submitted object, or take it off once the wait ends."""
+        found = self._submitted(key)
+        answer = None
+        # A pod's condition gives the reason already, so a pod is annotated only with advice.
+        if found and record and (record.advice or found[0] is not POD):
+            advice = record.advice or Explanation(key, record.phase)
+            answer = answer_from(replace(advice, reason=record.reason), now, discreet=True)
         before = self._annotated.pop(key, None)
         if before and (not found or found[1].metadata.uid != before[1].metadata.uid):
             yield _annotation(*before, annotations(None))
         if not found:
             return
-        meta, notes = found[1].metadata, annotations(answer)
+        meta = found[1].metadata
+        notes = annotations(answer)
         if answer:
             self._annotated[key] = found
-        is_sent = story and story.annotated == (meta.uid, meta.resource_version)
+        is_sent = record and record.annotated == (meta.uid, meta.resource_version)
         if notes[keys.WHY] != meta.annotations.get(keys.WHY) and not is_sent:
-            if story:
-                story.annotated = meta.uid, meta.resource_version
+            if record:
+                record.annotated = meta.uid, meta.resource_version
             yield _annotation(*found, notes)
 
     def _submitted(self, key: GangKey) -> tuple[Kind, Object] | None:
@@ -266,7 +284,8 @@ class GangStatus:
         if top and top.job:
             return top.dialect.kind, top.job
         kind, owner = DIALECTS[key.kind].kind, self._reader.owner(key)
-        if kind and owner and owner.metadata.name == key.name:  # Else it has other gangs too.
+        # An owner under another name has other gangs too, and so cannot stand for this one.
+        if kind and owner and owner.metadata.name == key.name:
             return kind, owner
         pod = self._reader.unbound.get(member.pod.uid) if member else None
         return (POD, pod) if pod else None
@@ -282,8 +301,8 @@ class GangStatus:
         return subjects
 
 
-def _sentence(key: GangKey, story: _Story, pod: Pod) -> str:
-    return conditions.sentence(key, story.phase, pod.blocker or story.reason)
+def _sentence(key: GangKey, record: _WaitRecord, pod: Pod) -> str:
+    return conditions.sentence(key, record.phase, pod.blocker or record.reason)
 
 
 def _annotation(kind: Kind, item: Object, notes: Json) -> Write:

@@ -21,6 +21,8 @@ _PAUSE_PER_SECOND_OF_WORK = 100
 
 
 class QueueWriter:
+    """Patches the status of queue objects whenever `stale` is set."""
+
     def __init__(
         self, client: Client, limiter: WriteLimiter, reader: Reader, engine: Engine
     ) -> None:
@@ -56,7 +58,7 @@ class QueueWriter:
             status = statuses.get(dialect.queue_name(item))
             wanted = dialect.status(item, status, now) if status else dialect.orphaned(item, now)
             if patch := difference(item.status, wanted, clear=False):
-                # Without the version, it could reopen a queue that was closed just now.
+                # Without the version, the patch could reopen a queue that was closed just now.
                 meta = {"resourceVersion": item.metadata.resource_version}
                 patches[f"{dialect.kind.address(item)}/status"] = {
                     "metadata": meta,

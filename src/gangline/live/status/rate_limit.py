@@ -8,6 +8,8 @@ _WRITES_PER_SECOND_WHILE_BINDING = 10
 
 
 class WriteLimiter:
+    """A rate limit for status writes, which is far lower while binds are under way."""
+
     def __init__(self, binds_done: asyncio.Event) -> None:
         self._binds_done = binds_done
         self._turn = asyncio.Lock()

@@ -1,4 +1,4 @@
-"""Sends what the narrator has to say, gang after gang, as the budget allows."""
+"""Sends the writes that `GangStatus` works out, gang after gang, within the rate limit."""
 
 import asyncio
 import logging
@@ -24,6 +24,8 @@ _REFRESHED_PODS_PER_SECOND = 20
 
 
 class StatusWriter:
+    """A work queue of the gangs whose status may be stale, and the workers that write it."""
+
     def __init__(
         self,
         client: Client,
@@ -42,6 +44,7 @@ class StatusWriter:
         metrics.REPORTS_DUE.set_function(lambda: len(self._due) + len(self._busy))
 
     def review(self, key: GangKey) -> None:
+        """Queue the gang, after a short delay in which further changes cost nothing more."""
         if key not in self._due:
             self._due[key] = time.monotonic() + _SETTLE_SECONDS
             self._more.set()

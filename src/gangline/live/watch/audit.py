@@ -18,7 +18,7 @@ _NAMED = 5
 
 
 class StartOver(Exception):
-    """What this process believes cannot be trusted. All that matters is in the cluster."""
+    """The process cannot trust its own state, and must restart and read the cluster again."""
 
 
 async def keep_auditing(
@@ -26,7 +26,7 @@ async def keep_auditing(
 ) -> None:
     while True:
         await asyncio.sleep(seconds)
-        with suppress(GanglineError):  # Then the next one will tell.
+        with suppress(GanglineError):  # If an audit fails, the next will find the same drift.
             kinds = list(cache.watches)
             for kind, drift in zip(
                 kinds,
@@ -44,6 +44,7 @@ def _audit(cache: ClusterCache, engine: Engine) -> list[str]:
 
 
 def _report(what: str, findings: list[str]) -> bool:
+    """Log and count the findings. Returns whether there were any."""
     if findings:
         metrics.DRIFT.labels(what).inc(len(findings))
         log.warning("drift in %s, which is being repaired: %s", what, "; ".join(findings[:_NAMED]))

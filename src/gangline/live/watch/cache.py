@@ -24,12 +24,16 @@ _READ = frozenset(KINDS)
 
 
 class Listener(Protocol):
+    """Is told of each object that the cache has taken in or dropped."""
+
     def update(self, kind: Kind, item: Object) -> None: ...
 
     def delete(self, kind: Kind, identity: Identity) -> None: ...
 
 
 class ClusterCache:
+    """Runs one watch for each kind, and turns their events into facts."""
+
     def __init__(
         self,
         client: Client,
@@ -38,8 +42,10 @@ class ClusterCache:
         listener: Listener | None = None,
         adapt: Callable[[Kind, Object], Object | None] = lambda kind, item: item,
     ) -> None:
-        """The reader, and then the listener, get each object as `adapt` leaves it, if it does."""
-        self.reader, self.state, self.changed = reader, State(), asyncio.Event()
+        """`adapt` may change each object, or hide it with None, before anything else sees it."""
+        self.reader = reader
+        self.state = State()
+        self.changed = asyncio.Event()
         self._listener, self._adapt = listener, adapt
         self._discovery = Discovery(client)
         self.watches = {k: watch_of(client, k, _Feed(k, self), self._discovery) for k in kinds}
@@ -67,7 +73,7 @@ class ClusterCache:
                 tasks.create_task(watch.run())
 
     def take(self) -> tuple[list[Fact], list[Record]]:
-        """The facts since the last call, and what is news among them and about jobs."""
+        """The facts since the last call, and the records that changed `state`, jobs included."""
         facts = self.reader.take()
         records = as_records(facts)
         for key, dialect in self._jobs_seen.items():
@@ -98,13 +104,14 @@ class ClusterCache:
             self._listener.delete(kind, identity)
 
     def _note(self, kind: Kind, item: Object) -> None:
+        """Remember that a job has changed, so that `take` reads its submission again."""
         if (dialect := OWNER_KINDS.get(kind)) and isinstance(dialect, JobDialect):
             self._jobs_seen[dialect.key(item)] = dialect
 
 
 @dataclass(frozen=True, slots=True)
 class _Feed:
-    """Passes one watch's changes on."""
+    """Passes one watch's changes on to the cache."""
 
     kind: Kind
     cache: ClusterCache

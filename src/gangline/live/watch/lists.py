@@ -17,7 +17,7 @@ Listing = dict[Kind, list[Object]]
 async def list_kinds(
     client: Client, kinds: Iterable[Kind], namespace: str = "", *, needed: Kind | None = None
 ) -> Listing:
-    """If one kind is `needed`, the others count as empty where they may not be listed."""
+    """List the kinds at once. If one is `needed`, any other that is forbidden counts as empty."""
     discovery = Discovery(client)
     await discovery.ask()
 
@@ -47,7 +47,8 @@ async def list_objects(
 ) -> list[Object]:
     if discovery and not await discovery.may_serve(kind.versions):
         return []
-    found, (path, *others) = _Collector(), _paths(kind, namespace)
+    found = _Collector()
+    path, *others = _paths(kind, namespace)
     try:
         await Watch(
             client, path, kind.fields, found, params=params or kind.params, fallbacks=others
@@ -65,7 +66,10 @@ def watch_of(
 ) -> Watch[Object]:
     path, *others = _paths(kind, "")
     return Watch(
-        *(client, path, kind.fields, consumer),
+        client,
+        path,
+        kind.fields,
+        consumer,
         params=kind.params,
         optional=kind.optional,
         fallbacks=others,
@@ -78,6 +82,8 @@ def _paths(kind: Kind, namespace: str) -> list[str]:
 
 
 class _Collector:
+    """A watch consumer that gathers the objects of a single list."""
+
     def __init__(self) -> None:
         self.items: list[Object] = []
 
@@ -88,12 +94,13 @@ class _Collector:
         self.update(stand_in(identity, problem))
 
     def delete(self, identity: Identity) -> None:
-        """One list has no deletions."""
+        """Do nothing: a single list has no deletions."""
 
     def flush(self) -> None:
-        """Nor any bursts."""
+        """Do nothing: the items are read only once the list is complete."""
 
 
 def stand_in(identity: Identity, problem: str) -> Malformed:
+    """A placeholder for an object that could not be decoded."""
     meta = Metadata(name=identity.name, namespace=identity.namespace, uid=identity.uid)
     return Malformed(metadata=meta, problem=problem)

@@ -1,4 +1,4 @@
-"""Watches for rivals: schedulers under our names, and controllers whose work we would do."""
+"""Watches for other schedulers under our names, and for controllers whose work we would do."""
 
 import asyncio
 import logging
@@ -23,6 +23,8 @@ _PAUSE = 2.0
 
 
 class SchedulerDetector:
+    """Finds other schedulers by their Leases and pods, and calls `changed` with the live ones."""
+
     def __init__(
         self, client: Client, names: tuple[str, ...], changed: Callable[[frozenset[str]], None]
     ) -> None:
@@ -35,12 +37,13 @@ class SchedulerDetector:
     async def run(self) -> None:
         while True:
             if await self._read_leases():
-                is_first, self.has_looked = not self.has_looked, True
-                self._tell(always=is_first)
+                is_first = not self.has_looked
+                self.has_looked = True
+                self._publish(always=is_first)
             await asyncio.sleep(_PAUSE)
 
     async def _read_leases(self) -> bool:
-        """Returns whether there was an answer. If it is a refusal, only pods can tell."""
+        """Returns whether the API server answered. A refusal counts, and leaves pods to go by."""
         try:
             leases = await list_objects(self._client, LEASE, params=NOT_HEARTBEATS)
         except ApiError as error:
@@ -51,15 +54,15 @@ class SchedulerDetector:
     def see(self, pod: PodObject) -> None:
         if other := scheduler_in(pod):
             self._by_pod[pod.metadata.uid] = other
-            self._tell()
+            self._publish()
         elif self._by_pod:
             self.forget(pod.metadata.uid)
 
     def forget(self, uid: str) -> None:
         if self._by_pod.pop(uid, None):
-            self._tell()
+            self._publish()
 
-    def _tell(self, *, always: bool = False) -> None:
+    def _publish(self, *, always: bool = False) -> None:
         seen = self._by_lease | set(self._by_pod.values())
         alive = {each for each in seen if each.name in self._names or each.name in CONTROLLERS}
         for other in sorted(alive - self._alive):

@@ -18,6 +18,8 @@ from gangline.views.view import View
 
 
 class Survey(NamedTuple):
+    """A cluster as one listing showed it: a snapshot, and the reader that has its objects."""
+
     snapshot: Snapshot
     reader: Reader
 
@@ -26,16 +28,17 @@ class Survey(NamedTuple):
 
 
 async def survey(client: Client, state_namespace: str) -> Survey:
-    """Where no `serve` has left its notes, every batch scheduler's jobs are read as ours."""
-    notes = await StateStore(client, state_namespace).load()
-    return surveyed(await list_kinds(client, KINDS), notes, state_namespace)
+    """List the cluster. If no `serve` has saved state, all batch schedulers' jobs count as ours."""
+    saved = await StateStore(client, state_namespace).load()
+    return surveyed(await list_kinds(client, KINDS), saved, state_namespace)
 
 
-def surveyed(listing: Listing, notes: SavedState | None, home: str = "") -> Survey:
-    settings = (notes or SavedState()).settings
-    names: Container[str] = settings.scheduler_names if notes else BatchSchedulers()
+def surveyed(listing: Listing, saved: SavedState | None, home: str = "") -> Survey:
+    """Build a survey from listed objects. `home` is the namespace of Gangline's own objects."""
+    settings = (saved or SavedState()).settings
+    names: Container[str] = settings.scheduler_names if saved else BatchSchedulers()
     reader = Reader(names, home)
-    adapt = settings.confinement.seen if notes else adopted
+    adapt = settings.confinement.seen if saved else adopted
     listing = {
         kind: [*filter(None, (adapt(kind, each) for each in items))]
         for kind, items in listing.items()
@@ -48,5 +51,5 @@ def surveyed(listing: Listing, notes: SavedState | None, home: str = "") -> Surv
         for job in listing.get(kind, ()):
             if isinstance(dialect, JobDialect) and (own := submission_of(dialect, job, reader)):
                 state.apply([own])
-    memory = notes.memory if notes else None
-    return Survey(Snapshot(time.time(), list(state), settings, memory, foreign=not notes), reader)
+    memory = saved.memory if saved else None
+    return Survey(Snapshot(time.time(), list(state), settings, memory, foreign=not saved), reader)
