@@ -31,6 +31,7 @@ def cluster_nodes(count: int | None, path: Path | None, default: int = DEFAULT_N
 
 
 def read_cluster(path: Path) -> list[Json]:
+    """The Node manifests for a cluster file, which is YAML or a CSV node list."""
     text = read_text(path)
     found: dict[str, Json] = {}
 
@@ -56,8 +57,9 @@ def read_cluster(path: Path) -> list[Json]:
 
 
 def described_nodes(document: Document) -> list[Json]:
+    """The nodes in one document: a Node, our `pools`, or fake-gpu-operator's Helm values."""
     data = document.data
-    values = next((key for key in ("topology", "cluster") if "nodePools" in str(data.get(key))), "")
+    values = _operator_values_key(data)
     try:
         if data.get("kind") == "Node":
             return [_copied_node(document.convert(NodeObject))]
@@ -75,6 +77,14 @@ def described_nodes(document: Document) -> list[Json]:
         raise document.error(str(error), error.value) from error
 
 
+def _operator_values_key(data: Json) -> str:
+    """The key under which fake-gpu-operator's Helm values have `nodePools`, or "" if none does."""
+    for key in ("topology", "cluster"):
+        if isinstance(data.get(key), dict) and "nodePools" in data[key]:
+            return key
+    return ""
+
+
 def pool_nodes(pool: Pool) -> Iterator[Json]:
     if not re.fullmatch(_NAME, pool.name):
         raise InputError(
@@ -82,7 +92,8 @@ def pool_nodes(pool: Pool) -> Iterator[Json]:
             value=pool.name,
         )
     resources = {CPU: pool.cpu, MEMORY: pool.memory, PODS: pool.pods, **pool.resources}
-    width, gpu_labels = len(str(max(pool.nodes - 1, 0))), pool.gpu_labels()
+    width = len(str(max(pool.nodes - 1, 0)))
+    gpu_labels = pool.gpu_labels()
     gpus = FakeGpus(Metadata(labels=gpu_labels)).allocatable()
     for index in range(pool.nodes):
         labels = gpu_labels | pool.labels
@@ -116,6 +127,7 @@ def _copied_node(node: NodeObject) -> Json:
 def _node(
     name: str, labels: dict[str, str], resources: Quantities, taints: tuple[TaintSpec, ...] = ()
 ) -> Json:
+    """A fake Node's manifest. Raises InputError for a quantity or taint that cannot be read."""
     for quantity in resources.values():
         parse_milli(quantity)
     for taint in taints:

@@ -19,19 +19,26 @@ _SUFFIXES = (".yaml", ".yml", ".json")
 
 
 class FileError(InputError):
+    """An error at a known line of a file."""
+
     def __init__(self, path: Path, line: int, problem: str) -> None:
         super().__init__(f"{path}:{line}: {problem}")
-        self.path, self.line, self.problem = path, line, problem
+        self.path = path
+        self.line = line
+        self.problem = problem
 
 
 @dataclass(frozen=True, slots=True)
 class Document:
+    """One object from a file, with the YAML node that knows its line numbers."""
+
     path: Path
     data: dict[str, Any]
     node: yaml.Node
     alias: str = ""
-    """The title of the object in the file, if `data` is one that it stands for."""
+    """The title of the object as the file has it, if `data` was derived from that object."""
     spec_at: tuple[str, ...] = ("spec",)
+    """The path in the file to what `data` has as its `spec`."""
 
     @property
     def title(self) -> str:
@@ -40,13 +47,14 @@ class Document:
         return self.alias or " ".join(str(part) for part in (self.data.get("kind"), name) if part)
 
     def standing_for(self, data: dict[str, Any], spec_at: tuple[str, ...]) -> "Document":
+        """A document for `data`, such as a CronJob's Job, whose errors point at this one."""
         return Document(self.path, data, self.node, self.title, spec_at)
 
     def place(self) -> str:
         return f"{self.path}:{self.line()}"
 
     def line(self, text: str = "") -> int:
-        """The one that has this key or value, or else the document's first."""
+        """The number of the line that has this key or value, or else of the document's first."""
         scalars = list(_scalars(self.node)) if text else []
         for node in scalars:
             if node.value == text:
@@ -67,9 +75,12 @@ class Document:
         try:
             return msgspec.convert(data, fields)
         except msgspec.ValidationError as error:
+            # msgspec gives the path of the bad field, and the kind of fault, only in its message.
             problem, _, at = str(error).replace("`", "").partition(" - at $")
-            steps = [*path, *(within := re.findall(r"[^.\[\]]+", at))]
-            steps[:1] = self.spec_at if steps[:1] == ["spec"] else steps[:1]
+            within = re.findall(r"[^.\[\]]+", at)
+            steps = [*path, *within]
+            if steps[:1] == ["spec"]:
+                steps[:1] = self.spec_at
             where = "".join(f"[{step}]" if step.isdigit() else f".{step}" for step in steps)
             hint = _hint(problem, fields, within)
             problem = f"{where[1:]}: {problem}" if where else problem
@@ -106,7 +117,7 @@ def _hint(problem: str, fields: type, steps: list[str]) -> str:
 
 
 def _choices(form: inspect.Type, steps: list[str]) -> Iterator[object]:
-    """The values of the field that the steps lead to, if it has a fixed few."""
+    """The values allowed for the field that `steps` lead to, if its type lists them."""
     match form:
         case inspect.LiteralType() if not steps:
             yield from form.values
@@ -129,6 +140,7 @@ def _inside(folder: Path, deep: bool) -> Iterator[Path]:
 
 
 def _objects(path: Path, data: object, node: yaml.Node) -> Iterator[Document]:
+    """The objects in one YAML document. A `List` gives each of its items."""
     if data is None:
         return
     if not isinstance(data, dict):

@@ -23,6 +23,8 @@ from gangline.model.quantity import PODS, parse_milli
 
 
 class _Pool(Struct, rename="camel", forbid_unknown_fields=True):
+    """One growable pool in the file: what each of its nodes is like, and how many it may have."""
+
     max_nodes: Annotated[int, Meta(ge=0, le=MAX_NODES)]
     labels: Annotated[dict[str, str], Meta(min_length=1)]
     allocatable: Annotated[Quantities, Meta(min_length=1)]
@@ -30,13 +32,17 @@ class _Pool(Struct, rename="camel", forbid_unknown_fields=True):
 
 
 class _Pools(Struct, forbid_unknown_fields=True):
+    """The file's list of growable pools."""
+
     pools: list[_Pool]
 
 
 def read_growable(path: Path | None, *within: str) -> list[GrowablePool]:
-    """`within` are the keys under which the file has them."""
+    """The growable pools in a file, if one is given. `within` is the path of keys to `pools`."""
+    if not path:
+        return []
     found: list[GrowablePool] = []
-    for document in parse_documents(path, read_text(path)) if path else ():
+    for document in parse_documents(path, read_text(path)):
         for pool in document.convert(_Pools, *within).pools:
             try:
                 found.append(_read(pool, f"pool-{len(found)}"))
@@ -44,7 +50,7 @@ def read_growable(path: Path | None, *within: str) -> list[GrowablePool]:
                 raise document.error(str(error), error.value) from error
         if sum(pool.most for pool in found) > MAX_NODES:
             raise document.error(f"the pools could grow past {MAX_NODES:,} nodes; lower maxNodes")
-    if path and not found:
+    if not found:
         raise InputError(f"{path}: it describes no pool; list them under `pools`")
     return found
 

@@ -22,12 +22,15 @@ def is_date(text: str) -> bool:
 
 
 def could_be_day_numbers(numbers: Iterable[float]) -> bool:
-    """A spreadsheet saves a date that has lost its format as the days since 1900."""
+    """Whether all could be days since 1900, as a spreadsheet saves dates with no format."""
     return all(_DAY_OF_2000 <= number < _DAY_OF_2100 for number in numbers)
 
 
 def day_comes_first(texts: Iterable[str]) -> bool | None:
-    """As far as these dates tell. With dots it always does."""
+    """Whether these dates put the day before the month, or None if none of them tells.
+
+    A date written with dots is taken to have its day first.
+    """
     for found in filter(None, map(_DAY_AND_MONTH.search, texts)):
         if found[2] == "." or max(int(found[1]), int(found[3])) > 12:
             return int(found[3]) <= 12
@@ -35,7 +38,7 @@ def day_comes_first(texts: Iterable[str]) -> bool | None:
 
 
 def parse_date(text: str, day_first: bool | None = None) -> datetime:
-    """It has a zone only if the text does."""
+    """Read a date. The result has a time zone only if the text names one."""
     numbers = _DAY_AND_MONTH.search(text)
     if numbers and day_first is None and (day_first := day_comes_first([text])) is None:
         if int(numbers[1]) != int(numbers[3]):
@@ -47,18 +50,18 @@ def parse_date(text: str, day_first: bool | None = None) -> datetime:
     # dateutil only warns of a time zone that it does not know, and then leaves the zone out.
     with suppress(ValueError, ArithmeticError, Warning), warnings.catch_warnings(action="error"):
         moment = parser.parse(text, default=datetime.min, dayfirst=bool(numbers and day_first))
-        if moment.year in _YEARS:  # A text with no year gets the default's, which is not.
+        if moment.year in _YEARS:  # A text with no year gets year 1, and so is refused.
             return moment
     raise InputError(f"{text!r} is not a date; write it like 2026-03-01 14:30", value=text)
 
 
 def seconds_of(moment: datetime) -> float:
-    """With no zone, it is read as UTC, so that a file means the same everywhere."""
+    """Seconds since the epoch. No zone means UTC, so that a file means the same everywhere."""
     return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
 
 
 def parse_moment(flag: str, text: str, now: float) -> float:
-    """A date in local time, or a duration that long before now."""
+    """A flag's value as a timestamp: a date in local time, or a duration before `now`."""
     try:
         return parse_date(text).timestamp() if is_date(text) else now - parse_duration(text)
     except InputError as error:

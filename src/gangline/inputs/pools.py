@@ -16,7 +16,8 @@ from gangline.model.quantity import GPU, parse_milli
 MAX_NODES = 100_000
 MAX_GPUS = 1024
 
-# By short name: the product, and the MiB that nvidia-smi reports. The last are Alibaba's spellings.
+# GPU models by short name: the product name, and the MiB that nvidia-smi reports.
+# The last few short names are the spellings of Alibaba's traces.
 _MODELS = {
     "A100-SXM4-40GB": ("NVIDIA-A100-SXM4-40GB", 40960),
     "A100": ("NVIDIA-A100-SXM4-80GB", 81920),
@@ -39,7 +40,7 @@ _Nodes = Annotated[int, Meta(ge=0, le=MAX_NODES)]
 
 
 class Pool(Struct, rename="camel", forbid_unknown_fields=True):
-    """By default, each node is a server with eight H100s."""
+    """A number of equal fake nodes. By default, each is a server with eight H100s."""
 
     nodes: _Nodes
     name: str = "h100"
@@ -61,7 +62,7 @@ class Pool(Struct, rename="camel", forbid_unknown_fields=True):
     dra: bool = False
 
     def gpu_labels(self) -> dict[str, str]:
-        """As the GPU operator's feature discovery writes them."""
+        """A node's GPU labels, as the GPU operator's feature discovery writes them."""
         if not self.gpus:
             return {}
         model = self.gpu_model.replace(" ", "-")
@@ -73,16 +74,18 @@ class Pool(Struct, rename="camel", forbid_unknown_fields=True):
             raise InputError("gpuMemory is under 1Mi; write it like 80Gi", value=self.gpu_memory)
         if self.replicas > 1 and (self.mig or self.dra):
             raise InputError("replicas goes with neither mig nor dra", value="replicas")
+        is_marked_shared = self.replicas > 1 and not self.rename
         labels = {
             f"{GPU}.present": "true",
             f"{GPU}.count": str(self.gpus),
             f"{GPU}.replicas": str(self.replicas),
             f"{GPU}.sharing-strategy": self.sharing if self.replicas > 1 else "none",
-            GPU_PRODUCT: model + "-SHARED" * (self.replicas > 1 and not self.rename),
+            GPU_PRODUCT: f"{model}-SHARED" if is_marked_shared else model,
             GPU_MEMORY: str(mib),
-            keys.FAKE_DRA: "true" * self.dra,
+            keys.FAKE_DRA: "true" if self.dra else "",
         }
-        labels |= self._mig_labels(model, str(mib)) if self.mig else {}
+        if self.mig:
+            labels |= self._mig_labels(model, str(mib))
         return {key: value for key, value in labels.items() if value}
 
     def _mig_labels(self, model: str, card_mib: str) -> dict[str, str]:
@@ -106,24 +109,34 @@ class Pool(Struct, rename="camel", forbid_unknown_fields=True):
 
 
 class Pools(Struct, forbid_unknown_fields=True):
+    """A cluster file in Gangline's own form."""
+
     pools: list[Pool]
 
 
 class _Overrides(Struct):
+    """The one override of a fake-gpu-operator profile that is read."""
+
     device_count: _Gpus = 8
 
 
 class _Profile(Fields):
+    """A GPU model, as fake-gpu-operator names it by profile."""
+
     profile: str
     overrides: _Overrides = field(default_factory=_Overrides)
 
 
 class _Device(Fields):
+    """An extended resource other than GPUs, and how much of it each node has."""
+
     name: str
     count: int
 
 
 class _OperatorPool(Fields):
+    """One of fake-gpu-operator's `nodePools`. `nodes` is Gangline's own addition."""
+
     nodes: _Nodes = 2
     gpu_product: str = "Tesla-K80"
     gpu_count: _Gpus = 2
@@ -133,6 +146,8 @@ class _OperatorPool(Fields):
 
 
 class OperatorValues(Fields):
+    """The part of fake-gpu-operator's Helm values that describes nodes."""
+
     node_pools: dict[str, _OperatorPool]
     node_pool_label_key: str = "run.ai/simulated-gpu-node-pool"
 
@@ -143,16 +158,21 @@ class OperatorValues(Fields):
                 if (profile := each.gpu.profile.upper()) not in _MODELS:
                     known = ", ".join(_MODELS).lower()
                     raise InputError(f"use one of the profiles {known}", value=each.gpu.profile)
-                (product, mib), gpus = _MODELS[profile], each.gpu.overrides.device_count
+                product, mib = _MODELS[profile]
+                gpus = each.gpu.overrides.device_count
             yield Pool(
-                *(each.nodes, name, gpus, product, f"{mib}Mi"),
+                nodes=each.nodes,
+                name=name,
+                gpus=gpus,
+                gpu_model=product,
+                gpu_memory=f"{mib}Mi",
                 resources={device.name: device.count for device in each.other_devices},
                 labels={self.node_pool_label_key: name, "run.ai/fake.gpu": "true"},
             )
 
 
 def product_of(model: str) -> str:
-    """The full name for a short one."""
+    """The product name for a GPU model's short name, such as H100."""
     if model.upper() not in _MODELS:
         raise InputError(f"no node has a {model}, and it is none of {', '.join(_MODELS)}")
     return _MODELS[model.upper()][0]

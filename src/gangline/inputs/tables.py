@@ -25,6 +25,8 @@ _TOTALS = ("total", "totals", "sum", "grand total")
 
 @dataclass(frozen=True, slots=True)
 class Row:
+    """One row of a CSV file, with cells by column name. Its errors name the file and the line."""
+
     path: Path
     line: int
     cells: dict[str, str]
@@ -50,7 +52,7 @@ class Row:
         return self.parse(column, _number)
 
     def moment(self, column: str) -> float:
-        """In seconds: as they are written, or from the column's first date."""
+        """The cell's time in seconds: a duration as written, or a date less the earliest date."""
         if not self.calendar:
             return self.parse(column, parse_duration)
         return seconds_of(self.date(column, self.calendar.day_first)) - self.calendar.origin
@@ -73,9 +75,11 @@ class Calendar(NamedTuple):
 
     day_first: bool | None
     origin: float
+    """The column's earliest date, in seconds since the epoch."""
 
     @classmethod
     def of(cls, column: str, rows: Iterable[Row]) -> "Calendar | None":
+        """The calendar for a column, or None if the column has no dates."""
         if not (dated := [row for row in rows if is_date(row.cells[column])]):
             return None
         day_first = day_comes_first(row.cells[column] for row in dated)
@@ -89,7 +93,10 @@ class Calendar(NamedTuple):
 
 
 def find_header(text: str, layouts: Sequence[Collection[str]]) -> tuple[str, int, int] | None:
-    """The separator, the header's record number and the first layout whose columns it has."""
+    """Find the first record that has all the columns of one of the layouts.
+
+    Returns the separator, the record's number and the layout's index, or None.
+    """
     head = "\n".join(text.split("\n", _HEADER_WITHIN)[:_HEADER_WITHIN])[:100_000]
     for separator in _SEPARATORS:
         for number, (_, record) in enumerate(_records(head, separator)):
@@ -142,7 +149,8 @@ def _column_name(cell: str) -> str:
 
 
 def _with_decimal_point(text: str, separator: str) -> str:
-    """Files that separate with semicolons mark decimals with a comma, and others with a point."""
+    """The text with a decimal comma made a point. Refuses what may be a thousands separator."""
+    # Files that separate with semicolons mark decimals with a comma, and others with a point.
     grouping = "." if separator == ";" else ","
     if grouping in text and _GROUPED.fullmatch(text):
         raise InputError(f"the {grouping!r} in {text!r} could mean two things; write it without")
@@ -156,6 +164,6 @@ def _number(text: str) -> float:
 
 
 def as_text(name: str) -> str:
-    """For a cell that is written: a spreadsheet would run what begins like a formula."""
+    """The name made safe for a CSV cell: a spreadsheet would run what begins like a formula."""
     name = "".join(each if each.isprintable() else "?" for each in name)
     return "'" + name if name.lstrip().startswith(("=", "+", "-", "@")) else name

@@ -32,6 +32,7 @@ def read_text(path: Path) -> str:
 
 @contextmanager
 def writing(path: Path, mode: Literal["a", "w"] = "w") -> Iterator[TextIO]:
+    """Open a text file for writing, and raise InputError for any failure of the file system."""
     try:
         with path.open(mode, encoding="utf-8", errors="replace", newline="") as file:
             yield file

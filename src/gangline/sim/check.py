@@ -33,6 +33,8 @@ _NOTED = (
 
 
 class GangSeen(Struct):
+    """A gang that the manifests declare, with its queue and size."""
+
     name: str
     namespace: str
     kind: str
@@ -43,6 +45,8 @@ class GangSeen(Struct):
 
 
 class QueueSeen(Struct):
+    """A queue that the manifests declare, with its quota in words."""
+
     name: str
     parent: str
     guarantee: list[str]
@@ -50,6 +54,8 @@ class QueueSeen(Struct):
 
 
 class Findings(Struct):
+    """The result of `gangline check`."""
+
     gangs: list[GangSeen]
     queues: list[QueueSeen]
     notes: list[Note]
@@ -83,6 +89,7 @@ def check(paths: Iterable[Path]) -> Findings:
 def _gangs(
     loaded: LoadedManifests, manifests: Manifests, facts: list[Fact], waits: dict[GangKey, Reason]
 ) -> Iterator[GangSeen]:
+    """The gangs in the facts. Notes in `loaded` what would block each of them."""
     members: defaultdict[GangKey, list[Pod]] = defaultdict(list)
     for fact in facts:
         if isinstance(fact, Pod) and fact.gang:
@@ -102,7 +109,7 @@ def _gangs(
 
 
 def _empty_groups(loaded: LoadedManifests, seen: set[tuple[str, str, str]]) -> Iterator[GangSeen]:
-    """A group declares a gang, though its pods are not in the files."""
+    """The gangs of the PodGroups that have no pods in the files."""
     for kind, item in loaded.objects:
         dialect, meta = OWNER_KINDS.get(kind), item.metadata
         is_group = dialect and kind.name == "PodGroup" and not isinstance(dialect, JobDialect)
@@ -118,7 +125,8 @@ def _empty_groups(loaded: LoadedManifests, seen: set[tuple[str, str, str]]) -> I
 
 
 def _seen(gang: Gang, queue: str, pods: int, gpus: float) -> GangSeen:
-    key, gpus = gang.key, round(max(gpus, dict(gang.floor).get(GPU, 0)), 3)
+    key = gang.key
+    gpus = round(max(gpus, dict(gang.floor).get(GPU, 0)), 3)
     size = max(pods, gang.minimum)
     return GangSeen(
         key.name, key.namespace, key.kind, queue, size, gpus, gang.fewest or gang.minimum
@@ -126,6 +134,7 @@ def _seen(gang: Gang, queue: str, pods: int, gpus: float) -> GangSeen:
 
 
 def _note(loaded: LoadedManifests, document: Document, reason: Reason | None) -> None:
+    """Note the reason against the document, if it is one that the manifests themselves cause."""
     if isinstance(reason, reasons.Unsupported):
         at = reason.constraint.rpartition(" ")[2]
         message = f"sets {reason.constraint}, which Gangline cannot honour"

@@ -39,6 +39,8 @@ class Waits(Struct):
 
 
 class JobResult(Struct):
+    """What happened to one job. Times are seconds from the start of the simulation."""
+
     name: str
     pods: int
     gpus: float
@@ -54,13 +56,15 @@ class JobResult(Struct):
 
 
 class Report(Struct):
+    """The result of a simulation. Allocations are fractions of the cluster's GPUs."""
+
     nodes: int
     gpus: int
     seconds: float
-    """From the first submission to the last event."""
+    """The time from the first submission to the last event."""
     gpu_hours: float
     lost_gpu_hours: float
-    """The part of those that evicted pods had used."""
+    """The part of `gpu_hours` that was used by pods which were then evicted."""
     mean_allocation: float
     peak_allocation: float
     final_allocation: float
@@ -70,8 +74,10 @@ class Report(Struct):
 
 
 def summarise(simulation: Simulation, notes: list[str], *, filled: bool) -> Report:
+    """The report of a simulation. A `filled` one ran by `Simulation.fill`, and has no waits."""
     jobs, runs = list(simulation.jobs.values()), simulation.runs
-    end, capacity = simulation.now, sum(change for _, change in simulation.capacity)
+    end = simulation.now
+    capacity = sum(change for _, change in simulation.capacity)
     seconds = 0.0 if filled else end - min((job.submitted for job in jobs), default=end)
     offered = sum(change * min(seconds, end - time) for time, change in simulation.capacity)
     busy = sum(_gpu_seconds(run, end) for run in runs)
@@ -159,6 +165,7 @@ def _waits(jobs: list[Job]) -> list[Waits]:
 
 
 def _peak(runs: list[Run]) -> float:
+    """The most GPUs that were in use at once."""
     steps = [(run.start, run.gpus) for run in runs]
     steps += [(run.end, -run.gpus) for run in runs if run.end is not None]
     return round(float(np.cumsum([step for _, step in sorted(steps)]).max(initial=0)), 6)

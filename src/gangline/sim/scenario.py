@@ -28,8 +28,10 @@ Progress = Callable[[float], None]
 
 @dataclass
 class Scenario:
+    """The jobs, cluster and policy of one simulation."""
+
     recording: Recording
-    """If nothing was recorded, it has just the cluster."""
+    """The recorded gangs and their cluster. For manifests or a trace, just the cluster."""
     policy: Policy = field(default_factory=Policy)
     growable: Sequence[GrowablePool] = ()
     memory: Memory | None = None
@@ -50,7 +52,7 @@ class Scenario:
         if not jobs and not any(each.will_run for each in loaded.operators):
             hint = notes[0] if notes else "give manifests with pods, or --trace"
             raise InputError(f"there is nothing to simulate: {hint}")
-        # A trace's queues need no manifests, and those that have one are replaced by it.
+        # A trace's queues need no manifests, but a manifest overrides the default.
         named = {job.terms.queue for job in jobs} - {"", DEFAULT_QUEUE}
         described = {item.metadata.name for kind, item in loaded.objects if kind.name == "Queue"}
         if described and (others := sorted(named - described)):
@@ -62,7 +64,7 @@ class Scenario:
 
     @classmethod
     def of_recording(cls, source: Snapshot | History) -> "Scenario":
-        """A history is played until its end, and a snapshot until nothing more can happen."""
+        """A scenario that plays a history to its end, or a snapshot until nothing more happens."""
         if isinstance(source, Snapshot):
             recording = take_apart([Step(source.at, [*source.records])])
             first, until, notes = source, math.inf, []
@@ -77,7 +79,7 @@ class Scenario:
         )
 
     def play(self, progress: Progress | None = None) -> Simulation:
-        """A scenario can be played once."""
+        """Run the scenario on the virtual clock. This uses it up, so call it only once."""
         simulation, sources = self._prepare()
         recording = self.recording
         feeds: list[Feed] = [Setting(recording.setting[1:], recording.start), *sources]
@@ -111,7 +113,7 @@ def scenario_of(
     *,
     timed: bool = True,
 ) -> Scenario:
-    """The paths are manifests, or else one snapshot or history."""
+    """The scenario for a command's arguments. `paths` are manifests, or one recording."""
     recordings = [path for path in paths if is_recording(path)]
     manifests = [path for path in paths if path not in recordings]
     if not recordings:

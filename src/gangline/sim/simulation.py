@@ -35,47 +35,50 @@ TRACE = "trace"
 
 
 class Outcome(StrEnum):
+    """How a pod's run ended."""
+
     FINISHED = "finished"
     EVICTED = "evicted"
-    """To be made again, if anything makes it."""
+    """The pod was evicted, and its source may make it again."""
     OUT_OF_TIME = "out of time"
 
 
 class Feed(Protocol):
-    """Something that has facts to tell, at times of its own."""
+    """Something that gives the simulation facts, at times of its own."""
 
     @property
-    def submitted(self) -> float: ...
+    def submitted(self) -> float:
+        """When the simulation first asks for `changes`."""
 
     def changes(self) -> list[Fact]:
         """The facts since the last call. The first call is the submission."""
 
     @property
     def deadline(self) -> float:
-        """When it next has something to do unasked, such as to give up a job."""
+        """When `expire` is next due, such as to give up a job."""
 
     def expire(self, now: float) -> list[str]:
-        """Do what is due. Returns the UIDs of the running pods that it gives up."""
+        """Do what is due. Returns the UIDs of the running pods that are to be ended."""
 
 
 class Source(Feed, Protocol):
-    """Something that makes pods, and alone knows how long they will run."""
+    """A feed that makes pods, and alone knows how long they will run."""
 
     def admit(self, admit: Admit, now: float) -> None: ...
 
     def stop(self, stop: Stop, now: float) -> list[Pod]:
-        """Returns the pods that go with those, if that suspends their job."""
+        """Hear of a stop. If that suspends the job, returns all its live pods, and else none."""
 
     def start(self, placement: Placement, now: float) -> float:
-        """Returns the seconds until the pod ends."""
+        """Start a placed pod. Returns the seconds until it ends."""
 
     def end(self, pod: Pod, now: float, outcome: Outcome) -> list[Pod]:
-        """Returns the pods that end with it."""
+        """End a pod. Returns the other pods that end with it."""
 
     def job_name(self, pod: Pod) -> str: ...
 
     def gang_name(self, gang: GangKey) -> str:
-        """The same as the job's, unless each of its pods is a gang."""
+        """The gang's name in reports. It is the job's, unless each pod of the job is a gang."""
 
 
 @dataclass
@@ -87,7 +90,7 @@ class Job:
     gang: Gang
     team: str
     made: list[Pod] = field(default_factory=list)
-    """The pods that it had before it started."""
+    """The pods that the gang had before it started."""
     started: float | None = None
     last_started: float | None = None
     ended: float | None = None
@@ -97,12 +100,12 @@ class Job:
     unfinished: set[str] = field(default_factory=set)
     awaits_admission: bool = False
     is_waiting: bool = False
-    """It was evicted whole, and has not started again."""
+    """Whether the gang was evicted whole, and has not started again."""
     evicted_for: GangKey | None = None
     withdrawn: float | None = None
-    """When it was deleted."""
+    """When the gang was deleted."""
     was_running: bool = False
-    """It had its nodes before the simulation began."""
+    """Whether the gang had its nodes before the simulation began."""
 
     @cached_property
     def _size(self) -> tuple[int, float]:
@@ -122,7 +125,7 @@ class Job:
 
     @property
     def wait(self) -> float | None:
-        """Work that was lost to eviction counts as waiting."""
+        """Seconds from submission to the last start, so work lost to eviction counts as waiting."""
         return None if self.last_started is None else self.last_started - self.submitted
 
 
@@ -139,6 +142,8 @@ class Run:
 
 
 class Simulation:
+    """One engine on a virtual clock, with a record of every job and every pod's run."""
+
     def __init__(
         self,
         facts: Sequence[Fact],
@@ -148,7 +153,7 @@ class Simulation:
         preemptible: bool = False,
         origin: float = 0.0,
     ) -> None:
-        """`preemptible` marks every job so. Reports count time from `origin`."""
+        """`preemptible` marks every job as preemptible. Reports count time from `origin`."""
         self.engine = Engine.restore(policy, facts, memory)
         self.nodes: dict[str, Node] = {}
         self.jobs: dict[GangKey, Job] = {}
@@ -167,7 +172,7 @@ class Simulation:
         self._order = count()
         for fact in facts:
             if isinstance(fact, Node):
-                self._count(fact.name, fact)
+                self._count_gpus(fact.name, fact)
 
     def replay(
         self,
@@ -183,9 +188,9 @@ class Simulation:
         total = max(len(arrivals), 1)
         while True:
             while self._endings and self._endings[0][2].end is not None:
-                heappop(self._endings)  # It was cut short.
+                heappop(self._endings)  # That run was ended early.
             while self._deadlines and self._deadlines[0][0] != self._deadlines[0][2].deadline:
-                heappop(self._deadlines)
+                heappop(self._deadlines)  # The feed's deadline has moved.
             now = min(
                 self._deadlines[0][0] if self._deadlines else math.inf,
                 arrivals[-1].submitted if arrivals else math.inf,
@@ -226,6 +231,7 @@ class Simulation:
             self._end(self._running[uid], Outcome.OUT_OF_TIME)
 
     def _settle(self) -> None:
+        """Exchange facts and decisions at the present time, until neither side has more."""
         while True:
             changed, self._changed = self._changed, {}
             for source in changed:
@@ -252,26 +258,28 @@ class Simulation:
                 self._changed[source] = None
             case Wait(_, reason):
                 job.reason = reason
-            case Evict(taker, stops):
+            case Evict(preemptor, stops):
                 for stop in stops:
-                    self.jobs[stop.gang].evicted_for = taker
+                    self.jobs[stop.gang].evicted_for = preemptor
                     self._carry_out(stop)
             case Stop(_, pods, reason, whole):
                 outcome = Outcome.OUT_OF_TIME if isinstance(reason, TimeUp) else Outcome.EVICTED
-                job.evictions += outcome is Outcome.EVICTED
+                if outcome is Outcome.EVICTED:
+                    job.evictions += 1
                 job.is_waiting = whole and outcome is Outcome.EVICTED
                 self._changed[source] = None
                 self._end_all(source.stop(decision, self.now) or pods, outcome)
 
     def _learn(self, source: Feed, facts: Iterable[Fact]) -> None:
-        bound_already, declared = [], dict[GangKey, Gang]()
+        bound_already = []
+        declared: dict[GangKey, Gang] = {}
         new: defaultdict[GangKey, list[Pod]] = defaultdict(list)
         for fact in facts:
             if isinstance(fact, Gang) and self._preemptible:
                 fact = replace(fact, terms=replace(fact.terms, preemptible=True))
             self.engine.learn(fact)
             if isinstance(fact, Node | NodeGone):
-                self._count(fact.name, fact if isinstance(fact, Node) else None)
+                self._count_gpus(fact.name, fact if isinstance(fact, Node) else None)
             if isinstance(fact, Gang):
                 declared[fact.key] = fact
             elif isinstance(fact, GangGone) and fact.key in self.jobs:
@@ -284,25 +292,26 @@ class Simulation:
         gangs = {key: declared.get(key) or Gang(key) for key in new}
         gangs |= {key: gang for key, gang in declared.items() if gang.roles}
         for key, gang in gangs.items():
-            self._file(cast(Source, source), gang, new.get(key, []))
+            self._track_job(cast(Source, source), gang, new.get(key, []))
         for placement in bound_already:
             self._start(placement)
             assert placement.pod.gang
             self.jobs[placement.pod.gang].was_running = True
 
-    def _count(self, name: str, node: Node | None) -> None:
-        old, new = self._gpus.pop(name, 0), node.allocatable.get(GPU, 0) if node else 0
+    def _count_gpus(self, name: str, node: Node | None) -> None:
+        old = self._gpus.pop(name, 0)
+        new = node.allocatable.get(GPU, 0) if node else 0
         if node:
             self.nodes[name], self._gpus[name] = node, new
         if new != old:
             self.capacity.append((self.now, new - old))
 
-    def _file(self, source: Source, gang: Gang, new: list[Pod]) -> None:
+    def _track_job(self, source: Source, gang: Gang, new: list[Pod]) -> None:
         if gang.key not in self.jobs:
             self._sources[gang.key] = source
             self.jobs[gang.key] = Job(source.gang_name(gang.key), self.now, gang, self._team(gang))
         job = self.jobs[gang.key]
-        if job.started is None and not job.evictions:  # Its pods may come one by one.
+        if job.started is None and not job.evictions:  # A gang's pods may come one by one.
             job.gang = gang if gang.roles else job.gang
             job.made += new
         job.awaits_admission = gang.admission is Admission.WANTED
@@ -353,4 +362,5 @@ class Simulation:
 
 
 def qualified(namespace: str, name: str) -> str:
+    """`namespace/name`, or just the name in the default namespace."""
     return name if namespace == "default" else f"{namespace}/{name}"

@@ -34,13 +34,28 @@ from gangline.sim.simulation import TRACE, Outcome
 MAX_PODS = 5_000_000
 _GPUS_PER_POD = 8
 _OWN_COLUMNS = {
-    *("", "job", "submit", "duration", "gpus", "pods", "min_pods"),
-    *("cpu", "memory", "gpu_model", "priority", "queue", "user", "time_limit", "preemptible"),
+    "",
+    "job",
+    "submit",
+    "duration",
+    "gpus",
+    "pods",
+    "min_pods",
+    "cpu",
+    "memory",
+    "gpu_model",
+    "priority",
+    "queue",
+    "user",
+    "time_limit",
+    "preemptible",
 }
 
 
 @dataclass(slots=True, eq=False)
 class TraceJob:
+    """One row of a trace, as a source whose pods all exist from its submission."""
+
     name: str
     line: int
     submitted: float
@@ -48,7 +63,7 @@ class TraceJob:
     pods: list[tuple[Shape, int]]
     priority: int = 0
     minimum: int = 0
-    """If not all of its pods."""
+    """The fewest pods that the job can start with. 0 means all of them."""
     terms: Terms = field(default_factory=Terms)
     deadline: float = math.inf
     _unfinished: int = 0
@@ -60,28 +75,29 @@ class TraceJob:
         return sum(count for _, count in self.pods)
 
     def changes(self) -> list[Fact]:
-        facts, self._facts = list(self._submit()) if self._facts is None else self._facts, []
+        facts = list(self._submit()) if self._facts is None else self._facts
+        self._facts = []
         return facts
 
     def start(self, placement: Placement, now: float) -> float:
-        self._tell(replace(placement.pod, node=placement.node, stage=Stage.READY))
+        self._emit(replace(placement.pod, node=placement.node, stage=Stage.READY))
         return self.duration
 
     def end(self, pod: Pod, now: float, outcome: Outcome) -> list[Pod]:
-        """An evicted pod is made again, and starts its work from nothing."""
+        """End a pod. An evicted one is made again, and starts its work from nothing."""
         assert pod.gang
         if outcome is Outcome.EVICTED:
-            self._tell(PodGone(pod.uid), pod.remade(f"{pod.uid}+"))
+            self._emit(PodGone(pod.uid), pod.remade(f"{pod.uid}+"))
             return []
         self._ended.append(pod.uid)
-        self._tell(replace(pod, stage=Stage.SUCCEEDED))
+        self._emit(replace(pod, stage=Stage.SUCCEEDED))
         self._unfinished -= 1
         if not self._unfinished:
-            self._tell(*map(PodGone, self._ended), GangGone(pod.gang))
+            self._emit(*map(PodGone, self._ended), GangGone(pod.gang))
         return []
 
     def admit(self, admit: Admit, now: float) -> None:
-        """Its pods exist from the start."""
+        """Do nothing: a trace's job is never suspended."""
 
     def stop(self, stop: Stop, now: float) -> list[Pod]:
         return []
@@ -108,13 +124,13 @@ class TraceJob:
         for index, shape in enumerate(shapes):
             yield Pod(f"{self.line}.{index}", TRACE, f"{self.name}-{index}", shape, gang=key)
 
-    def _tell(self, *facts: Fact) -> None:
+    def _emit(self, *facts: Fact) -> None:
         assert self._facts is not None
         self._facts += facts
 
 
 def read_trace(path: Path, notes: list[str], *, timed: bool) -> list[TraceJob]:
-    """If not `timed`, a list that has no times is good too."""
+    """The jobs of a trace, with warnings added to `notes`. Unless `timed`, it may lack times."""
     text = read_text(path)
     header = find_header(text, list(_LAYOUTS))
     if not header:
@@ -123,7 +139,9 @@ def read_trace(path: Path, notes: list[str], *, timed: bool) -> list[TraceJob]:
             "or an Alibaba pod list or a Microsoft ITP job list"
         )
     read = list(_LAYOUTS.values())[header[2]]
-    jobs, lines, pods = [], dict[str, int](), 0
+    jobs = []
+    lines: dict[str, int] = {}
+    pods = 0
     calendar = Calendar.of("submit", read_rows(path, text, *header[:2])) if read is _own else None
     for row in read_rows(path, text, *header[:2], calendar):
         job = read(row)
@@ -147,7 +165,8 @@ def read_trace(path: Path, notes: list[str], *, timed: bool) -> list[TraceJob]:
 
 
 def _own(row: Row) -> TraceJob:
-    gpus, cells = row.number("gpus"), row.cells
+    cells = row.cells
+    gpus = row.number("gpus")
     if gpus > 1 and not gpus.is_integer():
         raise row.error(f"gpus is {gpus:g}; give a whole number, or a fraction below 1")
     pods = _checked(row, row.whole("pods", default=1))
@@ -156,7 +175,7 @@ def _own(row: Row) -> TraceJob:
         raise row.error(f"{minimum} of {pods} pods make no gang; pods and min_pods start at 1")
     amounts = {r: row.parse(r, partial(parse_amount, r)) for r in (CPU, MEMORY) if cells.get(r)}
     priority = row.parse("priority", _integer) if cells.get("priority") else 0
-    milli = max(round(1000 * gpus), gpus > 0)
+    milli = max(round(1000 * gpus), 1) if gpus > 0 else 0
     shape = _shape(amounts, milli, cells.get("gpu_model", ""))
     submit, duration = row.moment("submit"), row.parse("duration", parse_span)
     terms = Terms(

@@ -15,11 +15,13 @@ from gangline.sim.simulation import Job, Simulation, qualified
 
 _POINTS = 160
 _JOBS_NAMED = 10
-# A wait that differs by less than this, and by less than this part, counts as the same.
+# A wait counts as changed only if it differs by more than these seconds and this fraction.
 _SAME_SECONDS, _SAME_PART = 1.0, 0.05
 
 
 class Effect(Struct, frozen=True):
+    """What the changes would do to one job at once, in words."""
+
     job: str
     team: str
     gpus: float
@@ -38,12 +40,16 @@ class Moment(Struct, frozen=True, tag="snapshot", tag_field="of"):
 
 
 class Waits(Struct, frozen=True):
+    """The mean and percentiles of some jobs' waits, in seconds."""
+
     mean: float
     p50: float
     p99: float
 
 
 class Group(Struct, frozen=True):
+    """The waits of a group of jobs, such as a team's, without and with the changes."""
+
     name: str
     jobs: int
     before: Waits
@@ -53,6 +59,8 @@ class Group(Struct, frozen=True):
 
 
 class Totals(Struct, frozen=True):
+    """The cluster-wide figures of one of the two runs."""
+
     gpus: int
     mean_allocation: float
     gpu_hours: float
@@ -65,6 +73,8 @@ class Totals(Struct, frozen=True):
 
 
 class Loser(Struct, frozen=True):
+    """A job that waits longer with the changes. `before` and `after` are its waits."""
+
     job: str
     team: str
     gpus: float
@@ -74,7 +84,10 @@ class Loser(Struct, frozen=True):
 
 
 class Period(Struct, frozen=True, tag="period", tag_field="of"):
-    """Waits are in seconds. A job that never starts waits until the end."""
+    """What the changes would do over a whole run.
+
+    Waits are in seconds. A job that never starts waits until it is deleted or the run ends.
+    """
 
     changes: list[str]
     before: Totals
@@ -86,7 +99,7 @@ class Period(Struct, frozen=True, tag="period", tag_field="of"):
     notes: list[str]
 
     def headlines(self) -> list[tuple[str, str, str]]:
-        """Each with its value before and after."""
+        """The main figures, each as its title, its value before and its value after."""
         before, after = (
             {
                 "Mean wait": format_duration(waits.mean),
@@ -108,13 +121,14 @@ class Period(Struct, frozen=True, tag="period", tag_field="of"):
 
 def compare_moment(make: Callable[[], Scenario], changes: Changes, *, foreign: bool) -> Moment:
     base, changed = make(), make()
-    said = changes.apply(changed)
+    descriptions = changes.apply(changed)
     base.until = changed.until = base.recording.start
     before, after = base.play().jobs, changed.play().jobs
     hit = {each.gang.key for each in changed.recording.gangs if each.has_lost_nodes}
     start, evicted, wait = [], [], []
     for key, job in after.items():
-        was, who = before[key], (job.name, job.team, job.gpus)
+        was = before[key]
+        who = job.name, job.team, job.gpus
         if key in hit:
             then = "starts again elsewhere" if _runs(job) else f"waits: {job.reason}"
             evicted.append(Effect(*who, f"loses its nodes, and {then}"))
@@ -126,7 +140,7 @@ def compare_moment(make: Callable[[], Scenario], changes: Changes, *, foreign: b
         elif _runs(was) and not _runs(job):
             wait.append(Effect(*who, f"no longer starts: {job.reason}"))
     waiting = sum(not _runs(job) for job in after.values())
-    return Moment(said, start, evicted, wait, waiting, foreign)
+    return Moment(descriptions, start, evicted, wait, waiting, foreign)
 
 
 def _for(job: Job) -> str:
@@ -141,7 +155,7 @@ def compare_period(
     make: Callable[[], Scenario], changes: Changes, progress: Progress = lambda _: None
 ) -> Period:
     base, changed = make(), make()
-    said = changes.apply(changed)
+    descriptions = changes.apply(changed)
     before = base.play(lambda part: progress(part / 2))
     after = changed.play(lambda part: progress((1 + part) / 2))
     end = max(before.now, after.now)
@@ -152,7 +166,8 @@ def compare_period(
         if key in after.jobs and (job.has_queued or after.jobs[key].has_queued)
     }
     waits = {key: (_wait(old, end), _wait(new, end)) for key, (old, new) in pairs.items()}
-    teams, sizes = defaultdict(list), {size: list[GangKey]() for size, _ in SIZES}
+    teams = defaultdict(list)
+    sizes = {size: list[GangKey]() for size, _ in SIZES}
     for key, (job, _) in pairs.items():
         teams[job.team].append(key)
         sizes[size_class(job.gpus)].append(key)
@@ -160,7 +175,7 @@ def compare_period(
         (k for k in waits if _is_worse(*waits[k])), key=lambda k: waits[k][0] - waits[k][1]
     )
     return Period(
-        said,
+        descriptions,
         _totals(before, origin, end),
         _totals(after, origin, end),
         _group("all jobs", waits.values()),
@@ -191,7 +206,8 @@ def _group(name: str, waits: Iterable[tuple[float, float]]) -> Group:
         Waits(float(side.mean()), *np.percentile(side, (50, 99)).tolist())
         for side in np.array(pairs or [(0.0, 0.0)]).T
     )
-    worse, better = (sum(_is_worse(*pair[::way]) for pair in pairs) for way in (1, -1))
+    worse = sum(_is_worse(old, new) for old, new in pairs)
+    better = sum(_is_worse(new, old) for old, new in pairs)
     return Group(name, len(pairs), before, after, worse, better)
 
 
@@ -203,7 +219,10 @@ def _totals(simulation: Simulation, origin: float, end: float) -> Totals:
     ).T
     used = [float((gpus * (np.clip(edge, starts, ends) - starts)).sum()) for edge in edges]
     return Totals(
-        *(report.gpus, report.mean_allocation, report.gpu_hours, report.lost_gpu_hours),
+        report.gpus,
+        report.mean_allocation,
+        report.gpu_hours,
+        report.lost_gpu_hours,
         sum(job.evictions for job in report.jobs),
         sum(job.started is None and not job.withdrawn for job in simulation.jobs.values()),
         report.seconds,

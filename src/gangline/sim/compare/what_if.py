@@ -31,7 +31,7 @@ _Fact = TypeVar("_Fact", Node, Queue)
 
 @dataclass(frozen=True)
 class Changes:
-    """Each is spelled as its flag is."""
+    """The changes to try, each as the text that was given to its flag."""
 
     add: Sequence[str] = ()
     lose: Sequence[str] = ()
@@ -42,42 +42,44 @@ class Changes:
     preemptible: bool = False
 
     def apply(self, scenario: Scenario) -> list[str]:
-        """Returns what it has changed, in words."""
-        said: list[str] = []
+        """Change the scenario in place. Returns a phrase for each change."""
+        descriptions: list[str] = []
         for text in self.lose:
-            said.append(_lose(scenario, text))
+            descriptions.append(_lose(scenario, text))
         for text in self.add:
             nodes = list(_additions(text, _present(scenario, Node)))
             scenario.recording.setting[0][1].extend(nodes)
             gpus = counted(sum(node.allocatable.get(GPU, 0) for node in nodes), "more GPU")
             models = listed(sorted({node.gpu_model for node in nodes}))
-            said.append(f"{gpus} on {counted(len(nodes), 'node')} ({models})")
+            descriptions.append(f"{gpus} on {counted(len(nodes), 'node')} ({models})")
         if self.queues:
-            said.append(_replace_queues(scenario, self.queues))
+            descriptions.append(_replace_queues(scenario, self.queues))
         for bound, texts in (("guarantee", self.guarantees), ("cap", self.caps)):
-            said += [_set_bound(scenario, bound, text) for text in texts]
+            descriptions += [_set_bound(scenario, bound, text) for text in texts]
         scenario.policy = replace(scenario.policy, **self.policy)
-        said += [_in_words(name, scenario.policy) for name in self.policy]
+        descriptions += [_in_words(name, scenario.policy) for name in self.policy]
         if self.preemptible:
             scenario.preemptible = True
-            said.append("every job preemptible")
-        if not said:
+            descriptions.append("every job preemptible")
+        if not descriptions:
             raise InputError("say what to change, such as --add 16:H100 or --cap team=8")
-        return said
+        return descriptions
 
 
 def _present(scenario: Scenario, kind: type[_Fact]) -> dict[str, _Fact]:
+    """The nodes or queues that the scenario has at any time, each in its last version."""
     facts = (fact for _, step in scenario.recording.setting for fact in step)
     return {fact.name: fact for fact in facts if isinstance(fact, kind)}
 
 
 def _rewrite(scenario: Scenario, change: Callable[[Fact], Fact | None]) -> None:
+    """Replace each fact of the setting with what `change` returns, or drop it for None."""
     for _, facts in scenario.recording.setting:
         facts[:] = filter(None, map(change, facts))
 
 
 def _lose(scenario: Scenario, text: str) -> str:
-    """A node or a rack by its name, or the nodes that have LABEL=VALUE."""
+    """Remove a node or a rack by its name, or the nodes with LABEL=VALUE. Returns a phrase."""
     key, equals, value = text.rpartition("=")
     lost = {
         node.name
@@ -97,7 +99,7 @@ def _lose(scenario: Scenario, text: str) -> str:
 
     _rewrite(scenario, unless_lost)
     for recorded in scenario.recording.gangs:
-        if any(task.pod.node in lost for task in recorded.tasks):  # It has to start again.
+        if any(task.pod.node in lost for task in recorded.tasks):  # The gang must start again.
             recorded.has_lost_nodes = True
             for task in recorded.tasks:
                 task.pod = task.pod.remade()
@@ -105,7 +107,10 @@ def _lose(scenario: Scenario, text: str) -> str:
 
 
 def _additions(text: str, present: dict[str, Node]) -> Iterator[Node]:
-    """GPUS:MODEL, on nodes like those that have the model, or else a cluster file."""
+    """The nodes for `--add`: those of a cluster file, or enough for GPUS:MODEL.
+
+    New nodes are like those that have the model, if the cluster has any.
+    """
     asked = re.fullmatch(r"([0-9]{1,7}) *[:x] *([A-Za-z][\w .-]*)", text)
     if not asked and not Path(text).exists():
         raise InputError(f"--add is {text!r}; write it like 16:H100, or name a cluster file")

@@ -36,12 +36,12 @@ _UNREAD = {
     "Workload": "a gang is read from its job or its PodGroup",
 }
 
-# Above the likeness of any two real fields.
+# No two real field names are this alike, so only a misspelling comes this close to one.
 _LIKENESS = 0.86
 
 
 def likely_mistakes(workload: Json) -> Iterator[Notice]:
-    """The workload has been checked to have the right types."""
+    """Notices of misplaced keys and misspelt fields, in a workload whose types are checked."""
     templates = list(templates_in(workload))
     if workload["kind"] != "Pod":
         is_replicated = workload["apiVersion"] == "apps/v1"
@@ -58,7 +58,7 @@ def likely_mistakes(workload: Json) -> Iterator[Notice]:
 
 
 def unread(item: Json) -> Iterator[Notice]:
-    """Nothing, if the object is no concern of a scheduler."""
+    """A notice that an object is left out, unless it is no concern of a scheduler."""
     version, kind = str(item["apiVersion"]), str(item["kind"])
     left_out = f"is left out: Gangline does not read {version} {kind}"
     groups = {each.group for each in KINDS if each.name == kind and not each.only}
@@ -76,7 +76,9 @@ def unread(item: Json) -> Iterator[Notice]:
 
 
 def queue_mistakes(kind: Kind, queue: Json) -> Iterator[Notice]:
-    for key in queue.get("spec", {}) if kind is NativeQueue.kind else ():
+    if kind is not NativeQueue.kind:
+        return
+    for key in queue.get("spec", {}):
         if key not in QueueSpec.__struct_encode_fields__:
             yield Notice(f"has the unknown field {key}; docs/queues.md lists them", key)
 
@@ -93,7 +95,9 @@ def _list(spec: Json, name: str) -> list[Json]:
 
 
 def _misspelt(data: Any, fields: type[Fields]) -> Iterator[Notice]:
+    if not isinstance(data, dict):
+        return
     known = fields.__struct_encode_fields__
-    for key in data if isinstance(data, dict) else ():
+    for key in data:
         if key not in known and (meant := get_close_matches(key, known, 1, _LIKENESS)):
             yield Notice(f"has the unknown field {key}; did you mean {meant[0]}?", key)

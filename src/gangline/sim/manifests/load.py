@@ -52,6 +52,8 @@ _QUEUE_KINDS = {each.kind: each for each in QUEUES} | {yunikorn.DEFAULTS: QUEUES
 
 
 class Note(NamedTuple):
+    """A notice about a manifest, with its file and line."""
+
     file: str
     line: int
     level: Level
@@ -62,33 +64,44 @@ class Note(NamedTuple):
 
 
 class _Replicated(Fields):
+    """The spec of a Deployment, ReplicaSet or StatefulSet."""
+
     template: Template
     replicas: int = 1
 
 
 class _Overhead(Fields):
+    """A RuntimeClass's `overhead`."""
+
     pod_fixed: Quantities = {}
 
 
 class _Scheduling(Fields):
+    """A RuntimeClass's `scheduling`."""
+
     node_selector: dict[str, str] = {}
     tolerations: tuple[TolerationSpec, ...] = ()
 
 
 class _RuntimeClass(Object):
+    """The fields of a RuntimeClass that admission copies into pods."""
+
     overhead: _Overhead = field(default_factory=_Overhead)
     scheduling: _Scheduling = field(default_factory=_Scheduling)
 
 
 class LoadedManifests:
+    """The objects that a set of manifests would create, an operator for each job, and notes."""
+
     def __init__(self, documents: Iterable[Document], *, goes_on: bool = False) -> None:
         """With `goes_on`, an object that cannot be read is noted as refused, and left out."""
         self.objects: list[tuple[Kind, Object]] = []
         self.operators: list[FakeOperator] = []
         self.notes: list[Note] = []
         self.documents: dict[str, Document] = {}
-        """By the UID that each object is given."""
-        self._goes_on, self._pods = goes_on, 0
+        """Each object's document, by the UID that the object is given."""
+        self._goes_on = goes_on
+        self._pods = 0
         self.store = Store()
         self._names: dict[tuple[str, str, str, str], str] = {}
         self._replaced: set[str] = set()
@@ -101,7 +114,7 @@ class LoadedManifests:
         jobs: list[tuple[Document, Callable[[], None]]] = []
         for document in documents:
             with self.blaming(document):
-                jobs += self._sort(_as_object(document))
+                jobs += self._classify(_as_object(document))
         for document, add in jobs:
             if document.data["metadata"]["uid"] not in self._replaced:
                 with self.blaming(document):
@@ -113,7 +126,7 @@ class LoadedManifests:
 
     @contextmanager
     def blaming(self, document: Document) -> Iterator[None]:
-        """What `serve` reports on the object is, in a file, an error with a line."""
+        """Give any InputError this document's file and line. With `goes_on`, only note it."""
         try:
             yield
         except InputError as error:
@@ -124,7 +137,8 @@ class LoadedManifests:
                 raise found from error.__cause__
             self.notes.append(Note(str(found.path), found.line, Level.REFUSED, found.problem))
 
-    def _sort(self, document: Document) -> Iterator[tuple[Document, Callable[[], None]]]:
+    def _classify(self, document: Document) -> Iterator[tuple[Document, Callable[[], None]]]:
+        """Take in one document. For a job, yield a function that adds it later instead."""
         version, name = (str(document.data.get(key, "")) for key in ("apiVersion", "kind"))
         if not version and not name and self._goes_on:
             self.note(document, Notice("this is no Kubernetes object", level=Level.NOTE))
@@ -164,7 +178,11 @@ class LoadedManifests:
         self._keep(kind, item)
 
     def _add_job(self, document: Document, kind: Kind | None) -> None:
-        document.convert(kind.fields) if kind else document.convert(_Replicated, "spec")
+        # The types are checked first, since the search for mistakes relies on them.
+        if kind:
+            document.convert(kind.fields)
+        else:
+            document.convert(_Replicated, "spec")
         notices = list(likely_mistakes(document.data))
         data = mutated(document.data | {"status": {}}, self.store, [SCHEDULER_NAME])
         is_over = kind is POD and document.data.get("status", {}).get("phase") in (
@@ -172,10 +190,8 @@ class LoadedManifests:
             "Failed",
         )
         document = amended(document, data=data)
-        item, dialect = (
-            document.convert(kind.fields if kind else Object),
-            OWNER_KINDS.get(kind) if kind else None,
-        )
+        item = document.convert(kind.fields if kind else Object)
+        dialect = OWNER_KINDS.get(kind) if kind else None
         job = dialect if isinstance(dialect, JobDialect) else None
         outlines = [] if is_over else list(self._outlines(document, item, job))
         notices += notices_on(kind, item)
@@ -213,7 +229,8 @@ class LoadedManifests:
         checked_size(sum(checked_size(each.count) for each in outline.sets))
         sets = []
         for pods in outline.sets:
-            spec, in_all = self.store.admitted(pods.template.spec), pods.in_all or pods.count
+            spec = self.store.admitted(pods.template.spec)
+            in_all = pods.in_all or pods.count
             if not spec.containers:
                 raise InputError("its pods have no containers; check the indentation")
             if self._pods + in_all > MAX_PODS:
@@ -242,17 +259,21 @@ class LoadedManifests:
 
     def _identified(self, document: Document, kind: Kind | None) -> Document:
         """Give the object a name, a namespace, a UID, and an age that follows the files' order."""
-        data, number = document.data, len(self.documents)
-        meta, prefix = document.convert(Object).metadata, data["metadata"].get("generateName")
+        data = document.data
+        number = len(self.documents)
+        meta = document.convert(Object).metadata
+        prefix = data["metadata"].get("generateName")
         if not meta.name and not prefix:
             raise InputError("it needs a metadata.name")
         name, namespace = meta.name or f"{prefix}{number}", meta.namespace or _home(kind)
         namespace = namespace if not kind or kind.namespaced else ""
         identity = data["apiVersion"].rpartition("/")[0], data["kind"], namespace, name
         uid = f"m{number}"
-        earlier, self._names[identity] = self._names.get(identity, ""), uid
+        earlier = self._names.get(identity, "")
+        self._names[identity] = uid
         first = self.documents.get(earlier, document)
-        if first is not document and (first.data != data or "containers" in str(data)):
+        # An exact repeat is harmless, unless it describes pods, which would be made twice.
+        if first is not document and (first.data != data or _has_containers(data)):
             if not self._goes_on or first.path == document.path:
                 raise InputError(f"it is defined at {first.place()} too; rename one", value=name)
             self.note(document, Notice(f"replaces the one at {first.place()}", name, Level.NOTE))
@@ -266,7 +287,10 @@ class LoadedManifests:
 
 
 def _as_object(document: Document) -> Document:
-    """A wrapper stands for the job that it makes, and a bare queues.yaml for its ConfigMap."""
+    """The object that a document stands for.
+
+    A wrapper stands for the job that it makes, and a bare queues.yaml for its ConfigMap.
+    """
     data = document.data
     if job := unwrapped(data):
         return document.standing_for(*job)
@@ -285,5 +309,13 @@ def _as_object(document: Document) -> Document:
     )
 
 
+def _has_containers(data: object) -> bool:
+    """Whether there is a `containers` field at any depth."""
+    if isinstance(data, dict):
+        return "containers" in data or any(map(_has_containers, data.values()))
+    return isinstance(data, list) and any(map(_has_containers, data))
+
+
 def _home(kind: Kind | None) -> str:
+    """The namespace of an object that names none."""
     return "kube-system" if kind and kind.only else "default"

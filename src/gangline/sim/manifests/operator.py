@@ -20,10 +20,12 @@ from gangline.model.facts import Stage
 
 
 class FakeOperator:
+    """Plays one job's controller: makes its pods stage by stage, and replaces lost ones."""
+
     def __init__(
         self, document: Document, owner: Object, dialect: JobDialect[Any] | None, outline: Outline
     ) -> None:
-        """Without a dialect, its pods have no owner that a scheduler reads."""
+        """`dialect` is None if no dialect reads the pods' owner, as for a Deployment."""
         self.document, self.owner, self.dialect = document, owner, dialect
         self.is_over = False
         self.live: dict[str, str] = {}
@@ -69,26 +71,32 @@ class FakeOperator:
         self._counts[role] -= 1
         if uid in self._ranks:
             heappush(self._spare_ranks[role], self._ranks.pop(uid))
-        self._running[role] -= ran
-        self._succeeded[role] += succeeded
-        self._given_up[role] += not succeeded and (for_good or isinstance(self.owner, PodObject))
+        if ran:
+            self._running[role] -= 1
+        if succeeded:
+            self._succeeded[role] += 1
+        elif for_good or isinstance(self.owner, PodObject):
+            self._given_up[role] += 1
         if succeeded and isinstance(self.owner, JobObject):
             self.patch({"status": {"succeeded": self._succeeded[role]}})
 
     def due_pods(self, now: float, *, at_once: bool = False) -> Iterator[PodObject]:
-        """With `at_once`, it waits neither for its admission nor for any stage."""
+        """Make the pods that are due. With `at_once`, wait neither for admission nor stages."""
         if self.is_over or (self.is_suspended and not at_once):
             return
         for pods in self._outline.sets:
+            if not (at_once or self._is_due(pods)):
+                continue
             role = pods.role
             left = _in_all(pods) - self._succeeded[role] - self._given_up[role]
-            for _ in range(
-                min(pods.count, left) - self._counts[role] if at_once or self._is_due(pods) else 0
-            ):
+            for _ in range(min(pods.count, left) - self._counts[role]):
                 yield self._make(pods, now)
 
     def _is_due(self, pods: PodSet) -> bool:
-        for other in self._outline.sets if pods.after else ():
+        """Whether the roles that these pods follow have come far enough."""
+        if not pods.after:
+            return True
+        for other in self._outline.sets:
             done = self._succeeded[other.role]
             if pods.stage is Stage.SUCCEEDED:
                 is_met = done >= _in_all(other)

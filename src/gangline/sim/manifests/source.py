@@ -47,7 +47,7 @@ _FAILED = {"status": {"conditions": [{"type": "Failed", "status": "True"}]}}
 
 
 class Manifests:
-    """Everything is applied at time 0."""
+    """One source for all the loaded manifests, which are applied at time 0."""
 
     submitted = 0.0
 
@@ -124,7 +124,8 @@ class Manifests:
 
     def end(self, pod: Pod, now: float, outcome: Outcome) -> list[Pod]:
         item, operator = self._pods[pod.uid]
-        succeeded, is_late = outcome is Outcome.FINISHED, outcome is Outcome.OUT_OF_TIME
+        succeeded = outcome is Outcome.FINISHED
+        is_late = outcome is Outcome.OUT_OF_TIME
         operator.end(pod.uid, ran=item.status is _READY, succeeded=succeeded, for_good=is_late)
         if succeeded:
             self._put(replace(item, status=PodStatus(phase="Succeeded")), operator)
@@ -150,7 +151,7 @@ class Manifests:
         return min(self._deadlines.values(), default=math.inf)
 
     def expire(self, now: float) -> list[str]:
-        """A Job's deadline runs while its pods wait, too."""
+        """Fail the Jobs past `activeDeadlineSeconds`, which also runs while their pods wait."""
         running = []
         for operator in [each for each, time in self._deadlines.items() if time <= now]:
             del self._deadlines[operator]
@@ -182,6 +183,7 @@ class Manifests:
         return self.document_of(member.pod)
 
     def _left_of(self, operator: FakeOperator) -> list[Pod]:
+        """The operator's pods that have not ended, as facts."""
         self._unsent = self.changes()
         return [self._facts[uid] for uid in operator.live]
 

@@ -12,7 +12,7 @@ from gangline.sim.simulation import Outcome, qualified
 
 
 class Setting:
-    """It makes no pods of ours, and so is never asked about any."""
+    """A feed of the recorded changes to nodes, queues and other schedulers' pods."""
 
     def __init__(self, steps: list[tuple[float, list[Fact]]], start: float) -> None:
         self.submitted = self._now = start
@@ -34,7 +34,10 @@ class Setting:
 
 
 class RecordedJob:
-    """Pods come when they came, counted from its submission or its start, and run as long."""
+    """A source that replays one recorded gang.
+
+    Each pod comes as long after the gang's submission or start as it did, and runs as long.
+    """
 
     def __init__(self, recorded: RecordedGang) -> None:
         self.submitted = recorded.submitted
@@ -47,7 +50,8 @@ class RecordedJob:
         self._live: dict[str, tuple[Pod, Task]] = {}
         self._done: list[str] = []
         self._made: set[str] = set()
-        self._withdrawn, self._has_started = recorded.withdrawn, False
+        self._withdrawn = recorded.withdrawn
+        self._has_started = False
         self._facts: list[Fact] = []
         is_admitted = self._is_queued and recorded.started == recorded.submitted and self._due
         self._declare(Admission.GRANTED if is_admitted else Admission.WANTED)
@@ -90,7 +94,7 @@ class RecordedJob:
             pod = replace(
                 pod,
                 node=placement.node,
-                devices=placement.devices * bool(pod.shape.share),
+                devices=placement.devices if pod.shape.share else (),
                 stage=Stage.READY,
             )
             self._live[pod.uid] = pod, task
@@ -122,7 +126,10 @@ class RecordedJob:
             self._facts.append(PodGone(pod.uid))
         if outcome is Outcome.EVICTED:
             task = Task(pod.remade(), task.made, task.bound, task.ended, follows=task.follows)
-            self._make(task.pod, task) if self._has_started else self._held_back.append(task)
+            if self._has_started:
+                self._make(task.pod, task)
+            else:
+                self._held_back.append(task)
         elif outcome is Outcome.OUT_OF_TIME or not (self._due or self._held_back):
             # Pods that were never bound in the recording end with the last of those that were.
             rest = [each for each in self._live.values() if each[1].bound is None and each[1].ended]
@@ -141,7 +148,9 @@ class RecordedJob:
         return not task.pod.node and (task.follows or self._is_queued)
 
     def _begin(self, now: float) -> None:
-        self._has_started, began = True, self._recorded.started or math.inf
+        """Start the gang, and set the times of the pods that were waiting for that."""
+        self._has_started = True
+        began = self._recorded.started or math.inf
         self._due += [(now + max(0, task.made - began), task) for task in self._held_back]
         self._held_back = []
         self.expire(now)
@@ -158,16 +167,21 @@ class RecordedJob:
 
     def _close(self) -> None:
         self._facts += (*map(PodGone, self._done), GangGone(self._gang.key))
-        self._done, self._due, self._held_back, self._withdrawn = [], [], [], math.inf
+        self._done, self._due, self._held_back = [], [], []
+        self._withdrawn = math.inf
 
 
 def _unmade(recorded: RecordedGang) -> Iterator[Task]:
-    """The pods that it declares, and that the recording does not show. Nothing tells their end."""
-    key, made = recorded.gang.key, Counter(task.pod.role for task in recorded.tasks)
+    """Tasks for the late pods that the gang declares and the recording lacks. They never end."""
+    key = recorded.gang.key
+    made = Counter(task.pod.role for task in recorded.tasks)
     has_ended = recorded.tasks and all(task.ended is not None for task in recorded.tasks)
-    for role in () if has_ended and recorded.started else recorded.gang.roles:
-        for rank in range(made[role.name], role.minimum) if role.late else ():
-            assert role.late
+    if has_ended and recorded.started:
+        return
+    for role in recorded.gang.roles:
+        if not role.late:
+            continue
+        for rank in range(made[role.name], role.minimum):
             name = f"{key.name}-{role.name}-{rank}"
             pod = Pod(
                 f"{key}/{key.uid}/{name}",

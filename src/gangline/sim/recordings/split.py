@@ -33,9 +33,9 @@ class Task:
     ended: float | None = None
     succeeded: bool = False
     follows: bool = False
-    """It was made only after its gang had started."""
+    """Whether the pod was made only after its gang had started."""
     is_sequel: bool = False
-    """It was made in the place of one that had succeeded."""
+    """Whether the pod was made in the place of one that had succeeded."""
 
     @property
     def duration(self) -> float:
@@ -51,7 +51,7 @@ class RecordedGang:
     tasks: list[Task] = field(default_factory=list)
     started: float | None = None
     withdrawn: float = math.inf
-    """When it was deleted, if it had never started."""
+    """When the gang was deleted, if it had never started."""
     has_lost_nodes: bool = False
     _unfinished: dict[str, Task] = field(default_factory=dict)
     _vacant: dict[str, list[Task]] = field(default_factory=dict)
@@ -60,14 +60,16 @@ class RecordedGang:
     def declare(self, gang: Gang, at: float) -> None:
         if gang.admission is Admission.GRANTED and self.started is None:
             self.started = at
-        # How it was last declared stands for all of its life, unless that says only that it ends.
-        old, is_ending = self.gang, isinstance(gang.blocker, Inactive | OwnerMissing)
+        # The last declaration stands for the gang's whole life, unless it says only that it ends.
+        old = self.gang
+        is_ending = isinstance(gang.blocker, Inactive | OwnerMissing)
         if old.blocker and not is_ending:
             self.gang = replace(gang, key=old.key, admission=old.admission or gang.admission)
         elif not is_ending and not (gang.admission and gang.minimum < old.minimum):
             self.gang = replace(gang, key=old.key, admission=old.admission, succeeded=old.succeeded)
 
     def see(self, pod: Pod, at: float, *, is_first: bool) -> None:
+        """Take in one version of a pod. `is_first` is true in the recording's first step."""
         task = self._unfinished.get(pod.uid)
         if not task and (pod.finished or (pod.terminating and not is_first)):
             return
@@ -76,7 +78,8 @@ class RecordedGang:
         if not pod.node:
             task.pod = task.pod if task.pod.node else replace(pod, uid=task.pod.uid)
         elif task.bound is None:
-            task.bound, self.started = at, self.started or at
+            task.bound = at
+            self.started = self.started or at
         if pod.finished or (pod.terminating and not is_first):
             self.end(pod.uid, at, succeeded=pod.stage is Stage.SUCCEEDED)
         elif pod.terminating:
@@ -85,8 +88,9 @@ class RecordedGang:
     def end(self, uid: str, at: float, *, succeeded: bool = False) -> None:
         if task := self._unfinished.pop(uid, None):
             task.ended, task.succeeded = at, succeeded
-            self._successes[task.pod.role] += succeeded
-            if not succeeded:
+            if succeeded:
+                self._successes[task.pod.role] += 1
+            else:
                 self._vacant.setdefault(task.pod.role, []).append(task)
         if self.started is None and not self._unfinished and not self.gang.admission:
             self.withdrawn = at
@@ -108,21 +112,24 @@ class RecordedGang:
 
 @dataclass(slots=True)
 class Recording:
+    """A snapshot or history, split into its gangs and the setting that they ran in."""
+
     start: float
     end: float
     gangs: list[RecordedGang]
     setting: list[tuple[float, list[Fact]]]
-    """Nodes, queues and other schedulers' pods, as they changed. The first is at `start`."""
+    """Nodes, queues and other schedulers' pods, as they changed. The first step is at `start`."""
     has_gaps: bool = False
 
 
 def take_apart(steps: Iterable[Step]) -> Recording:
-    recording, splitter = Recording(math.inf, 0.0, [], []), _Splitter()
+    recording = Recording(math.inf, 0.0, [], [])
+    splitter = _Splitter()
     for at, changes, unseen_since in steps:
         is_first = recording.start == math.inf
         recording.start, recording.end = min(recording.start, at), at
         recording.has_gaps |= unseen_since is not None
-        # A gang is declared after its pods are told, but says which episode they are in.
+        # A gang's record follows its pods', but decides which recorded gang they belong to.
         declared_first = sorted(changes, key=lambda record: not isinstance(record, Gang))
         setting = [
             f for each in declared_first if (f := splitter.take(each, at, is_first=is_first))
@@ -134,6 +141,8 @@ def take_apart(steps: Iterable[Step]) -> Recording:
 
 
 class _Splitter:
+    """Hands each record to the recorded gang that it belongs to."""
+
     def __init__(self) -> None:
         self.gangs: list[RecordedGang] = []
         self._latest: dict[GangKey, RecordedGang] = {}
@@ -141,7 +150,7 @@ class _Splitter:
         self._owners: dict[str, RecordedGang] = {}
 
     def take(self, record: Record, at: float, *, is_first: bool) -> Fact | None:
-        """Returns the record if it belongs to no gang."""
+        """Take in one record. Returns it if it is a fact of the setting, and not of a gang."""
         match record:
             case Gang():
                 self._gang_for(record, at).declare(record, at)
@@ -163,7 +172,11 @@ class _Splitter:
         return None
 
     def _gang_for(self, gang: Gang, at: float) -> RecordedGang:
-        """A gang is gone while it has no pods. If it returns with its age, it is the same one."""
+        """The recorded gang for a declaration, which is new if the name has been reused.
+
+        A gang is gone while it has no pods. If it returns with its UID or its age, it is the same
+        one.
+        """
         key, recorded = gang.key, self._latest.get(gang.key)
         if not recorded or (
             key in self._gone and not key.uid and gang.created != recorded.gang.created
