@@ -184,6 +184,8 @@ def test_with_no_serve_in_reach_the_stored_reasons_stand_in(box, lab, ann):
             "run", "--image", "i", "--name", "huge", "--gpus", "9", "--", "x"
         )
         eventually(lambda: listed(ann)["huge"]["reason"] == "NeverFits")
+        cause = listed(ann)["huge"]["message"]
+        assert ann("why", "huge").startswith(f"huge waits: {cause}")
         assert "--server" in ann("free", code=1)
         assert "could start now" in ann("free", "--server", data["server"]).lower()
         assert "only over https" in ann("free", "--server", "http://gangline.invalid", code=1)

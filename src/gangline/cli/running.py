@@ -163,9 +163,8 @@ async def _submit(session: "Session", spec: "JobSpec", output: Form, *, force: b
     if output is Form.JSON:
         printing.print_json({"job": name, "namespace": session.namespace})
         return
-    said = expected.answer.message.removeprefix(name) if expected else ""
-    outlook = said.replace(" would start", "It starts", 1).replace(" would wait", "It waits", 1)
-    printing.say(f"Submitted {name}. {outlook.strip()}".strip())
+    outlook = (expected.outlook or expected.answer.message) if expected else ""
+    printing.say(f"Submitted {name}. {outlook}".strip())
     printing.say(f"Follow it with: gangline logs -f {name}")
 
 

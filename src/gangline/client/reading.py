@@ -83,7 +83,7 @@ async def _as_stored(session: Session, namespace: str, recent: float) -> Jobs:
             pod = reader.unbound.get(member.pod.uid) if member else None
             pods: list[PodObject] = [pod] if pod else []
             answer = as_stored(job.name, [*filter(None, [reader.owner(key)]), *pods], pods)
-            message = answer.message.partition(" waits: ")[2].partition(". ")[0] or answer.message
+            message = answer.cause or answer.message
             job = replace(job, reason=answer.reason, message=message, position=answer.position)
         listed.append(job)
     listed.sort(

@@ -20,6 +20,7 @@ from gangline.kube.addresses import is_local
 from gangline.kube.client import ApiError, Client, first_contact
 from gangline.kube.credentials import Login
 from gangline.live.watch.snapshot import Survey, survey
+from gangline.views.why import NO_SUCH_JOB_HEADER
 
 _Answer = TypeVar("_Answer")
 _TIMEOUT = aiohttp.ClientTimeout(sock_connect=3, total=120)
@@ -78,7 +79,7 @@ class Session:
         except ApiError as error:
             if error.status == HTTPStatus.BAD_REQUEST:
                 raise InputError(str(error)) from error
-            if error.status == HTTPStatus.NOT_FOUND and str(error).startswith("there is no job"):
+            if error.status == HTTPStatus.NOT_FOUND and NO_SUCH_JOB_HEADER in error.headers:
                 raise NotFoundError(str(error)) from error
             problem = str(error)
         except (aiohttp.ClientError, TimeoutError, msgspec.DecodeError) as error:
@@ -98,7 +99,8 @@ class Session:
             http.request(method, url, params=params, json=body, allow_redirects=False) as response,
         ):
             if response.status != HTTPStatus.OK:
-                raise ApiError(response.status, (await response.text(errors="replace"))[:300])
+                text = await response.text(errors="replace")
+                raise ApiError(response.status, text[:300], headers=response.headers)
             return await response.read()
 
     async def _token(self) -> str:

@@ -45,7 +45,7 @@ async def judge(session: Session, made: Draft, *, brief: bool) -> Preview:
     if not found.impossible:
         return found
     answer = found.answer
-    reason = answer.message.splitlines()[0].partition(" would wait: ")[2]
+    reason = f"{answer.cause}." if answer.cause else answer.message  # An older `serve` gives none.
     advice = _what_fits(made.spec, made.models) if answer.reason in _ABOUT_NODES else ""
     message = f"{answer.job} cannot run: {reason} {advice}".strip()
     return replace(found, answer=replace(answer, message=message))

@@ -6,9 +6,11 @@ from gangline.client.finding import Found, find
 from gangline.client.session import Session, Unanswered
 from gangline.dialects.core.objects import Object, PodObject, find_condition
 from gangline.dialects.framework.suspend import is_out_of_time
+from gangline.dialects.status.conditions import opening
 from gangline.dialects.status.why import Answer, stored_answer
 from gangline.errors import NotFoundError
 from gangline.model import replace
+from gangline.model.decisions import Phase
 from gangline.model.quantity import counted
 from gangline.views.why import Details, outlook, waiting_answer
 
@@ -34,7 +36,7 @@ async def _answer(session: Session, namespace: str, job: Found) -> Answer:
     if not job.awaits_admission and not view.engine.progress(job.gang):
         scheduler = job.waiting[0].spec.scheduler_name
         advice = f"its pods name the scheduler {scheduler}, which Gangline does not serve"
-        return Answer(job.name, "OtherScheduler", f"{job.name} waits: {advice}.")
+        return _waits(job, "OtherScheduler", advice)
     answer = waiting_answer(view, job.gang, job.name, discreet=False, zone=None)
     return replace(answer, foreign=view.foreign)
 
@@ -56,13 +58,17 @@ def _not_waiting(job: Found) -> Answer:
         advice = f"To run it again, raise the limit and set {'.'.join(dialect.switch)} to false"
         return Answer(job.name, "TimeUp", f"{job.name} reached its time limit. {advice}.")
     if dialect and dialect.is_suspended(owner):
-        return Answer(job.name, "Inactive", f"{job.name} waits: it is suspended.")
+        return _waits(job, "Inactive", "it is suspended")
     if running := sum(phase in ("Pending", "Running") for phase in phases):
         return Answer(job.name, None, f"{job.name} runs with {counted(running, 'pod')}.")
     if phases or (dialect and dialect.is_over(owner)):
         return Answer(job.name, None, f"{job.name} has ended.")
     advice = "it has no pods; `kubectl describe` shows why its controller has made none"
-    return Answer(job.name, "PodsMissing", f"{job.name} waits: {advice}.")
+    return _waits(job, "PodsMissing", advice)
+
+
+def _waits(job: Found, code: str, cause: str) -> Answer:
+    return Answer(job.name, code, f"{job.name} waits: {cause}.", cause=cause)
 
 
 def as_stored(name: str, objects: list[Object], waiting: list[PodObject]) -> Answer:
@@ -72,5 +78,9 @@ def as_stored(name: str, objects: list[Object], waiting: list[PodObject]) -> Ans
     conditions = waiting[0].status.conditions if waiting else ()
     condition = find_condition(conditions, "PodScheduled")
     if condition and condition.message:
-        return Answer(name, condition.reason, condition.message)
+        # A condition has no field but its text. If Gangline wrote it, the cause is all of the
+        # text after the opening.
+        text, start = condition.message, opening(name, Phase.WAITING)
+        cause = text.removeprefix(start) if text.startswith(start) else ""
+        return Answer(name, condition.reason, text, cause=cause)
     return Answer(name, "Unknown", f"{name} waits, and no scheduler has said why yet.")

@@ -28,10 +28,17 @@ _LONGEST_RETRY_AFTER = 30.0
 class ApiError(GanglineError):
     """A refusal, or with status 0 no answer at all, in which case a write may still have landed."""
 
-    def __init__(self, status: int, message: str, retry_after: float = 0.0) -> None:
+    def __init__(
+        self,
+        status: int,
+        message: str,
+        retry_after: float = 0.0,
+        headers: Mapping[str, str] | None = None,
+    ) -> None:
         super().__init__(message)
         self.status = status
         self.retry_after = retry_after
+        self.headers = headers or {}
 
     @property
     def transient(self) -> bool:
@@ -237,7 +244,7 @@ async def _refusal(response: aiohttp.ClientResponse) -> ApiError:
         message = msgspec.json.decode(body, type=Status).message or message
     wait = response.headers.get("Retry-After", "")
     seconds = min(float(wait), _LONGEST_RETRY_AFTER) if wait.isdecimal() else 0.0
-    return ApiError(response.status, message, seconds)
+    return ApiError(response.status, message, seconds, response.headers)
 
 
 async def first_contact(client: Client) -> None:

@@ -17,6 +17,8 @@ from gangline.views.view import View
 
 RECENT_SECONDS = 86400.0
 WOULD_START = "Gangline would start it now"
+# The reason of a Job's Failed condition. An MPIJob may append a slash and its pod's reason.
+_OUT_OF_RETRIES = "BackoffLimitExceeded"
 
 
 class Job(Struct, frozen=True, gc=False):
@@ -108,11 +110,14 @@ def _live(
     first = (running or waiting)[0]
     blocked = waiting[0] if waiting else first
     state, reason = JobState(first.phase), blocked.reason
+    code = reason.code if reason else None
     message = str(reason or "")
     if own and own.state is JobState.SUSPENDED and not running:
         state = own.state
     if foreign and state is JobState.STARTING:
         state, message = JobState.WAITING, WOULD_START
+        if not reason and not first.gang.sweep:
+            code = "Starting"
     if first.gang.sweep:
         tally = _tally(len(running), len(waiting), ended) + (f" of {own.pods:,}" if own else "")
         message = ": ".join(filter(None, (tally, message)))
@@ -124,7 +129,7 @@ def _live(
         gpus=sum(each.gpus for each in counted_in) / MILLI,
         priority=first.gang.priority,
         position=blocked.position,
-        reason=reason.code if reason else "Starting" if message == WOULD_START else None,
+        reason=code,
         message=message,
         submitted=_moment(own.created if own else first.gang.created),
         started=_moment(first.started) if has_begun else None,
@@ -165,7 +170,8 @@ def _causes(own: Submission, ended: list[Pod]) -> Iterator[str]:
     if first := first_failure(failed):
         others = f", and {counted(len(failed) - 1, 'more pod')}" * (len(failed) > 1)
         yield f"pod {first.name} failed with {first.ending}{others}"
-    if own.cause and (not first or "Limit" not in own.cause):
+    # Running out of retries adds nothing to the pod failure that is already named.
+    if own.cause and not (first and own.cause.startswith(_OUT_OF_RETRIES)):
         yield own.cause
 
 

@@ -31,6 +31,8 @@ class Preview(Struct, frozen=True):
     answer: Answer
     impossible: bool = False
     """No amount of waiting would start it."""
+    outlook: str = ""
+    """What to say once the job is submitted, as in "It starts now." If empty, say the message."""
 
 
 def preview(
@@ -49,22 +51,28 @@ def preview(
     for decision in view.engine.decide(view.now):
         if isinstance(decision, Bind | Evict) and decision.gang in own:
             victims = len(decision.stops) if isinstance(decision, Evict) else 0
-            how = f", by evicting {counted(victims, 'job')}" * bool(victims)
-            return Preview(
-                Answer(
-                    name, "Starting", f"{name} would start now{how}.", 1, now, (), now, view.foreign
-                )
+            how = f", by evicting {counted(victims, 'job')}" if victims else ""
+            answer = Answer(
+                name,
+                "Starting",
+                f"{name} would start now{how}.",
+                position=1,
+                estimated_start=now,
+                as_of=now,
+                foreign=view.foreign,
             )
+            return Preview(answer, outlook=f"It starts now{how}.")
     progress = view.engine.progress(own[0])
     reason = progress.reason if progress else None
+    opening = f"{name} would wait: "
     if reason and brief:
-        answer = Answer(name, reason.code, f"{name} waits: {reason}.", as_of=now)
+        answer = Answer(name, reason.code, f"{opening}{reason}.", as_of=now, cause=str(reason))
     else:
-        answer = waiting_answer(view, own[0], name, discreet=discreet, zone=zone)
-    message = answer.message.replace(f"{own[0].name} waits:", f"{name} would wait:", 1)
-    message = message.replace(f"{name} waits:", f"{name} would wait:", 1)
+        answer = waiting_answer(view, own[0], name, discreet=discreet, zone=zone, opening=opening)
     return Preview(
-        replace(answer, message=message, foreign=view.foreign), isinstance(reason, _HOPELESS)
+        replace(answer, foreign=view.foreign),
+        impossible=isinstance(reason, _HOPELESS),
+        outlook=f"It waits: {answer.cause}." if answer.cause else "",
     )
 
 

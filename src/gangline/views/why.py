@@ -18,6 +18,8 @@ from gangline.model.submission import JobState
 from gangline.views.jobs import Job, keyed_jobs
 from gangline.views.view import View
 
+NO_SUCH_JOB_HEADER = "X-Gangline-No-Such-Job"
+"""Marks the 404 that `serve` gives for an unknown job, as against one for an unknown route."""
 _MOST_PODS = 512
 
 
@@ -59,11 +61,13 @@ def details(
 
 
 def waiting_answer(
-    view: View, gang: GangKey, name: str, *, discreet: bool, zone: tzinfo | None
+    view: View, gang: GangKey, name: str, *, discreet: bool, zone: tzinfo | None, opening: str = ""
 ) -> Answer:
+    """Why a gang waits, told under its job's name. `opening` replaces "NAME waits: "."""
     explanation, now = next(view.engine.explain([gang]), None), timestamp(view.now)
     if explanation and explanation.reason:
-        return replace(answer_from(explanation, view.now, discreet=discreet, zone=zone), job=name)
+        answer = answer_from(explanation, view.now, discreet=discreet, zone=zone, opening=opening)
+        return replace(answer, job=name)
     then = "If it does not start, see that `gangline serve` runs."
     message = (
         f"Nothing is in {name}'s way. {'Gangline would start it now.' if view.foreign else then}"

@@ -22,7 +22,7 @@ from gangline.views.jobs import RECENT_SECONDS, list_jobs
 from gangline.views.overview import overview
 from gangline.views.preview import preview
 from gangline.views.view import View
-from gangline.views.why import details
+from gangline.views.why import NO_SUCH_JOB_HEADER, details
 from gangline.web.gate import Gate
 
 _Result = TypeVar("_Result")
@@ -123,7 +123,7 @@ class Api:
         try:
             body = await self._oracle.ask(lambda view: msgspec.json.encode(question(view)), keep_as)
         except NotFoundError as error:
-            raise web.HTTPNotFound(text=str(error)) from error
+            raise web.HTTPNotFound(text=str(error), headers={NO_SUCH_JOB_HEADER: "true"}) from error
         except InputError as error:
             raise web.HTTPBadRequest(text=str(error)) from error
         except GanglineError as error:

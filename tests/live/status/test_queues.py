@@ -94,6 +94,7 @@ def test_why_gives_one_answer_to_an_admin_and_to_a_member_of_the_namespace(
         assert (answer["job"], answer["reason"], answer["position"]) == ("train", "NoRoom", 1)
         assert answer["suggestions"] == ["It would start now with 1 pod."]
         assert "a and b are reserved for it" in answer["message"]
+        assert answer["message"].startswith(f"train waits: {answer['cause']}.")
     assert answers[0]["estimated_start"][:13] == answers[1]["estimated_start"][:13]
     assert [f"{other}/secret" in answer["message"] for answer in answers] == [True, False]
     unknown = gangline("why", "nope", "-n", cluster.namespace, "--kubeconfig", member)

@@ -31,13 +31,23 @@ class Subject(NamedTuple):
     uid: str
 
 
-def sentence(gang: GangKey, phase: Phase, reason: Reason) -> str:
+def opening(name: str, phase: Phase) -> str:
+    """The words of a gang's `sentence` that come before its reason."""
     state = {
         Phase.WAITING: "waits",
         Phase.DAMAGED: "is below its minimum",
         Phase.STOPPING: "is being stopped",
     }.get(phase, "runs, but not all of its pods do")
-    return f"{gang.name} {state}: {reason}"[:_MAX_MESSAGE]
+    return f"{name} {state}: "
+
+
+def clause(gang: GangKey, phase: Phase, reason: Reason) -> str:
+    """The reason in words, cut short enough for the gang's `sentence` to fit in a condition."""
+    return str(reason)[: max(0, _MAX_MESSAGE - len(opening(gang.name, phase)))]
+
+
+def sentence(gang: GangKey, phase: Phase, reason: Reason) -> str:
+    return (opening(gang.name, phase) + clause(gang, phase, reason))[:_MAX_MESSAGE]
 
 
 def stop_event(stop: Stop) -> tuple[str, str]:

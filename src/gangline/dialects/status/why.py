@@ -8,7 +8,8 @@ from msgspec import Struct
 
 from gangline.dialects.core import keys
 from gangline.dialects.core.objects import Json, Metadata, timestamp
-from gangline.dialects.status.conditions import sentence
+from gangline.dialects.status.conditions import clause, sentence
+from gangline.model.decisions import Phase
 from gangline.model.explanation import Explanation
 
 
@@ -24,22 +25,32 @@ class Answer(Struct, frozen=True):
     as_of: str | None = None
     foreign: bool = False
     """Whether another scheduler is in charge, so that this is only Gangline's reading."""
+    cause: str = ""
+    """The reason in words, without the rest of the message. Empty unless the job waits."""
 
 
 def answer_from(
-    explanation: Explanation, now: float, *, discreet: bool, zone: tzinfo | None = UTC
+    explanation: Explanation,
+    now: float,
+    *,
+    discreet: bool,
+    zone: tzinfo | None = UTC,
+    opening: str = "",
 ) -> Answer:
     gang, reason, start = explanation.gang, explanation.reason, explanation.estimated_start
     assert reason
     details = explanation.details(partial(clock, now, zone), discreet=discreet)
+    cause = clause(gang, explanation.phase, reason)
+    first = opening + cause if opening else sentence(gang, explanation.phase, reason)
     return Answer(
         gang.name,
         reason.code,
-        "\n".join([f"{sentence(gang, explanation.phase, reason)}.", *details]),
+        "\n".join([f"{first}.", *details]),
         explanation.position,
         None if start is None else timestamp(start),
         tuple(f"It would start now {each}." for each in explanation.suggestions),
         timestamp(now),
+        cause=cause if explanation.phase is Phase.WAITING else "",
     )
 
 
