@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from gangline.cli.options import Cluster, Connection, Format, Nodes, Output
 from gangline.cli.policy import PolicyFlags
-from gangline.cli.simulate import Traces, only_trace, sources, spare
+from gangline.cli.simulate import Traces, only_trace, refuse_to_overwrite, sources
 
 
 def compare(
@@ -51,11 +51,12 @@ def compare(
     from gangline.sim.scenario import Scenario, scenario_of
     from gangline.web.report import report_page
 
-    paths, trace = sources(manifests, recording), only_trace(traces)
+    paths = sources(manifests, recording)
+    trace = only_trace(traces)
     changes = Changes(
         add or (), lose or (), queues or (), guarantee or (), cap or (), flags.given(), preemptible
     )
-    spare("--html", html, [*paths, trace, cluster, *(queues or ())])
+    refuse_to_overwrite("--html", html, [*paths, trace, cluster, *(queues or ())])
     found: Moment | Period
     has_more = trace or cluster or nodes is not None or len(paths) > 1
     if not has_more and all(is_recording(path) and not is_history(path) for path in paths):

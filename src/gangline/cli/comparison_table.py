@@ -36,7 +36,10 @@ def print_period(found: Period) -> None:
         print(f"\nWorse off: {counted(found.overall.worse_off, 'job')}. Most of all:")
         rows = (
             (
-                *(each.job, each.team, f"{each.gpus:g}", format_duration(each.before)),
+                each.job,
+                each.team,
+                f"{each.gpus:g}",
+                format_duration(each.before),
                 "never starts" if each.never_starts else format_duration(each.after),
             )
             for each in found.losers

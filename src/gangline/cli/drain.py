@@ -30,7 +30,8 @@ def drain(
         raise InputError("give either --by, as in --by 6h, or --cancel")
     if wrong := [name for name in nodes if "/" in name or not name.strip(".")]:
         raise InputError(f"{wrong[0]!r} is not the name of a node")
-    now, deadline = time.time(), None
+    now = time.time()
+    deadline = None
     if by:
         moment = parse_moment("--by", by, now)
         if is_date(by) and moment < now:

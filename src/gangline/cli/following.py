@@ -36,7 +36,8 @@ def logs(
         )
     )
     if failure:
-        pod, words = failure.pod, "".join(f"\n  {_readable(each)}" for each in failure.last_words)
+        pod = failure.pod
+        words = "".join(f"\n  {_readable(each)}" for each in failure.last_words)
         where = f"pod {pod.name}, on {pod.node}" if pod.node else f"pod {pod.name}"
         ending = f". Its last lines:{words}" if words else "."
         printing.say(
@@ -52,7 +53,8 @@ def cancel(
     from gangline.client import cancelling
     from gangline.model.explanation import listed
 
-    deleted, errors = dict[str, list[str]](), list[GanglineError]()
+    deleted: dict[str, list[str]] = {}
+    errors: list[GanglineError] = []
 
     async def cancel_all(session: "Session") -> None:
         for name in jobs:

@@ -10,20 +10,26 @@ from gangline.views.jobs import Job, Jobs
 
 def print_jobs(found: Jobs, *, everywhere: bool) -> None:
     if not found.jobs:
-        print("No job is found." + " -A looks in all namespaces." * (not everywhere))
+        print("No job is found." if everywhere else "No job is found. -A looks in all namespaces.")
         return
     now = parse_timestamp(found.as_of) or 0
+    first = 0 if everywhere else 1  # With one namespace, its column is left out.
     header = ("NAMESPACE", "NAME", "KIND", "QUEUE", "STATE", "PODS", "GPUS", "TIME", "REASON")
     rows = (
         (
-            *(job.namespace, job.name, job.kind, job.queue, state_of(job), job.pods),
-            *(f"{job.gpus:g}" if job.gpus else "-", time_of(job, now), job.message),
-        )[not everywhere :]
+            job.namespace,
+            job.name,
+            job.kind,
+            job.queue,
+            state_of(job),
+            job.pods,
+            f"{job.gpus:g}" if job.gpus else "-",
+            time_of(job, now),
+            job.message,
+        )[first:]
         for job in found.jobs
     )
-    printing.print_table(
-        header[not everywhere :], rows, 4 + everywhere, ends_in_words=True, apart=False
-    )
+    printing.print_table(header[first:], rows, words=5 - first, ends_in_words=True, apart=False)
 
 
 def state_of(job: Job) -> str:

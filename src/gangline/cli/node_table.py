@@ -21,7 +21,9 @@ def _row(node: NodeStatus) -> tuple[str, ...]:
     signs = "".join(_SIGNS[state] for state in node.cards[:_LONGEST_ROW])
     gaps = " and ".join(f"{gap / 1000:g}" for gap in node.gaps)
     notes = (
-        *("cordoned" * node.cordoned, "pods keep failing" * node.failing, "slices" * node.sliced),
+        "cordoned" if node.cordoned else "",
+        "pods keep failing" if node.failing else "",
+        "slices" if node.sliced else "",
         "" if node.closes is None else f"drained by {timestamp(node.closes)}",
         gaps and f"{gaps} left to share",
     )

@@ -41,7 +41,7 @@ def print_table(
         ends_in_words or words >= len(header)
     ]
     room = shutil.get_terminal_size().columns - sum(widths[:-1]) - 2 * len(widths[1:])
-    lines = [""] * apart
+    lines = [""] if apart else []
     for row in cells:
         if ends_in_words and len(row[-1]) > max(room, _LEAST_WORDS) and sys.stdout.isatty():
             row[-1] = row[-1][: max(room, _LEAST_WORDS) - 3] + "..."
@@ -57,7 +57,7 @@ def _width(text: str) -> int:
     if text.isascii():
         return len(text)
     spacing = (each for each in text if unicodedata.category(each) not in ("Mn", "Me"))
-    return sum(1 + (unicodedata.east_asian_width(each) in "WF") for each in spacing)
+    return sum(2 if unicodedata.east_asian_width(each) in "WF" else 1 for each in spacing)
 
 
 def plain(value: object) -> str:
@@ -83,12 +83,16 @@ def disclaim(foreign: bool) -> None:
 @contextmanager
 def progress(title: str) -> Iterator[Callable[[float], None]]:
     """Yields a function to be told the part that is done. Short work shows nothing."""
-    is_live, due, shown = sys.stderr.isatty(), time.monotonic() + _QUIET_SECONDS, False
+    is_live = sys.stderr.isatty()
+    due = time.monotonic() + _QUIET_SECONDS
+    shown = False
 
     def tell(part: float) -> None:
         nonlocal due, shown
         if (now := time.monotonic()) >= due:
-            due, shown, bar = now + (0.2 if is_live else 10), True, "#" * round(30 * part)
+            due = now + (0.2 if is_live else 10)
+            shown = True
+            bar = "#" * round(30 * part)
             line = f"\r{title} [{bar:30}] {part:4.0%}" if is_live else f"{title}: {part:.0%}\n"
             print(line, end="", file=sys.stderr, flush=True)
 

@@ -16,8 +16,18 @@ from gangline.model.quota import (
 )
 
 _HEADER = (
-    *("QUEUE", "STATE", "WEIGHT", "GUARANTEE", "CAP", "USED", "BORROWED", "WAITING"),
-    *("JOBS", "QUEUED", "SHARE", "PAST"),
+    "QUEUE",
+    "STATE",
+    "WEIGHT",
+    "GUARANTEE",
+    "CAP",
+    "USED",
+    "BORROWED",
+    "WAITING",
+    "JOBS",
+    "QUEUED",
+    "SHARE",
+    "PAST",
 )
 
 
@@ -49,8 +59,14 @@ def _rows(status: QueueStatus, indent: str) -> Iterator[tuple[object, ...]]:
     )
     state = "Broken" if status.is_broken else status.state
     yield (
-        *(indent + status.name, state, status.weight, *_amounts(status, GPU)),
-        *(jobs, status.waiting_jobs, f"{status.share:.0%}", f"{status.past_share:.0%}"),
+        indent + status.name,
+        state,
+        status.weight,
+        *_amounts(status, GPU),
+        jobs,
+        status.waiting_jobs,
+        f"{status.share:.0%}",
+        f"{status.past_share:.0%}",
     )
     for meter in sorted({*status.guarantee, *status.cap} - {GPU, JOBS}):
         yield (f"{indent}  ({model_of(meter) or meter})", "", "", *_amounts(status, meter))

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from gangline.cli.options import Connection, Recording
-from gangline.cli.simulate import spare
+from gangline.cli.simulate import refuse_to_overwrite
 from gangline.errors import InputError
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ def snapshot(
     from gangline.records.snapshot import encode_snapshot
     from gangline.records.sources import is_history, is_recording
 
-    spare("it", file, [recording.source])
+    refuse_to_overwrite("it", file, [recording.source])
     if file.is_file() and file.stat().st_size and (is_history(file) or not is_recording(file)):
         raise InputError(f"{file} exists, and is no snapshot; name another file")
     taken = recording.snapshot() or connection.run(lambda session: session.survey()).snapshot
@@ -51,7 +51,8 @@ def snapshot(
     sizes = (
         counted(sum(isinstance(r, kind) for r in taken.records), n) for n, kind in kinds.items()
     )
-    printing.notice(f"Saved {', '.join(sizes)} in {file}{', with names replaced' * anonymize}.")
+    how = ", with names replaced" if anonymize else ""
+    printing.notice(f"Saved {', '.join(sizes)} in {file}{how}.")
 
 
 def usage(
@@ -74,7 +75,8 @@ def usage(
     from gangline.records.history import History
     from gangline.views import usage as meter
 
-    columns, now = list(dict.fromkeys(each.strip().lower() for each in by.split(","))), time.time()
+    columns = list(dict.fromkeys(each.strip().lower() for each in by.split(",")))
+    now = time.time()
     if not set(columns) <= set(meter.COLUMNS):
         raise InputError(f"--by is {by!r}; choose among {','.join(meter.COLUMNS)}")
     start = parse_moment("--since", since, now) if since else None

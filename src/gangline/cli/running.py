@@ -127,7 +127,8 @@ def shell(
     asked = defaults.spec_of(flags._asdict() | {"time": flags.time or _SHELL_TIME}, (), alone=True)
     stay = ("sleep", f"{parse_span(asked.time or _SHELL_TIME):.0f}")
     spec = dataclasses.replace(asked, name=asked.name or made_up_name("shell"), command=stay)
-    name, submitted = str(spec.name), False
+    name = str(spec.name)
+    submitted = False
 
     async def visit(session: "Session") -> bool:
         nonlocal submitted
@@ -153,7 +154,8 @@ async def _submit(session: "Session", spec: "JobSpec", output: Form, *, force: b
     from gangline.client import submitting
 
     made = await submitting.draft(session, spec)
-    expected, name = await submitting.submit(session, made, force=force), made.bundle.name
+    expected = await submitting.submit(session, made, force=force)
+    name = made.bundle.name
     if made.blind:
         printing.notice(f"It is not checked, and has no default CPU or memory: {made.blind}.")
     elif expected and expected.answer.foreign:
@@ -190,10 +192,8 @@ def _print_manifests(spec: "JobSpec", connection: Connection) -> None:
 
     made = bundle(spec, connection.namespace or "", ())  # Its own mistakes come first.
     try:
-        made, blind = (
-            (found := connection.run(lambda s: submitting.draft(s, spec))).bundle,
-            found.blind,
-        )
+        draft = connection.run(lambda s: submitting.draft(s, spec))
+        made, blind = draft.bundle, draft.blind
     except GanglineError as error:
         blind = str(error)
     if blind and not (spec.cpu and spec.memory):

@@ -41,13 +41,17 @@ def screen(
     cards = ", ".join(
         f"{n:,} {state} ({_SIGNS[state]})" for state, n in found.cards.items() if state != "used"
     )
-    total, moment = sum(found.cards.values()), datetime.fromtimestamp(found.now)
+    total = sum(found.cards.values())
+    moment = datetime.fromtimestamp(found.now)
     used = found.cards[CardState.USED]
     parts: list[RenderableType] = [
         Text(f"{used:,} of {counted(total, 'GPU')} in use at {moment:%H:%M:%S}", "bold"),
         Text(cards, "dim"),
     ]
-    parts += [Text(plain(line), "yellow") for line in (READING * found.foreign, trouble) if line]
+    if found.foreign:
+        parts.append(Text(READING, "yellow"))
+    if trouble:
+        parts.append(Text(plain(trouble), "yellow"))
     busy = [i for i, q in enumerate(found.queues) if q.used or q.waiting or q.guarantee][
         : height // 5
     ]
@@ -76,7 +80,7 @@ def _map(found: Overview, marks: list[Text], width: int, height: int) -> Iterato
             nodes = (
                 Text().join(map(sign, node.cards)) for node in rack.nodes[first : first + across]
             )
-            name = plain(rack.name)[:label] * (not first)
+            name = plain(rack.name)[:label] if first == 0 else ""
             lines.append(Text(" ").join([Text(name.ljust(label), "dim"), *nodes]))
     if len(lines) <= height:
         yield from lines
@@ -113,9 +117,11 @@ def _bar(queue: QueueRow, most: float, mark: Text) -> Text:
 
 def _jobs(rows: list[Row], now: float) -> Table:
     table = _table("JOB", "QUEUE", "STATE", ">GPUS", ">TIME", ">STARTS IN", "REASON")
-    table.expand, table.columns[-1].ratio = True, 1
+    table.expand = True
+    table.columns[-1].ratio = 1
     for row in rows:
-        job, due = row.job, format_duration(max(0, row.estimate - now)) if row.estimate else ""
+        job = row.job
+        due = format_duration(max(0, row.estimate - now)) if row.estimate else ""
         cells = f"{job.namespace}/{job.name}", job.queue, state_of(job), f"{job.gpus:g}"
         table.add_row(
             *(Text(plain(cell)) for cell in (*cells, time_of(job, now), due, job.message))

@@ -136,16 +136,21 @@ def serve(
         else None
     )
     route = _route(webhook_listen, webhook_url, webhook_service)._replace(certificates=certificates)
-    is_inline = config and growable == config
+    is_inline = config and growable == config  # The pools are under a key of the config file.
     settings = Settings(
         tuple(scheduler_names or [SCHEDULER_NAME]),
         replace(Policy(), **flags.given()),
-        tuple(read_growable(growable, *["growable"] * bool(is_inline))),
+        tuple(read_growable(growable, "growable") if is_inline else read_growable(growable)),
         keeper_image,
         Confinement(node_taint, tuple(namespaces or ())),
     )
-    plan = ServeOptions(
-        *(settings, state_namespace, route if webhook else None, shadow, history, history_days),
+    options = ServeOptions(
+        settings,
+        state_namespace,
+        route if webhook else None,
+        shadow,
+        history,
+        history_days,
         lease_name=checked_name(lease_name, "--lease-name")
         if lease_name
         else default_lease(settings),
@@ -156,7 +161,7 @@ def serve(
         print("The settings are sound.")
         return
     set_up_logging(as_json=log_format is Format.JSON, verbose=verbose)
-    uvloop.run(live.serve(Login(kubeconfig, context), plan, partial(site, address, secure)))
+    uvloop.run(live.serve(Login(kubeconfig, context), options, partial(site, address, secure)))
 
 
 def _at_least(least: float, flag: str, text: str) -> float:

@@ -46,11 +46,14 @@ def simulate(
     from gangline.sim.run import report_on
     from gangline.sim.scenario import scenario_of
 
-    paths, trace, changed = sources(manifests, recording), only_trace(traces), flags.given()
-    spare("--placements", placements, [*paths, trace, cluster, growable])
+    paths = sources(manifests, recording)
+    trace = only_trace(traces)
+    changed = flags.given()
+    refuse_to_overwrite("--placements", placements, [*paths, trace, cluster, growable])
     pools = read_growable(growable)
     scenario = scenario_of(paths, trace, nodes, cluster, timed=not fill)
-    scenario.policy, scenario.preemptible = replace(scenario.policy, **changed), preemptible
+    scenario.policy = replace(scenario.policy, **changed)
+    scenario.preemptible = preemptible
     scenario.growable = pools or scenario.growable
     with printing.progress("Simulating") as progress:
         report = report_on(scenario, fill=fill, placements=placements, progress=progress)
@@ -75,6 +78,6 @@ def only_trace(traces: list[Path] | None) -> Path | None:
     return traces[0] if traces else None
 
 
-def spare(flag: str, output: Path | None, inputs: Iterable[Path | None]) -> None:
+def refuse_to_overwrite(flag: str, output: Path | None, inputs: Iterable[Path | None]) -> None:
     if output and output.resolve() in [path.resolve() for path in inputs if path]:
         raise InputError(f"{flag} would overwrite {output}; name another file")

@@ -53,7 +53,9 @@ async def _watch(session: "Session") -> None:
     from gangline.client import reading
     from gangline.errors import GanglineError
 
-    found, trouble, work = await reading.overview(session), "", 0.0
+    found = await reading.overview(session)
+    trouble = ""
+    work = 0.0
     with Live(screen=True, auto_refresh=False) as live:
         while True:
             console = live.console
@@ -64,7 +66,8 @@ async def _watch(session: "Session") -> None:
             await asyncio.sleep(max(_LEAST_PAUSE, _PAUSE_PER_SECOND_OF_WORK * work))
             began = time.monotonic()
             try:
-                found, trouble = await reading.overview(session), ""
+                found = await reading.overview(session)
+                trouble = ""
             except GanglineError as error:
                 trouble = str(error)
             work = time.monotonic() - began

@@ -60,7 +60,8 @@ class Client:
         deadline = time.monotonic() + (math.inf if timeout is None else timeout)
 
         async def wait(session: Session) -> Job:
-            pause, own = 0.1, (await find(session.client, session.namespace, name)).name
+            pause = 0.1
+            own = (await find(session.client, session.namespace, name)).name
             while True:
                 listed = await reading.jobs(session, session.namespace, MAX_SECONDS)
                 job = next((each for each in listed.jobs if each.name == own), None)
@@ -70,7 +71,8 @@ class Client:
                     await find(session.client, session.namespace, name)
                 if (left := deadline - time.monotonic()) <= 0:
                     raise TimeoutError(f"{name} is still {job.state if job else 'not listed'}")
-                await asyncio.sleep(min(left, pause := min(1.5 * pause, _LONGEST_PAUSE)))
+                pause = min(1.5 * pause, _LONGEST_PAUSE)
+                await asyncio.sleep(min(left, pause))
 
         return self._run(wait)
 

@@ -33,7 +33,8 @@ def packed(folder: Path) -> tuple[dict[str, str], list[Json]]:
             f"--code ships 1 MB, and {folder} has {sum(sizes.values()) / 1e6:,.1f} "
             f"(the largest file is {largest}); {advice}"
         )
-    data, items = {}, list[Json]()
+    data: dict[str, str] = {}
+    items: list[Json] = []
     for number, path in enumerate(paths):
         try:
             data[str(number)] = b64encode((folder / path).read_bytes()).decode()

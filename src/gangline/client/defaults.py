@@ -17,7 +17,7 @@ from gangline.yaml_text import dump_yaml
 _LISTS = ("env", "secrets", "volumes")
 _OF_A_GANG = ("pods", "min_pods", "topology", "prefer_topology", "retries")
 # A saved flag gives way to one that is given and contradicts it.
-_RIVALS = {
+_CONFLICTS = {
     "gpus": ("gpu_memory",),
     "gpu_memory": ("gpus",),
     "pods": ("min_pods",),
@@ -50,8 +50,9 @@ class _Saved(Struct, rename="kebab", forbid_unknown_fields=True, omit_defaults=T
 def spec_of(given: Mapping[str, Any], command: Sequence[str], *, alone: bool = False) -> JobSpec:
     """If it runs `alone`, what is saved about gangs does not apply."""
     fields = _merged(given)
-    for name in _OF_A_GANG if alone else ():
-        fields.pop(name, None)
+    if alone:
+        for name in _OF_A_GANG:
+            fields.pop(name, None)
     variables = dict(map(_variable, fields.pop("env", ())))
     return JobSpec(fields.pop("image", ""), command, env=variables, **fields)
 
@@ -60,7 +61,8 @@ def save(given: Mapping[str, Any]) -> Path:
     if given.get("name") or given.get("array"):
         raise InputError("--name and --array belong to one job, and cannot be saved")
     fields = _merged(given)
-    fields |= {"code": str(Path(fields["code"]).resolve())} if "code" in fields else {}
+    if "code" in fields:
+        fields["code"] = str(Path(fields["code"]).resolve())
     JobSpec(
         "any", **{name: value for name, value in fields.items() if name not in ("image", "env")}
     )
@@ -79,7 +81,7 @@ def _merged(given: Mapping[str, Any]) -> dict[str, Any]:
     documents = list(read_documents([_path()])) if _path().exists() else []
     fields = msgspec.structs.asdict(documents[0].convert(_Saved) if documents else _Saved())
     said = {name: value for name, value in given.items() if value is not None}
-    fields |= dict.fromkeys(rival for name in said for rival in _RIVALS.get(name, ()))
+    fields |= dict.fromkeys(other for name in said for other in _CONFLICTS.get(name, ()))
     fields |= said | {
         name: list(dict.fromkeys([*fields[name], *said.get(name, ())])) for name in _LISTS
     }

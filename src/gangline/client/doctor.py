@@ -31,20 +31,31 @@ from gangline.live.watch.lists import list_kinds, list_objects
 from gangline.model.explanation import listed
 from gangline.model.quantity import GPU, counted
 
-_TESTED_MINOR, _LEAST_MINOR = 34, 30
+_TESTED_MINOR = 34
+_LEAST_MINOR = 30
 _OPERATORS = re.compile(
     "kuberay|mpi-operator|training-operator|trainer-controller|jobset|/lws|spark-operator|"
     "gpu-operator|k8s-device-plugin|dra-driver|/kueue|volcanosh/|yunikorn|kai-scheduler|hami"
 )
 _TO_SUBMIT = (
-    *(("create", "batch", "jobs"), ("list", "batch", "jobs"), ("delete", "batch", "jobs")),
-    *(("create", "", "services"), ("create", "", "configmaps"), ("list", "", "pods")),
-    *(("get", "", "pods/log"), ("create", "", "pods/exec")),
+    ("create", "batch", "jobs"),
+    ("list", "batch", "jobs"),
+    ("delete", "batch", "jobs"),
+    ("create", "", "services"),
+    ("create", "", "configmaps"),
+    ("list", "", "pods"),
+    ("get", "", "pods/log"),
+    ("create", "", "pods/exec"),
 )
 _TO_SERVE = (
-    *(("watch", "", "pods"), ("watch", "", "nodes"), ("watch", "batch", "jobs")),
-    *(("create", "", "pods/binding"), ("create", "", "pods/eviction"), ("create", "", "events")),
-    *(("patch", "", "pods/status"), ("patch", "batch", "jobs")),
+    ("watch", "", "pods"),
+    ("watch", "", "nodes"),
+    ("watch", "batch", "jobs"),
+    ("create", "", "pods/binding"),
+    ("create", "", "pods/eviction"),
+    ("create", "", "events"),
+    ("patch", "", "pods/status"),
+    ("patch", "batch", "jobs"),
 )
 
 
@@ -87,7 +98,7 @@ async def _versions(client: Client) -> list[Finding]:
         return [
             Finding("versions", Level.PROBLEM, f"{message}; it needs 1.{_LEAST_MINOR} or later")
         ]
-    note = f"; it is tested with 1.{_TESTED_MINOR}" * (minor != _TESTED_MINOR)
+    note = f"; it is tested with 1.{_TESTED_MINOR}" if minor != _TESTED_MINOR else ""
     return [Finding("versions", Level.NOTE if note else Level.OK, message + note)]
 
 
@@ -111,13 +122,13 @@ async def _rights(client: Client, namespace: str) -> list[Finding]:
 async def _contents(session: Session) -> list[Finding]:
     client = session.client
     listing = await list_kinds(client, KINDS, needed=POD)
-    notes = await StateStore(client, session.server_address.state_namespace).load()
-    names = notes.settings.scheduler_names if notes else ()
+    saved = await StateStore(client, session.server_address.state_namespace).load()
+    names = saved.settings.scheduler_names if saved else ()
     leases = await list_objects(client, LEASE, params=NOT_HEARTBEATS)
     pods = [each for each in listing[POD] if isinstance(each, PodObject)]
     alive = {
-        rival.name
-        for rival in (*holders(leases, (), time.time()), *filter(None, map(scheduler_in, pods)))
+        other.name
+        for other in (*holders(leases, (), time.time()), *filter(None, map(scheduler_in, pods)))
     }
     is_led = any(
         lease.metadata.name.startswith(LEASE_PREFIX) and is_held(lease, time.time())

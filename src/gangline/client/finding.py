@@ -70,7 +70,8 @@ async def find(client: Client, namespace: str, text: str) -> Found:
         raise InputError(
             f"{sort!r} is not a kind of job; use job, rayjob, pod or the like, or just the name"
         )
-    listed, reader = await list_namespace(client, namespace), Reader()
+    listed = await list_namespace(client, namespace)
+    reader = Reader()
     for kind, items in listed.items():
         for each in items:
             reader.update(kind, each)
@@ -78,8 +79,9 @@ async def find(client: Client, namespace: str, text: str) -> Found:
     gangs = {fact.uid: fact.gang for fact in facts if isinstance(fact, Pod) and fact.gang}
     # An operator's job and the group or Job that it makes may have one name.
     found = [(kind, item) for kind in kinds for item in listed[kind] if item.metadata.name == name]
-    kind, item = min(found, key=lambda each: _is_made(*each), default=(POD, None))
-    named, dialect = [item] if item else [], OWNER_KINDS.get(kind)
+    kind, item = min(found, key=lambda each: _preference(*each), default=(POD, None))
+    named = [item] if item else []
+    dialect = OWNER_KINDS.get(kind)
     pods = [each for each in listed[POD] if isinstance(each, PodObject)]
     own = [
         pod
@@ -121,7 +123,7 @@ async def find(client: Client, namespace: str, text: str) -> Found:
     )
 
 
-def _is_made(kind: Kind, item: Object) -> tuple[bool, bool]:
+def _preference(kind: Kind, item: Object) -> tuple[bool, bool]:
     return bool(item.metadata.controller), not isinstance(OWNER_KINDS.get(kind), JobDialect)
 
 

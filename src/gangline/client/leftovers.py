@@ -64,7 +64,9 @@ class _Slices(Fields):
 
 def groups(listing: Listing) -> Iterator[str]:
     """Volcano counts a group against its queue for as long as it exists."""
-    store, used, leaked = Store(), set(), []
+    store = Store()
+    used = set()
+    leaked = []
     for kind in OWNER_KINDS:
         for item in listing[kind]:
             store.put(kind, item)

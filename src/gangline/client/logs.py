@@ -59,7 +59,8 @@ class Logs:
         """If it follows, until the job ends. Returns the first pod that failed."""
         job = await find(self._client, self._namespace, self._name)
         params = {"timestamps": "true", "follow": str(follow).lower()}
-        params |= {} if tail is None else {"tailLines": str(tail)}
+        if tail is not None:
+            params["tailLines"] = str(tail)
         async with asyncio.TaskGroup() as tasks:
             flushing = tasks.create_task(self._keep_flushing()) if follow else None
             readers: list[asyncio.Task[None]] = []
@@ -100,9 +101,11 @@ class Logs:
         meta, source = pod.metadata, self._sources[pod.metadata.uid]
         words = self._last_words[meta.uid] = deque(maxlen=_LAST_WORDS)
         main = meta.annotations.get("kubectl.kubernetes.io/default-container")
-        params, latest = params | {"container": main or pod.spec.containers[0].name}, ""
+        params = params | {"container": main or pod.spec.containers[0].name}
+        path = f"{POD.path(meta.namespace, meta.name)}/log"
+        latest = ""
         while True:
-            seen, path = latest, f"{POD.path(meta.namespace, meta.name)}/log"
+            seen = latest  # A new connection repeats the lines up to this time.
             try:
                 async for lines in self._client.lines(path, params, may_be_silent=True):
                     for raw in lines:

@@ -142,10 +142,10 @@ def _terms(spec: JobSpec) -> dict[str, str]:
     return _given(
         {
             keys.TIME_LIMIT: limit,
-            keys.PREEMPTIBLE: "true" * spec.preemptible,
+            keys.PREEMPTIBLE: "true" if spec.preemptible else None,
             keys.MIN_PODS: spec.min_pods,
-            keys.SWEEP: "true" * bool(spec.array),
-            keys.RETRIES: spec.retries * together,
+            keys.SWEEP: "true" if spec.array else None,
+            keys.RETRIES: spec.retries if together else None,
             keys.REQUIRED_TOPOLOGY: _level(spec.topology),
             keys.PREFERRED_TOPOLOGY: _level(spec.prefer_topology),
         }
@@ -177,11 +177,11 @@ def _resources(spec: JobSpec, models: Sequence[Model]) -> Json:
     requests = {}
     for resource, asked, step in ((CPU, spec.cpu, 10), (MEMORY, spec.memory, MIB)):
         shares = (getattr(each, resource) * _part(spec, each) for each in usable)
-        if (
-            amount := parse_amount(resource, asked)
-            if asked
-            else int(min(shares, default=0) // step * step)
-        ):
+        if asked:
+            amount = parse_amount(resource, asked)
+        else:
+            amount = int(min(shares, default=0) // step * step)
+        if amount:
             requests[resource] = quantity(resource, amount)
     limits = {MEMORY: requests[MEMORY]} if MEMORY in requests else {}
     if spec.gpus and not spec.is_share:
@@ -198,12 +198,14 @@ def _part(spec: JobSpec, model: Model) -> float:
 
 def _variables(spec: JobSpec, name: str) -> Iterator[Json]:
     """torchrun takes each of its flags from PET_ and the flag's name."""
-    first, workers = f"{name}-0.{name}", str(max(1, int(spec.gpus)))
+    first = f"{name}-0.{name}"
+    workers = str(max(1, int(spec.gpus)))
     own: dict[str, str | Json] = {"PET_NPROC_PER_NODE": workers}
     if spec.array:
         own |= {"GANGLINE_TASK": _INDEX}
         tasks = parse_array(spec.array)[0]
-        own |= {"GANGLINE_TASKS": " ".join(map(str, tasks))} if _step(tasks) is None else {}
+        if _step(tasks) is None:
+            own["GANGLINE_TASKS"] = " ".join(map(str, tasks))
     elif spec.min_pods and spec.min_pods < spec.pods:
         own |= {
             "PET_NNODES": f"{spec.min_pods}:{spec.pods}",

@@ -37,7 +37,8 @@ async def free(session: Session, terms: Terms | None) -> room.Free:
     params = {"sizes": "false"}
     if terms:
         params = {"queue": terms.queue, "preemptible": str(terms.preemptible).lower()}
-        params |= {"time": f"{terms.time_limit:f}"} if terms.time_limit else {}
+        if terms.time_limit:
+            params["time"] = f"{terms.time_limit:f}"
     namespace = session.namespace
     route = f"namespaces/{namespace}/free"
     return await _ask(session, route, room.Free, lambda v: room.free(v, namespace, terms), params)
@@ -47,7 +48,8 @@ async def preview(session: Session, job: Json, *, brief: bool) -> trial.Preview:
     def question(view: View) -> trial.Preview:
         return trial.preview(view, session.namespace, job, discreet=False, zone=None, brief=brief)
 
-    route, params = f"namespaces/{session.namespace}/preview", {"brief": str(brief).lower()}
+    route = f"namespaces/{session.namespace}/preview"
+    params = {"brief": str(brief).lower()}
     return await _ask(session, route, trial.Preview, question, params, job)
 
 

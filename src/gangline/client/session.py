@@ -13,7 +13,7 @@ import msgspec
 
 from gangline.client.spec import checked_name
 from gangline.dialects.core.objects import ConfigMapObject
-from gangline.dialects.native import server_address as server_address
+from gangline.dialects.native import server_address
 from gangline.dialects.native.server_address import TOKEN_HEADER, ServerAddress
 from gangline.errors import GanglineError, InputError, NotFoundError, first_error
 from gangline.kube.addresses import is_local

@@ -63,13 +63,14 @@ async def submit(session: Session, made: Draft, *, force: bool = False) -> Previ
 def _what_fits(spec: JobSpec, models: list[Model]) -> str:
     if not models:
         return "The cluster has no GPUs. If an autoscaler will add some, give --force."
-    wanted, offers = matching(spec, models), []
+    wanted = matching(spec, models)
+    offers = []
     for each in wanted or models:
         pods = each.gpus // each.per_node
         memory = format_amount(MEMORY, each.memory * each.per_node)
-        limits = f" (and {each.cpu * each.per_node / 1000:g} CPUs and {memory})" * bool(
-            spec.cpu or spec.memory
-        )
+        limits = ""
+        if spec.cpu or spec.memory:
+            limits = f" (and {each.cpu * each.per_node / 1000:g} CPUs and {memory})"
         size = f"{counted(pods, 'pod')} of {counted(each.per_node, 'GPU')}"
         offers.append(f"{size}{limits} on {each.model or 'its nodes'}")
     total = int(spec.pods * spec.gpus)
@@ -81,7 +82,7 @@ def _what_fits(spec: JobSpec, models: list[Model]) -> str:
         if same
         else ""
     )
-    without = " without --topology" * bool(spec.topology)
+    without = " without --topology" if spec.topology else ""
     return f"The most that would fit{without} is {', or '.join(offers)}.{split}"
 
 

@@ -52,7 +52,8 @@ async def running_pod(
             ):
                 raise GanglineError(f"the node cannot get the image ({holdup}); check --image")
             if (news := shown_message(pod)) and news != said:
-                say(said := news)
+                say(news)
+                said = news
         if job.dialect and job.dialect.is_over(job.objects[0]):
             raise GanglineError("the pod ended at once; its image needs `sleep` and a shell")
         await asyncio.sleep(_PAUSE)
@@ -62,13 +63,14 @@ async def attach(client: Client, pod: PodObject, command: Sequence[str]) -> bool
     """Returns whether the command succeeded."""
     if any(each.container_id.startswith("fake:") for each in pod.status.container_statuses):
         raise GanglineError(f"{pod.spec.node_name} is a fake node, on which no shell can run")
-    has_terminal, loop = sys.stdin.isatty(), asyncio.get_running_loop()
+    has_terminal = sys.stdin.isatty()
+    loop = asyncio.get_running_loop()
     params = [("container", CONTAINER), *(("command", word) for word in command)]
     params += [("stdin", "true"), ("stdout", "true"), ("tty" if has_terminal else "stderr", "true")]
     try:
         socket = await client.channels(f"{POD.address(pod)}/exec", params)
     except ApiError as error:
-        hint = "; it takes the rights to get and create pods/exec" * (error.status == 403)
+        hint = "; it takes the rights to get and create pods/exec" if error.status == 403 else ""
         raise GanglineError(f"cannot enter {pod.metadata.name}: {error}{hint}") from error
     outbox: asyncio.Queue[bytes] = asyncio.Queue()
 

@@ -86,7 +86,8 @@ class Elector:
             self._thread.join(timeout=3)
 
     async def _run(self, changed: Callable[[], object]) -> None:
-        patience, complaint = self._seconds / 3, ""
+        patience = self._seconds / 3
+        complaint = ""
         async with Client(self._login, patience=patience) as client:
             while not (self.is_deposed or self._stopping.is_set()):
                 before = self.leads
@@ -124,7 +125,8 @@ class Elector:
         lease = await self._read(client)
         holder = lease.spec.holder_identity if lease else ""
         if lease and holder != self.identity and self.has_led:
-            self._trusted_until, self.is_deposed = 0, True
+            self._trusted_until = 0
+            self.is_deposed = True
             return
         if lease and holder not in ("", self.identity) and not self._has_lapsed(lease):
             if not self.has_waited:
@@ -157,9 +159,10 @@ class Elector:
         return msgspec.json.decode(body, type=_Lease)
 
     async def _write(self, client: Client, old: _Lease | None, holder: str) -> None:
-        now, was = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%S.%f}Z", old.spec if old else _Spec()
+        now = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%S.%f}Z"
+        was = old.spec if old else _Spec()
         is_new = holder not in ("", was.holder_identity)
-        self.term = was.lease_transitions + is_new
+        self.term = was.lease_transitions + 1 if is_new else was.lease_transitions
         spec = {"holderIdentity": holder, "leaseDurationSeconds": self._seconds, "renewTime": now}
         spec |= {
             "leaseTransitions": self.term,

@@ -102,7 +102,8 @@ class Watch(Generic[Item]):
         """When the server last answered as it should."""
         self._client = client
         self._path, self._paths = path, (path, *fallbacks)
-        self._fields, self._may_be_served = fields, may_be_served
+        self._fields = fields
+        self._may_be_served = may_be_served
         self._params = params or {}
         self._decode = msgspec.json.Decoder(fields).decode
         self._consumer = consumer
@@ -144,7 +145,9 @@ class Watch(Generic[Item]):
         """The objects on which a fresh listing disagrees. If there are any, it lists again."""
         if not (self.current and self._version):
             return []
-        self._deleted, listed, version = set(), dict[tuple[str, str], Identity](), 0
+        self._deleted = set()
+        listed: dict[tuple[str, str], Identity] = {}
+        version = 0
         try:
             async for page in self._pages(_ONLY_METADATA):
                 heads = (_decode_head(raw).metadata for raw in page.items or ())
@@ -197,7 +200,8 @@ class Watch(Generic[Item]):
     async def _list(self) -> None:
         unseen = set(self._known)
         async for page in self._pages():
-            self.current, self.heard = False, time.monotonic()
+            self.current = False
+            self.heard = time.monotonic()
             for raw in page.items or ():
                 identity = self._update(raw)
                 unseen.discard((identity.namespace, identity.name))
@@ -205,7 +209,8 @@ class Watch(Generic[Item]):
                 self._consumer.flush()
         for namespace, name in unseen:
             self._delete(namespace, name)
-        self._version, self._has_listed = page.metadata.resource_version, True
+        self._version = page.metadata.resource_version
+        self._has_listed = True
 
     async def _watch(self) -> None:
         # The server ends each watch before our patience does, so silence means a dead connection.
@@ -240,7 +245,8 @@ class Watch(Generic[Item]):
         identity = self._update(event.object) if is_there else _decode_head(event.object).metadata
         if event.type == "DELETED":
             self._delete(identity.namespace, identity.name, identity.resource_version)
-        self._version, self._pause = identity.resource_version, _FIRST_PAUSE
+        self._version = identity.resource_version
+        self._pause = _FIRST_PAUSE
 
     def _update(self, raw: msgspec.Raw) -> Identity:
         try:
@@ -302,7 +308,8 @@ class Watch(Generic[Item]):
 
     def _set_current(self, current: bool) -> None:
         self.current = current
-        self.heard = time.monotonic() if current else self.heard
+        if current:
+            self.heard = time.monotonic()
         self._consumer.flush()
 
 

@@ -23,14 +23,16 @@ _SORTS = {
     "node": ("Node.name", "Pod.node", "Device.pool", "Suspicion.node"),
     "team": ("Namespace.name", "Pod.namespace", "Budget.namespace", "Scope.names"),
     "queue": (
-        *("Queue.name", "Queue.parent", "Namespace.queue", "Terms.queue", "Reach.within"),
-        *(
-            "Tenure.queue",
-            "PastUsage.queue",
-            "Submission.queue",
-            "QueueMissing.queue",
-            "QueueClosed.queue",
-        ),
+        "Queue.name",
+        "Queue.parent",
+        "Namespace.queue",
+        "Terms.queue",
+        "Reach.within",
+        "Tenure.queue",
+        "PastUsage.queue",
+        "Submission.queue",
+        "QueueMissing.queue",
+        "QueueClosed.queue",
     ),
     "pod": ("Pod.name",),
     "role": ("Pod.role", "Role.name", "Late.after", "Locality.roles"),
@@ -40,12 +42,32 @@ _SORTS = {
 _SORT_OF = {field: sort for sort, fields in _SORTS.items() for field in fields}
 # The words of Kubernetes and of the hardware.
 _KEPT = {
-    *("Pod.uid", "Node.allocatable", "Node.gpu_model", "Node.slices", "Shape.requests"),
-    *("Shape.ports", "NodeRules.gpu_models", "NodeRules.gpus", "Gang.floor", "Ending.cause"),
-    *("Queue.guarantee", "Queue.cap", "Queue.borrowing_limit", "Queue.lending_limit"),
-    *("PastUsage.amounts", "FlavorGroup.resources", "Flavor.name", "Tenure.flavors"),
-    *("Device.driver", "Device.name", "Device.attributes", "Device.capacity", "Inactive.state"),
-    *("OwnerMissing.kind", "QueueMissing.kind", "Submission.cause"),
+    "Pod.uid",
+    "Node.allocatable",
+    "Node.gpu_model",
+    "Node.slices",
+    "Shape.requests",
+    "Shape.ports",
+    "NodeRules.gpu_models",
+    "NodeRules.gpus",
+    "Gang.floor",
+    "Ending.cause",
+    "Queue.guarantee",
+    "Queue.cap",
+    "Queue.borrowing_limit",
+    "Queue.lending_limit",
+    "PastUsage.amounts",
+    "FlavorGroup.resources",
+    "Flavor.name",
+    "Tenure.flavors",
+    "Device.driver",
+    "Device.name",
+    "Device.attributes",
+    "Device.capacity",
+    "Inactive.state",
+    "OwnerMissing.kind",
+    "QueueMissing.kind",
+    "Submission.cause",
 }
 _COMMON_KEY = re.compile(
     r"kubernetes\.io/(os|arch|hostname)|topology\.kubernetes\.io/(zone|region|rack)"
@@ -73,7 +95,7 @@ def anonymised(snapshot: Snapshot) -> Snapshot:
 
 def _aliases(sort: str, names: set[str]) -> dict[str, str]:
     # The engine takes pods with shorter names first.
-    ordered = sorted(names, key=lambda name: (len(name) * (sort == "pod"), name))
+    ordered = sorted(names, key=lambda name: (len(name) if sort == "pod" else 0, name))
     width = len(str(len(names)))
     aliases = {name: f"{sort}-{number:0{width}}" for number, name in enumerate(ordered, 1)}
     if sort == "queue":  # The default queue keeps its name, and so its place among the others.
@@ -109,7 +131,8 @@ class _Walk:
     def _struct(self, value: Struct) -> Struct:
         match value:
             case Requirement(key, operator, values):
-                self._numbers.update([key] * (operator in (Operator.GT, Operator.LT)))
+                if operator in (Operator.GT, Operator.LT):
+                    self._numbers.add(key)
                 values = tuple(self._label(key, each) for each in values)
                 return Requirement(self._name("key", key), operator, values)
             case Claims():
@@ -160,4 +183,5 @@ class _Walk:
     def _name(self, sort: str, name: str) -> str:
         if name in ("", "*", NODE_NAME) or (sort == "key" and _COMMON_KEY.fullmatch(name)):
             return name
-        return CLUSTER_WIDE * (sort == "key" and name[0] == CLUSTER_WIDE) + self._rename(sort, name)
+        prefix = CLUSTER_WIDE if sort == "key" and name[0] == CLUSTER_WIDE else ""
+        return prefix + self._rename(sort, name)

@@ -67,7 +67,8 @@ class History:
 
     def steps(self) -> Iterator[Step]:
         """The first has all that there was."""
-        self.state, last = State(), None
+        self.state = State()
+        last = None
         for path in self._files:
             for number, stored in self._read(path):
                 at = max(stored.at, last or 0)  # A clock may be set back.
@@ -88,7 +89,8 @@ class History:
         if at is None and len(self._files) > 1:
             with suppress(InputError):  # Then the files before it tell the most.
                 return History(self._files[-1]).snapshot()
-        state, found = State(), None
+        state = State()
+        found = None
         for step in self.steps():
             if at is not None and step.at > at:
                 break
@@ -106,7 +108,8 @@ class History:
         if not isinstance(stored, _First):
             return self.state.apply(codec.decode_records(stored.records))
         self.latest = stored.snapshot()
-        self.first = self.latest if is_first else self.first
+        if is_first:
+            self.first = self.latest
         return self.state.replace_with(self.latest.records)
 
     def _leave_out(self, path: Path, line: int, error: Exception) -> None:

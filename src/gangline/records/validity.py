@@ -35,7 +35,8 @@ def _tests(value: object) -> Iterator[tuple[str, bool]]:
             yield "tenure", _is_tenure(value.tenure)
             yield "number", _within((*value.devices, value.rank + 1), 10**18)
         case Gang():
-            late, terms = [role.late for role in value.roles if role.late], value.terms
+            late = [role.late for role in value.roles if role.late]
+            terms = value.terms
             sizes = value.minimum - 1, value.fewest, sum(role.minimum for role in value.roles)
             yield "size", _within((*sizes, *(e.size for e in value.localities)), 2**31)
             yield "role", _within((role.minimum for role in value.roles), MAX_GANG_PODS)
@@ -74,11 +75,13 @@ def _tests(value: object) -> Iterator[tuple[str, bool]]:
 
 @lru_cache(maxsize=4096)
 def _is_shape(shape: Shape) -> bool:
-    share, claims = shape.share, shape.claims.wanted if shape.claims else ()
+    share = shape.share
+    claims = shape.claims.wanted if shape.claims else ()
     wants = [want for claim in claims for request in claim.requests for want in request]
     for sieve in (want.sieve for want in wants):
-        for expression in sieve.expressions if isinstance(sieve, Selectors) else ():
-            compiled(expression)
+        if isinstance(sieve, Selectors):
+            for expression in sieve.expressions:
+                compiled(expression)  # Raises InputError for CEL that cannot be compiled.
     weights = [*(weight for weight, _ in shape.nodes.preferences), *(t.weight for t in shape.terms)]
     return (
         _within((amount - 1 for _, amount in shape.requests), MAX_AMOUNT)

@@ -30,16 +30,19 @@ class Cards:
         self._given: dict[tuple[str, str, str, int], int] = {}
 
     def uses(self, pods: Iterable[PodObject], claims: Mapping[Name, ClaimObject]) -> list[Use]:
-        named, asks = list[Use](), dict[tuple[str, str, str, int], PodObject]()
+        named: list[Use] = []  # Units that a claim or an annotation names.
+        # One for each unit that a container's limits ask for: pod UID, container, resource, number.
+        asks: dict[tuple[str, str, str, int], PodObject] = {}
         for pod in sorted(pods, key=lambda pod: (pod.metadata.created, pod.metadata.name)):
             if pod.spec.resource_claims:
-                named += self._gang_of(pod, claims)
+                named += self._claimed(pod, claims)
             if keys.DEVICES in pod.metadata.annotations:
                 named += self._shared(pod)
                 continue
             for container in pod.spec.containers:
                 asks |= {(pod.metadata.uid, *ask): pod for ask in self._asks(container)}
-        units, taken = self.gpus.units, {use.unit for use in named}
+        units = self.gpus.units
+        taken = {use.unit for use in named}
         free = {index: unit for index, unit in enumerate(units) if unit not in taken}
         kept = {ask: i for ask, i in self._given.items() if ask in asks and i in free}
         free = {index: free[index] for index in sorted(free.keys() - kept.values())}
@@ -71,7 +74,7 @@ class Cards:
             part = share.part_of(self.gpus.mib) / 1000
             yield from (Use(Unit(GPU, card), item, container, part) for card in pod.devices)
 
-    def _gang_of(self, pod: PodObject, claims: Mapping[Name, ClaimObject]) -> Iterator[Use]:
+    def _claimed(self, pod: PodObject, claims: Mapping[Name, ClaimObject]) -> Iterator[Use]:
         for own, name in claim_names(pod).items():
             devices = {each[2] for each in devices_of(claims[name])} if name in claims else ()
             for container in pod.spec.containers:

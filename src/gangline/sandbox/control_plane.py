@@ -48,7 +48,8 @@ _CONTROLLERS = (
 
 def write_credentials(folder: Folder) -> tuple[str, int]:
     """Returns the API server's URL and port."""
-    authority, port = Authority(_NAME), free_port()
+    authority = Authority(_NAME)
+    port = free_port()
     server, admin = authority.server(LOOPBACK, "localhost"), authority.administrator()
     token = secrets.token_urlsafe()  # A certificate cannot be shown to `serve`.
     files = {

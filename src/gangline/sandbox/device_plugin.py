@@ -101,7 +101,8 @@ def _message(*fields: str | bytes) -> bytes:
 
 def _field(number: int, value: str | bytes) -> bytes:
     data = value.encode() if isinstance(value, str) else value
-    head, size = bytearray([number << 3 | 2]), len(data)
+    head = bytearray([number << 3 | 2])
+    size = len(data)
     while size > 127:
         head.append(size & 127 | 128)
         size >>= 7
@@ -115,7 +116,8 @@ def _values(message: bytes) -> Iterator[bytes]:
         size = shift = 0
         while True:
             position += 1
-            size, shift = size | (message[position] & 127) << shift, shift + 7
+            size |= (message[position] & 127) << shift
+            shift += 7
             if message[position] < 128:
                 break
         position += 1 + size

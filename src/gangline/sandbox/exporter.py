@@ -78,7 +78,8 @@ def _series(gpus: FakeGpus, uses: list[Use]) -> Iterator[tuple[dict[str, str], t
             mib = 1024 * int(size[1])
         busy = sum(map(_utilisation, {use.pod.metadata.uid: use for use in own}.values()))
         used = round(mib * min(1, sum(use.part for use in own)))
-        values = min(100, busy), used, mib - used, _FALLEN_OFF_THE_BUS * (card in gpus.failed)
+        xid = _FALLEN_OFF_THE_BUS if card in gpus.failed else 0
+        values = min(100, busy), used, mib - used, xid
         users = {(u.pod.metadata.namespace, u.pod.metadata.name, u.container) for u in own}
         for user in sorted(users) or [("", "", "")]:
             yield labels | dict(zip(("namespace", "pod", "container"), user, strict=True)), values

@@ -30,10 +30,12 @@ def corrections(
     if gpus.failed != (was.failed if was else set()):
         yield f"{path}/status", {"status": {"allocatable": gpus.allocatable()}}
     others = [t for t in node.spec.taints if (t.key, t.value) != (_NOT_READY, _OUR_VALUE)]
-    if (is_down := has_failed(node)) != (len(others) < len(node.spec.taints)):
+    is_down = has_failed(node)
+    has_our_taint = len(others) < len(node.spec.taints)
+    if is_down != has_our_taint:
         # A sandbox has no node lifecycle controller to set it.
         taint = {"key": _NOT_READY, "value": _OUR_VALUE, "effect": "NoSchedule"}
         kept = [each for each in others if (each.key, each.effect) != (_NOT_READY, "NoSchedule")]
-        yield path, {"spec": {"taints": [*kept, *[taint] * is_down]}}
+        yield path, {"spec": {"taints": [*kept, taint] if is_down else kept}}
         ready = statuses.readiness(not is_down, time.time())
         yield f"{path}/status", {"status": {"conditions": [ready]}}

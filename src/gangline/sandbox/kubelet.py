@@ -110,11 +110,15 @@ class Kubelet:
         """A pod fails with its card, or its node."""
         name, gpus = item.metadata.name, FakeGpus(item.metadata)
         was = self._cards[name].gpus if name in self._cards else None
-        cards, running = self._cards.setdefault(name, Cards(gpus)), list(self._admitted[name])
+        cards = self._cards.setdefault(name, Cards(gpus))
+        running = list(self._admitted[name])
         uses = cards.uses((pod.item for pod in running), self._claims) if gpus.failed else []
         hit = {use.pod.metadata.uid for use in uses if use.unit.card in gpus.failed}
         cards.gpus = gpus
-        (self._down.add if has_failed(item) else self._down.discard)(name)
+        if has_failed(item):
+            self._down.add(name)
+        else:
+            self._down.discard(name)
         for pod in running:
             if name in self._down or pod.item.metadata.uid in hit:
                 self._exit(pod, 1, "NodeLost" if name in self._down else "GPUFailed")
@@ -174,7 +178,8 @@ class Kubelet:
                 self._set_timer(pod, plan, now)
 
     def _admit(self, pod: FakePod, node: Node, now: float) -> bool:
-        shape, admitted = read_pod(pod.item).shape, self._admitted[node.name]
+        shape = read_pod(pod.item).shape
+        admitted = self._admitted[node.name]
         if refused := refusal(node, shape, admitted.values()):
             self._finish(pod, f"rejected: {refused[1]}", statuses.rejected(*refused))
             return False
@@ -235,7 +240,8 @@ class Kubelet:
         self._tasks.create_task(in_turn())
 
     async def _send(self, method: str, path: str, body: Json) -> None:
-        content_type, params = STRATEGIC_PATCH if method == "PATCH" else "application/json", {}
+        content_type = STRATEGIC_PATCH if method == "PATCH" else "application/json"
+        params = {}
         if "kind" in body:
             content_type, params = APPLY_PATCH, {"fieldManager": keys.SCHEDULER_NAME}
         while True:

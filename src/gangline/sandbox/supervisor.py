@@ -97,7 +97,8 @@ async def _install_kinds(client: Client) -> None:
 
 
 async def _create_nodes(client: Client, nodes: list[Json], log_port: int) -> None:
-    ready, remaining = statuses.node_ready(log_port, time.time()), iter(nodes)
+    ready = statuses.node_ready(log_port, time.time())
+    remaining = iter(nodes)  # The tasks share it, so each node is created once.
 
     async def create() -> None:
         for node in remaining:
@@ -150,7 +151,8 @@ async def _supervise(folder: Folder, record: Record, plan: Plan) -> None:
 def main() -> None:
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     folder = Folder(Path(sys.argv[1]))
-    line, record = sys.stdin.buffer.readline(), folder.load()
+    line = sys.stdin.buffer.readline()
+    record = folder.load()  # After the line, since the starter saves the record before it writes.
     try:
         if line and record:
             uvloop.run(_supervise(folder, record, msgspec.json.decode(line, type=Plan)))

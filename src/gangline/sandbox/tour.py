@@ -46,7 +46,8 @@ def keep_busy(run: Kubectl, manifests: Path) -> None:
 
 def tour(run: Kubectl, manifests: Path) -> Iterator[str]:
     """Yields a line for each change, until every pod has succeeded."""
-    began, told = time.monotonic(), dict[str, str]()
+    began = time.monotonic()
+    told: dict[str, str] = {}
     unsent = sorted(manifests.glob("*.yaml"))
     while (elapsed := time.monotonic() - began) < _PATIENCE_SECONDS:
         is_last = len(unsent) == 1

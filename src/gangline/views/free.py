@@ -63,9 +63,11 @@ def free(view: View, namespace: str, terms: Terms | None) -> Free:
         for node in view.engine.nodes()
         if not node.cordoned
     }
-    models, gang = [], Gang(GangKey(namespace, ""), created=view.now, terms=terms or Terms())
+    models = []
+    gang = Gang(GangKey(namespace, ""), created=view.now, terms=terms or Terms())
     for name, own in sorted(nodes.items()):
-        cards, spare = [n.allocatable[GPU] for n in own], [idle.get(n.name, 0) for n in own]
+        cards = [n.allocatable[GPU] for n in own]
+        spare = [idle.get(n.name, 0) for n in own]
         cpu, memory = (_share(own, resource, taken[resource]) for resource in (CPU, MEMORY))
         cpu, memory = _rounded(cpu, 1000, 10), _rounded(memory, 1024 * MIB, MIB)
         model = Model(

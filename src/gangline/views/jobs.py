@@ -87,7 +87,8 @@ def _sorted_out(
     submissions, gangs, ended = {}, {}, []
     for record in view.records:
         if isinstance(record, Pod):
-            ended += [record] * bool(record.ending and namespace in ("", record.namespace))
+            if record.ending and namespace in ("", record.namespace):
+                ended.append(record)
         elif isinstance(record, Gang):
             gangs[record.key] = record
         elif isinstance(record, Submission) and namespace in ("", record.key.namespace):
@@ -109,7 +110,8 @@ def _live(
     running = [each for each in gangs if each.phase is not Phase.WAITING]
     first = (running or waiting)[0]
     blocked = waiting[0] if waiting else first
-    state, reason = JobState(first.phase), blocked.reason
+    state = JobState(first.phase)
+    reason = blocked.reason
     code = reason.code if reason else None
     message = str(reason or "")
     if own and own.state is JobState.SUSPENDED and not running:
@@ -124,7 +126,11 @@ def _live(
     counted_in = running or waiting
     has_begun = state not in (JobState.WAITING, JobState.SUSPENDED)
     return Job(
-        *(key.name, key.namespace, _kind(key), state, first.queue),
+        key.name,
+        key.namespace,
+        _kind(key),
+        state,
+        first.queue,
         pods=sum(each.pods for each in counted_in),
         gpus=sum(each.gpus for each in counted_in) / MILLI,
         priority=first.gang.priority,
@@ -149,15 +155,21 @@ def _without_gang(own: Submission, gang: Gang | None, ended: list[Pod]) -> Job:
         reason, message = own.cause or None, "; ".join(_causes(own, ended))
     elif own.state is JobState.WAITING and not ended:
         reason, message = "PodsMissing", "its controller has made no pods; see `kubectl describe`"
+    # A reason code is one word. The reader gives a sentence instead for a job that ran out of time.
+    if reason and not reason.isidentifier():
+        reason = "TimeUp"
+    # With pods that ended and none that is live, the job is between two of its pods.
     is_between = own.state is JobState.WAITING and ended
     starts = [pod.tenure.started for pod in ended if pod.tenure.started]
     ends = own.ended or max((pod.ending.at for pod in ended if pod.ending), default=own.created)
     return Job(
-        *(own.key.name, own.key.namespace, _kind(own.key)),
+        own.key.name,
+        own.key.namespace,
+        _kind(own.key),
         JobState.RUNNING if is_between else own.state,
         (gang and gang.terms.queue) or own.queue or DEFAULT_QUEUE,
         pods=own.pods,
-        reason=reason if reason and reason.isidentifier() else "TimeUp" if reason else None,
+        reason=reason,
         message=message,
         submitted=_moment(own.created),
         started=_moment(min(starts, default=None)),
@@ -168,7 +180,7 @@ def _without_gang(own: Submission, gang: Gang | None, ended: list[Pod]) -> Job:
 def _causes(own: Submission, ended: list[Pod]) -> Iterator[str]:
     failed = [pod for pod in ended if pod.stage is Stage.FAILED]
     if first := first_failure(failed):
-        others = f", and {counted(len(failed) - 1, 'more pod')}" * (len(failed) > 1)
+        others = f", and {counted(len(failed) - 1, 'more pod')}" if len(failed) > 1 else ""
         yield f"pod {first.name} failed with {first.ending}{others}"
     # Running out of retries adds nothing to the pod failure that is already named.
     if own.cause and not (first and own.cause.startswith(_OUT_OF_RETRIES)):

@@ -18,9 +18,13 @@ from gangline.views.jobs import RECENT_SECONDS, Job, keyed_jobs
 from gangline.views.view import View
 
 _RACK_LABELS = (
-    *(keys.RACK, "network.topology.nvidia.com/leaf", "topology.kubernetes.io/rack"),
-    *("cloud.google.com/gce-topology-subblock", "topology.k8s.aws/network-node-layer-3"),
-    *("nvidia.com/gpu.clique", "topology.kubernetes.io/zone"),
+    keys.RACK,
+    "network.topology.nvidia.com/leaf",
+    "topology.kubernetes.io/rack",
+    "cloud.google.com/gce-topology-subblock",
+    "topology.k8s.aws/network-node-layer-3",
+    "nvidia.com/gpu.clique",
+    "topology.kubernetes.io/zone",
 )
 _SHOWN = {"running": 100, "waiting": 200, "ended": 20}
 _ESTIMATED = 20
@@ -113,7 +117,10 @@ def overview(view: View, find: str = "") -> Overview:
     groups["running"].sort(key=lambda row: -row.job.gpus)
     cards = Counter(state for node in nodes for state in node.cards)
     return Overview(
-        *(view.now, view.foreign, {state: cards[state] for state in CardState}, counts),
+        view.now,
+        view.foreign,
+        {state: cards[state] for state in CardState},
+        counts,
         list(_queue_rows(statuses)),
         _racks(view, nodes, {status.name: index for index, status in enumerate(statuses)}),
         {name: rows[: _SHOWN[name]] for name, rows in groups.items()},
@@ -128,8 +135,15 @@ def _queue_rows(statuses: list[QueueStatus]) -> Iterator[QueueRow]:
         guarantee, cap = (b[GPU] / MILLI if GPU in b else None for b in (each.guarantee, each.cap))
         used, waiting = (charge.get(GPU, 0) / MILLI for charge in (each.used, each.waiting))
         yield QueueRow(
-            *(each.name, depths[each.name], guarantee, cap, used, waiting),
-            *(each.running_jobs, each.waiting_jobs, each.problem),
+            each.name,
+            depths[each.name],
+            guarantee,
+            cap,
+            used,
+            waiting,
+            each.running_jobs,
+            each.waiting_jobs,
+            each.problem,
         )
 
 
@@ -146,9 +160,8 @@ def _racks(view: View, nodes: list[NodeStatus], numbers: Mapping[str, int]) -> l
             own = {(record.node, card) for card in record.devices} - shared
             shared |= own
             queue = queues.get(record.gang) if record.gang else homes.get(record.namespace)
-            cards = min(
-                _MOST_CARDS, record.shape.request(GPU) or len(own) or bool(record.shape.claims)
-            )
+            claimed = 1 if record.shape.claims else 0
+            cards = min(_MOST_CARDS, record.shape.request(GPU) or len(own) or claimed)
             users[record.node] += [numbers.get(queue or DEFAULT_QUEUE, -1)] * cards
     racks: defaultdict[str, list[NodeRow]] = defaultdict(list)
     for node in nodes:
@@ -175,7 +188,8 @@ def _timeline(view: View, estimates: Mapping[GangKey, float]) -> list[Bar]:
                 bar = replace(bar, gpus=bar.gpus + other.gpus, start=other.start)
             bars[job] = bar
         elif job not in bars and (key in estimates or each.reserved):
-            start, limit = estimates.get(key, each.free_by), each.gang.terms.time_limit or math.inf
+            start = estimates.get(key, each.free_by)
+            limit = each.gang.terms.time_limit or math.inf
             bars[job] = Bar(*who, _finite(start), _finite(start + limit), True, len(each.reserved))
     running = sorted((b for b in bars.values() if not b.planned), key=lambda b: -b.gpus)[:_BARS]
     planned = [bar for bar in bars.values() if bar.planned][:_BARS]

@@ -21,9 +21,16 @@ from gangline.views.why import waiting_answer
 
 _UID = "preview"
 _HOPELESS = (
-    *(reasons.NeverFits, reasons.TooLarge, reasons.BeyondPools, reasons.NeverInQuota),
-    *(reasons.LimitTooLong, reasons.NoFlavor, reasons.Invalid, reasons.Unsupported),
-    *(reasons.QueueMissing, reasons.QueueForbidden),
+    reasons.NeverFits,
+    reasons.TooLarge,
+    reasons.BeyondPools,
+    reasons.NeverInQuota,
+    reasons.LimitTooLong,
+    reasons.NoFlavor,
+    reasons.Invalid,
+    reasons.Unsupported,
+    reasons.QueueMissing,
+    reasons.QueueForbidden,
 )
 
 
@@ -91,10 +98,10 @@ def _submit(view: View, namespace: str, manifest: Json) -> str:
         pod = msgspec.convert(mutated(data, reader.store, [keys.SCHEDULER_NAME]), PodObject)
     except (msgspec.ValidationError, KeyError, TypeError) as error:
         raise InputError(f"that is no Job: {error}") from error
-    rank = pod.spec.priority_class_name
-    if rank and not reader.store.priority_class(rank):
+    class_name = pod.spec.priority_class_name
+    if class_name and not reader.store.priority_class(class_name):
         raise InputError(
-            f"there is no PriorityClass {rank}; `kubectl get priorityclass` lists them"
+            f"there is no PriorityClass {class_name}; `kubectl get priorityclass` lists them"
         )
     owner = OwnerReference(
         api_version=JOB.api_version, kind=JOB.name, name=given.name, uid=_UID, controller=True

@@ -39,17 +39,18 @@ class _Stay(NamedTuple):
 
 def usage(history: History, since: float | None, until: float | None, by: Sequence[str]) -> Usage:
     """The period is by default all that was recorded."""
-    meter, gaps, times = _Meter(since or 0, until or math.inf), [], list[float]()
+    meter = _Meter(since or 0, until or math.inf)
+    gaps = []
+    times: list[float] = []  # The times of the first step and of the latest.
     for step in history.steps():
         meter.take(step, is_first=not times)
         times = [times[0] if times else step.at, step.at]
         if step.unseen_since is not None:
             gaps.append((step.unseen_since, step.at))
     meter.close(times[1])
-    since, until = (
-        min(times[0], until or times[0]) if since is None else since,
-        until or max(times[1], since or 0),
-    )
+    if since is None:
+        since = min(times[0], until or times[0])
+    until = until or max(times[1], since)
     if until > times[1] + 2 * BEAT_SECONDS:  # Else its next line is just not written yet.
         gaps.append((times[1], until))
     gaps = [(max(a, since), min(b, until)) for a, b in ((since, times[0]), *gaps)]

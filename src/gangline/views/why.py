@@ -64,7 +64,8 @@ def waiting_answer(
     view: View, gang: GangKey, name: str, *, discreet: bool, zone: tzinfo | None, opening: str = ""
 ) -> Answer:
     """Why a gang waits, told under its job's name. `opening` replaces "NAME waits: "."""
-    explanation, now = next(view.engine.explain([gang]), None), timestamp(view.now)
+    explanation = next(view.engine.explain([gang]), None)
+    now = timestamp(view.now)
     if explanation and explanation.reason:
         answer = answer_from(explanation, view.now, discreet=discreet, zone=zone, opening=opening)
         return replace(answer, job=name)
@@ -90,11 +91,12 @@ def _find(view: View, namespace: str, text: str) -> tuple[GangKey, Job]:
     named = [key for key in jobs if key.name == name]
     if sort:
         named.sort(key=lambda key: not jobs[key].kind.lower().startswith(sort.lower().rstrip("s")))
-    own = (r for r in view.records if isinstance(r, Pod) and r.name == name)
-    for pod in () if named else own:
-        if namespace in ("", pod.namespace) and pod.gang:
-            sweeps = (r.sweep for r in view.records if isinstance(r, Gang) and r.key == pod.gang)
-            named += [key for key in (pod.gang, *sweeps) if key and key in jobs]
+    if not named:  # The name may be a pod's.
+        for pod in (r for r in view.records if isinstance(r, Pod) and r.name == name):
+            if namespace in ("", pod.namespace) and pod.gang:
+                gangs = (r for r in view.records if isinstance(r, Gang) and r.key == pod.gang)
+                sweeps = (gang.sweep for gang in gangs)
+                named += [key for key in (pod.gang, *sweeps) if key and key in jobs]
     if not named:
         where = f" in namespace {namespace}; check -n" if namespace else ""
         raise NotFoundError(f"there is no job {text}{where}")
@@ -107,7 +109,8 @@ def _summary(job: Job) -> str:
     if job.state is JobState.RUNNING:
         return f"{job.name} runs with {counted(job.pods, 'pod')}."
     verb = "has" if job.state.is_final else "is"
-    return f"{job.name} {verb} {job.state}{': ' * bool(job.message)}{job.message}."
+    detail = f": {job.message}" if job.message else ""
+    return f"{job.name} {verb} {job.state}{detail}."
 
 
 def _row(pod: Pod) -> PodRow:

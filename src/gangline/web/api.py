@@ -23,7 +23,7 @@ from gangline.views.overview import overview
 from gangline.views.preview import preview
 from gangline.views.view import View
 from gangline.views.why import NO_SUCH_JOB_HEADER, details
-from gangline.web.gate import Gate
+from gangline.web.access import Authorizer
 
 _Result = TypeVar("_Result")
 _CHILDREN = 2
@@ -37,7 +37,8 @@ class Oracle:
     """Puts questions to a copy of the engine, a few at a time."""
 
     def __init__(self, service: Service) -> None:
-        self._service, self._turns = service, asyncio.Semaphore(_CHILDREN)
+        self._service = service
+        self._turns = asyncio.Semaphore(_CHILDREN)
         self._kept: dict[Hashable, tuple[float, object]] = {}
 
     async def ask(self, question: Callable[[View], _Result], keep_as: Hashable = None) -> _Result:
@@ -51,14 +52,15 @@ class Oracle:
             answer = await in_child(lambda: question(self._service.view()), niceness=_NICENESS)
             if keep_as:
                 now = time.monotonic()
-                self._kept = self._kept if len(self._kept) < _MOST_KEPT else {}
+                if len(self._kept) >= _MOST_KEPT:
+                    self._kept.clear()
                 self._kept[keep_as] = now + _KEPT_PER_SECOND_OF_WORK * (now - began), answer
             return answer
 
 
 class Api:
-    def __init__(self, service: Service, oracle: Oracle, gate: Gate) -> None:
-        self._service, self._oracle, self._gate = service, oracle, gate
+    def __init__(self, service: Service, oracle: Oracle, authorizer: Authorizer) -> None:
+        self._service, self._oracle, self._authorizer = service, oracle, authorizer
 
     def routes(self) -> list[web.RouteDef]:
         return [
@@ -71,8 +73,9 @@ class Api:
         ]
 
     async def _overview(self, request: web.Request) -> web.Response:
-        await self._gate.admit_to_cluster(request)
-        find, sees_queues = request.query.get("find", ""), await self._gate.sees_queues(request)
+        await self._authorizer.admit_to_cluster(request)
+        find = request.query.get("find", "")
+        sees_queues = await self._authorizer.sees_queues(request)
 
         def question(view: View) -> object:
             whole = replace(overview(view, find), missed=self._service.missed())
@@ -82,17 +85,18 @@ class Api:
         return await self._answer(question, keep_as=(find, sees_queues))
 
     async def _jobs(self, request: web.Request) -> web.Response:
-        await self._gate.admit(request, namespace := request.match_info.get("namespace", ""))
+        await self._authorizer.admit(request, namespace := request.match_info.get("namespace", ""))
         recent = request.query.get("recent", str(RECENT_SECONDS))
         return await self._answer(lambda view: list_jobs(view, namespace, parse_duration(recent)))
 
     async def _job(self, request: web.Request) -> web.Response:
-        await self._gate.admit(request, namespace := request.match_info["namespace"])
-        name, discreet = request.match_info["name"], not await self._gate.sees_all_jobs(request)
+        await self._authorizer.admit(request, namespace := request.match_info["namespace"])
+        name = request.match_info["name"]
+        discreet = not await self._authorizer.sees_all_jobs(request)
         return await self._answer(lambda view: details(view, namespace, name, discreet=discreet))
 
     async def _free(self, request: web.Request) -> web.Response:
-        await self._gate.admit(request, namespace := request.match_info["namespace"])
+        await self._authorizer.admit(request, namespace := request.match_info["namespace"])
         query = request.query
 
         def question(view: View) -> object:
@@ -106,12 +110,12 @@ class Api:
         return await self._answer(question)
 
     async def _preview(self, request: web.Request) -> web.Response:
-        await self._gate.admit(request, namespace := request.match_info["namespace"])
+        await self._authorizer.admit(request, namespace := request.match_info["namespace"])
         try:
             job: Json = msgspec.json.decode(await request.read(), type=dict)
         except (msgspec.DecodeError, RecursionError) as error:
             raise web.HTTPBadRequest(text=f"send a Job as JSON: {error}") from error
-        discreet = not await self._gate.sees_all_jobs(request)
+        discreet = not await self._authorizer.sees_all_jobs(request)
         brief = request.query.get("brief") == "true"
         return await self._answer(
             lambda view: preview(view, namespace, job, discreet=discreet, zone=UTC, brief=brief)

@@ -20,8 +20,8 @@ from gangline.kube.certificates import tls_in
 from gangline.kube.client import Client
 from gangline.live.process import metrics
 from gangline.live.serve import Service
+from gangline.web.access import Authorizer
 from gangline.web.api import Api, Oracle
-from gangline.web.gate import Gate
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +54,7 @@ async def site(
         secrets.token_urlsafe(16) if is_loopback((address or DEFAULT_ADDRESS)[0]) else None
     )
     runner = web.AppRunner(
-        _application(service, Gate(client, key)), access_log=None, shutdown_timeout=1
+        _application(service, Authorizer(client, key)), access_log=None, shutdown_timeout=1
     )
     await runner.setup()
     try:
@@ -67,9 +67,9 @@ async def site(
         await runner.cleanup()
 
 
-def _application(service: Service, gate: Gate) -> web.Application:
-    oracle, export = Oracle(service), make_aiohttp_handler(metrics.REGISTRY)
-
+def _application(service: Service, authorizer: Authorizer) -> web.Application:
+    oracle = Oracle(service)
+    export = make_aiohttp_handler(metrics.REGISTRY)
     measuring: asyncio.Task[None] | None = None
 
     async def measure() -> None:
@@ -109,7 +109,7 @@ def _application(service: Service, gate: Gate) -> web.Application:
             web.get("/healthz", healthz),
             web.get("/readyz", readyz),
             web.get("/metrics", show_metrics),
-            *Api(service, oracle, gate).routes(),
+            *Api(service, oracle, authorizer).routes(),
             web.get("/", page),
             web.static("/static", _STATIC),
         ]

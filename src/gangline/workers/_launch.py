@@ -69,7 +69,8 @@ class _Crew:
 
     def wait(self) -> int:
         """Workers that were told to stop may be saving their work, so then it waits for all."""
-        running, status = dict(enumerate(self._workers)), 0
+        running = dict(enumerate(self._workers))
+        status = 0
         while running and (not status or self._told_to_stop):
             time.sleep(_POLL_SECONDS)
             for index in [index for index, worker in running.items() if worker.poll() is not None]:
@@ -89,7 +90,8 @@ class _Crew:
 
     def _outwait(self, seconds: float) -> None:
         """A wrapper script may exit at once, and leave its child to save the work."""
-        groups, deadline = {worker.pid for worker in self._workers}, time.monotonic() + seconds
+        groups = {worker.pid for worker in self._workers}
+        deadline = time.monotonic() + seconds
         while time.monotonic() < deadline and not groups.isdisjoint(_living_groups()):
             time.sleep(5 * _POLL_SECONDS)
 

@@ -17,9 +17,15 @@ WORKERS = "GANGLINE_WORKERS"
 
 _MOST_WORKERS = 4096
 _THREADS = (
-    *("BENTOML_NUM_THREAD", "MKL_NUM_THREADS", "NUMEXPR_NUM_THREADS", "OMP_NUM_THREADS"),
-    *("OPENBLAS_NUM_THREADS", "RAYON_RS_NUM_CPUS", "TF_NUM_INTEROP_THREADS"),
-    *("TF_NUM_INTRAOP_THREADS", "VECLIB_MAXIMUM_THREADS"),
+    "BENTOML_NUM_THREAD",
+    "MKL_NUM_THREADS",
+    "NUMEXPR_NUM_THREADS",
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "RAYON_RS_NUM_CPUS",
+    "TF_NUM_INTEROP_THREADS",
+    "TF_NUM_INTRAOP_THREADS",
+    "VECLIB_MAXIMUM_THREADS",
 )
 
 
@@ -74,7 +80,8 @@ def on_gpus(gpus: Sequence[str], ratio: Ratio) -> list[dict[str, str]]:
         raise ArgumentError(
             f"each worker needs {ratio.gpus} of the GPUs, and there are {len(gpus)}"
         )
-    left, groups = list(gpus), []
+    left = list(gpus)
+    groups = []
     links = nvlinks(gpus) if 1 < ratio.gpus < len(gpus) else Counter()
     while len(left) >= ratio.gpus:
         groups.append(_best_linked(left, ratio.gpus, links))
@@ -93,7 +100,7 @@ def on_gpus(gpus: Sequence[str], ratio: Ratio) -> list[dict[str, str]]:
 
 def on_cpus(workers: int, cpus: int) -> list[dict[str, str]]:
     each, more = divmod(cpus, workers)
-    threads = (str(max(1, each + (index < more))) for index in range(workers))
+    threads = (str(max(1, each + 1 if index < more else each)) for index in range(workers))
     return _numbered([{VISIBLE: "-1"} | dict.fromkeys(_THREADS, count) for count in threads])
 
 

@@ -21,7 +21,7 @@ _TRUSTED_SECONDS = 10.0
 _MOST_REMEMBERED = 4096
 
 
-class Gate:
+class Authorizer:
     def __init__(self, client: Client, key: str | None) -> None:
         """Whoever has the key sees all."""
         self._client, self._key = client, key
@@ -55,7 +55,8 @@ class Gate:
             raise web.HTTPUnauthorized(text="give a Kubernetes token")
         if self._key and hmac.compare_digest(token, self._key):
             return True
-        question, now = (sha256(token.encode()).digest(), tuple(kinds), namespace), time.monotonic()
+        question = sha256(token.encode()).digest(), tuple(kinds), namespace
+        now = time.monotonic()
         until, verdict = self._verdicts.get(question, (0.0, False))
         if now >= until:
             verdict = await self._ask(token, kinds, namespace)
