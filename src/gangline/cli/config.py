@@ -20,6 +20,8 @@ _PATHS = ("history", "certificates")
 
 
 class Config(Struct, rename="camel", forbid_unknown_fields=True):
+    """The file's keys. Each field is named as its parameter of `serve`, and is None if unset."""
+
     version: Literal[1] = 1
     scheduler_names: list[_Name] | None = None
     shadow: bool | None = None

@@ -36,10 +36,12 @@ def drain(
         moment = parse_moment("--by", by, now)
         if is_date(by) and moment < now:
             raise InputError(f"{by} is in the past; to stop their jobs at once, give --by 0s")
+        # `parse_moment` counts a duration back from now, and a deadline lies as far ahead.
         deadline = timestamp(moment if is_date(by) else 2 * now - moment)
 
     async def annotate(session: "Session") -> None:
-        for params in ({"dryRun": "All"}, None):  # So that a wrong name changes none of them.
+        # A dry run comes first, so that one wrong name leaves every node unchanged.
+        for params in ({"dryRun": "All"}, None):
             for name in nodes:
                 patch = {"metadata": {"annotations": {DRAIN_BY: deadline}}}
                 await session.client.request(

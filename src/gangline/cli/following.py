@@ -78,5 +78,5 @@ def cancel(
 
 
 def _readable(text: str) -> str:
-    """Of a progress bar, its last state."""
+    """A log line without its colours. Of a progress bar, only the last state is kept."""
     return _COLOUR.sub("", text.rpartition("\r")[2]).expandtabs()

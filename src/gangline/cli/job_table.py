@@ -41,7 +41,7 @@ def state_of(job: Job) -> str:
 
 
 def time_of(job: Job, now: float) -> str:
-    """How long it has waited, or run and may run, or been over."""
+    """The TIME column: how long a job has waited, has run (out of its limit), or has been over."""
     submitted, started, ends = map(parse_timestamp, (job.submitted, job.started, job.ends))
     if job.state.is_final:
         return f"{format_duration(max(0, now - (ends or now)))} ago"

@@ -20,6 +20,8 @@ _Result = TypeVar("_Result")
 
 
 class Format(StrEnum):
+    """The choices of `--output` for most commands."""
+
     TEXT = "text"
     JSON = "json"
 
@@ -48,6 +50,8 @@ Everywhere = Annotated[bool, Option("--all-namespaces", "-A", help="As for kubec
 
 
 class Connection(NamedTuple):
+    """The flags that say which cluster and namespace to use, and where its `serve` is."""
+
     namespace: Annotated[
         str | None, Option("--namespace", "-n", help="As for kubectl.", metavar="NAME")
     ] = None
@@ -67,12 +71,15 @@ class Connection(NamedTuple):
     ] = None
 
     def run(self, work: "Callable[[Session], Awaitable[_Result]]") -> "_Result":
+        """Connect to the cluster, and block until `work` is done."""
         from gangline.client.session import Access, run_in
 
         return run_in(Access(**self._asdict()), work)
 
 
 class Recording(NamedTuple):
+    """The flags with which a command reads a snapshot or a history in place of a cluster."""
+
     source: Annotated[
         Path | None,
         Option("--from", help="Read a snapshot or a history, not the cluster.", metavar="PATH"),
@@ -82,6 +89,7 @@ class Recording(NamedTuple):
     ] = None
 
     def snapshot(self) -> "Snapshot | None":
+        """The recorded cluster, or None if `--from` is not given."""
         if not self.source:
             if self.at:
                 raise InputError("--at goes with --from and a history")
@@ -94,7 +102,7 @@ class Recording(NamedTuple):
 
 
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:
-    """For typer: in place of each parameter that is a NamedTuple, its fields become flags."""
+    """Wrap a command so that typer sees the fields of each NamedTuple parameter as flags."""
     own = inspect.signature(command).parameters
     groups = {name: p.annotation for name, p in own.items() if hasattr(p.annotation, "_fields")}
 

@@ -10,6 +10,8 @@ from gangline.errors import InputError
 
 
 class OrderName(StrEnum):
+    """The choices of `--order`."""
+
     BACKFILL = "backfill"
     GREEDY = "greedy"
     STRICT = "strict"
@@ -21,6 +23,8 @@ Growable = Annotated[
 
 
 class PolicyFlags(NamedTuple):
+    """The policy's flags. One that is not given is None."""
+
     order: Annotated[
         OrderName | None,
         Option(help="What may pass a blocked job, in queues that do not say. [default: backfill]"),
@@ -50,7 +54,7 @@ class PolicyFlags(NamedTuple):
     ] = None
 
     def given(self) -> dict[str, object]:
-        """As fields of the policy."""
+        """The flags that were given, as values for the fields of `Policy`."""
         from gangline.model.policy import Order
 
         fields: dict[str, object] = {
@@ -67,6 +71,7 @@ class PolicyFlags(NamedTuple):
 
 
 def seconds(flag: str, text: str) -> float:
+    """Parse a flag's duration. An error names the flag."""
     from gangline.model.quantity import parse_duration
 
     try:

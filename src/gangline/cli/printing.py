@@ -1,4 +1,4 @@
-"""Results, for the terminal."""
+"""Prints results in a terminal: tables, JSON, asides and progress."""
 
 import json
 import shutil
@@ -30,10 +30,10 @@ def print_table(
     ends_in_words: bool = False,
     apart: bool = True,
 ) -> None:
-    """The first `words` columns are text, and the rest numbers.
+    """Print a table whose first `words` columns are text, and the rest numbers.
 
-    If it `ends_in_words`, those are cut to the terminal's width. A pipe gets them whole.
-    If it is set `apart`, a blank line comes first.
+    With `ends_in_words` the last column is text too, cut to fit a terminal but whole in a pipe.
+    With `apart` a blank line comes first.
     """
     cells = [[*header], *([*map(plain, row), *[""] * (len(header) - len(row))] for row in rows)]
     widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
@@ -54,6 +54,7 @@ def print_table(
 
 
 def _width(text: str) -> int:
+    """How many terminal columns the text takes."""
     if text.isascii():
         return len(text)
     spacing = (each for each in text if unicodedata.category(each) not in ("Mn", "Me"))
@@ -61,7 +62,7 @@ def _width(text: str) -> int:
 
 
 def plain(value: object) -> str:
-    """Names come from files, and must not steer the terminal."""
+    """The value as text with no control characters, so that no name can steer the terminal."""
     text = str(value)
     return text if text.isprintable() else "".join(c if c.isprintable() else "?" for c in text)
 
@@ -71,18 +72,19 @@ def say(text: str) -> None:
 
 
 def notice(text: str) -> None:
-    """What is said beside the result, and so is kept out of a pipe."""
+    """Print an aside to stderr, which keeps it out of a piped result."""
     print(*map(plain, text.split("\n")), sep="\n", file=sys.stderr, flush=True)
 
 
 def disclaim(foreign: bool) -> None:
+    """If another scheduler is in charge, say that the result is only Gangline's reading."""
     if foreign:
         print(f"\n{READING}")
 
 
 @contextmanager
 def progress(title: str) -> Iterator[Callable[[float], None]]:
-    """Yields a function to be told the part that is done. Short work shows nothing."""
+    """Show progress on stderr, unless the work is short. Yields a function for the part done."""
     is_live = sys.stderr.isatty()
     due = time.monotonic() + _QUIET_SECONDS
     shown = False

@@ -73,6 +73,7 @@ def _rows(status: QueueStatus, indent: str) -> Iterator[tuple[object, ...]]:
 
 
 def _amounts(status: QueueStatus, meter: str) -> Iterator[str]:
+    """A meter's cells under GUARANTEE, CAP, USED, BORROWED and WAITING."""
     for bound in (status.guarantee, status.cap):
         yield _amount(meter, bound[meter]) if meter in bound else "-"
     yield _amount(meter, status.used.get(meter, 0))
@@ -85,6 +86,7 @@ def _amounts(status: QueueStatus, meter: str) -> Iterator[str]:
 
 
 def _amount(meter: str, amount: int) -> str:
+    """An amount without the name of its resource, which the row gives."""
     resource, _ = resource_and_flavor(meter)
     if counts_gpus(meter) or resource == CPU:
         return format_gpus(amount)
@@ -92,6 +94,6 @@ def _amount(meter: str, amount: int) -> str:
 
 
 def _in_units(charge: Charge) -> dict[str, float]:
-    """GPUs, cores and bytes."""
+    """The amounts in GPUs, cores and bytes, in place of the engine's thousandths."""
     in_milli = {m for m in charge if counts_gpus(m) or resource_and_flavor(m)[0] == CPU}
     return {meter: n / MILLI if meter in in_milli else n for meter, n in charge.items()}

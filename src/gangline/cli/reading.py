@@ -148,5 +148,6 @@ def _recorded(recording: Recording, *, decide: bool = True) -> "View | None":
 
 
 def _whole(recording: Recording, connection: Connection, *, decide: bool) -> "View":
+    """A view of the whole cluster: from the recording if one is given, and else from a listing."""
     recorded = _recorded(recording, decide=decide)
     return recorded or connection.run(lambda session: session.survey()).view(decide=decide)

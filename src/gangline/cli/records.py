@@ -20,6 +20,8 @@ _GAPS_LISTED = 10
 
 
 class Form(StrEnum):
+    """The choices of `usage --output`."""
+
     TEXT = "text"
     JSON = "json"
     CSV = "csv"

@@ -18,13 +18,18 @@ _SHELL_TIME = "4h"
 
 
 class Form(StrEnum):
+    """The choices of `run --output`."""
+
     TEXT = "text"
     JSON = "json"
     YAML = "yaml"
 
 
 class JobFlags(NamedTuple):
-    """A flag that is None takes its saved default, and else JobSpec's."""
+    """The flags that `run` and `shell` share.
+
+    One that is None takes its saved default, and else JobSpec's.
+    """
 
     image: Annotated[str | None, Option(metavar="IMAGE")] = None
     name: Annotated[str | None, Option(help="[default: from the script]", metavar="NAME")] = None
@@ -190,7 +195,8 @@ def _print_manifests(spec: "JobSpec", connection: Connection) -> None:
     from gangline.client.manifest import bundle
     from gangline.yaml_text import dump_yaml
 
-    made = bundle(spec, connection.namespace or "", ())  # Its own mistakes come first.
+    # Built before connecting, so that a mistake in the flags is not taken for an unseen cluster.
+    made = bundle(spec, connection.namespace or "", ())
     try:
         draft = connection.run(lambda s: submitting.draft(s, spec))
         made, blind = draft.bundle, draft.blind

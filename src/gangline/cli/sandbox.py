@@ -136,7 +136,7 @@ def device_plugin(
 
 
 def treat_termination_as_interrupt() -> None:
-    """So that cleaning up happens however we are asked to stop."""
+    """Make SIGTERM and SIGHUP raise KeyboardInterrupt, so that cleaning up runs for them too."""
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
 

@@ -33,7 +33,7 @@ _BAR = 24
 def screen(
     found: Overview, width: int, height: int, *, coloured: bool, trouble: str = ""
 ) -> RenderableType:
-    """Without colour, each queue's cards bear its letter."""
+    """One frame of `top`. Without colour, a used card shows its queue's letter."""
     marks = [
         Text("#" if coloured else letter, colour)
         for _, letter, colour in zip(found.queues, cycle(_LETTERS), cycle(_COLOURS), strict=False)
@@ -67,7 +67,7 @@ def screen(
 
 
 def _map(found: Overview, marks: list[Text], width: int, height: int) -> Iterator[Text]:
-    """Each card if there is room, and else a sign for every few."""
+    """The map of GPUs: a sign for each card if there is room, and else one for every few."""
 
     def sign(card: int | CardState) -> Text:
         return Text(_SIGNS[card], "dim") if isinstance(card, CardState) else marks[card]
@@ -108,7 +108,7 @@ def _queues(found: Overview, shown: list[int], marks: list[Text]) -> Table:
 
 
 def _bar(queue: QueueRow, most: float, mark: Text) -> Text:
-    """What it uses, with a stroke where its guarantee ends."""
+    """A bar of the queue's usage, with a stroke where its guarantee ends."""
     signs = list(("=" * round(_BAR * queue.used / most)).ljust(_BAR))
     if queue.guarantee:
         signs[max(0, round(_BAR * queue.guarantee / most) - 1)] = "|"
@@ -130,7 +130,7 @@ def _jobs(rows: list[Row], now: float) -> Table:
 
 
 def _table(*titles: str) -> Table:
-    """A title that begins with > is over numbers."""
+    """An empty table. A title that begins with > gets a right-aligned column, for numbers."""
     table = Table(box=None, pad_edge=False)
     for title in titles:
         table.add_column(

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 
 def _load(context: CommandContext, path: Path | None) -> Path | None:
+    """Make the settings in the `--config` file the defaults of the other flags."""
     if path and not context.resilient_parsing:
         from gangline.cli.config import read_config
 

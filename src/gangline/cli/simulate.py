@@ -67,7 +67,7 @@ def sources(manifests: list[Path] | None, recording: Path | None) -> list[Path]:
     from gangline.records.sources import is_recording, open_recording
 
     if recording and not is_recording(recording):
-        open_recording(recording)  # It says what is wrong.
+        open_recording(recording)  # Raises a more exact error, if there is one.
         raise InputError(f"{recording} does not begin as a snapshot or a history does")
     return [*(manifests or ()), *filter(None, [recording])]
 

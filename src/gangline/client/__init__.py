@@ -1,1 +1,1 @@
-"""Private, but for what `gangline` exports. What people do to a cluster, and ask of it."""
+"""The commands' side of a cluster. Private, but for what `gangline` exports."""

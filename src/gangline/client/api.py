@@ -39,7 +39,10 @@ class Client:
         self._access = Access(Path(kubeconfig) if kubeconfig else None, context, namespace, server)
 
     def submit(self, spec: JobSpec, *, force: bool = False) -> str:
-        """Returns the job's name. Unless forced, raises ImpossibleError if it could never start."""
+        """Submit a job, and return its name.
+
+        Unless forced, raises ImpossibleError if the job could never start.
+        """
 
         async def submit(session: Session) -> str:
             made = await submitting.draft(session, spec)
@@ -49,7 +52,7 @@ class Client:
         return self._run(submit)
 
     def jobs(self) -> list[Job]:
-        """Those that run, wait, or ended in the last day."""
+        """The namespace's jobs that run, wait, or ended in the last day."""
         return self._run(lambda s: reading.jobs(s, s.namespace, RECENT_SECONDS)).jobs
 
     def explain(self, name: str) -> Answer:
@@ -67,7 +70,8 @@ class Client:
                 job = next((each for each in listed.jobs if each.name == own), None)
                 if job and job.state.is_final:
                     return job
-                if not job:  # It may be too new for the list. If not, this raises.
+                if not job:
+                    # The job may be too new to be listed. If it is gone, this raises NotFoundError.
                     await find(session.client, session.namespace, name)
                 if (left := deadline - time.monotonic()) <= 0:
                     raise TimeoutError(f"{name} is still {job.state if job else 'not listed'}")
@@ -90,7 +94,7 @@ def simulate(
     nodes: int | None = None,
     cluster: _Path | None = None,
 ) -> Report:
-    """As `gangline simulate` does. `recording` is a snapshot or a history."""
+    """Run a simulation, as `gangline simulate` does. `recording` is a snapshot or a history."""
     paths = [Path(each) for each in (*manifests, *filter(None, [recording]))]
     cluster_file, trace_file = (Path(each) if each else None for each in (cluster, trace))
     return report_on(scenario_of(paths, trace_file, nodes, cluster_file))

@@ -13,7 +13,7 @@ _Target = tuple[Kind, str]
 
 
 async def cancel(client: Client, namespace: str, name: str) -> list[str]:
-    """Returns what it deleted."""
+    """Delete a job, and return the kind and name of each object that was deleted."""
     job = await find(client, namespace, name)
     if len(job.namesakes) > 1:
         choices = " or ".join(f"{k.name.lower()}.{k.group}/{job.name}" for k in job.namesakes)
@@ -32,6 +32,7 @@ async def cancel(client: Client, namespace: str, name: str) -> list[str]:
 
 
 def _targets(job: Found) -> list[_Target]:
+    """The objects to delete so that the job's pods go, and are not made again."""
     named = job.objects[0] if job.objects and job.objects[0].metadata.name == job.name else None
     if named and (job.dialect or job.kind.name == "LeaderWorkerSet"):
         above = [each for each in ancestors(named.metadata, job.store) if each.job]
@@ -48,6 +49,7 @@ def _targets(job: Found) -> list[_Target]:
 
 
 def _maker(pod: PodObject, job: Found) -> _Target:
+    """The top object that would make the pod again, or the pod itself if nothing owns it."""
     meta, owner = pod.metadata, pod.metadata.controller
     if above := ancestors(meta, job.store):
         return _served(above[-1].dialect.kind, above[-1].job), above[-1].key.name
@@ -63,5 +65,5 @@ def _maker(pod: PodObject, job: Found) -> _Target:
 
 
 def _served(kind: Kind, item: Object | None) -> Kind:
-    """In the version that the cluster has."""
+    """The kind, in the API version in which the cluster served the item."""
     return Kind((item and item.api_version) or kind.api_version, kind.name, kind.plural, Object)

@@ -18,7 +18,7 @@ _LEFT_OUT = ("__pycache__", "node_modules", "venv")
 
 
 def packed(folder: Path) -> tuple[dict[str, str], list[Json]]:
-    """The data by key, and the items that give each key its path."""
+    """A folder's files as a ConfigMap's `binaryData`, and the volume items with their paths."""
     if not folder.is_dir():
         raise InputError(f"--code is {folder}, which is no folder")
     paths = sorted(islice(_files(folder), _MOST_FILES + 1))
@@ -46,7 +46,7 @@ def packed(folder: Path) -> tuple[dict[str, str], list[Json]]:
 
 
 def _files(folder: Path) -> Iterator[Path]:
-    """Hidden files, links and what git ignores stay behind, since they may hold secrets."""
+    """The files to ship: none that is hidden, a link or ignored by git, as it may hold secrets."""
     known = _known_to_git(folder)
     for path in _walk(folder) if known is None else known:
         is_plain = (folder / path).is_file() and not (folder / path).is_symlink()

@@ -26,6 +26,8 @@ _CONFLICTS = {
 
 
 class _Saved(Struct, rename="kebab", forbid_unknown_fields=True, omit_defaults=True):
+    """The contents of `run.yaml`."""
+
     image: str | None = None
     pods: int | None = None
     min_pods: int | None = None
@@ -48,7 +50,7 @@ class _Saved(Struct, rename="kebab", forbid_unknown_fields=True, omit_defaults=T
 
 
 def spec_of(given: Mapping[str, Any], command: Sequence[str], *, alone: bool = False) -> JobSpec:
-    """If it runs `alone`, what is saved about gangs does not apply."""
+    """A JobSpec from the given flags and the saved ones. With `alone`, no gang flag applies."""
     fields = _merged(given)
     if alone:
         for name in _OF_A_GANG:
@@ -63,13 +65,14 @@ def save(given: Mapping[str, Any]) -> Path:
     fields = _merged(given)
     if "code" in fields:
         fields["code"] = str(Path(fields["code"]).resolve())
+    # Making a JobSpec checks the flags, so that no bad value is saved.
     JobSpec(
         "any", **{name: value for name, value in fields.items() if name not in ("image", "env")}
     )
     path = _path()
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.touch(mode=0o600)  # It may hold the values of variables.
+        path.touch(mode=0o600)  # Saved variables may hold secrets.
     except OSError as error:
         raise InputError(f"{path}: cannot write it: {error.strerror}") from error
     with writing(path) as file:
@@ -78,6 +81,7 @@ def save(given: Mapping[str, Any]) -> Path:
 
 
 def _merged(given: Mapping[str, Any]) -> dict[str, Any]:
+    """The saved flags under the given ones, without those that are unset. Lists are joined."""
     documents = list(read_documents([_path()])) if _path().exists() else []
     fields = msgspec.structs.asdict(documents[0].convert(_Saved) if documents else _Saved())
     said = {name: value for name, value in given.items() if value is not None}

@@ -60,18 +60,24 @@ _TO_SERVE = (
 
 
 class Level(StrEnum):
+    """How serious a finding is. Only a problem makes `doctor` exit 1."""
+
     OK = "ok"
     NOTE = "note"
     PROBLEM = "problem"
 
 
 class Finding(Struct, frozen=True):
+    """One row of `doctor`'s report."""
+
     topic: str
     level: Level
     message: str
 
 
 class _Version(Struct, rename="camel"):
+    """The API server's answer at /version."""
+
     git_version: str = ""
     minor: str = ""
 
@@ -84,6 +90,7 @@ async def examine(session: Session) -> list[Finding]:
 
 
 async def _or_unseen(topic: str, check: Awaitable[list[Finding]]) -> list[Finding]:
+    """The check's findings or, if the API server refuses it, a note that it was not made."""
     try:
         return await check
     except ApiError as error:
@@ -120,6 +127,7 @@ async def _rights(client: Client, namespace: str) -> list[Finding]:
 
 
 async def _contents(session: Session) -> list[Finding]:
+    """The findings about what is in the cluster: schedulers, operators, CRDs, GPUs, leftovers."""
     client = session.client
     listing = await list_kinds(client, KINDS, needed=POD)
     saved = await StateStore(client, session.server_address.state_namespace).load()

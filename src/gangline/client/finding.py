@@ -28,18 +28,18 @@ _KIND_NAMES = {
 
 @dataclass(frozen=True, slots=True)
 class Found:
-    """What its namespace shows of it."""
+    """A job that was found by name, with its objects and pods."""
 
     name: str
     objects: list[Object]
-    """The one that was named first, and then any other that declares its gang."""
+    """The object that was named, then the one that declares its gang, then the gang's pods."""
     pods: list[PodObject]
     gang: GangKey | None
     dialect: JobDialect[Any] | None = None
-    """If the object that was named is a job."""
+    """The dialect of the named object, if that is a job."""
     awaits_admission: bool = False
     kind: Kind = POD
-    """Of the object that was named."""
+    """The kind of the named object."""
     named: list[PodObject] = field(default_factory=list)
     """The pods that the name stands for, without the rest of their gang."""
     namesakes: tuple[Kind, ...] = ()
@@ -52,6 +52,7 @@ class Found:
 
     @property
     def waiting(self) -> list[PodObject]:
+        """The pods that have no node yet, and are not being deleted."""
         pending = (pod for pod in self.pods if pod.status.phase == "Pending")
         return [p for p in pending if not p.spec.node_name and not p.metadata.deletion_timestamp]
 
@@ -61,6 +62,7 @@ async def list_namespace(client: Client, namespace: str) -> Listing:
 
 
 async def find(client: Client, namespace: str, text: str) -> Found:
+    """Look up NAME or KIND/NAME as a job, a group, a gang or a pod. Raises NotFoundError."""
     sort, _, name = text.rpartition("/")
     if not name.strip():
         raise InputError("the name of the job is empty")
@@ -124,6 +126,7 @@ async def find(client: Client, namespace: str, text: str) -> Found:
 
 
 def _preference(kind: Kind, item: Object) -> tuple[bool, bool]:
+    """A sort key for objects of one name: first those with no controller, and then jobs."""
     return bool(item.metadata.controller), not isinstance(OWNER_KINDS.get(kind), JobDialect)
 
 
@@ -132,7 +135,7 @@ def _owners(pod: PodObject, reader: Reader) -> list[str]:
 
 
 def _controller_name(pod: PodObject) -> str:
-    """A Deployment's pods belong to a ReplicaSet, whose name ends in their template's hash."""
+    """The name of the pod's controller. A ReplicaSet's loses its hash, to give its Deployment's."""
     owner, suffix = pod.metadata.controller, pod.metadata.labels.get("pod-template-hash")
     return owner.name.removesuffix(f"-{suffix}") if owner else ""
 

@@ -1,4 +1,4 @@
-"""What a scheduler that was stopped, or an operator that slipped, leaves to get in others' way."""
+"""Finds harmful leftovers of a stopped scheduler or a faulty operator, for `doctor`."""
 
 import time
 from collections import defaultdict
@@ -24,46 +24,64 @@ _FINALIZERS = {"kueue.x-k8s.io/": KUEUE, "volcano.sh/": VOLCANO, "kai.scheduler/
 
 
 class _Service(Fields):
+    """The Service that a webhook calls."""
+
     namespace: str
     name: str
 
 
 class _Target(Fields):
+    """A webhook's `clientConfig`."""
+
     service: _Service | None = None
     url: str = ""
 
 
 class _Webhook(Fields):
+    """One webhook of a configuration."""
+
     client_config: _Target
     failure_policy: str = "Fail"
 
 
 class _Configuration(Object):
+    """A MutatingWebhookConfiguration or a ValidatingWebhookConfiguration."""
+
     webhooks: list[_Webhook] = []
 
 
 class _Configurations(Fields):
+    """A list of webhook configurations."""
+
     items: list[_Configuration] = []
 
 
 class _Readiness(Fields):
+    """An endpoint's `conditions`."""
+
     ready: bool = True
 
 
 class _Endpoint(Fields):
+    """One endpoint of an EndpointSlice."""
+
     conditions: _Readiness = field(default_factory=_Readiness)
 
 
 class _Slice(Fields):
+    """An EndpointSlice."""
+
     endpoints: list[_Endpoint] | None = None
 
 
 class _Slices(Fields):
+    """A list of EndpointSlices."""
+
     items: list[_Slice] = []
 
 
 def groups(listing: Listing) -> Iterator[str]:
-    """Volcano counts a group against its queue for as long as it exists."""
+    """Report leaked PodGroups. Volcano counts a group against its queue as long as it exists."""
     store = Store()
     used = set()
     leaked = []
@@ -87,6 +105,7 @@ def groups(listing: Listing) -> Iterator[str]:
 
 
 def finalizers(listing: Listing, alive: Container[str]) -> Iterator[str]:
+    """Report the finalizers of other schedulers that are not `alive` to remove them."""
     holders: defaultdict[str, list[str]] = defaultdict(list)
     for kind, items in listing.items():
         for meta in (item.metadata for item in items):
@@ -103,7 +122,7 @@ def finalizers(listing: Listing, alive: Container[str]) -> Iterator[str]:
 
 
 def of_gangline(listing: Listing) -> Iterator[str]:
-    """While none runs."""
+    """Report the jobs and pods that depend on Gangline. Call it only while no Gangline runs."""
     found: defaultdict[str, list[str]] = defaultdict(list)
     for item in (each for items in listing.values() for each in items):
         meta, name = item.metadata, f"{item.metadata.namespace}/{item.metadata.name}"
@@ -122,7 +141,7 @@ def of_gangline(listing: Listing) -> Iterator[str]:
 
 
 async def webhooks(client: Client) -> list[str]:
-    """Those that fail closed, and whose Service has nobody behind it."""
+    """Report the webhooks that fail closed, and whose Service has no ready endpoint."""
     problems = []
     for sort in ("mutating", "validating"):
         plural = f"{sort}webhookconfigurations"

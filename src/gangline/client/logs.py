@@ -25,19 +25,25 @@ _SETTLE_SECONDS = 0.1
 
 
 class Line(NamedTuple):
+    """One line of a pod's output."""
+
     time: str
-    """As the kubelet stamps it, which sorts as text."""
+    """The kubelet's timestamp, which sorts as text."""
     source: str
     text: str
 
 
 class Failure(NamedTuple):
+    """The pod that failed first, with the last lines of its output."""
+
     source: str
     pod: Pod
     last_words: list[str]
 
 
 class Logs:
+    """Reads the logs of a job's pods, and shows their lines in order of time."""
+
     def __init__(
         self,
         client: Client,
@@ -56,7 +62,7 @@ class Logs:
         self._said = ""
 
     async def run(self, *, follow: bool, tail: int | None, rank: int | None) -> Failure | None:
-        """If it follows, until the job ends. Returns the first pod that failed."""
+        """Show the logs, with `follow` until the job ends. Returns the first pod that failed."""
         job = await find(self._client, self._namespace, self._name)
         params = {"timestamps": "true", "follow": str(follow).lower()}
         if tail is not None:
@@ -86,7 +92,7 @@ class Logs:
         return Failure(self._sources[first.uid], first, [*self._last_words.get(first.uid, ())])
 
     def _see(self, job: Found) -> list[PodObject]:
-        """Returns the pods that have begun since the last look."""
+        """Note which pods have failed, and return those that have begun since the last look."""
         begun = [pod for pod in job.named if pod.status.phase != "Pending"]
         if not begun and not _is_over(job):
             self._tell(f"{job.name} {_holdup(job)}")
@@ -146,6 +152,7 @@ def _is_over(job: Found) -> bool:
 
 
 def _holdup(job: Found) -> str:
+    """Why no pod has begun, as the rest of a sentence that starts with the job's name."""
     states = (status.state for pod in job.named for status in pod.status.container_statuses)
     if reasons := sorted({each.waiting.reason for each in states if each and each.waiting}):
         return f"has its nodes, and its containers have yet to start ({', '.join(reasons)})."
@@ -157,7 +164,7 @@ def _rank(pod: PodObject) -> int:
 
 
 def _source(pod: PodObject, job: Found) -> str:
-    """Its rank, after its role if the job has several."""
+    """The label on a pod's lines: its rank, after its role if the job has several, or its name."""
     above, rank = ancestors(pod.metadata, job.store), _rank(pod)
     if not above or rank < 0:
         return pod.metadata.name.removeprefix(f"{job.name}-")

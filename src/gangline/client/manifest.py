@@ -35,9 +35,11 @@ _MOST_LISTED_TASKS = 2000
 
 
 class Bundle(NamedTuple):
+    """The manifests of one job: the Job, and the objects that it will own."""
+
     job: Json
     dependents: list[Json]
-    """They are deleted with the Job."""
+    """The Service, and any ConfigMap of code. They are deleted with the Job."""
 
     @property
     def name(self) -> str:
@@ -45,7 +47,7 @@ class Bundle(NamedTuple):
 
 
 def bundle(spec: JobSpec, namespace: str, models: Sequence[Model]) -> Bundle:
-    """`models` tell a GPU's share of a node. With none, CPU and memory have no default."""
+    """The manifests for a spec. Default CPU and memory come from `models`, if there are any."""
     name = spec.name or made_up_name(_stem(spec))
     meta = _given({"name": name, "namespace": namespace})
     container: Json = {
@@ -101,6 +103,7 @@ def bundle(spec: JobSpec, namespace: str, models: Sequence[Model]) -> Bundle:
 
 
 def matching(spec: JobSpec, models: Sequence[Model]) -> list[Model]:
+    """The GPU models that the spec's `gpu_model` allows."""
     words = (word for word in (spec.gpu_model or "").upper().split(",") if word.strip())
     choice = GpuChoice(tuple(f"-{'-'.join(word.split())}-" for word in words))
     return [each for each in models if choice.accepts(each.model)]
@@ -111,7 +114,7 @@ def made_up_name(stem: str) -> str:
 
 
 def _stem(spec: JobSpec) -> str:
-    """From its script, or else its image."""
+    """The start of a made-up job name: from the script, or else the program, or else the image."""
     scripts = (word for word in spec.command if word.endswith((".py", ".sh")) and " " not in word)
     programs = (word for word in spec.command[:1] if PurePosixPath(word).name not in _LAUNCHERS)
     source = next(scripts, None) or next(programs, None) or re.split("[:@][^/]*$", spec.image)[0]
@@ -120,6 +123,7 @@ def _stem(spec: JobSpec) -> str:
 
 
 def _size(spec: JobSpec) -> Json:
+    """The Job's spec without its template: how many pods, and how failures count."""
     tasks, at_once = parse_array(spec.array) if spec.array else (range(spec.pods), spec.pods)
     size: Json = {"completionMode": "Indexed", "completions": len(tasks), "parallelism": at_once}
     if spec.array or spec.retries or spec.min_pods:
@@ -137,6 +141,7 @@ def _size(spec: JobSpec) -> Json:
 
 
 def _terms(spec: JobSpec) -> dict[str, str]:
+    """Gangline's annotations for the Job."""
     limit = spec.time and (spec.time if spec.time.isalnum() else f"{parse_span(spec.time):.0f}s")
     together = spec.pods > 1 and not spec.min_pods
     return _given(
@@ -153,6 +158,7 @@ def _terms(spec: JobSpec) -> dict[str, str]:
 
 
 def _needs(spec: JobSpec) -> dict[str, str]:
+    """Gangline's annotations for the pods: which GPU models, and what part of a GPU."""
     fraction = f"{spec.gpus:f}".rstrip("0") if 0 < spec.gpus < 1 else None
     return _given(
         {
@@ -190,6 +196,7 @@ def _resources(spec: JobSpec, models: Sequence[Model]) -> Json:
 
 
 def _part(spec: JobSpec, model: Model) -> float:
+    """How many GPUs of this model each pod takes, which may be a fraction of one."""
     if not spec.gpu_memory:
         return spec.gpus
     mib = parse_mib(spec.gpu_memory, "--gpu-memory")
@@ -197,7 +204,7 @@ def _part(spec: JobSpec, model: Model) -> float:
 
 
 def _variables(spec: JobSpec, name: str) -> Iterator[Json]:
-    """torchrun takes each of its flags from PET_ and the flag's name."""
+    """The container's `env`. torchrun takes each of its flags from PET_ and the flag's name."""
     first = f"{name}-0.{name}"
     workers = str(max(1, int(spec.gpus)))
     own: dict[str, str | Json] = {"PET_NPROC_PER_NODE": workers}
@@ -224,6 +231,7 @@ def _variables(spec: JobSpec, name: str) -> Iterator[Json]:
 
 
 def _launcher(spec: JobSpec) -> list[str]:
+    """A prefix for a sweep's command that sets GANGLINE_TASK, unless the index is the task."""
     tasks = parse_array(spec.array)[0] if spec.array else [0]
     if (step := _step(tasks)) == 1 and not tasks[0]:
         return []
@@ -235,12 +243,16 @@ def _launcher(spec: JobSpec) -> list[str]:
 
 
 def _step(tasks: list[int]) -> int | None:
+    """The distance between the tasks' numbers, or None if they are not evenly spaced."""
     step = tasks[1] - tasks[0] if len(tasks) > 1 else 1
     return step if tasks == [*range(tasks[0], tasks[-1] + 1, step)] else None
 
 
 def _mount(spec: JobSpec, pod: Json, container: Json) -> None:
-    """A secret with no path gives variables. A volume is a claim, or a folder of the node's."""
+    """Add the spec's secrets and volumes to the pod.
+
+    A secret with no path gives variables. A volume is a PVC or, if it begins with /, a hostPath.
+    """
     sources: list[tuple[Json, str, bool]] = []
     for text in spec.secrets:
         secret, _, path = text.partition(":")
@@ -262,9 +274,10 @@ def _mount(spec: JobSpec, pod: Json, container: Json) -> None:
 
 
 def _verbatim(text: str) -> str:
-    """Kubernetes would expand `$(NAME)` and halve `$$`."""
+    """Escape the text, in which Kubernetes would expand `$(NAME)` and halve `$$`."""
     return re.sub(r"\$(?=[$(])|(?<=\$)\$", "$$", text)
 
 
 def _given(values: dict[str, object]) -> dict[str, str]:
+    """The entries whose values are set, as strings."""
     return {key: str(value) for key, value in values.items() if value}

@@ -1,4 +1,4 @@
-"""Each question goes to `serve`, which has the answer at hand, and else to an engine of our own."""
+"""Puts questions about a cluster to `serve` or, if it does not answer, to a local engine."""
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -22,7 +22,7 @@ _Answer = TypeVar("_Answer")
 
 
 async def jobs(session: Session, namespace: str, recent: float) -> Jobs:
-    """Of all namespaces, if it is empty."""
+    """The jobs of a namespace, or of all namespaces if `namespace` is empty."""
     route = f"namespaces/{namespace}/jobs" if namespace else "jobs"
     try:
         params = {"recent": f"{recent:.0f}"}
@@ -74,7 +74,7 @@ async def _ask(
 
 
 async def _as_stored(session: Session, namespace: str, recent: float) -> Jobs:
-    """With no sight of nodes or queues, the reasons are those that `serve` last wrote."""
+    """A namespace's jobs with the reasons that `serve` stored, for a user who sees no more."""
     listing = await list_namespace(session.client, namespace)
     found = surveyed(listing, None)
     view, reader = found.view(decide=False), found.reader

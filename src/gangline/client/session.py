@@ -28,10 +28,12 @@ _TOKEN_SECONDS = 600
 
 
 class Unanswered(GanglineError):
-    """This way of finding out is closed. Another may be open."""
+    """One source of an answer, `serve` or a listing, is out of reach. Another may still work."""
 
 
 class Access(NamedTuple):
+    """Which cluster, namespace and `serve` to use. None leaves the choice to the defaults."""
+
     kubeconfig: Path | None = None
     context: str | None = None
     namespace: str | None = None
@@ -40,22 +42,29 @@ class Access(NamedTuple):
 
 
 class _Token(msgspec.Struct):
+    """A TokenRequest's `status`."""
+
     token: str
 
 
 class _TokenRequest(msgspec.Struct):
+    """The API server's answer to a request for a service account's token."""
+
     status: _Token
 
 
 class Session:
+    """An open connection to a cluster, with the namespace and the server address to use."""
+
     def __init__(
         self, client: Client, namespace: str, found: ServerAddress, *, insists: bool
     ) -> None:
-        """If it `insists` on that server, one that does not answer is an error."""
+        """With `insists`, a `serve` that does not answer is an error, and nothing else is tried."""
         self.client, self.namespace, self.server_address = client, namespace, found
         self._insists = insists
 
     async def survey(self) -> Survey:
+        """List the whole cluster once. Raises Unanswered if the user may not."""
         try:
             return await survey(self.client, self.server_address.state_namespace)
         except ApiError as error:
@@ -70,7 +79,7 @@ class Session:
         params: Mapping[str, str] | None = None,
         body: object = None,
     ) -> _Answer:
-        """Of `serve`."""
+        """Ask a route of `serve`'s API, and decode its answer. With a `body` it is a POST."""
         if not (server := self.server_address.server.rstrip("/")):
             raise Unanswered("no `gangline serve` is known; give its address with --server")
         try:
@@ -104,7 +113,10 @@ class Session:
             return await response.read()
 
     async def _token(self) -> str:
-        """Who has only a certificate speaks as the namespace's service account `gangline`."""
+        """A token for `serve`: the user's own or, with only a certificate, a new one.
+
+        The new one is of the service account `gangline` in the namespace.
+        """
         own = self.client.credentials.authorization or ""
         if own.startswith("Bearer "):
             return own.removeprefix("Bearer ")
@@ -125,7 +137,7 @@ async def connected(access: Access) -> AsyncIterator[Session]:
             body = await client.get(f"{server_address.COLLECTION}/{server_address.NAME}")
             found = ServerAddress.read(msgspec.json.decode(body, type=ConfigMapObject).data)
         if is_local(found.server) and not is_local(client.server):
-            found = found._replace(server="")  # That is some other machine's loopback.
+            found = found._replace(server="")  # The address is another machine's loopback.
         found = ServerAddress(
             access.server or found.server, access.state_namespace or found.state_namespace
         )
@@ -134,7 +146,7 @@ async def connected(access: Access) -> AsyncIterator[Session]:
 
 
 def run_in(access: Access, work: Callable[[Session], Awaitable[_Answer]]) -> _Answer:
-    """Blocks. It works in a notebook too, whose own loop is running."""
+    """Connect, and block until `work` is done. This also works inside a notebook's event loop."""
 
     async def run() -> _Answer:
         try:
@@ -159,4 +171,4 @@ def _in_thread(work: Coroutine[None, None, _Answer]) -> _Answer:
         try:
             return pool.submit(loop.run_until_complete, task).result()
         finally:
-            loop.call_soon_threadsafe(task.cancel)  # After an interrupt, it would run on.
+            loop.call_soon_threadsafe(task.cancel)  # Or the task would outlive an interrupt.

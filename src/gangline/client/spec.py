@@ -28,7 +28,7 @@ class JobSpec:
     pods: int = 1
     min_pods: int | None = None
     gpus: float = 1
-    """For each pod: a whole number, or a part of one GPU."""
+    """The GPUs of each pod: a whole number, or a part of one GPU."""
     gpu_memory: str | None = None
     gpu_model: str | None = None
     cpu: str | None = None

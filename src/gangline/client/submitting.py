@@ -24,6 +24,8 @@ _ABOUT_NODES = ("NeverFits", "TooLarge", "BeyondPools")
 
 
 class Draft(NamedTuple):
+    """A job that is ready to submit, with the GPU models that its defaults came from."""
+
     spec: JobSpec
     bundle: Bundle
     models: list[Model]
@@ -40,7 +42,7 @@ async def draft(session: Session, spec: JobSpec) -> Draft:
 
 
 async def judge(session: Session, made: Draft, *, brief: bool) -> Preview:
-    """If it is impossible, the answer says what would fit."""
+    """Preview a draft. If the job could never start, the message says why, and what would fit."""
     found = await reading.preview(session, made.bundle.job, brief=brief)
     if not found.impossible:
         return found
@@ -52,7 +54,7 @@ async def judge(session: Session, made: Draft, *, brief: bool) -> Preview:
 
 
 async def submit(session: Session, made: Draft, *, force: bool = False) -> Preview | None:
-    """Returns what is expected of it, if the cluster can be seen."""
+    """Create the job, and return its preview. That is None if the cluster could not be seen."""
     expected = None if made.blind else await judge(session, made, brief=True)
     if expected and expected.impossible and not force:
         raise ImpossibleError(expected.answer.message)
@@ -87,6 +89,7 @@ def _what_fits(spec: JobSpec, models: list[Model]) -> str:
 
 
 async def _create(client: Client, namespace: str, made: Bundle) -> None:
+    """Create the Job and then its dependents. If one of those fails, delete the Job again."""
     created = msgspec.json.decode(await _post(client, JOB.path(namespace), made.job), type=Object)
     owner = {
         "apiVersion": JOB.api_version,

@@ -21,11 +21,14 @@ from gangline.dialects.status.conditions import shown_message
 from gangline.errors import GanglineError
 from gangline.kube.client import ApiError, Client
 
+# The channels of Kubernetes' exec protocol.
 _INPUT, _OUTPUT, _ERRORS, _STATUS, _RESIZE, _CLOSE = 0, 1, 2, 3, 4, 255
 _PAUSE = 0.3
 
 
 class _Status(msgspec.Struct):
+    """The Status with which an exec stream ends."""
+
     status: str = ""
     reason: str = ""
     message: str = ""
@@ -34,6 +37,7 @@ class _Status(msgspec.Struct):
 async def running_pod(
     client: Client, namespace: str, name: str, say: Callable[[str], None]
 ) -> PodObject:
+    """Wait until the Job has a running pod, and return it. `say` is told why it waits."""
     said = ""
     while True:
         job = await find(client, namespace, f"job.batch/{name}")
@@ -60,7 +64,7 @@ async def running_pod(
 
 
 async def attach(client: Client, pod: PodObject, command: Sequence[str]) -> bool:
-    """Returns whether the command succeeded."""
+    """Run a command in the pod on this terminal, and return whether it succeeded."""
     if any(each.container_id.startswith("fake:") for each in pod.status.container_statuses):
         raise GanglineError(f"{pod.spec.node_name} is a fake node, on which no shell can run")
     has_terminal = sys.stdin.isatty()
@@ -99,7 +103,7 @@ async def attach(client: Client, pod: PodObject, command: Sequence[str]) -> bool
 
 
 def _pass_input(loop: asyncio.AbstractEventLoop, outbox: asyncio.Queue[bytes]) -> None:
-    """In a thread, since the input may be a file, which cannot be polled."""
+    """Forward stdin to the pod. It needs a thread, since a file as stdin cannot be polled."""
     with suppress(OSError, RuntimeError):
         while data := os.read(sys.stdin.fileno(), 2**16):
             loop.call_soon_threadsafe(outbox.put_nowait, bytes([_INPUT]) + data)

@@ -42,6 +42,7 @@ async def _answer(session: Session, namespace: str, job: Found) -> Answer:
 
 
 async def _from_others(session: Session, namespace: str, job: Found) -> Answer:
+    """The answer for a user who may not list the cluster: from `serve`, or else as stored."""
     if not job.waits:
         return _not_waiting(job)
     with suppress(Unanswered, NotFoundError):
@@ -52,6 +53,7 @@ async def _from_others(session: Session, namespace: str, job: Found) -> Answer:
 
 
 def _not_waiting(job: Found) -> Answer:
+    """The answer for a job that is not in line: it runs, is over or suspended, or has no pods."""
     phases = [pod.status.phase for pod in job.pods if not pod.metadata.deletion_timestamp]
     dialect, owner = job.dialect, job.objects[0]
     if dialect and is_out_of_time(owner):
@@ -72,6 +74,7 @@ def _waits(job: Found, code: str, cause: str) -> Answer:
 
 
 def as_stored(name: str, objects: list[Object], waiting: list[PodObject]) -> Answer:
+    """The answer in the objects' annotations, or else in the first waiting pod's condition."""
     for item in objects:
         if answer := stored_answer(item.metadata):
             return replace(answer, job=name, message=f"{answer.message} (As of {answer.as_of}.)")

@@ -15,11 +15,15 @@ from gangline.errors import InputError
 
 
 class Pair(NamedTuple):
+    """A certificate and its private key, in PEM."""
+
     certificate: bytes
     key: bytes
 
 
 class Authority:
+    """A self-signed certificate authority, which issues server and client certificates."""
+
     def __init__(self, name: str) -> None:
         self._key = new_key()
         self._name = _name(name)
@@ -90,7 +94,7 @@ def key_bytes(key: ec.EllipticCurvePrivateKey | rsa.RSAPrivateKey) -> bytes:
 
 
 def ssh_keys() -> tuple[str, str]:
-    """The private and the public one."""
+    """A new pair of SSH keys: the private one, and the public one."""
     key = rsa.generate_private_key(public_exponent=65537, key_size=2048)
     public = key.public_key().public_bytes(
         serialization.Encoding.OpenSSH, serialization.PublicFormat.OpenSSH

@@ -26,7 +26,7 @@ _LONGEST_RETRY_AFTER = 30.0
 
 
 class ApiError(GanglineError):
-    """A refusal, or with status 0 no answer at all, in which case a write may still have landed."""
+    """The API server's refusal. Status 0 means no answer, so a write may still have landed."""
 
     def __init__(
         self,
@@ -46,11 +46,15 @@ class ApiError(GanglineError):
 
 
 class Status(msgspec.Struct):
+    """The Kubernetes Status object, in which the API server explains an error."""
+
     code: int = 0
     message: str = ""
 
 
 class Client:
+    """Sends requests to one API server, and renews its credentials. Use it with `async with`."""
+
     def __init__(
         self,
         login: Callable[[], Credentials],
@@ -118,7 +122,10 @@ class Client:
         waits: bool = True,
         headers: Mapping[str, str] | None = None,
     ) -> bytes:
-        """Unless it `waits`, a 429 is final. That is how a disruption budget refuses."""
+        """Send a request, and return the body of the answer. Raises ApiError.
+
+        Without `waits` a 429 is not retried, since that is how a disruption budget refuses.
+        """
         data = None if body is None else msgspec.json.encode(body)
         headers = {"Content-Type": content_type, **(headers or {})}
         try:
@@ -183,7 +190,7 @@ class Client:
         waits: bool = True,
         may_be_silent: bool = False,
     ) -> aiohttp.ClientResponse:
-        """Retries only what the server says it did not act on: 401 once, and 429."""
+        """Send a request, retrying only what the server did not act on: a 401 once, and a 429."""
         renewed, tries = False, 0
         while True:
             credentials = self._credentials
@@ -248,7 +255,7 @@ async def _refusal(response: aiohttp.ClientResponse) -> ApiError:
 
 
 async def first_contact(client: Client) -> None:
-    """Later outages are waited out, but a cluster that was never there is a mistake."""
+    """Fail early if the API server is not there, or refuses us. Later outages are waited out."""
     try:
         async with asyncio.timeout(_FIRST_CONTACT_SECONDS):
             await client.get("/api")

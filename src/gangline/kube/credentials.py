@@ -12,13 +12,15 @@ from typing import Any
 
 from gangline.errors import GanglineError, InputError
 
-# Tokens in files are rotated in place.
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+# Tokens in files are rotated in place.
 _REREAD_SECONDS = 60.0
 
 
 @dataclass(frozen=True, slots=True)
 class Credentials:
+    """All that a request needs to reach an API server and to be known by it."""
+
     server: str
     tls: ssl.SSLContext
     authorization: str | None = None
@@ -26,9 +28,10 @@ class Credentials:
     proxy: str | None = None
     renew_at: float = math.inf
     faceless_tls: ssl.SSLContext | None = None
-    """It shows no certificate of ours, and so lets a token speak for someone else."""
+    """A TLS context with no client certificate, so that someone else's token decides who calls."""
 
     def of_bearer(self, token: str) -> "Credentials":
+        """Credentials for the same server that speak as the token's owner."""
         assert self.faceless_tls
         return Credentials(
             self.server, self.faceless_tls, f"Bearer {token}", self.server_name, self.proxy
@@ -44,7 +47,7 @@ class Login:
         self._paths = [path.expanduser() for path in paths if path.expanduser().is_file()]
         self._context = context
         self.namespace = "default"
-        """The context's, once it has been loaded."""
+        """The namespace of the context or of the service account, once `load` has run."""
         if not self._paths and (kubeconfig or "KUBERNETES_SERVICE_HOST" not in os.environ):
             raise InputError(
                 f"there is no kubeconfig at {kubeconfig or listed}; pass --kubeconfig, "
@@ -52,7 +55,7 @@ class Login:
             )
 
     def load(self) -> Credentials:
-        """Blocks, perhaps on an exec plugin."""
+        """Read the credentials afresh. This blocks, perhaps on an exec plugin."""
         # The package takes half a second to import, which `--help` should not pay.
         from kubernetes.client import Configuration
         from kubernetes.config import load_incluster_config
@@ -87,6 +90,7 @@ class Login:
         )
 
     def _load_kubeconfig(self, found: Any) -> float:
+        """Fill in the Configuration `found`, and return when its credentials are to be renewed."""
         from kubernetes.config.kube_config import KubeConfigLoader, KubeConfigMerger
 
         merger = KubeConfigMerger(os.pathsep.join(map(str, self._paths)))
@@ -118,7 +122,10 @@ class Login:
 
 
 class _Complaints(logging.Filter):
-    """A failing exec plugin is only logged by the loader, which then goes on with no identity."""
+    """Catches the errors that the kubeconfig loader logs.
+
+    The loader only logs a failing exec plugin, and then goes on with no identity.
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -142,9 +149,9 @@ class _Complaints(logging.Filter):
 def _tls(
     authority: str | None, cert: str | None, key: str | None, verify: bool, versions: object
 ) -> ssl.SSLContext:
-    """Cached by the files' versions, since a new context means all new connections."""
+    """A TLS context, cached by its files' versions, since a new one means all new connections."""
     context = ssl.create_default_context(cafile=authority)
-    context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # Many clusters' authorities predate it.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # Many clusters' CAs fail the strict checks.
     if cert:
         context.load_cert_chain(cert, key)
     if not verify:

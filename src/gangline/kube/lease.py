@@ -26,15 +26,19 @@ log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.25
 _RENEWALS_PER_DURATION = 7
-# The rest of the duration is for writes that are on their way.
+# A leader writes for this part of the duration. The rest is for writes that are on their way.
 _PART_TRUSTED = 2 / 3
 
 
 class _Meta(msgspec.Struct, rename="camel"):
+    """A Lease's `metadata`."""
+
     resource_version: str = ""
 
 
 class _Spec(msgspec.Struct, rename="camel"):
+    """A Lease's `spec`."""
+
     holder_identity: str = ""
     lease_duration_seconds: int = 0
     lease_transitions: int = 0
@@ -42,11 +46,15 @@ class _Spec(msgspec.Struct, rename="camel"):
 
 
 class _Lease(msgspec.Struct):
+    """The fields of a Lease that an election reads."""
+
     metadata: _Meta
     spec: _Spec
 
 
 class Elector:
+    """Contends for one Lease, and tells whether this copy leads."""
+
     def __init__(
         self, login: Callable[[], Credentials], namespace: str, name: str, seconds: int
     ) -> None:
@@ -58,7 +66,7 @@ class Elector:
         self._collection = f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"
         self._trusted_until = -math.inf
         self._seen: tuple[str, float] = "", 0.0
-        """The version that was last read, and since when it has stood."""
+        """The Lease's resource version when last read, and when we first saw that version."""
         self._stopping = threading.Event()
         self._thread: threading.Thread | None = None
 
@@ -71,16 +79,17 @@ class Elector:
         return self._trusted_until > -math.inf
 
     def guard(self) -> None:
+        """Raise ApiError unless this copy leads. A client calls it before each write."""
         if not self.leads:
             raise ApiError(HTTPStatus.SERVICE_UNAVAILABLE, "this copy does not hold the lease")
 
     def start(self, changed: Callable[[], object]) -> None:
-        """`changed` is called, from another thread, when it begins to lead or is deposed."""
+        """Begin to contend, in a thread that calls `changed` on gaining or losing the lead."""
         self._thread = threading.Thread(target=asyncio.run, args=[self._run(changed)], daemon=True)
         self._thread.start()
 
     def resign(self) -> None:
-        """Blocks for a moment. A standby then takes over at once."""
+        """Give up the Lease, so that a standby takes over at once. This blocks for a moment."""
         self._stopping.set()
         if self._thread:
             self._thread.join(timeout=3)
@@ -117,7 +126,10 @@ class Elector:
         return max(renewed + interval - time.monotonic(), min(_POLL_SECONDS, self._seconds / 15))
 
     def _is_denied(self, error: Exception) -> bool:
-        """From the start. It goes on asking, since a starting server denies all for a moment."""
+        """Whether the Lease has been denied to us from the start.
+
+        Contending goes on even so, since an API server that is starting denies all for a moment.
+        """
         is_denied = isinstance(error, ApiError) and error.status in (403, 404)
         return is_denied and not (self.has_led or self.has_waited)
 
@@ -174,7 +186,7 @@ class Elector:
 
 
 def _machine() -> str:
-    """Equal only for processes that can see each other's ids."""
+    """A name for this host and PID namespace. Processes that share it see each other's ids."""
     with suppress(OSError):
         boot = Path("/proc/sys/kernel/random/boot_id").read_text()[:8]
         return f"{socket.gethostname()}_{boot}-{Path('/proc/self/ns/pid').stat().st_ino}"
@@ -182,7 +194,7 @@ def _machine() -> str:
 
 
 def _has_died_here(identity: str) -> bool:
-    """Then a restart need not wait for its lease to run out."""
+    """Whether the holder was a process here that has died, so that its Lease need not run out."""
     machine, _, pid = identity.rpartition("_")[0].rpartition("_")
     if machine != _machine() or not pid.isdecimal():
         return False

@@ -1,4 +1,4 @@
-"""Asks the API server what the client may do. It stores nothing."""
+"""Asks the API server what the client may do. Nothing is written to the cluster."""
 
 import msgspec
 
@@ -8,10 +8,14 @@ _PATH = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
 
 
 class _Verdict(msgspec.Struct):
+    """A SelfSubjectAccessReview's `status`."""
+
     allowed: bool = False
 
 
 class _Review(msgspec.Struct):
+    """The API server's answer to a SelfSubjectAccessReview."""
+
     status: _Verdict
 
 

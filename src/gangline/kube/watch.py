@@ -29,6 +29,8 @@ _ONLY_METADATA = {"Accept": "application/json;as=PartialObjectMetadataList;g=met
 
 
 class Identity(msgspec.Struct, rename="camel", gc=False):
+    """The metadata that identifies an object and its version, or a list and its next page."""
+
     name: str = ""
     namespace: str = ""
     uid: str = ""
@@ -37,18 +39,22 @@ class Identity(msgspec.Struct, rename="camel", gc=False):
 
 
 class Consumer(Protocol[_Taken]):
+    """What a `Watch` tells of its objects' changes."""
+
     def update(self, item: _Taken) -> None: ...
 
     def malformed(self, identity: Identity, problem: str) -> None: ...
 
     def delete(self, identity: Identity) -> None:
-        """It has a version only if the object went just now."""
+        """An object is gone. `identity` has a version only if the watch saw the deletion itself."""
 
     def flush(self) -> None:
         """A page or a burst of changes is over, or `Watch.current` has changed."""
 
 
 class _Meta(Protocol):
+    """The metadata that a watched object must have."""
+
     name: str
     namespace: str
     uid: str
@@ -56,6 +62,8 @@ class _Meta(Protocol):
 
 
 class _Object(Protocol):
+    """Any decoded object that can be watched."""
+
     @property
     def metadata(self) -> _Meta: ...
 
@@ -64,15 +72,21 @@ Item = TypeVar("Item", bound=_Object)
 
 
 class _Head(msgspec.Struct, gc=False):
+    """An object of which only the metadata is decoded."""
+
     metadata: Identity
 
 
 class _Page(msgspec.Struct):
+    """One page of a list, with its items not yet decoded."""
+
     metadata: Identity
     items: list[msgspec.Raw] | None = None
 
 
 class _Event(msgspec.Struct, gc=False):
+    """One event of a watch, with its object not yet decoded."""
+
     type: str
     object: msgspec.Raw
 
@@ -82,6 +96,8 @@ _decode_event = msgspec.json.Decoder(_Event).decode
 
 
 class Watch(Generic[Item]):
+    """Lists and watches one kind, as client-go's reflector does, and feeds a `Consumer`."""
+
     def __init__(
         self,
         client: Client,
@@ -110,7 +126,7 @@ class Watch(Generic[Item]):
         self._optional = optional
         self._known: dict[tuple[str, str], Identity] = {}
         self._deleted: set[str] | None = None
-        """During an audit, the UIDs of those that have gone."""
+        """During an audit, the UIDs of the objects that have been deleted since it began."""
         self._must_list = False
         self._version = ""
         self._pause = _FIRST_PAUSE
@@ -118,7 +134,7 @@ class Watch(Generic[Item]):
         self._has_listed = False
 
     async def run(self) -> None:
-        """Raises only if the first list is refused outright."""
+        """List and watch for ever. Raises only if the first list is refused outright."""
         while True:
             try:
                 if self._must_list or not self._version:
@@ -142,7 +158,7 @@ class Watch(Generic[Item]):
                     raise
 
     async def audit(self) -> Sequence[str]:
-        """The objects on which a fresh listing disagrees. If there are any, it lists again."""
+        """Name the objects on which a fresh listing disagrees. If there are any, `run` relists."""
         if not (self.current and self._version):
             return []
         self._deleted = set()
@@ -169,7 +185,7 @@ class Watch(Generic[Item]):
         return ["/".join(filter(None, name)) for name in missed]
 
     async def _pages(self, headers: Mapping[str, str] | None = None) -> AsyncIterator[_Page]:
-        """Each is asked for while the one before is being read."""
+        """The pages of a list. Each is asked for while the one before is being read."""
 
         # Zipped, a page fits in the socket's buffer, so the server never waits for us to read.
         headers = {"Accept-Encoding": "gzip", **(headers or {})}
@@ -314,7 +330,7 @@ class Watch(Generic[Item]):
 
 
 def _number(identity: Identity | None) -> int:
-    """Versions of one kind can be compared as numbers."""
+    """The resource version as a number, or 0. Versions of one kind can be compared so."""
     return (
         int(identity.resource_version) if identity and identity.resource_version.isdecimal() else 0
     )

@@ -40,7 +40,7 @@ _SORTS = {
     "value": ("Taint.value", "Toleration.value"),
 }
 _SORT_OF = {field: sort for sort, fields in _SORTS.items() for field in fields}
-# The words of Kubernetes and of the hardware.
+# The fields that stay as they are, since they hold only the words of Kubernetes and of hardware.
 _KEPT = {
     "Pod.uid",
     "Node.allocatable",
@@ -105,6 +105,8 @@ def _aliases(sort: str, names: set[str]) -> dict[str, str]:
 
 
 class _Walk:
+    """Copies a snapshot, passing each name in it through `rename` with its sort."""
+
     def __init__(self, rename: _Rename, numbers: set[str]) -> None:
         """`numbers` gains the keys whose values are compared as numbers, and so must stay."""
         self._rename, self._numbers = rename, numbers
@@ -162,7 +164,8 @@ class _Walk:
         if isinstance(value, Flavor):
             fields["labels"] = tuple(fields["labels"].items())
         if isinstance(value, Pod) and "/" in value.uid:
-            fields["uid"] = self._name("name", value.uid)  # It stands for a claim, and names it.
+            # This pod stands for a ResourceClaim, whose name is in the UID.
+            fields["uid"] = self._name("name", value.uid)
         if isinstance(value, Device):
             fields["attributes"] = tuple(e for e in value.attributes if "uuid" not in e[0].lower())
         return type(value)(**fields)

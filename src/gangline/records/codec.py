@@ -23,10 +23,12 @@ _KINDS = {kind.__name__: kind for kind in KINDS}
 
 
 class TooNewError(InputError):
-    """A later release wrote it."""
+    """The file has a version of its format that only a later release can read."""
 
 
 class _Stamp(Struct):
+    """The fields that say which format a file has, and which version of it."""
+
     format: str = ""
     version: int = 0
 
@@ -36,11 +38,12 @@ def encode(value: object) -> bytes:
 
 
 def labelled(records: Iterable[Record]) -> list[dict[str, Record]]:
+    """Each record under the name of its class, as files have them."""
     return [{type(record).__name__: record} for record in records]
 
 
 def decode(data: bytes | str | msgspec.Raw, kind: type[_Value]) -> _Value:
-    """Raises InputError."""
+    """Decode JSON as `kind`. Raises InputError if it is damaged or has an impossible value."""
     try:
         value: _Value = _decoder(kind).decode(data)  # type: ignore[arg-type]
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
@@ -61,6 +64,7 @@ def decode_records(encoded: Iterable[Encoded]) -> list[Record]:
 
 
 def check_format(data: bytes | str, name: str, newest: int) -> None:
+    """Raise InputError unless the data is in the format `name`, at most of version `newest`."""
     what = name.removeprefix("gangline-")
     try:
         stamp = msgspec.json.decode(data, type=_Stamp)
@@ -75,7 +79,7 @@ def check_format(data: bytes | str, name: str, newest: int) -> None:
 
 
 def plain(value: Any) -> Any:
-    """As built-in types."""
+    """The value as built-in types, without the fields that have their defaults."""
     if value is None or isinstance(value, str | int):
         return value
     if isinstance(value, float):

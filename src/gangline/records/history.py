@@ -26,10 +26,12 @@ BEAT_SECONDS = 10.0
 
 
 class Step(NamedTuple):
+    """What changed in a cluster at one time."""
+
     at: float
     changes: list[Record]
     unseen_since: float | None = None
-    """If it ends a gap: when that began."""
+    """If this step ends a gap in the history: when the gap began."""
 
 
 def file_name(at: float) -> str:
@@ -47,11 +49,15 @@ def next_line(at: float, changes: Sequence[Record]) -> bytes:
 
 
 class _First(Stored):
+    """A file's first line, which is a whole snapshot."""
+
     follows_on: bool = False
-    """Nothing was missed between the file before and this one."""
+    """Whether nothing was missed between the file before and this one."""
 
 
 class History:
+    """Reads a history's files in order. What is damaged is skipped, and told in `notes`."""
+
     def __init__(self, path: Path) -> None:
         """`path` is the folder, or one of its files."""
         self.path = path
@@ -66,7 +72,7 @@ class History:
         self.state = State()
 
     def steps(self) -> Iterator[Step]:
-        """The first has all that there was."""
+        """Each step in order of time. The first one's changes are the whole cluster."""
         self.state = State()
         last = None
         for path in self._files:
@@ -85,9 +91,9 @@ class History:
             raise InputError(self.notes[0] if self.notes else f"{self.path}: nothing was recorded")
 
     def snapshot(self, at: float | None = None) -> Snapshot:
-        """At that time, or else at the end."""
+        """The cluster at the time `at`, or else at the end of the history."""
         if at is None and len(self._files) > 1:
-            with suppress(InputError):  # Then the files before it tell the most.
+            with suppress(InputError):  # If the last file is unreadable, read all of them.
                 return History(self._files[-1]).snapshot()
         state = State()
         found = None
@@ -123,7 +129,7 @@ class History:
                 for number, line in enumerate(file, 1):
                     line = line.removeprefix(b"\xef\xbb\xbf")
                     if not line.endswith(b"\n") and not _is_whole(line):
-                        break  # Its writer is at work, or was killed.
+                        break  # The writer is still on this line, or was killed.
                     if number == 1:
                         codec.check_format(line, FORMAT, VERSION)
                     if line.strip():

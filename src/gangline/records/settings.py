@@ -9,7 +9,7 @@ from gangline.model.policy import Policy
 
 
 class Settings(Struct, frozen=True):
-    """With these, a command that runs the engine itself reaches the same decisions."""
+    """`serve`'s settings, with which a command that runs the engine reaches the same decisions."""
 
     scheduler_names: tuple[str, ...] = (SCHEDULER_NAME,)
     policy: Policy = Policy()

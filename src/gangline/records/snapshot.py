@@ -16,16 +16,18 @@ FORMAT, VERSION = "gangline-snapshot", 1
 
 
 class Snapshot(Struct, frozen=True):
+    """A cluster's records at one time, with its scheduler's settings and memory."""
+
     at: float
     records: list[Present]
     settings: Settings = Settings()
     memory: Memory | None = None
     foreign: bool = False
-    """Another scheduler is in charge, so what follows from this is only Gangline's reading."""
+    """Whether another scheduler is in charge, so that any answer is only Gangline's reading."""
 
 
 class Stored(Struct):
-    """As a file has it."""
+    """A snapshot or a line of history as a file has it, with its records not yet decoded."""
 
     at: float
     records: list[codec.Encoded] = []
@@ -45,7 +47,7 @@ class Stored(Struct):
 
 
 def encode_snapshot(snapshot: Snapshot) -> bytes:
-    """With a line for each record, so that it can be read through before it is shared."""
+    """A snapshot as JSON, one record to a line so that it can be read before it is shared."""
     head = codec.encode({"format": FORMAT, "version": VERSION} | heading(snapshot))
     lines = b",\n".join(map(codec.encode, codec.labelled(snapshot.records)))
     return head[:-1] + b',"records":[\n' + lines + b"\n]}\n"

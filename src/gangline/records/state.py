@@ -30,6 +30,8 @@ _GONE = dict(_ABOUT)
 
 
 class State:
+    """The latest record of each node, pod, gang and so on. A `Gone` record removes its entry."""
+
     def __init__(self, records: Iterable[Record] = ()) -> None:
         self._latest: dict[type, dict[Any, Present]] = {kind: {} for kind in _GONE}
         self.apply(records)
@@ -42,7 +44,7 @@ class State:
         return [each for each in self._latest[Submission].values() if isinstance(each, Submission)]
 
     def apply(self, records: Iterable[Record]) -> list[Record]:
-        """Returns those that were news."""
+        """Take in the records, and return those that changed something."""
         news = []
         for record in records:
             kind, subject = _PRESENT[type(record)], _subject(record)
@@ -57,7 +59,7 @@ class State:
         return news
 
     def replace_with(self, records: Iterable[Record]) -> list[Record]:
-        """Returns the changes that lead there."""
+        """Make these records the whole state, and return the changes that this took."""
         new = State(records)
         gone = [
             _GONE[kind](*(subject if kind is facts.Budget else [subject]))
@@ -69,7 +71,7 @@ class State:
 
 
 def as_records(told: Iterable[facts.Fact]) -> list[Record]:
-    """A reader's facts are all records. Only the others are left out."""
+    """The facts that files store, which include all that a reader gives."""
     return [cast(Record, fact) for fact in told if type(fact) in _PRESENT]
 
 

@@ -18,7 +18,7 @@ _MOST_PRIORITY = 2**34
 
 
 def check(value: object) -> None:
-    """Raises InputError."""
+    """Raise InputError if a decoded value has an impossible field."""
     if wrong := next((name for name, is_sound in _tests(value) if not is_sound), None):
         raise InputError(f"it is damaged: {type(value).__name__} has an impossible {wrong}")
 

@@ -1,4 +1,4 @@
-"""A kubelet's last word on a pod. It keeps its own books, and so checks the scheduler's."""
+"""A kubelet's admission of pods. It counts for itself, and so checks the scheduler's sums."""
 
 from collections import Counter
 from collections.abc import Iterable

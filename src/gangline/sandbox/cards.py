@@ -15,15 +15,17 @@ from gangline.model.quantity import GPU, parse_amount
 
 
 class Use(NamedTuple):
+    """One container's use of a card, or of a slice of one."""
+
     unit: Unit
     pod: PodObject
     container: str
     part: float = 1.0
-    """Of the unit's memory."""
+    """The part of the unit's memory that the container takes."""
 
 
 class Cards:
-    """One node's. A container keeps the units that it was first seen on."""
+    """Assigns one node's fake GPUs to containers. Each keeps the units that it first got."""
 
     def __init__(self, gpus: FakeGpus) -> None:
         self.gpus = gpus
@@ -68,6 +70,7 @@ class Cards:
             yield from ((container.name, resource, number) for number in range(count))
 
     def _shared(self, item: PodObject) -> Iterator[Use]:
+        """The uses of a pod that shares the cards which its annotation names."""
         pod = read_pod(item)
         container = named_container(item.metadata.annotations) or item.spec.containers[0].name
         if share := pod.shape.share:
@@ -75,6 +78,7 @@ class Cards:
             yield from (Use(Unit(GPU, card), item, container, part) for card in pod.devices)
 
     def _claimed(self, pod: PodObject, claims: Mapping[Name, ClaimObject]) -> Iterator[Use]:
+        """The uses of the devices that are allocated to the pod's ResourceClaims."""
         for own, name in claim_names(pod).items():
             devices = {each[2] for each in devices_of(claims[name])} if name in claims else ()
             for container in pod.spec.containers:

@@ -24,6 +24,8 @@ _RESTARTS_PER_MINUTE = 10
 
 
 class Children:
+    """Starts, restarts and stops the sandbox's processes, and keeps their ids in its record."""
+
     def __init__(self, folder: Folder, record: Record) -> None:
         self.variables: dict[str, str] = {}
         self._folder = folder
@@ -67,7 +69,7 @@ class Children:
                 self.start(name, self._commands[name])
 
     def stop(self) -> None:
-        """Nothing here is worth saving, and an API server takes a minute to stop politely."""
+        """Kill every child: nothing is worth saving, and a clean API server stop takes a minute."""
         for child in self._running.values():
             child.kill()
         while self._running:
@@ -81,7 +83,10 @@ def free_port() -> int:
 
 
 def _die_with_parent() -> Callable[[], object] | None:
-    """On Linux even a SIGKILL of the parent leaves no child. Elsewhere `down` finds them."""
+    """A `preexec_fn` that ends a child with its parent, even one that gets SIGKILL.
+
+    Only Linux has this. Elsewhere it is None, and `down` finds the children.
+    """
     if sys.platform != "linux":
         return None
     return partial(ctypes.CDLL(None).prctl, _PR_SET_PDEATHSIG, int(signal.SIGKILL))

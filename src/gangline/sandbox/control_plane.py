@@ -47,7 +47,7 @@ _CONTROLLERS = (
 
 
 def write_credentials(folder: Folder) -> tuple[str, int]:
-    """Returns the API server's URL and port."""
+    """Write the certificates, keys and kubeconfig, and return the API server's URL and port."""
     authority = Authority(_NAME)
     port = free_port()
     server, admin = authority.server(LOOPBACK, "localhost"), authority.administrator()
@@ -80,7 +80,7 @@ async def start_controllers(
     children: Children, bin_dir: Path, folder: Folder, client: Client
 ) -> None:
     children.start("kube-controller-manager", _controller_manager(bin_dir, folder))
-    # No pod is accepted until the controllers have made this.
+    # No pod is accepted until the controllers have made the default service account.
     await until_served(client, "/api/v1/namespaces/default/serviceaccounts/default")
 
 

@@ -13,7 +13,7 @@ from gangline.dialects.schedulers.volcano.spec import COMMAND
 
 PATH = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 
-# Not read, but found in the same files as kinds that are.
+# Kinds that Gangline does not read, but that people's manifests have beside those that it does.
 _COMPANIONS = (
     Kind(
         "kueue.x-k8s.io/v1beta2",
@@ -54,6 +54,7 @@ def definitions() -> Iterator[Json]:
 
 
 def _open(kind: Kind) -> Json:
+    """A CRD for the kind whose schema accepts any fields."""
     name = f"{kind.plural}.{kind.group}"
     columns = [
         {

@@ -39,7 +39,7 @@ async def offer(login: Login, node: str, labels: dict[str, str]) -> None:
             server = await plugin.start()
             print(f"Offering {plugin.gpus.cards} fake GPUs to {node}.", flush=True)
             try:
-                while _OURS.exists():  # A kubelet that restarts deletes it.
+                while _OURS.exists():  # A kubelet that restarts deletes our socket.
                     await asyncio.sleep(_PAUSE)
                     with suppress(ApiError):
                         plugin.gpus = _gpus(await client.get(NODE.path("", node)))
@@ -52,7 +52,7 @@ def _gpus(node: bytes) -> FakeGpus:
 
 
 class _Plugin:
-    """The kubelet's API v1beta1. Its messages hold only text and other messages."""
+    """The device plugin API v1beta1. Its messages are simple enough to encode without protobuf."""
 
     def __init__(self, gpus: FakeGpus) -> None:
         self.gpus = gpus
@@ -89,17 +89,19 @@ class _Plugin:
             await asyncio.sleep(_PAUSE / 5)
 
     async def _allocate(self, request: bytes, context: object) -> bytes:
-        mount = _message(_SMI_IN_CONTAINER, str(_SMI)) + b"\x18\x01"  # Its third field: read-only.
+        mount = _message(_SMI_IN_CONTAINER, str(_SMI)) + b"\x18\x01"  # Field 3, read_only: true.
         cards = (b",".join(_values(container)) for container in _values(request))
         answers = (_message(_message("NVIDIA_VISIBLE_DEVICES", each), mount) for each in cards)
         return b"".join(_field(1, answer) for answer in answers)
 
 
 def _message(*fields: str | bytes) -> bytes:
+    """A protobuf message with these fields, numbered from 1."""
     return b"".join(_field(number, value) for number, value in enumerate(fields, 1))
 
 
 def _field(number: int, value: str | bytes) -> bytes:
+    """A length-delimited protobuf field: its tag, its size as a varint, and its bytes."""
     data = value.encode() if isinstance(value, str) else value
     head = bytearray([number << 3 | 2])
     size = len(data)
@@ -110,7 +112,7 @@ def _field(number: int, value: str | bytes) -> bytes:
 
 
 def _values(message: bytes) -> Iterator[bytes]:
-    """Of a message that has one repeated field."""
+    """The values in a protobuf message that has only one field, a repeated one."""
     position = 0
     while position < len(message):
         size = shift = 0

@@ -29,7 +29,7 @@ _METRICS = {
 
 @asynccontextmanager
 async def exporting(usage: _Usage, host: str, port: int = 0) -> AsyncIterator[str]:
-    """Yields the URL."""
+    """Serve the metrics while the block runs, and yield their URL."""
     registry = CollectorRegistry()
     registry.register(_Dcgm(usage))
 
@@ -51,6 +51,8 @@ async def exporting(usage: _Usage, host: str, port: int = 0) -> AsyncIterator[st
 
 
 class _Dcgm(Collector):
+    """Works out dcgm-exporter's gauges at each scrape, from who uses each fake card."""
+
     def __init__(self, usage: _Usage) -> None:
         self._usage = usage
 
@@ -64,7 +66,10 @@ class _Dcgm(Collector):
 
 
 def _series(gpus: FakeGpus, uses: list[Use]) -> Iterator[tuple[dict[str, str], tuple[int, ...]]]:
-    """A card has one for each container on it, all with the whole card's values."""
+    """A node's series, as labels and values: one for each container on a card, or on none.
+
+    All of a card's series have the whole card's values.
+    """
     by_unit: defaultdict[Unit, list[Use]] = defaultdict(list)
     for use in uses:
         by_unit[use.unit].append(use)
@@ -86,7 +91,7 @@ def _series(gpus: FakeGpus, uses: list[Use]) -> Iterator[tuple[dict[str, str], t
 
 
 def _utilisation(use: Use) -> int:
-    """`40`, or `10-30` for a number from 10 to 29."""
+    """The percentage in the pod's annotation: `40`, or `10-30` for a number from 10 to 29."""
     if use.pod.status.phase != "Running":
         return 0
     text = use.pod.metadata.annotations.get(_UTILISATION, "")

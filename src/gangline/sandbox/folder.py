@@ -12,7 +12,7 @@ from gangline.errors import InputError
 
 
 class Process(msgspec.Struct, frozen=True):
-    """A process id is used again sooner or later, so it is kept with its start time."""
+    """A process, known by its id and its start time, since ids are used again."""
 
     pid: int
     started: float
@@ -31,6 +31,8 @@ class Process(msgspec.Struct, frozen=True):
 
 
 class Record(msgspec.Struct):
+    """What `sandbox.json` says of a sandbox: its size, addresses and processes."""
+
     binaries: str
     nodes: int = 0
     gpus: int = 0
@@ -43,6 +45,8 @@ class Record(msgspec.Struct):
 
 
 class Folder:
+    """The paths in one sandbox's folder, and the reading and writing of its record."""
+
     def __init__(self, path: Path | None = None) -> None:
         home = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state")
         self.path = (path or home / "gangline" / "sandbox").expanduser().resolve()
@@ -52,7 +56,7 @@ class Folder:
         self._record = self.state / "sandbox.json"
 
     def create(self, record: Record) -> None:
-        """Never takes over, and so never later deletes, a file that it did not make."""
+        """Make the folder. A file in the way is refused, since `remove` would delete it."""
         try:
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
             if os.path.lexists(self.kubeconfig):

@@ -20,7 +20,10 @@ def has_failed(node: NodeObject) -> bool:
 def corrections(
     node: NodeObject, gpus: FakeGpus, was: FakeGpus | None
 ) -> Iterator[tuple[str, Json]]:
-    """Patches, each with its path. That of a slice is to be applied."""
+    """The patches that make a node show its fake health, each after its path.
+
+    A ResourceSlice comes whole, for server-side apply. `was` is the node's GPUs as last seen.
+    """
     meta, path = node.metadata, NODE.path("", node.metadata.name)
     if gpus.uses_dra and (not was or (was.units, was.failed) != (gpus.units, gpus.failed)):
         wanted = gpus.resource_slice()
@@ -33,7 +36,7 @@ def corrections(
     is_down = has_failed(node)
     has_our_taint = len(others) < len(node.spec.taints)
     if is_down != has_our_taint:
-        # A sandbox has no node lifecycle controller to set it.
+        # A sandbox has no node lifecycle controller to set this taint.
         taint = {"key": _NOT_READY, "value": _OUR_VALUE, "effect": "NoSchedule"}
         kept = [each for each in others if (each.key, each.effect) != (_NOT_READY, "NoSchedule")]
         yield path, {"spec": {"taints": [*kept, taint] if is_down else kept}}

@@ -30,6 +30,8 @@ _RENEWAL_SECONDS = 10
 
 
 class _Nodes(msgspec.Struct):
+    """A list of Nodes."""
+
     items: list[NodeObject]
 
 
@@ -41,7 +43,10 @@ async def join(
     *,
     kwok: bool,
 ) -> None:
-    """Runs until it is signalled. With `kwok`, the first of `nodes` is the pattern for KWOK's."""
+    """Run fake nodes in a cluster until a signal comes, and then delete them.
+
+    With `kwok` none is added, and KWOK's nodes get the GPUs of the first of `nodes`.
+    """
     stop = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
@@ -79,7 +84,7 @@ async def install_device_classes(client: Client) -> None:
 
 
 async def _add(client: Client, present: list[NodeObject], nodes: list[Json], own: list[str]) -> int:
-    """It takes over the nodes that an earlier run has left."""
+    """Create the nodes, or take over those that an earlier run left. Their names go in `own`."""
     known = {node.metadata.name: node for node in present}
     names = [node["metadata"]["name"] for node in nodes]
     for old in filter(None, map(known.get, names)):
@@ -97,6 +102,8 @@ async def _add(client: Client, present: list[NodeObject], nodes: list[Json], own
 
 
 async def _equip(client: Client, present: list[NodeObject], pattern: Json) -> int:
+    """Give KWOK's nodes the GPUs and GPU labels of `pattern`, and return how many there are."""
+
     def of_gpus(part: Json) -> Json:
         return {k: v for k, v in part.items() if k.startswith(("nvidia.com/", keys.FAKE))}
 
@@ -112,7 +119,7 @@ async def _equip(client: Client, present: list[NodeObject], pattern: Json) -> in
 
 
 async def _renew(client: Client, names: list[str]) -> None:
-    """Without a heartbeat, the node lifecycle controller would take them for lost."""
+    """Keep renewing the nodes' Leases, or the node lifecycle controller would think them lost."""
     params = {"fieldManager": keys.SCHEDULER_NAME, "force": "true"}
     while True:
         for name in names:

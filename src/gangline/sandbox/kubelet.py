@@ -43,10 +43,12 @@ _POD_NETWORK = IPv4Address("10.128.0.1")
 
 @dataclass(slots=True, eq=False)
 class FakePod:
+    """A bound pod, and how far its pretended run has come."""
+
     item: PodObject
     started: float | None = None
     outcome: str = ""
-    """How it ended, in words. Empty until it has."""
+    """How the pod ended, in words. Empty until it has."""
     ended: asyncio.Event = field(default_factory=asyncio.Event)
     deleting: bool = False
     timer: asyncio.TimerHandle | None = None
@@ -62,8 +64,10 @@ def _is_fake(node: NodeObject) -> bool:
 
 
 class Kubelet:
+    """Admits, starts and ends the pods of fake nodes, by writing their status."""
+
     def __init__(self, client: Client, runs: Callable[[NodeObject], bool] = _is_fake) -> None:
-        """It also follows the cards of KWOK's nodes, even if it does not run them."""
+        """`runs` picks the nodes to play. The cards of KWOK's nodes are followed in any case."""
         self._runs = runs
         self._cards: dict[str, Cards] = {}
         self._claims: dict[Name, ClaimObject] = {}
@@ -107,7 +111,7 @@ class Kubelet:
         self._claims.pop((identity.namespace, identity.name), None)
 
     def _follow_hardware(self, item: NodeObject) -> None:
-        """A pod fails with its card, or its node."""
+        """Act on a node's fake health: fail the pods of a failed card or node, and patch it."""
         name, gpus = item.metadata.name, FakeGpus(item.metadata)
         was = self._cards[name].gpus if name in self._cards else None
         cards = self._cards.setdefault(name, Cards(gpus))
@@ -159,6 +163,7 @@ class Kubelet:
             self._finish(pod, "deleted", None)
 
     def _step(self, pod: FakePod) -> None:
+        """Take a pod's next step: admit it, time its end, or finish its deletion."""
         item, now = pod.item, time.time()
         if not (node := self._nodes.get(item.spec.node_name)):
             return
@@ -190,7 +195,7 @@ class Kubelet:
         return True
 
     def _set_timer(self, pod: FakePod, plan: Lifetime, now: float) -> None:
-        """Set again at every change, so that a running pod can be told to fail."""
+        """Time the pod's end, again at each change so that a running pod can be told to fail."""
         assert pod.started
         if pod.timer:
             pod.timer.cancel()
@@ -259,6 +264,8 @@ class Kubelet:
 
 @dataclass(frozen=True, slots=True)
 class _Handlers(Generic[_Item]):
+    """A watch's consumer, made of two callbacks. A malformed object counts as deleted."""
+
     changed: Callable[[_Item], None]
     deleted: Callable[[Identity], None]
 

@@ -24,6 +24,8 @@ _STOP_SECONDS = 10.0
 
 
 class Plan(msgspec.Struct):
+    """What a sandbox is to start with: its Node manifests, and whether it runs a scheduler."""
+
     nodes: list[Json]
     scheduler: bool = True
 
@@ -35,7 +37,7 @@ def sandbox(
     """Run a sandbox for the block or, with `detach`, until `down`."""
     if running(folder):
         raise GanglineError(f"a sandbox runs in {folder.path} already; stop it with `sandbox down`")
-    down(folder)  # What a crash or a reboot left.
+    down(folder)  # A crash or a reboot may have left files and processes.
     gpus = sum(map(_cards_of, plan.nodes))
     record = Record(str(binaries), len(plan.nodes), gpus)
     folder.create(record)

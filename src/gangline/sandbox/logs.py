@@ -15,7 +15,7 @@ from gangline.sandbox.kubelet import Kubelet
 
 @asynccontextmanager
 async def serving_logs(kubelet: Kubelet, state: Path) -> AsyncIterator[int]:
-    """Yields the port. Only callers with a certificate of this sandbox get an answer."""
+    """Serve logs while the block runs, and yield the port. Callers need a sandbox certificate."""
 
     async def container_logs(request: web.Request) -> web.StreamResponse:
         namespace, name, container = request.match_info.values()

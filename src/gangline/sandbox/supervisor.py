@@ -82,7 +82,7 @@ async def _run(folder: Folder, record: Record, plan: Plan, children: Children) -
 
 
 async def _install_kinds(client: Client) -> None:
-    # As kubectl's own, so that `kubectl apply --server-side` can replace one with upstream's.
+    # With this field manager, `kubectl apply --server-side` can replace a CRD with upstream's.
     params = {"fieldManager": "kubectl"}
     paths = {f"{crds.PATH}/{each['metadata']['name']}": each for each in crds.definitions()}
     await asyncio.gather(

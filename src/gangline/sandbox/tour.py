@@ -20,10 +20,14 @@ _PATIENCE_SECONDS = 120
 
 
 class _Pods(msgspec.Struct):
+    """A list of Pods."""
+
     items: list[PodObject]
 
 
 class Kubectl(NamedTuple):
+    """Runs kubectl against a sandbox, and returns its output."""
+
     program: Path
     kubeconfig: Path
 
@@ -45,7 +49,7 @@ def keep_busy(run: Kubectl, manifests: Path) -> None:
 
 
 def tour(run: Kubectl, manifests: Path) -> Iterator[str]:
-    """Yields a line for each change, until every pod has succeeded."""
+    """Apply the manifests one by one, and yield a line for each change until all pods succeed."""
     began = time.monotonic()
     told: dict[str, str] = {}
     unsent = sorted(manifests.glob("*.yaml"))

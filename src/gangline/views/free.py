@@ -13,18 +13,22 @@ from gangline.model.selectors import Toleration
 from gangline.model.shape import GpuChoice, NodeRules, Shape, resources
 from gangline.views.view import View
 
-# The rest is left for daemons that are yet to come.
+# The part of a node's CPU and memory that its GPUs' shares add up to. The rest is for new daemons.
 _PART_TAKEN = 0.95
 _GRACE = 30.0
 
 
 class Size(Struct, frozen=True):
+    """The size of a job that could start now."""
+
     pods: int
     gpus: int
-    """For each pod."""
+    """The GPUs of each pod."""
 
 
 class Model(Struct, frozen=True):
+    """The nodes of one GPU model, and what is free on them."""
+
     model: str
     nodes: int
     gpus: int
@@ -33,13 +37,16 @@ class Model(Struct, frozen=True):
     """The most GPUs that one node has."""
     card_mib: int
     cpu: int
+    """One GPU's share of its node's CPU, in millicores."""
     memory: int
-    """With `cpu`, in millicores: one GPU's share of its node, in bytes."""
+    """One GPU's share of its node's memory, in bytes."""
     sizes: list[Size] = []
     """What could start now, the widest pods first."""
 
 
 class Free(Struct, frozen=True):
+    """The answer of `gangline free`."""
+
     models: list[Model]
     as_of: str
     foreign: bool = False
@@ -48,7 +55,7 @@ class Free(Struct, frozen=True):
 
 
 def free(view: View, namespace: str, terms: Terms | None) -> Free:
-    """For a job on these terms. With none, no size is tried."""
+    """What is free for a job on these terms, by GPU model. With no terms, no size is tried."""
     nodes: defaultdict[str, list[Node]] = defaultdict(list)
     taken = {resource: Counter[str]() for resource in (CPU, MEMORY)}
     for record in view.records:
@@ -85,18 +92,23 @@ def _is_daemon(pod: Pod) -> bool:
 
 
 def _share(nodes: list[Node], resource: str, taken: Counter[str]) -> float:
-    """Of the smallest node. One that happens to run a large service does not count."""
+    """One GPU's share of a resource, on the node that has least of it for each GPU.
+
+    The daemons' median use is taken off, so that one node with a large service does not count.
+    """
     usual = median(taken[node.name] for node in nodes)
     least = min((n.allocatable.get(resource, 0) - usual) / n.allocatable[GPU] for n in nodes)
     return max(0, _PART_TAKEN * least)
 
 
 def _rounded(amount: float, unit: int, fine: int) -> int:
+    """Round down to whole units or, below four units, to the finer step."""
     step = unit if amount >= 4 * unit else fine
     return int(amount // step * step)
 
 
 def _sizes(view: View, gang: Gang, model: Model, spare: list[int]) -> list[Size]:
+    """The most pods that could start, for the widest pod and each power of two GPUs below it."""
     widest = max(spare)
     sizes = []
     for gpus in sorted({widest, *(2**n for n in range(widest.bit_length()))} - {0}, reverse=True):

@@ -38,23 +38,26 @@ class Job(Struct, frozen=True, gc=False):
     submitted: str | None = None
     started: str | None = None
     ends: str | None = None
-    """When it ended, or its time will be up."""
+    """When the job ended, or when its time will be up."""
 
 
 class Jobs(Struct, frozen=True):
+    """The answer of `gangline jobs`."""
+
     jobs: list[Job]
     as_of: str
     foreign: bool = False
 
 
 def list_jobs(view: View, namespace: str = "", recent: float = RECENT_SECONDS) -> Jobs:
-    """Those that run, those that wait in line order, and then the latest endings."""
+    """The jobs that run, then those that wait in line order, and then the latest endings."""
     return Jobs(
         [job for _, job in keyed_jobs(view, namespace, recent)], timestamp(view.now), view.foreign
     )
 
 
 def keyed_jobs(view: View, namespace: str, recent: float) -> list[tuple[GangKey, Job]]:
+    """The rows of `list_jobs`, each with its gang's key or its sweep's."""
     submissions, finished, gangs = _sorted_out(view, namespace)
     live: defaultdict[GangKey, list[Standing]] = defaultdict(list)
     for each in view.standings:
@@ -84,6 +87,7 @@ def keyed_jobs(view: View, namespace: str, recent: float) -> list[tuple[GangKey,
 def _sorted_out(
     view: View, namespace: str
 ) -> tuple[dict[GangKey, Submission], dict[GangKey, list[Pod]], dict[GangKey, Gang]]:
+    """The view's submissions, finished pods and gangs, each by the key of their job."""
     submissions, gangs, ended = {}, {}, []
     for record in view.records:
         if isinstance(record, Pod):
@@ -106,6 +110,7 @@ def _sorted_out(
 def _live(
     key: GangKey, gangs: list[Standing], own: Submission | None, ended: list[Pod], *, foreign: bool
 ) -> Job:
+    """The row of a job that has gangs in the engine: one, or one for each task of a sweep."""
     waiting = [each for each in gangs if each.phase is Phase.WAITING]
     running = [each for each in gangs if each.phase is not Phase.WAITING]
     first = (running or waiting)[0]
@@ -150,6 +155,7 @@ def _tally(running: int, waiting: int, ended: list[Pod]) -> str:
 
 
 def _without_gang(own: Submission, gang: Gang | None, ended: list[Pod]) -> Job:
+    """The row of a job that has no live pods: it is over, is suspended, or has yet to make them."""
     reason, message = None, ""
     if own.state is JobState.FAILED:
         reason, message = own.cause or None, "; ".join(_causes(own, ended))
@@ -188,7 +194,7 @@ def _causes(own: Submission, ended: list[Pod]) -> Iterator[str]:
 
 
 def first_failure(pods: Iterable[Pod]) -> Pod | None:
-    """Of those that failed in the same second, one that was not told to stop."""
+    """The pod that failed first. Within one second, a pod that was not told to stop comes first."""
 
     def earliness(pod: Pod) -> tuple[object, ...]:
         assert pod.ending
@@ -199,6 +205,7 @@ def first_failure(pods: Iterable[Pod]) -> Pod | None:
 
 
 def _from_pods(key: GangKey, pods: list[Pod]) -> Submission:
+    """A stand-in submission for finished pods that have no job object."""
     failed = any(pod.stage is Stage.FAILED for pod in pods)
     state = JobState.FAILED if failed else JobState.SUCCEEDED
     return Submission(key, min(pod.created for pod in pods), "", len(pods), state)

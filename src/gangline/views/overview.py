@@ -33,7 +33,7 @@ _MOST_CARDS = 64
 
 
 class QueueRow(Struct, frozen=True):
-    """Amounts are GPUs."""
+    """One queue in the overview. Amounts are GPUs."""
 
     name: str
     depth: int
@@ -47,20 +47,24 @@ class QueueRow(Struct, frozen=True):
 
 
 class NodeRow(Struct, frozen=True, array_like=True):
+    """One node on the map of GPUs."""
+
     name: str
     model: str
     cards: list[int | CardState]
-    """For a card in use, the index of its queue."""
+    """Each card's state or, for a card in use, the index of its queue in `Overview.queues`."""
     cordoned: bool
 
 
 class Rack(Struct, frozen=True):
+    """The nodes that have the same rack label, or the nearest thing to one."""
+
     name: str
     nodes: list[NodeRow]
 
 
 class Bar(Struct, frozen=True):
-    """A job on the timeline. A time that nothing tells is None."""
+    """A job on the timeline. A time that is not known is None."""
 
     namespace: str
     name: str
@@ -70,10 +74,12 @@ class Bar(Struct, frozen=True):
     end: float | None
     planned: bool = False
     reserved: int = 0
-    """How many nodes are kept for it."""
+    """How many nodes are reserved for the job."""
 
 
 class Row(Struct, frozen=True):
+    """A job in one of the overview's lists, with its estimated start."""
+
     job: Job
     estimate: float | None = None
 
@@ -90,6 +96,8 @@ class Missed(Struct, frozen=True):
 
 
 class Overview(Struct, frozen=True):
+    """All that the dashboard's first page and `top` show."""
+
     now: float
     foreign: bool
     cards: dict[CardState, int]
@@ -102,7 +110,7 @@ class Overview(Struct, frozen=True):
 
 
 def overview(view: View, find: str = "") -> Overview:
-    """`find` narrows the lists of jobs to those with that in their name, namespace or queue."""
+    """The overview. `find` keeps only the jobs that have it in their name, namespace or queue."""
     statuses, nodes = view.engine.queues(), view.engine.nodes()
     waiting = [each.gang.key for each in view.standings if each.position][:_ESTIMATED]
     estimates = view.engine.estimates(waiting) if view.estimates is None else view.estimates
@@ -177,7 +185,7 @@ def _racks(view: View, nodes: list[NodeStatus], numbers: Mapping[str, int]) -> l
 
 
 def _timeline(view: View, estimates: Mapping[GangKey, float]) -> list[Bar]:
-    """The largest jobs that run, and the first in line of which anything is known."""
+    """Bars for the largest running jobs, and the first in line with an estimate or reservation."""
     bars: dict[GangKey, Bar] = {}
     for each in view.standings:
         key, job = each.gang.key, each.gang.sweep or each.gang.key

@@ -1,4 +1,4 @@
-"""What would become of a Job that is not submitted. It spoils the view that it is given."""
+"""What would become of a Job if it were submitted."""
 
 from datetime import tzinfo
 
@@ -35,9 +35,11 @@ _HOPELESS = (
 
 
 class Preview(Struct, frozen=True):
+    """The answer for a Job that is not submitted yet."""
+
     answer: Answer
     impossible: bool = False
-    """No amount of waiting would start it."""
+    """Whether the job could never start, however long it waited."""
     outlook: str = ""
     """What to say once the job is submitted, as in "It starts now." If empty, say the message."""
 
@@ -45,7 +47,10 @@ class Preview(Struct, frozen=True):
 def preview(
     view: View, namespace: str, manifest: Json, *, discreet: bool, zone: tzinfo | None, brief: bool
 ) -> Preview:
-    """If `brief`, it gives no estimate and no suggestion, which take long in a large cluster."""
+    """Add the Job to the view and run a pass, which leaves the view unfit for other questions.
+
+    With `brief` there is no estimate and no suggestion, which take long in a large cluster.
+    """
     name = _submit(view, namespace, manifest)
     assert view.reader
     facts = view.reader.take()
@@ -84,7 +89,10 @@ def preview(
 
 
 def _submit(view: View, namespace: str, manifest: Json) -> str:
-    """As the API server, the webhook and the Job controller would."""
+    """Give the view's reader the Job and its pods, and return the Job's name.
+
+    They are as the API server, the webhook and the Job controller would make them.
+    """
     reader = view.reader
     assert reader
     try:

@@ -17,12 +17,16 @@ COLUMNS = ("queue", "namespace", "model")
 
 
 class Gap(Struct, frozen=True):
+    """A stretch of time that the history does not cover."""
+
     start: str
     end: str
     seconds: float
 
 
 class Usage(Struct, frozen=True):
+    """The answer of `gangline usage`."""
+
     since: str
     until: str
     rows: list[dict[str, str | float]]
@@ -32,13 +36,15 @@ class Usage(Struct, frozen=True):
 
 
 class _Stay(NamedTuple):
+    """A pod's time on its GPUs, not yet charged. `payer` has a value for each of `COLUMNS`."""
+
     since: float
     gpus: float
     payer: tuple[str, str, str]
 
 
 def usage(history: History, since: float | None, until: float | None, by: Sequence[str]) -> Usage:
-    """The period is by default all that was recorded."""
+    """Add up GPU-hours by the columns `by`. The period is by default all that was recorded."""
     meter = _Meter(since or 0, until or math.inf)
     gaps = []
     times: list[float] = []  # The times of the first step and of the latest.
@@ -51,7 +57,8 @@ def usage(history: History, since: float | None, until: float | None, by: Sequen
     if since is None:
         since = min(times[0], until or times[0])
     until = until or max(times[1], since)
-    if until > times[1] + 2 * BEAT_SECONDS:  # Else its next line is just not written yet.
+    # A shorter silence at the end is no gap: the history's next line is just not written yet.
+    if until > times[1] + 2 * BEAT_SECONDS:
         gaps.append((times[1], until))
     gaps = [(max(a, since), min(b, until)) for a, b in ((since, times[0]), *gaps)]
     totals: defaultdict[tuple[str, ...], float] = defaultdict(float)
@@ -68,7 +75,10 @@ def usage(history: History, since: float | None, until: float | None, by: Sequen
 
 
 class _Meter:
-    """A pod is charged from its bind until it ends or is gone. In a gap, its own times count."""
+    """Adds up GPU-seconds, charging each pod from its bind until it ends or is gone.
+
+    For a pod that started or ended in a gap of the history, the pod's own timestamps count.
+    """
 
     def __init__(self, since: float, until: float) -> None:
         self.seconds: defaultdict[tuple[str, str, str], float] = defaultdict(float)

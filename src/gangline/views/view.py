@@ -1,4 +1,4 @@
-"""A cluster in an engine of one's own, whose decisions nobody carries out."""
+"""A cluster loaded into a private engine, whose decisions nobody carries out."""
 
 import math
 from collections.abc import Collection, Mapping
@@ -15,15 +15,18 @@ from gangline.records.state import Present, facts_in
 
 @dataclass(frozen=True)
 class View:
+    """A cluster at one moment, from which commands and the dashboard work out their answers."""
+
     engine: Engine
-    """It has finished a pass."""
+    """An engine that knows the records, and has run a pass unless `of` was told not to `decide`."""
     now: float
     records: Collection[Present]
     foreign: bool = False
+    """Whether another scheduler is in charge of the cluster."""
     reader: Reader | None = None
-    """If it is of a live cluster."""
+    """The reader that holds a live cluster's objects. None for a recording."""
     estimates: Mapping[GangKey, float] | None = None
-    """If someone has worked them out already."""
+    """Waiting gangs' start times, if `serve` has worked them out already."""
 
     @classmethod
     def of(cls, snapshot: Snapshot, reader: Reader | None = None, *, decide: bool = True) -> "View":

@@ -24,6 +24,8 @@ _MOST_PODS = 512
 
 
 class PodRow(Struct, frozen=True):
+    """One pod on a job's page."""
+
     name: str
     role: str
     needs: str
@@ -32,6 +34,8 @@ class PodRow(Struct, frozen=True):
 
 
 class Details(Struct, frozen=True):
+    """A job's page: its row, the answer of `why`, and its pods."""
+
     job: Job
     answer: Answer
     pods: list[PodRow]
@@ -40,7 +44,7 @@ class Details(Struct, frozen=True):
 def details(
     view: View, namespace: str, name: str, *, discreet: bool = False, zone: tzinfo | None = UTC
 ) -> Details:
-    """`name` is a job's or one of its pods', perhaps after its kind and a slash."""
+    """One job in full. `name` is the job's or one of its pods', as NAME or KIND/NAME."""
     key, job = _find(view, namespace, name)
     gangs = {key} | {r.key for r in view.records if isinstance(r, Gang) and r.sweep == key}
     pods = [each for each in view.records if isinstance(each, Pod) and each.gang in gangs]
@@ -77,6 +81,7 @@ def waiting_answer(
 
 
 def outlook(explanation: Explanation | None, now: float, zone: tzinfo | None) -> Iterator[str]:
+    """Sentences on a running job: when its time is up, and what is wrong with it or its GPUs."""
     if explanation and explanation.ends < math.inf:
         yield f"Its time is up at {clock(now, zone, explanation.ends)}."
     if explanation and explanation.risk:

@@ -1,6 +1,6 @@
 """Who may see what. Kubernetes decides, by answering a question put with the caller's own token.
 
-That takes no right of ours, so a shadow can do it too.
+The question is a SelfSubjectAccessReview. It needs no right of ours, so a shadow can ask it too.
 """
 
 import hmac
@@ -22,18 +22,21 @@ _MOST_REMEMBERED = 4096
 
 
 class Authorizer:
+    """Checks what the sender of a request may list, and caches each verdict for a few seconds."""
+
     def __init__(self, client: Client, key: str | None) -> None:
-        """Whoever has the key sees all."""
+        """`key` is the dashboard's key, if it has one. Whoever shows it may see everything."""
         self._client, self._key = client, key
         self._verdicts: dict[object, tuple[float, bool]] = {}
 
     async def admit(self, request: web.Request, namespace: str) -> None:
-        """To one namespace's jobs, or with none to all jobs."""
+        """Raise 403 unless the caller may list the namespace's pods or, given "", all pods."""
         if not await self._may_list(request, [POD], namespace):
             where = f"namespace {namespace}" if namespace else "all namespaces"
             raise web.HTTPForbidden(text=f"you may not list the pods of {where}")
 
     async def admit_to_cluster(self, request: web.Request) -> None:
+        """Raise 403 unless the caller may list all pods and nodes."""
         await self.admit(request, "")
         if not await self._may_list(request, [NODE]):
             raise web.HTTPForbidden(text="you may not list nodes")
@@ -48,7 +51,7 @@ class Authorizer:
     async def _may_list(
         self, request: web.Request, kinds: Sequence[Kind], namespace: str = ""
     ) -> bool:
-        """Any of the kinds."""
+        """Whether the caller may list at least one of the kinds. Raises 401 for a bad token."""
         bearer = request.headers.get("Authorization", "").removeprefix("Bearer ")
         token = (request.headers.get(TOKEN_HEADER) or bearer).strip()
         if not token or not token.isascii() or not token.isprintable():

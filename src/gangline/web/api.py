@@ -28,13 +28,13 @@ from gangline.web.access import Authorizer
 _Result = TypeVar("_Result")
 _CHILDREN = 2
 _NICENESS = 5
-# An answer that is asked for again and again is kept for this many times what it cost.
+# A cached answer is kept for this many times the seconds that it took to work out.
 _KEPT_PER_SECOND_OF_WORK = 4
 _MOST_KEPT = 32
 
 
 class Oracle:
-    """Puts questions to a copy of the engine, a few at a time."""
+    """Puts questions to a copy of the engine in a forked process, a few at a time."""
 
     def __init__(self, service: Service) -> None:
         self._service = service
@@ -42,6 +42,7 @@ class Oracle:
         self._kept: dict[Hashable, tuple[float, object]] = {}
 
     async def ask(self, question: Callable[[View], _Result], keep_as: Hashable = None) -> _Result:
+        """Answer a question. With `keep_as`, the answer is cached for a while under that key."""
         async with self._turns:
             began = time.monotonic()
             until, kept = self._kept.get(keep_as, (0.0, None))
@@ -59,6 +60,8 @@ class Oracle:
 
 
 class Api:
+    """The handlers under /api/v1. Each checks the caller's rights, and then asks the oracle."""
+
     def __init__(self, service: Service, oracle: Oracle, authorizer: Authorizer) -> None:
         self._service, self._oracle, self._authorizer = service, oracle, authorizer
 

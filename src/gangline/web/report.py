@@ -14,6 +14,8 @@ _DAY = 86400
 
 
 class Tick(NamedTuple):
+    """A label on an axis of the chart, and its position along that axis."""
+
     at: float
     label: str
 

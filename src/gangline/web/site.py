@@ -1,4 +1,4 @@
-"""`serve`'s address: probes, metrics, the API and the dashboard."""
+"""`serve`'s HTTP server: probes, metrics, the API and the dashboard."""
 
 import asyncio
 import logging
@@ -39,7 +39,7 @@ _HEADERS = {
 
 
 class Secure(NamedTuple):
-    """A second address, for callers whose tokens cross a network."""
+    """A second listener, over https, for callers whose tokens cross a network."""
 
     address: tuple[str, int]
     certificates: Path
@@ -49,6 +49,7 @@ class Secure(NamedTuple):
 async def site(
     address: tuple[str, int] | None, secure: Secure | None, service: Service, client: Client
 ) -> AsyncIterator[str]:
+    """Serve HTTP while the block runs, and yield the URL."""
     given = os.environ.get(KEY_VARIABLE)
     key = given or (
         secrets.token_urlsafe(16) if is_loopback((address or DEFAULT_ADDRESS)[0]) else None
@@ -89,7 +90,7 @@ def _application(service: Service, authorizer: Authorizer) -> web.Application:
 
     async def show_metrics(request: web.Request) -> web.StreamResponse:
         nonlocal measuring
-        if request.secure:  # That address is open to every user, and metrics name queues.
+        if request.secure:  # The https address is open to every user, and metrics name queues.
             raise web.HTTPNotFound
         if not measuring or measuring.done():
             measuring = asyncio.create_task(measure())

@@ -1,4 +1,4 @@
-"""The same split for BentoML: for its runners, and for its services."""
+"""Splits GPUs between BentoML's workers: those of its runners, and those of its services."""
 
 import math
 import os
@@ -14,7 +14,7 @@ from gangline.workers._split import Ratio, on_cpus, on_gpus
 
 _Request = Mapping[str, Any] | None
 
-# Picking narrows what is visible, and a second call must not pick from that.
+# `pick_gpus` narrows what is visible, and a second call must still pick from all the GPUs.
 _first_visible = cache(visible_gpus)
 
 
@@ -82,7 +82,7 @@ def _plan(runnable: Any, request: _Request, workers_per_resource: float) -> list
 
 
 def _requested(asked: int | str | list[int | str]) -> list[str]:
-    """A count, or a list of positions."""
+    """The GPUs that a runner asks for, by a count or by a list of positions among the visible."""
     words = asked.split(",") if isinstance(asked, str) and "," in asked else asked
     texts = [str(each).strip() for each in (words if isinstance(words, list) else [words])]
     if not all(text.isdecimal() and len(text) < 5 for text in texts):

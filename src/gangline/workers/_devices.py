@@ -20,7 +20,7 @@ _CPU_QUOTAS = (("cpu.max",), ("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"))
 
 
 def visible_gpus() -> list[str]:
-    """As CUDA_VISIBLE_DEVICES would name them."""
+    """The GPUs that this process may use, named as in CUDA_VISIBLE_DEVICES."""
     if VISIBLE not in os.environ:
         return _installed()
     found: list[str] = []
@@ -61,7 +61,7 @@ def nvlinks(gpus: Sequence[str]) -> Counter[tuple[str, str]]:
 
 
 def usable_cpus() -> int:
-    """In a container, the machine's count says little."""
+    """The CPUs that this process's affinity and cgroup quota allow, not all the machine's."""
     has_affinity = hasattr(os, "sched_getaffinity")
     cpus = len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1
     for files in _CPU_QUOTAS:
@@ -73,7 +73,7 @@ def usable_cpus() -> int:
 
 
 def _installed() -> list[str]:
-    """A card that is cut into MIG instances stands for those."""
+    """The GPUs that the driver lists. A card that is cut into MIG instances gives those instead."""
     try:
         listing = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True, timeout=60)
     except (OSError, subprocess.TimeoutExpired):
@@ -88,7 +88,7 @@ def _installed() -> list[str]:
 
 @contextmanager
 def _nvml() -> Iterator[Any]:
-    """None without the library or a driver. An error from it ends the block."""
+    """Yields pynvml, or None without the library or a driver. An NVML error ends the block."""
     try:
         import pynvml
     except ImportError:

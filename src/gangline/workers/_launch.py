@@ -44,7 +44,10 @@ def run(
 
 
 class _Crew:
-    """Each worker leads a process group, so that signals reach what it starts, and only once."""
+    """The workers' processes.
+
+    Each leads a process group, so that signals reach what it starts, and only once.
+    """
 
     def __init__(self) -> None:
         self._workers: list[subprocess.Popen[bytes]] = []
@@ -62,13 +65,17 @@ class _Crew:
             _signal(worker, self._told_to_stop)
 
     def hear(self, number: int) -> None:
+        """Pass a signal on to every worker."""
         if number in _STOP_SIGNALS:
             self._told_to_stop = number
         for worker in self._workers:
             _signal(worker, number)
 
     def wait(self) -> int:
-        """Workers that were told to stop may be saving their work, so then it waits for all."""
+        """Wait until all workers end or one fails, and return the first failure's status, or 0.
+
+        Workers that were told to stop may be saving their work, so then all are waited for.
+        """
         running = dict(enumerate(self._workers))
         status = 0
         while running and (not status or self._told_to_stop):
@@ -89,7 +96,10 @@ class _Crew:
             worker.wait()
 
     def _outwait(self, seconds: float) -> None:
-        """A wrapper script may exit at once, and leave its child to save the work."""
+        """Wait up to `seconds` for the workers' whole process groups to end.
+
+        A wrapper script may exit at once, and leave its child to save the work.
+        """
         groups = {worker.pid for worker in self._workers}
         deadline = time.monotonic() + seconds
         while time.monotonic() < deadline and not groups.isdisjoint(_living_groups()):

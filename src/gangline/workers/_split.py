@@ -30,7 +30,7 @@ _THREADS = (
 
 
 class Ratio(NamedTuple):
-    """So many workers share each group of so many GPUs."""
+    """How GPUs are split: `workers` workers share each group of `gpus` GPUs."""
 
     workers: int = 1
     gpus: int = 1
@@ -70,7 +70,7 @@ def environments(
     ratio = Ratio.of(gpus_per_worker, workers_per_gpu)
     if (gpus := visible_gpus()) or ratio.needs_gpus:
         return on_gpus(gpus, ratio)
-    # A number of threads that the user has set is meant.
+    # A thread count that the user has set wins over ours.
     own = {name: os.environ[name] for name in _THREADS if name in os.environ}
     return [each | own for each in on_cpus(ratio.workers, usable_cpus())]
 
@@ -105,7 +105,10 @@ def on_cpus(workers: int, cpus: int) -> list[dict[str, str]]:
 
 
 def _best_linked(gpus: list[str], size: int, links: Counter[tuple[str, str]]) -> list[str]:
-    """Grow a group from each GPU. Among equals the earliest wins, which keeps the order given."""
+    """The `size` GPUs with the most NVLinks between them, found by growing a group from each.
+
+    Among equals the earliest wins, which keeps the order given.
+    """
 
     def grown(first: str) -> list[str]:
         group = [first]
