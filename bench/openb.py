@@ -118,13 +118,15 @@ class Fgd(_Baseline):
         self.often = np.array([count for _, count in kinds]) / covered
         self.needs = np.array([kind[:4] for kind, _ in kinds]).T
         self.suits = np.array([self.allowed[kind.models] for kind, _ in kinds]).T
-        self.edition, self.known = np.zeros(len(machines), int), {}
+        self.edition = np.zeros(len(machines), int)
+        self.known = {}
 
     def fragments(self, rows, cpu, cards):
         need_cpu, _, gpus, milli = self.needs
         is_enough = cards[:, :, None] >= milli
         fits = (is_enough.sum(axis=1) >= gpus) & (cpu[:, None] >= need_cpu) & self.suits[rows]
-        usable = (cards[:, :, None] * is_enough).sum(axis=1) * (fits & (gpus > 0))
+        on_large_enough_cards = np.where(is_enough, cards[:, :, None], 0).sum(axis=1)
+        usable = np.where(fits & (gpus > 0), on_large_enough_cards, 0)
         return (cards.sum(axis=1)[:, None] - usable) @ self.often
 
     def choose(self, ask, rows):
@@ -145,7 +147,8 @@ class Fgd(_Baseline):
             after[np.arange(node.size), card] -= ask.milli
         else:
             node, card = np.arange(rows.size), np.zeros(rows.size, int)
-            after = cards * ((cards < 1000) | ((cards == 1000).cumsum(axis=1) > ask.gpus))
+            is_left = (cards < 1000) | ((cards == 1000).cumsum(axis=1) > ask.gpus)
+            after = np.where(is_left, cards, 0)
         before = self.fragments(rows, cpu, cards)[node]
         gain = before - self.fragments(rows[node], cpu[node] - ask.cpu, after)
         table = np.full(cards.shape, -1)

@@ -23,8 +23,12 @@ class SharedCluster:
     """Plays the cluster's part, outside the time that is measured. Victims exit at once."""
 
     def __init__(self):
-        self.source, self.engine, self.now = HardCluster(NODES), Engine(), 0.0
-        self.running, self.waiting, self.due = {}, set(), []
+        self.source = HardCluster(NODES)
+        self.engine = Engine()
+        self.now = 0.0
+        self.running = {}
+        self.waiting = set()
+        self.due = []
         nodes = [fact for fact in self.source.nodes() if isinstance(fact, Node)]
         orgs = [Queue(f"org-{index}", weight=1 + index % 3) for index in range(ORGS)]
         self.timed_pass([*nodes, *orgs, *map(_team, range(TEAMS))])
@@ -58,11 +62,12 @@ class SharedCluster:
             if isinstance(decision, Bind):
                 self.running[decision.gang] = decision
                 self.waiting.discard(decision.gang)
-            for stop in decision.stops if isinstance(decision, Evict) else ():
-                del self.running[stop.gang]
-                self.waiting.add(stop.gang)
-                for pod in stop.pods:
-                    self.due += [PodGone(pod.uid), replace(pod, uid=f"{pod.uid}+")]
+            elif isinstance(decision, Evict):
+                for stop in decision.stops:
+                    del self.running[stop.gang]
+                    self.waiting.add(stop.gang)
+                    for pod in stop.pods:
+                        self.due += [PodGone(pod.uid), replace(pod, uid=f"{pod.uid}+")]
         return seconds, decisions
 
     def settle(self):

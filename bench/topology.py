@@ -38,7 +38,9 @@ def run():
 
 def replay(hosts, localities):
     """Gangs of whole nodes come, and random ones end to keep the load. Returns three means."""
-    engine, draw, running, spans = Engine(), random.Random(0), [], []
+    engine = Engine()
+    draw = random.Random(0)
+    running, spans = [], []
     for name, (group, rack) in hosts.items():
         engine.learn(Node(name, {GPU: 8, PODS: 110}, {"group": group, "rack": rack}))
     racks = Counter(rack for _, rack in hosts.values())

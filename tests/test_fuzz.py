@@ -28,8 +28,20 @@ RELEASED = Path(__file__).parent / "fixtures" / "v1"
 ROUNDS = 10 * int(os.environ.get("GANGLINE_TEST_SEEDS", "30"))
 PIECES = (
     *"019.,;:-+eEmkhds%|/=\"'[{ \t\n\0\ufeff\u0663\u00b2",
-    *("", "-1", "e9", "e999", "Gi", "Ei", "nan", "inf", "true", "0x1", "1_0", "0.000000001"),
-    *("9" * 30, "9" * 5000),
+    "",
+    "-1",
+    "e9",
+    "e999",
+    "Gi",
+    "Ei",
+    "nan",
+    "inf",
+    "true",
+    "0x1",
+    "1_0",
+    "0.000000001",
+    "9" * 30,
+    "9" * 5000,
 )
 VALUES = (None, True, -1, 0, 1, 2**31, 2**63, 1e300, 0.5, "", "x", "inf", "nan", [], {}, [[]], [""])
 TRACES = (

@@ -40,10 +40,10 @@ def test_a_preemptor_starts_only_when_its_victim_has_let_go(cluster):
     )
     cards_of(cluster, "victim")
     cluster.create(
-        taker := real_pod("taker", "nvidia-smi -L", 2, priorityClassName="urgent", **ON_N1)
+        preemptor := real_pod("preemptor", "nvidia-smi -L", 2, priorityClassName="urgent", **ON_N1)
     )
-    cluster.await_status(taker, phase="Succeeded")
-    assert log_of(cluster, "taker").count("UUID") == 2
+    cluster.await_status(preemptor, phase="Succeeded")
+    assert log_of(cluster, "preemptor").count("UUID") == 2
     assert "UnexpectedAdmissionError" not in [e["reason"] for e in cluster.list("events").values()]
 
 

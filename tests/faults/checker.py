@@ -20,7 +20,9 @@ class Checker:
         self.violations, self.events, self.longest_partial = [], 0, 0.0
         self._server, self._tls = server, tls
         self._gpus_per_node, self._caps, self._patience = gpus_per_node, caps, patience
-        self._pods, self._succeeded, self._partial_since = {}, defaultdict(set), {}
+        self._pods = {}
+        self._succeeded = defaultdict(set)
+        self._partial_since = {}
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, daemon=True)
 
@@ -64,7 +66,8 @@ class Checker:
         return urllib.request.urlopen(url, context=self._tls, timeout=10)
 
     def _judge(self):
-        whole, cards, queues, running, minimums = Counter(), Counter(), Counter(), Counter(), {}
+        whole, cards, queues, running = Counter(), Counter(), Counter(), Counter()
+        minimums = {}
         for pod in self._pods.values():
             meta, node, status = pod["metadata"], pod["spec"].get("nodeName"), pod["status"]
             labels, notes = meta["labels"], meta.get("annotations", {})

@@ -32,9 +32,12 @@ def fake_node(number):
 
 class Havoc:
     def __init__(self, cluster, binaries, folder, seed):
-        self.done, self.jobs, self.copies = Counter(), [], []
+        self.done = Counter()
+        self.jobs, self.copies = [], []
         self._cluster, self._binaries, self._folder = cluster, binaries, folder
-        self._draw, self._numbers, self._training = random.Random(seed), count(), []
+        self._draw = random.Random(seed)
+        self._numbers = count()
+        self._training = []
         cluster.create(*map(fake_node, range(NODES)), *workload.SETTING)
         self._proxy = Proxy(cluster, folder / "kubeconfig")
         self._weights = {
@@ -111,13 +114,14 @@ class Havoc:
     def kill_in_a_gangs_binds(self):
         made = self._urgent_job(8, 1, "1h")
         self._training.append(made["metadata"]["name"])
-        prefix, binds = f"/pods/{made['metadata']['name']}-", count(-self._draw.randint(1, 6))
+        prefix = f"/pods/{made['metadata']['name']}-"
+        binds = count(-self._draw.randint(1, 6))
         return self._kill_when(
             lambda path, _: prefix in path and "binding" in path and next(binds) >= 0, made
         )
 
     def kill_in_an_eviction(self):
-        """Once the first victim has been marked with its taker, and before all are stopped."""
+        """Once the first victim has been marked with its preemptor, and before all are stopped."""
         self._submit(workload.make(f"job-{next(self._numbers)}", "gang", "default", 4, 2, "4s"))
         marks = count(-self._draw.randint(1, 2))
         eventually(self._leader)
@@ -171,7 +175,8 @@ class Havoc:
         eventually(lambda: not self._proxy.refusals)
 
     def _kill_when(self, is_the_moment, job):
-        leader, killed = eventually(self._leader), threading.Event()
+        leader = eventually(self._leader)
+        killed = threading.Event()
 
         def strike(method, path, body):
             if killed.is_set() or not is_the_moment(path, body):

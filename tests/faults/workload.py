@@ -24,10 +24,8 @@ def random_job(name, draw):
 def make(name, kind, team, pods, gpus, duration, **spec):
     made = job(name, pods, 0 if kind == "shares" else gpus, duration, template=spec, queue=team)
     made["spec"] |= {"completionMode": "Indexed", "backoffLimitPerIndex": 100}
-    template, minimum = (
-        made["spec"]["template"],
-        {"elastic": (pods + 1) // 2, "sweep": 1}.get(kind, pods),
-    )
+    template = made["spec"]["template"]
+    minimum = {"elastic": (pods + 1) // 2, "sweep": 1}.get(kind, pods)
     template["metadata"]["labels"] = {
         GANG: name,
         MINIMUM: str(minimum),

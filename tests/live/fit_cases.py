@@ -122,10 +122,11 @@ class Case:
             spec["containers"], spec["initContainers"] = [container(requests={"cpu": "1"})], []
             part = draw.choice(["requests", "limits"])
             spec["resources"] = {part: {"cpu": draw.choice("246"), "memory": "4Gi"}}
-        for sort in draw.choice(sorts).split() if with_terms else ():
-            field = "podAffinity" if sort == "near" else "podAntiAffinity"
-            terms = [self._pod_term() for _ in range(draw.choice([1, 1, 2]))]
-            spec.setdefault("affinity", {})[field] = {REQUIRED: terms}
+        if with_terms:
+            for sort in draw.choice(sorts).split():
+                field = "podAffinity" if sort == "near" else "podAntiAffinity"
+                terms = [self._pod_term() for _ in range(draw.choice([1, 1, 2]))]
+                spec.setdefault("affinity", {})[field] = {REQUIRED: terms}
         return manifest
 
     def _container(self, name):
@@ -152,7 +153,7 @@ class Case:
         name = {"key": "metadata.name", "operator": draw.choice(["In", "NotIn"])}
         return {
             "matchExpressions": [self._node_expression() for _ in range(draw.choice([0, 1, 1, 2]))],
-            "matchFields": [name | {"values": [f"{self.name}-1"]}] * (draw.random() < 0.3),
+            "matchFields": [name | {"values": [f"{self.name}-1"]}] if draw.random() < 0.3 else [],
         }
 
     def _toleration(self):

@@ -41,7 +41,7 @@ def stored_fields():
         elif kind.cls.__name__ not in found:
             is_list = isinstance(kind, inspect.NamedTupleType)
             found[kind.cls.__name__] = {
-                f"{place} " * is_list + field.encode_name: default_of(field)
+                (f"{place} " if is_list else "") + field.encode_name: default_of(field)
                 for place, field in enumerate(kind.fields)
             }
             left += [field.type for field in kind.fields]

@@ -153,8 +153,8 @@ def test_under_churn_the_metrics_agree_with_the_pods_on_every_card(cluster):
                 shares.remove((where, card, name))
                 is_right = sample.value == 30 * on_card[where, card]
             else:
-                whole[where, name, part] -= bool(name)
-                is_right = (on_card[where, card], sample.value) == (1, 100 * bool(name))
+                whole[where, name, part] -= 1 if name else 0
+                is_right = (on_card[where, card], sample.value) == (1, 100 if name else 0)
             if not is_right:
                 return False
         return not shares and not any(whole.values())

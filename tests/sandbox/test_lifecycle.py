@@ -66,7 +66,7 @@ def test_an_interrupted_start_leaves_no_process(path, how):
     eventually(lambda: (record := Folder(path).load()) and "kube-apiserver" in record.processes)
     starter.send_signal(how)
     assert b"Traceback" not in starter.communicate()[1]
-    eventually(lambda: not processes_of(path), seconds=20 * (how == signal.SIGKILL))
+    eventually(lambda: not processes_of(path), seconds=20 if how == signal.SIGKILL else 0)
 
 
 def test_a_killed_sandbox_takes_its_children_along_and_can_start_again(path):

@@ -14,8 +14,14 @@ DOCS = (Path(__file__).parents[2] / "docs" / "compatibility.md").read_text()
 
 # Each as docs/compatibility.md spells it.
 REASONS = (
-    *("AppWrapper", "JobFlow", "JobTemplate", "SparkApplication", "admission checks"),
-    *("needs a metadata.name", "resourceClaims", "use-gpuuuid"),
+    "AppWrapper",
+    "JobFlow",
+    "JobTemplate",
+    "SparkApplication",
+    "admission checks",
+    "needs a metadata.name",
+    "resourceClaims",
+    "use-gpuuuid",
 )
 
 # Model-labelled, by reading each file: its gangs' pods and GPUs.

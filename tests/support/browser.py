@@ -8,8 +8,14 @@ import pytest
 from selenium import webdriver
 
 _FLAGS = (
-    *("headless", "disable-gpu", "disable-quic", "no-first-run", "disable-sync"),
-    *("disable-background-networking", "disable-component-update", "disable-dev-shm-usage"),
+    "headless",
+    "disable-gpu",
+    "disable-quic",
+    "no-first-run",
+    "disable-sync",
+    "disable-background-networking",
+    "disable-component-update",
+    "disable-dev-shm-usage",
     "host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
     "window-size=1360,1100",
 )
@@ -24,8 +30,10 @@ def chromium():
     options = webdriver.ChromeOptions()
     options.binary_location = program
     options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
-    for flag in (*_FLAGS, *["no-sandbox"] * (os.geteuid() == 0)):
+    for flag in _FLAGS:
         options.add_argument(f"--{flag}")
+    if os.geteuid() == 0:
+        options.add_argument("--no-sandbox")
     with webdriver.Chrome(options, webdriver.ChromeService(driver)) as browser:
         yield browser
 

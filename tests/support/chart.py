@@ -12,7 +12,9 @@ CHART = Path(__file__).parents[2] / "chart"
 
 
 def helm(*arguments, **values):
-    command = [installed(HELM) / "bin" / "helm", *arguments, *["-f", "-"] * bool(values)]
+    command = [installed(HELM) / "bin" / "helm", *arguments]
+    if values:
+        command += ["-f", "-"]
     result = subprocess.run(command, input=json.dumps(values), capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     return result.stdout

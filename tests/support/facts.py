@@ -71,7 +71,8 @@ class Scene:
                 self._others.append(fact)
 
     def restart(self, now):
-        memory, self.engine = self.engine.memory(now), Engine(self.engine.policy)
+        memory = self.engine.memory(now)
+        self.engine = Engine(self.engine.policy)
         self.engine.recall(memory)
         for fact in (*self.pods.values(), *self.gangs.values(), *self._others):
             self.engine.learn(fact)
@@ -115,7 +116,9 @@ class Scene:
             for stop in decision.stops if isinstance(decision, Evict) else [decision]:
                 if isinstance(stop, Stop):
                     self.stopped |= {pod.name: stop.reason for pod in stop.pods}
-            for each in decision.placements if isinstance(decision, Bind) else ():
+            if not isinstance(decision, Bind):
+                continue
+            for each in decision.placements:
                 bound[each.pod.name] = each.node
                 if confirm:
                     tenure = Tenure(decision.started, guest=decision.guest)

@@ -9,9 +9,21 @@ FOLDER = Path(__file__).parents[1] / "recordings"
 
 # Scheduling reads none of these, and they are most of the bulk.
 _DROPPED = {
-    *("managedFields", "command", "args", "env", "volumes", "volumeMounts", "ports"),
-    *("livenessProbe", "readinessProbe", "containerStatuses", "initContainerStatuses"),
-    *("resourceVersion", "message", "gangline.dev/why", "gangline.dev/why-fields"),
+    "managedFields",
+    "command",
+    "args",
+    "env",
+    "volumes",
+    "volumeMounts",
+    "ports",
+    "livenessProbe",
+    "readinessProbe",
+    "containerStatuses",
+    "initContainerStatuses",
+    "resourceVersion",
+    "message",
+    "gangline.dev/why",
+    "gangline.dev/why-fields",
 }
 
 

@@ -61,7 +61,9 @@ def test_a_job_that_wants_whole_gpus_gets_no_slices():
         (TIME_SLICED, GPU, {"nodeSelector": {N + "gpu.product": "Tesla-T4-SHARED"}}, 250),
         (
             gpu_node("n", gpus=0, labels={N + "gpu.replicas": "5"}, resources={GPU + ".shared": 9}),
-            *(GPU + ".shared", {}, 200),
+            GPU + ".shared",
+            {},
+            200,
         ),
         (gpu_node("n", resources={N + "mig-2g.20gb": 9}), N + "mig-2g.20gb", {}, 285),
         (gpu_node("n", "A30-MIG-1g.6gb"), GPU, {"annotations": {G + "gpu-slices": "true"}}, 250),
@@ -96,11 +98,12 @@ def test_each_spelling_is_charged_alike_with_and_without_the_webhook(manifest, m
 
 
 @pytest.mark.parametrize(
-    ("mib", "rank", "runs"), [(6000, "build", False), (6000, "train", True), (5000, "build", True)]
+    ("mib", "priority_class", "runs"),
+    [(6000, "build", False), (6000, "train", True), (5000, "build", True)],
 )
-def test_c15_a_share_counts_on_each_of_its_cards(mib, rank, runs):
+def test_c15_a_share_counts_on_each_of_its_cards(mib, priority_class, runs):
     notes = {"gpu-memory": str(mib), "gpu-fraction-num-devices": "2"}
-    labels = {"kai.scheduler/queue": "a", "priorityClassName": rank}
+    labels = {"kai.scheduler/queue": "a", "priorityClassName": priority_class}
     manifest = pod("p", labels=labels, annotations=notes)
     assert (
         bool(World(gpu_node("n", mib=10000, gpus=2), kai_queue("a", 1), manifest).decide()) == runs

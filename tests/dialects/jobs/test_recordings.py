@@ -32,10 +32,11 @@ def test_two_jobs_that_each_need_the_whole_cluster_take_turns(operator, mode):
             assert not isinstance(decision, Stop | Evict)
             if isinstance(decision, Admit):
                 admitted.add(decision.gang.name)
-            for each in decision.placements if isinstance(decision, Bind) else ():
-                bound[each.pod.uid] = decision.gang.name
-                if each.pod.shape.uses_gpus:
-                    with_gpus[each.pod.uid] = decision.gang.name
+            elif isinstance(decision, Bind):
+                for each in decision.placements:
+                    bound[each.pod.uid] = decision.gang.name
+                    if each.pod.shape.uses_gpus:
+                        with_gpus[each.pod.uid] = decision.gang.name
         assert len(set(with_gpus.values())) <= 1
 
     # Whatever the record shows a scheduler to have done, the engine must decide just before.

@@ -7,13 +7,13 @@ from tests.support.world import World
 K = "kai.scheduler/"
 
 
-def kai_pod(name, gpus, queue="a", rank="train", **labels):
-    return pod(name, gpus, labels={K + "queue": queue, "priorityClassName": rank, **labels})
+def kai_pod(name, gpus, queue="a", priority="train", **labels):
+    return pod(name, gpus, labels={K + "queue": queue, "priorityClassName": priority, **labels})
 
 
 def test_only_preemptible_jobs_may_go_over_quota_and_none_over_the_limit():
     world = World(node("n"), kai_queue("a", gpus=2, limit=5))
-    world.apply(*(kai_pod(f"build-{i}", 1, rank="build") for i in range(3)))
+    world.apply(*(kai_pod(f"build-{i}", 1, priority="build") for i in range(3)))
     assert sorted(world.decide()) == ["build-0", "build-1"]
     world.apply(*(kai_pod(f"train-{i}", 1) for i in range(4)))
     assert (sorted(world.decide()), world.stopped) == (["train-0", "train-1", "train-2"], [])
@@ -27,20 +27,24 @@ def test_a_limit_that_is_left_out_is_zero():
 
 
 @pytest.mark.parametrize(
-    ("victim", "taker", "evicts"),
+    ("victim", "preemptor", "evicts"),
     [
-        (kai_pod("victim", 8), kai_pod("taker", 8, rank="build"), True),
-        (kai_pod("victim", 8, rank="build"), kai_pod("taker", 8, rank="inference"), False),
-        (kai_pod("victim", 8, "b"), kai_pod("taker", 8), True),
-        (kai_pod("victim", 8), kai_pod("taker", 8, "b", "build-preemptible"), False),
+        (kai_pod("victim", 8), kai_pod("preemptor", 8, priority="build"), True),
+        (
+            kai_pod("victim", 8, priority="build"),
+            kai_pod("preemptor", 8, priority="inference"),
+            False,
+        ),
+        (kai_pod("victim", 8, "b"), kai_pod("preemptor", 8), True),
+        (kai_pod("victim", 8), kai_pod("preemptor", 8, "b", "build-preemptible"), False),
     ],
 )
-def test_priority_counts_in_a_queue_and_quota_between_queues(victim, taker, evicts):
+def test_priority_counts_in_a_queue_and_quota_between_queues(victim, preemptor, evicts):
     world = World(node("n"), kai_queue("a", gpus=8), kai_queue("b", gpus=0), victim)
     world.decide()
-    world.apply(taker)
+    world.apply(preemptor)
     world.decide()
-    assert world.stopped == ["victim"] * evicts
+    assert world.stopped == (["victim"] if evicts else [])
 
 
 def test_a_job_is_no_gang_unless_it_says_so(files):

@@ -135,7 +135,8 @@ def test_a_borrower_is_evicted_only_as_the_owners_queue_says(preemption, priorit
     world.decide()
     world.apply(suspended("mine", 1, 8, queue="owner", priority=priority))
     world.decide()
-    assert (world.stopped, "mine" in world.admitted) == (["borrower"] * evicts, evicts)
+    assert world.stopped == (["borrower"] if evicts else [])
+    assert ("mine" in world.admitted) == evicts
 
 
 def test_nothing_outside_the_cohort_is_evicted():

@@ -60,11 +60,13 @@ class History:
 
     def act(self, name, manifest, finishing):
         """One step of the scheduler's patches, or of Kubernetes' Job controller."""
-        world, pods, item = self.world, self.pods_of(name), msgspec.convert(manifest, JobObject)
+        world = self.world
+        pods = self.pods_of(name)
+        item = msgspec.convert(manifest, JobObject)
         progress = world.engine.progress(BatchJob().key(item)) or Progress()
         if patch := correction(BatchJob(), item, progress, self.now, is_queued=True):
             self.seen["suspensions" if patch["spec"]["suspend"] else "admissions"] += 1
-            self.seen["partial"] += "parallelism" in patch["spec"]
+            self.seen["partial"] += 1 if "parallelism" in patch["spec"] else 0
             world.apply(merged(manifest, patch))
         elif item.spec.suspend:
             for pod in pods:
@@ -113,7 +115,7 @@ class History:
             assert sum(by_queue[each, name] for each in QUEUES) <= sum(
                 self.bounds[each, name]["nominalQuota"] for each in QUEUES
             )
-            self.seen["borrowing"] += by_queue[queue, name] > bounds["nominalQuota"]
+            self.seen["borrowing"] += 1 if by_queue[queue, name] > bounds["nominalQuota"] else 0
 
 
 def test_no_quota_is_exceeded_and_every_job_ends():

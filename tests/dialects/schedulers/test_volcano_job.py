@@ -17,7 +17,10 @@ class Run:
     def __init__(self, *tasks, **spec):
         manifest = volcano_job("j", *tasks, **spec)
         manifest["metadata"] |= {"namespace": "ns", "uid": "0123456789"}
-        self.job, self.pods, self.now, self.made = msgspec.convert(manifest, JobObject), {}, 0, []
+        self.job = msgspec.convert(manifest, JobObject)
+        self.pods = {}
+        self.now = 0
+        self.made = []
         self.settle()
 
     def settle(self, now=None):
@@ -151,7 +154,8 @@ def test_volumes_are_claimed_once_and_mounted_in_every_pod():
             {"mountPath": "/out", "volumeClaim": {"accessModes": []}},
         ],
     )
-    (claim,), spec = claims(run.job), run.pods["j-a-0"]["spec"]
+    (claim,) = claims(run.job)
+    spec = run.pods["j-a-0"]["spec"]
     assert [each["persistentVolumeClaim"]["claimName"] for each in spec["volumes"]] == [
         "data",
         claim["metadata"]["name"],

@@ -60,7 +60,8 @@ def test_claims_are_allocated_shared_kept_over_a_restart_and_given_back(
     cluster, serve, token, tmp_path
 ):
     config = kubeconfig_as(cluster, tmp_path / "config", {"token": token})
-    first, opaque = serve(kubeconfig=config), {"driver": DRIVER, "parameters": {"a": 1}}
+    first = serve(kubeconfig=config)
+    opaque = {"driver": DRIVER, "parameters": {"a": 1}}
     cluster.create(device_class("gpus", config=[{"opaque": opaque}]), node("n", gpus=0))
     cluster.create(device_slice("n", *map(device, "abc")), claim_template("one", asks()))
     cluster.create(resource_claim("ours"), *gang("s", 2, **claiming(claim="ours")))

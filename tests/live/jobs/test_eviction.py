@@ -27,7 +27,7 @@ def leaving(cluster):
     ]
 
 
-def test_c9_the_taker_binds_only_when_its_victim_is_gone_even_after_a_crash(cluster, start):
+def test_c9_the_preemptor_binds_only_when_its_victim_is_gone_even_after_a_crash(cluster, start):
     scheduler = start()
     cluster.create(node("a"), node("b"), pod("l", 8))
     cluster.await_bound("l")

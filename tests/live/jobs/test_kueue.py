@@ -115,14 +115,14 @@ def test_an_evicted_job_is_suspended_again_and_finishes_after_a_restart(
     await_running(cluster, "low", 8)
 
     cluster.create(high)
-    (taker,) = await_running(cluster, "high", 1)
+    (preemptor,) = await_running(cluster, "high", 1)
     assert is_suspended(cluster, low) and not pods_of(cluster, "low")
     assert "forbidden" not in scheduler.log.read_text()
 
     scheduler.kill()
     start()
-    assert pods_of(cluster, "high")[0]["metadata"]["uid"] == taker["metadata"]["uid"]
-    cluster.finish(taker["metadata"]["name"])
+    assert pods_of(cluster, "high")[0]["metadata"]["uid"] == preemptor["metadata"]["uid"]
+    cluster.finish(preemptor["metadata"]["name"])
     await_running(cluster, "low", 8)
     assert "failed" not in cluster.get(low)["status"]
 

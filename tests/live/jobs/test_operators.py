@@ -108,7 +108,7 @@ def test_mpi_jobs_whose_launchers_wait_for_their_workers(
 ):
     install("mpi-operator/kubeflow.org_mpijobs.yaml")
     install(VOLCANO)
-    gangs = ["--gang-scheduling=volcano"] * (mode == "mpi-volcano")
+    gangs = ["--gang-scheduling=volcano"] if mode == "mpi-volcano" else []
     operator("mpi-operator", f"--lock-namespace={cluster.namespace}", "--kube-api-qps=99", *gangs)
 
     def make(name):
@@ -159,7 +159,7 @@ def test_ray_jobs_with_their_submitters(cluster, install, operator, take_turns, 
     for crd in (*RAY, VOLCANO):
         install(crd)
     scheduler = mode.removeprefix("ray-")
-    gangs = [f"--batch-scheduler={scheduler}"] * (scheduler in NAMES)
+    gangs = [f"--batch-scheduler={scheduler}"] if scheduler in NAMES else []
     quiet = "--metrics-addr=0", "--health-probe-bind-address=0", "--enable-leader-election=false"
     operator("kuberay-operator", *quiet, *gangs)
 

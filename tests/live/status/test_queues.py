@@ -105,7 +105,8 @@ def test_why_gives_one_answer_to_an_admin_and_to_a_member_of_the_namespace(
 
 
 def test_past_usage_survives_a_restart(cluster, serve):
-    scheduler, earlier = serve(), pod("earlier", 8, **in_queue("heavy"))
+    scheduler = serve()
+    earlier = pod("earlier", 8, **in_queue("heavy"))
     cluster.create(node("n"), queue("heavy"), queue("light"), earlier)
     state = resource("v1", "ConfigMap", "gangline-state")
     state["metadata"]["namespace"] = "kube-system"

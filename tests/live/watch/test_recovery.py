@@ -27,7 +27,8 @@ def test_c16_an_overfull_node_stays_full_after_a_start(cluster, serve):
 
 
 def test_c17_after_a_crash_one_exit_frees_one_pod(cluster, serve):
-    first, pods = serve(), [pod(f"a{i}", 1) for i in range(4)]
+    first = serve()
+    pods = [pod(f"a{i}", 1) for i in range(4)]
     cluster.create(node("n", gpus=4), *pods)
     cluster.await_bound("a0", "a1", "a2", "a3")
     first.kill()
@@ -40,7 +41,8 @@ def test_c17_after_a_crash_one_exit_frees_one_pod(cluster, serve):
 
 
 def test_c20_a_fresh_listing_finds_the_pods_that_went_while_the_watch_was_broken(cluster, serve):
-    scheduler, old = serve(), [pod("p", 8), pod("same-name", 8)]
+    scheduler = serve()
+    old = [pod("p", 8), pod("same-name", 8)]
     cluster.create(node("a"), node("b"), *old)
     cluster.await_bound("p", "same-name")
 
