@@ -34,7 +34,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "client.api": ("Client", "simulate"),
     "client.spec": ("JobSpec",),
-    "dialects.answer": ("Answer",),
+    "dialects.status.why": ("Answer",),
     "errors": ("GanglineError", "ImpossibleError", "NotFoundError"),
     "model.submission": ("JobState",),
     "sim.report": ("Report",),

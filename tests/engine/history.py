@@ -148,7 +148,7 @@ class History:
             draw.choice([2, 4, 8, 8]),
             draw.choice([8, 16, 32]),
             {"zone": draw.choice("xy")} if draw.random() < 0.9 else {},
-            taints=(Taint("special", "", Effect.NO_SCHEDULE),) * (draw.random() < 0.15),
+            taints=(Taint("special", "", Effect.NO_SCHEDULE),) if draw.random() < 0.15 else (),
             cordoned=draw.random() < 0.1,
             gpu_mib=16000,
             devices=tuple(Device("d", name, str(i), (("d/side", i % 2),)) for i in range(3)),

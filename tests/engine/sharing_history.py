@@ -90,9 +90,8 @@ class SharingHistory(History):
         def sometimes(chance, meter, *amounts):
             return {meter: draw.choice(amounts)} if draw.random() < chance else {}
 
-        guarantee = sometimes(
-            0.5 * (name != "org"), draw.choice([GPU, GPU, model_meter("X")]), 4000, 6000
-        )
+        chance = 0 if name == "org" else 0.5
+        guarantee = sometimes(chance, draw.choice([GPU, GPU, model_meter("X")]), 4000, 6000)
         self.queues[name] = Queue(
             name,
             PARENTS[name],

@@ -24,7 +24,7 @@ class SharingTrial(Trial):
 
     def __init__(self, seed, seen):
         super().__init__(seed, seen)
-        self.started, self.takers = {}, set()
+        self.started, self.preemptors = {}, set()
 
     def run(self, steps):
         super().run(steps)
@@ -67,8 +67,9 @@ class SharingTrial(Trial):
             assert not (limit and self.placed(gang) and self.history.now >= time + limit)
         residents = recount.residents(self.history) + self.holds()
         owed = any(state.holds.in_quota for state in self.engine._state.ledger.gangs.values())
-        for status in self.engine.queues() if not owed else ():
-            assert status.used.get(GPU, 0) == self.use(status.name, residents)[GPU]
+        if not owed:
+            for status in self.engine.queues():
+                assert status.used.get(GPU, 0) == self.use(status.name, residents)[GPU]
         return decisions
 
     def check_bind(self, bind, ordered_rules):
@@ -76,14 +77,14 @@ class SharingTrial(Trial):
         was_whole = bool(self.placed(bind.gang)) and self.is_whole(bind.gang)
         super().check_bind(bind, ordered_rules)
         self.started.setdefault(bind.gang, history.now)
-        if bind.starts and bind.gang in self.takers:
-            self.takers.remove(bind.gang)
-            self.seen["takers served"] += 1
+        if bind.starts and bind.gang in self.preemptors:
+            self.preemptors.remove(bind.gang)
+            self.seen["preemptors served"] += 1
         is_late = any(each.pod.role == "late" for each in bind.placements)
         # A damaged gang's replacement takes over a charge that was within the cap when made.
-        for name in (
-            lineage(self.queue(bind.gang)) if bind.starts or (was_whole and not is_late) else ()
-        ):
+        if not (bind.starts or (was_whole and not is_late)):
+            return
+        for name in lineage(self.queue(bind.gang)):
             assert history.queues[name].state is State.OPEN
             old, new = self.use(name, before), self.use(name, recount.residents(history))
             for meter, cap in history.queues[name].cap.items():
@@ -110,9 +111,9 @@ class SharingTrial(Trial):
                 self.started.pop(stop.gang)
 
     def check_eviction(self, evict):
-        history, taker = self.history, self.history.gangs[evict.gang]
-        assert taker.terms.grounds and not self.placed(taker.key)
-        self.takers.add(taker.key)
+        history, preemptor = self.history, self.history.gangs[evict.gang]
+        assert preemptor.terms.grounds and not self.placed(preemptor.key)
+        self.preemptors.add(preemptor.key)
         going = [history.pods[pod.uid] for stop in evict.stops for pod in stop.pods]
         for budget in history.budgets.values():
             ready = [p for p, _, _ in recount.residents(history) if p.stage is Stage.READY]
@@ -120,11 +121,11 @@ class SharingTrial(Trial):
             left = [pod for pod in ready if pod not in going]
             assert left == ready or len(left) >= budget.min_available.number
         for stop in evict.stops:
-            assert stop.reason == Evicted(str(taker.key), stop.reason.ground)
-            self.check_victim(stop, taker)
+            assert stop.reason == Evicted(str(preemptor.key), stop.reason.ground)
+            self.check_victim(stop, preemptor)
             self.seen[stop.reason.ground.name] += 1
 
-    def check_victim(self, stop, taker):
+    def check_victim(self, stop, preemptor):
         history, ground = self.history, stop.reason.ground
         victim, ran = history.gangs[stop.gang], history.now - self.started[stop.gang]
         left = [pod for pod in self.placed(stop.gang) if pod.uid not in {p.uid for p in stop.pods}]
@@ -132,16 +133,16 @@ class SharingTrial(Trial):
         if left and self.is_whole(stop.gang):
             assert recount.is_whole(victim, [*left, *self.successes.get(stop.gang, {}).values()])
             self.seen["shrinkings"] += 1
-        ours, theirs = lineage(self.queue(taker.key)), lineage(self.queue(stop.gang))
+        ours, theirs = lineage(self.queue(preemptor.key)), lineage(self.queue(stop.gang))
         least = next(filter(None, (history.queues[name].min_run_time for name in theirs)), None)
         assert victim.terms.preemptible is not False and ran >= (least or 0)
         if ground is Ground.PRIORITY:
-            assert victim.priority < taker.priority
+            assert victim.priority < preemptor.priority
         elif ground is Ground.GUARANTEE:
             below = [name for name in PARENTS if {*lineage(name)} & ({*ours} - {*theirs})]
             assert any(history.queues[name].guarantee for name in below)
         else:
-            assert victim.terms.preemptible and victim.priority <= taker.priority
+            assert victim.terms.preemptible and victim.priority <= preemptor.priority
             assert ground is Ground.RESERVATION or ran >= (least or MIN_RUN_TIME)
 
     def check_nobody_waits_needlessly(self):

@@ -32,15 +32,13 @@ def test_a_gang_behind_reserved_quota_wakes_once_its_guarantee_covers_it():
 
 
 def test_the_promises_hold_for_gangs_and_placement():
-    assert run_all(Trial) >= {
-        *("starts", "additions", "holds", "releases", "exhaustive searches", "domains", "claims"),
-        "head starts",
-    }
+    seen = run_all(Trial)
+    assert seen >= {"starts", "head starts", "additions", "holds", "releases"}
+    assert seen >= {"exhaustive searches", "domains", "claims"}
 
 
 def test_the_promises_hold_with_queues_evictions_and_time():
-    assert run_all(SharingTrial) >= {
-        *("PRIORITY", "GUARANTEE", "FAIR_SHARE", "RESERVATION", "TimeUp", "QueueClosed"),
-        *("shrinkings", "takers served", "restarts"),
-        *("OverQuota", "Reserved", "Behind", "QuotaReserved"),
-    }
+    seen = run_all(SharingTrial)
+    assert seen >= {"PRIORITY", "GUARANTEE", "FAIR_SHARE", "RESERVATION", "TimeUp", "QueueClosed"}
+    assert seen >= {"shrinkings", "preemptors served", "restarts"}
+    assert seen >= {"OverQuota", "Reserved", "Behind", "QuotaReserved"}

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from gangline.cli import printing
 from gangline.model.decisions import QueueStatus
-from gangline.model.quantity import CPU, GPU, format_amount
+from gangline.model.quantity import CPU, GPU, format_number
 from gangline.model.quota import (
     JOBS,
     MILLI,
@@ -90,7 +90,7 @@ def _amount(meter: str, amount: int) -> str:
     resource, _ = resource_and_flavor(meter)
     if counts_gpus(meter) or resource == CPU:
         return format_gpus(amount)
-    return format_amount(resource, amount).partition(" ")[0]
+    return format_number(resource, amount)
 
 
 def _in_units(charge: Charge) -> dict[str, float]:

@@ -93,11 +93,16 @@ def format_amount(resource: str, amount: int) -> str:
         return counted(amount, "volume")
     if resource == CPU:
         return f"{amount}m CPU" if amount % 1000 else counted(amount // 1000, "CPU")
+    return f"{format_number(resource, amount)} {resource}"
+
+
+def format_number(resource: str, amount: int) -> str:
+    """An amount without the resource's name. Bytes are given in the largest unit that fits."""
     if resource in (MEMORY, "ephemeral-storage") or resource.startswith("hugepages-"):
         for suffix, scale in reversed(_BINARY.items()):
             if amount >= scale:
-                return f"{amount / scale:.4g}{suffix} {resource}"
-    return f"{amount:,} {resource}"
+                return f"{amount / scale:.4g}{suffix}"
+    return f"{amount:,}"
 
 
 def format_duration(seconds: float) -> str:

@@ -458,6 +458,7 @@ class Unsupported(Reason, frozen=True):
 
     subject: str
     constraint: str
+    """The name of the field or annotation."""
 
     def __str__(self) -> str:
         return f"{self.subject} sets {self.constraint}, which Gangline cannot honour"

@@ -6,6 +6,9 @@ from msgspec import Struct
 
 from gangline.model.facts import GangKey
 
+OUT_OF_TIME = "it reached its time limit"
+"""The `cause` of a job that Gangline stopped for good. Snapshots store these very words."""
+
 
 class JobState(StrEnum):
     """The state of a job, as commands and the Python interface show it."""
@@ -35,6 +38,7 @@ class Submission(Struct, frozen=True):
     """The state that the object shows. Only the job's gang can tell whether it has started."""
     ended: float | None = None
     cause: str = ""
+    """Why the job failed: `OUT_OF_TIME`, or the reason in its operator's condition."""
     grouped: bool = False
     """Whether the job's pods name a pod group, and so belong to that group's gang."""
 

@@ -136,9 +136,8 @@ def _seen(gang: Gang, queue: str, pods: int, gpus: float) -> GangSeen:
 def _note(loaded: LoadedManifests, document: Document, reason: Reason | None) -> None:
     """Note the reason against the document, if it is one that the manifests themselves cause."""
     if isinstance(reason, reasons.Unsupported):
-        at = reason.constraint.rpartition(" ")[2]
         message = f"sets {reason.constraint}, which Gangline cannot honour"
-        loaded.note(document, Notice(message, at, Level.REFUSED))
+        loaded.note(document, Notice(message, reason.constraint, Level.REFUSED))
     elif isinstance(reason, reasons.ObjectMissing):
         message = f"needs more: {reason.missing_object} is not in the files"
         loaded.note(document, Notice(message, reason.missing_name, Level.NOTE))

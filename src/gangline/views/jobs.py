@@ -11,7 +11,7 @@ from gangline.model.facts import Gang, GangKey, Pod, Stage
 from gangline.model.policy import DEFAULT_QUEUE
 from gangline.model.quantity import counted
 from gangline.model.quota import MILLI
-from gangline.model.submission import JobState, Submission
+from gangline.model.submission import OUT_OF_TIME, JobState, Submission
 from gangline.records.validity import is_moment
 from gangline.views.view import View
 
@@ -161,8 +161,7 @@ def _without_gang(own: Submission, gang: Gang | None, ended: list[Pod]) -> Job:
         reason, message = own.cause or None, "; ".join(_causes(own, ended))
     elif own.state is JobState.WAITING and not ended:
         reason, message = "PodsMissing", "its controller has made no pods; see `kubectl describe`"
-    # A reason code is one word. The reader gives a sentence instead for a job that ran out of time.
-    if reason and not reason.isidentifier():
+    if reason == OUT_OF_TIME:
         reason = "TimeUp"
     # With pods that ended and none that is live, the job is between two of its pods.
     is_between = own.state is JobState.WAITING and ended

@@ -109,7 +109,7 @@ def test_a_volcano_groups_priority_class_orders_it():
     [
         (
             [pod("g", annotations={"nvidia.com/use-gpuuuid": "GPU-1"})],
-            "the annotation nvidia.com/use-gpuuuid",
+            "nvidia.com/use-gpuuuid",
         ),
         ([volcano_group("g", subGroupPolicy=[{}]), volcano_pod("p", "g")], "subGroupPolicy"),
     ],

@@ -299,8 +299,10 @@ def test_deleting_queues_harms_no_protected_job():
 
 def test_no_gang_evicts_its_way_in_as_a_guest_and_so_starts_a_cycle():
     queues = [
-        *(queue("o", 4, {JOBS: 2}), queue("b", 4, {JOBS: 2}, parent="o")),
-        *(queue("a", 4, weight=3), queue("c", 8, {JOBS: 2}, weight=3)),
+        queue("o", 4, {JOBS: 2}),
+        queue("b", 4, {JOBS: 2}, parent="o"),
+        queue("a", 4, weight=3),
+        queue("c", 8, {JOBS: 2}, weight=3),
     ]
     simulation = Simulation([*(node(f"n{i}") for i in range(3)), *queues], Policy())
     rows = [  # submitted, seconds, GPUs, pods, priority, minimum, terms

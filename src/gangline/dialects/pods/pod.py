@@ -159,5 +159,5 @@ def _blocker(pod: PodObject, error: InputError | None) -> Blocker | None:
     if spec.scheduling_gates:
         return Gated(meta.name, tuple(gate.name for gate in spec.scheduling_gates))
     if foreign := _UNSUPPORTED.intersection(meta.annotations):
-        return Unsupported(f"pod {meta.name}", f"the annotation {min(foreign)}")
+        return Unsupported(f"pod {meta.name}", min(foreign))
     return None

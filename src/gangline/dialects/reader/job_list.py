@@ -12,7 +12,7 @@ from gangline.dialects.reader.reader import Reader
 from gangline.dialects.schedulers.workload_api import with_group
 from gangline.errors import InputError
 from gangline.model import replace
-from gangline.model.submission import JobState, Submission
+from gangline.model.submission import OUT_OF_TIME, JobState, Submission
 
 
 def submission_of(dialect: JobDialect[Any], job: Object, reader: Reader) -> Submission | None:
@@ -39,6 +39,6 @@ def submission_of(dialect: JobDialect[Any], job: Object, reader: Reader) -> Subm
         return replace(plain, state=state, ended=ended, cause=cause)
     if is_out_of_time(job):
         ended = dialect.outcome(job).at
-        return replace(plain, state=JobState.FAILED, ended=ended, cause="it reached its time limit")
+        return replace(plain, state=JobState.FAILED, ended=ended, cause=OUT_OF_TIME)
     is_off = dialect.is_suspended(job) and not queued
     return replace(plain, state=JobState.SUSPENDED) if is_off else plain

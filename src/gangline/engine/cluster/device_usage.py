@@ -50,7 +50,7 @@ class DeviceUsage:
         if not devices:
             return 0
         if all(claim.shared for claim in claims.wanted):
-            return _MOST_PODS * (self.choose(claims, devices) is not None)
+            return 0 if self.choose(claims, devices) is None else _MOST_PODS
         given: list[tuple[Grant, ...]] = []
         while len(given) < _MOST_PODS and (grants := self.choose(claims, devices)) is not None:
             self.add(claims, grants)

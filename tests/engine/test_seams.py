@@ -1,0 +1,46 @@
+"""The two ways to add a policy that docs/contributing.md describes, each done in one place."""
+
+from gangline.engine.preemption import grounds, policy
+from gangline.engine.quota import tree
+from gangline.model.policy import Ground
+from gangline.model.reasons import Evicted
+from tests.support.facts import Scene, node, queue, shape
+
+
+def test_a_cap_in_the_rules_for_a_user_holds_that_user_alone(monkeypatch):
+    monkeypatch.setattr(tree, "_rules_for_user", lambda rules: queue(rules.name, cap=2))
+    scene = Scene(node("n"))
+    for name, user in (("first", "ann"), ("second", "ann"), ("other", "bob")):
+        scene.gang(name, [shape(2)], submitter=user)
+    assert set(scene.decide()) == {"first-0", "other-0"}
+    assert scene.reason("second").code == "OverQuota"
+    scene.finish("first")
+    assert set(scene.decide(now=1)) == {"second-0"}
+
+
+class SeniorityRule(grounds.Rule):
+    """An older gang evicts a younger one. It borrows the name of a ground that exists."""
+
+    ground = Ground.FAIR_SHARE
+
+    @staticmethod
+    def is_open_to(census, queue, priority):
+        return True
+
+    def candidates(self, columns, bounds):
+        return columns["evictable"]
+
+    def allows(self, target):
+        return target.gang.spec.created > self.preemptor.request.position.created
+
+
+def test_a_rule_in_the_list_is_a_ground_for_eviction(monkeypatch):
+    monkeypatch.setattr(policy, "RULES", [*grounds.RULES, SeniorityRule])
+    scene = Scene(node("n"))
+    scene.gang("old", [], minimum=1)
+    scene.gang("young", [shape(8)])
+    assert set(scene.decide()) == {"young-0"}
+    scene.pod("old-0", shape(8), "old")
+    scene.decide(now=1)
+    assert scene.stopped == {"young-0": Evicted("ns/old", Ground.FAIR_SHARE)}
+    assert set(scene.settle(now=2)) == {"old-0"}
