@@ -1,4 +1,4 @@
-"""The pods that a running gang has lost, which tell what treplacement replacements will need."""
+"""The pods that a running gang has lost, which tell what their replacements will need."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable
