@@ -10,6 +10,10 @@ the record in `changes.py`, from which `pending/wakeups.py` tells which gangs to
 
 A package imports only those after it in this list: explain, cycle, state, actions, pending,
 backfill, preemption, gangs, quota, placement, cluster.
+
+docs/glossary.md has the engine's words. The commonest: a *booking* is room taken on a node, and an
+*entry* is its index in the booking table. A *batch* is a gang's equal pods, its *footprint* is what
+one of them needs of a node, and a *slot* is room for one. A *row* is a node's index in the arrays.
 """
 
 from gangline.engine.engine import Engine

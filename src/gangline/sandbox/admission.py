@@ -1,4 +1,4 @@
-"""A kubelet's admission of pods. It counts for itself, and so checks the scheduler's sums."""
+"""A kubelet's admission of pods. It adds up requests itself, and so catches overbooking."""
 
 from collections import Counter
 from collections.abc import Iterable

@@ -269,7 +269,8 @@ def _outline(name: str, meta: Metadata, spec: SetSpec) -> Outline:
                 after=completed or after,
                 stage=Stage.SUCCEEDED if completed else Stage.READY,
                 in_all=job.replicas * pods.in_all,
-                is_late=bool(alone),  # JobSet's webhook lets pods in once the first is bound.
+                # With exclusive placement, JobSet refuses a job's pods until its first is bound.
+                is_late=bool(alone),
             )
         )
     return Outline(

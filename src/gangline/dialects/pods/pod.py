@@ -1,4 +1,4 @@
-"""Pods, as facts."""
+"""Turns a Kubernetes pod into the `Pod` that the engine is told of."""
 
 import sys
 from collections.abc import Sequence

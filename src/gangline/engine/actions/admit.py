@@ -58,7 +58,7 @@ class Refusal(NamedTuple):
 
 @dataclass(frozen=True)
 class Admission:
-    """Tries requests against the quota, the line and the nodes."""
+    """Admits a request if its quota has room, no gang must go before it, and its pods fit."""
 
     cluster: Cluster
     capacity: Capacity
@@ -88,7 +88,7 @@ class Admission:
         return request
 
     def screen(self, request: Request) -> Denial:
-        """What the quota and the line say to a request, before any node is looked at."""
+        """Check the quota, and whether another gang must go first. No node is looked at."""
         ahead = self.head_of_line.ahead_of(request, self.clock.now)
         return Denial(request, request.verdict(), ahead)
 

@@ -100,7 +100,7 @@ class Bookkeeper:
         pods = gang.stop(reason, waiting_too=waiting_too)
         self.release_holds(gang)
         self.changes.stopped.append(gang.key)
-        if not pods:  # No fact about a pod will bring the gang back into line.
+        if not pods:  # No pod will exit, so no fact would ever requeue the gang.
             self.ledger.touch([gang.key])
         return Stop(gang.key, pods, reason)
 

@@ -30,11 +30,11 @@ class Preemption:
     clock: Clock
 
     def has_firm_ground(self, request: Request) -> bool:
-        """Whether the request may have a ground for which tries are not rationed."""
+        """Whether the request may have a ground for eviction that is not rate-limited."""
         return has_ground(self.planner.census, request, unrationed=True)
 
     def may_try(self, request: Request) -> bool:
-        """Whether a plan is worth making now. For a rationed ground, this spends a try."""
+        """Whether to search for victims now. On a rate-limited ground, this uses up a search."""
         if not has_ground(self.planner.census, request):
             return False
         return self.has_firm_ground(request) or self.retries.may_try(request.key)

@@ -160,7 +160,7 @@ class Starter:
             if isinstance(refusal.reason, Behind | QuotaReserved):
                 if was_nominated and tries.succeeds(request):
                     return None
-                refused.request = request  # The gang may come to be within a guarantee.
+                refused.request = request  # Retry preemption later, when a guarantee may have room.
             return refused
         if (was_nominated or self.preemption.may_try(request)) and tries.succeeds(request):
             return None

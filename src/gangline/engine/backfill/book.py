@@ -69,7 +69,7 @@ class Reservations:
     def fence(
         self, respected: Collection[Reservation], barred: tuple[str, ...], *, whole: bool = False
     ) -> Fence | None:
-        """The fence that keeps a gang off these reservations and these GPU models."""
+        """What limits a placement to the room outside these reservations and GPU models."""
         if not respected and not barred:
             return None
         rows = np.concatenate([np.zeros(0, np.int64), *(each.rows() for each in respected)])

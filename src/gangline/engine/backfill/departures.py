@@ -61,12 +61,12 @@ class Departures:
         self._ages = np.clip(now - columns["started"], 0, _OLD_AGE)
         is_service = np.isnan(self.ends) | ((self.ends == math.inf) & (self._ages == _OLD_AGE))
         self.will_end: Mask = (columns["row"] >= 0) & ~is_service & ~overdue(columns, policy, now)
-        """The entries that are expected to end at all: no services, and no stuck pods."""
+        """The bookings that are expected to end at all: no services, and no stuck pods."""
         self._open = self.will_end.copy()
         self._taken: list[int] = []
 
     def candidates(self) -> PricedEntries:
-        """The entries that end soonest or, where no limit tells, the fewest and youngest."""
+        """The bookings that end soonest or, where no limit tells, the fewest and youngest."""
         entries = self._open.nonzero()[0]
         ends = self.ends[entries]
         cost = np.where(ends == math.inf, _COST_OF_AN_UNKNOWN, 0) + self._ages[entries].astype(
@@ -84,7 +84,7 @@ class Departures:
         return True
 
     def in_the_way_of(self, bookings: list[Booking]) -> list[int]:
-        """The taken entries that are on the nodes of these bookings."""
+        """The released bookings that were on the nodes of these new ones."""
         table, nodes = self._table, {booking.node for booking in bookings}
         return [entry for entry in self._taken if table.bookings[entry].node in nodes]
 
@@ -99,7 +99,7 @@ class Departures:
         return len(self._taken) > len(needed)
 
     def gone_by(self, time: float) -> Mask:
-        """The entries that will have ended by then. Guests go only if they must, so not those."""
+        """The bookings that will have ended by then. Guests go only if evicted, so not those."""
         return self.will_end & ~self.guests & (self.ends <= time)
 
     def timing(self, needed: list[int], among: Mask, part: float) -> Timing:

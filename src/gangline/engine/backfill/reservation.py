@@ -65,7 +65,7 @@ class Reservation:
     freed: set[NodeState] = field(default_factory=set)
     """The nodes of the pool that have gained room since the reservation was chosen."""
     withheld: tuple[object, Ints] | None = None
-    """The slots that `RoomTotals` last counted on the nodes, with the numbering it used."""
+    """How many waiting pods the reservation keeps out, as `RoomTotals` last counted them."""
 
     def inherit_from(self, old: "Reservation | None") -> None:
         """Keep what the same gang's earlier reservation had earned."""

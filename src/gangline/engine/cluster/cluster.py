@@ -71,7 +71,7 @@ class Cluster:
             )
 
     def supply(self, need: Need) -> Ints:
-        """What is free on each node, within the fence."""
+        """What is free on each node, less the room that the gang being placed must keep off."""
         free = self.table.free(need)
         if fence := self.fence:
             free = free.copy()
@@ -107,7 +107,7 @@ class Cluster:
             self.fence = outer
 
     def confined(self, nodes: Mask) -> AbstractContextManager[None]:
-        """Narrow the present fence to these nodes, for a while."""
+        """Keep the gang that is being placed to these nodes, for a while."""
         fence = self.fence or Fence(np.zeros(0, np.int64))
         if fence.within is not None:
             nodes = nodes & fence.within

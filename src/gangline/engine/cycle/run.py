@@ -1,4 +1,4 @@
-"""One pass: serve the nominated gangs, repair, start by fair share, and grow."""
+"""One pass: start preemptors, replace lost pods, start waiting gangs, and add elastic pods."""
 
 import math
 

@@ -317,7 +317,7 @@ class GangState:
         return self.members.unblocked(now)
 
     def missing(self, candidates: list[Pod], now: float) -> MissingPods:
-        """What the gang needs for its minimums, taking the first of the candidates that serve."""
+        """The pods that the gang needs for its minimums. Earlier candidates are preferred."""
         goal = self._met if self._met and self._met.minimum < self.spec.minimum else self.spec
         return find_missing(self.spec, goal, self.members, candidates, now)
 

@@ -53,7 +53,7 @@ class Losses:
         replacements = (
             Counter((pod.role, pod.shape) for pod in waiting) if self._lost else Counter()
         )
-        # An old failure may have been made good already, by any pod that is younger.
+        # A pod that failed before we saw it may have been replaced already, by any younger pod.
         youngest: dict[str, float] = {}
         if self._unwitnessed:
             for pod in placed:

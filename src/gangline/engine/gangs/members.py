@@ -80,7 +80,7 @@ class Members:
             self._lose(spec, pod)
 
     def place(self, uid: str) -> None:
-        """Count a pod as placed, and strike off the loss that it makes good."""
+        """Count a pod as placed. If it replaces a lost pod, forget that loss."""
         pod = self.placed[uid] = self.unplaced.pop(uid)
         self.losses.make_good(pod)
 
@@ -114,7 +114,7 @@ class Members:
         return (backoff.until for backoff in self._backoffs.values())
 
     def forget_past(self, successes_kept: int) -> None:
-        """Forget the losses, and all but so many of the successes whose pods are deleted."""
+        """Forget the losses, and all but `successes_kept` of the deleted pods that succeeded."""
         self.losses.clear()
         if len(self.succeeded) > successes_kept:
             deleted = [uid for uid in self.succeeded if uid not in self.pods]

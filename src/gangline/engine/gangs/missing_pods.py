@@ -48,7 +48,7 @@ class MissingPods:
 def find_missing(
     spec: Gang, goal: Gang, members: Members, candidates: list[Pod], now: float
 ) -> MissingPods:
-    """Meet each role's minimum and then the gang's, from the first candidates that serve.
+    """Meet each role's minimum and then the gang's, with the earliest candidates of each role.
 
     The minimums are those of `goal`, which is the gang's declaration or an earlier one.
     """
@@ -87,7 +87,7 @@ def find_missing(
 
 
 def late_stand_ins(spec: Gang, role: Role, count: int, present: Iterable[Pod]) -> list[Pod]:
-    """Stand-ins for so many pods of a late role, with ranks that no present pod has."""
+    """Stand-ins for `count` pods of a late role, with ranks that no present pod has."""
     late, key = role.late, spec.key
     assert late
     pod = Pod("", key.namespace, "", late.shape, late.labels, key, role.name, tenure=late.tenure)

@@ -18,7 +18,7 @@ from gangline.engine.quota.request import BackfillProfile
 
 
 class HasRoom(NamedTuple):
-    """There are slots for so many pods of a footprint, beyond what is reserved for others."""
+    """The condition that `pods` pods with these needs fit, outside the room reserved for others."""
 
     footprint: Footprint
     pods: int
@@ -71,18 +71,18 @@ class Conditions:
         return not within or self.room.most_in_one(footprint, within) >= pods
 
     def withheld(self, footprints: Ints | int, profile: BackfillProfile, now: float) -> Ints | int:
-        """The slots that reservations keep from a gang. Given arrays, it answers for many."""
+        """How many of a gang's pods the reservations keep out. Given arrays, it answers many."""
         return sum(
             np.where(held.bars(profile, now), slots[footprints], 0)
             for held, slots in self._firm(now)
         )
 
     def most_withheld(self, footprints: Ints, now: float) -> Ints | int:
-        """The slots that reservations keep from a gang that every one of them bars."""
+        """How many pods the reservations keep out, for a gang that every one of them bars."""
         return sum(slots[footprints] for _, slots in self._firm(now))
 
     def _firm(self, now: float) -> Iterator[tuple[Reservation, Ints]]:
-        """The reservations that hold others up, each with its withheld slots by footprint."""
+        """The reservations that hold others up, each with the pods it keeps out by footprint."""
         edition = self.room.numbering, len(self.room.footprints)
         for held in self._reservations.of_nodes.values():
             if held.is_active and now >= held.timing.firm_from:

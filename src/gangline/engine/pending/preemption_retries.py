@@ -14,14 +14,14 @@ from gangline.engine.quota.request import Request
 from gangline.model.facts import GangKey
 from gangline.model.quantity import GPU
 
-# A try costs in proportion to the cluster, so the rations are in nodes.
+# A search for victims costs in proportion to the cluster, so its rate limit is in nodes.
 _NODES_PER_SECOND = 50_000
 _NODES_AT_ONCE = 10_000
 _LEAST_AT_ONCE = 2
 
 
 class PreemptionRetries:
-    """The blocked gangs, by queue and priority, and the ration of tries."""
+    """The blocked gangs that may later preempt, and the rate limit on their searches."""
 
     def __init__(self) -> None:
         self._blocked: dict[tuple[Account, int], dict[GangKey, Request]] = {}

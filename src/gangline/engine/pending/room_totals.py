@@ -1,4 +1,4 @@
-"""Running totals of how many pods of each waited-for footprint the cluster could take."""
+"""For each kind of pod that some gang waits to place, how many the cluster has room for."""
 
 from collections.abc import Iterable
 
@@ -52,7 +52,7 @@ class RoomTotals:
         return self._totals[: len(self.footprints)]
 
     def withheld(self, rows: Ints) -> Ints:
-        """For each footprint, the slots on these rows that their reservation cannot spare."""
+        """For each footprint, how many pods would fit on these nodes but for their reservation."""
         self._catch_up()
         slots = self._slots(rows, self._free)
         rows = rows[slots.any(axis=1)]
@@ -96,7 +96,7 @@ class RoomTotals:
         self._limits: NDArray[np.int8] = np.zeros((self._cluster.table.size, 0), np.int8)
         self._amounts: dict[Need, Ints] = {}
         self._divisors: dict[Need, tuple[Ints, Ints]] | None = None
-        """The amounts, ready for dividing: a footprint that needs none takes 1, of plenty."""
+        """The amounts, ready for dividing. A need of 0 becomes a need of 1 from a huge supply."""
         self._free: dict[Need, Ints] = {}
         """The supplies that the totals were computed from."""
         self._stale.clear()
@@ -134,7 +134,7 @@ class RoomTotals:
             self._totals[: len(self.footprints)] += gained.sum(axis=0)
 
     def _slots(self, rows: Ints, supply: dict[Need, Ints]) -> Ints:
-        """Slots by row and footprint."""
+        """How many pods of each footprint fit on each of these nodes."""
         count = len(self.footprints)
         if self._divisors is None:
             self._divisors = {

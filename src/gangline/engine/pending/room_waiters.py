@@ -40,7 +40,7 @@ class RoomWaiters:
         self._accounts: dict[Account, int] = {}
         self._numbering = self._room.numbering
         self._hopeful = _NOWHERE
-        """The places whose conditions may be met."""
+        """The indexes of the waiters whose conditions may be met."""
 
     def __bool__(self) -> bool:
         return bool(self._hopeful.size)
@@ -106,7 +106,7 @@ class RoomWaiters:
         return firsts
 
     def _front(self, places: Ints) -> Ints:
-        """The places of the earliest step, under the top-level queues that come first."""
+        """Of these waiters, those in the earliest step and the top-level queues that come first."""
         if places.size <= 1:
             return places
         steps = self._columns[_STEP][places]
@@ -116,7 +116,7 @@ class RoomWaiters:
         return np.compress(is_first[self._columns[_TOP][places].astype(np.int64)], places)
 
     def _sift(self, places: Ints, now: float) -> Ints:
-        """The places whose conditions are met."""
+        """Of the waiters at these indexes, those whose conditions are met."""
         footprints = self._columns[_FOOTPRINT][places].astype(np.int64)
         surplus = self._room.totals()[footprints] - self._columns[_PODS][places]
         fits = surplus >= 0
@@ -140,7 +140,7 @@ class RoomWaiters:
         return self._accounts[user_account.path[-2]], self._accounts[user_account]
 
     def _present(self, field: int, places: Ints) -> list[Account]:
-        """The accounts that a field of these places names."""
+        """The distinct accounts in one field of the waiters at these indexes."""
         accounts = list(self._accounts)
         counts = np.bincount(self._columns[field][places].astype(np.int64))
         return [accounts[number] for number in counts.nonzero()[0].tolist()]

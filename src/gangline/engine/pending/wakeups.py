@@ -81,7 +81,7 @@ class WakeUps:
         return bool(due)
 
     def after_refresh(self, gang: GangState, step: Step | None, *, has_new_terms: bool) -> None:
-        """Give a gang that facts have changed a turn in this step, or take it out of line."""
+        """Queue a gang that facts have changed for a turn in this step. With None, it gets none."""
         if step is not Step.START or has_new_terms:
             self._withdraw(gang.key)
         if step is None:

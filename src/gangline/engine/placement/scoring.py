@@ -50,7 +50,7 @@ def cost(cluster: Cluster, shape: Shape, rows: Ints) -> Ints:
 
 
 def cheap_slots(table: Table, shape: Shape, rows: Ints, slots: Ints) -> Ints:
-    """Cut a node's slots to those that cost no more than its first, where later ones would."""
+    """Limit the pods for a node to those that fragment it no more than the first one does."""
     if shape.share:
         cheap = table.column(NodeState.gaps, shape.share)[rows]
     elif shape.request(GPU):

@@ -23,7 +23,7 @@ from gangline.engine.placement.fill import (
 )
 from gangline.engine.placement.topology import gather
 
-# How many times the search may size up a batch, beyond two straight descents, and in all.
+# The search's budget of steps: what it gets beyond placing every pod twice, and the most in all.
 _SPARE_STEPS = 1_000
 _MAX_STEPS = 20_000
 
@@ -59,7 +59,7 @@ def _arrange(cluster: Cluster, batches: list[Batch]) -> list[Booking] | None:
 
 
 def most_pods(cluster: Cluster, batch: Batch, rows: Ints, slots: Ints) -> int:
-    """An upper bound on how many of the batch's pods these slots can take."""
+    """An upper bound on how many of the pods fit, given how many each of these nodes can take."""
     most = int(slots.sum())
     for key in batch.footprint.apart:
         ids = cluster.table.domains(key).ids[rows]
@@ -173,7 +173,7 @@ class _Search:
         ruled_out[rows] = False
 
     def _room(self, batch: Batch, left: Mapping[Batch, int]) -> tuple[Ints, Ints]:
-        """The batch's slots, under the rules that no further booking can relax."""
+        """The nodes with room for the pods and for how many, by rules that no booking relaxes."""
         cluster = self._cluster
         rows = unrepelled(cluster, batch)
         rows = rows[~self._ruled_out[batch][rows]]
@@ -191,7 +191,7 @@ class _Search:
     def _slots_lost(
         self, batch: Batch, rows: Ints, room: Mapping[Batch, tuple[Ints, Ints]]
     ) -> Ints:
-        """The slots that one more pod would cost the other batches, the scarcest counting most."""
+        """How much room one more pod would cost the gang's other pods. Scarce room counts most."""
         taken = dict(batch.footprint.needs)
         lost = np.zeros(rows.size, np.int64)
         for other, (other_rows, slots) in room.items():

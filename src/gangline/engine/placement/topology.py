@@ -16,7 +16,7 @@ from gangline.model.selectors import PodSelector
 
 Placer: TypeAlias = Callable[[Cluster, list[Batch]], list[Booking] | None]
 
-# Counting slots is exact for equal pods, so the first domain is nearly always the last.
+# Counting room is exact for equal pods, so the first domain that is tried nearly always works.
 _TRIES_PER_LEVEL = 8
 
 
@@ -109,7 +109,7 @@ def _options(cluster: Cluster, batches: list[Batch], levels: dict[str, bool]) ->
 
 
 def _within(nodes: Mask, narrower: list[Domains], slots: Ints, wanted: int) -> Iterator[Mask]:
-    """Sets of these nodes to try: the fewest inner domains that have the slots, and then all."""
+    """Sets of these nodes to try: the fewest inner domains with room for the pods, then all."""
     fewest = nodes
     for domains in reversed(narrower):
         room = _totals(domains, slots * fewest)
@@ -154,7 +154,7 @@ def _narrowest_first(cluster: Cluster, levels: dict[str, bool]) -> list[str]:
 
 
 def _span(room: Ints, wanted: int) -> int:
-    """The fewest of these domains that have the slots."""
+    """The fewest of these domains that together have room for the pods."""
     return 1 + int(np.searchsorted(np.sort(room)[::-1].cumsum(), wanted))
 
 

@@ -21,7 +21,7 @@ from gangline.engine.quota.tree import Queues
 from gangline.model.policy import Ground
 from gangline.model.quantity import GPU
 
-# Past usage fades with time alone. It takes about this part of a half-life for that to show.
+# Past usage fades with time, so a gang that it held back retries after this part of a half-life.
 _DRIFT = 1 / 24
 # A gang's age is by the API server's clock, and a start is by ours.
 _CLOCK_SLACK = 60.0
@@ -32,7 +32,7 @@ class Rule(ABC):
 
     ground: ClassVar[Ground]
     is_rationed: ClassVar[bool] = False
-    """Whether so many gangs may have this ground that their tries must be rationed."""
+    """Whether the ground is so common that searches for victims on it are rate-limited."""
     heeds_min_run_time: ClassVar[bool] = True
     """Whether a victim is safe for the minimum run time of its queue."""
 
@@ -44,16 +44,16 @@ class Rule(ABC):
     @staticmethod
     @abstractmethod
     def is_open_to(census: Census, queue: Account, priority: int) -> bool:
-        """Whether any gang of this queue and priority could have the ground. It must be cheap."""
+        """Whether any gang of this queue and priority could evict on this ground. Be quick."""
 
     @classmethod
     def is_plausible(cls, census: Census, request: Request) -> bool:
-        """Whether this request could have the ground. It must be cheap, too."""
+        """Whether this request could evict on this ground. Be quick here too."""
         return cls.is_open_to(census, request.terms.account, request.position.priority)
 
     @abstractmethod
     def candidates(self, columns: Columns, bounds: QueueBounds) -> Mask:
-        """A quick sieve over all bookings. It must let through all that `allows` would."""
+        """A quick filter over all bookings. It must let through all that `allows` would."""
 
     @abstractmethod
     def allows(self, target: Target) -> bool:
@@ -68,7 +68,7 @@ class ReservationRule(Rule):
 
     @staticmethod
     def is_open_to(census: Census, queue: Account, priority: int) -> bool:
-        return False  # A holder is called when only guests are left, and never tries on spec.
+        return False  # A holder is woken when only guests are in its way, and not before.
 
     def candidates(self, columns: Columns, bounds: QueueBounds) -> Mask:
         if not self.preemptor.holds_reservation:
@@ -195,7 +195,7 @@ class FairShareRule(Rule):
         preemptor = self.preemptor
         if ours.share(preemptor.request.charge) >= theirs.share({}):
             return False
-        # Past usage counts too, or a gang would evict one that the line has just put before it.
+        # Past usage counts too, or a gang would evict one that fair share had just put first.
         if theirs not in self._comes_before:
             own, other = ours.share_key(), theirs.share_key()
             is_level = own.negative_priority == other.negative_priority
@@ -215,7 +215,7 @@ RULES: list[type[Rule]] = [ReservationRule, GuaranteeRule, PriorityRule, FairSha
 
 
 def guests_of(request: Request, queues: Queues, columns: Columns) -> Mask:
-    """The entries that were let onto reserved nodes while this gang waited, and may be evicted."""
+    """The bookings that were let onto reserved nodes while this gang waited, as its guests."""
     position = request.position
     guests: Mask = columns["guest"] & (Ground.RESERVATION in request.terms.grounds)
     guests &= (columns["row"] >= 0) & (columns["priority"] <= position.priority)

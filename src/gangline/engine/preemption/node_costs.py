@@ -1,4 +1,4 @@
-"""The cheapest ways to gain slots for a batch, estimated over all nodes at once."""
+"""Estimates, for all nodes at once, which pods are cheapest to remove so that others fit."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -34,7 +34,7 @@ class PricedEntries(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Clearings:
-    """Ways to gain slots, the cheapest first. Each takes the cheapest entries of one node."""
+    """Ways to make room for more pods, the cheapest first. Each removes bookings from one node."""
 
     rows: Ints
     slots: Ints
@@ -53,7 +53,7 @@ class Clearings:
 def enough_clearings(
     cluster: Cluster, batch: Batch, columns: Columns, found: PricedEntries, wanted: int
 ) -> Clearings:
-    """All the clearings, or at least the cheapest ones that gain the `wanted` slots."""
+    """All the clearings, or at least the cheapest that make room for `wanted` more pods."""
     found = found.where(usable(cluster, batch)[columns["row"][found.entries]])
     if affinity.first_terms(cluster, batch):
         domain = _cheapest_domain(cluster, batch, clearings(cluster, batch, columns, found))
@@ -116,7 +116,7 @@ def clearings(cluster: Cluster, batch: Batch, columns: Columns, found: PricedEnt
 
 
 def most_slots(cluster: Cluster, batch: Batch) -> int:
-    """The slots that there are now, counted as `clearings` counts them."""
+    """How many of the pods fit now, by the same rough count that `clearings` uses."""
     rows = cluster.node_filters.allowed(batch.shape.nodes).nonzero()[0]
     return int(_slots(cluster, batch, rows, lambda _: 0).sum())
 
@@ -147,7 +147,7 @@ def _cheapest_domain(cluster: Cluster, batch: Batch, ways: Clearings) -> Mask:
 def _on_likeliest_nodes(
     cluster: Cluster, batch: Batch, columns: Columns, found: PricedEntries, nodes: int
 ) -> PricedEntries:
-    """Shortlist very many entries by the GPUs that their node lacks, and what those cost."""
+    """Cut a long list of bookings down to those on the nodes that look cheapest to clear."""
     rows, gpus, size = (
         columns["row"][found.entries],
         columns[GPU][found.entries],

@@ -116,6 +116,6 @@ class QueueBounds:
 
     @staticmethod
     def within(most: Floats, columns: Columns) -> Mask:
-        """The entries whose victim would have no more GPUs than the bound of its queue."""
+        """The bookings whose victim would have no more GPUs than the bound of its queue."""
         chosen: Mask = most[columns["queue"]] >= columns["victim_gpus"]
         return chosen

@@ -24,7 +24,7 @@ class PreemptionPolicy:
         self._rules = [rule(preemptor) for rule in RULES if rule.ground in grounds]
 
     def candidates(self, columns: Columns) -> Mask:
-        """A quick sieve. It lets through all that `ground` would, and some that it would not."""
+        """A quick filter of victims. It passes all that `ground` would, and some more."""
         preemptor, bounds = self._preemptor, QueueBounds(self._preemptor)
         at_once: Mask = np.zeros_like(columns["evictable"])
         by_default_wait = {0.0: bounds.is_above[columns["queue"]]}
@@ -63,12 +63,12 @@ class PreemptionPolicy:
 
 
 def could_preempt(census: Census, queue: Account, priority: int) -> bool:
-    """Whether any gang of this queue and priority could have a ground."""
+    """Whether any gang of this queue and priority could have a ground for evicting others."""
     return any(rule.is_open_to(census, queue, priority) for rule in RULES)
 
 
 def has_ground(census: Census, request: Request, *, unrationed: bool = False) -> bool:
-    """Whether the request could have a ground. This costs next to nothing, and most gangs fail."""
+    """Whether the request could evict anyone. This quick test rules out most requests."""
     for rule in reversed(RULES):  # The weaker grounds are the cheaper to test.
         applies = rule.ground in request.terms.grounds and not (unrationed and rule.is_rationed)
         if applies and rule.is_plausible(census, request):
@@ -77,6 +77,6 @@ def has_ground(census: Census, request: Request, *, unrationed: bool = False) ->
 
 
 def overdue(columns: Columns, policy: Policy, now: float) -> Mask:
-    """The entries that should have been gone long ago, and so may never go."""
+    """The bookings that should have been gone long ago, and so may never go."""
     late: Mask = columns["gone_by"] + max(policy.repair_deadline, 1) <= now
     return late

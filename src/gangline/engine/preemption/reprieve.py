@@ -9,7 +9,7 @@ from gangline.engine.placement.search import place
 
 
 class Fit:
-    """Follows a gang's spare slots while victims come back.
+    """Tracks how many more pods than it needs a gang has room for, as victims are put back.
 
     Counting slots on the nodes that change settles most cases without placing the gang.
     """

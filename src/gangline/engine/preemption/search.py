@@ -34,14 +34,14 @@ class Occupants(Protocol):
     columns: Columns
 
     def candidates(self) -> PricedEntries:
-        """The entries that may yet be taken."""
+        """The bookings that may still be released, each with its price."""
 
     def take(self, entries: list[int]) -> bool:
-        """Release these entries' bookings, all or none."""
+        """Release the bookings at these indexes of the booking table: all of them or none."""
 
 
 def clear(cluster: Cluster, batches: list[Batch], occupants: Occupants) -> list[Booking] | None:
-    """Book the batches, taking roughly the occupants that are in the way. Call it in a trial."""
+    """Book the pods, releasing roughly the occupants that are in the way. Call it in a trial."""
     for round_ in range(_ROUNDS):
         booked: list[Booking] = []
         progress = False
@@ -84,7 +84,7 @@ def _free_any(cluster: Cluster, batches: list[Batch], occupants: Occupants, coun
 
 
 def _in_reach(cluster: Cluster, batch: Batch) -> Mask:
-    """The nodes whose pods could keep this batch off one that it may use."""
+    """The nodes whose pods could keep these pods off a node that they may use."""
     own = usable(cluster, batch)
     theirs = (term for counts in batch.seen_by for term in counts.carriers)
     keys = {term.key for term in (*batch.shape.terms, *theirs) if term.anti and not term.weight}

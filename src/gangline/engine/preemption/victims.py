@@ -89,7 +89,7 @@ class VictimPlanner:
         *,
         holds_reservation: bool,
     ) -> tuple[Plan | None, float]:
-        """The cheapest plan found. `fence_for` gives the gang's fence with some models barred."""
+        """The cheapest plan found. `fence_for` gives the room that the gang must keep off."""
         capped, uncovered, retry = request.verdict().barred, request.uncovered, math.inf
         # Keep to the models that are guaranteed, and to those that have quota left, if that works.
         bars = dict.fromkeys((uncovered + capped, uncovered, capped, ()))
@@ -152,7 +152,7 @@ class _Choice:
         self._victims: dict[Victim, None] = {}
         is_stuck = self.columns["leaving"] & overdue(self.columns, planner.policy, self._now)
         self._open = (self.columns["row"] >= 0) & ~is_stuck
-        """The entries that have been neither taken nor refused."""
+        """The bookings that have been neither chosen as victims nor found to be protected."""
         self._taken: set[int] = set()
 
     def run(self) -> Plan | None:
@@ -205,7 +205,7 @@ class _Choice:
         return True
 
     def _priced(self, entries: Ints) -> PricedEntries:
-        """Price entries by the work lost, shared among as many of a gang's GPUs as can be used."""
+        """Price bookings by the work lost, spread over those of a gang's GPUs that are of use."""
         columns = {name: self.columns[name][entries] for name in _PRICED_BY}
         wanted = max(self._request.charge.get(GPU, 0), 1)
         gpus, size = np.maximum(columns[GPU], 1), np.maximum(columns["victim_gpus"], 1)

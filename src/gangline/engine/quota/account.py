@@ -20,7 +20,7 @@ _SHARE_STEPS = 10**9
 
 @dataclass(slots=True)
 class Scale:
-    """What all accounts measure their shares and their past against."""
+    """What all accounts share: the cluster's size, and the half-life of past usage."""
 
     clock: Clock
     half_life: float
