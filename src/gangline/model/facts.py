@@ -124,6 +124,16 @@ class Ending(Struct, frozen=True, gc=False):
         return f"exit code {self.exit_code}{cause}"
 
 
+class Protection(StrEnum):
+    """What one pod says about its own eviction, where its gang's other pods may say otherwise."""
+
+    NONE = auto()
+    LAST = auto()
+    """The pod is evicted only if no other victim will do."""
+    NEVER = auto()
+    """The pod is not evicted, and so neither is its gang's minimum. Other spare pods may be."""
+
+
 class Pod(Struct, frozen=True, gc=False):
     """A pod, as far as scheduling needs to know it, whichever scheduler it belongs to."""
 
@@ -150,6 +160,9 @@ class Pod(Struct, frozen=True, gc=False):
     """The shape of a replacement for this pod, if that would need its claims allocated anew."""
     ending: Ending | None = None
     has_failed_gpu: bool = False
+    leads: bool = False
+    """Whether the job ends without this pod, as without a driver or a master. It is never spare."""
+    protection: Protection = Protection.NONE
 
     @property
     def finished(self) -> bool:

@@ -105,6 +105,9 @@ class Queue(Struct, frozen=True):
     """Why the queue cannot be used, if its object cannot be read."""
     breakage: Breakage = Breakage.INVALID
     """The kind of the `problem`, if there is one."""
+    yields_share: bool = False
+    """Whether a queue with a smaller share may evict this queue's jobs at once, whatever its past
+    usage, and though they are not marked preemptible."""
 
 
 class Policy(Struct, frozen=True):

@@ -27,6 +27,7 @@ _DECIMAL = {
     letter: Fraction(1000) ** power
     for power, letter in enumerate(["n", "u", "m", None, "k", "M", "G", "T", "P", "E"], -3)
 }
+_ACCELERATOR = re.compile(r"gpu|/mig-|tpu|npu|mlu|dcu|xpu|neuron|gaudi|ascend")
 _SECONDS = {"d": 86400, "h": 3600, "ms": 0.001, "m": 60, "s": 1}
 _DURATION_PART = re.compile(rf"({_NUMBER})({'|'.join(_SECONDS)})")
 
@@ -82,6 +83,12 @@ def parse_span(text: str) -> float:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+@lru_cache(maxsize=1024)
+def is_accelerator(resource: str) -> bool:
+    """Whether an extended resource is a GPU, a part of one, or another vendor's like of it."""
+    return "/" in resource and bool(_ACCELERATOR.search(resource.lower()))
 
 
 def format_amount(resource: str, amount: int) -> str:
