@@ -31,7 +31,8 @@ class SeniorityRule(grounds.Rule):
         return columns["evictable"]
 
     def allows(self, target):
-        return target.gang.spec.created > self.preemptor.request.position.created
+        is_younger = target.gang.spec.created > self.preemptor.request.position.created
+        return grounds.Permit() if is_younger else None
 
 
 def test_a_rule_in_the_list_is_a_ground_for_eviction(monkeypatch):

@@ -26,6 +26,8 @@ class RoomChanges:
     """Whether namespace labels that a pod selector reads have changed."""
     services: bool = False
     """Whether a pod that was not expected to end has gone."""
+    unreserved: bool = False
+    """Whether a reservation of nodes has been dropped or moved."""
     touched: "set[NodeState]" = field(default_factory=set)
     """The nodes on which any booking was made or released."""
     freed: "set[NodeState]" = field(default_factory=set)

@@ -120,13 +120,19 @@ class Engine:
         """What a later engine should recall, since the cluster's objects do not tell it."""
         state = self._state
         state.clock.advance(now)
-        state.queues.forget_idle({gang.terms.user_account for gang in state.ledger.gangs.values()})
+        gangs = state.ledger.gangs.values()
+        state.queues.forget_idle({gang.terms.user_account for gang in gangs})
+        state.queues.forget_time_limits({gang.spec.terms.queue for gang in gangs})
         return Memory(
             state.clock.now,
             tuple(state.queues.past_usage()),
             state.rate_limit.recent(state.clock.now),
             tuple(state.reservations.active_holders()),
             state.health.suspicions(),
+            state.reservations.remembered(),
+            tuple(filter(None, (gang.short_run() for gang in gangs if gang.run))),
+            state.cycle_breaker.remembered(),
+            tuple(state.queues.time_limits.values()),
         )
 
     def explain(self, keys: Collection[GangKey]) -> Iterator[Explanation]:

@@ -5,6 +5,7 @@ from gangline.engine.actions.bookkeeping import Bookkeeper
 from gangline.engine.actions.grow import Grower
 from gangline.engine.actions.preempt import Preemption
 from gangline.engine.actions.repair import Repairer
+from gangline.engine.actions.reserve import Reserver
 from gangline.engine.actions.start import Starter
 from gangline.engine.actions.stop import Stopper
 from gangline.engine.backfill.book import Reservations
@@ -50,7 +51,7 @@ class EngineState:
         cluster = self.cluster = Cluster(changes)
         capacity = self.capacity = Capacity(cluster)
         pools = self.pools = Pools(cluster)
-        queues = self.queues = Queues(capacity, policy, clock)
+        queues = self.queues = Queues(cluster, capacity, policy, clock)
         charges = self.charges = Charges(changes)
         ledger = self.ledger = Ledger(cluster, queues, changes)
         budgets = self.budgets = DisruptionBudgets(changes)
@@ -109,21 +110,16 @@ class EngineState:
             victims, reservations, retries, self.cycle_breaker, books, wake_ups, clock
         )
         stopper = Stopper(cluster, ledger, budgets, books, policy, clock)
+        reserver = Reserver(planner, head_of_line)
         self.starter = Starter(
-            admission,
-            preemption,
-            planner,
-            reservations,
-            head_of_line,
-            ledger,
-            charges,
-            books,
-            clock,
+            admission, preemption, reserver, reservations, ledger, charges, books, clock
         )
         self.repairer = Repairer(
-            cluster, ledger, charges, reservations, stopper, books, policy, clock
+            cluster, ledger, charges, reservations, stopper, preemption, books, policy, clock
         )
-        self.grower = Grower(cluster, ledger, reservations, admission, books, clock)
+        self.grower = Grower(
+            cluster, ledger, reservations, admission, preemption, reserver, books, clock
+        )
 
     @property
     def next_timer(self) -> float:

@@ -29,10 +29,21 @@ class Holder(Struct, frozen=True):
 
 
 class Restraint(StrEnum):
-    """The one limit that keeps a gang from evicting enough to start."""
+    """What keeps a gang from evicting a job, or enough jobs to start."""
 
     BUDGET = "a disruption budget forbids it"
     CEILING = "the hourly ceiling on evictions has been reached"
+    NOT_PREEMPTIBLE = "it is not preemptible"
+    TOO_YOUNG = "it has not run for its queue's minimum run time"
+    NOT_RECLAIMABLE = "its queue is not reclaimable"
+    OUT_OF_REACH = "the rules of this job's queue do not let it evict that one"
+    STOP_REFUSED = "the API server has just refused to stop it"
+    NO_EVICTION = "eviction is turned off"
+    NEVER_PREEMPTS = "its own settings or its queue's forbid it to evict"
+    NOT_BORROWED = (
+        "evicting borrowers would not make room: the rest is reserved, out of service, or used by "
+        "its own queue, by jobs within their guarantees or by other schedulers' pods"
+    )
 
 
 class QuotaUse(Struct, frozen=True):
@@ -98,6 +109,9 @@ class Explanation(Struct, frozen=True):
     free_by: float = math.inf
     holders: tuple[Holder, ...] = ()
     restraint: Restraint | None = None
+    is_within_guarantee: bool = False
+    protected: tuple[tuple[Holder, Restraint], ...] = ()
+    """The borrowers that the gang could evict to get its guarantee, and what protects each."""
     estimated_start: float | None = None
     suggestions: tuple[Suggestion, ...] = ()
     ends: float = math.inf
@@ -115,7 +129,12 @@ class Explanation(Struct, frozen=True):
         if self.holders:
             holders = [self._holder(each, clock, discreet) for each in self.holders]
             yield f"What it needs is held by {listed(holders)}."
-        if self.restraint:
+        if self.protected:
+            each = [f"{self._name(job, discreet)}, as {why}" for job, why in self.protected]
+            yield f"It is within its queue's guarantee, but cannot evict {'; nor '.join(each)}."
+        elif self.restraint and self.is_within_guarantee:
+            yield f"It is within its queue's guarantee, but {self.restraint}."
+        elif self.restraint:
             yield f"It could start by evicting other jobs, but {self.restraint}."
         if self.position:
             place = "first" if self.position == 1 else f"number {self.position:,}"
@@ -134,17 +153,19 @@ class Explanation(Struct, frozen=True):
         free = f", and free by {clock(self.free_by)}" if self.free_by < math.inf else ""
         return f" {listed(self.reserved)} {verb} reserved for it{free}."
 
+    def _name(self, holder: Holder, discreet: bool) -> str:
+        if holder.namespace == self.gang.namespace:
+            return holder.name
+        return "a job" if discreet else f"{holder.namespace}/{holder.name}"
+
     def _holder(self, holder: Holder, clock: Callable[[float], str], discreet: bool) -> str:
-        name = holder.name
-        if holder.namespace != self.gang.namespace:
-            name = "a job" if discreet else f"{holder.namespace}/{name}"
         facts = [f"queue {holder.queue}"] if holder.queue else []
         if holder.gpus:
             facts.append(format_meter(GPU, holder.gpus))
         facts.append(f"until {clock(holder.ends)}" if holder.ends < math.inf else "no time limit")
         if holder.protected:
             facts.append("not preemptible")
-        return f"{name} ({', '.join(facts)})"
+        return f"{self._name(holder, discreet)} ({', '.join(facts)})"
 
 
 def listed(names: Sequence[str]) -> str:

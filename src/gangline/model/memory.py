@@ -1,5 +1,7 @@
 """The little that the engine knows and cannot read back from the cluster."""
 
+import math
+
 from msgspec import Struct
 
 from gangline.model.facts import GangKey
@@ -24,6 +26,42 @@ class Suspicion(Struct, frozen=True):
     """Whether the node gets no pods until `until`. If not, it is only the last choice."""
 
 
+class TimeLimits(Struct, frozen=True):
+    """A queue's default and longest time limit. They bind its running jobs after it is deleted."""
+
+    queue: str
+    default: float | None = None
+    most: float | None = None
+
+    def applied_to(self, asked: float | None) -> float:
+        return min(asked or self.default or math.inf, self.most or math.inf)
+
+
+class ShortRun(Struct, frozen=True):
+    """A running gang that has fewer pods than its minimum."""
+
+    gang: GangKey
+    minimum: int
+    """The minimum that the gang last met. If it has been raised since, the gang is not damaged."""
+    damaged_since: float | None = None
+
+
+class ReservedRoom(Struct, frozen=True):
+    """The nodes that a reservation has, and whether it has begun to hold others up."""
+
+    gang: GangKey
+    nodes: tuple[str, ...] = ()
+    is_firm: bool = False
+
+
+class Preemptions(Struct, frozen=True):
+    """A gang that has evicted others: when it last did, and how often it was evicted since."""
+
+    gang: GangKey
+    last: float
+    rounds: int = 0
+
+
 class Memory(Struct, frozen=True):
     """What the engine keeps over a restart.
 
@@ -36,3 +74,7 @@ class Memory(Struct, frozen=True):
     """The time of each eviction in the last hour, for the hourly limit."""
     reservations: tuple[GangKey, ...] = ()
     suspicions: tuple[Suspicion, ...] = ()
+    reserved: tuple[ReservedRoom, ...] = ()
+    short_runs: tuple[ShortRun, ...] = ()
+    preemptors: tuple[Preemptions, ...] = ()
+    time_limits: tuple[TimeLimits, ...] = ()

@@ -20,7 +20,7 @@ _Rename = Callable[[str, str], str]
 
 # What the names in each field are names of. Any text that is not here, or kept, becomes "name".
 _SORTS = {
-    "node": ("Node.name", "Pod.node", "Device.pool", "Suspicion.node"),
+    "node": ("Node.name", "Pod.node", "Device.pool", "Suspicion.node", "ReservedRoom.nodes"),
     "team": ("Namespace.name", "Pod.namespace", "Budget.namespace", "Scope.names"),
     "queue": (
         "Queue.name",
@@ -30,6 +30,7 @@ _SORTS = {
         "Reach.within",
         "Tenure.queue",
         "PastUsage.queue",
+        "TimeLimits.queue",
         "Submission.queue",
         "QueueMissing.queue",
         "QueueClosed.queue",

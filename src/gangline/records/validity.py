@@ -70,6 +70,8 @@ def _tests(value: object) -> Iterator[tuple[str, bool]]:
                 "time",
                 is_moment(value.at, *value.evictions, *(s.until for s in value.suspicions)),
             )
+            damaged = (each.damaged_since for each in value.short_runs)
+            yield "time", is_moment(*damaged, *(each.last for each in value.preemptors))
             yield "usage", all(_within(each.amounts.values(), 1e30) for each in value.usage)
 
 

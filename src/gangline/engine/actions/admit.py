@@ -18,7 +18,7 @@ from gangline.engine.pending.conditions import (
     HasRoom,
     WithinGuarantee,
 )
-from gangline.engine.pending.queue import Event, Gain, RequeueWhen, Signal
+from gangline.engine.pending.queue import NEVER, Event, Gain, RequeueWhen, Signal
 from gangline.engine.pending.wakeups import WakeUps
 from gangline.engine.placement import affinity
 from gangline.engine.placement.batch import Batch
@@ -31,7 +31,15 @@ from gangline.engine.quota.tree import EffectiveTerms
 from gangline.engine.quota.usage import charge_of, floor_of
 from gangline.model.facts import Gang, Pod
 from gangline.model.policy import Policy
-from gangline.model.reasons import BeyondPools, NeedsNodes, NeverInQuota, Reason, Reserved
+from gangline.model.reasons import (
+    Behind,
+    BeyondPools,
+    NeedsNodes,
+    NeverInQuota,
+    QuotaReserved,
+    Reason,
+    Reserved,
+)
 
 _NODES_CHANGE = RequeueWhen((Signal.NODES,))
 
@@ -54,6 +62,11 @@ class Refusal(NamedTuple):
     """The nodes or the limit that the gang lacks, if waiting or preempting can get it that."""
     amount: int = 0
     """How much of a limit the gang needs."""
+
+    @property
+    def may_end(self) -> bool:
+        """Whether other gangs are all that is in the way, so that preempting could help."""
+        return bool(self.scope) or isinstance(self.reason, Behind | QuotaReserved)
 
 
 @dataclass(frozen=True)
@@ -101,7 +114,7 @@ class Admission:
         barring, hosting = reservations.barring(request, now), reservations.hosting(request, now)
         # A guest may be evicted, so a gang becomes one only if it must.
         for avoided in [barring + hosting, barring] if hosting else [barring]:
-            fence = reservations.fence(avoided, denial.verdict.barred)
+            fence = reservations.fence_for(request, avoided, denial.verdict.barred)
             with cluster.trial() as trial, cluster.fenced(fence):
                 bookings = place(cluster, request.batches)
                 if bookings is not None and not _is_overdrawn(request, bookings):
@@ -122,8 +135,8 @@ class Admission:
         if over and isinstance(over.reason, NeverInQuota):
             return over._replace(scope=None)
         if ahead:
-            conditions = IsNext.of(request), *_when_within_guarantee(request)
-            return Refusal(ahead, RequeueWhen((Signal.NODES,), conditions))
+            when = RequeueWhen((Signal.NODES,), (IsNext.of(request),))
+            return Refusal(ahead, when | self.when_within_guarantee(request))
         if over:
             return over
         when = self.when_there_is_room(request, verdict.barred)
@@ -131,7 +144,11 @@ class Admission:
         scope = self.reservations.scope_for(request.pool)
         reason = self._lack_of_room(request, verdict)
         if isinstance(reason, Reserved):
-            when |= RequeueWhen(conditions=_when_within_guarantee(request))
+            when |= self.when_within_guarantee(request)
+        # The totals of room know neither whom a holder repels, nor of inactive reservations.
+        barring = self.reservations.barring(request, self.clock.now)
+        if when.events and any(each.repels(request) or not each.is_active for each in barring):
+            when |= RequeueWhen((Signal.RESERVATIONS,))
         return Refusal(reason, when, scope)
 
     def when_there_is_room(self, request: Request, barred: tuple[str, ...] = ()) -> RequeueWhen:
@@ -154,6 +171,15 @@ class Admission:
             if fails(anywhere):
                 return RequeueWhen(conditions=(anywhere,))
         return RequeueWhen(events_that_make_room(request.batches))
+
+    @staticmethod
+    def when_within_guarantee(request: Request) -> RequeueWhen:
+        """When the gang gains precedence. Its other conditions go by the profile it has now."""
+        if not request.user_account.has_guarantee or request.is_within_guarantee:
+            return NEVER
+        charges = {tuple(sorted(charge.items())) for _, charge in request.charge_on_each_model()}
+        account = request.terms.account
+        return RequeueWhen(conditions=tuple(WithinGuarantee(account, each) for each in charges))
 
     def _never_fits(self, batches: list[Batch]) -> Reason | None:
         reason = hopeless(self.cluster, batches)
@@ -180,7 +206,8 @@ class Admission:
                 return verdict.shortfalls[0].reason(account)
             nodes = {booking.node for booking in bookings}
             for each in barring:
-                if reserved := len(nodes.intersection(each.nodes)):
+                near = each.repelled_from(request)
+                if reserved := sum(n in each.nodes or bool(near[n.row]) for n in nodes):
                     return Reserved(name_for(each.request, request.key), reserved)
         return obstacle(cluster, request.batches)
 
@@ -222,13 +249,3 @@ def _when_there_is_quota(request: Request, verdict: Verdict) -> RequeueWhen:
     needs_nodes = verdict.barred or any(each.meter in root.limits for each in verdict.shortfalls)
     events = (Signal.NODES,) if needs_nodes else ()
     return RequeueWhen(events, quota_conditions(request, verdict.shortfalls))
-
-
-def _when_within_guarantee(request: Request) -> tuple[Condition, ...]:
-    """The conditions for the gang to gain precedence. Its others go by the profile it has now."""
-    return tuple(
-        WithinGuarantee(account, tuple(sorted(charge.items())))
-        for account in request.user_account.path
-        if account.guarantee and not request.is_within_guarantee
-        for _, charge in request.charge_on_each_model()
-    )

@@ -10,12 +10,14 @@ from gangline.engine.gangs.billing import Billing
 from gangline.engine.gangs.booking_table import BookingTable
 from gangline.engine.gangs.gang import GangState
 from gangline.engine.gangs.ledger import Ledger
+from gangline.engine.pending.outcomes import Refused
+from gangline.engine.pending.queue import RequeueWhen
 from gangline.engine.preemption.census import Census
 from gangline.engine.quota.usage import Charges
 from gangline.model import replace
 from gangline.model.decisions import Bind, Decision, Placement, Stop, Wait
 from gangline.model.facts import Pod
-from gangline.model.reasons import Reason
+from gangline.model.reasons import AwaitingExits, Reason
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,7 @@ class Bookkeeper:
         """Have the pods of these bookings bound. Bookings for stand-ins are passed over."""
         if bookings := [booking for booking in bookings if booking.pod.uid]:
             self.ledger.adopt(bookings)
-            run = gang.place([booking.pod for booking in bookings], self.clock.now)
+            run = gang.place(booking.pod for booking in bookings)
             placements = tuple(Placement(b.pod, b.node.name, b.devices, b.grants) for b in bookings)
             queue = gang.terms.account.name
             self.decisions.append(Bind(gang.key, placements, starts, run.started, run.guest, queue))
@@ -90,6 +92,16 @@ class Bookkeeper:
             holds.append(self.cluster.book(each.pod, each.node, devices, each.grants))
         gang.nominate(holds, awaited, deadline)
         self.recount(gang)
+
+    def awaiting_victims(self, gang: GangState) -> Refused | None:
+        """The outcome for a running gang whose victims are still there, and are not overdue."""
+        assert gang.nomination
+        booked = self.ledger.bookings
+        gang.await_only(uid for uid in gang.awaited if uid in booked)
+        if not gang.awaited or self.clock.now >= gang.nomination.deadline:
+            return None
+        nodes = tuple({booked[uid].node for uid in gang.awaited})
+        return Refused(AwaitingExits(len(gang.awaited)), RequeueWhen(nodes))
 
     def release_holds(self, gang: GangState) -> None:
         gang.release_holds(self.cluster)

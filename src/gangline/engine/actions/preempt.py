@@ -1,5 +1,6 @@
 """Carry out a preemption: stop the victims, and hold their room for the preemptor."""
 
+import math
 from dataclasses import dataclass
 from functools import partial
 
@@ -9,9 +10,10 @@ from gangline.engine.clock import Clock
 from gangline.engine.gangs.gang import GangState
 from gangline.engine.pending.preemption_retries import PreemptionRetries
 from gangline.engine.pending.wakeups import WakeUps
+from gangline.engine.preemption.choice import Plan, Victim
 from gangline.engine.preemption.cycle_breaker import CycleBreaker
 from gangline.engine.preemption.policy import has_ground
-from gangline.engine.preemption.victims import Plan, Victim, VictimPlanner
+from gangline.engine.preemption.victims import VictimPlanner
 from gangline.engine.quota.request import Request
 from gangline.model.decisions import Evict, Stop
 from gangline.model.reasons import Evicted
@@ -39,24 +41,21 @@ class Preemption:
             return False
         return self.has_firm_ground(request) or self.retries.may_try(request.key)
 
-    def preempt(self, gang: GangState, request: Request) -> tuple[bool, float]:
-        """Returns whether the gang is nominated, and when time alone may give it more victims."""
+    def plan(self, gang: GangState, request: Request) -> tuple[Plan | None, float]:
+        """A plan that has victims, and when time alone may give the gang more of them."""
         self.wake_ups.commit()
         reservations, now = self.reservations, self.clock.now
         # Evicting its way in as a guest would only get the gang evicted in turn.
         avoided = reservations.barring(request, now) + reservations.hosting(request, now)
         plan, retry = self.planner.plan(
             request,
-            partial(reservations.fence, avoided),
+            partial(reservations.fence_for, request, avoided),
             gang.outstayed,
             holds_reservation=bool(reservations.nodes_of(gang.key)),
         )
-        if not plan or not plan.victims:
-            return False, retry
-        self._carry_out(gang, plan)
-        return True, retry
+        return plan if plan and plan.victims else None, retry
 
-    def _carry_out(self, preemptor: GangState, plan: Plan) -> None:
+    def carry_out(self, preemptor: GangState, plan: Plan) -> None:
         now = self.clock.now
         leaving = [b.pod for victim in plan.victims for b in victim.bookings if b.pod.uid]
         uids = {pod.uid for pod in leaving}
@@ -83,7 +82,7 @@ class Preemption:
         self, gang: GangState, victims: list[Victim], preemptor: GangState, unbound: set[str]
     ) -> Stop | None:
         """Stop one gang's victims. There is no stop if this pass had only just placed them."""
-        reason = Evicted(str(preemptor.key), victims[-1].ground)
+        reason = Evicted(str(preemptor.key), max(victims, key=lambda each: each.whole).ground)
         if not any(victim.whole for victim in victims):
             pods = [booking.pod for victim in victims for booking in victim.bookings]
             bound = tuple(pod for pod in pods if pod.uid not in unbound)
@@ -92,3 +91,23 @@ class Preemption:
             return self.books.stop(gang, reason)
         self.books.release_holds(gang)
         return None
+
+
+class PreemptionTries:
+    """The tries to preempt that one turn makes."""
+
+    def __init__(self, preemption: Preemption, gang: GangState) -> None:
+        self._preemption, self._gang = preemption, gang
+        self.retry_at = math.inf
+        """The earliest time at which any of the tries might have another result."""
+
+    def plan(self, request: Request) -> Plan | None:
+        plan, retry_at = self._preemption.plan(self._gang, request)
+        self.retry_at = min(self.retry_at, retry_at)
+        return plan
+
+    def succeeds(self, request: Request) -> bool:
+        """Preempt for the request, if there is a way to."""
+        if plan := self.plan(request):
+            self._preemption.carry_out(self._gang, plan)
+        return bool(plan)

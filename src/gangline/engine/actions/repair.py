@@ -1,5 +1,6 @@
 """A running gang's turn: stop it if it may not run on, and else keep it whole."""
 
+import math
 from collections import Counter
 from dataclasses import dataclass
 
@@ -7,6 +8,7 @@ from gangline.engine.actions.admit import events_that_make_room, quota_condition
 from gangline.engine.actions.bookkeeping import Bookkeeper
 from gangline.engine.actions.draining import in_time
 from gangline.engine.actions.grow import prepaid
+from gangline.engine.actions.preempt import Preemption, PreemptionTries
 from gangline.engine.actions.stop import Stopper
 from gangline.engine.backfill.book import Reservations
 from gangline.engine.clock import Clock
@@ -15,16 +17,16 @@ from gangline.engine.gangs.gang import GangState
 from gangline.engine.gangs.ledger import Ledger
 from gangline.engine.gangs.missing_pods import MissingPods
 from gangline.engine.gangs.states import Timer
-from gangline.engine.pending.outcomes import Outcome, Refused, Stopped, Whole
+from gangline.engine.pending.outcomes import Outcome, Preempted, Refused, Stopped, Whole
 from gangline.engine.pending.queue import RequeueWhen
 from gangline.engine.placement.batch import batches_of, size_of
 from gangline.engine.placement.diagnosis import diagnose
 from gangline.engine.quota.fair_share import Step
-from gangline.engine.quota.request import Request, Verdict
+from gangline.engine.quota.request import BackfillProfile, Request, Verdict
 from gangline.engine.quota.usage import Charges, charge_for, charge_key, combined, unplaced
 from gangline.model.facts import Pod
 from gangline.model.policy import Policy
-from gangline.model.reasons import Stopping
+from gangline.model.reasons import Reason, Stopping
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,7 @@ class Repairer:
     charges: Charges
     reservations: Reservations
     stopper: Stopper
+    preemption: Preemption
     books: Bookkeeper
     policy: Policy
     clock: Clock
@@ -47,7 +50,13 @@ class Repairer:
             self.books.release_holds(gang)
             gang.settle()
             return Refused(blocker if gang.has_unplaced else None)
-        now, holds = self.clock.now, gang.holds
+        now, holds, was_nominated = self.clock.now, gang.holds, False
+        if gang.nomination and gang.nomination.repairs:
+            if awaiting := self.books.awaiting_victims(gang):
+                return awaiting
+            holds.keep(holds.on_nodes + gang.end_nomination())
+            self.books.recount(gang)
+            was_nominated = True
         missing = gang.missing(_replacements_first(gang, gang.placeable(now)), now)
         refused = None
         if missing or holds.on_nodes or holds.in_quota:
@@ -60,6 +69,12 @@ class Repairer:
         # is no ground for stopping the rest.
         if (missing.present or missing.overdue or refused) and not gang.spec.patience:
             gang.mark_damaged(now)
+        if (
+            refused
+            and refused.request
+            and (preempted := self._preempt(gang, refused, was_nominated))
+        ):
+            return preempted
         deadline = self.policy.repair_deadline
         if gang.damaged_since is None or now < gang.damaged_since + deadline:
             return refused or Refused(missing.unknown or missing.overdue)
@@ -76,8 +91,11 @@ class Repairer:
         has_quota = quota_conditions(request, verdict.shortfalls)
         if verdict.refused:
             self.books.release_holds(gang)
-            return Refused(verdict.shortfalls[0].reason(account), RequeueWhen(conditions=has_quota))
-        by_rank, misfits = bool(gang.spec.localities), []
+            reason: Reason | None = verdict.shortfalls[0].reason(account)
+            return Refused(
+                reason, RequeueWhen(conditions=has_quota), self._request(gang, missing, pods)
+            )
+        by_rank, unheld, misfits = bool(gang.spec.localities), [], []
         with cluster.fenced(self.reservations.fence([], verdict.barred)):
             bookings = (
                 None if missing.unknown else gang.holds.redeem(cluster, pods, by_rank=by_rank)
@@ -91,7 +109,34 @@ class Repairer:
         self.books.bind(gang, bookings or [], starts=False)
         if not reason:
             return None
-        return Refused(reason, RequeueWhen(events_that_make_room(misfits), has_quota))
+        when = RequeueWhen(events_that_make_room(misfits), has_quota)
+        return Refused(reason, when, self._request(gang, missing, unheld))
+
+    def _request(self, gang: GangState, missing: MissingPods, pods: list[Pod]) -> Request | None:
+        """What to preempt for. Nothing is evicted for a gang that would still not be whole."""
+        if missing.unknown or missing.overdue or gang.terms.refusal:
+            return None
+        request = Request.of(self.cluster, gang.position(Step.REPAIR), gang.terms, pods, False)
+        request.prepaid = prepaid(self.ledger, gang)
+        request.profile = BackfillProfile(True, math.inf)  # A repair respects no reservation.
+        return request
+
+    def _preempt(self, gang: GangState, refused: Refused, was_nominated: bool) -> Preempted | None:
+        """Preempt for the pods that have no room, as a new gang would for its own."""
+        assert refused.request
+        was_nominated |= bool(gang.nomination)
+        for hold in gang.end_nomination():  # The gang's minimum comes before its elastic pods.
+            self.cluster.release(hold)
+        # The holds in quota are for the very pods of the request, so they must not count twice.
+        in_quota, gang.holds.in_quota = gang.holds.in_quota, []
+        self.books.recount(gang)
+        tries, request = PreemptionTries(self.preemption, gang), refused.request
+        if (was_nominated or self.preemption.may_try(request)) and tries.succeeds(request):
+            return Preempted(tries.retry_at)
+        gang.holds.in_quota = in_quota
+        self.books.recount(gang)
+        refused.retry_preemption_at = tries.retry_at
+        return None
 
     def _credit(self, gang: GangState) -> dict[str, int]:
         """What the missing pods take over: the charges of their holds and of leaving pods."""

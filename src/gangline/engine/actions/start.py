@@ -1,42 +1,25 @@
 """A waiting gang's turn: start it, or preempt for it, or reserve for it, and say why it waits."""
 
-import math
 from dataclasses import dataclass
 
 from gangline.engine.actions.admit import Admission, Denial, Refusal, events_that_make_room
 from gangline.engine.actions.alternatives import alternatives, lacking_flavor, request_for
 from gangline.engine.actions.bookkeeping import Bookkeeper
-from gangline.engine.actions.preempt import Preemption
+from gangline.engine.actions.preempt import Preemption, PreemptionTries
+from gangline.engine.actions.reserve import Reserver
 from gangline.engine.backfill.book import Reservations
-from gangline.engine.backfill.head_of_line import HeadOfLine
-from gangline.engine.backfill.planner import ReservationPlanner
 from gangline.engine.clock import Clock
 from gangline.engine.cluster.node import Booking
 from gangline.engine.gangs.gang import GangState
 from gangline.engine.gangs.ledger import Ledger
 from gangline.engine.gangs.missing_pods import MissingPods
 from gangline.engine.gangs.states import Nominated, Timer
-from gangline.engine.pending.outcomes import Outcome, Preempted, Refused, Started, Whole
+from gangline.engine.pending.outcomes import Outcome, Preempted, Refused, Started
 from gangline.engine.pending.queue import RequeueWhen, Signal
 from gangline.engine.quota.request import Request, shortfalls
 from gangline.engine.quota.usage import Charges, charge_of
 from gangline.model.decisions import Admit
-from gangline.model.policy import Order
-from gangline.model.reasons import AwaitingExits, Behind, QuotaReserved
-
-
-class _PreemptionTries:
-    """The tries to preempt that one turn makes."""
-
-    def __init__(self, preemption: Preemption, gang: GangState) -> None:
-        self._preemption, self._gang = preemption, gang
-        self.retry_at = math.inf
-        """The earliest time at which any of the tries might have another result."""
-
-    def succeeds(self, request: Request) -> bool:
-        is_nominated, retry_at = self._preemption.preempt(self._gang, request)
-        self.retry_at = min(self.retry_at, retry_at)
-        return is_nominated
+from gangline.model.reasons import AwaitingExits
 
 
 @dataclass(frozen=True)
@@ -45,9 +28,8 @@ class Starter:
 
     admission: Admission
     preemption: Preemption
-    reservation_planner: ReservationPlanner
+    reserver: Reserver
     reservations: Reservations
-    head_of_line: HeadOfLine
     ledger: Ledger
     charges: Charges
     books: Bookkeeper
@@ -59,11 +41,11 @@ class Starter:
         With `was_nominated`, pods were stopped or room was reserved for the gang, perhaps before a
         restart, so it may preempt without waiting for its ration, and its reservation is active.
         """
+        gang.cancel_reviews()
         candidates = gang.placeable(self.clock.now)
         missing = gang.missing(candidates, self.clock.now)
         if not missing and not gang.spec.admission:
-            self.books.report(gang, None)
-            return Whole()  # Past successes make up the minimum, so any pod may go alone.
+            return Refused(gang.members.blocker(self.clock.now))
         if not gang.can_start_with(missing):
             return Refused(missing.unknown or (missing.overdue if missing.absent else None))
         if reason := lacking_flavor(gang, missing.pods):
@@ -78,7 +60,7 @@ class Starter:
             denials[request] = answer
         refusals = {each: self.admission.explain(denials[each]) for each in (*lasting, *brief)}
 
-        tries = _PreemptionTries(self.preemption, gang)
+        tries = PreemptionTries(self.preemption, gang)
         curable = [each for each in lasting if refusals[each].scope] or lasting[:1]
         if len(curable) > 1 and gang.terms.menu:  # Any flavor may be the one that has victims.
             for request in filter(self.preemption.has_firm_ground, curable):
@@ -151,13 +133,13 @@ class Starter:
         gang: GangState,
         request: Request,
         refusal: Refusal,
-        tries: _PreemptionTries,
+        tries: PreemptionTries,
         was_nominated: bool,
     ) -> Refused | None:
         """Have a refused gang wait in line. Returns None if it has preempted instead."""
         refused = Refused(refusal.reason, refusal.requeue_when)
         if not refusal.scope:
-            if isinstance(refusal.reason, Behind | QuotaReserved):
+            if refusal.may_end:
                 if was_nominated and tries.succeeds(request):
                     return None
                 refused.request = request  # Retry preemption later, when a guarantee may have room.
@@ -165,28 +147,10 @@ class Starter:
         if (was_nominated or self.preemption.may_try(request)) and tries.succeeds(request):
             return None
         refused.request, refused.holds_up_others = request, True
-        if not self._hold_up_others(gang, request, refusal, was_nominated):
+        if not self.reserver.hold_up_others(gang, request, refusal, is_active=was_nominated):
             refused.requeue_when |= RequeueWhen((Signal.NODES, Signal.SERVICES))
             return refused
         held = self.reservations.nodes_of(gang.key)
         if held and held.waits_only_for_guests and tries.succeeds(request):
             return None
         return refused
-
-    def _hold_up_others(
-        self, gang: GangState, request: Request, refusal: Refusal, was_nominated: bool
-    ) -> bool:
-        """Have others wait for the gang as its queue's order says. False if nothing is to come."""
-        if gang.terms.order is Order.GREEDY:
-            return True
-        if gang.terms.order is not Order.BACKFILL:
-            self.head_of_line.add_head(request)
-        assert refusal.scope
-        is_possible = self.reservation_planner.reserve(request, refusal.scope, refusal.amount)
-        times = []
-        for held in self.reservations.held_by(gang.key):
-            held.is_active |= was_nominated
-            times += [held.timing.firm_from, held.timing.lapses]
-        to_come = (time for time in times if time > self.clock.now)
-        gang.set_timer(Timer.RESERVATION, min(to_come, default=math.inf))
-        return is_possible

@@ -52,7 +52,7 @@ class Stopper:
         if preemptor and gang.missing([], now):  # A restart has cut an eviction short.
             return self.stop(gang, Evicted(preemptor))
         if isinstance(terms.refusal, QueueClosed) and terms.refusal.state is State.DRAIN:
-            may_evict = terms.preemptible is not False and self.policy.eviction
+            may_evict = self.policy.eviction and not gang.is_protected
             is_allowed = may_evict and self._budgets_allow(gang, gang.members.placed.values())
             return is_allowed and self.stop(gang, terms.refusal)
         if reason := _failed_gpu(gang) or self._misplaced_pod(gang):
@@ -95,7 +95,7 @@ class Stopper:
         if not (due := [each for each in bookings if times[each] <= now]):
             return False
         reason, pods = Drained(due[0].node.name), tuple(each.pod for each in due)
-        if not members.elastic(gang.spec).issuperset(pod.uid for pod in pods):
+        if not members.can_lose(gang.spec, pods):
             return self._budgets_allow(gang, members.placed.values()) and self.stop(gang, reason)
         if self._budgets_allow(gang, pods):
             self.books.decisions.append(self.books.shed(gang, pods, reason))

@@ -1,5 +1,6 @@
 """Who has each reservation, and who is next for it."""
 
+import math
 from collections.abc import Collection, Iterable, Iterator
 
 import numpy as np
@@ -8,11 +9,13 @@ from gangline.engine.backfill.candidates import Candidates
 from gangline.engine.backfill.reservation import Limit, Reservation, ReservationScope
 from gangline.engine.changes import Changes, RoomChanges
 from gangline.engine.cluster.cluster import Cluster, Fence
-from gangline.engine.cluster.node import Booking, NodeState
+from gangline.engine.cluster.node import Booking, NodeState, tenant_of
 from gangline.engine.placement.pools import Pool, Pools
 from gangline.engine.quota.account import Account
 from gangline.engine.quota.request import Request
+from gangline.engine.quota.usage import charge_of
 from gangline.model.facts import GangKey
+from gangline.model.memory import ReservedRoom
 
 # Selectors can make any number of pools, and every try looks at every reservation of nodes.
 _MAX_POOLS = 16
@@ -25,7 +28,11 @@ class Reservations:
         self.of_nodes: dict[Pool, Reservation] = {}
         self.of_limits: dict[Account, dict[str, Reservation]] = {}
         self.candidates = Candidates()
+        self.earlier: dict[GangKey, ReservedRoom] = {}
+        """The reservations from before a restart, until their holders have had a turn."""
         self._cluster, self._pools, self._changes = cluster, pools, changes
+        self._scarce: set[str] = set()
+        """The resources that gangs have competed for."""
         self._by_gang: dict[GangKey, list[Reservation]] = {}
         self._by_node: dict[NodeState, Reservation] = {}
         self._vacant: dict[ReservationScope, None] = {}
@@ -56,7 +63,11 @@ class Reservations:
 
     def barring(self, request: Request, now: float) -> list[Reservation]:
         """The reservations of nodes that the gang must keep off."""
-        return [each for each in self.of_others(request.key) if each.bars(request.profile, now)]
+        self._scarce.add(request.pool.scarce)
+        others = self.of_others(request.key)
+        return [
+            r for r in others if r.bars(request.profile, now) or r.bars_other_pool(request, now)
+        ]
 
     def hosting(self, request: Request, now: float) -> list[Reservation]:
         """The reservations on whose nodes the gang would be a guest."""
@@ -66,6 +77,17 @@ class Reservations:
     def active_holders(self) -> list[GangKey]:
         return sorted(key for key, held in self._by_gang.items() if any(r.is_active for r in held))
 
+    def remembered(self) -> tuple[ReservedRoom, ...]:
+        """The active reservations, for an engine that has to make them again."""
+        return tuple(
+            ReservedRoom(
+                key,
+                tuple(sorted(node.name for each in self.held_by(key) for node in each.nodes)),
+                all(each.timing.firm_from == -math.inf for each in self.held_by(key)),
+            )
+            for key in self.active_holders()
+        )
+
     def fence(
         self, respected: Collection[Reservation], barred: tuple[str, ...], *, whole: bool = False
     ) -> Fence | None:
@@ -74,6 +96,15 @@ class Reservations:
             return None
         rows = np.concatenate([np.zeros(0, np.int64), *(each.rows() for each in respected)])
         return Fence(rows, self._cluster.table.has_model(barred) if barred else None, whole)
+
+    def fence_for(
+        self, request: Request, respected: Collection[Reservation], barred: tuple[str, ...]
+    ) -> Fence | None:
+        """The same, and off the nodes on which the request's pods would repel a holder."""
+        fence = self.fence(respected, barred)
+        if fence and (near := [r.repelled_from(request) for r in respected if r.repels(request)]):
+            return fence._replace(within=~np.logical_or.reduce(near))
+        return fence
 
     def may_reserve(self, request: Request, scope: ReservationScope) -> bool:
         if not (held := self.holder(scope)):
@@ -124,6 +155,7 @@ class Reservations:
             self._changes.unblocked.add(scope.account)
             return
         del self.of_nodes[scope]
+        self._changes.in_room().unreserved = True
         for node in reservation.nodes:
             del self._by_node[node]
             self._cluster.set_future(node, None, set(), reopens=reservation.is_active)
@@ -134,6 +166,10 @@ class Reservations:
 
     def record_backfill(self, request: Request, bookings: list[Booking], now: float) -> bool:
         """Note what a gang has taken of others' reserved room. Returns whether it is a guest."""
+        for account in request.user_account.path:
+            for meter, held in self.of_limits.get(account, {}).items():
+                if not request.profile.is_gone_by(held.timing.horizon, now):
+                    held.spare -= {**request.charge, **charge_of(bookings)}.get(meter, 0)
         if not self._by_node:
             return False
         is_guest = False
@@ -179,6 +215,8 @@ class Reservations:
                 reservation.withheld = None
                 self._spoil(reservation)
                 continue
+            if room.selectors and _is_repelled(reservation, room.touched):
+                self._spoil(reservation)
             mask = self._pools.mask(reservation.request.pool)
             if freed := [node for node in room.freed if node.row >= 0 and mask[node.row]]:
                 reservation.freed.update(freed)
@@ -205,6 +243,8 @@ class Reservations:
         self._just_filled[scope] = None
 
     def _has_room(self, pool: Pool) -> bool:
+        if len(self._scarce) > 1:
+            return True  # Gangs of another pool may take the other resources that a holder needs.
         inactive = (each for each in self.of_nodes.values() if not each.is_active)
         return self._pools.has_room(pool) or any(each.withholds_room for each in inactive)
 
@@ -222,3 +262,14 @@ class Reservations:
     def _is_over_the_limit(self, scope: ReservationScope) -> bool:
         is_new = isinstance(scope, Pool) and scope not in self.of_nodes
         return is_new and len(self.of_nodes) >= _MAX_POOLS
+
+
+def _is_repelled(reservation: Reservation, touched: Iterable[NodeState]) -> bool:
+    """Whether a pod on these nodes will still be there when the holder is due, and keep it off."""
+    for node in touched:
+        for pod in (booking.pod for booking in node.bookings):
+            stays = tenant_of(pod) not in reservation.gone_in_time and node.row >= 0
+            keys = reservation.repels_pod(pod) if pod.gang != reservation.request.key else ()
+            if stays and keys and reservation.domains_of(keys)[node.row]:
+                return True
+    return False

@@ -1,17 +1,20 @@
 """Which running pods a reservation may count on, and when they will be gone."""
 
 import math
+from bisect import bisect_left
 
 import numpy as np
 
-from gangline.engine.backfill.reservation import Timing
+from gangline.engine.backfill.reservation import Reservation, Timing
 from gangline.engine.cluster.cluster import Cluster
 from gangline.engine.cluster.node import Booking, tenant_of
-from gangline.engine.cluster.table import Mask
+from gangline.engine.cluster.table import Ints, Mask
 from gangline.engine.gangs.booking_table import TIE_STEPS, BookingTable
+from gangline.engine.placement.search import place
 from gangline.engine.preemption.grounds import guests_of
-from gangline.engine.preemption.node_costs import PricedEntries
+from gangline.engine.preemption.node_costs import PricedEntries, resources_of
 from gangline.engine.preemption.policy import overdue
+from gangline.engine.preemption.search import in_reach
 from gangline.engine.quota.request import Request
 from gangline.engine.quota.tree import Queues
 from gangline.model.policy import Policy
@@ -51,7 +54,7 @@ class Departures:
         """With a `scope` of nodes, candidates come faster, but cannot be taken."""
         self._cluster, self._table, self._request = cluster, table, request
         self._policy, self._now = policy, now
-        columns = table.read()
+        columns = table.read([request.pool.scarce, *resources_of(cluster, request.batches)])
         if scope is not None:
             near = scope[columns["row"]].nonzero()[0]
             columns = {name: column[near] for name, column in columns.items()}
@@ -67,7 +70,9 @@ class Departures:
 
     def candidates(self) -> PricedEntries:
         """The bookings that end soonest or, where no limit tells, the fewest and youngest."""
-        entries = self._open.nonzero()[0]
+        return self._priced(self._open.nonzero()[0])
+
+    def _priced(self, entries: Ints) -> PricedEntries:
         ends = self.ends[entries]
         cost = np.where(ends == math.inf, _COST_OF_AN_UNKNOWN, 0) + self._ages[entries].astype(
             np.int64
@@ -87,6 +92,43 @@ class Departures:
         """The released bookings that were on the nodes of these new ones."""
         table, nodes = self._table, {booking.node for booking in bookings}
         return [entry for entry in self._taken if table.bookings[entry].node in nodes]
+
+    def repelling(self, reservation: Reservation) -> list[int]:
+        """The released bookings on other nodes whose pods would keep the holder off its own."""
+        found, own = [], set(reservation.nodes)
+        for entry in self._taken:
+            booking = self._table.bookings[entry]
+            keys = set() if booking.node in own else reservation.repels_pod(booking.pod)
+            if keys and reservation.domains_of(keys)[booking.node.row]:
+                found.append(entry)
+        return found
+
+    def only_the_earliest(self, bookings: list[Booking]) -> list[Booking]:
+        """Book the gang again, counting on no pod that ends later than it has to wait."""
+        cluster, batches = self._cluster, self._request.batches
+        for booking in bookings:
+            cluster.release(booking)
+        near = in_reach(cluster, batches)[self.columns["row"]]
+        self.take(
+            (near & self._open & self.gone_by(self._horizon(self._taken))).nonzero()[0].tolist()
+        )
+        _, tier, cost = self._priced(np.array(self._taken, np.int64))
+        order = [self._taken[index] for index in np.lexsort((cost, tier)).tolist()]
+
+        def put_back_from(count: int) -> None:
+            for entry in order[count:]:
+                cluster.restore(self._table.bookings[entry])
+
+        def fits_with(count: int) -> bool:
+            with cluster.trial():
+                put_back_from(count)
+                return place(cluster, batches) is not None
+
+        count = bisect_left(range(len(order)), True, key=fits_with)
+        put_back_from(count)
+        self._taken = order[:count]
+        self._open[order[count:]] = True
+        return place(cluster, batches) or []
 
     def take_the_rest(self, bookings: list[Booking]) -> bool:
         """Take what else will be gone when these bookings have room. Returns whether any is."""

@@ -77,8 +77,7 @@ class HeadOfLine:
                 is_same_user = holder.user_account is position.user_account
                 if holder.key == position.gang or (is_same_user and position < holder.position):
                     continue
-                spare = account.headroom(meter)[0] - held.amount
-                if amount > spare and self._pools.overlap(holder.pool, wish.pool):
+                if amount > held.spare and self._pools.overlap(holder.pool, wish.pool):
                     return QuotaReserved(name_for(holder, position.gang), meter, held.amount)
         return None
 

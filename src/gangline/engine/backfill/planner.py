@@ -1,6 +1,7 @@
 """Choose what to reserve for a blocked gang: the nodes, or the quota, that will be free soonest."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -13,7 +14,7 @@ from gangline.engine.clock import Clock
 from gangline.engine.cluster.cluster import Cluster, Fence
 from gangline.engine.cluster.node import Booking, NodeState, tenant_of
 from gangline.engine.cluster.table import Ints, Mask
-from gangline.engine.gangs.booking_table import BookingTable
+from gangline.engine.gangs.booking_table import BookingTable, amounts
 from gangline.engine.placement.pools import Pool, Pools
 from gangline.engine.placement.search import fill_all
 from gangline.engine.preemption.node_costs import clearings, usable
@@ -22,7 +23,7 @@ from gangline.engine.quota.request import Request
 from gangline.engine.quota.tree import Queues
 from gangline.engine.quota.usage import charge_of
 from gangline.model.policy import Ground, Policy
-from gangline.model.quota import JOBS, MILLI
+from gangline.model.quota import JOBS
 
 # A large reservation is chosen again only once this part of it could be bettered.
 _WORTH_MOVING = 1 / 8
@@ -64,20 +65,32 @@ class ReservationPlanner:
         if of_quota and (of_nodes := reservations.nodes_of(request.key)) and of_nodes.nodes:
             kept = Reservation(of_quota.scope, request, of_nodes.timing, is_active=True)
             kept.amount = of_quota.amount
+            kept.spare = self._spare(kept, self._departures(request))
             reservations.grant(kept)
         elif of_quota:
             reservations.drop(of_quota)
+        earlier = reservations.earlier.pop(request.key, None)
+        for held in reservations.held_by(request.key):
+            held.take_up(earlier)
         reservations.candidates.enter(request, scope)
         return True
 
     def plan_nodes(
-        self, request: Request, pool: Pool
+        self, request: Request, pool: Pool, within: Mask | None = None
     ) -> tuple[Reservation, list[NodeState]] | None:
         """A reservation, and its nodes as they will be. This changes nothing."""
         cluster, departures = self.cluster, self._departures(request)
         idle = cluster.table.column(NodeState.balance, pool.scarce).copy()
-        with cluster.fenced(self._fence(request, pool)), cluster.trial():
-            if not (bookings := clear(cluster, request.batches, departures)):
+        fence = self._fence(request, pool)
+        if within is not None:
+            fence = (fence or Fence(np.zeros(0, np.int64)))._replace(within=within)
+        with cluster.fenced(fence), cluster.trial():
+            if not (cleared := clear(cluster, request.batches, departures)):
+                return None
+            bookings = cleared.bookings
+            if cleared.is_rough:
+                bookings = departures.only_the_earliest(bookings)
+            if not bookings:
                 return None
             takes_idle = (idle[[booking.node.row for booking in bookings]] > 0).any()
             if takes_idle and departures.take_the_rest(bookings):
@@ -85,12 +98,13 @@ class ReservationPlanner:
         planned: dict[NodeState, list[Booking]] = {}
         for booking in bookings:
             planned.setdefault(booking.node, []).append(booking)
+        new = Reservation(pool, request, Timing(), nodes=list(planned), lacking=_lacking(planned))
         needed, rows = departures.in_the_way_of(bookings), departures.columns["row"]
+        needed += departures.repelling(new)
         mask = self.pools.mask(request.pool)
-        capacity = cluster.table.capacity(pool.scarce)[mask].sum() * (MILLI if pool.gpus else 1)
-        part = request.charge.get(pool.scarce, 0) / max(capacity, 1)
-        timing = departures.timing(needed, mask[rows], part)
-        new = Reservation(pool, request, timing, nodes=list(planned))
+        in_use = amounts(departures.columns, pool.scarce)[mask[rows] & (rows >= 0)].sum()
+        part = request.scarce_amount / max(idle[mask].sum() + in_use, 1)
+        timing = new.timing = departures.timing(needed, mask[rows], part)
         new.takes_guests = Ground.RESERVATION in request.terms.grounds
         early = departures.gone_by(timing.horizon) & _mask_of(cluster, new.nodes)[rows]
         for entry in (*needed, *early.nonzero()[0].tolist()):
@@ -124,16 +138,39 @@ class ReservationPlanner:
         part = amount / max(limit.account.limits[limit.meter], 1)
         timing = departures.timing(needed, charged, part)
         new = Reservation(limit, request, timing, is_active=room > 0, amount=amount)
+        if new.is_active and timing.due < math.inf:
+            new.timing = self._when_nodes_are_free_too(request, timing)
+        new.spare = self._spare(new, departures)
         new.inherit_from(self.reservations.holder(limit))
         self.reservations.grant(new)
         return True
+
+    def _when_nodes_are_free_too(self, request: Request, of_quota: Timing) -> Timing:
+        """Quota is of no use to its holder before it has nodes, so others may use it until then."""
+        planned = self.plan_nodes(request, request.pool)
+        if not planned or planned[0].timing.horizon <= of_quota.horizon:
+            return of_quota
+        horizon = planned[0].timing.horizon
+        return of_quota._replace(due=horizon, horizon=horizon)
+
+    def _spare(self, reservation: Reservation, departures: Departures) -> float:
+        """What a limit will have left beside the holder, once the jobs that it waits for end."""
+        assert isinstance(reservation.scope, Limit)
+        account, meter = reservation.scope
+        charged = self.booking_table.charged_to(account, departures.columns)
+        gone = (charged & departures.gone_by(reservation.timing.horizon)).nonzero()[0]
+        bookings = [self.booking_table.bookings[entry] for entry in gone.tolist()]
+        staying = ~departures.columns["leaving"][gone]
+        jobs = {each.pod.gang for each, stays in zip(bookings, staying, strict=True) if stays}
+        freed = charge_of(bookings) | {JOBS: len(jobs - {None})}
+        return account.headroom(meter)[0] + freed.get(meter, 0) - reservation.amount
 
     def _reserve_nodes(self, request: Request, pool: Pool) -> bool:
         reservations = self.reservations
         old = reservations.nodes_of(request.key)
         if old and self._is_still_good(request, old):
             reservations.renew(old, request)
-        elif planned := self.plan_nodes(request, pool):
+        elif planned := self._plan_as_earlier(request, pool) or self.plan_nodes(request, pool):
             new, futures = planned
             new.inherit_from(old)
             reservations.grant(new, futures)
@@ -144,6 +181,16 @@ class ReservationPlanner:
         else:
             return False
         return True
+
+    def _plan_as_earlier(
+        self, request: Request, pool: Pool
+    ) -> tuple[Reservation, list[NodeState]] | None:
+        """A reservation on the nodes that the gang had before a restart, if they still serve."""
+        if not (earlier := self.reservations.earlier.get(request.key)) or not earlier.nodes:
+            return None
+        names = set(earlier.nodes)
+        within = np.array([node.name in names for node in self.cluster.table.nodes], np.bool_)
+        return self.plan_nodes(request, pool, within)
 
     def _fence(self, request: Request, pool: Pool) -> Fence | None:
         barred = request.verdict().barred
@@ -187,6 +234,17 @@ def _mask_of(cluster: Cluster, nodes: Iterable[NodeState]) -> Mask:
     return mask
 
 
+def _lacking(planned: dict[NodeState, list[Booking]]) -> tuple[str, ...]:
+    """The resources of which some node has too little now for the pods that are planned on it."""
+    lacking: set[str] = set()
+    for node, bookings in planned.items():
+        wanted: Counter[str] = Counter()
+        for booking in bookings:
+            wanted.update(dict(booking.pod.shape.requests))
+        lacking.update(name for name, amount in wanted.items() if node.free(name) < amount)
+    return tuple(sorted(lacking))
+
+
 def _sparing_idle_nodes(
     cluster: Cluster, request: Request, bookings: list[Booking], idle: Ints
 ) -> list[Booking]:
@@ -201,8 +259,10 @@ def _sparing_idle_nodes(
         surplus = rows[slots.cumsum() - slots >= len(bookings)]
         if {*surplus[idle[surplus] > 0].tolist()}.isdisjoint(each.node.row for each in bookings):
             return bookings
-        reserved, barred, *_ = cluster.fence or Fence(surplus)
-        with cluster.fenced(Fence(np.concatenate([reserved, surplus]), barred, whole=True)):
+        fence = cluster.fence or Fence(surplus)
+        with cluster.fenced(
+            fence._replace(reserved=np.concatenate([fence.reserved, surplus]), whole=True)
+        ):
             return fill_all(cluster, request.batches) or bookings
 
 

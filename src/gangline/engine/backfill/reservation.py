@@ -1,16 +1,19 @@
 """What is promised to a blocked gang: room on some nodes, or part of a queue's limit."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from gangline.engine.cluster.node import NodeState, Tenant, tenant_of
-from gangline.engine.cluster.table import Ints
+from gangline.engine.cluster.table import Ints, Mask
 from gangline.engine.placement.pools import Pool
 from gangline.engine.quota.account import Account
 from gangline.engine.quota.request import BackfillProfile, Request
+from gangline.model.facts import Pod
+from gangline.model.memory import ReservedRoom
 
 
 class Limit(NamedTuple):
@@ -56,7 +59,11 @@ class Reservation:
     takes_guests: bool = False
     amount: int = 0
     """How much of a limit is reserved."""
+    spare: float = 0
+    """How much of the limit will be left beside the holder when it is due."""
     nodes: list[NodeState] = field(default_factory=list)
+    lacking: tuple[str, ...] = ()
+    """The resources of which the nodes had too little for the holder when they were chosen."""
     gone_in_time: set[Tenant] = field(default_factory=set)
     """The tenants of the nodes that will have left when the holder starts."""
     guests: set[Tenant] = field(default_factory=set)
@@ -74,6 +81,11 @@ class Reservation:
             if old.timing.firm_from == -math.inf:
                 self.timing = self.timing._replace(firm_from=-math.inf)
 
+    def take_up(self, earlier: ReservedRoom | None) -> None:
+        """Keep what the gang's reservation had earned before a restart."""
+        if earlier and earlier.is_firm:
+            self.timing = self.timing._replace(firm_from=-math.inf)
+
     def yields_to(self, request: Request) -> bool:
         ours = self.request
         if request.profile.precedence != ours.profile.precedence:
@@ -82,9 +94,21 @@ class Reservation:
 
     def concerns(self, profile: BackfillProfile, now: float) -> bool:
         """Whether a gang with this profile could delay the holder, and has no right to."""
-        is_in_time = profile.is_gone_by(self.timing.horizon, now)
-        may_pass = is_in_time | profile.outranks(self.request.profile)
-        return self.is_active & _negated(may_pass)
+        return self.is_active & _negated(self._lets_pass(profile, now))
+
+    def bars_other_pool(self, request: Request, now: float) -> bool:
+        """Whether the request competes for another resource, and must leave the holder its share.
+
+        Such a gang takes no turn from anyone, so this holds before the reservation is active.
+        """
+        is_other = request.pool.scarce != self.request.pool.scarce
+        is_firm = now >= self.timing.firm_from
+        return (
+            is_other and is_firm and not (self.is_active or self._lets_pass(request.profile, now))
+        )
+
+    def _lets_pass(self, profile: BackfillProfile, now: float) -> bool:
+        return profile.is_gone_by(self.timing.horizon, now) | profile.outranks(self.request.profile)
 
     def has_guest(self, profile: BackfillProfile, now: float) -> bool:
         """Whether such a gang would be a guest on the reserved room."""
@@ -99,8 +123,37 @@ class Reservation:
     @property
     def withholds_room(self) -> bool:
         """Whether any room that is free now is kept for the holder."""
-        scarce = self.request.pool.scarce
-        return any(node.spare(scarce) < node.free(scarce) for node in self.nodes)
+        return any(
+            node.unreserved(resource) < node.balance(resource)
+            for node in self.nodes
+            for resource in (self.request.pool.scarce, *self.lacking)
+        )
+
+    def repels(self, request: Request) -> set[str]:
+        """The labels in whose domains anti-affinity keeps the request and the holder apart."""
+        return {key for batch in request.batches for key in self.repels_pod(batch.pods[0])}
+
+    def repels_pod(self, pod: Pod) -> set[str]:
+        index = self.request.cluster.pod_index
+        pairs = [(pod, batch.pods[0]) for batch in self.request.batches]
+        return {
+            term.key
+            for one, other in (*pairs, *(pair[::-1] for pair in pairs))
+            for term in one.shape.terms
+            if term.anti and not term.weight and index.selects(term.selector, other)
+        }
+
+    def repelled_from(self, request: Request) -> Mask:
+        """The nodes on which the request's pods would keep the holder off its own."""
+        return self.domains_of(self.repels(request))
+
+    def domains_of(self, keys: Iterable[str]) -> Mask:
+        """The nodes that share a domain of any of these labels with a reserved node."""
+        table = self.request.cluster.table
+        near = ~table.everywhere()
+        for ids in (table.domains(key).ids for key in keys):
+            near |= np.isin(ids, ids[self.rows()]) & (ids >= 0)
+        return near
 
     @property
     def waits_only_for_guests(self) -> bool:

@@ -13,9 +13,9 @@ from gangline.engine.cluster.node import Booking, Need, NodeState, Tenant
 from gangline.engine.cluster.node_filters import NodeFilters
 from gangline.engine.cluster.pod_index import PodIndex, SelectorCounts
 from gangline.engine.cluster.table import Ints, Mask, Table
-from gangline.model.devices import Grant
+from gangline.model.devices import Claims, Grant
 from gangline.model.facts import Node, Pod
-from gangline.model.quantity import GPU
+from gangline.model.quantity import is_accelerator
 from gangline.model.selectors import Labels
 from gangline.model.shape import KEEPING, Share
 
@@ -33,7 +33,9 @@ class Fence(NamedTuple):
     """The only nodes that the gang may use, if it has to keep to some."""
 
     def bars(self, need: Need) -> bool:
-        return self.barred is not None and (need == GPU or isinstance(need, Share))
+        if self.barred is None:
+            return False
+        return is_accelerator(need) if isinstance(need, str) else isinstance(need, Share | Claims)
 
 
 class Cluster:

@@ -166,6 +166,11 @@ class NodeState:
         )
         return named + (self.free_gpu_milli() if left >= 0 else 1000 * left)
 
+    def unreserved(self, resource: str) -> int:
+        """The part of the `balance` that no reservation counts on."""
+        balance = self.balance(resource)
+        return max(0, min(balance, self.future.balance(resource)) if self.future else balance)
+
     def as_it_will_be(
         self, gone_in_time: Container[Tenant], coming: Iterable[Booking]
     ) -> "NodeState":

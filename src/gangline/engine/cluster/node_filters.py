@@ -114,7 +114,7 @@ class NodeFilters:
 
     def _find_models(self, rules: NodeRules) -> tuple[str, ...]:
         models = self._table.gpu_models
-        ids = np.unique(models.ids[self.allowed(rules.lasting()) & (self._table.capacity(GPU) > 0)])
+        ids = np.unique(models.ids[self.allowed(rules.lasting()) & self._table.has_gpus])
         return tuple(sorted(models.names[number] for number in ids.tolist()))
 
     def _find_preference(self, rules: NodeRules) -> Ints | None:

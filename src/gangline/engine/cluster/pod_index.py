@@ -98,7 +98,7 @@ class PodIndex:
                 counts
                 for label in (_ANY, *pod.labels.items())
                 for counts in self._counts_by_label.get(label, ())
-                if self._selects(counts.selector, pod)
+                if self.selects(counts.selector, pod)
             )
         return answer
 
@@ -148,7 +148,7 @@ class PodIndex:
         if not counts.users:
             self._unused.add(counts)
 
-    def _selects(self, selector: PodSelector, pod: Pod) -> bool:
+    def selects(self, selector: PodSelector, pod: Pod) -> bool:
         if pod.terminating and not selector.counts_terminating:
             return False
         for scope in selector.scopes:
@@ -195,7 +195,7 @@ class PodIndex:
             self._seen_by if label == _ANY else self._bookings_by_label.get(label, ())
             for label in counts.filed_under
         )
-        counts.selected = {each for each in candidates if self._selects(counts.selector, each.pod)}
+        counts.selected = {each for each in candidates if self.selects(counts.selector, each.pod)}
         for booking in counts.selected:
             self._seen_by[booking] |= {counts}
             counts.per_node[booking.node] = counts.per_node.get(booking.node, 0) + 1

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gangline.engine.cluster.node import Need, NodeState
-from gangline.model.quantity import GPU
+from gangline.model.quantity import GPU, is_accelerator
 from gangline.model.selectors import CLUSTER_WIDE, NODE_NAME, Taint
 
 Ints: TypeAlias = NDArray[np.int64]
@@ -132,6 +132,19 @@ class Table:
         return dict(
             sorted({each for node in self.nodes for each in node.spec.slices}, reverse=True)
         )
+
+    @cached_property
+    def other_accelerators(self) -> tuple[str, ...]:
+        """The accelerators on offer that are not counted as GPUs or their slices."""
+        offered = {resource for node in self.nodes for resource in node.spec.allocatable}
+        return tuple(sorted(filter(is_accelerator, offered - {GPU, *self.thinnest_slices})))
+
+    @cached_property
+    def has_gpus(self) -> Mask:
+        """The nodes that offer GPUs in any form: whole, sliced, or as devices for claims."""
+        specs = (node.spec for node in self.nodes)
+        in_parts = [bool(each.slices) or any(d.milli for d in each.devices) for each in specs]
+        return np.array(in_parts, np.bool_) | (self.capacity(GPU) > 0)
 
     @cached_property
     def cordoned(self) -> Mask:

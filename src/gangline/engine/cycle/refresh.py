@@ -1,24 +1,40 @@
 """Brings queues and gangs up to date with the facts, and puts each changed gang in line."""
 
-from collections.abc import Container
+from collections.abc import Collection
 
 from gangline.engine.gangs.gang import GangState
 from gangline.engine.gangs.states import Nominated, Pending, Running, Stopping, Timer
 from gangline.engine.quota.fair_share import Step
 from gangline.engine.state import EngineState
 from gangline.model.facts import Admission
+from gangline.model.memory import Memory, ReservedRoom
+from gangline.model.policy import Ground
 
 
 def refresh_queues(state: EngineState) -> None:
     ledger, room = state.ledger, state.changes.room
     if state.queues.refresh(nodes_changed=bool(room and room.nodes)):
-        ledger.touch_all()
-        ledger.earlier_nominees.update(map(str, state.reservations.active_holders()))
+        ledger.touch_all()  # New accounts cost every gang its reservation, as a restart would.
+        _recall_reservations(state, state.reservations.remembered())
     if memory := state.memory:
         state.memory = None
-        state.queues.recall(memory.usage, min(memory.at, state.clock.now))
-        state.rate_limit.record(memory.evictions)
-        ledger.earlier_nominees.update(map(str, memory.reservations))
+        _recall(state, memory)
+
+
+def _recall(state: EngineState, memory: Memory) -> None:
+    state.queues.recall(memory.usage, min(memory.at, state.clock.now))
+    state.queues.recall_time_limits(memory.time_limits)
+    state.rate_limit.record(memory.evictions)
+    state.cycle_breaker.recall(memory.preemptors)
+    _recall_reservations(state, [*map(ReservedRoom, memory.reservations), *memory.reserved])
+    for run in memory.short_runs:
+        if gang := state.ledger.gangs.get(run.gang):
+            gang.recall(run)
+
+
+def _recall_reservations(state: EngineState, earlier: Collection[ReservedRoom]) -> None:
+    state.reservations.earlier = {each.gang: each for each in earlier}
+    state.ledger.earlier_nominees.update(str(each.gang) for each in earlier)
 
 
 def refresh_gangs(state: EngineState) -> None:
@@ -34,13 +50,16 @@ def refresh_gangs(state: EngineState) -> None:
 
 def _refresh(state: EngineState, gang: GangState) -> None:
     now, old_terms, terms = state.clock.now, gang.terms, state.queues.terms_of(gang.spec)
-    if state.cycle_breaker.forbids_preempting(gang.key, now):
-        terms = terms._replace(grounds=frozenset())
+    if state.cycle_breaker.is_in_cycle(gang.key, now):
+        terms = terms._replace(grounds=terms.grounds & {Ground.GUARANTEE}, is_in_cycle=True)
     if gang.refresh(terms, now):
         state.changes.moved_ends.add(gang.key)
     if terms.menu or old_terms.menu:
         state.ledger.refresh_flavors(gang)
-    step = _step_for(gang, state.ledger.earlier_nominees, now)
+    was_nominated = bool(nominees := state.ledger.earlier_nominees) and str(gang.key) in nominees
+    if was_nominated and gang.run and not gang.nomination:
+        gang.resume_nomination()
+    step = _step_for(gang, now, was_nominated=was_nominated)
     if step in (Step.NOMINATED, Step.REPAIR):
         state.books.recount(gang)
     else:
@@ -53,7 +72,7 @@ def _refresh(state: EngineState, gang: GangState) -> None:
     state.wake_ups.after_refresh(gang, step, has_new_terms=terms != old_terms)
 
 
-def _step_for(gang: GangState, earlier_nominees: Container[str], now: float) -> Step | None:
+def _step_for(gang: GangState, now: float, *, was_nominated: bool) -> Step | None:
     """The step in which the gang has its turn. None if only another fact can give it one."""
     match gang.state:
         case Running():
@@ -69,5 +88,4 @@ def _step_for(gang: GangState, earlier_nominees: Container[str], now: float) -> 
         case Pending():
             # An admitted job with no run is one whose holds went with an earlier engine.
             is_admitted = gang.spec.admission is Admission.GRANTED
-            was_nominated = bool(earlier_nominees) and str(gang.key) in earlier_nominees
             return Step.NOMINATED if is_admitted or was_nominated else Step.START

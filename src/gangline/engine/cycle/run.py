@@ -4,7 +4,7 @@ import math
 
 from gangline.engine.cycle.refresh import refresh_gangs, refresh_queues
 from gangline.engine.gangs.gang import GangState
-from gangline.engine.pending.outcomes import Outcome, Refused, Stopped, next_step
+from gangline.engine.pending.outcomes import Outcome, Refused, Stopped, Whole, next_step
 from gangline.engine.quota.fair_share import Step
 from gangline.engine.state import EngineState
 from gangline.model.decisions import Decision
@@ -38,6 +38,10 @@ def _give_turn(state: EngineState, gang: GangState, step: Step) -> None:
             outcome = state.starter.start_nominated(gang)
         case Step.REPAIR:
             outcome = state.repairer.repair(gang)
+            if gang.nomination and isinstance(outcome, Whole):
+                outcome = state.grower.grow_nominated(gang)
+        case Step.START if gang.run:
+            outcome = state.grower.grow_in_line(gang)
         case Step.START:
             outcome = state.starter.start(gang)
         case Step.GROW:

@@ -19,7 +19,7 @@ def discrepancies(state: EngineState, pods: Iterable[Pod]) -> Iterator[str]:
             yield f"pod {booking.pod.namespace}/{booking.pod.name} is booked, and has gone"
     owned = {
         *ledger.bookings.values(),
-        *(h for gang in ledger.gangs.values() for h in gang.holds.on_nodes),
+        *(h for gang in ledger.gangs.values() for h in gang.held),
     }
     for node in state.cluster.table.nodes:
         if not node.recount() or not node.bookings <= owned:

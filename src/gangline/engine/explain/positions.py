@@ -14,7 +14,7 @@ def positions(state: EngineState) -> dict[GangKey, int]:
     """Each gang's place among those that wait for the same nodes or quota, in line order."""
     first = set(state.reservations.active_holders())
     line = sorted(
-        state.retries.requests.values(),
+        (each for each in state.retries.requests.values() if each.starts),
         key=lambda request: (request.key not in first, place_in_line(request.position)),
     )
     for_nodes: Counter[Pool] = Counter()

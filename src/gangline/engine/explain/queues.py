@@ -6,7 +6,7 @@ from gangline.engine.cluster.capacity import Capacity
 from gangline.engine.cluster.table import Table
 from gangline.engine.gangs.ledger import Ledger
 from gangline.engine.gangs.states import Stopping
-from gangline.engine.quota.account import SHARED, Account
+from gangline.engine.quota.account import Account
 from gangline.engine.quota.tree import Queues
 from gangline.engine.quota.usage import charge_for, cheapest
 from gangline.model import replace
@@ -42,7 +42,7 @@ def _status(
     queue, used = queues.declared[account.name], _amounts(account.used)
 
     def share(amounts: Charge | dict[str, float]) -> float:
-        wholes = {meter: capacity.present(meter) for meter in SHARED}
+        wholes = {meter: capacity.present(meter) for meter in queues.scale.meters}
         return max((amounts.get(m, 0) / whole for m, whole in wholes.items() if whole), default=0)
 
     return QueueStatus(

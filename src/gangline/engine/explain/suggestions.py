@@ -48,7 +48,7 @@ class Suggester:
         if fitting and starts(rest + most[:fitting]):
             yield FewerPods(len(rest) + fitting)
         request, table = self._request(gang, pods, terms), cluster.table
-        if request.pool.gpus:
+        if request.pool.scarce == GPU:
             for model in sorted(set(table.gpu_models.names) - {"", *request.by_model}):
                 shapes = {each: _on_model(table, each, model) for each in {p.shape for p in pods}}
                 if starts([replace(pod, shape=shapes[pod.shape]) for pod in pods]):

@@ -1,29 +1,24 @@
 """Puts a waiting gang's reason in context: its place in line, its quota, and who is in its way."""
 
-import dataclasses
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from functools import cache, partial
+from functools import cache
 
-from gangline.engine.backfill.book import Reservations
-from gangline.engine.changes import Changes
 from gangline.engine.cluster.node import Booking, NodeState, tenant_of
 from gangline.engine.explain.positions import positions
+from gangline.engine.explain.restraints import Restraints
 from gangline.engine.explain.suggestions import Suggester
 from gangline.engine.gangs.gang import GangState
 from gangline.engine.gangs.ledger import Ledger
 from gangline.engine.gangs.states import Nominated
 from gangline.engine.placement.pools import Pool
-from gangline.engine.preemption.disruption_budgets import DisruptionBudgets
-from gangline.engine.preemption.policy import has_ground
-from gangline.engine.preemption.rate_limit import EvictionRateLimit
-from gangline.engine.preemption.victims import VictimPlanner
 from gangline.engine.quota.account import Account
+from gangline.engine.quota.entitlement import resource_of
 from gangline.engine.quota.request import Request
 from gangline.engine.quota.usage import charge_key, pod_charge
 from gangline.engine.state import EngineState
 from gangline.model import replace
-from gangline.model.explanation import Explanation, Holder, QuotaUse, Restraint
+from gangline.model.explanation import Explanation, Holder, QuotaUse
 from gangline.model.facts import GangKey
 from gangline.model.policy import Order
 from gangline.model.quantity import GPU
@@ -65,9 +60,9 @@ class _Explainer:
         plain = Explanation(key, gang.phase, gang.reason)
         if gang.run:
             mistake = gang.spec.blocker or gang.terms.refusal
-            return replace(
-                plain, ends=gang.ends, mistake=mistake, risk=gpus_lost(state.ledger, gang)
-            )
+            risk, request = gpus_lost(state.ledger, gang), state.retries.requests.get(key)
+            plain = replace(plain, ends=gang.ends, mistake=mistake, risk=risk)
+            return self._with_restraints(plain, gang, request) if request else plain
         if isinstance(gang.state, Nominated):
             return replace(
                 plain, position=1, reserved=_names(hold.node for hold in gang.holds.on_nodes)
@@ -78,8 +73,7 @@ class _Explainer:
         if not (request := state.retries.requests.get(key)):
             return plain
         plain = replace(plain, position=self._positions[key], quota=_quota(request))
-        restraint = _restraint(state.victim_planner, state.reservations, gang, request)
-        plain = replace(plain, restraint=restraint)
+        plain = self._with_restraints(plain, gang, request)
         if isinstance(gang.reason, OverQuota):
             account = state.queues.accounts.get(gang.reason.queue)
             holders = self._in_account(account, gang.reason.meter) if account else ()
@@ -98,10 +92,24 @@ class _Explainer:
             )
         return replace(plain, holders=self._in_pool(request.pool)) if lacks_room else plain
 
+    def _with_restraints(
+        self, plain: Explanation, gang: GangState, request: Request
+    ) -> Explanation:
+        restraints = Restraints(self._state.victim_planner, self._state.reservations, gang, request)
+        if (limit := restraints.limit()) or not request.is_within_guarantee:
+            return replace(plain, restraint=limit)
+        restraint, safe = restraints.of_guarantee()
+        bookings_of = self._state.ledger.bookings_of
+        protected = [
+            (job, why) for each, why in safe.items() for job in self._largest(bookings_of(each))
+        ]
+        shown = tuple(protected[:_HOLDERS_SHOWN])
+        return replace(plain, restraint=restraint, is_within_guarantee=True, protected=shown)
+
     def _find_in_pool(self, pool: Pool) -> tuple[Holder, ...]:
         nodes, mask = self._state.cluster.table.nodes, self._state.pools.mask(pool)
         bookings = (each for row in mask.nonzero()[0].tolist() for each in nodes[row].bookings)
-        return self._largest(b for b in bookings if b.pod.shape.uses_gpus or not pool.gpus)
+        return self._largest(b for b in bookings if not pool.gpus or _has_gpus(b))
 
     def _find_in_account(self, account: Account, meter: str) -> tuple[Holder, ...]:
         return self._largest(
@@ -126,36 +134,15 @@ class _Explainer:
             holder = Holder(pod.namespace, pod.name, user_account.name if user_account else "", 0)
             if pod.gang:
                 gang = self._state.ledger.gangs[pod.gang]
-                protected = gang.terms.preemptible is False
+                protected = gang.is_protected
                 holder = replace(holder, name=pod.gang.name, ends=gang.ends, protected=protected)
             gpus[holder] += pod_charge(charge_key(booking)).get(GPU, 0)
         order = sorted(gpus, key=lambda each: (-gpus[each], each.ends, each.namespace, each.name))
         return tuple(replace(each, gpus=gpus[each]) for each in order[:_HOLDERS_SHOWN])
 
 
-def _restraint(
-    planner: VictimPlanner, reservations: Reservations, gang: GangState, request: Request
-) -> Restraint | None:
-    """What alone keeps the gang from preempting. It plans with each restraint lifted in turn."""
-    if not has_ground(planner.census, request):
-        return None
-    lenient = {}
-    if planner.budgets:
-        no_budgets = DisruptionBudgets(Changes())
-        lenient[Restraint.BUDGET] = dataclasses.replace(planner, budgets=no_budgets)
-    if planner.policy.evictions_per_hour is not None:
-        no_limit = EvictionRateLimit(None)
-        lenient[Restraint.CEILING] = dataclasses.replace(planner, rate_limit=no_limit)
-    fence_for = partial(reservations.fence, reservations.barring(request, planner.clock.now))
-    is_holder = bool(reservations.nodes_of(gang.key))
-
-    def succeeds(planner: VictimPlanner) -> bool:
-        plan, _ = planner.plan(request, fence_for, gang.outstayed, holds_reservation=is_holder)
-        return plan is not None
-
-    if not lenient or succeeds(planner):
-        return None
-    return next((restraint for restraint in lenient if succeeds(lenient[restraint])), None)
+def _has_gpus(booking: Booking) -> bool:
+    return GPU in map(resource_of, pod_charge(charge_key(booking)))
 
 
 def _quota(request: Request) -> QuotaUse | None:

@@ -33,14 +33,14 @@ class Billing:
 
     def bill_gang(self, gang: GangState) -> None:
         bookings = self._ledger.bookings_of(gang)
-        if not bookings and not gang.holds.on_nodes:
+        if not bookings and not gang.held:
             self._charges.set(gang.key, None)
             return
         leaving = []
         if isinstance(gang.state, Stopping) or len(bookings) > len(gang.members.placed):
             leaving = [booking for booking in bookings if gang.is_leaving(booking.pod)]
             bookings = [booking for booking in bookings if not gang.is_leaving(booking.pod)]
-        keys = Counter(map(charge_key, bookings + gang.holds.on_nodes))
+        keys = Counter(map(charge_key, bookings + gang.held))
         for pod in gang.holds.in_quota:
             keys[unplaced(pod.shape)] += 1
         staying = charge_for(keys) | ({JOBS: 1} if keys else {})

@@ -1,6 +1,7 @@
 """Every booking as an entry in arrays, so that choosing among all pods is a few NumPy calls."""
 
 import math
+from collections.abc import Iterable
 from typing import Any, TypeAlias
 from zlib import crc32
 
@@ -10,14 +11,16 @@ from numpy.typing import NDArray
 from gangline.engine.clock import Clock
 from gangline.engine.cluster.cluster import Cluster
 from gangline.engine.cluster.node import Booking, Tenant
-from gangline.engine.cluster.table import Mask, Table
+from gangline.engine.cluster.table import Ints, Mask, Table
 from gangline.engine.gangs.gang import GangState
 from gangline.engine.gangs.ledger import Ledger
+from gangline.engine.gangs.members import likeness, may_be_spare
 from gangline.engine.quota.account import Account
 from gangline.engine.quota.tree import Queues
-from gangline.engine.quota.usage import pod_charge, unplaced
-from gangline.model.facts import GangKey, Pod
-from gangline.model.quantity import CPU, GPU, MEMORY
+from gangline.engine.quota.usage import charge_key, pod_charge, unplaced
+from gangline.model.facts import GangKey, Pod, Protection
+from gangline.model.quantity import GPU, is_accelerator
+from gangline.model.quota import MILLI, Charge
 
 TIE_STEPS = 1024
 
@@ -26,25 +29,28 @@ Columns: TypeAlias = dict[str, NDArray[Any]]
 
 _COLUMNS = {
     "row": np.int64,  # -1 once the entry is outdated
-    GPU: np.int64,
-    CPU: np.int64,
-    MEMORY: np.int64,
     "tie": np.int64,  # breaks ties between equal costs, whatever the order of facts
+    "size": np.int64,  # thousandths of a unit of whatever accelerator the pod has
     "leaving": np.bool_,
-    "elastic": np.bool_,
+    "elastic": np.bool_,  # whether the pod could be evicted alone
+    "kept_if_possible": np.bool_,  # whether its gang would rather lose a like pod
+    "last_resort": np.bool_,
     "gone_by": np.float64,  # NaN for a service
     "started": np.float64,
-    "victim_gpus": np.int64,  # the pod's GPUs if it is elastic, else those of its gang's minimum
-    # The other columns describe the pod's gang.
+    # These describe the pod if it is elastic, and else its gang's minimum.
+    "victim_size": np.int64,
+    "victim_gpus": np.int64,  # as the queue is charged
     "priority": np.int64,
+    "evictable": np.bool_,
+    # The other columns describe the pod's gang.
     "queue": np.int64,  # the number of the queue's account, or -1
     "user": np.int64,  # the number of the user's account
-    "evictable": np.bool_,
     "preemptible": np.bool_,
+    "yields_share": np.bool_,
     "guest": np.bool_,
     "min_run_time": np.float64,  # -1 for the default
 }
-_NO_GANG = (0, 0, -1, -1, False, False, False, -1)
+_NO_GANG = (0, 0, 0, False, -1, -1, False, False, False, -1)
 
 
 class BookingTable:
@@ -58,6 +64,8 @@ class BookingTable:
         self.bookings: list[Booking] = []
         self._cluster, self._ledger, self._queues, self._clock = cluster, ledger, queues, clock
         self._columns: Columns = {name: np.zeros(0, kind) for name, kind in _COLUMNS.items()}
+        self._resources: list[str] = []
+        """The resources that have a column too, of how much of each a booking takes on its node."""
         self._spans: dict[Tenant, range] = {}
         self._stale: set[Tenant] = set()
         self._outdated = 0
@@ -74,10 +82,18 @@ class BookingTable:
         """A tenant's entries, which lie side by side."""
         return self._spans[tenant]
 
-    def read(self) -> Columns:
-        """The columns. Entries in them and in `bookings` hold until a booking changes for good."""
+    def read(self, resources: Iterable[str] = ()) -> Columns:
+        """The columns, with one for each of these resources.
+
+        Entries in them and in `bookings` hold until a booking changes for good.
+        """
         if self._stale:
             self._catch_up()
+        for resource in resources:
+            if resource not in self._resources:
+                self._resources.append(resource)
+                column = self._columns[_amounts(resource)] = np.zeros_like(self._columns["row"])
+                column[: len(self.bookings)] = [_room(b).get(resource, 0) for b in self.bookings]
         columns = {name: each[: len(self.bookings)] for name, each in self._columns.items()}
         if self._table is not self._cluster.table:
             self._table = self._cluster.table
@@ -105,7 +121,7 @@ class BookingTable:
         if 4 * self._outdated > len(self.bookings) + 64:
             self._compact()
         first, fresh = len(self.bookings), list[tuple[object, ...]]()
-        for tenant in self._stale:
+        for tenant in sorted(self._stale, key=str):  # Equal entries must not depend on hashes.
             if described := self._describe(tenant):
                 self._spans[tenant] = range(first + len(fresh), len(self.bookings))
                 fresh += described
@@ -116,6 +132,9 @@ class BookingTable:
             }
         for column, values in zip(self._columns.values(), zip(*fresh, strict=True), strict=False):
             column[first:size] = values
+        rooms = list(map(_room, self.bookings[first:])) if self._resources else []
+        for resource in self._resources:
+            self._columns[_amounts(resource)][first:size] = [r.get(resource, 0) for r in rooms]
 
     def _compact(self) -> None:
         kept: list[int] = []
@@ -137,38 +156,51 @@ class BookingTable:
         self.bookings.append(booking)
         pod, started = booking.pod, booking.pod.tenure.started or booking.pod.created
         end = self._gone_by(pod, started + pod.tenure.deadline, is_leaving=pod.terminating)
-        return [(*_room(booking, pod.uid), pod.terminating, False, end, started, *_NO_GANG)]
+        about_pod = booking.node.row, _tie(pod.uid), 0, pod.terminating, False, False, False
+        return [(*about_pod, end, started, *_NO_GANG)]
 
     def _describe_gang(self, gang: GangState) -> list[tuple[object, ...]]:
         # A victim is priced by its first entry, which must not depend on the order of facts.
         booked = sorted(self._ledger.bookings_of(gang), key=lambda booking: booking.pod.uid)
-        bookings, terms = [*booked, *gang.holds.on_nodes], gang.terms
+        bookings, terms, members = [*booked, *gang.held], gang.terms, gang.members
         self.bookings += bookings
-        amounts = [_room(booking, booking.pod.uid or gang.key.name) for booking in bookings]
         about_gang = (
-            gang.spec.priority,
             terms.account.number,
             terms.user_account.number,
-            terms.preemptible is not False and gang.run is not None,
             terms.preemptible is True,
+            terms.account.queue.yields_share,
             terms.preemptible is True and bool(gang.run and gang.run.guest),
             -1 if terms.min_run_time is None else terms.min_run_time,
         )
-        elastic, started, ends = gang.members.elastic(gang.spec), gang.started or 0.0, gang.ends
-        pairs = list(zip(amounts, (booking.pod for booking in bookings), strict=True))
-        core = sum(room[1] for room, p in pairs if p.uid not in elastic and not gang.is_leaving(p))
-        return [
-            (
-                *room,
-                gang.is_leaving(pod),
-                pod.uid in elastic,
-                self._gone_by(pod, ends, is_leaving=gang.is_leaving(pod)),
+        elastic, started, ends = members.elastic(gang.spec), gang.started or 0.0, gang.ends
+        spares = {likeness(members.placed[uid]) for uid in elastic}
+        may_shed = terms.preemptible is not False and gang.run is not None
+        core = [b for b in bookings if b.pod.uid not in elastic and not gang.is_leaving(b.pod)]
+        of_core = sum(map(_size, core)), sum(map(_gpus, core)), gang.spec.priority
+        may_stop, priority_of = may_shed and not gang.is_protected, gang.priorities()
+        core_is_last = any(each.pod.protection is Protection.LAST for each in core)
+        described: list[tuple[object, ...]] = []
+        for booking in bookings:
+            pod, is_leaving = booking.pod, gang.is_leaving(booking.pod)
+            placed = members.placed.get(pod.uid) if spares else None
+            is_spare = bool(placed and may_be_spare(placed) and likeness(placed) in spares)
+            if is_spare:
+                as_victim = _size(booking), _gpus(booking), priority_of(pod), may_shed
+            else:
+                as_victim = *of_core, may_stop
+            about_pod = (
+                booking.node.row,
+                _tie(pod.uid or gang.key.name),
+                _size(booking),
+                is_leaving,
+                is_spare,
+                is_spare and pod.uid not in elastic,
+                pod.protection is Protection.LAST if is_spare else core_is_last,
+                self._gone_by(pod, ends, is_leaving=is_leaving),
                 started,
-                room[1] if pod.uid in elastic else core,
-                *about_gang,
             )
-            for room, pod in pairs
-        ]
+            described.append((*about_pod, *as_victim, *about_gang))
+        return described
 
     def _gone_by(self, pod: Pod, ends: float, *, is_leaving: bool) -> float:
         if is_leaving:
@@ -176,8 +208,32 @@ class BookingTable:
         return math.nan if pod.tenure.endless and ends == math.inf else ends + pod.tenure.grace
 
 
-def _room(booking: Booking, name: str) -> tuple[int, ...]:
-    # A slice frees a whole unit of its node's supply.
-    charge = pod_charge(unplaced(booking.pod.shape, booking.node.spec.gpu_mib))
-    tie = crc32(name.encode()) % TIE_STEPS
-    return booking.node.row, charge.get(GPU, 0), charge.get(CPU, 0), charge.get(MEMORY, 0), tie
+def amounts(columns: Columns, resource: str) -> Ints:
+    """How much of a resource each entry takes on its node. GPUs are in thousandths of a unit."""
+    return columns[_amounts(resource)]
+
+
+def size_of_charge(charge: Charge) -> int:
+    """The accelerators in an unplaced pod's charge, in thousandths of a unit."""
+    return charge.get(GPU) or MILLI * sum(n for each, n in charge.items() if is_accelerator(each))
+
+
+def _amounts(resource: str) -> str:
+    return f"of {resource}"
+
+
+def _room(booking: Booking) -> Charge:
+    # A slice frees a whole unit of its node's supply, so this is not the charge of a placed pod.
+    return pod_charge(unplaced(booking.pod.shape, booking.node.spec.gpu_mib))
+
+
+def _size(booking: Booking) -> int:
+    return size_of_charge(_room(booking))
+
+
+def _gpus(booking: Booking) -> int:
+    return pod_charge(charge_key(booking)).get(GPU, 0)
+
+
+def _tie(name: str) -> int:
+    return crc32(name.encode()) % TIE_STEPS

@@ -3,14 +3,14 @@
 import dataclasses
 import math
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 
 from gangline.engine.cluster.cluster import Cluster
 from gangline.engine.cluster.node import Booking
 from gangline.engine.cluster.pod_index import PodIndex
 from gangline.engine.gangs import late_roles
-from gangline.engine.gangs.holds import Holds
+from gangline.engine.gangs.holds import Holds, Nomination
 from gangline.engine.gangs.members import Members, in_order
 from gangline.engine.gangs.missing_pods import MissingPods, find_missing, late_stand_ins
 from gangline.engine.gangs.states import (
@@ -28,7 +28,8 @@ from gangline.engine.quota.flavors import flavored
 from gangline.engine.quota.tree import EffectiveTerms
 from gangline.model import replace
 from gangline.model.decisions import Phase, Progress
-from gangline.model.facts import Admission, Gang, GangKey, Pod, Stage, undeclared
+from gangline.model.facts import Admission, Gang, GangKey, Pod, Protection, Stage, undeclared
+from gangline.model.memory import ShortRun
 from gangline.model.reasons import Reason
 from gangline.model.selectors import Labels
 from gangline.model.shape import Shape
@@ -48,6 +49,8 @@ class GangState:
         """The state as of the last `refresh`, or the last action since."""
         self.members = Members()
         self.holds = Holds()
+        self.nomination: Nomination | None = None
+        """The room that the gang has preempted for while it runs."""
         self.reason: Reason | None = None
         """Why the gang last waited, or was stopped."""
         self.time_limit = math.inf
@@ -61,6 +64,7 @@ class GangState:
         self._evicted_for = ""
         self._met: Gang | None = None
         """The declaration that the running gang last met. Raising a minimum is no damage."""
+        self._recalled: ShortRun | None = None
         self._flavors: dict[str, tuple[str, ...]] = {}
         """The flavors that each role started with."""
         self._indexed_shapes: set[Shape] = set()
@@ -89,6 +93,18 @@ class GangState:
     def note_eviction(self, preemptor: str) -> None:
         """Record that an earlier engine had begun to evict the gang."""
         self._evicted_for = preemptor
+
+    def recall(self, run: ShortRun) -> None:
+        """Take up a run that was short of pods when an earlier engine last saw it."""
+        self._recalled = run
+        if run.minimum < self.spec.minimum:
+            have = Counter(pod.role for pod in self.members.placed.values())
+            roles = (replace(r, minimum=min(r.minimum, have[r.name])) for r in self.spec.roles)
+            self._met = replace(self.spec, minimum=run.minimum, roles=tuple(roles))
+
+    def resume_nomination(self) -> None:
+        """Have the running gang plan again at once, since an earlier engine evicted for it."""
+        self.nomination = Nomination()
 
     def cancel_stop(self) -> None:
         self._was_stopped = False
@@ -130,6 +146,11 @@ class GangState:
     # What actions do to a gang.
 
     def nominate(self, holds: list[Booking], awaited: Iterable[str], deadline: float) -> None:
+        if run := self.run:
+            repairs = run.damaged_since is not None
+            self.nomination = Nomination(Holds(), frozenset(awaited), deadline, repairs)
+            self.nomination.holds.keep(holds)
+            return
         self.state = Nominated(frozenset(awaited))
         self.holds.keep(holds)
         self.keep_flavors(holds)
@@ -137,7 +158,17 @@ class GangState:
 
     def await_only(self, uids: Iterable[str]) -> None:
         """Go on waiting for just these of the victims' pods."""
-        self.state = Nominated(frozenset(uids))
+        if self.nomination:
+            self.nomination.awaited = frozenset(uids)
+        else:
+            self.state = Nominated(frozenset(uids))
+
+    def end_nomination(self) -> list[Booking]:
+        """End the running gang's nomination. The caller must redeem or release these holds."""
+        holds = self.nomination.holds.on_nodes if self.nomination else []
+        self.give_up_on_victims()
+        self.nomination = None
+        return holds
 
     def give_up_on_victims(self) -> None:
         """Have later plans count on none of the pods that are still awaited."""
@@ -146,12 +177,17 @@ class GangState:
     def release_holds(self, cluster: Cluster) -> None:
         """Give up the held room, and with it any nomination."""
         self.holds.release(cluster)
+        if self.nomination:
+            self.nomination.holds.release(cluster)
+            self.nomination = None
         if isinstance(self.state, Nominated):
             self.state = _PENDING
 
     def start(self, bookings: list[Booking], now: float, *, guest: bool) -> None:
         """Begin a run on these bookings. The ones for stand-ins become holds."""
         self.state = Running(now, _lifetime(each.pod for each in bookings), guest)
+        if self._recalled:  # The job was admitted before a restart, and still has no pods.
+            self.state = dataclasses.replace(self.state, damaged_since=self._recalled.damaged_since)
         self.holds.keep([booking for booking in bookings if not booking.pod.uid])
         self.outstayed, self._was_stopped = frozenset(), False
         self.cancel_reviews()
@@ -159,12 +195,12 @@ class GangState:
         if self.spec.admission:
             self._admit(len(bookings) if self.spec.fewest else self.spec.minimum)
 
-    def place(self, pods: Collection[Pod], now: float) -> Running:
-        """Count the pods as placed. A gang whose successes make up its minimum runs again."""
+    def place(self, pods: Iterable[Pod]) -> Running:
+        """Count the pods as placed. Returns the run that they join."""
         for pod in pods:
             self.members.place(pod.uid)
-        self.state = self.run or Running(now, _lifetime(pods))
-        return self.state
+        assert self.run
+        return self.run
 
     def mark_damaged(self, now: float) -> None:
         if isinstance(self.state, Running) and self.state.damaged_since is None:
@@ -173,11 +209,14 @@ class GangState:
     def settle(self) -> None:
         """Forget the losses, once the gang is whole again or has nothing left to repair."""
         members, spec = self.members, self.spec
+        if isinstance(self.state, Running) or spec.admission is not Admission.GRANTED:
+            self._recalled = None
         if not isinstance(self.state, Running):
             self._met = None
             members.forget_past(successes_kept=0)
             return
-        if not self._met or len(members.placed) + len(members.succeeded) >= spec.minimum:
+        have = len(members.placed) + max(len(members.succeeded), spec.succeeded)
+        if not self._met or have >= spec.minimum:
             self._met = spec
         # A bind is no repair until it is confirmed: it may be refused every time.
         if self.damaged_since is not None and all(pod.node for pod in members.placed.values()):
@@ -189,7 +228,7 @@ class GangState:
         pods = self.members.placed | self.members.unplaced if waiting_too else self.members.placed
         run = self.run and dataclasses.replace(self.run, damaged_since=None)
         self.state, self.reason = Stopping(set(pods), run), reason
-        self.admitted, self._was_stopped = 0, True
+        self.admitted, self._was_stopped, self._recalled = 0, True, None
         return tuple(pods[uid] for uid in sorted(pods))
 
     def set_reason(self, reason: Reason | None) -> bool:
@@ -227,8 +266,6 @@ class GangState:
     # Timers.
 
     def set_timer(self, timer: Timer, time: float) -> None:
-        if timer in REVIEWS:
-            self.cancel_reviews()
         self._timers[timer] = time
 
     def cancel_reviews(self) -> None:
@@ -244,6 +281,8 @@ class GangState:
         times = [*self._timers.values(), *self.members.backoff_ends()]
         if self.spec.patience:
             times.append(self._patience_ends())
+        if self.nomination:
+            times.append(self.nomination.deadline)
         if run := self.run:
             times.append(run.started + self.time_limit)
             if run.damaged_since is not None:
@@ -269,7 +308,43 @@ class GangState:
 
     @property
     def awaited(self) -> frozenset[str]:
+        if self.nomination:
+            return self.nomination.awaited
         return self.state.awaited if isinstance(self.state, Nominated) else frozenset()
+
+    @property
+    def held(self) -> list[Booking]:
+        """All of the gang's holds on nodes."""
+        if self.nomination:
+            return self.holds.on_nodes + self.nomination.holds.on_nodes
+        return self.holds.on_nodes
+
+    @property
+    def is_protected(self) -> bool:
+        """Whether the gang may not be evicted whole."""
+        marks = (pod.protection for pod in self.members.placed.values())
+        return self.terms.preemptible is False or Protection.NEVER in marks
+
+    @property
+    def has_raised_minimum(self) -> bool:
+        """Whether the running gang's minimum has been raised above what it has met."""
+        return bool(self._met and self._met.minimum < self.spec.minimum)
+
+    @property
+    def growth_step(self) -> Step:
+        """The step in which the pods beyond those that run have their first turn."""
+        may_be_owed = self.terms.user_account.has_guarantee or self.has_raised_minimum
+        return Step.START if self.run and may_be_owed else Step.GROW
+
+    def short_run(self) -> ShortRun | None:
+        if self.damaged_since is None and not self.has_raised_minimum:
+            return None
+        return ShortRun(self.key, (self._met or self.spec).minimum, self.damaged_since)
+
+    def priorities(self) -> Callable[[Pod], int]:
+        """Gives each pod's own priority: the gang's, unless others of its pods have a higher."""
+        gang, top = self.spec.priority, self.members.top_priority()
+        return lambda pod: min(gang, pod.priority) if pod.priority < top else gang
 
     @property
     def ends(self) -> float:
@@ -294,8 +369,9 @@ class GangState:
         return self.members.unplaced.values()
 
     def position(self, step: Step) -> QueuePosition:
-        spec = self.spec
-        return QueuePosition(step, -spec.priority, spec.created, self.key, self.terms.user_account)
+        spec, account = self.spec, self.terms.user_account
+        is_growth = step >= Step.START and bool(self.run) and not self.has_raised_minimum
+        return QueuePosition(step, -spec.priority, is_growth, spec.created, self.key, account)
 
     def is_leaving(self, pod: Pod) -> bool:
         is_stopped = isinstance(self.state, Stopping) and pod.uid in self.state.pods
@@ -311,15 +387,21 @@ class GangState:
         return [*map(self.flavored, pods)] if self.terms.menu else pods
 
     def placeable(self, now: float) -> list[Pod]:
-        """The unplaced pods that nothing blocks, in the order they were made."""
+        """The unplaced pods that nothing blocks, in the order of placing."""
         if self.spec.admission is Admission.WANTED:
             return []  # A suspended job's pods are about to be deleted.
         return self.members.unblocked(now)
 
     def missing(self, candidates: list[Pod], now: float) -> MissingPods:
         """The pods that the gang needs for its minimums. Earlier candidates are preferred."""
-        goal = self._met if self._met and self._met.minimum < self.spec.minimum else self.spec
-        return find_missing(self.spec, goal, self.members, candidates, now)
+        goal = self._met if self._met and self.has_raised_minimum else self.spec
+        missing = find_missing(self.spec, goal, self.members, candidates, now)
+        if not (missing or self.run or self.spec.admission):
+            missing.present = candidates[:1]  # Successes make up the minimum, so one pod will do.
+        return missing
+
+    def missing_for_raised_minimum(self, now: float) -> MissingPods:
+        return find_missing(self.spec, self.spec, self.members, self.placeable(now), now)
 
     def can_start_with(self, missing: MissingPods) -> bool:
         """Whether these pods make a start. Holds alone start only a job that awaits admission."""
@@ -376,7 +458,10 @@ class GangState:
         """The run that the pods' annotations tell of, for a gang that this engine did not start."""
         pods = (self.members.placed or self.members.succeeded).values()
         starts = (pod.tenure.started for pod in pods if pod.tenure.started is not None)
-        return Running(min([now, *starts]), _lifetime(pods), any(pod.tenure.guest for pod in pods))
+        run = Running(min([now, *starts]), _lifetime(pods), any(pod.tenure.guest for pod in pods))
+        since = self._recalled.damaged_since if self._recalled else None
+        is_same_run = since is not None and since >= run.started
+        return dataclasses.replace(run, damaged_since=since) if is_same_run else run
 
     def _admit(self, pods: int) -> None:
         self.admitted, self._was_stopped = pods, False

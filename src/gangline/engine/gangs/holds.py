@@ -1,6 +1,8 @@
 """Holds: the room kept for a gang's pods until they can be bound."""
 
+import math
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from operator import attrgetter
 
 from gangline.engine.cluster.cluster import Cluster
@@ -94,6 +96,19 @@ class Holds:
                 cluster.release(hold)
         self.on_nodes = [hold for _, hold in pairs]
         return pairs, wanted
+
+
+@dataclass(slots=True)
+class Nomination:
+    """The room that a running gang holds for some of its pods until their victims have gone."""
+
+    holds: Holds = field(default_factory=Holds)
+    awaited: frozenset[str] = frozenset()
+    """The UIDs of the victims' pods."""
+    deadline: float = -math.inf
+    """When the gang stops waiting for the victims, and plans again."""
+    repairs: bool = False
+    """Whether the pods are part of the gang's minimum, and not elastic ones."""
 
 
 def _is_sound(cluster: Cluster, hold: Booking) -> bool:

@@ -1,15 +1,20 @@
 """One gang's pods, each filed under what it means to the gang."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
+from typing import TypeAlias
 
 from gangline.engine.gangs import late_roles
 from gangline.engine.gangs.losses import Losses
 from gangline.engine.placement.locality import localised
 from gangline.model import replace
-from gangline.model.facts import Gang, Pod, Stage
+from gangline.model.facts import Gang, Pod, Protection, Stage
 from gangline.model.reasons import BindRefused, Reason
+from gangline.model.shape import Shape
+
+Likeness: TypeAlias = tuple[str, Shape, int]
+"""A pod's role, shape and priority. It is all the same to a gang which of two like pods goes."""
 
 _FIRST_BACKOFF = 1.0
 _LONGEST_BACKOFF = 60.0
@@ -130,22 +135,39 @@ class Members:
         return late_roles.final(spec, self.successes(spec)) if self.succeeded else []
 
     def elastic(self, spec: Gang) -> set[str]:
-        """The UIDs of the placed pods that the gang could run on without: the last made."""
+        """The UIDs of the placed pods that the gang could best run on without."""
         spare = len(self.placed) + max(len(self.done(spec)), spec.succeeded) - spec.minimum
-        if spare <= 0 or len(self.placed) <= 1 or spec.floor:
+        if spare <= 0 or len(self.placed) <= 1:
             return set()
         spare = min(spare, len(self.placed) - 1)
         spare_by_role = Counter(pod.role for pod in self.placed.values())
         spare_by_role.subtract({role.name: role.minimum for role in spec.roles})
+        above_floor = {name: -least for name, least in spec.floor}
+        for name in above_floor:
+            above_floor[name] += sum(pod.shape.request(name) for pod in self.placed.values())
         found: set[str] = set()
-        for pod in reversed(in_order(self.placed.values())):
-            if len(found) < spare and spare_by_role[pod.role] > 0:
+        last_first = reversed(in_order(filter(may_be_spare, self.placed.values())))
+        for pod in sorted(last_first, key=lambda pod: pod.protection is Protection.LAST):
+            floored = {name: n for name, n in pod.shape.requests if name in above_floor}
+            keeps_floor = all(n <= above_floor[name] for name, n in floored.items())
+            if len(found) < spare and spare_by_role[pod.role] > 0 and keeps_floor:
                 spare_by_role[pod.role] -= 1
+                above_floor |= {name: above_floor[name] - n for name, n in floored.items()}
                 found.add(pod.uid)
         return found
 
+    def spares(self, spec: Gang) -> Counter[Likeness]:
+        """How many pods of each likeness the gang could run on without. Any of them will do."""
+        return Counter(likeness(self.placed[uid]) for uid in self.elastic(spec))
+
+    def can_lose(self, spec: Gang, pods: Collection[Pod]) -> bool:
+        return all(map(may_be_spare, pods)) and Counter(map(likeness, pods)) <= self.spares(spec)
+
+    def top_priority(self) -> int:
+        return max((pod.priority for pod in self.pods.values()), default=0)
+
     def unblocked(self, now: float) -> list[Pod]:
-        """The unplaced pods that nothing blocks, in the order they were made."""
+        """The unplaced pods that nothing blocks, in the order of placing."""
         pods = [pod for pod in self.unplaced.values() if not pod.blocker]
         if self._backoffs:
             pods = [pod for pod in pods if not self._blocker_of(pod, now)]
@@ -170,5 +192,18 @@ class Members:
 
 
 def in_order(pods: Iterable[Pod]) -> list[Pod]:
-    """Pods in the order they were made. Shorter names first puts worker-9 before worker-10."""
-    return sorted(pods, key=lambda pod: (pod.created, len(pod.name), pod.name, pod.uid))
+    """Pods in the order of placing: leaders, then by priority, then as they were made.
+
+    Shorter names first puts worker-9 before worker-10.
+    """
+    return sorted(
+        pods, key=lambda p: (not p.leads, -p.priority, p.created, len(p.name), p.name, p.uid)
+    )
+
+
+def may_be_spare(pod: Pod) -> bool:
+    return not pod.leads and pod.protection is not Protection.NEVER
+
+
+def likeness(pod: Pod) -> Likeness:
+    return pod.role, pod.heir or pod.shape, pod.priority

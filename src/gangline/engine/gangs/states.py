@@ -6,7 +6,8 @@
        ^------------------------------------------------------------'  (its pods have gone)
 
 Facts move a gang too. One whose pods are found bound is running, as after a restart, one that has
-lost them all is pending, and one whose stop the API server refused runs on.
+lost them all is pending, and one whose stop the API server refused runs on. A running gang that
+preempts for a replacement or for elastic pods stays running, and has a `Nomination` besides.
 """
 
 from dataclasses import dataclass
@@ -71,4 +72,4 @@ class Timer(Enum):
 
 
 REVIEWS = (Timer.RESERVATION, Timer.VICTIMS, Timer.DRAIN, Timer.DISRUPTION_BUDGET)
-"""The timers for what a gang's last turn left it waiting for. Setting one cancels the others."""
+"""The timers for what a gang's last turn left it waiting for. Its next turn sets them anew."""

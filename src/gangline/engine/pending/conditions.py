@@ -13,6 +13,7 @@ from gangline.engine.cluster.table import Ints
 from gangline.engine.pending.room_totals import RoomTotals
 from gangline.engine.placement.batch import Footprint
 from gangline.engine.quota.account import Account
+from gangline.engine.quota.entitlement import of_waiting
 from gangline.engine.quota.fair_share import QueuePosition
 from gangline.engine.quota.request import BackfillProfile
 
@@ -60,7 +61,7 @@ class Conditions:
         if isinstance(condition, HasQuota):
             return condition.account.headroom(condition.meter)[0] >= condition.amount
         if isinstance(condition, WithinGuarantee):
-            return condition.account.covers(dict(condition.charge))
+            return of_waiting(condition.account.path, dict(condition.charge)).is_within
         if isinstance(condition, IsNext):
             return not self._head_of_line.obstacle(condition, position, now)
         footprint, pods, profile, within = condition

@@ -27,6 +27,13 @@ class Grew:
 
 
 @dataclass(frozen=True, slots=True)
+class Deferred:
+    """The gang has got all that it is owed for now. Its other elastic pods go after all starts."""
+
+    retry_preemption_at: float = math.inf
+
+
+@dataclass(frozen=True, slots=True)
 class Preempted:
     """Victims were stopped for the gang, which is now nominated for their room."""
 
@@ -52,7 +59,7 @@ class Refused:
     """When time alone may give a preemptor more victims."""
 
 
-Outcome: TypeAlias = Started | Whole | Grew | Preempted | Stopped | Refused
+Outcome: TypeAlias = Started | Whole | Grew | Deferred | Preempted | Stopped | Refused
 
 
 def next_step(gang: GangState, outcome: Outcome) -> Step | None:
@@ -61,7 +68,9 @@ def next_step(gang: GangState, outcome: Outcome) -> Step | None:
         case Started() if gang.holds.on_nodes:
             return Step.REPAIR  # The holds' time may be running already.
         case Started() | Whole() | Grew() if gang.has_unplaced:
+            return gang.growth_step
+        case Deferred():
             return Step.GROW
         case Preempted():
-            return Step.NOMINATED
+            return Step.REPAIR if gang.run else Step.NOMINATED
     return None

@@ -12,7 +12,6 @@ from itertools import chain, zip_longest
 from gangline.engine.quota.account import Account
 from gangline.engine.quota.request import Request
 from gangline.model.facts import GangKey
-from gangline.model.quantity import GPU
 
 # A search for victims costs in proportion to the cluster, so its rate limit is in nodes.
 _NODES_PER_SECOND = 50_000
@@ -96,7 +95,7 @@ class PreemptionRetries:
                 self._called.add(request.key)
                 yield request
             else:
-                self._least_refused[_like(request)] = request.charge.get(GPU, 0)
+                self._least_refused[_like(request)] = request.scarce_amount
 
     def _begin_round(self, could_preempt: Callable[[Account, int], bool]) -> bool:
         if self._is_due:
@@ -109,7 +108,7 @@ class PreemptionRetries:
 
     def _is_smallest_yet(self, request: Request) -> bool:
         """Whether no like gang as small has failed in this round. If one has, so would this."""
-        return request.charge.get(GPU, 0) < self._least_refused.get(_like(request), math.inf)
+        return request.scarce_amount < self._least_refused.get(_like(request), math.inf)
 
 
 def _class_of(request: Request) -> tuple[Account, int]:
@@ -117,7 +116,8 @@ def _class_of(request: Request) -> tuple[Account, int]:
 
 
 def _like(request: Request) -> object:
-    return _class_of(request), request.pool, request.terms.grounds, request.is_within_guarantee
+    standing = request.is_entitled, request.is_within_guarantee, request.profile.within_guarantee
+    return _class_of(request), request.pool, request.terms.grounds, standing
 
 
 def _age(request: Request) -> tuple[float, GangKey]:

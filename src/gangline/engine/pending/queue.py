@@ -24,6 +24,7 @@ class Signal(Enum):
 
     NODES = "a node came, went or changed"
     NAMESPACES = "the labels of a namespace changed"
+    RESERVATIONS = "a reservation may keep out fewer gangs than before"
     SERVICES = "a pod that was not expected to end has gone"
 
 
@@ -141,6 +142,8 @@ class PendingQueue:
             self._announce(Signal.NODES)
         if changes.namespaces:
             self._announce(Signal.NAMESPACES)
+        if changes.reopened or changes.unreserved:
+            self._announce(Signal.RESERVATIONS)
         if changes.services:
             self._announce(Signal.SERVICES)
 

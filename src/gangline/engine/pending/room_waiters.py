@@ -20,10 +20,12 @@ _FIELDS = (
     "user",
     "step",
     "negative_priority",
+    "is_growth",
     "created",
     *BackfillProfile._fields,
 )
-_FOOTPRINT, _PODS, _WITHIN, _TOP, _USER, _STEP, _NEGATIVE_PRIORITY, _CREATED, _PROFILE = range(9)
+_FOOTPRINT, _PODS, _WITHIN, _TOP, _USER = range(5)
+_STEP, _NEGATIVE_PRIORITY, _IS_GROWTH, _CREATED, _PROFILE = range(5, 10)
 _VACANT = -1
 _FEW = 256
 _NOWHERE: Ints = np.zeros(0, np.int64)
@@ -64,7 +66,7 @@ class RoomWaiters:
             bool(condition.within),
             top,
             user,
-            *position[:3],
+            *position[:4],
             *condition.profile,
         )
         return place
@@ -100,7 +102,7 @@ class RoomWaiters:
         firsts = []
         for user_account in foremost(self._present(_USER, places)):
             own = places[self._columns[_USER][places] == self._accounts[user_account]]
-            for field in (_NEGATIVE_PRIORITY, _CREATED):
+            for field in (_NEGATIVE_PRIORITY, _IS_GROWTH, _CREATED):
                 own = own[self._columns[field][own] == self._columns[field][own].min()]
             firsts.append(min(self._positions(own)))
         return firsts

@@ -11,7 +11,7 @@ from gangline.engine.clock import Clock
 from gangline.engine.cluster.cluster import Cluster
 from gangline.engine.gangs.gang import GangState
 from gangline.engine.gangs.states import Timer
-from gangline.engine.pending.outcomes import Outcome, Preempted, Refused, next_step
+from gangline.engine.pending.outcomes import Deferred, Outcome, Preempted, Refused, Whole, next_step
 from gangline.engine.pending.preemption_retries import PreemptionRetries
 from gangline.engine.pending.queue import NEVER, PendingQueue, RequeueWhen, Signal
 from gangline.engine.pending.timers import TimerHeap
@@ -82,7 +82,8 @@ class WakeUps:
 
     def after_refresh(self, gang: GangState, step: Step | None, *, has_new_terms: bool) -> None:
         """Queue a gang that facts have changed for a turn in this step. With None, it gets none."""
-        if step is not Step.START or has_new_terms:
+        may_be_in_line = step is Step.START or (step is Step.REPAIR and gang.has_unplaced)
+        if not may_be_in_line or has_new_terms:
             self._withdraw(gang.key)
         if step is None:
             self.pending.remove(gang.key)
@@ -95,15 +96,17 @@ class WakeUps:
     def after_turn(self, gang: GangState, step: Step, outcome: Outcome) -> None:
         """Commit what the turn has done, and say when the gang is to have its next."""
         refusal = outcome if isinstance(outcome, Refused) else None
-        if not (refusal and refusal.holds_up_others):
+        again = next_step(gang, outcome)
+        is_between_turns = isinstance(outcome, Whole | Deferred) and again is not None
+        if not (is_between_turns or (refusal and refusal.holds_up_others)):
             self._withdraw(gang.key)
         if refusal and refusal.request:
             self.retries.add(refusal.request)
-        if isinstance(outcome, Refused | Preempted):
+        if isinstance(outcome, Refused | Deferred | Preempted):
             self.retries.retry_at(outcome.retry_preemption_at)
         if isinstance(outcome, Preempted):
             self.retries.refund()
-        if (again := next_step(gang, outcome)) is not None:
+        if again is not None:
             self.pending.activate(gang.position(again))
         self.commit()
         self.timers.set(gang.key, gang.next_timer(self.clock.now, self.policy.repair_deadline))
@@ -111,11 +114,13 @@ class WakeUps:
             self._put_to_sleep(gang, step, refusal.requeue_when if refusal else NEVER)
 
     def _put_to_sleep(self, gang: GangState, step: Step, when: RequeueWhen) -> None:
-        if holds := gang.holds.on_nodes:  # A change on their nodes may spoil one, or let it grow.
+        if holds := gang.held:  # A change on their nodes may spoil a hold, or let it grow.
             when |= RequeueWhen((*{hold.node for hold in holds}, Signal.NODES))
             step = Step.REPAIR if gang.run else Step.NOMINATED
         elif step is Step.NOMINATED:
             step = Step.START
+        elif step is Step.GROW:
+            step = gang.growth_step
         if when != NEVER or gang.key in self.retries.requests:
             self.pending.sleep(gang.position(step), when)
 

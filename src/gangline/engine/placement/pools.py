@@ -1,6 +1,7 @@
 """Pools: the sets of nodes that gangs compete for."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -9,27 +10,41 @@ from gangline.engine.cluster.cluster import Cluster
 from gangline.engine.cluster.node import NodeState
 from gangline.engine.cluster.table import Mask, Table
 from gangline.engine.placement.batch import Batch
-from gangline.model.quantity import CPU, GPU
-from gangline.model.shape import NodeRules
+from gangline.model.quantity import CPU, GPU, MEMORY, PODS, is_accelerator
+from gangline.model.shape import NodeRules, Shape
 
 _CACHE_SIZE = 4096
 
 
 class Pool(NamedTuple):
-    """The nodes that a gang's GPU pods may use or, if it has none, its other pods."""
+    """The nodes that a gang's pods with the scarcest resource may use."""
 
     rules: frozenset[NodeRules]
-    gpus: bool
+    scarce: str
+    """The resource that the pool's gangs compete for. `GPU` covers shares and claims too."""
 
     @property
-    def scarce(self) -> str:
-        """The resource that the pool's gangs compete for."""
-        return GPU if self.gpus else CPU
+    def gpus(self) -> bool:
+        """Whether the scarce resource is an accelerator of any kind."""
+        return is_accelerator(self.scarce)
 
 
 def pool_of(batches: list[Batch]) -> Pool:
-    with_gpus = [batch for batch in batches if batch.shape.uses_gpus]
-    return Pool(frozenset(batch.shape.nodes for batch in with_gpus or batches), bool(with_gpus))
+    scarcest = min(_scarcest(batch.shape) for batch in batches)
+    rules = (batch.shape.nodes for batch in batches if _scarcest(batch.shape) == scarcest)
+    return Pool(frozenset(rules), scarcest[1])
+
+
+@lru_cache(maxsize=4096)
+def _scarcest(shape: Shape) -> tuple[int, str]:
+    """A pod's scarcest resource, after a number that is lower for the scarcer kinds."""
+    if shape.uses_gpus or (shape.claims and shape.claims.milli):
+        return 0, GPU
+    names = [name for name, _ in shape.requests]
+    devices = [name for name in names if "/" in name]
+    common = [name for name in (CPU, MEMORY) if name in names]
+    by_kind = list(filter(is_accelerator, devices)), devices, common, [PODS]
+    return next((order, kind[0]) for order, kind in enumerate(by_kind, 1) if kind)
 
 
 class Pools:
@@ -49,13 +64,14 @@ class Pools:
             mask = ~table.everywhere()
             for rules in pool.rules:
                 mask |= self._cluster.node_filters.allowed(rules.lasting())
-            mask = self._masks[pool] = mask & (table.capacity(GPU) > 0) if pool.gpus else mask
+            mask &= table.has_gpus if pool.scarce == GPU else table.capacity(pool.scarce) > 0
+            self._masks[pool] = mask
             self._bits[pool] = int.from_bytes(np.packbits(mask).tobytes())
         return self._masks[pool]
 
     def has_room(self, pool: Pool) -> bool:
         """Whether any of the pool's scarce resource is free, and not reserved."""
-        spare = self._cluster.table.column(NodeState.spare, pool.scarce)
+        spare = self._cluster.table.column(NodeState.unreserved, pool.scarce)
         return bool(spare[self.mask(pool)].any())
 
     def overlap(self, one: Pool, other: Pool) -> bool:
@@ -64,7 +80,8 @@ class Pools:
     def same_as(self, pool: Pool, others: Iterable[Pool]) -> Pool:
         """The first of the others that has the same nodes, or else the pool itself."""
         bits = self._as_bits(pool)
-        return next((o for o in others if o.gpus == pool.gpus and self._as_bits(o) == bits), pool)
+        alike = (other for other in others if other.scarce == pool.scarce)
+        return next((other for other in alike if self._as_bits(other) == bits), pool)
 
     def _as_bits(self, pool: Pool) -> int:
         self.mask(pool)

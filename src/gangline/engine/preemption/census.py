@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from operator import attrgetter
 
 from gangline.engine.gangs.gang import GangState
 from gangline.engine.gangs.states import Running
@@ -33,7 +34,11 @@ class Census:
             self._add(*old, -1)
         terms = gang.terms
         if isinstance(gang.state, Running) and terms.preemptible is not False:
-            entry = gang.spec.priority, terms.account if terms.preemptible else None
+            lowest, placed = gang.spec.priority, gang.members.placed.values()
+            if len(placed) > 1:
+                lowest = gang.priorities()(min(placed, key=attrgetter("priority")))
+            yields = terms.preemptible or terms.account.queue.yields_share
+            entry = lowest, terms.account if yields else None
             self._counted[gang.key] = entry
             self._add(*entry, 1)
 

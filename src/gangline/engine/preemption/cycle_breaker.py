@@ -1,34 +1,44 @@
 """Ends the rare cycle in which gangs evict each other, each time on a sound ground.
 
 No two grounds undo each other, but three can where queues are measured in different resources. A
-cycle needs gangs that both evict and are evicted, so those lose the right after a few rounds.
+cycle needs gangs that both evict and are evicted. After a few rounds such a gang may only reclaim
+from jobs that are not within their guarantees, which can never take the room back.
 """
 
+from collections.abc import Iterable
+
+from gangline.model import replace
 from gangline.model.facts import GangKey
+from gangline.model.memory import Preemptions
 
 _ROUNDS = 3
 _WEEK = 7 * 86400.0
+
+# The memory is saved in one ConfigMap, and a cycle's gangs are among the latest to have evicted.
+_MOST_REMEMBERED = 500
 
 
 class CycleBreaker:
     """Counts how often each gang that has evicted others was evicted itself."""
 
     def __init__(self) -> None:
-        self._last_preempted: dict[GangKey, float] = {}
-        """When each gang last evicted, oldest first. This outlives a suspended job's gang."""
-        self._rounds: dict[GangKey, int] = {}
+        self._preemptors: dict[GangKey, Preemptions] = {}
+        """By the time of their last eviction. An entry outlives a suspended job's gang."""
 
-    def forbids_preempting(self, gang: GangKey, now: float) -> bool:
-        return self._rounds.get(gang, 0) >= _ROUNDS and now < self._last_preempted[gang] + _WEEK
+    def is_in_cycle(self, gang: GangKey, now: float) -> bool:
+        known = self._preemptors.get(gang)
+        return bool(known and known.rounds >= _ROUNDS and now < known.last + _WEEK)
 
     def record(self, preemptor: GangKey, victims: list[GangKey], now: float) -> None:
-        while (
-            self._last_preempted
-            and self._last_preempted[oldest := next(iter(self._last_preempted))] + _WEEK <= now
-        ):
-            del self._last_preempted[oldest]
-            self._rounds.pop(oldest, None)
-        for victim in filter(self._last_preempted.__contains__, victims):
-            self._rounds[victim] = self._rounds.get(victim, 0) + 1
-        self._last_preempted.pop(preemptor, None)
-        self._last_preempted[preemptor] = now
+        known = self._preemptors
+        while known and known[oldest := next(iter(known))].last + _WEEK <= now:
+            del known[oldest]
+        for victim in filter(known.__contains__, victims):
+            known[victim] = replace(known[victim], rounds=known[victim].rounds + 1)
+        known[preemptor] = replace(known.pop(preemptor, Preemptions(preemptor, now)), last=now)
+
+    def remembered(self) -> tuple[Preemptions, ...]:
+        return tuple(self._preemptors.values())[-_MOST_REMEMBERED:]
+
+    def recall(self, earlier: Iterable[Preemptions]) -> None:
+        self._preemptors = {each.gang: each for each in earlier}

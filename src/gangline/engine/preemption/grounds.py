@@ -1,30 +1,44 @@
 """Whom a gang may evict, and on what ground.
 
-Each ground is one subclass of `Rule`, listed in `RULES`. No ground undoes a stronger one: a gang
-within its guarantee is safe from other queues, and fair share neither evicts a higher priority nor
-leaves the preemptor's queue with the larger share.
+Each ground is one subclass of `Rule`, listed in `RULES`. A victim never has a ground to take its
+room back: priority and fair share leave every guarantee whole, and fair share neither evicts a
+higher priority nor leaves the preemptor's queue with the larger share.
 """
 
 import math
 from abc import ABC, abstractmethod
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
+from gangline.engine.cluster.node import NodeState
 from gangline.engine.cluster.table import Mask
-from gangline.engine.gangs.booking_table import Columns
+from gangline.engine.gangs.booking_table import Columns, amounts
 from gangline.engine.preemption.census import Census
-from gangline.engine.preemption.parties import Preemptor, QueueBounds, Target
+from gangline.engine.preemption.node_costs import needs_of
+from gangline.engine.preemption.parties import Floats, Preemptor, QueueBounds, Target
 from gangline.engine.quota.account import Account
+from gangline.engine.quota.entitlement import NOTHING, of_running, resource_of
 from gangline.engine.quota.request import Request
 from gangline.engine.quota.tree import Queues
 from gangline.model.policy import Ground
-from gangline.model.quantity import GPU
+from gangline.model.quantity import GPU, PODS
+from gangline.model.quota import JOBS
 
 # Past usage fades with time, so a gang that it held back retries after this part of a half-life.
 _DRIFT = 1 / 24
 # A gang's age is by the API server's clock, and a start is by ours.
 _CLOCK_SLACK = 60.0
+
+
+class Permit(NamedTuple):
+    """Permission to evict a victim."""
+
+    withheld: frozenset[str] = frozenset()
+    """The victim's resources that the preemptor has no right to, and so must fit without."""
+
+
+_OUTRIGHT = Permit()
 
 
 class Rule(ABC):
@@ -38,8 +52,6 @@ class Rule(ABC):
 
     def __init__(self, preemptor: Preemptor) -> None:
         self.preemptor = preemptor
-        self.default_min_run_time = 0.0
-        """How long a victim is safe if its queue does not say."""
 
     @staticmethod
     @abstractmethod
@@ -56,8 +68,12 @@ class Rule(ABC):
         """A quick filter over all bookings. It must let through all that `allows` would."""
 
     @abstractmethod
-    def allows(self, target: Target) -> bool:
+    def allows(self, target: Target) -> Permit | None:
         """The exact test, for one victim, with the accounts as the plan has left them so far."""
+
+    def default_min_run_time(self, yields_share: Mask | bool) -> Floats | float:
+        """How long a victim is safe from this ground, if its queue does not say."""
+        return 0.0
 
 
 class ReservationRule(Rule):
@@ -75,9 +91,9 @@ class ReservationRule(Rule):
             return np.zeros_like(columns["guest"])
         return guests_of(self.preemptor.request, self.preemptor.queues, columns)
 
-    def allows(self, target: Target) -> bool:
+    def allows(self, target: Target) -> Permit | None:
         request, victim = self.preemptor.request, target.gang
-        return bool(
+        is_our_guest = (
             self.preemptor.holds_reservation
             and victim.terms.preemptible
             and target.run.guest
@@ -85,24 +101,13 @@ class ReservationRule(Rule):
             and victim.spec.priority <= self.preemptor.priority
             and not _is_shielded_from(request.user_account, victim.terms.account)
         )
+        return _OUTRIGHT if is_our_guest else None
 
 
 class GuaranteeRule(Rule):
-    """A gang within its queue's guarantee takes back what other queues have borrowed."""
+    """A gang takes back what it is entitled to, by the rule in `quota/entitlement.py`."""
 
     ground = Ground.GUARANTEE
-
-    def __init__(self, preemptor: Preemptor) -> None:
-        super().__init__(preemptor)
-        request = preemptor.request
-        models = {model for model in request.by_model if model not in preemptor.barred} or {""}
-        # A guarantee is part of those above it, whatever its siblings have borrowed of them.
-        self._covering = {
-            above
-            for account in request.user_account.path
-            if models.issubset(request.covered_on(account))
-            for above in account.path
-        }
 
     @staticmethod
     def is_open_to(census: Census, queue: Account, priority: int) -> bool:
@@ -114,26 +119,59 @@ class GuaranteeRule(Rule):
 
     @classmethod
     def is_plausible(cls, census: Census, request: Request) -> bool:
-        return request.is_within_guarantee
+        return request.is_entitled
 
     def candidates(self, columns: Columns, bounds: QueueBounds) -> Mask:
-        most = bounds.by_queue(lambda ours, _: math.inf if ours in self._covering else -1)
+        entitlement = self.preemptor.entitlement
+        is_open = bounds.by_queue(lambda ours, _: math.inf if entitlement(ours) else -1)
+        in_full = entitlement(self.preemptor.request.user_account.path[-1])
+        if GPU in map(resource_of, in_full.kinds):  # A general guarantee is then no defence.
+            return bounds.within(is_open, columns)
         # The last victim may take a borrower below its guarantee, so any excess will do.
-        most = np.where(bounds.excess > 0, most, np.minimum(most, 0))
-        return bounds.within(most, columns)
+        chosen = bounds.within(np.where(bounds.excess > 0, is_open, is_open.clip(max=0)), columns)
+        if in_full.resources - {GPU}:
+            chosen |= bounds.within(is_open, columns) & self._has_gpus_enough(columns, chosen)
+        return chosen
 
-    def allows(self, target: Target) -> bool:
+    def allows(self, target: Target) -> Permit | None:
         highest = self.preemptor.priority + self.preemptor.reach.reclaim_margin
         return (
-            target.ours in self._covering
-            and target.is_reclaimable
-            and target.gang.spec.priority <= highest
-            and not any(account.shields(target.charge) for account in target.theirs)
+            self.by_entitlement(target)
+            if target.is_reclaimable and target.priority <= highest
+            else None
         )
+
+    def by_entitlement(self, target: Target) -> Permit | None:
+        """What the two sides' guarantees say, whatever else protects the target."""
+        if not target.ours or not (ours := self.preemptor.entitlement(target.ours)):
+            return None
+        theirs = of_running(target.theirs, target.charge, ours)
+        if theirs.is_within and self.preemptor.request.terms.is_in_cycle:
+            return None
+        held = set(map(resource_of, target.charge))
+        gained = {resource for resource in held if ours.gains_from(theirs, resource)}
+        if gained == held:
+            return _OUTRIGHT
+        wanted = set(map(resource_of, self.preemptor.request.charge)) - {PODS, JOBS}
+        return Permit(frozenset(held - gained)) if gained & wanted else None
+
+    def _has_gpus_enough(self, columns: Columns, borrowed: Mask) -> Mask:
+        """The entries on nodes where free and borrowed GPUs would do for one of the gang's pods.
+
+        Only there can it help to take other resources from a job that is entitled to its GPUs.
+        """
+        cluster, rows = self.preemptor.request.cluster, columns["row"]
+        least = min(needs_of(cluster, each).get(GPU, 0) for each in self.preemptor.request.batches)
+        going = (
+            borrowed | columns["leaving"] | (columns["priority"] < self.preemptor.priority)
+        ) & (rows >= 0)
+        freed = np.bincount(rows[going], amounts(columns, GPU)[going], cluster.table.size)
+        is_enough: Mask = cluster.table.column(NodeState.balance, GPU).clip(0) + freed >= least
+        return is_enough[rows]
 
 
 class PriorityRule(Rule):
-    """A higher priority evicts a lower one, unless that is within another queue's guarantee."""
+    """A higher priority evicts a lower one, unless another queue needs it for its guarantee."""
 
     ground = Ground.PRIORITY
 
@@ -144,15 +182,16 @@ class PriorityRule(Rule):
     def candidates(self, columns: Columns, bounds: QueueBounds) -> Mask:
         most = bounds.by_queue(lambda *_: math.inf, in_own_queue=math.inf)
         is_lower: Mask = columns["priority"] < self.preemptor.priority
+        is_lower &= columns["elastic"] | (columns["started"] < self.preemptor.request.passed_since)
         return is_lower & bounds.within(np.minimum(most, bounds.excess), columns)
 
-    def allows(self, target: Target) -> bool:
-        priority, reach = target.gang.spec.priority, self.preemptor.reach
-        if priority >= self.preemptor.priority:
-            return False
+    def allows(self, target: Target) -> Permit | None:
+        reach = self.preemptor.reach
+        if target.priority >= self.preemptor.priority or target.was_let_ahead:
+            return None
         if target.is_in_own_queue:
-            return reach.own_queue
-        return target.is_spare and priority <= reach.highest_elsewhere
+            return _OUTRIGHT if reach.own_queue else None
+        return _if_beyond_guarantee(target) if target.priority <= reach.highest_elsewhere else None
 
 
 class FairShareRule(Rule):
@@ -163,28 +202,33 @@ class FairShareRule(Rule):
 
     def __init__(self, preemptor: Preemptor) -> None:
         super().__init__(preemptor)
-        self.default_min_run_time = preemptor.policy.min_run_time
         self._comes_before: dict[Account, bool] = {}
 
     @staticmethod
     def is_open_to(census: Census, queue: Account, priority: int) -> bool:
         return census.has_preemptible_outside(queue)
 
+    def default_min_run_time(self, yields_share: Mask | bool) -> Floats | float:
+        return np.where(yields_share, 0.0, self.preemptor.policy.min_run_time)
+
     def candidates(self, columns: Columns, bounds: QueueBounds) -> Mask:
         if not self.preemptor.census.has_preemptible:
             return np.zeros_like(columns["preemptible"])
         most = np.minimum(bounds.by_queue(self._gpus_owed), bounds.excess)
-        is_willing: Mask = columns["preemptible"] & (columns["priority"] <= self.preemptor.priority)
+        is_willing: Mask = columns["preemptible"] | columns["yields_share"]
+        is_willing &= columns["priority"] <= self.preemptor.priority
         return is_willing & bounds.within(most, columns)
 
-    def allows(self, target: Target) -> bool:
-        victim, ours = target.gang, target.ours
-        if not (ours and target.is_spare and target.is_reclaimable and victim.terms.preemptible):
-            return False
+    def allows(self, target: Target) -> Permit | None:
+        terms, ours = target.gang.terms, target.ours
+        is_willing = terms.preemptible or terms.account.queue.yields_share
+        if not (ours and is_willing and target.is_reclaimable) or target.was_let_ahead:
+            return None
         theirs = target.theirs[-1]
-        if victim.spec.priority > self.preemptor.priority or not self._is_owed(ours, theirs):
-            return False
-        return ours.share(self.preemptor.request.charge) <= theirs.share(target.charge, -1)
+        if target.priority > self.preemptor.priority or not self._is_owed(ours, theirs):
+            return None
+        is_fair = ours.share(self.preemptor.request.charge) <= theirs.share(target.charge, -1)
+        return _if_beyond_guarantee(target) if is_fair else None
 
     def _gpus_owed(self, ours: Account, theirs: Account) -> float:
         if not self._is_owed(ours, theirs):
@@ -195,6 +239,8 @@ class FairShareRule(Rule):
         preemptor = self.preemptor
         if ours.share(preemptor.request.charge) >= theirs.share({}):
             return False
+        if theirs.queue.yields_share:
+            return ours.queue.priority >= theirs.queue.priority
         # Past usage counts too, or a gang would evict one that fair share had just put first.
         if theirs not in self._comes_before:
             own, other = ours.share_key(), theirs.share_key()
@@ -227,7 +273,12 @@ def guests_of(request: Request, queues: Queues, columns: Columns) -> Mask:
     return guests
 
 
+def _if_beyond_guarantee(target: Target) -> Permit | None:
+    withheld = target.beyond_guarantee
+    return None if withheld is None else Permit(withheld)
+
+
 def _is_shielded_from(holder: Account, guest: Account) -> bool:
     """Whether a guest has come to be within its guarantee, and so would only take the room back."""
     apart = (account for account in guest.path if account not in holder.path)
-    return any(account.shields({GPU: 1, **account.guarantee}) for account in apart)
+    return any(of_running([each], {GPU: 1, **each.guarantee}, NOTHING).is_within for each in apart)

@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 from gangline.engine.cluster.cluster import Cluster
 from gangline.engine.cluster.node import NodeState
 from gangline.engine.cluster.table import Ints, Mask
-from gangline.engine.gangs.booking_table import Columns
+from gangline.engine.gangs.booking_table import Columns, amounts
 from gangline.engine.placement import affinity
 from gangline.engine.placement.batch import Batch, count_slots
 from gangline.engine.placement.fill import narrow
 from gangline.engine.quota.usage import pod_charge, unplaced
-from gangline.model.quantity import CPU, GPU, MEMORY
+from gangline.model.quantity import GPU, PODS, is_accelerator
 from gangline.model.quota import MILLI
 
 _SHORTLIST_PER_SLOT = 32
@@ -71,6 +71,18 @@ def enough_clearings(
     return clearings(cluster, batch, columns, found)
 
 
+def needs_of(cluster: Cluster, batch: Batch) -> dict[str, int]:
+    """What one pod takes of each resource that `NodeState.balance` counts."""
+    charge = pod_charge(unplaced(batch.shape, cluster.table.largest_card_mib))
+    names = (GPU, *(name for name, _ in batch.shape.requests if name != PODS))
+    return {name: charge[name] for name in names if charge.get(name)}
+
+
+def resources_of(cluster: Cluster, batches: list[Batch]) -> list[str]:
+    """The resources whose columns the search for these pods reads."""
+    return [GPU, *(name for batch in batches for name in needs_of(cluster, batch))]
+
+
 def usable(cluster: Cluster, batch: Batch) -> Mask:
     """The nodes that could take one of the pods, if others left."""
     rows = batch.footprint.rows(cluster, empty=True)
@@ -81,20 +93,21 @@ def usable(cluster: Cluster, batch: Batch) -> Mask:
     mask &= cluster.node_filters.allowed(batch.shape.nodes)
     if fence := cluster.fence:
         mask[fence.reserved] = False
-        if fence.barred is not None and batch.shape.uses_gpus:
+        if fence.barred is not None and any(fence.bars(n) for n, _ in batch.footprint.needs):
             mask &= ~fence.barred
+        if fence.within is not None:
+            mask &= fence.within
     return mask
 
 
 def clearings(cluster: Cluster, batch: Batch, columns: Columns, found: PricedEntries) -> Clearings:
-    """Price the ways to gain slots, by GPUs, CPU and memory alone. Give it only usable nodes."""
-    needs = pod_charge(unplaced(batch.shape, cluster.table.largest_card_mib))
+    """Price the ways to gain slots, by countable resources alone. Give it only usable nodes."""
     rows = columns["row"][found.entries]
     useful = np.full(rows.size, 1e-6)
-    for resource in filter(needs.get, (GPU, CPU, MEMORY)):
-        is_lacking = cluster.table.column(NodeState.balance, resource)[rows] < needs[resource]
-        part = np.minimum(columns[resource][found.entries] / needs[resource], 1)
-        useful += part if resource == GPU else np.where(is_lacking, part, 0)
+    for resource, need in needs_of(cluster, batch).items():
+        is_lacking = cluster.table.column(NodeState.balance, resource)[rows] < need
+        part = np.minimum(amounts(columns, resource)[found.entries] / need, 1)
+        useful += part if is_accelerator(resource) else np.where(is_lacking, part, 0)
     order = np.lexsort((found.cost / useful, found.tier, rows))
     found, rows = found.where(order), rows[order]
     is_first = np.ones(rows.size, np.bool_)
@@ -105,7 +118,10 @@ def clearings(cluster: Cluster, batch: Batch, columns: Columns, found: PricedEnt
         total: Ints = amounts.cumsum()
         return total - (total - amounts)[first]
 
-    after = _slots(cluster, batch, rows, lambda name: running_total(columns[name][found.entries]))
+    def freed(resource: str) -> Ints:
+        return running_total(amounts(columns, resource)[found.entries])
+
+    after = _slots(cluster, batch, rows, freed)
     gained = after - _slots(cluster, batch, rows, lambda _: 0)
     slots = gained.copy()
     slots[1:] -= np.where(is_first[1:], 0, gained[:-1])
@@ -122,11 +138,10 @@ def most_slots(cluster: Cluster, batch: Batch) -> int:
 
 
 def _slots(cluster: Cluster, batch: Batch, rows: Ints, freed: Callable[[str], Ints | int]) -> Ints:
-    needs = pod_charge(unplaced(batch.shape, cluster.table.largest_card_mib))
     table = cluster.table
     supplies = (
-        (table.column(NodeState.balance, resource)[rows] + freed(resource), needs[resource])
-        for resource in filter(needs.get, (GPU, CPU, MEMORY))
+        (table.column(NodeState.balance, resource)[rows] + freed(resource), need)
+        for resource, need in needs_of(cluster, batch).items()
     )
     return count_slots(batch.footprint.most_per_node(table, rows), supplies).clip(0)
 
@@ -150,7 +165,7 @@ def _on_likeliest_nodes(
     """Cut a long list of bookings down to those on the nodes that look cheapest to clear."""
     rows, gpus, size = (
         columns["row"][found.entries],
-        columns[GPU][found.entries],
+        amounts(columns, GPU)[found.entries],
         cluster.table.size,
     )
     is_dear, need = found.tier == found.tier.max(), MILLI * batch.shape.request(GPU)

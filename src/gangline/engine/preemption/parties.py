@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import reduce
+from operator import and_
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,9 +12,9 @@ from numpy.typing import NDArray
 from gangline.engine.cluster.table import Mask
 from gangline.engine.gangs.booking_table import Columns
 from gangline.engine.gangs.gang import GangState
-from gangline.engine.gangs.states import Running
 from gangline.engine.preemption.census import Census
 from gangline.engine.quota.account import Account, fork
+from gangline.engine.quota.entitlement import NOTHING, Entitlement, needed_for_guarantee
 from gangline.engine.quota.request import Request
 from gangline.engine.quota.tree import Queues
 from gangline.model.policy import Policy, Reach
@@ -35,6 +37,27 @@ class Preemptor:
     now: float
     retry: float = math.inf
     """When time alone may give the gang more victims."""
+    _entitlements: dict[Account, Entitlement] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        # The plan will change the accounts as it goes, so the gang's standing is settled first.
+        path = self.request.user_account.path
+        for depth, account in enumerate(path if path[0].has_guarantee else ()):
+            if account.guarantee:
+                by_model = self.request.entitlements(path[: depth + 1])
+                allowed = [each for model, each in by_model.items() if model not in self.barred]
+                found = reduce(and_, allowed) if allowed else NOTHING
+                is_void = self.request.terms.is_in_cycle and not found.is_within
+                self._entitlements[account] = NOTHING if is_void else found
+            elif depth:
+                self._entitlements[account] = self.entitlement(path[depth - 1])
+
+    def entitlement(self, ours: Account) -> Entitlement:
+        """What the gang's accounts up to this one give it, against that account's siblings.
+
+        A guarantee is part of those above it, whatever its siblings have borrowed of them.
+        """
+        return self._entitlements.get(ours, NOTHING)
 
     @property
     def priority(self) -> int:
@@ -51,8 +74,14 @@ class Preemptor:
 class Target:
     """A running gang, or a part of one, and where it stands to the preemptor in the tree."""
 
-    def __init__(self, preemptor: Preemptor, gang: GangState, run: Running, charge: Charge) -> None:
-        self.gang, self.run = gang, run
+    def __init__(
+        self, preemptor: Preemptor, gang: GangState, charge: Charge, priority: int, *, whole: bool
+    ) -> None:
+        assert gang.run
+        self.gang, self.run, self.priority = gang, gang.run, priority
+        self._passed_since = preemptor.request.passed_since
+        self.whole = whole
+        """Whether the gang cannot run on without the pods."""
         self.charge = charge
         """What the pods that would be evicted are charged."""
         self.is_in_own_queue = gang.terms.account is preemptor.request.terms.account
@@ -67,13 +96,18 @@ class Target:
             self.ours, self.theirs = fork(preemptor.request.user_account, gang.terms.user_account)
 
     @property
+    def was_let_ahead(self) -> bool:
+        """Whether the target is a minimum that started while the preemptor's extra pods waited."""
+        return self.whole and self.run.started >= self._passed_since
+
+    @property
     def is_reclaimable(self) -> bool:
         return all(account.queue.reclaimable for account in self.theirs)
 
     @property
-    def is_spare(self) -> bool:
-        """Whether the target is in another queue, which would keep its guarantee without it."""
-        return bool(self.theirs) and all(each.can_spare(self.charge) for each in self.theirs)
+    def beyond_guarantee(self) -> frozenset[str] | None:
+        """If the target's queue would keep its guarantee without it, what it must be left with."""
+        return needed_for_guarantee(self.theirs, self.charge) if self.theirs else None
 
 
 class QueueBounds:

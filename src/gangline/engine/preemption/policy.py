@@ -2,64 +2,72 @@
 
 import numpy as np
 
-from gangline.engine.cluster.table import Mask
+from gangline.engine.cluster.table import Ints, Mask
 from gangline.engine.gangs.booking_table import Columns
-from gangline.engine.gangs.gang import GangState
 from gangline.engine.gangs.states import Timer
 from gangline.engine.preemption.census import Census
-from gangline.engine.preemption.grounds import RULES
+from gangline.engine.preemption.grounds import RULES, Permit
 from gangline.engine.preemption.parties import Preemptor, QueueBounds, Target
 from gangline.engine.quota.account import Account
 from gangline.engine.quota.request import Request
 from gangline.model.policy import Ground, Policy
-from gangline.model.quota import Charge
 
 
 class PreemptionPolicy:
     """Whom one gang may evict."""
 
     def __init__(self, preemptor: Preemptor) -> None:
-        self._preemptor = preemptor
+        self.preemptor = preemptor
         grounds = preemptor.request.terms.grounds
         self._rules = [rule(preemptor) for rule in RULES if rule.ground in grounds]
+        self._bounds = QueueBounds(preemptor)
 
     def candidates(self, columns: Columns) -> Mask:
-        """A quick filter of victims. It passes all that `ground` would, and some more."""
-        preemptor, bounds = self._preemptor, QueueBounds(self._preemptor)
-        at_once: Mask = np.zeros_like(columns["evictable"])
-        by_default_wait = {0.0: bounds.is_above[columns["queue"]]}
-        for rule in self._rules:
-            chosen = rule.candidates(columns, bounds)
-            if rule.heeds_min_run_time:
-                wait = rule.default_min_run_time
-                by_default_wait[wait] = chosen | by_default_wait.get(wait, False)
-            else:
-                at_once |= chosen
+        """A quick filter of victims. It passes all that `judge` would, and some more."""
+        preemptor, now = self.preemptor, self.preemptor.now
         left = columns["evictable"] & (columns["row"] >= 0)
-        for wait, chosen in sorted(by_default_wait.items()):
-            entries = (chosen & left).nonzero()[0]
-            left[entries] = False
-            least = columns["min_run_time"][entries]
-            ripe = columns["started"][entries] + np.where(least < 0, wait, least)
-            preemptor.retry_at(float(ripe[ripe > preemptor.now].min(initial=np.inf)))
-            at_once[entries[ripe <= preemptor.now]] = True
-        return at_once
+        chosen: Mask = left & self._bounds.is_above[columns["queue"]]
+        for rule in self._rules:
+            entries = (rule.candidates(columns, self._bounds) & left & ~chosen).nonzero()[0]
+            if rule.heeds_min_run_time:
+                least = columns["min_run_time"][entries]
+                default = rule.default_min_run_time(columns["yields_share"][entries])
+                ripe = columns["started"][entries] + np.where(least < 0, default, least)
+                preemptor.retry_at(float(ripe[ripe > now].min(initial=np.inf)))
+                entries = entries[ripe <= now]
+            chosen[entries] = True
+        return chosen
 
-    def ground(self, victim: GangState, charge: Charge) -> Ground | None:
-        """The strongest ground on which the gang may evict pods of the victim with this charge."""
-        preemptor, run, terms = self._preemptor, victim.run, victim.terms
-        if terms.preemptible is False or not run:
+    def would_reclaim(self, queues: Ints) -> Mask:
+        """Whether victims from these queues would be within a guarantee, and so evict in turn."""
+        entitlement, bounds = self.preemptor.entitlement, self._bounds
+        is_guaranteed: Mask = bounds.excess <= 0
+        if entitlement(self.preemptor.request.user_account.path[-1]).is_within:
+            # The guarantee that has room for the gang would have room for a victim below it too.
+            is_below = bounds.by_queue(lambda ours, _: not entitlement(ours).is_within, True)
+            is_guaranteed |= is_below > 0
+        return is_guaranteed[queues]
+
+    def judge(self, target: Target) -> tuple[Ground, Permit] | None:
+        """The strongest ground on which the gang may evict the target."""
+        preemptor, terms = self.preemptor, target.gang.terms
+        if terms.preemptible is False or (target.whole and target.gang.is_protected):
             return None
-        if preemptor.now < (left_alone_until := victim.timer(Timer.STOP_REFUSED)):
+        if preemptor.now < (left_alone_until := target.gang.timer(Timer.STOP_REFUSED)):
             preemptor.retry_at(left_alone_until)
             return None
-        target = Target(preemptor, victim, run, charge)
+        found = None
         for rule in self._rules:
-            least = rule.default_min_run_time if terms.min_run_time is None else terms.min_run_time
-            is_too_young = rule.heeds_min_run_time and preemptor.now < run.started + least
-            if not is_too_young and rule.allows(target):
-                return rule.ground
-        return None
+            least = terms.min_run_time
+            if least is None:
+                least = float(rule.default_min_run_time(terms.account.queue.yields_share))
+            if rule.heeds_min_run_time and preemptor.now < (ripe := target.run.started + least):
+                preemptor.retry_at(ripe)
+            elif permit := rule.allows(target):
+                if not permit.withheld:
+                    return rule.ground, permit
+                found = found or (rule.ground, permit)
+        return found
 
 
 def could_preempt(census: Census, queue: Account, priority: int) -> bool:

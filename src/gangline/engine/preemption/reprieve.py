@@ -1,7 +1,5 @@
 """Whether a gang still fits as the pods that were taken out for it are put back."""
 
-from collections.abc import Callable
-
 from gangline.engine.cluster.cluster import Cluster
 from gangline.engine.cluster.node import Booking, NodeState
 from gangline.engine.placement.batch import Batch
@@ -23,10 +21,10 @@ class Fit:
             for batch in batches
         ]
 
-    def try_with(self, bookings: list[Booking]) -> bool:
+    def try_with(self, bookings: list[Booking], in_place_of: list[Booking]) -> bool:
         """Restore the bookings, unless the gang would then not fit."""
         mark, surplus = self._cluster.mark(), self._surplus
-        self._change(bookings, self._cluster.restore)
+        self._swap(in_place_of, bookings)
         if min(self._surplus) >= 0:
             with self._cluster.trial():
                 if self._counting_is_exact or place(self._cluster, self._batches) is not None:
@@ -35,15 +33,17 @@ class Fit:
         self._surplus = surplus
         return False
 
-    def drop(self, bookings: list[Booking]) -> None:
-        """Release bookings that `try_with` has restored."""
-        self._change(bookings, self._cluster.release)
+    def drop(self, bookings: list[Booking], in_place_of: list[Booking]) -> None:
+        """Undo a `try_with` that succeeded."""
+        self._swap(bookings, in_place_of)
 
-    def _change(self, bookings: list[Booking], change: Callable[[Booking], None]) -> None:
-        nodes = {booking.node for booking in bookings}
+    def _swap(self, released: list[Booking], restored: list[Booking]) -> None:
+        nodes = {booking.node for booking in (*released, *restored)}
         before = self._slots(nodes)
-        for booking in bookings:
-            change(booking)
+        for booking in released:
+            self._cluster.release(booking)
+        for booking in restored:
+            self._cluster.restore(booking)
         changes = zip(self._surplus, before, self._slots(nodes), strict=True)
         self._surplus = [surplus - was + now for surplus, was, now in changes]
 

@@ -4,7 +4,7 @@ Evicting and reserving differ only in who may go and what that costs. Arrays sug
 real placement has the last word.
 """
 
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -26,6 +26,16 @@ from gangline.engine.preemption.node_costs import (
 
 # Each round asks for four times as much as the last, so this bounds the work on a hopeless gang.
 _ROUNDS = 7
+# How many rounds are repeated at the same size, because an occupant turned out to be protected.
+_REPEATS = 5
+
+
+class Cleared(NamedTuple):
+    """The gang's bookings, in the room that its occupants have left."""
+
+    bookings: list[Booking]
+    is_rough: bool
+    """Whether the first estimate fell short, so that far more may have been taken than needed."""
 
 
 class Occupants(Protocol):
@@ -40,43 +50,58 @@ class Occupants(Protocol):
         """Release the bookings at these indexes of the booking table: all of them or none."""
 
 
-def clear(cluster: Cluster, batches: list[Batch], occupants: Occupants) -> list[Booking] | None:
+def clear(cluster: Cluster, batches: list[Batch], occupants: Occupants) -> Cleared | None:
     """Book the pods, releasing roughly the occupants that are in the way. Call it in a trial."""
-    for round_ in range(_ROUNDS):
+    round_, repeats = 0, 0
+    while round_ < _ROUNDS:
         booked: list[Booking] = []
-        progress = False
+        has_ways, was_refused = False, False
         for batch in batches:
             if (short := len(batch.pods) - fitting(cluster, batch)) > 0:
-                ways = enough_clearings(
-                    cluster, batch, occupants.columns, occupants.candidates(), short * 4**round_
-                )
+                wanted, candidates = short * 4**round_, occupants.candidates()
+                ways = enough_clearings(cluster, batch, occupants.columns, candidates, wanted)
                 lacking = len(batch.pods) - int(ways.slots.sum())
                 if lacking > 0 and not booked and most_slots(cluster, batch) < lacking:
                     return None
-                progress |= bool(ways.rows.size)
-                _take(ways, occupants, short * 4**round_)
+                has_ways |= bool(ways.rows.size)
+                was_refused |= not _take(ways, occupants, wanted)
             if batch is not batches[-1]:
                 booked += fill(cluster, batch, whole=True)
         for booking in booked:
             cluster.release(booking)
         if (bookings := place(cluster, batches)) is not None:
-            return bookings
-        if not progress and not _free_any(cluster, batches, occupants, 4**round_):
+            return Cleared(bookings, is_rough=round_ > 0)
+        if was_refused and repeats < _REPEATS:
+            repeats += 1
+            continue
+        if not has_ways and not _free_any(cluster, batches, occupants, 4**round_):
             break
+        round_ += 1
     return None
 
 
-def _take(ways: Clearings, occupants: Occupants, wanted: int) -> None:
+def in_reach(cluster: Cluster, batches: list[Batch]) -> Mask:
+    """The nodes whose pods could be in the way of these pods."""
+    reach: Mask = np.logical_or.reduce([_in_reach(cluster, batch) for batch in batches])
+    return reach
+
+
+def _take(ways: Clearings, occupants: Occupants, wanted: int) -> bool:
+    """Take the first ways until they gain enough slots. Returns whether none was refused."""
+    all_taken = True
     for entries, slots in ways:
-        if occupants.take(entries) and (wanted := wanted - slots) <= 0:
-            return
+        if not occupants.take(entries):
+            all_taken = False
+        elif (wanted := wanted - slots) <= 0:
+            break
+    return all_taken
 
 
 def _free_any(cluster: Cluster, batches: list[Batch], occupants: Occupants, count: int) -> bool:
-    """Take some occupants blindly, for what the arrays miss: ports, other resources, affinity."""
+    """Take some occupants blindly, for what the arrays miss: ports, shared cards, affinity."""
     found = occupants.candidates()
     rows = occupants.columns["row"][found.entries]
-    near = np.logical_or.reduce([_in_reach(cluster, batch) for batch in batches])[rows]
+    near = in_reach(cluster, batches)[rows]
     found, rows = found.where(near), rows[near]
     for entry in found.entries[np.lexsort((rows, found.cost, found.tier))[:count]].tolist():
         occupants.take([entry])

@@ -2,6 +2,7 @@
 
 `Queues` keeps a tree of accounts: the root, one for each queue, and below each queue one for each
 of its users. Every level has the same `Account` class, and a limit on any level binds all below.
+`entitlement.py` is the one place that says what a guarantee gives to a pod.
 
 A changed Queue, or a change in the nodes that moves a guarantee, makes the tree stale. The next
 pass builds it anew, with empty accounts, and has every gang billed again. Between such times,

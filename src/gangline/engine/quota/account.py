@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from gangline.engine.clock import Clock
 from gangline.model.policy import Queue
-from gangline.model.quantity import CPU, GPU, MEMORY
-from gangline.model.quota import Charge, counts_gpus, model_of
+from gangline.model.quantity import CPU, GPU, MEMORY, is_accelerator
+from gangline.model.quota import Charge, counts_gpus
 
 SHARED = (GPU, CPU, MEMORY)
-"""The meters by which shares are compared."""
+"""The meters by which shares are compared on any cluster. Other vendors' accelerators join them."""
 
 # Shares are compared as whole numbers, so that rounding cannot break a tie.
 _SHARE_STEPS = 10**9
@@ -24,8 +24,9 @@ class Scale:
 
     clock: Clock
     half_life: float
+    meters: tuple[str, ...] = SHARED
     wholes: tuple[float, ...] = (math.inf,) * len(SHARED)
-    """The cluster's capacity of each shared meter, or infinity if it has none."""
+    """The cluster's capacity of each of the `meters`, or infinity if it has none."""
 
 
 class ShareKey(NamedTuple):
@@ -54,7 +55,9 @@ class Account:
         """A number that stands for the account in arrays. Queues and users count apart."""
         self.guarantee = guarantee
         """The declared guarantee as far as it can be honoured, or else the children's sum."""
-        self._guarantees_models = any(map(model_of, guarantee))
+        self.has_guarantee: bool = bool(guarantee or (parent and parent.has_guarantee))
+        """Whether this account or one above it has a guarantee."""
+        self._guaranteed_gpus = [m for m in guarantee if counts_gpus(m) or is_accelerator(m)]
         self.limits = dict(queue.cap)
         for meter, amount in queue.borrowing_limit.items():
             most = guarantee.get(meter, 0) + amount
@@ -128,24 +131,6 @@ class Account:
                 room, tightest = own, account
         return room, tightest
 
-    def covers(self, charge: Charge) -> bool:
-        """Whether the guarantee has room for the charge."""
-        return bool(self._deciding(charge)) and all(
-            self.staying(meter) + charge[meter] <= amount
-            for meter, amount in self.guarantee.items()
-            if meter in charge
-        )
-
-    def shields(self, charge: Charge) -> bool:
-        """Whether a running gang with this charge is within the guarantee."""
-        meters = self._deciding(charge)
-        return bool(meters) and all(self.staying(m) <= self.guarantee[m] for m in meters)
-
-    def can_spare(self, charge: Charge) -> bool:
-        """Whether the account would still use all of its guarantee without the charge."""
-        meters = self._deciding(charge)
-        return not meters or any(self.staying(m) - charge[m] >= self.guarantee[m] for m in meters)
-
     def borrowed(self) -> Charge:
         """The usage beyond the guarantee. If that names only GPU models, they add up to one."""
         borrowed = {meter: used - self.guarantee.get(meter, 0) for meter, used in self.used.items()}
@@ -156,7 +141,7 @@ class Account:
 
     def excess_gpus(self) -> float:
         """An upper bound on the GPUs that the account could lose and still have its guarantee."""
-        if GPU not in self.guarantee or self._guarantees_models:
+        if GPU not in self.guarantee:
             return math.inf
         return max(0, self.staying(GPU) - self.guarantee[GPU])
 
@@ -169,14 +154,14 @@ class Account:
 
     def share(self, charge: Charge, sign: int = 1) -> int:
         """The weighted dominant share, with the charge added and without the pods that leave."""
-        return self._weigh([self.staying(m) + sign * charge.get(m, 0) for m in SHARED])
+        return self._weigh([self.staying(m) + sign * charge.get(m, 0) for m in self._scale.meters])
 
     def share_key(self) -> ShareKey:
         """The account's place among its siblings. Present and past usage count alike."""
         moment = self._clock.now, self._scale.wholes
         if not self._share_key or self._share_key[0] != moment:
             past = self.past()
-            share = self._weigh([self.staying(meter) + past[meter] for meter in SHARED])
+            share = self._weigh([self.staying(meter) + used for meter, used in past.items()])
             share_key = ShareKey(not self._lacks_guarantee(), -self.queue.priority, share)
             self._share_key = moment, share_key
         return self._share_key[1]
@@ -185,7 +170,8 @@ class Account:
         """The average use until now, with each half-life counting half as much as the next."""
         elapsed = self._clock.now - self._past_as_of
         weight = 0.5 ** (elapsed / self._scale.half_life) if elapsed > 0 else 1.0
-        return {m: weight * self._past.get(m, 0) + (1 - weight) * self.used[m] for m in SHARED}
+        past, used = self._past, self.used
+        return {m: weight * past.get(m, 0) + (1 - weight) * used[m] for m in self._scale.meters}
 
     def remember(self, past: dict[str, float], as_of: float) -> None:
         self._past, self._past_as_of, self._share_key = past, as_of, None
@@ -199,13 +185,8 @@ class Account:
             account._idle[meter] += idle
             idle += max(0, kept - account.load(meter)) - unused
 
-    def _deciding(self, charge: Charge) -> list[str]:
-        """The guaranteed meters by which a charge is judged: only GPUs, if it has any."""
-        meters = [meter for meter in self.guarantee if meter in charge]
-        return list(filter(counts_gpus, meters)) if GPU in charge else meters
-
     def _lacks_guarantee(self) -> bool:
-        meters = list(filter(counts_gpus, self.guarantee)) or self.guarantee
+        meters = self._guaranteed_gpus or self.guarantee
         return sum(map(self.staying, meters)) < sum(self.guarantee[meter] for meter in meters)
 
     def _weigh(self, amounts: list[float]) -> int:

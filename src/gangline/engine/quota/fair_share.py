@@ -16,6 +16,7 @@ class Step(IntEnum):
     NOMINATED = 0
     REPAIR = 1
     START = 2
+    """For waiting gangs, and for the elastic pods that are within a guarantee."""
     GROW = 3
 
 
@@ -24,6 +25,8 @@ class QueuePosition(NamedTuple):
 
     step: Step
     negative_priority: int
+    is_growth: bool
+    """Whether the turn is for elastic pods, which go after other gangs' minimums."""
     created: float
     gang: GangKey
     user_account: Account
@@ -132,6 +135,7 @@ def _in_groups(siblings: list[Account]) -> list[list[Account]]:
 def _within_tie(position: QueuePosition) -> tuple[object, ...]:
     return (
         position.negative_priority,
+        position.is_growth,
         position.user_account.share_key(),
         position.created,
         position.gang,

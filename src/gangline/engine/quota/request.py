@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -11,9 +11,18 @@ from gangline.engine.cluster.cluster import Cluster
 from gangline.engine.placement.batch import Batch, batches_of
 from gangline.engine.placement.pools import Pool, pool_of
 from gangline.engine.quota.account import Account
+from gangline.engine.quota.entitlement import Entitlement, of_waiting
 from gangline.engine.quota.fair_share import QueuePosition
 from gangline.engine.quota.tree import EffectiveTerms
-from gangline.engine.quota.usage import ChargeKey, at_least, charge_for, cheapest, less, pod_charge
+from gangline.engine.quota.usage import (
+    ChargeKey,
+    at_least,
+    charge_for,
+    cheapest,
+    less,
+    pod_charge,
+    unplaced,
+)
 from gangline.model.facts import GangKey, Pod
 from gangline.model.quantity import GPU
 from gangline.model.quota import JOBS, NO_CHARGE, Charge, model_meter, model_of
@@ -96,6 +105,8 @@ class Request:
     """The least that the gang is charged."""
     prepaid: Charge = field(default_factory=dict)
     """What the gang is charged already, and does not use."""
+    passed_since: float = math.inf
+    """For elastic pods: since when other gangs' minimums have been let go ahead of them."""
 
     @classmethod
     def of(
@@ -121,6 +132,14 @@ class Request:
         return pool_of(self.batches)
 
     @cached_property
+    def scarce_amount(self) -> int:
+        """How much of the pool's scarce resource the pods would take on their nodes."""
+        mib, scarce = self.cluster.table.largest_card_mib, self.pool.scarce
+        return sum(
+            pod_charge(unplaced(b.shape, mib)).get(scarce, 0) * len(b.pods) for b in self.batches
+        )
+
+    @cached_property
     def charge(self) -> Charge:
         """The least that the pods could be charged, before nodes are chosen."""
         keys: Counter[ChargeKey] = Counter()
@@ -142,32 +161,51 @@ class Request:
         return most
 
     def models(self, batch: Batch) -> tuple[str, ...]:
-        return self.cluster.node_filters.models(batch.shape.nodes) if batch.shape.uses_gpus else ()
+        takes_gpus = GPU in pod_charge(cheapest(self.cluster.table, batch.shape))
+        return self.cluster.node_filters.models(batch.shape.nodes) if takes_gpus else ()
 
     def can_avoid(self, models: Iterable[str]) -> bool:
         """Whether every pod could do without these GPU models."""
         barred = set(models)
         return not any(own and barred.issuperset(own) for own in map(self.models, self.batches))
 
-    def covered_on(self, account: Account) -> list[str]:
-        """The GPU models on which the account's guarantee has room, or "" for no GPUs."""
-        if not account.guarantee:
-            return []
-        return [model for model, charge in self.charge_on_each_model() if account.covers(charge)]
-
     def charge_on_each_model(self) -> Iterator[tuple[str, Charge]]:
-        for model, amount in (self.by_model or {"": 0}).items():
-            yield model, {**self.charge, model_meter(model): amount}
+        """The charge if all of the pods went to one GPU model, for each that they may use."""
+        if not self.by_model:
+            yield "", self.charge
+        for model, amount in self.by_model.items():
+            yield model, {**self.charge, model_meter(model): amount} if model else self.charge
+
+    def entitlements(self, accounts: Sequence[Account]) -> dict[str, Entitlement]:
+        """What these accounts' guarantees give to the pods on each GPU model."""
+        return {
+            model: of_waiting(accounts, charge) for model, charge in self.charge_on_each_model()
+        }
 
     @property
-    def uncovered(self) -> tuple[str, ...]:
-        """The GPU models to keep off, so as to stay within the nearest guarantee that has room."""
-        covered = next(filter(None, map(self.covered_on, self.user_account.path)), self.by_model)
-        return tuple(model for model in self.by_model if model not in covered)
+    def is_entitled(self) -> bool:
+        """Whether a guarantee gives the pods any resource."""
+        account = self.user_account
+        return account.has_guarantee and any(self.entitlements(account.path).values())
 
     @property
     def is_within_guarantee(self) -> bool:
-        return any(map(self.covered_on, self.user_account.path))
+        account = self.user_account
+        return account.has_guarantee and any(
+            each.is_within for each in self.entitlements(account.path).values()
+        )
+
+    def models_to_avoid(self) -> Iterator[tuple[str, ...]]:
+        """The sets of GPU models that the pods could keep off, so as to be within a guarantee."""
+        if len(self.by_model) < 2:
+            return
+        for account in self.user_account.path:
+            by_model = self.entitlements([account]) if account.guarantee else {}
+            if any(by_model.values()):
+                yield tuple(model for model in by_model if not by_model[model])
+            for model, entitlement in by_model.items():
+                if model_meter(model) in entitlement.kinds:
+                    yield tuple(other for other in by_model if other != model)
 
     def verdict(self, credit: Charge = NO_CHARGE) -> Verdict:
         """Judge the request by the quota. `credit` is what the same pods are charged already."""

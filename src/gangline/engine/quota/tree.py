@@ -6,12 +6,13 @@ from typing import NamedTuple, TypeVar
 
 from gangline.engine.clock import Clock
 from gangline.engine.cluster.capacity import Capacity
+from gangline.engine.cluster.cluster import Cluster
 from gangline.engine.quota.account import SHARED, Account, Scale
 from gangline.engine.quota.validation import ValidatedTree
 from gangline.model import reasons
 from gangline.model.facts import Gang, Namespace
 from gangline.model.flavors import Menu
-from gangline.model.memory import PastUsage
+from gangline.model.memory import PastUsage, TimeLimits
 from gangline.model.policy import (
     ALL_GROUNDS,
     DEFAULT_QUEUE,
@@ -43,6 +44,8 @@ class EffectiveTerms(NamedTuple):
     grounds: frozenset[Ground] = ALL_GROUNDS
     order: Order = Order.BACKFILL
     menu: Menu | None = None
+    is_in_cycle: bool = False
+    """Whether the gang has evicted and been evicted so often that it may only reclaim in full."""
 
     @property
     def account(self) -> Account:
@@ -53,12 +56,14 @@ class EffectiveTerms(NamedTuple):
 class Queues:
     """The declared queues, and the tree of accounts that is built from them."""
 
-    def __init__(self, capacity: Capacity, policy: Policy, clock: Clock) -> None:
+    def __init__(self, cluster: Cluster, capacity: Capacity, policy: Policy, clock: Clock) -> None:
         self.scale = Scale(clock, policy.half_life)
         self.accounts: dict[str, Account] = {}
         """Each queue's account by name, parents first."""
-        self._capacity, self._policy = capacity, policy
+        self._cluster, self._capacity, self._policy = cluster, capacity, policy
         self.declared = {DEFAULT_QUEUE: Queue(DEFAULT_QUEUE)}
+        self.time_limits: dict[str, TimeLimits] = {}
+        """The limits that each queue had when it was last sound. They outlive the queue."""
         self._namespaces: dict[str, Namespace] = {}
         self._user_accounts: dict[tuple[str, str], Account] = {}
         self._terms: dict[object, EffectiveTerms] = {}
@@ -86,7 +91,8 @@ class Queues:
         """Bring the tree up to date. Returns whether its accounts are new, and so all empty."""
         if not self._is_stale and not nodes_changed:
             return False
-        self.scale.wholes = tuple(self._capacity.present(meter) or math.inf for meter in SHARED)
+        meters = self.scale.meters = (*SHARED, *self._cluster.table.other_accelerators)
+        self.scale.wholes = tuple(self._capacity.present(meter) or math.inf for meter in meters)
         old, self._validated = (
             self._validated,
             ValidatedTree(self.declared, self._capacity.possible),
@@ -133,6 +139,18 @@ class Queues:
                 account = self._user_account(account, each.submitter) if each.submitter else account
                 account.remember(each.amounts, as_of)
 
+    def recall_time_limits(self, earlier: Iterable[TimeLimits]) -> None:
+        """Take the limits of queues that are no longer sound from an earlier engine."""
+        unknown = (each for each in earlier if each.queue not in self._validated.guarantees)
+        self.time_limits |= {each.queue: each for each in unknown}
+        self._terms.clear()
+
+    def forget_time_limits(self, named: Container[str]) -> None:
+        """Drop the limits of the deleted queues that no gang names."""
+        for name in self.time_limits.keys() - self.declared.keys():
+            if name not in named:
+                del self.time_limits[name]
+
     def forget_idle(self, in_use: Container[Account]) -> None:
         """Drop the accounts of the users who have no gang and no past usage worth keeping."""
         self._terms.clear()
@@ -162,6 +180,10 @@ class Queues:
                 preemptible=was.preemptible,
             )
             self.accounts[name] = Account(queue, self.root, self.scale, {})
+        for name in guarantees:
+            self.time_limits.pop(name, None)
+            if (limits := _time_limits(self.accounts[name])) != TimeLimits(name):
+                self.time_limits[name] = limits
         for number, account in enumerate(self.accounts.values()):
             account.number = number
         self.recall(usage, self.scale.clock.now)
@@ -172,8 +194,8 @@ class Queues:
         account, refusal = self._find(name, namespace)
         if isinstance(terms.refusal, reasons.QueueMissing):
             refusal = terms.refusal
+        limit = self.time_limits.get(name, TimeLimits(name)).applied_to(terms.time_limit)
         if refusal:  # A pod that runs anyway is still charged somewhere.
-            limit = terms.time_limit or math.inf
             return EffectiveTerms(
                 self.namespace_account(namespace), refusal, limit, terms.preemptible
             )
@@ -197,7 +219,7 @@ class Queues:
         return EffectiveTerms(
             self._user_account(account, "*" if keeps_order else terms.submitter or f"{namespace}/"),
             refusal,
-            min(terms.time_limit or _nearest(q.default_time_limit for q in lineage) or most, most),
+            limit,
             preemptible,
             _nearest(queue.min_run_time for queue in lineage),
             grounds if self._policy.eviction else frozenset(),
@@ -225,6 +247,13 @@ class Queues:
             account.number, self._users_seen = self._users_seen, self._users_seen + 1
             self._user_accounts[key] = account
         return self._user_accounts[key]
+
+
+def _time_limits(account: Account) -> TimeLimits:
+    lineage = [each.queue for each in account.path]
+    most = min(queue.max_time_limit for queue in lineage)
+    default = _nearest(queue.default_time_limit for queue in lineage)
+    return TimeLimits(account.name, default, most if most < math.inf else None)
 
 
 def _rules_for_user(queue: Queue) -> Queue:

@@ -38,9 +38,12 @@ class ValidatedTree:
         self._share_out("", {})
 
     def _share_out(self, parent: str, available: dict[str, int]) -> Counter[str]:
-        """Grant the children's guarantees, oldest first, so a new queue takes from no other."""
+        """Grant the children's guarantees, oldest first, so a new queue takes from no other.
+
+        One that asks for more than the cluster has goes last, so that a slip harms no other.
+        """
         granted: Counter[str] = Counter()
-        for queue in self._children.get(parent, ()):
+        for queue in sorted(self._children.get(parent, ()), key=self._asks_too_much):
             self.guarantees[queue.name] = {}
             self._check_meters(queue)
             own = {meter: self._grant(queue, meter, available) for meter in queue.guarantee}
@@ -50,6 +53,9 @@ class ValidatedTree:
             for meter, amount in whole.items():
                 available[meter] = available.get(meter, self._capacity(meter)) - amount
         return granted
+
+    def _asks_too_much(self, queue: Queue) -> bool:
+        return any(amount > self._capacity(meter) for meter, amount in queue.guarantee.items())
 
     def _check_meters(self, queue: Queue) -> None:
         """Warn of a limit on what no node has. A misspelt one would limit nothing, silently."""
@@ -61,7 +67,7 @@ class ValidatedTree:
     def _grant(self, queue: Queue, meter: str, available: Mapping[str, int]) -> int:
         asked, capacity = queue.guarantee[meter], self._capacity(meter)
         left, cap = available.get(meter, capacity), queue.cap.get(meter, asked)
-        granted = 0 if asked > capacity else min(asked, left, cap)
+        granted = min(asked, left, cap)
         if granted < asked:
             if asked > capacity:
                 bound = f"the cluster's {format_meter(meter, capacity)}"

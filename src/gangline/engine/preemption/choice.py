@@ -1,0 +1,357 @@
+"""One try at choosing victims: take the cheapest until the gang fits, then spare all others."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gangline.engine.cluster.node import Booking, NodeState
+from gangline.engine.cluster.table import Ints, Mask
+from gangline.engine.gangs.booking_table import TIE_STEPS, BookingTable, size_of_charge
+from gangline.engine.gangs.gang import GangState
+from gangline.engine.gangs.ledger import Ledger
+from gangline.engine.gangs.members import Likeness, likeness
+from gangline.engine.placement.search import place
+from gangline.engine.preemption.disruption_budgets import DisruptionBudgets, Disruptions
+from gangline.engine.preemption.node_costs import PricedEntries, resources_of
+from gangline.engine.preemption.parties import Target
+from gangline.engine.preemption.policy import PreemptionPolicy, overdue
+from gangline.engine.preemption.reprieve import Fit
+from gangline.engine.preemption.search import clear
+from gangline.engine.quota.entitlement import resource_of
+from gangline.engine.quota.request import shortfalls
+from gangline.engine.quota.usage import charge_of, pod_charge, unplaced
+from gangline.model import replace
+from gangline.model.facts import GangKey
+from gangline.model.policy import Ground
+from gangline.model.quantity import GPU
+from gangline.model.quota import JOBS, MILLI, Charge
+from gangline.model.shape import intern
+
+# A victim's tier is a sum of these, and each outweighs all that follow it.
+_STAYING, _LAST_RESORT, _WOULD_RECLAIM, _PRIORITY = 2.0**46, 2.0**43, 2.0**40, 4.0
+_WHOLE, _GUEST, _KEPT_IF_POSSIBLE = 3.0, 2.0, 1.0
+
+_ORDERS_TRIED = 3
+
+
+@dataclass(slots=True, eq=False)
+class Victim:
+    """What goes together: a gang's minimum, one of its elastic pods, or pods that are leaving."""
+
+    gang: GangState | None
+    """None for a pod of another scheduler, which is only ever waited for."""
+    entries: list[int]
+    bookings: list[Booking]
+    charge: Charge
+    whole: bool
+    """Whether the gang cannot run on without these pods."""
+    ground: Ground | None = None
+    """The ground on which the pods are evicted, or None if they are leaving anyway."""
+    withheld: frozenset[str] = frozenset()
+    """The resources that the preemptor may not take from these pods."""
+    remnants: list[Booking] = field(default_factory=list)
+    """The bookings that keep the `withheld` resources from the preemptor while it plans."""
+
+
+class Plan(NamedTuple):
+    """A way to make room for a gang."""
+
+    victims: list[Victim]
+    bookings: list[Booking]
+    """Where the gang's pods would go. The cluster does not have these bookings."""
+
+    @property
+    def jobs_evicted(self) -> int:
+        return len({victim.gang for victim in self.victims if victim.ground})
+
+    @property
+    def entries(self) -> set[int]:
+        return {entry for victim in self.victims if victim.ground for entry in victim.entries}
+
+    def is_part_of(self, other: "Plan") -> bool:
+        """Whether this plan evicts only some of the pods that the other does."""
+        return self.entries < other.entries
+
+    def shed_in_vain(self) -> list[list[int]]:
+        """The elastic pods of gangs that are stopped whole. Others might have done instead."""
+        stopped = {victim.gang for victim in self.victims if victim.whole}
+        sheds = [v for v in self.victims if v.ground and not v.whole and v.gang in stopped]
+        used = {booking.node for booking in self.bookings}
+        elsewhere = [v.entries[0] for v in sheds if v.bookings[0].node not in used]
+        return [elsewhere] if elsewhere else []
+
+
+class Choice:
+    """Chooses victims in a trial, and leaves the cluster and the accounts as it found them."""
+
+    def __init__(
+        self,
+        table: BookingTable,
+        ledger: Ledger,
+        budgets: DisruptionBudgets,
+        policy: PreemptionPolicy,
+        *,
+        outstayed: Collection[str],
+        passed_over: Collection[int],
+        fewest_jobs: bool,
+    ) -> None:
+        """`outstayed` pods are not waited for, and `passed_over` entries are not chosen."""
+        self._policy, self._preemptor = policy, policy.preemptor
+        request = self._request = policy.preemptor.request
+        self._cluster, self._table, self._gangs = request.cluster, table, ledger.gangs
+        self.columns = table.read(resources_of(request.cluster, request.batches))
+        self.was_refused = False
+        """Whether a candidate turned out to be protected."""
+        self.victims: dict[Victim, None] = {}
+        self._outstayed, self._fewest_jobs = outstayed, fewest_jobs
+        self._disruptions = Disruptions(budgets, ledger)
+        is_late = overdue(self.columns, self._preemptor.policy, self._preemptor.now)
+        self._open = (self.columns["row"] >= 0) & ~(self.columns["leaving"] & is_late)
+        """The bookings that have been neither chosen as victims nor found to be protected."""
+        self._open[list(passed_over)] = False
+        self._taken: set[int] = set()
+        self._spares: dict[GangKey, Counter[Likeness]] = {}
+        """How many more pods each gang could lose and still run."""
+        self._candidates: Mask | None = None
+
+    def run(self) -> Plan | None:
+        cluster, request = self._cluster, self._request
+        try:
+            with cluster.trial():
+                if not self._make_quota(request.charge):
+                    return None
+                if not (cleared := clear(cluster, request.batches, self)):
+                    return None
+                for booking in cleared.bookings:
+                    cluster.release(booking)
+                charge = {**request.charge, **charge_of(cleared.bookings)}
+                if not self._make_quota(charge):
+                    return None
+                self._reprieve(cleared.bookings, charge)
+                final = place(cluster, request.batches)
+                if final is None or shortfalls(request.user_account, charge_of(final)):
+                    return None
+                return Plan(list(self.victims), final)
+        finally:
+            for victim in self.victims:
+                self._charge(victim, 1)
+
+    def candidates(self) -> PricedEntries:
+        if self._candidates is None:
+            self._candidates = self._policy.candidates(self.columns) | self.columns["leaving"]
+        return self._priced((self._candidates & self._open).nonzero()[0])
+
+    def take(self, entries: list[int]) -> bool:
+        taken: list[Victim] = []
+        for entry in entries:
+            if entry not in self._taken and not self._take_entry(entry, taken):
+                for victim in reversed(taken):
+                    self._put_back(victim)
+                self._open[entry], self.was_refused = False, True
+                return False
+        return True
+
+    def _take_entry(self, entry: int, taken: list[Victim]) -> bool:
+        """Remove the victims that go with an entry, and add each to `taken`, until one may not."""
+        if not self._open[entry]:
+            return False
+        for victim in self._victims_at(entry):
+            if not self._may_go(victim):
+                return False
+            self._remove(victim)
+            taken.append(victim)
+        return True
+
+    def _priced(self, entries: Ints) -> PricedEntries:
+        """Price bookings by the work lost, spread over those of a gang's GPUs that are of use."""
+
+        def column(name: str) -> NDArray[Any]:
+            return self.columns[name][entries]
+
+        wanted = max(self._size_wanted, 1)
+        own, size = np.maximum(column("size"), 1), np.maximum(column("victim_size"), 1)
+        age = 1 + np.clip(self._preemptor.now - column("started"), 0, None)
+        whole_loss = MILLI if self._fewest_jobs else age * size / MILLI
+        lost = whole_loss * np.minimum(own, wanted) / np.minimum(size, wanted)
+        cost = np.minimum(np.ceil(lost), 2**36).astype(np.int64) * TIE_STEPS + column("tie")
+        of_whole = np.where(column("guest"), _GUEST, _WHOLE)
+        tier = np.where(column("elastic"), _KEPT_IF_POSSIBLE * column("kept_if_possible"), of_whole)
+        tier += _STAYING + _LAST_RESORT * column("last_resort") + _PRIORITY * column("priority")
+        tier += _WOULD_RECLAIM * self._policy.would_reclaim(column("queue"))
+        return PricedEntries(entries, np.where(column("leaving"), 0, tier), cost)
+
+    @cached_property
+    def _size_wanted(self) -> int:
+        mib = self._cluster.table.largest_card_mib
+        charges = ((pod_charge(unplaced(b.shape, mib)), len(b.pods)) for b in self._request.batches)
+        return sum(size_of_charge(charge) * pods for charge, pods in charges)
+
+    def _victims_at(self, entry: int) -> Iterator[Victim]:
+        """The victims that go if this entry does. A gang's minimum goes after its elastic pods."""
+        key, leaving = self._table.bookings[entry].pod.gang, self.columns["leaving"]
+        gang = self._gangs[key] if key else None
+        if not gang or (not leaving[entry] and self._is_spare(gang, entry)):
+            yield self._victim(gang, [entry], whole=False)
+            return
+        span = [each for each in self._table.span(gang.key) if leaving[each] == leaving[entry]]
+        if not leaving[entry]:
+            for each in sorted(span, key=self.columns["kept_if_possible"].__getitem__):
+                if each != entry and each not in self._taken and self._is_spare(gang, each):
+                    yield self._victim(gang, [each], whole=False)
+        rest = [each for each in span if each not in self._taken]
+        yield self._victim(gang, rest, whole=not leaving[entry])
+
+    def _is_spare(self, gang: GangState, entry: int) -> bool:
+        if not self.columns["elastic"][entry]:
+            return False
+        if gang.key not in self._spares:
+            self._spares[gang.key] = gang.members.spares(gang.spec)
+        return self._spares[gang.key][self._likeness(gang, entry)] > 0
+
+    def _likeness(self, gang: GangState, entry: int) -> Likeness:
+        return likeness(gang.members.placed[self._table.bookings[entry].pod.uid])
+
+    def _victim(self, gang: GangState | None, entries: list[int], *, whole: bool) -> Victim:
+        bookings = [self._table.bookings[entry] for entry in entries]
+        charge = charge_of(bookings) if gang else {}
+        return Victim(gang, entries, bookings, charge | {JOBS: 1} if whole else charge, whole)
+
+    def _may_go(self, victim: Victim) -> bool:
+        pods = [booking.pod for booking in victim.bookings]
+        if self.columns["leaving"][victim.entries[0]]:
+            return not any(pod.uid in self._outstayed for pod in pods)
+        if not self._judge(victim) and not self._judge_before_another(victim):
+            return False
+        return self._disruptions.allow(pods)
+
+    def _judge(self, victim: Victim) -> bool:
+        """Whether there is a ground to evict the victim. If so, it is recorded."""
+        gang = victim.gang
+        if not (gang and gang.run) or gang.key == self._request.key:
+            return False
+        own = int(self.columns["priority"][victim.entries[0]])
+        priority = gang.spec.priority if victim.whole else own
+        target = Target(self._preemptor, gang, victim.charge, priority, whole=victim.whole)
+        if judgement := self._policy.judge(target):
+            victim.ground, (victim.withheld,) = judgement
+        return bool(judgement)
+
+    def _judge_before_another(self, victim: Victim) -> bool:
+        """Judge the victim as if it had been chosen before the last one from its part of the tree.
+
+        Only a queue's last victim may take it below its guarantee, so the order matters.
+        """
+        assert victim.gang
+        top = victim.gang.terms.account.path[-2]
+        earlier = (v for v in reversed(self.victims) if v.gang and v.ground)
+        related = [v for v in earlier if v.gang and v.gang.terms.account.path[-2] is top]
+        for other in related[:_ORDERS_TRIED]:
+            self._charge(other, 1)
+            verdict = other.ground, other.withheld
+            is_allowed = self._judge(victim)
+            if is_allowed:
+                self._charge(victim, -1)
+                is_allowed = self._judge(other) and other.withheld <= verdict[1]
+                self._charge(victim, 1)
+            other.ground, other.withheld = verdict
+            self._charge(other, -1)
+            if is_allowed:
+                return True
+        return False
+
+    def _remove(self, victim: Victim) -> None:
+        self.victims[victim] = None
+        self._taken.update(victim.entries)
+        self._open[victim.entries] = False
+        self._count_spare(victim, -1)
+        for booking in victim.bookings:
+            self._cluster.release(booking)
+        if victim.withheld:
+            victim.remnants = [self._book_remnant(b, victim.withheld) for b in victim.bookings]
+        self._charge(victim, -1)
+
+    def _put_back(self, victim: Victim) -> None:
+        del self.victims[victim]
+        self._taken.difference_update(victim.entries)
+        self._open[victim.entries] = True
+        self._count_spare(victim, 1)
+        for remnant in victim.remnants:
+            self._cluster.release(remnant)
+        for booking in victim.bookings:
+            self._cluster.restore(booking)
+        self._charge(victim, 1)
+
+    def _count_spare(self, victim: Victim, change: int) -> None:
+        if victim.gang and victim.ground and not victim.whole:
+            self._spares[victim.gang.key][self._likeness(victim.gang, victim.entries[0])] += change
+
+    def _book_remnant(self, booking: Booking, withheld: frozenset[str]) -> Booking:
+        shape = booking.pod.shape
+        requests = tuple(each for each in shape.requests if resource_of(each[0]) in withheld)
+        if GPU in withheld:
+            pod = replace(booking.pod, shape=intern(replace(shape, requests=requests)))
+            return self._cluster.book(pod, booking.node, booking.devices, booking.grants)
+        shape = intern(replace(shape, requests=requests, share=None, claims=None))
+        return self._cluster.book(replace(booking.pod, shape=shape), booking.node, ())
+
+    def _charge(self, victim: Victim, sign: int) -> None:
+        if victim.gang:
+            charge = victim.charge
+            if victim.withheld:
+                charge = {m: n for m, n in charge.items() if resource_of(m) not in victim.withheld}
+            victim.gang.terms.user_account.add(charge, sign, leaving=not victim.ground)
+        if victim.ground:
+            self._disruptions.spend((booking.pod for booking in victim.bookings), -sign)
+
+    def _make_quota(self, charge: Charge) -> bool:
+        """Take victims under each limit that has no room for the charge, until it has."""
+        user_account = self._request.user_account
+        for account, meter, amount in shortfalls(user_account, charge):
+            found = self.candidates()
+            found = found.where(self._table.charged_to(account, self.columns)[found.entries])
+            for entry in found.entries[np.lexsort((found.cost, found.tier))].tolist():
+                if user_account.headroom(meter)[0] >= amount:
+                    break
+                if meter == JOBS or meter in charge_of([self._table.bookings[entry]]):
+                    self.take([entry])
+        return not shortfalls(user_account, charge)
+
+    def _dearest_first(self, nodes: set[NodeState]) -> list[Victim]:
+        """The victims in order of reprieve. In a tier, any that are off these nodes come first."""
+        firsts = np.array([victim.entries[0] for victim in self.victims], np.int64)
+        _, tiers, costs = self._priced(firsts)
+        prices = {}
+        for victim, tier, cost in zip(self.victims, tiers.tolist(), costs.tolist(), strict=True):
+            if victim.whole and victim.gang and victim.gang.key in self._spares:
+                # The first pod may have been priced as one that could go alone.
+                tier = tier - tier % _PRIORITY + _WHOLE
+            is_elsewhere = nodes.isdisjoint(booking.node for booking in victim.bookings)
+            prices[victim] = tier, is_elsewhere, cost, victim.bookings[0].pod.uid
+        return sorted(prices, key=prices.__getitem__, reverse=True)
+
+    def _reprieve(self, bookings: list[Booking], charge: Charge) -> None:
+        """Put back every victim that the gang can do without."""
+        account = self._request.user_account
+        fit = Fit(self._cluster, self._request.batches)
+        stopped: set[GangState | None] = set()
+        order = self._dearest_first({booking.node for booking in bookings})
+        whole = {victim.gang: victim for victim in order if victim.whole}
+        # A gang's elastic pods can stay only if its minimum does, so that is settled first.
+        firsts = (each for v in order for each in (whole.get(v.gang, v) if v.ground else v, v))
+        for victim in dict.fromkeys(firsts):
+            if victim.ground and victim.gang in stopped:
+                continue
+            if fit.try_with(victim.bookings, victim.remnants):
+                self._charge(victim, 1)
+                if not (account.limited and shortfalls(account, charge)):
+                    del self.victims[victim]
+                    continue
+                self._charge(victim, -1)
+                fit.drop(victim.bookings, victim.remnants)
+            if victim.whole:
+                stopped.add(victim.gang)

@@ -1,0 +1,172 @@
+"""Plays Kubernetes for the engine: tells it of the referee's cluster, and obeys its decisions."""
+
+from itertools import count
+
+from gangline.engine import Engine
+from gangline.model import facts, replace
+from gangline.model.decisions import Admit, Bind, Evict, Stop
+from gangline.model.devices import Claims
+from gangline.model.facts import Admission, GangKey, Late, Role, Stage, Tenure, Terms
+from gangline.model.flavors import Flavor, FlavorGroup, Menu
+from gangline.model.policy import Queue
+from gangline.model.quantity import GPU, PODS
+from gangline.model.quota import flavor_meter, model_of
+from gangline.model.selectors import Operator, PodSelector, Requirement, Scope
+from gangline.model.shape import NodeRules, PodTerm, Shape, resources
+
+
+def key_of(job):
+    return GangKey("ns", job.name)
+
+
+class Play:
+    """An engine, and every fact that it has been told and that still holds."""
+
+    def __init__(self, cluster, form, policy):
+        self.cluster, self.form, self.now = cluster, form, 1000.0
+        self.engine, self._facts, self._pods, self._uids = Engine(policy), {}, {}, count()
+        for node in cluster.nodes.values():
+            self.set_node(node)
+        for age, queue in enumerate(cluster.queues.values()):
+            self._learn(queue.name, self._queue(queue, age))
+
+    def restart(self):
+        memory, self.engine = self.engine.memory(self.now), Engine(self.engine.policy)
+        self.engine.recall(memory)
+        for fact in reversed(self._facts.values()):
+            self.engine.learn(fact)
+
+    def set_node(self, node, **fields):
+        labels = {"host": node.name, "zone": node.zone, "model": node.model}
+        fields |= {"labels": labels, "gpu_model": node.model}
+        self._learn(node.name, self.form.node(node.name, node.room, **fields))
+
+    def submit(self, job):
+        self.cluster.jobs[job.name] = job
+        terms = Terms(job.queue, time_limit=job.seconds, preemptible=job.preemptible)
+        gang = facts.Gang(
+            key_of(job), job.minimum, priority=job.priority, created=self.now, terms=terms
+        )
+        if job.suspended:
+            late = Late(self._shape(job.pods[0]), labels={"team": job.team})
+            gang = replace(gang, roles=(Role("", job.minimum, late),), admission=Admission.WANTED)
+        elif job.pods[0].leads:
+            gang = replace(gang, roles=(Role("leader", 1),))
+        self._learn(job, gang)
+        if not job.suspended:
+            self._make(job.pods)
+
+    def end(self, job):
+        self._delete(job.pods)
+        del self.cluster.jobs[job.name], self._facts[job]
+        self.engine.learn(facts.GangGone(key_of(job)))
+
+    def remake(self, pods):
+        """The pods go, and their controller makes them again unless their job is suspended."""
+        self._delete(pods)
+        self._make([pod for pod in pods if self._facts[pod.job].admission is not Admission.WANTED])
+
+    def decide(self, turns):
+        """Yields each bind and stop as (kind, job, what), before it is carried out."""
+        self.has_news = False
+        for decision in self.engine.decide(self.now, limit=turns):
+            job = self.cluster.jobs[decision.gang.name]
+            match decision:
+                case Admit():
+                    self._set_admission(job, Admission.GRANTED)
+                    self._make(job.pods)
+                case Bind():
+                    yield "bind", job, {self._pods[e.pod.uid]: e.node for e in decision.placements}
+                    self._bind(job, decision)
+                case Evict():
+                    stops = decision.stops
+                    yield "evict", job, {p: s.reason.ground for s in stops for p in self._of(s)}
+                    for stop in stops:
+                        self._stop(stop, str(decision.gang))
+                case Stop():
+                    yield "stop", job, decision.reason.code
+                    self._stop(decision, "")
+
+    def awaits_pods(self, job):
+        """Whether the job is admitted, and has only holds so far."""
+        return self._facts[job].admission is Admission.GRANTED and not job.running
+
+    def _of(self, stop):
+        return [self._pods[pod.uid] for pod in stop.pods]
+
+    def _bind(self, job, bind):
+        job.started = bind.started
+        for each in bind.placements:
+            pod, shape = self._pods[each.pod.uid], self._facts[self._pods[each.pod.uid]].shape
+            pod.node = each.node
+            tenure = Tenure(bind.started, guest=bind.guest, flavors=each.pod.shape.flavor_names)
+            fields = {"node": each.node, "devices": each.devices, "tenure": tenure}
+            if shape.claims:
+                held = Claims(
+                    held=tuple(grant.device for grant in each.grants), own=shape.claims.own
+                )
+                fields |= {"shape": replace(shape, claims=held), "heir": shape}
+            self._learn(pod, replace(self._facts[pod], stage=Stage.READY, **fields))
+
+    def _stop(self, stop, preemptor):
+        job = self.cluster.jobs[stop.gang.name]
+        if job.suspended and stop.whole:
+            self._set_admission(job, Admission.WANTED)
+            self._delete([pod for pod in job.pods if not pod.node])
+        for pod in self._of(stop):
+            pod.leaving = True
+            tenure = replace(self._facts[pod].tenure, evicted_for=preemptor, due_out=self.now)
+            self._learn(pod, replace(self._facts[pod], terminating=True, tenure=tenure))
+
+    def _set_admission(self, job, admission):
+        self._learn(job, replace(self._facts[job], admission=admission))
+
+    def _learn(self, subject, fact):
+        self._facts[subject], self.has_news = fact, True
+        self.engine.learn(fact)
+
+    def _make(self, pods):
+        for pod in pods:
+            uid, job = f"uid-{next(self._uids)}", pod.job
+            self._pods[uid], pod.created = pod, self.now
+            fact = facts.Pod(uid, "ns", pod.name, self._shape(pod), {"team": job.team}, key_of(job))
+            fact = replace(
+                fact, role="leader" if pod.leads else "", priority=pod.priority, created=self.now
+            )
+            if pod.protected:
+                fact = replace(fact, protection=facts.Protection.NEVER)
+            self._learn(pod, fact)
+
+    def _delete(self, pods):
+        for pod in pods:
+            pod.node, pod.leaving = None, False
+            if fact := self._facts.pop(pod, None):
+                self.engine.learn(facts.PodGone(fact.uid))
+
+    def _shape(self, pod):
+        requests, fields, choice = self.form.needs(pod.asks)
+        job, rules = pod.job, NodeRules(gpus=choice)
+        if job.model:
+            rules = replace(
+                rules, selectors=(((Requirement("model", Operator.IN, (job.model,)),),),)
+            )
+        if job.shuns:
+            team = Requirement("team", Operator.IN, (job.shuns[0],))
+            selector = PodSelector((team,), (Scope(("ns",)),))
+            fields["terms"] = (PodTerm(selector, job.shuns[1], anti=True),)
+        return Shape(resources(requests | {PODS: 1}), nodes=rules, **fields)
+
+    def _queue(self, queue, age):
+        bounds = [self.form.bounds(each) for each in (queue.guarantee, queue.cap)]
+        menu = None
+        if self.cluster.by_flavor:
+            flavors = tuple(Flavor(model, (("model", model),)) for model in self.cluster.models)
+            menu = Menu((FlavorGroup(frozenset({GPU}), flavors),), exhaustive=False)
+            bounds = [{_as_flavor(meter): n for meter, n in each.items()} for each in bounds]
+        return Queue(
+            queue.name, queue.parent, guarantee=bounds[0], cap=bounds[1], menu=menu, created=age
+        )
+
+
+def _as_flavor(meter):
+    return flavor_meter(GPU, model) if (model := model_of(meter)) else meter

@@ -1,0 +1,149 @@
+"""Seeded stories on tiny clusters. An event names no pod, so that it can be played in any form."""
+
+import random
+from copy import deepcopy
+from dataclasses import dataclass
+
+from tests.referee.cluster import Cluster, Job, Node, Pod, Queue
+
+
+@dataclass
+class Scenario:
+    cluster: Cluster
+    events: list
+    backfills: bool = False
+    victims_linger: bool = False
+    """Whether stopped pods stay until the engine has nothing more to do."""
+
+    @property
+    def has_model_bounds(self):
+        queues = self.cluster.queues.values()
+        return any(":" in meter for queue in queues for meter in (*queue.guarantee, *queue.cap))
+
+    def copy(self):
+        return deepcopy(self)
+
+
+class Author:
+    """Draws one scenario. Each uses only a few features, so that they meet in every pairing."""
+
+    def __init__(self, seed):
+        self.random = random.Random(seed)
+        features = "models", "nested", "caps", "cpu", "memory", "roles", "affinity", "faults"
+        features += "priorities", "protection", "admission", "preemptible"
+        self.uses = {feature for feature in features if self.random.random() < 0.35}
+        self.models = ["X", "Y"] if "models" in self.uses else ["X"]
+        self.by_flavor = "models" in self.uses and self.random.random() < 0.25
+
+    def sometimes(self, feature, chance):
+        return feature in self.uses and self.random.random() < chance
+
+    def sharing(self, nodes=None):
+        """Queues that compete, with jobs that come and go, and things that break."""
+        draw = self.random
+        cluster = self._cluster(nodes or draw.choice([1, 2, 2, 3, 3]))
+        leaves = [name for name in cluster.queues if name != "org"]
+        events = []
+        for number in range(draw.randint(5, 12)):
+            roll = draw.random()
+            if number > 2 and roll < 0.15:
+                events.append(("end", draw.random()))
+            elif number > 2 and roll < 0.25:
+                events.append(("restart",))
+            elif number > 1 and self.sometimes("faults", 0.3):
+                events.append(
+                    (draw.choice(["lose pod", "fail card", "drain", "cordon"]), draw.random())
+                )
+            else:
+                # The last queue has no guarantee, and fills the cluster first.
+                is_early = number < 3 and draw.random() < 0.5
+                events.append(
+                    ("submit", self._job(number, leaves[-1] if is_early else draw.choice(leaves)))
+                )
+        return Scenario(cluster, events, draw.random() < 0.4, draw.random() < 0.25)
+
+    def stream(self):
+        """A full cluster, a large job, and small jobs that keep coming. All have time limits."""
+        draw = self.random
+        self.uses -= {"priorities", "protection", "preemptible", "roles"}
+        cluster = self._cluster(draw.choice([1, 2, 3]))
+        cap = {"gpu": draw.randint(3, cluster.capacity("gpu") + 2)} if "caps" in self.uses else {}
+        cluster.queues = {"a": Queue("a", cap=cap)}
+        events = []
+        for number in range(16):
+            job = self._job(number, "a", elastic=False, large=number == 5)
+            job.seconds = draw.choice([100, 200, 300, 500, 800]) + number
+            events += [("submit", job), ("wait", draw.choice([20, 40, 80]) if number > 5 else 1)]
+            if draw.random() < 0.1:
+                events.append(("restart",))
+        return Scenario(cluster, events, backfills=True)
+
+    def _cluster(self, size):
+        draw, nodes = self.random, {}
+        for number in range(size):
+            room = {"gpu": draw.choice([2, 4, 4, 4]), "cpu": 64, "memory": 64}
+            room |= {each: draw.choice([4, 6]) for each in ("cpu", "memory") if each in self.uses}
+            model = self.models[number % len(self.models)]
+            nodes[f"n{number}"] = Node(f"n{number}", model, draw.choice("pq"), room)
+        cluster = Cluster(nodes, {}, by_flavor=self.by_flavor)
+        self.models = cluster.models
+        if "nested" in self.uses:
+            cluster.queues["org"] = Queue(
+                "org", "", self._bounds(cluster, 0.4), self._caps(cluster)
+            )
+        for name in "abc":
+            parent = "org" if self.sometimes("nested", 0.6) else ""
+            guarantee = self._bounds(cluster, 0.2 if name == "c" else 0.9)
+            cluster.queues[name] = Queue(name, parent, guarantee, self._caps(cluster))
+        return cluster
+
+    def _bounds(self, cluster, chance):
+        draw = self.random
+        meters = ["gpu", *(each for each in ("cpu", "memory") if each in self.uses)]
+        meters += [f"gpu:{model}" for model in self.models if self.sometimes("models", 0.5)]
+        return {
+            meter: draw.randint(
+                1, max(1, round(cluster.capacity(meter) * draw.choice([0.5, 0.5, 0.5, 1.3])))
+            )
+            for meter in meters
+            if draw.random() < chance * 0.85
+        }
+
+    def _caps(self, cluster):
+        bounds = self._bounds(cluster, 0.4 if "caps" in self.uses else 0)
+        return {meter: amount + 2 for meter, amount in bounds.items()}
+
+    def _asks(self, large=False):
+        draw = self.random
+        scarce = [each for each in ("cpu", "memory") if each in self.uses]
+        asks = {each: draw.choice([2, 4] if large else [1, 1, 2, 3]) for each in scarce}
+        if not scarce or draw.random() < 0.55:
+            asks["gpu"] = draw.choice([2, 4] if large else [1, 1, 1, 2, 2, 4])
+        return asks
+
+    def _job(self, number, queue, *, elastic=True, large=False):
+        draw = self.random
+        size = draw.choice([1, 2, 2] if large else [1, 1, 1, 2, 3, 4] if elastic else [1])
+        job = Job(f"j{number:02}", queue, draw.randint(1, size) if elastic else size)
+        job.priority = draw.choice([0, 1, 2]) if "priorities" in self.uses else 0
+        if self.sometimes("protection", 0.2):
+            job.preemptible = False
+        elif self.sometimes("preemptible", 0.4):
+            job.preemptible = True
+        if self.by_flavor or self.sometimes("models", 0.5):
+            job.model = draw.choice(self.models)
+        if "affinity" in self.uses:
+            job.team = draw.choice("uv")
+            if draw.random() < 0.4:
+                job.shuns = draw.choice("uv"), draw.choice(["host", "host", "zone"])
+        asks = self._asks(large)
+        job.pods = [Pod(job, f"{job.name}-{n}", asks, job.priority) for n in range(size)]
+        if size > 1 and self.sometimes("roles", 0.6):
+            leader = job.pods[0]
+            leader.leads, leader.protected = True, self.sometimes("protection", 0.5)
+            leader.asks = self._asks()
+            if job.priority and draw.random() < 0.5:
+                job.pods[1].priority = 0
+        elif self.sometimes("admission", 0.5):
+            job.suspended, job.minimum = True, size
+        return job
