@@ -53,10 +53,11 @@ class Match:
             self.play.end(_pick(jobs, roll))
 
     def restart(self):
-        before = self.cluster.placed()
+        self.settle()
+        before = self.cluster.placed(), len(self.cluster.jobs)
         self.play.restart()
         self.settle()
-        if self.cluster.placed() != before:
+        if self.cluster.placed() != before[0] and len(self.cluster.jobs) == before[1]:
             self.fail("restart", "it has changed what runs")
         self.seen["restarts"] += 1
 

@@ -66,7 +66,7 @@ class Reservations:
         self._scarce.add(request.pool.scarce)
         others = self.of_others(request.key)
         return [
-            r for r in others if r.bars(request.profile, now) or r.bars_other_pool(request, now)
+            r for r in others if r.bars(request.profile, now) or r.bars_while_inactive(request, now)
         ]
 
     def hosting(self, request: Request, now: float) -> list[Reservation]:
@@ -155,7 +155,8 @@ class Reservations:
             self._changes.unblocked.add(scope.account)
             return
         del self.of_nodes[scope]
-        self._changes.in_room().unreserved = True
+        if reservation.nodes:
+            self._changes.in_room().unreserved = True
         for node in reservation.nodes:
             del self._by_node[node]
             self._cluster.set_future(node, None, set(), reopens=reservation.is_active)

@@ -96,16 +96,14 @@ class Reservation:
         """Whether a gang with this profile could delay the holder, and has no right to."""
         return self.is_active & _negated(self._lets_pass(profile, now))
 
-    def bars_other_pool(self, request: Request, now: float) -> bool:
-        """Whether the request competes for another resource, and must leave the holder its share.
+    def bars_while_inactive(self, request: Request, now: float) -> bool:
+        """Whether the request could spoil the room without taking any of the scarce resource.
 
-        Such a gang takes no turn from anyone, so this holds before the reservation is active.
+        It could if it competes for another resource, or would repel the holder.
         """
-        is_other = request.pool.scarce != self.request.pool.scarce
-        is_firm = now >= self.timing.firm_from
-        return (
-            is_other and is_firm and not (self.is_active or self._lets_pass(request.profile, now))
-        )
+        if self.is_active or now < self.timing.firm_from or self._lets_pass(request.profile, now):
+            return False
+        return request.pool.scarce != self.request.pool.scarce or bool(self.repels(request))
 
     def _lets_pass(self, profile: BackfillProfile, now: float) -> bool:
         return profile.is_gone_by(self.timing.horizon, now) | profile.outranks(self.request.profile)
