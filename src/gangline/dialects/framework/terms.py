@@ -9,18 +9,15 @@ from msgspec.structs import replace
 
 from gangline.dialects.core import keys
 from gangline.dialects.core.objects import Metadata, PriorityClassObject
+from gangline.dialects.pods.standing import preemptible_mark
 from gangline.errors import InputError
-from gangline.model.facts import Gang, Terms
+from gangline.model.facts import Gang, Pod, Protection, Terms
 from gangline.model.policy import ALL_GROUNDS, DEFAULT_QUEUE
 from gangline.model.quantity import parse_duration
 
 _Value = TypeVar("_Value")
 
 _VOLCANO_QUEUE = "scheduling.volcano.sh/queue-name"
-_VOLCANO_PREEMPTABLE = "volcano.sh/preemptable"
-_GO_BOOLEANS = dict.fromkeys(("1", "t", "true"), "true") | dict.fromkeys(
-    ("0", "f", "false"), "false"
-)
 
 
 class RawTerms(NamedTuple):
@@ -45,8 +42,7 @@ def raw_terms_of(
         queue_of(meta),
         written.get(keys.USER, ""),
         written.get(keys.TIME_LIMIT, ""),
-        written.get(keys.PREEMPTIBLE)
-        or _GO_BOOLEANS.get(written.get(_VOLCANO_PREEMPTABLE, "").lower(), ""),
+        preemptible_mark(meta),
         priority_class,
         never_preempts,
     )
@@ -69,7 +65,10 @@ def unless_default(queue: str) -> str:
 
 @lru_cache(maxsize=4096)
 def read_terms(*levels: frozenset[RawTerms]) -> Terms:
-    """The terms, each from the first level that sets it. Raises InputError."""
+    """The terms, each from the first level that sets it. The pods' level is last.
+
+    Raises InputError.
+    """
     if len(queues := _values(levels, "queue")) > 1:
         raise InputError(
             f"its pods name the queues {' and '.join(queues)}; choose one", value=queues[1]
@@ -89,7 +88,7 @@ def readable_terms(*levels: frozenset[RawTerms]) -> Terms:
         submitter=min(_values(levels, "user"), default=""),
         # The longest counts, since a user extends a limit on one pod after another.
         time_limit=max(_parsed(parse_time_limit, _values(levels, "time_limit")), default=None),
-        preemptible=min(_parsed(parse_preemptible, _values(levels, "preemptible")), default=None),
+        preemptible=_preemptible(levels),
         grounds=frozenset() if never_preempts else ALL_GROUNDS,
     )
 
@@ -100,6 +99,14 @@ def with_priority_class(gang: Gang, priority_class: PriorityClassObject | None) 
         return gang
     grounds = frozenset() if priority_class.preemption_policy == "Never" else gang.terms.grounds
     return replace(gang, priority=priority_class.value, terms=replace(gang.terms, grounds=grounds))
+
+
+def heeding_marks(gang: Gang, written: Terms, pods: Iterable[Pod]) -> Gang:
+    """The gang, not made preemptible by a project's default if one of its pods is protected."""
+    is_default = gang.terms.preemptible and written.preemptible is None
+    if is_default and any(pod.protection is Protection.NEVER for pod in pods):
+        return replace(gang, terms=replace(gang.terms, preemptible=None))
+    return gang
 
 
 def in_queue(gang: Gang, queue: str) -> Gang:
@@ -125,6 +132,15 @@ def parse_preemptible(text: str) -> bool:
             f'{text!r} does not say if it is preemptible; write "true" or "false"', value=text
         )
     return word == "true"
+
+
+def _preemptible(levels: tuple[frozenset[RawTerms], ...]) -> bool | None:
+    """The job's mark or else its pods'. If only some pods refuse eviction, each has its own."""
+    mark = min(_parsed(parse_preemptible, _values(levels, "preemptible")), default=None)
+    if mark is False and not _values(levels[:-1], "preemptible"):
+        is_unanimous = all(each.preemptible.strip().lower() == "false" for each in levels[-1])
+        return False if is_unanimous else None
+    return mark
 
 
 def _values(levels: Iterable[frozenset[RawTerms]], field: str) -> list[str]:

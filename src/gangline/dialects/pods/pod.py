@@ -14,6 +14,7 @@ from gangline.dialects.core.objects import (
     timestamp,
 )
 from gangline.dialects.pods.shape import Shapes
+from gangline.dialects.pods.standing import leads, protection_of
 from gangline.errors import InputError
 from gangline.model.decisions import Bind, Placement
 from gangline.model.facts import Ending, Pod, Stage, Tenure
@@ -53,6 +54,8 @@ def read_pod(pod: PodObject, shapes: Shapes | None = None) -> Pod:
         tenure=_tenure(pod),
         ending=ending_of(pod) if stage >= Stage.SUCCEEDED else None,
         has_failed_gpu=stage is not Stage.PENDING and _has_failed_gpu(pod),
+        leads=leads(meta),
+        protection=protection_of(meta),
     )
 
 

@@ -13,7 +13,13 @@ from gangline.dialects.framework.convention import JobMetadata
 from gangline.dialects.framework.group import Dialect, Member, current, eldest
 from gangline.dialects.framework.job import JobDialect
 from gangline.dialects.framework.suspend import is_out_of_time
-from gangline.dialects.framework.terms import RawTerms, raw_terms_of, read_terms, readable_terms
+from gangline.dialects.framework.terms import (
+    RawTerms,
+    heeding_marks,
+    raw_terms_of,
+    read_terms,
+    readable_terms,
+)
 from gangline.dialects.jobs.job import JOB, JobObject
 from gangline.dialects.pods.pod import read_pod
 from gangline.dialects.reader.owners import is_queued
@@ -77,6 +83,7 @@ def declare(
         for convention in CONVENTIONS:
             queues += convention.implied_queues(metadata, store)
             gang = convention.amend(gang, metadata, store)
+        gang = heeding_marks(gang, terms, (member.pod for member in speakers))
         gang = _as_charged(gang, members)
         return Declared(gang, [each for each in queues if gang.terms.queue.startswith(each.name)])
     except InputError as error:
