@@ -18,6 +18,10 @@ config:
 # It is on whenever `volcano` is among the scheduler names.
 volcanoJobs: false
 
+# Read the ConfigMaps of `volcano-system`, to find Volcano's settings under any release name.
+# It is on whenever Helm sees that namespace.
+volcanoSettings: false
+
 history:
   enabled: false
   # Or else a claim is made, which outlives the release. Two replicas need ReadWriteMany.

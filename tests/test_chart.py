@@ -47,6 +47,19 @@ def test_it_may_watch_every_kind_that_it_reads_and_write_its_reasons_on_every_jo
     assert lacking("patch", [each.kind for each in JOBS]) == set()
 
 
+def test_it_reads_unnamed_config_maps_only_in_volcanos_namespace_and_if_asked():
+    def where(**values):
+        return [
+            each["metadata"].get("namespace")
+            for each in rendered(**values)
+            for rule in rules([each])
+            if "configmaps" in rule["resources"] and "list" in rule["verbs"]
+            if "resourceNames" not in rule
+        ]
+
+    assert (where(), where(volcanoSettings=True)) == ([], ["volcano-system"])
+
+
 def test_a_trial_may_write_only_in_its_namespaces():
     objects = rendered(config={"onlyNamespaces": ["lab"], "nodeTaint": "trial"})
     bindings = [e for e in objects if e.get("roleRef", {}).get("name") == "gangline-jobs"]

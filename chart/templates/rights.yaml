@@ -31,6 +31,18 @@ rules:
       trainingruntimes, clustertrainingruntimes, jobsets, leaderworkersets, rayclusters, rayjobs]
     verbs: [list, watch]
 {{- include "gangline.binding" (list . "ClusterRole" "gangline-read" "") }}
+{{- if or .Values.volcanoSettings (lookup "v1" "Namespace" "" "volcano-system") }}
+---
+# Volcano names its scheduler's ConfigMap after its release, and RBAC cannot match a suffix.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: gangline-volcano-settings, namespace: volcano-system}
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [list, watch]
+{{- include "gangline.binding" (list . "Role" "gangline-volcano-settings" "volcano-system") }}
+{{- end }}
 {{- if not (include "gangline.isShadow" .) }}
 ---
 # In a trial, this is bound in its namespaces alone.

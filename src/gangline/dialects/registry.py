@@ -107,4 +107,6 @@ _BY_NAME = {(version, kind.name, kind.only): kind for kind in KINDS for version 
 
 
 def kind_of(api_version: str, kind: str, name: str = "") -> Kind | None:
-    return _BY_NAME.get((api_version, kind, "")) or _BY_NAME.get((api_version, kind, name))
+    found = _BY_NAME.get((api_version, kind, "")) or _BY_NAME.get((api_version, kind, name))
+    searched = (k for k in KINDS if k.within and (k.api_version, k.name) == (api_version, kind))
+    return found or next((each for each in searched if each.takes(name)), None)

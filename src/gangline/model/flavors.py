@@ -15,6 +15,8 @@ class Flavor(Struct, frozen=True):
     """Taints that a pod must tolerate to get the flavor, whether or not its nodes have them."""
     tolerations: tuple[Toleration, ...] = ()
     """Tolerations that a pod gains when it gets the flavor."""
+    slices: bool = False
+    """Whether the labels select nodes with sliced cards, so that a slice will do for a GPU."""
 
 
 class FlavorGroup(Struct, frozen=True):

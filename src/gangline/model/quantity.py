@@ -28,6 +28,7 @@ _DECIMAL = {
     for power, letter in enumerate(["n", "u", "m", None, "k", "M", "G", "T", "P", "E"], -3)
 }
 _ACCELERATOR = re.compile(r"gpu|/mig-|tpu|npu|mlu|dcu|xpu|neuron|gaudi|ascend")
+_OF_SHARES = re.compile(r"/(?:v?gpu-(?:number|memory|cores)|gpumem|gpucores)(?:-percentage)?$")
 _SECONDS = {"d": 86400, "h": 3600, "ms": 0.001, "m": 60, "s": 1}
 _DURATION_PART = re.compile(rf"({_NUMBER})({'|'.join(_SECONDS)})")
 
@@ -89,6 +90,11 @@ def counted(number: int, noun: str) -> str:
 def is_accelerator(resource: str) -> bool:
     """Whether an extended resource is a GPU, a part of one, or another vendor's like of it."""
     return "/" in resource and bool(_ACCELERATOR.search(resource.lower()))
+
+
+def measures_shares(resource: str) -> bool:
+    """Whether pods ask for parts of GPUs in this resource, which no node need offer."""
+    return bool(_OF_SHARES.search(resource))
 
 
 def format_amount(resource: str, amount: int) -> str:

@@ -11,6 +11,9 @@ Charge: TypeAlias = Mapping[str, int]
 NO_CHARGE: Charge = {}
 JOBS = "jobs"
 MILLI = 1000
+REQUESTED_GPUS = f"requests.{GPU}"
+"""GPUs as other projects' queues count them: each unit that a pod requests is one, though it be a
+slice. The meter `GPU` counts cards."""
 
 _MODEL = f"{GPU}:"
 _FLAVORED = f"{GPU}@"
@@ -33,8 +36,13 @@ def resource_and_flavor(meter: str) -> tuple[str, str]:
     return resource, flavor
 
 
+def by_request(bounds: Charge) -> dict[str, int]:
+    """The bounds, with the one on GPUs counting requests in place of cards."""
+    return {REQUESTED_GPUS if meter == GPU else meter: n for meter, n in bounds.items()}
+
+
 def counts_gpus(meter: str) -> bool:
-    return meter == GPU or meter.startswith((_MODEL, _FLAVORED))
+    return meter in (GPU, REQUESTED_GPUS) or meter.startswith((_MODEL, _FLAVORED))
 
 
 def format_gpus(milli: int) -> str:

@@ -333,8 +333,15 @@ class NoFlavor(Reason, frozen=True):
 
     queue: str
     resource: str
+    most_mixes: int = 0
+    """If set, the trouble is rather that its flavors combine in more ways than this."""
 
     def __str__(self) -> str:
+        if self.most_mixes:
+            return (
+                f"queue {self.queue} offers its pods over {self.most_mixes:,} mixes of flavors, "
+                "the most that are tried; rule some out with a node selector"
+            )
         return f"queue {self.queue} has no flavor of {self.resource} that its pods may use"
 
 

@@ -50,6 +50,21 @@ KEEPING = Share()
 """The share of a keeper pod, which takes no memory but marks its card as shared."""
 
 
+class Ask(Struct, frozen=True):
+    """One of the resources in which a pod asked for its share. Queues count it; nodes do not."""
+
+    resource: str
+    requested: int
+    """The amount as the pod wrote it, which is what a flavor counts."""
+    held: int
+    """The amount that the pod holds on all of its cards together."""
+    card_milli: int = 0
+    """Thousandths of a card whose MiB the pod holds besides."""
+
+    def on(self, card_mib: int) -> int:
+        return self.held + card_mib * self.card_milli // 1000
+
+
 class GpuChoice(Struct, frozen=True):
     """Which GPUs a pod accepts: by model, by memory, and whole or sliced.
 
@@ -159,6 +174,7 @@ class Shape(Struct, frozen=True, cache_hash=True):
     flavors: tuple[tuple[str, str], ...] = ()
     """Resources, each with the flavor that it is taken from. Only the engine sets it."""
     claims: Claims | None = None
+    asks: tuple[Ask, ...] = ()
 
     @property
     def flavor_names(self) -> tuple[str, ...]:

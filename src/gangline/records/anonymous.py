@@ -49,6 +49,7 @@ _KEPT = {
     "Node.slices",
     "Shape.requests",
     "Shape.ports",
+    "Shape.asks",
     "NodeRules.gpu_models",
     "NodeRules.gpus",
     "Gang.floor",

@@ -156,7 +156,7 @@ def _queue_documents(loaded: LoadedManifests) -> dict[str, Document]:
 
 def _queue_seen(queue: Queue) -> QueueSeen:
     guarantee, cap = (
-        [format_meter(*each) for each in sorted(bound.items())]
+        list(dict.fromkeys(format_meter(*each) for each in sorted(bound.items())))
         for bound in (queue.guarantee, queue.cap)
     )
     return QueueSeen(queue.name, queue.parent, guarantee, cap)

@@ -1,3 +1,4 @@
+import math
 import re
 from pathlib import Path
 
@@ -7,8 +8,8 @@ import yaml
 from gangline.crd import QUEUE_CRD
 from gangline.dialects.native.queue import QueueSpec
 from gangline.model.facts import Gang, Terms
-from gangline.model.policy import Ground, Order, Queue, State
-from gangline.model.quota import model_meter
+from gangline.model.policy import Ground, Order, Queue, Reach, State
+from gangline.model.quota import REQUESTED_GPUS, model_meter
 from gangline.model.reasons import Invalid
 from gangline.model.selectors import Scope
 from tests.support.manifests import (
@@ -67,9 +68,10 @@ def test_volcanos_queue_keeps_its_own_meanings():
         World(volcano_queue("q", **spec) | {"status": {"state": "Closed"}}), Queue
     ) == Queue(
         "q",
-        guarantee={GPU: 8000},
-        cap={GPU: 0},
-        lending_limit={GPU: 5000},
+        guarantee={REQUESTED_GPUS: 8000},
+        cap={REQUESTED_GPUS: 0},
+        lending_limit={REQUESTED_GPUS: 5000},
+        reach=Reach(highest_elsewhere=-math.inf),
         order=Order.SINGLE_FILE,
         state=State.HOLD,
         reclaimable=False,

@@ -491,7 +491,9 @@ class Kind:
     optional: bool = False
     """Whether a cluster may lack this kind, or deny us access to it."""
     only: str = ""
-    """If set, the one object name that is watched."""
+    """If set, the one object name that is watched. With `within`, it may begin with `*`."""
+    within: str = ""
+    """If set, the one namespace that is watched."""
     also: tuple[str, ...] = ()
     """The other versions of the API group that are read alike, the most wanted first."""
 
@@ -505,7 +507,13 @@ class Kind:
 
     @property
     def params(self) -> dict[str, str]:
-        return {"fieldSelector": f"metadata.name={self.only}"} if self.only else {}
+        return (
+            {"fieldSelector": f"metadata.name={self.only}"} if self.only and not self.within else {}
+        )
+
+    def takes(self, name: str) -> bool:
+        """Whether `only` lets an object of this name through."""
+        return name.endswith(self.only[1:]) if self.only[:1] == "*" else self.only in ("", name)
 
     def address(self, item: Object) -> str:
         """The object's API path, in the version that it was read in."""

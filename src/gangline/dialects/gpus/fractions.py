@@ -6,10 +6,13 @@ from fractions import Fraction
 from math import ceil
 from typing import NamedTuple
 
+from msgspec import convert
+
 from gangline.dialects.core import keys
 from gangline.dialects.core.objects import Container, Json, PodSpec
 from gangline.dialects.core.parsing import parse_size
 from gangline.dialects.core.requests import is_sidecar
+from gangline.dialects.gpus import asks
 from gangline.errors import InputError
 from gangline.model.quantity import GPU, MEMORY, MIB, parse_amount
 from gangline.model.shape import Share
@@ -72,6 +75,18 @@ def share_in_resources(spec: PodSpec) -> Asked:
     return Asked(Share(milli, mib, _cards(cards)))
 
 
+def comes_to(written: asks.Written, asked: Asked) -> bool:
+    """Whether the recorded resources account for the pod's GPUs. Anyone can write a record."""
+    containers = [{"resources": {"limits": own}} for own in written]
+    try:
+        return (
+            bool(written)
+            and share_in_resources(convert({"containers": containers}, PodSpec)) == asked
+        )
+    except InputError:
+        return False
+
+
 def named_container(notes: Mapping[str, str]) -> str | None:
     return notes.get(keys.GPU_CONTAINER) or notes.get(_CONTAINER)
 
@@ -93,6 +108,9 @@ def prepare(pod: Json, spec: PodSpec) -> None:
     pairs = zip(containers, map(_of_container, decoded), strict=True)
     askers = [(container, own) for container, own in pairs if own and has_resources(spec)]
     share = share_in_resources(spec).share if askers else None
+    if askers:
+        notes |= asks.as_annotation(spec)
+        pod["metadata"]["annotations"] = notes
     for container, own in askers:
         for amounts in filter(None, map(container["resources"].get, ("limits", "requests"))):
             for name in (GPU, *RESOURCES):

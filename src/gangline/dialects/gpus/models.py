@@ -39,10 +39,15 @@ def _words(notes: Mapping[str, str], key: str) -> tuple[str, ...]:
 def _selects_slices(selectors: tuple[NodeSelector, ...]) -> bool:
     """Whether the pod selects nodes with sliced cards by label, and so knows what it gets."""
     return any(
-        each.key in SLICING_LABELS
-        or (each.key == GPU_PRODUCT and any(map(is_sliced_product, each.values)))
+        names_slices(each.key, value)
         for alternatives in selectors
         for selector in alternatives
         for each in selector
         if each.operator is Operator.IN
+        for value in each.values
     )
+
+
+def names_slices(key: str, value: str) -> bool:
+    """Whether whoever selects nodes by this label knows how their cards are sliced."""
+    return key in SLICING_LABELS or (key == GPU_PRODUCT and is_sliced_product(value))

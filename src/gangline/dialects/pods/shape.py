@@ -8,14 +8,20 @@ from gangline.dialects.core import constraints, keys
 from gangline.dialects.core.nodes import SLICE_RESOURCES
 from gangline.dialects.core.objects import Metadata, PodObject
 from gangline.dialects.core.requests import host_ports, pod_requests, resizing
-from gangline.dialects.gpus import fractions, models
+from gangline.dialects.gpus import asks, fractions, models
 from gangline.errors import InputError
 from gangline.model.quantity import GPU
 from gangline.model.selectors import Operator, Requirement
 from gangline.model.shape import NodeRules, Shape, intern, resources
 
 _ANNOTATIONS = frozenset(
-    (keys.PREPARED, *fractions.ANNOTATIONS, *fractions.COUNTS, *models.ANNOTATIONS)
+    (
+        keys.PREPARED,
+        keys.GPU_REQUESTS,
+        *fractions.ANNOTATIONS,
+        *fractions.COUNTS,
+        *models.ANNOTATIONS,
+    )
 )
 _SHARING_RESOURCES = frozenset(fractions.RESOURCES)
 _ON_FAKE_NODES = (((Requirement(keys.FAKE, Operator.IN, ("true",)),),),)
@@ -81,8 +87,13 @@ def _with_share(shape: Shape, pod: PodObject) -> Shape:
     if share and (has_resources or GPU in requests):
         raise InputError(f"ask for either {GPU} or a part of a GPU, not both", value=GPU)
     if has_resources:
+        shape = replace(shape, asks=asks.asks_of(asks.in_containers(pod.spec)))
         share, requests[GPU] = fractions.share_in_resources(pod.spec)
         requests = {name: n for name, n in requests.items() if name not in _SHARING_RESOURCES}
+    elif keys.GPU_REQUESTS in pod.metadata.annotations and (share or GPU in requests):
+        written = asks.in_annotation(pod.metadata.annotations)
+        if fractions.comes_to(written, fractions.Asked(share, requests.get(GPU, 0))):
+            shape = replace(shape, asks=asks.asks_of(written))
     return (
         replace(shape, requests=resources(requests), share=share)
         if share or has_resources

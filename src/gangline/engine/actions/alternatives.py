@@ -12,7 +12,13 @@ from gangline.engine.gangs.missing_pods import MissingPods
 from gangline.engine.placement.batch import Batch, batches_of, size_of
 from gangline.engine.placement.diagnosis import fitting
 from gangline.engine.quota.fair_share import Step
-from gangline.engine.quota.flavors import choices, flavored, unserved
+from gangline.engine.quota.flavors import (
+    MOST_MIXES,
+    choices,
+    flavored,
+    has_too_many_mixes,
+    unserved,
+)
 from gangline.engine.quota.request import Request
 from gangline.model.facts import Pod
 from gangline.model.reasons import NoFlavor
@@ -47,7 +53,7 @@ def alternatives(
                 batch.more = spare[batch.pods[0].role]
         return made
 
-    lasting = [way for pods in minimums for way in in_each_flavor(gang, pods)]
+    lasting = [way for pods in minimums for way in in_each_flavor(cluster, gang, pods)]
     brief = [pods for way in lasting if (pods := in_time(cluster, gang, way, now)) is not way]
     return Alternatives([*map(request, lasting)], [*map(request, brief)], choice)
 
@@ -56,10 +62,10 @@ def request_for(admission: Admission, gang: GangState, pods: list[Pod]) -> Reque
     return admission.request_to_start(gang.position(Step.START), gang.spec, gang.terms, pods)
 
 
-def in_each_flavor(gang: GangState, pods: list[Pod]) -> list[list[Pod]]:
+def in_each_flavor(cluster: Cluster, gang: GangState, pods: list[Pod]) -> list[list[Pod]]:
     if not (menu := gang.terms.menu):
         return [pods]
-    ways = [] if lacking_flavor(gang, pods) else choices(menu, pods)
+    ways = [] if lacking_flavor(gang, pods) else choices(menu, pods, cluster.node_filters)
     return [[flavored(menu, pod, choice[pod.role]) for pod in pods] for choice in ways]
 
 
@@ -68,6 +74,8 @@ def lacking_flavor(gang: GangState, pods: list[Pod]) -> NoFlavor | None:
         for shape in dict.fromkeys(pod.shape for pod in pods):
             if resource := unserved(menu, shape):
                 return NoFlavor(gang.terms.account.name, resource)
+            if has_too_many_mixes(menu, shape):
+                return NoFlavor(gang.terms.account.name, "", MOST_MIXES)
     return None
 
 
@@ -75,7 +83,7 @@ def _shrunk(admission: Admission, gang: GangState, pods: list[Pod]) -> list[Pod]
     """The most of the pods that could start now, or else the fewest that the gang would accept."""
 
     def fits(count: int) -> bool:
-        ways = in_each_flavor(gang, pods[:count])
+        ways = in_each_flavor(admission.cluster, gang, pods[:count])
         return any(admission.would_admit(request_for(admission, gang, way)) for way in ways)
 
     fewest = min(gang.spec.fewest, len(pods))

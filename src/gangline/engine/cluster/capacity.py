@@ -6,8 +6,8 @@ from gangline.engine.cluster.cluster import Cluster
 from gangline.engine.cluster.node import NodeState
 from gangline.engine.cluster.table import Table
 from gangline.model.facts import GrowablePool, Node
-from gangline.model.quantity import GPU
-from gangline.model.quota import MILLI, counts_gpus, model_of, resource_and_flavor
+from gangline.model.quantity import GPU, measures_shares
+from gangline.model.quota import MILLI, REQUESTED_GPUS, counts_gpus, model_of, resource_and_flavor
 
 _ENDLESS = 2**80
 
@@ -68,10 +68,24 @@ class Capacity:
 
 
 def _total(table: Table, meter: str) -> int:
+    if meter == REQUESTED_GPUS:
+        return sum(table.constant(_requestable_milli).tolist())
+    if measures_shares(meter):
+        # Cards bound their memory. Nothing bounds how many pods share them, or ask for their cores.
+        is_mib = meter.endswith(("mem", "memory"))
+        return (is_mib and sum(table.constant(_gpu_mib).tolist())) or _ENDLESS
     if not counts_gpus(meter):
         return sum(table.capacity(meter).tolist())
     milli, model = table.constant(_gpu_milli), model_of(meter)
     return sum((milli if model is None else milli[table.has_model((model,))]).tolist())
+
+
+def _requestable_milli(node: NodeState) -> int:
+    return MILLI * min(node.capacity(GPU), 2**40) + sum(each.milli for each in node.spec.devices)
+
+
+def _gpu_mib(node: NodeState) -> int:
+    return node.spec.gpu_mib * min(node.capacity(GPU), 2**20)
 
 
 def _gpu_milli(node: NodeState) -> int:

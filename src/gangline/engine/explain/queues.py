@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 
 from gangline.engine.cluster.capacity import Capacity
 from gangline.engine.cluster.table import Table
+from gangline.engine.explain.units import as_shown
 from gangline.engine.gangs.ledger import Ledger
 from gangline.engine.gangs.states import Stopping
 from gangline.engine.quota.account import Account
@@ -31,7 +32,7 @@ def statuses(ledger: Ledger, queues: Queues, capacity: Capacity, table: Table) -
             totals[each].update(amounts)
     accounts = queues.accounts.values()
     return [
-        replace(_status(queues, capacity, each, totals[each]), submitters=jobs[each])
+        as_shown(replace(_status(queues, capacity, each, totals[each]), submitters=jobs[each]))
         for each in accounts
     ]
 

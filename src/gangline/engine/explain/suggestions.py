@@ -72,7 +72,8 @@ class Suggester:
         return bisect_left(range(1, most), True, key=is_too_many)
 
     def _starts(self, gang: GangState, pods: list[Pod], terms: Terms) -> bool:
-        requests = (self._request(gang, way, terms) for way in in_each_flavor(gang, pods))
+        ways = in_each_flavor(self.admission.cluster, gang, pods)
+        requests = (self._request(gang, way, terms) for way in ways)
         return any(not each.terms.refusal and self.admission.would_admit(each) for each in requests)
 
     def _request(self, gang: GangState, pods: list[Pod], terms: Terms) -> Request:

@@ -13,7 +13,7 @@ from gangline.engine.quota.account import Account
 from gangline.model import replace
 from gangline.model.facts import Gang
 from gangline.model.quantity import ATTACHMENTS, GPU
-from gangline.model.quota import MILLI, NO_CHARGE, Charge, flavor_meter, model_meter
+from gangline.model.quota import MILLI, NO_CHARGE, REQUESTED_GPUS, Charge, flavor_meter, model_meter
 from gangline.model.shape import Resources, Shape
 
 ChargeKey: TypeAlias = tuple[Shape, str, int, Resources]
@@ -89,7 +89,10 @@ def cheapest(table: Table, shape: Shape) -> ChargeKey:
     """The key to a pod's least possible charge: on the largest card, with the thinnest slices."""
     takes_slices = shape.nodes.gpus and shape.nodes.gpus.slices
     slices = (each for each in table.thinnest_slices.items() if takes_slices or each[0] != GPU)
-    return shape, "", table.largest_card_mib, tuple(slices)
+    card_mib = table.largest_card_mib
+    if card_mib and any(ask.card_milli for ask in shape.asks):
+        card_mib = int(table.card_mib[table.card_mib > 0].min())  # A part costs least there.
+    return shape, "", card_mib, tuple(slices)
 
 
 def charge_of(bookings: Iterable[Booking]) -> dict[str, int]:
@@ -138,8 +141,21 @@ def pod_charge(key: ChargeKey) -> Charge:
         charge[GPU] = charge.get(GPU, 0) + shape.claims.milli
     if model and GPU in charge:
         charge[model_meter(model)] = charge[GPU]
-    flavored = {flavor_meter(each, flavor): charge.get(each, 0) for each, flavor in shape.flavors}
-    return charge | flavored
+    if gpus := _requested_gpus(shape, card_mib):
+        charge[REQUESTED_GPUS] = gpus
+    requested = charge | {ask.resource: ask.requested for ask in shape.asks} | {GPU: gpus}
+    charge |= {ask.resource: ask.on(card_mib) for ask in shape.asks if ask.resource != GPU}
+    return charge | {flavor_meter(r, flavor): requested.get(r, 0) for r, flavor in shape.flavors}
+
+
+def _requested_gpus(shape: Shape, card_mib: int) -> int:
+    """The thousandths that a pod counts for where each requested unit of GPU is one.
+
+    A share or a claim that requests no unit counts as its part, or it would be a way round a limit.
+    """
+    units = max([shape.request(GPU), *(ask.requested for ask in shape.asks if ask.resource == GPU)])
+    part = shape.share.cards * shape.share.part_of(card_mib) if shape.share else 0
+    return max(units * MILLI, part) + (shape.claims.milli if shape.claims else 0)
 
 
 def floor_of(gang: Gang) -> Charge:

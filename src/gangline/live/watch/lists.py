@@ -78,7 +78,7 @@ def watch_of(
 
 
 def _paths(kind: Kind, namespace: str) -> list[str]:
-    return [kind.path(namespace, "", version) for version in kind.versions]
+    return [kind.path(kind.within or namespace, "", version) for version in kind.versions]
 
 
 class _Collector:

@@ -20,7 +20,7 @@ from gangline.model.explanation import listed
 from gangline.model.facts import HOSTNAME, Fact, Node, Pod, QueueGone
 from gangline.model.policy import DEFAULT_QUEUE, Policy, Queue
 from gangline.model.quantity import GPU, counted, format_duration, parse_milli
-from gangline.model.quota import format_meter, resource_and_flavor
+from gangline.model.quota import REQUESTED_GPUS, by_request, format_meter, resource_and_flavor
 from gangline.model.shape import GpuChoice
 from gangline.sim.manifests.load import LoadedManifests
 from gangline.sim.manifests.source import Manifests
@@ -171,8 +171,9 @@ def _set_bound(scenario: Scenario, bound: str, text: str) -> str:
     def change(fact: Fact) -> Fact:
         if not isinstance(fact, Queue) or fact.name != name:
             return fact
-        others = {meter: n for meter, n in getattr(fact, bound).items() if meter != GPU}
-        return replace(fact, **{bound: others | gpus})
+        others = {m: n for m, n in getattr(fact, bound).items() if m not in (GPU, REQUESTED_GPUS)}
+        own = by_request(gpus) if REQUESTED_GPUS in {*fact.guarantee, *fact.cap} else gpus
+        return replace(fact, **{bound: others | own})
 
     _rewrite(scenario, change)
     return (

@@ -318,4 +318,4 @@ def _has_containers(data: object) -> bool:
 
 def _home(kind: Kind | None) -> str:
     """The namespace of an object that names none."""
-    return "kube-system" if kind and kind.only else "default"
+    return (kind.within or "kube-system") if kind and kind.only else "default"

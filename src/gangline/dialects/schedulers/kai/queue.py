@@ -13,7 +13,7 @@ from gangline.model.decisions import QueueStatus
 from gangline.model.flavors import Flavor, FlavorGroup, Menu
 from gangline.model.policy import Queue, Reach
 from gangline.model.quantity import CPU, GPU, MAX_AMOUNT, MEMORY, parse_duration
-from gangline.model.quota import MILLI, flavor_meter
+from gangline.model.quota import MILLI, by_request, flavor_meter
 
 SCHEDULER = "kai-scheduler"
 
@@ -76,7 +76,10 @@ class KaiQueue(QueueDialect[QueueObject]):
             max(1, round(min(spec.resources.gpu.over_quota_weight, 2**31))),
             spec.priority - QueueSpec().priority,
             guarantee=quota,
-            cap=limit | {flavor_meter(resource, _PROTECTED): n for resource, n in quota.items()},
+            # KAI counts a requested slice as one GPU, and MIG resources against the limit too.
+            cap=limit
+            | by_request(limit)
+            | {flavor_meter(resource, _PROTECTED): n for resource, n in quota.items()},
             min_run_time=max(map(parse_duration, times), default=None),
             reach=Reach(highest_elsewhere=-math.inf),
             menu=_MENU,

@@ -14,6 +14,7 @@ from gangline.dialects.core.parsing import one_of
 from gangline.dialects.core.store import Store
 from gangline.dialects.framework.notice import Notice, approximated
 from gangline.dialects.framework.queue import QueueDialect, read_amounts
+from gangline.dialects.gpus.models import names_slices
 from gangline.dialects.schedulers.kueue import status as shown
 from gangline.dialects.schedulers.kueue.objects import (
     CLUSTER_QUEUE,
@@ -254,6 +255,7 @@ def _flavor(name: str, store: Store) -> Flavor:
         tuple(sorted(item.spec.node_labels.items())),
         tuple(taint for taint in taints if taint.effect is not Effect.PREFER_NO_SCHEDULE),
         tuple(tolerations),
+        any(names_slices(*label) for label in item.spec.node_labels.items()),
     )
 
 

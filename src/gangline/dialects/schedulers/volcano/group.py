@@ -144,9 +144,10 @@ class Volcano(Dialect[GroupObject]):
 class VolcanoLabels(Convention):
     """Reads a job's Volcano network topology keys, and applies the ConfigMap's eviction rules."""
 
-    kinds = (SETTINGS, HYPER_NODE)
+    kinds = (*SETTINGS, HYPER_NODE)
     approximated = {
         "volcano.sh/cooldown-time": "only a queue's minRunTime protects a young job",
+        "volcano.sh/task-priority": "only PriorityClasses order a job's pods",
         "volcano.sh/task-topology-affinity": "tasks are not drawn together",
         "volcano.sh/task-topology-anti-affinity": "tasks are not kept apart",
         "volcano.sh/numa-topology-policy": "NUMA is left to the kubelet",

@@ -47,8 +47,8 @@ def bare_pod(job: JobObject, task: Task, index: int) -> Json:
     template = without_nulls(task.template)
     spec, own = template["spec"], template.get("metadata", {})
     spec.setdefault("schedulerName", job.spec.scheduler_name)
-    if job.spec.priority_class_name:
-        spec.setdefault("priorityClassName", job.spec.priority_class_name)
+    if job.spec.priority_class_name and not spec.get("priorityClassName"):
+        spec["priorityClassName"] = job.spec.priority_class_name
     if spec.get("hostNetwork"):
         spec.setdefault("dnsPolicy", "ClusterFirstWithHostNet")
     for number, volume in enumerate(job.spec.volumes):

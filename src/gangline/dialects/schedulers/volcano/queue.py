@@ -1,5 +1,6 @@
 """Volcano's Queue."""
 
+import math
 from collections.abc import Iterator
 
 from msgspec import field
@@ -14,11 +15,16 @@ from gangline.dialects.framework.queue import (
     quantities,
     read_amounts,
 )
-from gangline.dialects.schedulers.volcano.settings import allowed_grounds
+from gangline.dialects.schedulers.volcano.settings import (
+    allowed_grounds,
+    divides_by_weight,
+    reclaims_by_weight,
+)
 from gangline.errors import InputError
 from gangline.model.decisions import QueueStatus
-from gangline.model.policy import Order, Queue, State
-from gangline.model.quantity import CPU, MEMORY
+from gangline.model.policy import Order, Queue, Reach, State
+from gangline.model.quantity import CPU, GPU, MEMORY
+from gangline.model.quota import REQUESTED_GPUS, by_request
 
 _ROOT = "root"
 _HIERARCHY = "volcano.sh/hierarchy"
@@ -73,9 +79,13 @@ class VolcanoQueue(QueueDialect[QueueObject]):
         if any(groups.required for groups in spec.affinity.values()):
             raise InputError("it requires node groups, which Gangline cannot honour")
         # What Volcano calls deserved can be reclaimed. What it calls a guarantee is never lent.
-        kept, deserved = read_amounts(spec.guarantee.resource), read_amounts(spec.deserved)
+        kept, deserved, cap = (
+            by_request(read_amounts(each))
+            for each in (spec.guarantee.resource, spec.deserved, spec.capability)
+        )
+        if divides_by_weight(store):
+            deserved = {}
         guarantee = deserved | {meter: max(n, deserved.get(meter, 0)) for meter, n in kept.items()}
-        cap = read_amounts(spec.capability)
         yield Queue(
             item.metadata.name,
             "" if spec.parent == _ROOT else spec.parent,
@@ -88,7 +98,9 @@ class VolcanoQueue(QueueDialect[QueueObject]):
             state=State.HOLD if _is_closed(item) else State.OPEN,
             reclaimable=spec.reclaimable,
             grounds=allowed_grounds(store),
+            reach=Reach(highest_elsewhere=-math.inf),
             created=item.metadata.created,
+            yields_share=spec.reclaimable and reclaims_by_weight(store),
         )
 
     def notices(self, item: QueueObject) -> Iterator[Notice]:
@@ -100,9 +112,12 @@ class VolcanoQueue(QueueDialect[QueueObject]):
     def status(self, item: QueueObject, status: QueueStatus, now: float) -> Json:
         # Volcano's status has no field for the problem itself.
         state = "Unknown" if status.is_broken else "Open"
+        used = dict(status.used)
+        if REQUESTED_GPUS in used:
+            used[GPU] = used.pop(REQUESTED_GPUS)
         return {
             "state": item.status["state"] if _is_closed(item) else state,
-            "allocated": quantities(status.used),
+            "allocated": quantities(used),
             "running": status.running_jobs,
             "inqueue": status.waiting_jobs,
         }

@@ -14,6 +14,7 @@ from gangline.dialects.core.store import Store
 from gangline.dialects.framework.queue import read_amounts
 from gangline.errors import InputError
 from gangline.model.quantity import CPU
+from gangline.model.quota import by_request
 from gangline.yaml_text import parse_yaml
 
 SCHEDULER = "yunikorn"
@@ -150,7 +151,8 @@ def amounts(quantities: Quantities) -> dict[str, int]:
         if not _QUANTITY.fullmatch(str(value)):
             problem = f"{KEY}: {value!r} is not a quantity; write a whole number, like 500m or 4Gi"
             raise InputError(problem, value=value)
-    return read_amounts({CPU if name == "vcore" else name: n for name, n in quantities.items()})
+    named = {CPU if name == "vcore" else name: n for name, n in quantities.items()}
+    return by_request(read_amounts(named))
 
 
 def decoded(annotations: Mapping[str, str], name: str, form: type[_Form]) -> _Form | None:

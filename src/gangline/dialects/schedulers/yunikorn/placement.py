@@ -29,7 +29,7 @@ from gangline.dialects.schedulers.yunikorn.config import (
 from gangline.dialects.schedulers.yunikorn.queues import queue_from
 from gangline.model.facts import Gang
 from gangline.model.policy import DEFAULT_QUEUE, Queue
-from gangline.model.quota import JOBS
+from gangline.model.quota import JOBS, by_request
 from gangline.model.reasons import QueueMissing
 
 LABELS = ("applicationId", PREFIX + "app-id", PREFIX + "queue")
@@ -56,7 +56,6 @@ class YuniKornLabels(Convention):
     """Puts a YuniKorn job in the queue that the placement rules choose."""
 
     kinds = (CONFIGS, DEFAULTS)
-    approximated = {PREFIX + "allow-preemption": "gangline.dev/preemptible counts in its place"}
 
     def amend(self, gang: Gang, metadata: JobMetadata, store: Store) -> Gang:
         if not _applies(metadata) or gang.terms.queue:
@@ -157,7 +156,8 @@ class _Application:
 def _with_quota(queue: Queue, notes: Mapping[str, str]) -> Queue:
     """The queue with the quota of the namespace that it is named after, whoever submits to it."""
     cap, guarantee = (
-        read_amounts(decoded(notes, key, dict[str, str | int | float]) or {}) for key in _QUOTAS[:2]
+        by_request(read_amounts(decoded(notes, key, dict[str, str | int | float]) or {}))
+        for key in _QUOTAS[:2]
     )
     most = notes.get(PREFIX + _QUOTAS[2], "")
     if most.isdecimal() and len(most) < 10:
