@@ -107,11 +107,13 @@ class Watch(Generic[Item]):
         *,
         params: Mapping[str, str] | None = None,
         optional: bool = False,
+        often_denied: bool = False,
         fallbacks: Sequence[str] = (),
         may_be_served: Callable[[], Awaitable[bool]] | None = None,
     ) -> None:
         """An `optional` kind that is not served, or not ours to read, is empty until it is.
-        `fallbacks` are the paths of its other versions."""
+        If it is `often_denied`, a refusal is not logged. `fallbacks` are the paths of its other
+        versions."""
         self.current = False
         """Whether the consumer has a whole list, and no change can have been missed since."""
         self.heard = time.monotonic()
@@ -123,7 +125,7 @@ class Watch(Generic[Item]):
         self._params = params or {}
         self._decode = msgspec.json.Decoder(fields).decode
         self._consumer = consumer
-        self._optional = optional
+        self._optional, self._often_denied = optional, often_denied
         self._known: dict[tuple[str, str], Identity] = {}
         self._deleted: set[str] | None = None
         """During an audit, the UIDs of the objects that have been deleted since it began."""
@@ -303,7 +305,8 @@ class Watch(Generic[Item]):
         expired = error.status in (HTTPStatus.GONE, HTTPStatus.GATEWAY_TIMEOUT)
         if not (self._has_listed or absent or expired or error.transient):
             raise ApiError(error.status, f"cannot list {self._path}: {error}")
-        if str(error) != self._complaint and not (absent and error.status == HTTPStatus.NOT_FOUND):
+        is_usual = absent and (self._often_denied or error.status == HTTPStatus.NOT_FOUND)
+        if str(error) != self._complaint and not is_usual:
             log.log(logging.INFO if expired else logging.WARNING, "%s: %s", self._path, error)
         self._complaint = str(error)
         if absent or expired:

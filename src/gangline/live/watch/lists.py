@@ -72,6 +72,7 @@ def watch_of(
         consumer,
         params=kind.params,
         optional=kind.optional,
+        often_denied=bool(kind.within),  # No Role can be made in a namespace that does not exist.
         fallbacks=others,
         may_be_served=partial(discovery.may_serve, kind.versions) if kind.optional else None,
     )
