@@ -1,28 +1,50 @@
-"""Watches pods on the API server, and judges each state that it sees. It imports none of Gangline.
-
-All that it knows of a pod's job is in the labels that the test gave the pod.
-"""
+"""Watches pods on the API server, and judges each state. It imports none of Gangline."""
 
 import json
+import math
 import threading
 import time
 import urllib.request
 from collections import Counter, defaultdict
 from contextlib import suppress
-from fractions import Fraction
 from http.client import HTTPException
+from typing import NamedTuple
 
-GANG, MINIMUM, QUEUE = "check/gang", "check/minimum", "check/queue"
+from tests.faults import census
+from tests.faults.evictions import Evictions, Moment
+from tests.faults.guarantees import entitled
+
+# The API server drops an event after an hour, which a long run outlasts.
+_EVENTS_EVERY = 120
+
+
+class Setting(NamedTuple):
+    """The cluster and its queues, as the test made them. Caps and guarantees are in GPUs."""
+
+    nodes: tuple
+    node: dict
+    """What each node has."""
+    caps: dict
+    guarantees: dict
+    reclaiming: tuple
+    """The queues that may evict for their guarantee."""
 
 
 class Checker:
-    def __init__(self, server, tls, gpus_per_node, caps, patience):
-        self.violations, self.events, self.longest_partial = [], 0, 0.0
+    """Collects violations. `patience` is how long a gang may be partial, or be owed room."""
+
+    def __init__(self, server, tls, setting, patience):
+        self.violations, self.events = [], 0
+        self.longest = Counter()
+        """The longest time that any job was `partial`, and that any was `owed` room."""
+        self.evictions = Evictions(setting.guarantees)
         self._server, self._tls = server, tls
-        self._gpus_per_node, self._caps, self._patience = gpus_per_node, caps, patience
+        self._setting, self._patience = setting, patience
         self._pods = {}
+        """The pods that have not finished."""
         self._succeeded = defaultdict(set)
-        self._partial_since = {}
+        self._since = {"partial": {}, "owed": {}}
+        self._told, self._told_at = set(), time.monotonic()
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, daemon=True)
 
@@ -34,79 +56,100 @@ class Checker:
         assert self._thread.is_alive()
         self._stopping.set()
         self._thread.join()
+        self._read_events()
+        self.finish(self._told)
 
-    def see(self, pods):
-        self._pods = {pod["metadata"]["uid"]: pod for pod in pods}
-        self._judge()
+    def see(self, pods, now, *, follows_gap=False):
+        self._pods = {}
+        for pod in pods:
+            self._learn(pod, now)
+        self._judge(now, follows_gap)
+
+    def finish(self, messages):
+        """Judge the last evictions, and the messages of all `Evicted` events."""
+        self._complain(*self.evictions.violations(math.inf))
+        self._complain(*self.evictions.false_claims(messages))
 
     def _run(self):
         while not self._stopping.wait(0.1):
             with suppress(OSError, HTTPException, json.JSONDecodeError):
-                listing = json.load(self._open(""))
-                self.see(listing["items"])
+                listing = json.load(self._open("pods"))
+                self.see(listing["items"], time.monotonic(), follows_gap=True)
                 self._follow(listing["metadata"]["resourceVersion"])
 
     def _follow(self, version):
         while not self._stopping.is_set():
             for event in map(
-                json.loads, self._open(f"?watch=1&timeoutSeconds=2&resourceVersion={version}")
+                json.loads, self._open(f"pods?watch=1&timeoutSeconds=2&resourceVersion={version}")
             ):
                 if event["type"] == "ERROR":
                     return
-                meta = event["object"]["metadata"]
-                version, self._pods[meta["uid"]] = meta["resourceVersion"], event["object"]
+                meta, now = event["object"]["metadata"], time.monotonic()
+                version = meta["resourceVersion"]
+                self._learn(event["object"], now)
                 if event["type"] == "DELETED":
-                    del self._pods[meta["uid"]]
+                    self._pods.pop(meta["uid"], None)
                 self.events += 1
-                self._judge()
-            self._judge()
+                self._judge(now)
+            self._judge(time.monotonic())
+            if time.monotonic() > self._told_at + _EVENTS_EVERY:
+                self._read_events()
 
-    def _open(self, query):
-        url = f"{self._server}/api/v1/namespaces/default/pods{query}"
+    def _read_events(self):
+        listing = json.load(self._open("events?fieldSelector=reason=Evicted"))
+        self._told.update(each["message"] for each in listing["items"])
+        self._told_at = time.monotonic()
+
+    def _open(self, path):
+        url = f"{self._server}/api/v1/namespaces/default/{path}"
         return urllib.request.urlopen(url, context=self._tls, timeout=10)
 
-    def _judge(self):
-        whole, cards, queues, running = Counter(), Counter(), Counter(), Counter()
-        minimums = {}
-        for pod in self._pods.values():
-            meta, node, status = pod["metadata"], pod["spec"].get("nodeName"), pod["status"]
-            labels, notes = meta["labels"], meta.get("annotations", {})
-            if status["phase"] == "Succeeded":
-                self._succeeded[labels[GANG]].add(meta["uid"])
-            if status.get("reason", "").startswith(("OutOf", "Unexpected")):
-                self._complain(f"the kubelet of {node} had no room for {meta['name']}")
-            if not node or status["phase"] in ("Succeeded", "Failed"):
-                continue
-            gpus = int(
-                pod["spec"]["containers"][0]["resources"].get("limits", {}).get("nvidia.com/gpu", 0)
-            )
-            part = Fraction(notes.get("gangline.dev/gpu-fraction", 0))
-            whole[node] += gpus
-            if part:
-                cards[node, notes["gangline.dev/devices"]] += part
-            if "deletionTimestamp" not in meta:
-                queues[labels[QUEUE]] += gpus + part
-                running[labels[GANG]] += 1
-                minimums[labels[GANG]] = int(labels[MINIMUM])
-        whole.update(node for node, _ in cards)
-        for node in (node for node, gpus in whole.items() if gpus > self._gpus_per_node):
-            self._complain(f"{node} is overbooked")
-        for card in (card for card, parts in cards.items() if parts > 1):
-            self._complain(f"the card {card} is overbooked")
-        for queue in (queue for queue, cap in self._caps.items() if queues[queue] > cap):
-            self._complain(f"queue {queue} is over its cap")
-        self._time_partial_gangs(
-            g for g, n in running.items() if n + len(self._succeeded[g]) < minimums[g]
+    def _learn(self, item, now):
+        pod = census.read(item)
+        self._pods[pod.uid] = pod
+        self.evictions.see(pod, now)
+        if pod.is_finished:
+            del self._pods[pod.uid]
+        if pod.phase == "Succeeded":
+            self._succeeded[pod.job].add(pod.uid)
+        if item["status"].get("reason", "").startswith(("OutOf", "Unexpected")):
+            self._complain(f"the kubelet of {pod.node} had no room for {pod.name}")
+
+    def _judge(self, now, follows_gap=False):
+        bound = [pod for pod in self._pods.values() if pod.node]
+        jobs = census.jobs_of(self._pods.values(), self._succeeded)
+        self._complain(*self._overbooked(bound, jobs))
+        partial = (
+            name
+            for name, job in jobs.items()
+            if job.running and job.running + job.succeeded < job.pod.minimum
         )
+        self._time("partial", partial, now, "has stayed partial")
+        self._time("owed", entitled(jobs, bound, self._setting), now, "is denied its guarantee")
+        self.evictions.record(Moment(now, jobs, follows_gap))
+        self._complain(*self.evictions.violations(now))
 
-    def _time_partial_gangs(self, partial):
-        now = time.monotonic()
-        self._partial_since = {gang: self._partial_since.get(gang, now) for gang in partial}
-        for gang, since in self._partial_since.items():
-            self.longest_partial = max(self.longest_partial, now - since)
+    def _overbooked(self, bound, jobs):
+        for node, used in census.used_on_nodes(bound).items():
+            over = (name for name, most in self._setting.node.items() if used[name] > most)
+            yield from (f"{node} is overbooked in {name}" for name in over)
+        cards = Counter()
+        for pod in bound:
+            cards[pod.node, pod.card] += pod.part
+        yield from (f"the card {card} is overbooked" for card, parts in cards.items() if parts > 1)
+        for queue, cap in self._setting.caps.items():
+            if census.gpus_of(queue, jobs) > cap:
+                yield f"queue {queue} is over its cap"
+
+    def _time(self, state, jobs, now, complaint):
+        """Complain of each job that has been in the state, with no break, for too long."""
+        self._since[state] = {job: self._since[state].get(job, now) for job in jobs}
+        for job, since in self._since[state].items():
+            self.longest[state] = max(self.longest[state], now - since)
             if now - since > self._patience:
-                self._complain(f"{gang} has stayed partial")
+                self._complain(f"{job} {complaint}")
 
-    def _complain(self, violation):
-        if violation not in self.violations:
-            self.violations.append(violation)
+    def _complain(self, *violations):
+        for violation in violations:
+            if violation not in self.violations:
+                self.violations.append(violation)

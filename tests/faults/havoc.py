@@ -11,12 +11,13 @@ from contextlib import suppress
 from itertools import count
 
 from tests.faults import workload
+from tests.faults.workload import NODES
 from tests.support.cluster import Serve
 from tests.support.commands import eventually
 from tests.support.manifests import node, resource
 from tests.support.proxy import Proxy
 
-NODES, LEASE_SECONDS = 6, 3
+LEASE_SECONDS, PATIENCE = 3, 30
 FLAGS = (
     "--no-webhook",
     f"--lease-duration={LEASE_SECONDS}s",
@@ -37,12 +38,14 @@ class Havoc:
         self._cluster, self._binaries, self._folder = cluster, binaries, folder
         self._draw = random.Random(seed)
         self._numbers = count()
-        self._training = []
+        self._training = {}
+        """The jobs that run until the test ends them, with the pods that each must have by then."""
         cluster.create(*map(fake_node, range(NODES)), *workload.SETTING)
         self._proxy = Proxy(cluster, folder / "kubeconfig")
         self._weights = {
             self.kill_in_a_gangs_binds: 3,
             self.kill_in_an_eviction: 2,
+            self.kill_in_a_reclaim: 2,
             self.pause_the_leader: 2,
             self.pause_the_leader_past_its_lease: 1,
             self.restart_the_api_server: 0.5,
@@ -78,9 +81,9 @@ class Havoc:
     def end_whole_trainings(self):
         """As in real training, these pods would hold their GPUs for ever if some were missing."""
         pods = self._cluster.list("pods")
-        for job in self._training:
+        for job, whole in self._training.items():
             phases = {n: p["status"]["phase"] for n, p in pods.items() if n.startswith(f"{job}-")}
-            if sum(phase in ("Running", "Succeeded") for phase in phases.values()) >= 8:
+            if sum(phase in ("Running", "Succeeded") for phase in phases.values()) >= whole:
                 for name in (name for name, phase in phases.items() if phase == "Running"):
                     with suppress(AssertionError):  # It has just been evicted.
                         self._cluster.finish(name)
@@ -113,7 +116,7 @@ class Havoc:
 
     def kill_in_a_gangs_binds(self):
         made = self._urgent_job(8, 1, "1h")
-        self._training.append(made["metadata"]["name"])
+        self._training[made["metadata"]["name"]] = 8
         prefix = f"/pods/{made['metadata']['name']}-"
         binds = count(-self._draw.randint(1, 6))
         return self._kill_when(
@@ -129,6 +132,20 @@ class Havoc:
         return self._kill_when(
             lambda _, body: b"evicted-for" in body and next(marks) >= 0, self._urgent_job(NODES, 8)
         )
+
+    def kill_in_a_reclaim(self):
+        """Borrowers that never end take all the GPUs, CPUs or memory, so only eviction can help."""
+        borrower, owed = (f"job-{next(self._numbers)}" for _ in range(2))
+        gpus, size = self._draw.choice([(4, {}), (1, {"cpu": 32}), (1, {"memory": "256Gi"})])
+        kind = self._draw.choice(["gang", "elastic", "sweep", "shares", "volcano"])
+        self._submit(workload.make(borrower, "sweep", "default", 2 * NODES, gpus, "1h", **size))
+        self._wait_for_binds(borrower, 2 * NODES, 10)
+        claim = workload.make(owed, kind, "owed", 4, 2, "1s")
+        has_struck = self._kill_when(lambda _, body: b"evicted-for" in body, claim)
+        self._keep_two_copies()
+        self._wait_for_binds(owed, 4, 2 * PATIENCE)
+        self._training[borrower] = 0
+        return has_struck
 
     def pause_the_leader(self, seconds=None):
         process = eventually(self._leader).process
@@ -168,6 +185,15 @@ class Havoc:
                 cluster.delete(resource("v1", "Pod", name))
         time.sleep(self._draw.uniform(0.2, 2))
         cluster.create(lost)
+
+    def _wait_for_binds(self, job, pods, seconds):
+        """Wait, but leave it to the checker to say whether the wait was too long."""
+        deadline = time.monotonic() + seconds
+        while time.monotonic() < deadline:
+            self.end_whole_trainings()
+            if sum(name.startswith(f"{job}-") for name in self._cluster.bound()) >= pods:
+                return
+            time.sleep(0.5)
 
     def _refuse(self, refusals):
         self._proxy.refusals.extend(refusals)
