@@ -41,7 +41,8 @@ class Match:
         story = "\n".join(
             map(str, [*self.cluster.nodes.values(), *self.cluster.queues.values(), *self.log])
         )
-        raise Disagreement(f"{rule}: {detail}\n{story}")
+        reasons = {key.name: str(reason) for key, reason in self.play.engine.reasons().items()}
+        raise Disagreement(f"{rule}: {detail}\n{story}\nThe engine says: {reasons}")
 
     # Events.
 
@@ -112,10 +113,13 @@ class Match:
         self._evictions = []
         self._run_until_quiet()
         for _ in range(10):
-            if not (damaged := [job for job in self.cluster.jobs.values() if job.is_damaged]):
+            if not (damaged := list(filter(self._is_short, self.cluster.jobs.values()))):
                 break
             self._see_out(damaged)
         self.check_waits()
+
+    def _is_short(self, job):
+        return job.is_damaged or self.play.awaits_pods(job)
 
     def _see_out(self, damaged):
         """A damaged job must have no way to room, and is released on time despite a restart."""
@@ -128,7 +132,7 @@ class Match:
         self.play.now += REPAIR_DEADLINE / 2 + 1
         self._evictions, released = [], self._run_until_quiet()
         for job in damaged:
-            if job.is_damaged and job not in released and first.issuperset(job.running):
+            if self._is_short(job) and job not in released and first.issuperset(job.running):
                 self.fail("deadline", f"{job.name} is still short of pods")
         self.seen["damaged jobs"] += 1
 
@@ -178,7 +182,7 @@ class Match:
             )
             if is_wrong or any(used[each] > node.room[each] for each in pod.asks):
                 self.fail("placement", f"{pod.name} does not belong on {name}")
-        if not job.is_damaged:  # A replacement takes over what its job was charged already.
+        if not self._is_short(job):  # A replacement takes over what its job was charged already.
             for name in self.cluster.lineage(job.queue):
                 used, caps = self.cluster.use(name, after), self.cluster.queues[name].cap
                 if any(used[m] > caps[m] for m in self.cluster.charge(placements) if m in caps):
@@ -194,13 +198,15 @@ class Match:
             if not p.leads
         ):
             self.fail("pod priority", f"{job.name} has passed over a pod of higher priority")
-        if self._due and self._due[0] is job:
+        if self._due and self._due[0].model != job.model and self.cluster.queues[job.queue].cap:
+            self._due = None  # Quota is reserved only against jobs that could use the same nodes.
+        elif self._due and self._due[0] is job:
             self._due = None
             self.seen["reservations kept"] += 1
 
     def check_stop(self, job, code):
         is_drained = any(self.cluster.nodes[pod.node].closed for pod in job.running)
-        if not {"Drained": is_drained, "Stopping": job.is_damaged}.get(code):
+        if not {"Drained": is_drained, "Stopping": self._is_short(job)}.get(code):
             self.fail("stop", f"nothing calls for {code} of {job.name}")
 
     def check_evict(self, job, grounds):
@@ -211,7 +217,7 @@ class Match:
                 self.fail("protection", f"{pod.name} is evicted for {ground.value}")
         # Held room is not in the referee's books, so it judges only while nobody else has any.
         others = [each for each in self.cluster.jobs.values() if each is not job]
-        is_unsettled = any(each.is_damaged or self.play.awaits_pods(each) for each in others)
+        is_unsettled = any(map(self._is_short, others))
         is_exact = {ground.value for ground in grounds.values()} <= {"guarantee", "priority"}
         if self.scenario.victims_linger or is_unsettled or not is_exact:
             return
@@ -222,7 +228,9 @@ class Match:
         self.seen[
             f"judged for {'a new gang' if not job.running else 'a replacement' if job.is_damaged else 'elastic pods'}"
         ] += 1
-        if not (self.scenario.backfills and self._others_wait(job)) and not job.is_damaged:
+        if not (self.scenario.backfills and self._others_wait(job)) and not (
+            job.is_damaged or self.play.is_in_cycle(job)
+        ):
             if all(_has_fewer(referee, want, gone) for want in wants):
                 self.fail("spared", f"{job.name} needs only some of {_shown(grounds)}")
             self._check_chain(job, gone)
@@ -263,6 +271,9 @@ class Match:
         if referee.can_start(want):
             self.fail("start", f"{_shown(want.pods)} could")
         if gone := next(referee.evictions(want), None):
+            if self.play.is_in_cycle(want.job):
+                self.seen["cycles broken"] += 1
+                return
             self.fail("reclaim", f"{_shown(want.pods)} could evict {_shown(gone)}")
         self.seen["waits"] += 1
 

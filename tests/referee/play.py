@@ -74,7 +74,7 @@ class Play:
             match decision:
                 case Admit():
                     self._set_admission(job, Admission.GRANTED)
-                    self._make(job.pods)
+                    self.remake(job.pods)
                 case Bind():
                     yield "bind", job, {self._pods[e.pod.uid]: e.node for e in decision.placements}
                     self._bind(job, decision)
@@ -87,9 +87,14 @@ class Play:
                     yield "stop", job, decision.reason.code
                     self._stop(decision, "")
 
+    def is_in_cycle(self, job):
+        """Whether the guard against cycles has cut down the job's right to evict."""
+        preemptors = getattr(self.engine.memory(self.now), "preemptors", ())
+        return any(each.gang == key_of(job) and each.rounds >= 3 for each in preemptors)
+
     def awaits_pods(self, job):
         """Whether the job is admitted, and has only holds so far."""
-        return self._facts[job].admission is Admission.GRANTED and not job.running
+        return job.suspended and not job.running and self.engine.progress(key_of(job)).admitted > 0
 
     def _of(self, stop):
         return [self._pods[pod.uid] for pod in stop.pods]

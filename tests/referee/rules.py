@@ -57,6 +57,16 @@ class Demand(NamedTuple):
         return self.pods[0].job
 
 
+def _gains(taker, holder, charge):
+    """The resources of a charge that go from one side to the other. "place" is a pod's place."""
+    return frozenset(
+        resource
+        for resource in (*charge.keys() & set(RESOURCES), "place")
+        if (resource in taker.resources, taker.is_within)
+        > (resource in holder.resources, holder.is_within)
+    )
+
+
 def demands(job):
     """What the job is next in line for. Each kind of elastic pod asks by itself."""
     waiting, running = job.waiting, job.running
@@ -192,23 +202,34 @@ class Referee:
             is_lower &= job.started < max(demand.job.started, demand.pods[0].created)
         if job.queue == demand.job.queue:
             return {"priority": frozenset()} if is_lower else {}
-        ours, theirs = self.cluster.lineage(demand.job.queue), self.cluster.lineage(job.queue)
-        ours, theirs = [q for q in ours if q not in theirs], [q for q in theirs if q not in ours]
+        ours, theirs = self._apart(demand.job, job)
         charge, found = self.cluster.charge({pod: placed[pod] for pod in pods}), {}
         claim = self.rights_of(demand, models, ours)
         defence = self.rights(theirs, charge, placed, rival_models=claim.models)
+        if any(
+            f"gpu:{m}" in defence.models - claim.models and f"gpu:{m}" in self._asked(demand, m)
+            for m in models
+        ):
+            claim = Rights()  # It would borrow a model that is guaranteed to the victim.
         held = {*charge.keys() & set(RESOURCES), "place"}
-        gained = {
-            resource
-            for resource in held
-            if (resource in claim.resources, claim.is_within)
-            > (resource in defence.resources, defence.is_within)
-        }
+        gained = _gains(claim, defence, charge)
         if gained == held or any(gained & pod.asks.keys() for pod in demand.pods):
             found["guarantee"] = frozenset(held - gained)
         if is_lower and (needed := self._needed(theirs, charge, placed)) is not None:
             found["priority"] = needed
         return found
+
+    def _apart(self, one, other):
+        """The queues of two jobs, up to where their paths in the tree meet."""
+        ours, theirs = self.cluster.lineage(one.queue), self.cluster.lineage(other.queue)
+        return [q for q in ours if q not in theirs], [q for q in theirs if q not in ours]
+
+    def _could_reclaim(self, demand, models, victim, placed):
+        """What a victim could take back after all the evictions. The demand must fit without it."""
+        ours, theirs = self._apart(demand.job, victim.pods[0].job)
+        charge = self.cluster.charge({pod: self.placed[pod] for pod in victim.pods})
+        claim = self.rights_of(demand, models, ours)
+        return _gains(self.rights(theirs, charge, placed, charge, claim.models), claim, charge)
 
     def _needed(self, queues, charge, placed):
         """What the queues need of a charge to keep their guarantees, or None if they need it all."""
@@ -236,7 +257,9 @@ class Referee:
             if self.fits(demand, models, gone):
                 for parts in product(*(self._as_victims(*each) for each in by_job.items())):
                     victims = frozenset(victim for part in parts for victim in part)
-                    if self._evict_in_turn(demand, models, victims, self.placed, {}, set()):
+                    if self._evict_in_turn(
+                        demand, models, victims, self.placed, frozenset(), set()
+                    ):
                         return True
         return False
 
@@ -260,14 +283,22 @@ class Referee:
 
     def _evict_in_turn(self, demand, models, victims, placed, withheld, seen):
         if not victims:
-            return self.fits(demand, models, withheld.keys(), withheld)
-        if (state := (victims, frozenset(withheld.items()))) in seen:
+            for victim in {each for each, _ in withheld}:
+                withheld = withheld | {
+                    (victim, self._could_reclaim(demand, models, victim, placed))
+                }
+            kept = {pod: set() for victim, _ in withheld for pod in victim.pods}
+            for victim, resources in withheld:
+                for pod in victim.pods:
+                    kept[pod] |= resources
+            return self.fits(demand, models, kept.keys(), kept)
+        if (state := (victims, withheld)) in seen:
             return False
         seen.add(state)
         for victim in victims:
             for kept in set(self.permits(demand, models, victim, placed).values()):
                 after = {pod: node for pod, node in placed.items() if pod not in victim.pods}
-                more = withheld | dict.fromkeys(victim.pods, kept)
+                more = withheld | {(victim, kept)}
                 if self._evict_in_turn(demand, models, victims - {victim}, after, more, seen):
                     return True
         return False

@@ -140,7 +140,8 @@ class Author:
         job.pods = [Pod(job, f"{job.name}-{n}", asks, job.priority) for n in range(size)]
         if size > 1 and self.sometimes("roles", 0.6):
             leader = job.pods[0]
-            leader.leads, leader.protected = True, self.sometimes("protection", 0.5)
+            leader.leads = True
+            leader.protected = not job.preemptible and self.sometimes("protection", 0.5)
             leader.asks = self._asks()
             if job.priority and draw.random() < 0.5:
                 job.pods[1].priority = 0

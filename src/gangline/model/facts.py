@@ -277,6 +277,8 @@ class Gang(Struct, frozen=True):
     localities: tuple[Locality, ...] = ()
     sweep: GangKey | None = None
     """The job of which this gang is one independent task, if any."""
+    evicted_last: bool = False
+    """Whether all of the gang's pods are evicted only if no other victim will do."""
 
 
 class Count(Struct, frozen=True):

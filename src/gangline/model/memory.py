@@ -52,6 +52,8 @@ class ReservedRoom(Struct, frozen=True):
     gang: GangKey
     nodes: tuple[str, ...] = ()
     is_firm: bool = False
+    is_active: bool = True
+    """Whether the reservation has gathered any room."""
 
 
 class Preemptions(Struct, frozen=True):

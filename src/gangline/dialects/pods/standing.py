@@ -17,8 +17,8 @@ _LEADING = {
 }
 
 _VOLCANO_PREEMPTABLE = "volcano.sh/preemptable"
-_ALLOW_PREEMPTION = "yunikorn.apache.org/allow-preemption"
-_MARKS = frozenset((keys.PREEMPTIBLE, _VOLCANO_PREEMPTABLE, _ALLOW_PREEMPTION))
+ALLOW_PREEMPTION = "yunikorn.apache.org/allow-preemption"
+_MARKS = frozenset((keys.PREEMPTIBLE, _VOLCANO_PREEMPTABLE, ALLOW_PREEMPTION))
 _GO_BOOLEANS = dict.fromkeys(("1", "t", "true"), "true") | dict.fromkeys(
     ("0", "f", "false"), "false"
 )
@@ -43,8 +43,12 @@ def protection_of(meta: Metadata) -> Protection:
         return Protection.NONE
     if preemptible_mark(meta).strip().lower() == "false":
         return Protection.NEVER
-    is_last = meta.annotations.get(_ALLOW_PREEMPTION) == "false"
-    return Protection.LAST if is_last else Protection.NONE
+    return Protection.LAST if asks_to_go_last(meta) else Protection.NONE
+
+
+def asks_to_go_last(meta: Metadata) -> bool:
+    """Whether a pod, or a PriorityClass for its pods, asks YuniKorn to evict others first."""
+    return meta.annotations.get(ALLOW_PREEMPTION) == "false"
 
 
 def preemptible_mark(meta: Metadata) -> str:

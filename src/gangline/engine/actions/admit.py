@@ -11,6 +11,7 @@ from gangline.engine.cluster.capacity import Capacity
 from gangline.engine.cluster.cluster import Cluster
 from gangline.engine.cluster.node import Booking
 from gangline.engine.cluster.pod_index import selectors_of
+from gangline.engine.gangs.members import is_protected
 from gangline.engine.pending.conditions import (
     Condition,
     Conditions,
@@ -90,6 +91,7 @@ class Admission:
         request.floor = floor_of(spec)
         tenures = {pod.tenure for pod in pods}
         can_leave = bool(terms.preemptible and not terms.min_run_time and self.policy.eviction)
+        can_leave = can_leave and not any(is_protected(spec, pod) for pod in pods)
         request.profile = BackfillProfile(
             request.is_within_guarantee,
             spec.priority,

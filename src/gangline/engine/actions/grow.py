@@ -68,15 +68,12 @@ class Grower:
         if not (groups := self._groups(gang)):
             return Refused(gang.members.blocker(self.clock.now))
         requests = [self._request(gang, pods[:1]) for pods in groups]
-        # The pods that are within a guarantee have just had their try.
-        others = [
-            p for p, r in zip(groups, requests, strict=True) if not r.profile.within_guarantee
-        ]
         tries = PreemptionTries(self.preemption, gang)
-        if outcome := self._grow_or_preempt(gang, others, tries):
+        if outcome := self._grow_or_preempt(gang, groups, tries):
             return outcome
+        is_owed = any(request.profile.within_guarantee for request in requests)
         refusals = [self.admission.explain(self.admission.screen(each)) for each in requests]
-        when = RequeueWhen((Signal.NODES, Signal.SERVICES)) if len(others) < len(groups) else NEVER
+        when = RequeueWhen((Signal.NODES, Signal.SERVICES)) if is_owed else NEVER
         for request, refusal in zip(requests, refusals, strict=True):
             when |= refusal.requeue_when | self.admission.when_within_guarantee(request)
         hopeful = [r for r, refusal in zip(requests, refusals, strict=True) if refusal.may_end]
@@ -84,7 +81,7 @@ class Grower:
             refusals[0].reason,
             when,
             max(hopeful, key=lambda each: each.profile.precedence, default=None),
-            holds_up_others=len(others) < len(groups),
+            holds_up_others=is_owed,
             retry_preemption_at=tries.retry_at,
         )
 

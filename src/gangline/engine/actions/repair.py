@@ -78,7 +78,7 @@ class Repairer:
         deadline = self.policy.repair_deadline
         if gang.damaged_since is None or now < gang.damaged_since + deadline:
             return refused or Refused(missing.unknown or missing.overdue)
-        if gang.admitted:  # Else a job that makes no pods would take the same room again.
+        if gang.admitted and missing.overdue:  # Else it would take the room again, for no pods.
             gang.set_timer(Timer.REST, now + deadline)
         self.stopper.stop(gang, Stopping(len(gang.members.placed), gang.spec.minimum, deadline))
         return Stopped()

@@ -100,6 +100,17 @@ class Starter:
         self.admission.wake_ups.commit()
         return self.start(gang, was_nominated=True)
 
+    def reserve_again(self, gang: GangState) -> None:
+        """Give a gang the reservation that it had before a restart, without trying to start it."""
+        candidates = gang.placeable(self.clock.now)
+        if not gang.can_start_with(missing := gang.missing(candidates, self.clock.now)):
+            return
+        for request in alternatives(self.admission, gang, candidates, missing).lasting:
+            if (refusal := self.admission.explain(self.admission.screen(request))).scope:
+                self.reserver.hold_up_others(gang, request, refusal)
+                break
+        self.admission.wake_ups.commit()
+
     def _book_nominated(
         self, gang: GangState, request: Request, missing: MissingPods
     ) -> list[Booking] | None:

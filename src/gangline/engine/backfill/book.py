@@ -29,7 +29,7 @@ class Reservations:
         self.of_limits: dict[Account, dict[str, Reservation]] = {}
         self.candidates = Candidates()
         self.earlier: dict[GangKey, ReservedRoom] = {}
-        """The reservations from before a restart, until their holders have had a turn."""
+        """The reservations from before a restart, until they have been made again."""
         self._cluster, self._pools, self._changes = cluster, pools, changes
         self._scarce: set[str] = set()
         """The resources that gangs have competed for."""
@@ -78,14 +78,15 @@ class Reservations:
         return sorted(key for key, held in self._by_gang.items() if any(r.is_active for r in held))
 
     def remembered(self) -> tuple[ReservedRoom, ...]:
-        """The active reservations, for an engine that has to make them again."""
+        """The reservations, for an engine that has to make them again."""
         return tuple(
             ReservedRoom(
                 key,
                 tuple(sorted(node.name for each in self.held_by(key) for node in each.nodes)),
                 all(each.timing.firm_from == -math.inf for each in self.held_by(key)),
+                any(each.is_active for each in self.held_by(key)),
             )
-            for key in self.active_holders()
+            for key in sorted(self._by_gang)
         )
 
     def fence(
@@ -102,6 +103,8 @@ class Reservations:
     ) -> Fence | None:
         """The same, and off the nodes on which the request's pods would repel a holder."""
         fence = self.fence(respected, barred)
+        if self.nodes_of(request.key):  # Two holders that repel each other must not both wait.
+            respected = [each for each in respected if each.is_senior_to(request)]
         if fence and (near := [r.repelled_from(request) for r in respected if r.repels(request)]):
             return fence._replace(within=~np.logical_or.reduce(near))
         return fence
@@ -109,7 +112,10 @@ class Reservations:
     def may_reserve(self, request: Request, scope: ReservationScope) -> bool:
         if not (held := self.holder(scope)):
             return not self._is_over_the_limit(scope)
-        return held.request.key == request.key or scope in self._vacant or held.yields_to(request)
+        if held.request.key == request.key or held.yields_to(request):
+            return True
+        # A gang of the holder's own user that it does not yield to is behind it in any line.
+        return scope in self._vacant and request.user_account is not held.request.user_account
 
     def withdraw(self, gang: GangKey) -> None:
         """Take away the gang's reservations, and its place among the candidates."""
@@ -218,6 +224,8 @@ class Reservations:
                 continue
             if room.selectors and _is_repelled(reservation, room.touched):
                 self._spoil(reservation)
+            elif room.selectors and any(b.has_neighbour_rules for b in reservation.request.batches):
+                self._offer(reservation)  # A neighbour that it waits for may be on any node.
             mask = self._pools.mask(reservation.request.pool)
             if freed := [node for node in room.freed if node.row >= 0 and mask[node.row]]:
                 reservation.freed.update(freed)

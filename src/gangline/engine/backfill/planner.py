@@ -46,11 +46,10 @@ class ReservationPlanner:
 
         Returns False if what the gang lacks will never be free.
         """
-        reservations, of_quota = self.reservations, None
+        reservations = self.reservations
+        is_for_nodes = isinstance(scope, Pool)
         for held in list(reservations.held_by(request.key)):
-            if isinstance(held.scope, Limit) and isinstance(scope, Pool):
-                of_quota = held
-            elif held.scope != scope:
+            if held.scope != scope and isinstance(held.scope, Pool) == is_for_nodes:
                 reservations.drop(held)
         if reservations.may_reserve(request, scope):
             if isinstance(scope, Pool):
@@ -60,20 +59,49 @@ class ReservationPlanner:
             if not is_possible:
                 reservations.withdraw(request.key)
                 return False
-        # Quota that a gang has waited for stays its own while nodes are gathered for it, or else
-        # it could lack each in turn for ever.
-        if of_quota and (of_nodes := reservations.nodes_of(request.key)) and of_nodes.nodes:
-            kept = Reservation(of_quota.scope, request, of_nodes.timing, is_active=True)
-            kept.amount = of_quota.amount
-            kept.spare = self._spare(kept, self._departures(request))
-            reservations.grant(kept)
-        elif of_quota:
-            reservations.drop(of_quota)
-        earlier = reservations.earlier.pop(request.key, None)
+        # A gang that kept only nodes or only quota could lack each in turn for ever.
+        if isinstance(scope, Pool):
+            self._keep_quota_for_nodes(request)
+        else:
+            self._keep_nodes_if_in_time(request, scope)
         for held in reservations.held_by(request.key):
-            held.take_up(earlier)
+            held.take_up(reservations.earlier.get(request.key))
         reservations.candidates.enter(request, scope)
         return True
+
+    def _keep_quota_for_nodes(self, request: Request) -> None:
+        """While nodes are gathered for a gang, keep for it the quota that it will need."""
+        reservations, account = self.reservations, request.user_account
+        of_nodes = reservations.nodes_of(request.key)
+        had = {
+            each.scope: each for each in reservations.held_by(request.key) if each is not of_nodes
+        }
+        if of_nodes and of_nodes.nodes and account.limited:
+            departures = self._departures(request)
+            wanted = {limit: held.amount for limit, held in had.items()}
+            for meter in account.limited.intersection(request.charge):
+                wanted.setdefault(Limit(account.headroom(meter)[1], meter), request.charge[meter])
+            for limit, amount in wanted.items():
+                if limit in had or not reservations.holder(limit):
+                    kept = Reservation(
+                        limit, request, of_nodes.timing, is_active=True, amount=amount
+                    )
+                    kept.spare = self._spare(kept, departures)
+                    reservations.grant(kept)
+        else:
+            for held in had.values():
+                reservations.drop(held)
+
+    def _keep_nodes_if_in_time(self, request: Request, limit: Limit) -> None:
+        """Let a gang that lacks quota keep its nodes, if it will have the quota when they are free."""
+        reservations = self.reservations
+        if of_nodes := reservations.nodes_of(request.key):
+            assert isinstance(of_nodes.scope, Pool)
+            of_quota = reservations.holder(limit)
+            is_ours = of_quota and of_quota.request.key == request.key
+            is_in_time = of_quota and of_quota.timing.due <= of_nodes.timing.due < math.inf
+            if not (is_ours and is_in_time and self._reserve_nodes(request, of_nodes.scope)):
+                reservations.drop(of_nodes)
 
     def plan_nodes(
         self, request: Request, pool: Pool, within: Mask | None = None
@@ -202,7 +230,7 @@ class ReservationPlanner:
         Pools that do not overlap count too, since a gang's pods that need no GPU may go anywhere.
         """
         others = (each for each in self.reservations.of_others(request.key) if each.scope != pool)
-        return [each for each in others if _is_senior(each.request, request)]
+        return [each for each in others if each.is_senior_to(request)]
 
     def _is_still_good(self, request: Request, old: Reservation) -> bool:
         """Whether to keep a reservation. Only a node that gained room can be a better one."""
@@ -264,14 +292,6 @@ def _sparing_idle_nodes(
             fence._replace(reserved=np.concatenate([fence.reserved, surplus]), whole=True)
         ):
             return fill_all(cluster, request.batches) or bookings
-
-
-def _is_senior(theirs: Request, request: Request) -> bool:
-    """Whether their reservation comes first. Two reservations never share a node."""
-    if request.profile.outranks(theirs.profile):
-        return False
-    is_older = (theirs.position.created, theirs.key) < (request.position.created, request.key)
-    return theirs.profile.outranks(request.profile) or is_older
 
 
 def _sizes(request: Request) -> list[tuple[object, int]]:

@@ -83,8 +83,17 @@ class Reservation:
 
     def take_up(self, earlier: ReservedRoom | None) -> None:
         """Keep what the gang's reservation had earned before a restart."""
+        self.is_active |= bool(earlier and earlier.is_active)
         if earlier and earlier.is_firm:
             self.timing = self.timing._replace(firm_from=-math.inf)
+
+    def is_senior_to(self, request: Request) -> bool:
+        """Whether this reservation comes before one that the request has in another pool."""
+        ours = self.request
+        if request.profile.outranks(ours.profile):
+            return False
+        is_older = (ours.position.created, ours.key) < (request.position.created, request.key)
+        return ours.profile.outranks(request.profile) or is_older
 
     def yields_to(self, request: Request) -> bool:
         ours = self.request
@@ -103,7 +112,8 @@ class Reservation:
         """
         if self.is_active or now < self.timing.firm_from or self._lets_pass(request.profile, now):
             return False
-        return request.pool.scarce != self.request.pool.scarce or bool(self.repels(request))
+        could_spoil = request.pool.scarce != self.request.pool.scarce or self.repels(request)
+        return bool(could_spoil) and self.is_senior_to(request)
 
     def _lets_pass(self, profile: BackfillProfile, now: float) -> bool:
         return profile.is_gone_by(self.timing.horizon, now) | profile.outranks(self.request.profile)

@@ -34,7 +34,20 @@ def _recall(state: EngineState, memory: Memory) -> None:
 
 def _recall_reservations(state: EngineState, earlier: Collection[ReservedRoom]) -> None:
     state.reservations.earlier = {each.gang: each for each in earlier}
-    state.ledger.earlier_nominees.update(str(each.gang) for each in earlier)
+    state.ledger.earlier_nominees.update(str(each.gang) for each in earlier if each.is_active)
+
+
+def restore_reservations(state: EngineState) -> None:
+    """Make the earlier reservations again before any turn, so that no gang starts in their room."""
+    reservations, gangs = state.reservations, state.ledger.gangs
+    holders = [gangs[key] for key in reservations.earlier if key in gangs]
+    for gang in sorted(holders, key=lambda gang: gang.position(Step.START)):
+        if (
+            isinstance(gang.state, Pending)
+            and _step_for(gang, state.clock.now, was_nominated=False) is not None
+        ):
+            state.starter.reserve_again(gang)
+    reservations.earlier = {}
 
 
 def refresh_gangs(state: EngineState) -> None:
@@ -51,7 +64,9 @@ def refresh_gangs(state: EngineState) -> None:
 def _refresh(state: EngineState, gang: GangState) -> None:
     now, old_terms, terms = state.clock.now, gang.terms, state.queues.terms_of(gang.spec)
     if state.cycle_breaker.is_in_cycle(gang.key, now):
-        terms = terms._replace(grounds=terms.grounds & {Ground.GUARANTEE}, is_in_cycle=True)
+        gang.set_timer(Timer.CYCLE, paused_until := state.cycle_breaker.paused_until(gang.key))
+        left = set() if now < paused_until else {Ground.GUARANTEE}
+        terms = terms._replace(grounds=terms.grounds & left, is_in_cycle=True)
     if gang.refresh(terms, now):
         state.changes.moved_ends.add(gang.key)
     if terms.menu or old_terms.menu:

@@ -2,7 +2,7 @@
 
 import math
 
-from gangline.engine.cycle.refresh import refresh_gangs, refresh_queues
+from gangline.engine.cycle.refresh import refresh_gangs, refresh_queues, restore_reservations
 from gangline.engine.gangs.gang import GangState
 from gangline.engine.pending.outcomes import Outcome, Refused, Stopped, Whole, next_step
 from gangline.engine.quota.fair_share import Step
@@ -20,6 +20,8 @@ def run_pass(state: EngineState, now: float, limit: float = math.inf) -> list[De
     refresh_queues(state)
     refresh_gangs(state)
     state.cluster.refresh_fragmentation()
+    if state.reservations.earlier:
+        restore_reservations(state)
     state.wake_ups.wake_preemptors()  # Before any turn, or a gang might start only to be evicted.
     while limit > 0:
         if position := state.pending.pop():  # Positions come in the order of the steps.

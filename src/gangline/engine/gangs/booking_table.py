@@ -178,12 +178,15 @@ class BookingTable:
         core = [b for b in bookings if b.pod.uid not in elastic and not gang.is_leaving(b.pod)]
         of_core = sum(map(_size, core)), sum(map(_gpus, core)), gang.spec.priority
         may_stop, priority_of = may_shed and not gang.is_protected, gang.priorities()
-        core_is_last = any(each.pod.protection is Protection.LAST for each in core)
+        is_last = gang.spec.evicted_last
+        core_is_last = is_last or any(each.pod.protection is Protection.LAST for each in core)
         described: list[tuple[object, ...]] = []
         for booking in bookings:
             pod, is_leaving = booking.pod, gang.is_leaving(booking.pod)
             placed = members.placed.get(pod.uid) if spares else None
-            is_spare = bool(placed and may_be_spare(placed) and likeness(placed) in spares)
+            is_spare = bool(
+                placed and may_be_spare(gang.spec, placed) and likeness(placed) in spares
+            )
             if is_spare:
                 as_victim = _size(booking), _gpus(booking), priority_of(pod), may_shed
             else:
@@ -195,7 +198,7 @@ class BookingTable:
                 is_leaving,
                 is_spare,
                 is_spare and pod.uid not in elastic,
-                pod.protection is Protection.LAST if is_spare else core_is_last,
+                (is_last or pod.protection is Protection.LAST) if is_spare else core_is_last,
                 self._gone_by(pod, ends, is_leaving=is_leaving),
                 started,
             )

@@ -11,7 +11,7 @@ from gangline.engine.cluster.node import Booking
 from gangline.engine.cluster.pod_index import PodIndex
 from gangline.engine.gangs import late_roles
 from gangline.engine.gangs.holds import Holds, Nomination
-from gangline.engine.gangs.members import Members, in_order
+from gangline.engine.gangs.members import Members, in_order, is_protected
 from gangline.engine.gangs.missing_pods import MissingPods, find_missing, late_stand_ins
 from gangline.engine.gangs.states import (
     REVIEWS,
@@ -28,7 +28,7 @@ from gangline.engine.quota.flavors import flavored
 from gangline.engine.quota.tree import EffectiveTerms
 from gangline.model import replace
 from gangline.model.decisions import Phase, Progress
-from gangline.model.facts import Admission, Gang, GangKey, Pod, Protection, Stage, undeclared
+from gangline.model.facts import Admission, Gang, GangKey, Pod, Stage, undeclared
 from gangline.model.memory import ShortRun
 from gangline.model.reasons import Reason
 from gangline.model.selectors import Labels
@@ -322,8 +322,8 @@ class GangState:
     @property
     def is_protected(self) -> bool:
         """Whether the gang may not be evicted whole."""
-        marks = (pod.protection for pod in self.members.placed.values())
-        return self.terms.preemptible is False or Protection.NEVER in marks
+        marks = (is_protected(self.spec, pod) for pod in self.members.placed.values())
+        return self.terms.preemptible is False or any(marks)
 
     @property
     def has_raised_minimum(self) -> bool:

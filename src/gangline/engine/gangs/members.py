@@ -146,7 +146,9 @@ class Members:
         for name in above_floor:
             above_floor[name] += sum(pod.shape.request(name) for pod in self.placed.values())
         found: set[str] = set()
-        last_first = reversed(in_order(filter(may_be_spare, self.placed.values())))
+        last_first = reversed(
+            in_order(pod for pod in self.placed.values() if may_be_spare(spec, pod))
+        )
         for pod in sorted(last_first, key=lambda pod: pod.protection is Protection.LAST):
             floored = {name: n for name, n in pod.shape.requests if name in above_floor}
             keeps_floor = all(n <= above_floor[name] for name, n in floored.items())
@@ -161,7 +163,8 @@ class Members:
         return Counter(likeness(self.placed[uid]) for uid in self.elastic(spec))
 
     def can_lose(self, spec: Gang, pods: Collection[Pod]) -> bool:
-        return all(map(may_be_spare, pods)) and Counter(map(likeness, pods)) <= self.spares(spec)
+        may_go = all(may_be_spare(spec, pod) for pod in pods)
+        return may_go and Counter(map(likeness, pods)) <= self.spares(spec)
 
     def top_priority(self) -> int:
         return max((pod.priority for pod in self.pods.values()), default=0)
@@ -201,8 +204,13 @@ def in_order(pods: Iterable[Pod]) -> list[Pod]:
     )
 
 
-def may_be_spare(pod: Pod) -> bool:
-    return not pod.leads and pod.protection is not Protection.NEVER
+def is_protected(spec: Gang, pod: Pod) -> bool:
+    """Whether the pod's own mark keeps it from being evicted. Its job's mark overrides that."""
+    return pod.protection is Protection.NEVER and not spec.terms.preemptible
+
+
+def may_be_spare(spec: Gang, pod: Pod) -> bool:
+    return not pod.leads and not is_protected(spec, pod)
 
 
 def likeness(pod: Pod) -> Likeness:

@@ -67,6 +67,8 @@ class Timer(Enum):
     """A stop that a disruption budget forbade is to be tried again."""
     STOP_REFUSED = auto()
     """The API server refused to stop the gang, which is left alone until then."""
+    CYCLE = auto()
+    """The gang has taken part in a cycle of evictions, and may evict nobody until then."""
     REST = auto()
     """An admitted job made no pods, and may not take room again until then."""
 

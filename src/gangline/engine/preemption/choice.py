@@ -1,5 +1,6 @@
 """One try at choosing victims: take the cheapest until the gang fits, then spare all others."""
 
+import math
 from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
@@ -64,6 +65,8 @@ class Plan(NamedTuple):
     victims: list[Victim]
     bookings: list[Booking]
     """Where the gang's pods would go. The cluster does not have these bookings."""
+    tier: float
+    """The tier of the dearest victim, whatever its size."""
 
     @property
     def jobs_evicted(self) -> int:
@@ -83,7 +86,7 @@ class Plan(NamedTuple):
         sheds = [v for v in self.victims if v.ground and not v.whole and v.gang in stopped]
         used = {booking.node for booking in self.bookings}
         elsewhere = [v.entries[0] for v in sheds if v.bookings[0].node not in used]
-        return [elsewhere] if elsewhere else []
+        return [each for each in (elsewhere, [v.entries[0] for v in sheds]) if each]
 
 
 class Choice:
@@ -99,16 +102,18 @@ class Choice:
         outstayed: Collection[str],
         passed_over: Collection[int],
         fewest_jobs: bool,
+        below_tier: float = math.inf,
     ) -> None:
-        """`outstayed` pods are not waited for, and `passed_over` entries are not chosen."""
+        """`outstayed` pods are not waited for. `passed_over` entries are not chosen."""
         self._policy, self._preemptor = policy, policy.preemptor
         request = self._request = policy.preemptor.request
         self._cluster, self._table, self._gangs = request.cluster, table, ledger.gangs
         self.columns = table.read(resources_of(request.cluster, request.batches))
         self.was_refused = False
-        """Whether a candidate turned out to be protected."""
+        """Whether a candidate turned out to be protected, in whole or in part."""
         self.victims: dict[Victim, None] = {}
         self._outstayed, self._fewest_jobs = outstayed, fewest_jobs
+        self._below_tier = below_tier
         self._disruptions = Disruptions(budgets, ledger)
         is_late = overdue(self.columns, self._preemptor.policy, self._preemptor.now)
         self._open = (self.columns["row"] >= 0) & ~(self.columns["leaving"] & is_late)
@@ -133,10 +138,13 @@ class Choice:
                 if not self._make_quota(charge):
                     return None
                 self._reprieve(cleared.bookings, charge)
+                self._leave_nothing_to_reclaim()
                 final = place(cluster, request.batches)
                 if final is None or shortfalls(request.user_account, charge_of(final)):
                     return None
-                return Plan(list(self.victims), final)
+                firsts = np.array([victim.entries[0] for victim in self.victims], np.int64)
+                tier = float(self._priced(firsts).tier.max(initial=0))
+                return Plan(list(self.victims), final, tier - tier % _PRIORITY)
         finally:
             for victim in self.victims:
                 self._charge(victim, 1)
@@ -144,7 +152,8 @@ class Choice:
     def candidates(self) -> PricedEntries:
         if self._candidates is None:
             self._candidates = self._policy.candidates(self.columns) | self.columns["leaving"]
-        return self._priced((self._candidates & self._open).nonzero()[0])
+        found = self._priced((self._candidates & self._open).nonzero()[0])
+        return found.where(found.tier < self._below_tier) if self._below_tier < math.inf else found
 
     def take(self, entries: list[int]) -> bool:
         taken: list[Victim] = []
@@ -182,7 +191,7 @@ class Choice:
         of_whole = np.where(column("guest"), _GUEST, _WHOLE)
         tier = np.where(column("elastic"), _KEPT_IF_POSSIBLE * column("kept_if_possible"), of_whole)
         tier += _STAYING + _LAST_RESORT * column("last_resort") + _PRIORITY * column("priority")
-        tier += _WOULD_RECLAIM * self._policy.would_reclaim(column("queue"))
+        tier += _WOULD_RECLAIM * self._policy.would_reclaim(column("queue"), column("victim_gpus"))
         return PricedEntries(entries, np.where(column("leaving"), 0, tier), cost)
 
     @cached_property
@@ -234,12 +243,29 @@ class Choice:
         gang = victim.gang
         if not (gang and gang.run) or gang.key == self._request.key:
             return False
-        own = int(self.columns["priority"][victim.entries[0]])
-        priority = gang.spec.priority if victim.whole else own
-        target = Target(self._preemptor, gang, victim.charge, priority, whole=victim.whole)
-        if judgement := self._policy.judge(target):
+        if judgement := self._policy.judge(self._target(gang, victim)):
             victim.ground, (victim.withheld,) = judgement
         return bool(judgement)
+
+    def _target(self, gang: GangState, victim: Victim) -> Target:
+        own = int(self.columns["priority"][victim.entries[0]])
+        priority = gang.spec.priority if victim.whole else own
+        return Target(self._preemptor, gang, victim.charge, priority, whole=victim.whole)
+
+    def _leave_nothing_to_reclaim(self) -> None:
+        """Withhold what a victim will be entitled to take back, once the other victims have gone."""
+        evicted = {v: v.gang for v in self.victims if v.gang and v.ground}
+        if len(evicted) < 2 or not any(g.terms.account.has_guarantee for g in evicted.values()):
+            return
+        for victim in evicted:  # From here on, the accounts are as the evictions will leave them.
+            self._charge(victim, 1)
+            evicted[victim].terms.user_account.add(victim.charge, -1)
+        more = {v: self._target(gang, v).could_reclaim - v.withheld for v, gang in evicted.items()}
+        for victim, gang in evicted.items():
+            gang.terms.user_account.add(victim.charge)
+            if more[victim]:
+                self._withhold(victim, victim.withheld | more[victim])
+            self._charge(victim, -1)
 
     def _judge_before_another(self, victim: Victim) -> bool:
         """Judge the victim as if it had been chosen before the last one from its part of the tree.
@@ -272,7 +298,7 @@ class Choice:
         for booking in victim.bookings:
             self._cluster.release(booking)
         if victim.withheld:
-            victim.remnants = [self._book_remnant(b, victim.withheld) for b in victim.bookings]
+            self._withhold(victim, victim.withheld)
         self._charge(victim, -1)
 
     def _put_back(self, victim: Victim) -> None:
@@ -289,6 +315,12 @@ class Choice:
     def _count_spare(self, victim: Victim, change: int) -> None:
         if victim.gang and victim.ground and not victim.whole:
             self._spares[victim.gang.key][self._likeness(victim.gang, victim.entries[0])] += change
+
+    def _withhold(self, victim: Victim, resources: frozenset[str]) -> None:
+        for remnant in victim.remnants:
+            self._cluster.release(remnant)
+        victim.withheld, self.was_refused = resources, True
+        victim.remnants = [self._book_remnant(each, resources) for each in victim.bookings]
 
     def _book_remnant(self, booking: Booking, withheld: frozenset[str]) -> Booking:
         shape = booking.pod.shape

@@ -1,10 +1,11 @@
 """Ends the rare cycle in which gangs evict each other, each time on a sound ground.
 
 No two grounds undo each other, but three can where queues are measured in different resources. A
-cycle needs gangs that both evict and are evicted. After a few rounds such a gang may only reclaim
-from jobs that are not within their guarantees, which can never take the room back.
+cycle needs gangs that both evict and are evicted. After a few rounds such a gang may only reclaim,
+and only from jobs that will not be within a guarantee. If even that goes on, it may once an hour.
 """
 
+import math
 from collections.abc import Iterable
 
 from gangline.model import replace
@@ -12,6 +13,8 @@ from gangline.model.facts import GangKey
 from gangline.model.memory import Preemptions
 
 _ROUNDS = 3
+_ROUNDS_BEFORE_PAUSE = 10
+_PAUSE = 3600.0
 _WEEK = 7 * 86400.0
 
 # The memory is saved in one ConfigMap, and a cycle's gangs are among the latest to have evicted.
@@ -28,6 +31,11 @@ class CycleBreaker:
     def is_in_cycle(self, gang: GangKey, now: float) -> bool:
         known = self._preemptors.get(gang)
         return bool(known and known.rounds >= _ROUNDS and now < known.last + _WEEK)
+
+    def paused_until(self, gang: GangKey) -> float:
+        """Until when the gang may evict nobody."""
+        known = self._preemptors.get(gang)
+        return known.last + _PAUSE if known and known.rounds >= _ROUNDS_BEFORE_PAUSE else -math.inf
 
     def record(self, preemptor: GangKey, victims: list[GangKey], now: float) -> None:
         known = self._preemptors

@@ -109,6 +109,11 @@ class GuaranteeRule(Rule):
 
     ground = Ground.GUARANTEE
 
+    def __init__(self, preemptor: Preemptor) -> None:
+        super().__init__(preemptor)
+        charges = preemptor.request.charge_on_each_model()
+        self._meters = {m for model, each in charges if model not in preemptor.barred for m in each}
+
     @staticmethod
     def is_open_to(census: Census, queue: Account, priority: int) -> bool:
         return any(
@@ -125,7 +130,7 @@ class GuaranteeRule(Rule):
         entitlement = self.preemptor.entitlement
         is_open = bounds.by_queue(lambda ours, _: math.inf if entitlement(ours) else -1)
         in_full = entitlement(self.preemptor.request.user_account.path[-1])
-        if GPU in map(resource_of, in_full.kinds):  # A general guarantee is then no defence.
+        if in_full.kinds:  # A general guarantee is then no defence.
             return bounds.within(is_open, columns)
         # The last victim may take a borrower below its guarantee, so any excess will do.
         chosen = bounds.within(np.where(bounds.excess > 0, is_open, is_open.clip(max=0)), columns)
@@ -148,6 +153,8 @@ class GuaranteeRule(Rule):
         theirs = of_running(target.theirs, target.charge, ours)
         if theirs.is_within and self.preemptor.request.terms.is_in_cycle:
             return None
+        if not (theirs.kinds - ours.kinds).isdisjoint(self._meters):
+            return None  # The gang would borrow a model that is guaranteed to the target.
         held = set(map(resource_of, target.charge))
         gained = {resource for resource in held if ours.gains_from(theirs, resource)}
         if gained == held:

@@ -14,7 +14,13 @@ from gangline.engine.gangs.booking_table import Columns
 from gangline.engine.gangs.gang import GangState
 from gangline.engine.preemption.census import Census
 from gangline.engine.quota.account import Account, fork
-from gangline.engine.quota.entitlement import NOTHING, Entitlement, needed_for_guarantee
+from gangline.engine.quota.entitlement import (
+    NOTHING,
+    Entitlement,
+    needed_for_guarantee,
+    of_waiting,
+    resource_of,
+)
 from gangline.engine.quota.request import Request
 from gangline.engine.quota.tree import Queues
 from gangline.model.policy import Policy, Reach
@@ -79,7 +85,7 @@ class Target:
     ) -> None:
         assert gang.run
         self.gang, self.run, self.priority = gang, gang.run, priority
-        self._passed_since = preemptor.request.passed_since
+        self._preemptor = preemptor
         self.whole = whole
         """Whether the gang cannot run on without the pods."""
         self.charge = charge
@@ -98,7 +104,7 @@ class Target:
     @property
     def was_let_ahead(self) -> bool:
         """Whether the target is a minimum that started while the preemptor's extra pods waited."""
-        return self.whole and self.run.started >= self._passed_since
+        return self.whole and self.run.started >= self._preemptor.request.passed_since
 
     @property
     def is_reclaimable(self) -> bool:
@@ -108,6 +114,19 @@ class Target:
     def beyond_guarantee(self) -> frozenset[str] | None:
         """If the target's queue would keep its guarantee without it, what it must be left with."""
         return needed_for_guarantee(self.theirs, self.charge) if self.theirs else None
+
+    @property
+    def could_reclaim(self) -> frozenset[str]:
+        """The resources that the target, now evicted, could take back from the preemptor."""
+        if not self.ours:
+            return frozenset()
+        ours = self._preemptor.entitlement(self.ours)
+        theirs = of_waiting(self.theirs, self.charge)
+        if ours.kinds.intersection(self.charge) - theirs.kinds:
+            return frozenset()  # The target would borrow a model that is guaranteed to the other.
+        if theirs.is_within and self._preemptor.request.terms.is_in_cycle:
+            return frozenset(map(resource_of, self.charge))
+        return frozenset(r for r in map(resource_of, self.charge) if theirs.gains_from(ours, r))
 
 
 class QueueBounds:

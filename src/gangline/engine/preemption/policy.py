@@ -21,6 +21,7 @@ class PreemptionPolicy:
         grounds = preemptor.request.terms.grounds
         self._rules = [rule(preemptor) for rule in RULES if rule.ground in grounds]
         self._bounds = QueueBounds(preemptor)
+        self._shares_guarantee = self._find_shared_guarantees()
 
     def candidates(self, columns: Columns) -> Mask:
         """A quick filter of victims. It passes all that `judge` would, and some more."""
@@ -38,15 +39,23 @@ class PreemptionPolicy:
             chosen[entries] = True
         return chosen
 
-    def would_reclaim(self, queues: Ints) -> Mask:
+    def would_reclaim(self, queues: Ints, gpus: Ints) -> Mask:
         """Whether victims from these queues would be within a guarantee, and so evict in turn."""
-        entitlement, bounds = self.preemptor.entitlement, self._bounds
-        is_guaranteed: Mask = bounds.excess <= 0
-        if entitlement(self.preemptor.request.user_account.path[-1]).is_within:
-            # The guarantee that has room for the gang would have room for a victim below it too.
-            is_below = bounds.by_queue(lambda ours, _: not entitlement(ours).is_within, True)
-            is_guaranteed |= is_below > 0
-        return is_guaranteed[queues]
+        is_likely: Mask = self._shares_guarantee[queues] | (
+            (self._bounds.excess[queues] <= 0) & (gpus > 0)
+        )
+        return is_likely
+
+    def _find_shared_guarantees(self) -> Mask:
+        """The queues under a guarantee that has room for the gang, and so for its victim too."""
+        request = self.preemptor.request
+        with_room = {
+            account
+            for account in request.user_account.path
+            if any(each.is_within for each in request.entitlements([account]).values())
+        }
+        queues = self.preemptor.queues.accounts.values()
+        return np.array([*(not with_room.isdisjoint(queue.path) for queue in queues), False])
 
     def judge(self, target: Target) -> tuple[Ground, Permit] | None:
         """The strongest ground on which the gang may evict the target."""

@@ -4,6 +4,8 @@ import math
 from collections import deque
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from functools import partial
+from itertools import chain
 
 from gangline.engine.clock import Clock
 from gangline.engine.cluster.cluster import Cluster, Fence
@@ -100,41 +102,57 @@ class VictimPlanner:
     def _choose(
         self, preemptor: Preemptor, outstayed: Collection[str], *, fewest_jobs: bool
     ) -> tuple[Plan | None, bool]:
-        """A plan, and whether any candidate was found to be protected.
-
-        A queue or a gang can spare only so much, and a greedy choice may spend that on the wrong
-        pods. So if one fails, or stops a gang that has elastic pods, others are tried.
-        """
-        rules, best, was_refused = self.rules_for(preemptor), None, False
-        to_try, tried = deque([frozenset[int]()]), set[frozenset[int]]()
+        """A plan, and whether any candidate was found to be protected."""
+        new_choice = partial(
+            Choice,
+            self.booking_table,
+            self.ledger,
+            self.budgets,
+            self.rules_for(preemptor),
+            outstayed=outstayed,
+            fewest_jobs=fewest_jobs,
+        )
         retries = min(_BOOKINGS_RETRIED // max(len(self.ledger.bookings), 1), _MOST_RETRIES)
-        while to_try and len(tried) <= retries:
-            if (passed_over := to_try.popleft()) in tried:
-                continue
-            tried.add(passed_over)
-            choice = Choice(
-                self.booking_table,
-                self.ledger,
-                self.budgets,
-                rules,
-                outstayed=outstayed,
-                passed_over=passed_over,
-                fewest_jobs=fewest_jobs,
-            )
-            plan = choice.run()
-            was_refused |= choice.was_refused
-            if plan and (not best or plan.is_part_of(best)):
-                best = plan
-            if plan:
-                doubtful = plan.shed_in_vain()
-            else:
-                doubtful = [v.entries for v in choice.victims if v.ground and choice.was_refused]
-            to_try.extend(passed_over.union(entries) for entries in doubtful)
+        best, was_refused = _best_of(new_choice, retries)
+        batches = preemptor.request.batches
+        # The estimates know only of resources, so they may have missed victims of a lower tier.
+        is_rough = was_refused or len(batches) > 1 or batches[0].has_neighbour_rules
+        for _ in range(1 + retries if is_rough or batches[0].shape.ports else 0):
+            if not (best and best.tier):
+                break
+            if not (lower := _best_of(partial(new_choice, below_tier=best.tier), retries)[0]):
+                break
+            best = lower
         return best, was_refused
 
     def _preemptor(self, request: Request, barred: tuple[str, ...], is_holder: bool) -> Preemptor:
         now = self.clock.now
         return Preemptor(request, barred, is_holder, self.queues, self.census, self.policy, now)
+
+
+def _best_of(new_choice: Callable[..., Choice], retries: int) -> tuple[Plan | None, bool]:
+    """Make a choice, and again without some of its victims if it fails or stops an elastic gang.
+
+    A queue or a gang can spare only so much, and a greedy choice may spend that on the wrong pods.
+    """
+    best, was_refused = None, False
+    to_try, tried = deque([frozenset[int]()]), set[frozenset[int]]()
+    while to_try and len(tried) <= retries:
+        if (passed_over := to_try.popleft()) in tried:
+            continue
+        tried.add(passed_over)
+        choice = new_choice(passed_over=passed_over)
+        plan = choice.run()
+        was_refused |= choice.was_refused
+        if plan and (not best or plan.is_part_of(best)):
+            best = plan
+        if plan:
+            doubtful = plan.shed_in_vain()
+        else:
+            each = [v.entries for v in choice.victims if v.ground and choice.was_refused]
+            doubtful = [list(chain.from_iterable(each)), *each]
+        to_try.extend(passed_over.union(entries) for entries in doubtful)
+    return best, was_refused
 
 
 def _models_to_bar(request: Request) -> list[tuple[str, ...]]:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from gangline.engine.clock import Clock
 from gangline.model.policy import Queue
 from gangline.model.quantity import CPU, GPU, MEMORY, is_accelerator
-from gangline.model.quota import Charge, counts_gpus
+from gangline.model.quota import REQUESTED_GPUS, Charge, counts_gpus
 
 SHARED = (GPU, CPU, MEMORY)
 """The meters by which shares are compared on any cluster. Other vendors' accelerators join them."""
@@ -141,9 +141,8 @@ class Account:
 
     def excess_gpus(self) -> float:
         """An upper bound on the GPUs that the account could lose and still have its guarantee."""
-        if GPU not in self.guarantee:
-            return math.inf
-        return max(0, self.staying(GPU) - self.guarantee[GPU])
+        named = (meter for meter in (GPU, REQUESTED_GPUS) if meter in self.guarantee)
+        return max(0, min((self.staying(m) - self.guarantee[m] for m in named), default=math.inf))
 
     def gpus_above(self, share: int) -> float:
         """An upper bound on the GPUs that the account could lose and still have this share."""

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from gangline.engine.quota.account import Account
 from gangline.model.quantity import GPU, is_accelerator
-from gangline.model.quota import Charge, counts_gpus, model_of, resource_and_flavor
+from gangline.model.quota import REQUESTED_GPUS, Charge, counts_gpus, model_of, resource_and_flavor
 
 
 class Entitlement(NamedTuple):
@@ -20,7 +20,7 @@ class Entitlement(NamedTuple):
     resources: frozenset[str] = frozenset()
     """The resources that the pods are entitled to. `GPU` stands for every kind of accelerator."""
     kinds: frozenset[str] = frozenset()
-    """The meters of single models or flavors whose guarantee covers the pods."""
+    """The meters of single GPU models or flavors whose guarantee covers the pods."""
     is_within: bool = False
     """Whether the pods are within the guarantee: in GPUs or, with none, in all that it names."""
 
@@ -107,16 +107,14 @@ def _entitlement(
                 continue
             named.add(resource)
             with_room = {meter for meter in meters if has_room(account, meter)}
-            kinds |= with_room - {resource}
-            if resource in with_room or _covers_each_kind(account, resource, meters, with_room):
+            general = {resource, REQUESTED_GPUS}
+            kinds |= with_room - general if resource == GPU else set()
+            if general & with_room or _covers_each_kind(account, set(meters) - general, with_room):
                 covered.add(resource)
         resources |= covered
         is_within |= bool(named) and covered == named
-    if lost := {
-        resource_of(meter) for meter in contested if meter in charge and meter not in kinds
-    }:
-        resources, is_within = resources - lost, False
-    if GPU in by_resource and GPU not in resources:
+    is_outranked = any(meter in charge and meter not in kinds for meter in contested)
+    if is_outranked or (GPU in by_resource and GPU not in resources):
         return NOTHING
     return Entitlement(frozenset(resources), frozenset(kinds), is_within or GPU in resources)
 
@@ -126,11 +124,9 @@ def _has_room(more: Charge, account: Account, meter: str) -> bool:
     return guarantee is not None and account.staying(meter) + more.get(meter, 0) <= guarantee
 
 
-def _covers_each_kind(
-    account: Account, resource: str, meters: list[str], with_room: set[str]
-) -> bool:
+def _covers_each_kind(account: Account, meters: set[str], with_room: set[str]) -> bool:
     """Whether guarantees of single models or flavors cover all of the pods' use of a resource."""
-    kinds = {meter for meter in meters if meter != resource and meter in account.guarantee}
+    kinds = meters.intersection(account.guarantee)
     if any(map(model_of, kinds)):  # A gang may span models, of which the guarantee names only some.
         kinds.update(filter(model_of, meters))
     return bool(kinds) and kinds <= with_room

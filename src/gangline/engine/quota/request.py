@@ -25,7 +25,7 @@ from gangline.engine.quota.usage import (
 )
 from gangline.model.facts import GangKey, Pod
 from gangline.model.quantity import GPU
-from gangline.model.quota import JOBS, NO_CHARGE, Charge, model_meter, model_of
+from gangline.model.quota import JOBS, NO_CHARGE, REQUESTED_GPUS, Charge, model_meter, model_of
 from gangline.model.reasons import NeverInQuota, NotLent, OverQuota
 
 
@@ -226,7 +226,8 @@ def shortfalls(
     """The limits, from the user's account up, that have no room for the charge. GPUs come first."""
     found = []
     for meter in sorted(
-        user_account.limited.intersection(charge), key=lambda meter: (meter != GPU, meter)
+        user_account.limited.intersection(charge),
+        key=lambda meter: (meter not in (GPU, REQUESTED_GPUS), meter),
     ):
         room, tightest = user_account.headroom(meter)
         if charge[meter] > room + credit.get(meter, 0):

@@ -5,10 +5,12 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from gangline.model.policy import Breakage, Queue
-from gangline.model.quantity import PODS
-from gangline.model.quota import JOBS, Charge, format_meter, model_of
+from gangline.model.quantity import GPU, PODS
+from gangline.model.quota import JOBS, REQUESTED_GPUS, Charge, format_meter, model_of
 
 MAX_DEPTH = 32
+
+_UNITS = {GPU, REQUESTED_GPUS}
 
 
 class Problem(NamedTuple):
@@ -29,6 +31,7 @@ class ValidatedTree:
         self.warnings: dict[str, str] = {}
         """The queues that work, but not quite as they ask."""
         self._capacity = capacity
+        self._are_units_alike = capacity(GPU) == capacity(REQUESTED_GPUS)
         self._children: dict[str, list[Queue]] = {}
         for queue in sorted(declared.values(), key=lambda queue: (queue.created, queue.name)):
             if problem := _problem(queue, declared):
@@ -47,12 +50,24 @@ class ValidatedTree:
             self.guarantees[queue.name] = {}
             self._check_meters(queue)
             own = {meter: self._grant(queue, meter, available) for meter in queue.guarantee}
-            whole = {**self._share_out(queue.name, available | own), **own}
+            below = self._share_out(queue.name, available | self._in_both_units(own))
+            if self._are_units_alike and below[GPU] and below[REQUESTED_GPUS]:
+                below[GPU] += below.pop(REQUESTED_GPUS)
+            if self._are_units_alike and own.keys() & _UNITS:
+                below = Counter({meter: n for meter, n in below.items() if meter not in _UNITS})
+            whole = {**below, **own}
             self.guarantees[queue.name] = {meter: n for meter, n in whole.items() if n}
             granted.update(whole)
-            for meter, amount in whole.items():
+            for meter, amount in self._in_both_units(whole).items():
                 available[meter] = available.get(meter, self._capacity(meter)) - amount
         return granted
+
+    def _in_both_units(self, amounts: Charge) -> dict[str, int]:
+        """With no slices a card is a request, so queues that count either draw on one total."""
+        gpus = [amounts[meter] for meter in _UNITS if meter in amounts]
+        if not (gpus and self._are_units_alike):
+            return dict(amounts)
+        return {**amounts, **dict.fromkeys(_UNITS, max(gpus))}
 
     def _asks_too_much(self, queue: Queue) -> bool:
         return any(amount > self._capacity(meter) for meter, amount in queue.guarantee.items())

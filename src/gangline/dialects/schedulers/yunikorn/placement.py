@@ -12,6 +12,7 @@ from gangline.dialects.framework.convention import Convention, JobMetadata
 from gangline.dialects.framework.queue import read_amounts
 from gangline.dialects.framework.terms import in_queue, queue_of
 from gangline.dialects.native.queue import NativeQueue
+from gangline.dialects.pods.standing import ALLOW_PREEMPTION, asks_to_go_last
 from gangline.dialects.schedulers.yunikorn.config import (
     CONFIGS,
     DEFAULTS,
@@ -58,6 +59,9 @@ class YuniKornLabels(Convention):
     kinds = (CONFIGS, DEFAULTS)
 
     def amend(self, gang: Gang, metadata: JobMetadata, store: Store) -> Gang:
+        priority_class = store.priority_class(metadata.priority_class)
+        if priority_class and asks_to_go_last(priority_class.metadata):
+            gang = replace(gang, evicted_last=ALLOW_PREEMPTION not in metadata.annotations)
         if not _applies(metadata) or gang.terms.queue:
             return gang
         application = _Application(metadata, store)
