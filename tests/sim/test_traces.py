@@ -72,13 +72,22 @@ def test_fill_keeps_file_order_and_never_tries_again(replay):
         ('c,"1,200",2,1,1', "submit: the ',' in '1,200' could mean two things"),
         ("c,1,2,1.5,1", "gpus is 1.5"),
         ("c,1,2,1,1000000000", "a gang of 1,000,000,000 pods is over the limit"),
-        ("Total,1,2,1,1", "this looks like a row of totals"),
+        ("Total,10,160.5,8.5,3", "this looks like a row of totals"),
+        ("Sum:,,,8.5,", "this looks like a row of totals"),
+        ("Grand total,3", "this looks like a row of totals"),
         ("a,1,2,1,1", "job a is on line 2 too"),
     ],
 )
 def test_a_broken_row_is_named(replay, row, message):
     with pytest.raises(InputError, match=f"t.csv:4: {message}"):
         replay(f"{OWN}{row}\n")
+
+
+@pytest.mark.parametrize("name", ["sum", "total"])
+@pytest.mark.parametrize("above", ["", "a,0,10,1,1\n", "a,0,5,1,1\nb,0,5,2,1\n"])
+def test_a_job_may_be_called_what_a_row_of_totals_is(replay, name, above):
+    report, _ = replay(f"job,submit,duration,gpus,pods\n{above}{name},0,10,1,1\n")
+    assert {job.name: job.started for job in report.jobs}[name] == 0
 
 
 def test_a_point_that_may_group_thousands_is_not_guessed(replay):

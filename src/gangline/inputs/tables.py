@@ -2,10 +2,13 @@
 
 import csv
 import io
+import math
 import re
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cache
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -92,6 +95,44 @@ class Calendar(NamedTuple):
         return cls(day_first, min(map(seconds_of, dates)))
 
 
+class _Columns:
+    """What the columns of a table hold, to tell a row of totals from a job called `total`."""
+
+    def __init__(self, records: Iterable[tuple[int, list[str]]]) -> None:
+        self._rows = 0
+        self._filled: Counter[int] = Counter()
+        self._numbers: Counter[int] = Counter()
+        self._sums: defaultdict[int, float] = defaultdict(float)
+        for _, record in records:
+            cells = {column: cell.strip() for column, cell in enumerate(record) if cell.strip()}
+            self._rows += bool(cells)
+            self._filled.update(cells.keys())
+            for column, cell in cells.items():
+                if (number := _plain_number(cell)) is not None:
+                    self._numbers[column] += 1
+                    self._sums[column] += number
+
+    def are_totalled_by(self, cells: list[str]) -> bool:
+        """Whether this row of the table leaves out what all others give, or adds them up."""
+        others = self._rows - 1
+        given = {column for column, cell in enumerate(cells) if cell}
+        if any(rows == others and column not in given for column, rows in self._filled.items()):
+            return True
+        # A column's sum includes this row, so it is twice the row's cell if that is the total.
+        adds_up = [
+            math.isclose(2 * number, self._sums[column], rel_tol=1e-3)
+            for column, number in enumerate(map(_plain_number, cells))
+            if number and self._numbers[column] == self._filled[column]
+        ]
+        # One sum may be chance, unless the row has no other number.
+        return others > 1 and bool(adds_up) and sum(adds_up) >= min(2, len(adds_up))
+
+
+def _plain_number(cell: str) -> float | None:
+    text = cell.replace(",", ".")
+    return float(text) if _NUMBER.fullmatch(text) else None
+
+
 def find_header(text: str, layouts: Sequence[Collection[str]]) -> tuple[str, int, int] | None:
     """Find the first record that has all the columns of one of the layouts.
 
@@ -118,12 +159,13 @@ def read_rows(
         names.pop()
     if twice := {name for name in names if name and names.count(name) > 1}:
         raise InputError(f"{path}:{line}: two columns are called {min(twice)}; rename one")
+    columns = cache(lambda: _Columns(islice(_records(text, separator), header + 1, None)))
     try:
         for line, record in records:
             cells = [cell.strip() for cell in record]
             if not any(cells):
                 continue
-            if cells[0].lower().rstrip(":") in _TOTALS:
+            if cells[0].lower().rstrip(":") in _TOTALS and columns().are_totalled_by(cells):
                 raise InputError(f"{path}:{line}: this looks like a row of totals; remove it")
             if len(cells) < len(names) or any(cells[len(names) :]):
                 raise InputError(
