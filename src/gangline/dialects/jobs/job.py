@@ -110,7 +110,7 @@ class BatchJob(JobDialect[JobObject]):
         notes = job.metadata.annotations
         spec: dict[str, int] = {"suspend": suspend}
         asked = notes.get(keys.PARALLELISM, "")
-        if suspend and asked.isdecimal():
+        if suspend and asked.isdecimal() and len(asked) < 10:
             size, note = int(asked), None
         elif _FEWEST in notes and 0 < pods < _left(job, job.status.succeeded):
             size, note = pods, asked or str(job.spec.parallelism)
