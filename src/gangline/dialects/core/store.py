@@ -52,16 +52,15 @@ class Store:
 
     def admitted(self, spec: PodSpec) -> PodSpec:
         """The spec with the priority and preemption policy that the API server would fill in."""
-        classes = (
-            each for each in self.all(PRIORITY_CLASS) if isinstance(each, PriorityClassObject)
-        )
-        default = (
-            None
-            if spec.priority_class_name
-            else next((c for c in classes if c.global_default), None)
-        )
-        if not (chosen := self.priority_class(spec.priority_class_name) or default):
+        name = spec.priority_class_name
+        if not (chosen := self.priority_class(name) if name else self._default_priority_class()):
             return spec
         priority = chosen.value if spec.priority is None else spec.priority
         policy = chosen.preemption_policy or spec.preemption_policy
         return replace(spec, priority=priority, preemption_policy=policy)
+
+    def _default_priority_class(self) -> PriorityClassObject | None:
+        """Of several classes that claim to be the default, the API server takes the lowest."""
+        classes = (c for c in self.all(PRIORITY_CLASS) if isinstance(c, PriorityClassObject))
+        defaults = (each for each in classes if each.global_default)
+        return min(defaults, key=lambda each: (each.value, each.metadata.name), default=None)

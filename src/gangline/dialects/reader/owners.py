@@ -33,9 +33,22 @@ class Belonging(NamedTuple):
     role: str
     ancestors: list[Ancestor]
 
-    @property
-    def sources(self) -> list[tuple[Kind, Name]]:
-        return [(each.dialect.kind, (each.key.namespace, each.key.name)) for each in self.ancestors]
+    def sources(self, pod: Metadata) -> list[tuple[Kind, Name]]:
+        """The jobs above the pod, and those that would be if they existed."""
+        found = [(each.dialect.kind, (pod.namespace, each.key.name)) for each in self.ancestors]
+        top = next((each.job.metadata for each in reversed(self.ancestors) if each.job), pod)
+        if PARENT_WORKLOAD in top.annotations:
+            for kind in (dialect.kind for dialect in JOBS):
+                found += ((kind, (pod.namespace, name)) for name in parent_names(top, kind))
+        return found
+
+    def is_cut_off_from(self, gang: GangKey) -> bool:
+        """Whether the pod no longer leads to its gang because a job above it is being deleted.
+
+        If that gang's job is still on the way up, the missing job has just not been seen yet.
+        """
+        is_below = any(each.key == gang for each in self.ancestors[:-1])
+        return bool(self.ancestors) and not self.ancestors[-1].job and not is_below
 
 
 def ancestors(meta: Metadata, store: Store) -> list[Ancestor]:

@@ -18,6 +18,7 @@ class QueueBook:
         self._store = store
         self._written: dict[str, Queue] = {}
         self._implied: dict[str, Queue] = {}
+        self._unnamed: set[str] = set()
 
     def changes(self) -> Iterator[Queue | QueueGone]:
         """The queues that are gone, new or changed since the last call."""
@@ -30,9 +31,22 @@ class QueueBook:
         yield from map(QueueGone, sorted(before.keys() - after.keys()))
         yield from (queue for name, queue in after.items() if before.get(name) != queue)
 
+    def doubt_implied(self) -> None:
+        """Call this before all gangs are read again, and `drop_unnamed` after."""
+        self._unnamed = set(self._implied)
+
+    def drop_unnamed(self) -> Iterator[QueueGone]:
+        """Forget the implied queues that no job has named since `doubt_implied`."""
+        unnamed, self._unnamed = self._unnamed, set()
+        for name in sorted(unnamed):
+            del self._implied[name]
+            if name not in self._written:
+                yield QueueGone(name)
+
     def imply(self, queues: Iterable[Queue]) -> Iterator[Queue]:
         """Record queues that a job names, and yield those that are news to the engine."""
         for queue in queues:
+            self._unnamed.discard(queue.name)
             if self._implied.get(queue.name) != queue:
                 self._implied[queue.name] = queue
                 if queue.name not in self._written:

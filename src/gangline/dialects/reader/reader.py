@@ -18,6 +18,7 @@ from gangline.dialects.core.objects import (
     VOLUME,
     Kind,
     Malformed,
+    Metadata,
     NodeObject,
     Object,
     PodObject,
@@ -46,6 +47,7 @@ from gangline.dialects.reader.owners import (
     ancestors,
     is_child,
     is_queued,
+    named_group,
 )
 from gangline.dialects.reader.queues import QueueBook
 from gangline.dialects.registry import DIALECTS, OWNER_KINDS, QUEUE_KINDS, SETTING_KINDS
@@ -111,9 +113,7 @@ class Reader:
             old = self.store.put(kind, item)
             if kind is NAMESPACE:
                 self._facts.append(facts.Namespace(meta.name, meta.labels, queue_of(meta)))
-                was = (old or item).metadata
-                if meta.annotations != was.annotations or queue_of(meta) != queue_of(was):
-                    self._settings_changed = True
+                self._settings_changed |= _settings_of(item) != _settings_of(old)
             elif kind not in QUEUE_KINDS or differs(old, item):
                 self._changed(kind, item)
             if kind in OWNER_KINDS and (not old or _ties(old) != _ties(item)):
@@ -136,6 +136,7 @@ class Reader:
             self._owners.forget(uid)
             if kind is NAMESPACE:
                 self._facts.append(facts.NamespaceGone(name[1]))
+                self._settings_changed |= _settings_of(item) != _settings_of(None)
             self._changed(kind, item)
 
     def stand_aside_for(self, other_schedulers: frozenset[str]) -> None:
@@ -157,6 +158,7 @@ class Reader:
         for key in self._stale:
             self._send(key)
         self._stale.clear()
+        self._facts += self._queues.drop_unnamed()
         taken, self._facts = self._facts, []
         return taken
 
@@ -239,6 +241,11 @@ class Reader:
 
     def _read_all_again(self) -> None:
         self._settings_changed = False
+        self._queues.doubt_implied()
+        # Whether a job outranks the group that its pods name depends on settings too.
+        members = (each for group in self._groups.values() for each in group.members.values())
+        for member in [m for m in members if is_child(m.meta) and named_group(m.meta)]:
+            self._join(member)
         for key, group in self._groups.items():
             self._stale[key] = None
             group.sweep_terms = None
@@ -288,8 +295,9 @@ class Reader:
     def _join(self, member: Member) -> None:
         uid = member.pod.uid
         found = self._owners.find(member.meta)
+        sources = found.sources(member.meta)
         if (was := self._gang_of.get(uid, found.key)) != found.key:
-            if found.ancestors and not found.ancestors[-1].job:
+            if found.is_cut_off_from(was):
                 # The pod's job is being deleted, which must not move the pod to another gang.
                 found = Belonging(was, self._groups[was].members[uid].pod.role, [])
             else:
@@ -301,7 +309,7 @@ class Reader:
         pod = replace(member.pod, gang=found.key, role=found.role, rank=rank)
         group.members[uid] = Member(pod, *member[1:])
         group.unsent.add(uid)
-        for source in found.sources:
+        for source in sources:
             self._depend(found.key, source)
 
     def _rejoin(self, source: _Source) -> None:
@@ -402,6 +410,12 @@ class Reader:
             self._dependents[source].discard(key)
             if not self._dependents[source]:
                 del self._dependents[source]
+
+
+def _settings_of(namespace: Object | None) -> object:
+    """What a namespace says about its jobs. One that has not been seen says nothing."""
+    meta = namespace.metadata if namespace else Metadata()
+    return meta.annotations, queue_of(meta)
 
 
 def _ties(owner: Object) -> object:
