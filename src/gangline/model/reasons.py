@@ -7,7 +7,7 @@ from typing import ClassVar, TypeAlias
 from msgspec import Struct
 
 from gangline.model.policy import Ground, State
-from gangline.model.quantity import counted, format_amount, format_duration
+from gangline.model.quantity import CPU, counted, format_amount, format_duration, format_number
 from gangline.model.quota import JOBS, format_meter, format_part
 from gangline.model.selectors import CLUSTER_WIDE
 from gangline.model.shape import Shape
@@ -207,6 +207,47 @@ class NeverInQuota(Reason, frozen=True):
         return (
             f"it can never fit its quota: it needs {format_meter(self.meter, self.needed)}, and "
             f"queue {self.queue} may use {format_meter(self.meter, self.limit)} in all"
+        )
+
+
+class ResourceQuotaRefusal(Reason, frozen=True):
+    """The base of the reasons that say: the job gets no pods, since Kubernetes would refuse some."""
+
+    quota: str
+    resource: str
+    """The key in the ResourceQuota's `hard`, such as `requests.cpu`."""
+    needed: int
+    limit: int
+
+    def _amount(self, amount: int) -> str:
+        name = self.resource.removeprefix("requests.").removeprefix("limits.")
+        return f"{amount / 1000:g}" if name == CPU else format_number(name, amount)
+
+
+class OverResourceQuota(ResourceQuotaRefusal, frozen=True):
+    """The job's pods do not fit in what is left of its namespace's ResourceQuota."""
+
+    numbers_drift: ClassVar[bool] = True
+
+    used: int
+    promised: int
+    """What is kept for the pods that jobs ahead of this one have yet to make."""
+
+    def __str__(self) -> str:
+        kept = f", and {self._amount(self.promised)} kept for jobs ahead" if self.promised else ""
+        return (
+            f"it needs {self._amount(self.needed)} of {self.resource}, and ResourceQuota "
+            f"{self.quota} has {self._amount(self.used)} of {self._amount(self.limit)} in use{kept}"
+        )
+
+
+class NeverInResourceQuota(ResourceQuotaRefusal, frozen=True):
+    """The job alone needs more than its namespace's ResourceQuota allows."""
+
+    def __str__(self) -> str:
+        return (
+            f"it can never fit its namespace: it needs {self._amount(self.needed)} of "
+            f"{self.resource}, and ResourceQuota {self.quota} allows {self._amount(self.limit)}"
         )
 
 
@@ -555,5 +596,5 @@ class Stopping(Reason, frozen=True):
 
 Blocker: TypeAlias = (
     Invalid | Unsupported | Inactive | Gated | OwnerMissing | ClaimMissing | ClaimUnusable
-) | (QueueMissing | QueueClosed)
+) | (QueueMissing | QueueClosed | OverResourceQuota | NeverInResourceQuota)
 """The reasons that facts carry, since no amount of room would cure them."""

@@ -1,5 +1,6 @@
 """Brings queues and gangs up to date with the facts, and puts each changed gang in line."""
 
+import math
 from collections.abc import Collection
 
 from gangline.engine.gangs.gang import GangState
@@ -9,6 +10,7 @@ from gangline.engine.state import EngineState
 from gangline.model.facts import Admission
 from gangline.model.memory import Memory, ReservedRoom
 from gangline.model.policy import Ground
+from gangline.model.reasons import ResourceQuotaRefusal
 
 
 def refresh_queues(state: EngineState) -> None:
@@ -83,7 +85,8 @@ def _refresh(state: EngineState, gang: GangState) -> None:
         gang.settle()
         if step is None and now >= gang.timer(Timer.REST):
             refusal = gang.spec.blocker or terms.refusal
-            state.books.report(gang, refusal if gang.has_unplaced else None)
+            is_kept_waiting = gang.has_unplaced or isinstance(refusal, ResourceQuotaRefusal)
+            state.books.report(gang, refusal if is_kept_waiting else None)
     state.wake_ups.after_refresh(gang, step, has_new_terms=terms != old_terms)
 
 
@@ -103,4 +106,6 @@ def _step_for(gang: GangState, now: float, *, was_nominated: bool) -> Step | Non
         case Pending():
             # An admitted job with no run is one whose holds went with an earlier engine.
             is_admitted = gang.spec.admission is Admission.GRANTED
-            return Step.NOMINATED if is_admitted or was_nominated else Step.START
+            # Going first would let a service renew its time limit for ever.
+            succeeds = gang.spec.is_successor and gang.terms.time_limit == math.inf
+            return Step.NOMINATED if is_admitted or was_nominated or succeeds else Step.START

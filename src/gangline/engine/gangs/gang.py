@@ -442,6 +442,8 @@ class GangState:
         spec, members = self.spec, self.members
         if members.placed or self.admitted:
             return True
+        if spec.is_renewed and members.losses.shapes():
+            return not (spec.blocker or self.terms.refusal or self._was_stopped)
         if not (members.succeeded and spec.roles):
             return False
         may_go_on = not (spec.blocker or spec.admission or self._was_stopped)
@@ -456,7 +458,7 @@ class GangState:
 
     def _recover_run(self, now: float) -> Running:
         """The run that the pods' annotations tell of, for a gang that this engine did not start."""
-        pods = (self.members.placed or self.members.succeeded).values()
+        pods = (self.members.placed or self.members.succeeded or self.members.pods).values()
         starts = (pod.tenure.started for pod in pods if pod.tenure.started is not None)
         run = Running(min([now, *starts]), _lifetime(pods), any(pod.tenure.guest for pod in pods))
         since = self._recalled.damaged_since if self._recalled else None
@@ -477,4 +479,4 @@ class GangState:
 
 
 def _lifetime(pods: Iterable[Pod]) -> float:
-    return max(pod.tenure.deadline for pod in pods)
+    return max((pod.tenure.deadline for pod in pods), default=math.inf)

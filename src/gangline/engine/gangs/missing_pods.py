@@ -100,7 +100,7 @@ def late_stand_ins(spec: Gang, role: Role, count: int, present: Iterable[Pod]) -
 
 def _expected(members: Members, candidates: list[Pod], now: float) -> list[Pod]:
     """Stand-ins for a started gang's blocked pods, and for the replacements of its lost ones."""
-    if not members.placed:
+    if not (members.placed or members.losses.shapes()):  # A pending gang keeps no losses.
         return []
     blocked = members.blocked(now)
     lost = members.losses.unreplaced([*candidates, *blocked], members.placed.values())
