@@ -7,7 +7,10 @@ kind: ClusterRole
 metadata: {name: gangline-read}
 rules:
   - apiGroups: [""]
-    resources: [namespaces, nodes, persistentvolumeclaims, persistentvolumes, pods]
+    resources: [namespaces, nodes, persistentvolumeclaims, persistentvolumes, pods, resourcequotas]
+    verbs: [list, watch]
+  - apiGroups: [apps]
+    resources: [deployments, statefulsets]
     verbs: [list, watch]
   - apiGroups: [""]
     resources: [configmaps]

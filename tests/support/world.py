@@ -6,6 +6,7 @@ import msgspec
 
 from gangline.data import without_nulls
 from gangline.dialects.core.objects import timestamp
+from gangline.dialects.pods.pod import binding
 from gangline.dialects.reader.reader import Reader
 from gangline.dialects.registry import kind_of
 from gangline.engine import Engine
@@ -14,7 +15,9 @@ from tests.support.manifests import resource
 
 
 class World:
-    def __init__(self, *manifests):
+    def __init__(self, *manifests, charges=False):
+        """With `charges`, a bound pod gets the annotations that a real bind gives it."""
+        self.charges = charges
         self.objects, self.admitted, self.stopped = {}, {}, []
         self._ages = count(1)
         self.restart()
@@ -63,6 +66,8 @@ class World:
             match decision:
                 case Bind(_, placements):
                     bound |= {each.pod.name: each.node for each in placements}
+                    for each in placements if self.charges else ():
+                        self._annotate(each.pod.name, binding(each, decision))
                 case Admit(gang, pods):
                     self.admitted[gang.name] = pods
                 case Stop() | Evict():
@@ -77,6 +82,10 @@ class World:
 
     def reason(self, gang):
         return next((r for key, r in self.engine.reasons().items() if key.name == gang), None)
+
+    def _annotate(self, pod, binding):
+        meta = self.objects["Pod", pod]["metadata"]
+        meta["annotations"] = meta.get("annotations", {}) | binding["metadata"]["annotations"]
 
     def _send(self, manifest):
         kind = _kind(manifest)

@@ -195,7 +195,7 @@ def _operators(pods: list[PodObject]) -> Iterator[Finding]:
 async def _kinds(client: Client) -> list[Finding]:
     served: dict[str, list[str]] = {}
     findings = []
-    for kind in (each for each in KINDS if each.optional and not each.only):
+    for kind in (each for each in KINDS if each.optional and not (each.only or each.is_extra)):
         for version in kind.versions:
             try:
                 await client.get(kind.path(version=version), {"limit": "1"})

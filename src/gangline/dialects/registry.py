@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from gangline.dialects.core.apps import APPS
 from gangline.dialects.core.disruption_budget import BUDGET
 from gangline.dialects.core.objects import CLAIM, NAMESPACE, NODE, POD, PRIORITY_CLASS, VOLUME, Kind
 from gangline.dialects.dra.objects import DEVICE_CLASS, RESOURCE_CLAIM, SLICE, TEMPLATE
@@ -100,6 +101,7 @@ KINDS: tuple[Kind, ...] = (
     BUDGET,
     RESOURCE_CLAIM,
     SLICE,
+    *APPS,
     *OWNER_KINDS,
     *sorted(QUEUE_KINDS, key=lambda kind: (kind.api_version, kind.name, kind.only)),
 )

@@ -490,6 +490,8 @@ class Kind:
     namespaced: bool = True
     optional: bool = False
     """Whether a cluster may lack this kind, or deny us access to it."""
+    is_extra: bool = False
+    """Whether gangs can be read without this kind, so that even a single list may be denied."""
     only: str = ""
     """If set, the one object name that is watched. With `within`, it may begin with `*`."""
     within: str = ""

@@ -4,7 +4,7 @@ from abc import ABC
 from collections.abc import Collection, Iterable
 from typing import ClassVar, Generic, NamedTuple, TypeVar
 
-from gangline.dialects.core.objects import Json, Kind, Metadata, Object
+from gangline.dialects.core.objects import Json, Kind, Metadata, Object, PodSpec
 from gangline.dialects.core.store import Store
 from gangline.dialects.framework.notice import Notice
 from gangline.dialects.framework.terms import RawTerms
@@ -24,6 +24,9 @@ class Member(NamedTuple):
     """When the pod's Job was made, or else the pod: a replacement keeps its place in line."""
     ended: float
     raw_terms: RawTerms
+    spec: PodSpec
+    as_made: Metadata | None = None
+    """The pod's own metadata, if `meta` has been brought up to date with its owner."""
 
 
 class Dialect(ABC, Generic[Owner]):

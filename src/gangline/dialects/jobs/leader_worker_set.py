@@ -58,9 +58,19 @@ class LeaderWorkerSet(Dialect[SetObject]):
         self, gang: Gang, owner: SetObject, members: Collection[Member], store: Store
     ) -> Gang:
         # During a rolling update, a group keeps the size that it was made with.
-        sizes = [text for each in current(members) if (text := each.meta.annotations.get(_SIZE))]
+        staying = (each for each in current(members) if not each.pod.terminating)
+        sizes = [text for each in staying if (text := each.meta.annotations.get(_SIZE))]
         size = parse_size(min(sizes), _SIZE) if sizes else None
         return outlined(gang, group_outline(owner, gang.key.name.rpartition("-")[2], size), store)
+
+
+def is_wanted(key: GangKey, store: Store) -> bool:
+    """Whether the group's LeaderWorkerSet will make it again. One made for a surge it will not."""
+    name, _, group = key.name.rpartition("-")
+    owner = store.get(LeaderWorkerSet.kind, (key.namespace, name), SetObject)
+    return bool(
+        owner and not owner.metadata.deletion_timestamp and int(group) < owner.spec.replicas
+    )
 
 
 def group_outline(owner: SetObject, group: str, size: int | None = None) -> Outline:

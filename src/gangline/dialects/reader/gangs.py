@@ -105,7 +105,7 @@ def member_of(pod: Pod, item: PodObject, meta: Metadata) -> Member:
     spec = item.spec
     raw_terms = raw_terms_of(meta, spec.priority_class_name, spec.preemption_policy == "Never")
     ended = pod.ending.at if pod.ending else math.inf
-    return Member(pod, meta, spec.scheduler_name, pod.created, ended, raw_terms)
+    return Member(pod, meta, spec.scheduler_name, pod.created, ended, raw_terms, spec)
 
 
 def job_of(member: Member, store: Store) -> JobObject | None:

@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 from msgspec.structs import replace
 
+from gangline.dialects.core.apps import APPS
 from gangline.dialects.core.disruption_budget import BUDGET, budget_fact
 from gangline.dialects.core.nodes import read_node
 from gangline.dialects.core.objects import (
@@ -50,6 +51,8 @@ from gangline.dialects.reader.owners import (
     named_group,
 )
 from gangline.dialects.reader.queues import QueueBook
+from gangline.dialects.reader.replicas import followed, source_of, what_pods_follow
+from gangline.dialects.reader.vacancies import Vacancies
 from gangline.dialects.registry import DIALECTS, OWNER_KINDS, QUEUE_KINDS, SETTING_KINDS
 from gangline.dialects.schedulers.workload_api import with_group
 from gangline.dialects.storage.claims import Volumes
@@ -90,6 +93,7 @@ class Reader:
         self._shapes = Shapes()
         self._volumes = Volumes(self.store)
         self._owners = Owners(self.store)
+        self._vacancies = Vacancies(self.store)
         self._queues = QueueBook(self.store)
         self._devices = DeviceBook(self.store)
         self.nodes = Nodes(self.store, self._devices, self._volumes.limits)
@@ -114,6 +118,9 @@ class Reader:
             if kind is NAMESPACE:
                 self._facts.append(facts.Namespace(meta.name, meta.labels, queue_of(meta)))
                 self._settings_changed |= _settings_of(item) != _settings_of(old)
+            elif kind in APPS:
+                if what_pods_follow(old) != what_pods_follow(item):
+                    self._rejoin((kind, (meta.namespace, meta.name)))
             elif kind not in QUEUE_KINDS or differs(old, item):
                 self._changed(kind, item)
             if kind in OWNER_KINDS and (not old or _ties(old) != _ties(item)):
@@ -128,6 +135,8 @@ class Reader:
             self._devices.forget(uid)
             self._send_ending(uid)
             self._facts.append(facts.PodGone(uid, abruptly))
+            if key and _stays((member := self._groups[key].members[uid]).pod):
+                self._vacancies.note_leaving(key, member)
             self._leave(uid)
         elif kind is NODE:
             self.nodes.remove(name[1])
@@ -137,6 +146,8 @@ class Reader:
             if kind is NAMESPACE:
                 self._facts.append(facts.NamespaceGone(name[1]))
                 self._settings_changed |= _settings_of(item) != _settings_of(None)
+            elif kind in APPS:
+                self._rejoin((kind, name))
             self._changed(kind, item)
 
     def stand_aside_for(self, other_schedulers: frozenset[str]) -> None:
@@ -155,6 +166,7 @@ class Reader:
         if self._settings_changed:
             self._read_all_again()
         self._facts += self._queues.changes()
+        self._pair_successors()
         for key in self._stale:
             self._send(key)
         self._stale.clear()
@@ -242,9 +254,12 @@ class Reader:
     def _read_all_again(self) -> None:
         self._settings_changed = False
         self._queues.doubt_implied()
-        # Whether a job outranks the group that its pods name depends on settings too.
+        # Whether a job outranks the group that its pods name depends on settings too, and so
+        # does what an owner passes on to its pods.
         members = (each for group in self._groups.values() for each in group.members.values())
-        for member in [m for m in members if is_child(m.meta) and named_group(m.meta)]:
+        for member in [
+            m for m in members if m.as_made or (is_child(m.meta) and named_group(m.meta))
+        ]:
             self._join(member)
         for key, group in self._groups.items():
             self._stale[key] = None
@@ -293,9 +308,9 @@ class Reader:
         self._join(member_of(pod, item, with_group(meta, item.spec)))
 
     def _join(self, member: Member) -> None:
-        uid = member.pod.uid
+        uid, member = member.pod.uid, followed(member, self.store)
         found = self._owners.find(member.meta)
-        sources = found.sources(member.meta)
+        sources = [*found.sources(member.meta), *filter(None, [source_of(member.meta)])]
         if (was := self._gang_of.get(uid, found.key)) != found.key:
             if found.is_cut_off_from(was):
                 # The pod's job is being deleted, which must not move the pod to another gang.
@@ -307,7 +322,10 @@ class Reader:
         job = found.ancestors[0].job if found.ancestors else None
         rank = rank_of(member.meta.labels, job.spec.at_once if isinstance(job, JobObject) else 1)
         pod = replace(member.pod, gang=found.key, role=found.role, rank=rank)
+        old = group.members.get(uid)
         group.members[uid] = Member(pod, *member[1:])
+        if pod.terminating and (not old or _stays(old.pod)):
+            self._vacancies.note_leaving(found.key, group.members[uid])
         group.unsent.add(uid)
         for source in sources:
             self._depend(found.key, source)
@@ -315,8 +333,19 @@ class Reader:
     def _rejoin(self, source: _Source) -> None:
         """Find the gang again for each pod of the groups that depend on this object."""
         for key in sorted(self._dependents.get(source, ())):
-            for member in list(self._groups[key].members.values()):
+            for member in list(self._group(key).members.values()):
                 self._join(member)
+
+    def _pair_successors(self) -> None:
+        stale = {source for key in self._stale for source in self._groups[key].sources}
+
+        def lone_pods(source: _Source) -> Iterator[facts.Pod]:
+            keys = (key for key in self._dependents.get(source, ()) if key.kind == Lone.name)
+            return (pod for key in keys for pod in self.pods_of(key))
+
+        for key in self._vacancies.pair(stale.__contains__, lone_pods):
+            if key in self._groups or self._vacancies.speaker(key):
+                self._group(key)
 
     def _group(self, key: GangKey) -> _Group:
         """The key's group, made if need be, and marked stale since the caller is to change it."""
@@ -354,7 +383,12 @@ class Reader:
         """Send the facts of a stale group: its changed pods, and its gang or that there is none."""
         group, dialect, owner = self._groups[key], DIALECTS[key.kind], self.owner(key)
         queued = isinstance(dialect, JobDialect) and is_queued(owner, self.store)
-        schedulers = {member.scheduler for member in group.members.values()}
+        members = [*group.members.values()]
+        if not members and (last := self._vacancies.speaker(key)):
+            members = [last]
+            if source := source_of(last.meta):
+                self._depend(key, source)
+        schedulers = {member.scheduler for member in members}
         is_ours = queued or any(map(self.serves, schedulers))
         # A sweep's pods may outlive its owner, and then stay independent.
         is_sweep = group.is_sweep
@@ -372,9 +406,9 @@ class Reader:
                 group.sweep_terms = terms
                 group.unsent = set(group.members)
         self._send_pods(key, group)
-        exists = group.members or queued
+        exists = members or queued
         if is_ours and exists and not is_sweep and (owner or not dialect.kind):
-            self._declare(key, owner, [*group.members.values()])
+            self._declare(key, owner, members)
         else:
             self._facts.append(facts.GangGone(key))
         if not exists:
@@ -402,10 +436,12 @@ class Reader:
         sweep: GangKey | None = None,
     ) -> None:
         gang, queues = declare(DIALECTS[key.kind], key, owner, members, self.store)
+        gang = self._vacancies.marked(gang)
         self._facts += self._queues.imply(queues)
         self._facts.append(replace(gang, sweep=sweep) if sweep else gang)
 
     def _dissolve(self, key: GangKey) -> None:
+        self._vacancies.forget(key)
         for source in self._groups.pop(key).sources:
             self._dependents[source].discard(key)
             if not self._dependents[source]:
@@ -422,6 +458,10 @@ def _ties(owner: Object) -> object:
     """The parts of an owner that decide which gang its pods are in."""
     meta = owner.metadata
     return type(owner), meta.uid, meta.controller, meta.labels
+
+
+def _stays(pod: facts.Pod) -> bool:
+    return not (pod.terminating or pod.finished)
 
 
 def _alone(pod: facts.Pod) -> GangKey:

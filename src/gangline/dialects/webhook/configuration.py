@@ -7,6 +7,7 @@ from gangline.dialects.core import keys
 from gangline.dialects.core.objects import DEFAULT_SCHEDULER, Json, Kind, Object
 from gangline.dialects.core.store import Store
 from gangline.dialects.gpus import fractions
+from gangline.dialects.reader import replicas
 from gangline.dialects.registry import JOBS
 from gangline.dialects.schedulers.kai.queue import SCHEDULER as KAI
 from gangline.dialects.schedulers.kueue.labels import DEFAULT_LOCAL_QUEUE, QUEUE_NAME
@@ -55,7 +56,7 @@ def _webhooks(store: Store, names: Collection[str]) -> Iterator[Json]:
     if ours := sorted({Volcano.scheduler_name, KAI}.intersection(names)):
         is_ours = f"object.spec.template.spec.schedulerName in {json.dumps(ours)}"
         apps = [each for each in _REPLICATED if each[0] == "apps"]
-        yield _webhook("owners", apps, is_ours, _says(replicated.LABELS, replicated.ANNOTATIONS))
+        yield _webhook("owners", apps, is_ours, _says(replicas.LABELS, replicas.ANNOTATIONS))
     shares = f"{_has_any('annotations', fractions.ANNOTATIONS)} || {_HAS_RESOURCES}"
     yield _webhook("sharing", _PODS, _names_one_of(names), shares)
     if YUNIKORN in names:

@@ -55,7 +55,7 @@ async def list_objects(
         ).list()
     except ApiError as error:
         is_absent = error.status == HTTPStatus.NOT_FOUND
-        is_private = error.status == HTTPStatus.FORBIDDEN and kind.only
+        is_private = error.status == HTTPStatus.FORBIDDEN and (kind.only or kind.is_extra)
         if not (kind.optional and (is_absent or is_private)):
             raise
     return found.items

@@ -146,6 +146,7 @@ class LoadedManifests:
         if not version or not name:
             raise InputError("it needs an apiVersion and a kind")
         kind = kind_of(version, name, document.title.removeprefix(f"{name} "))
+        kind = None if (version, name) in _REPLICATED else kind  # No file scales or edits these.
         if name == "RuntimeClass":
             runtime = document.convert(_RuntimeClass)
             self._runtimes[runtime.metadata.name] = runtime

@@ -99,7 +99,9 @@ class KueueGroup(Dialect[Object]):
         if first.meta.annotations.get(FAST) != "true":
             return replace(gang, minimum=size)
         # With fast admission the other pods may come slowly, so their holds wait for the role.
-        like_first = Late(first.pod.shape, after=("",), labels=first.pod.labels)
+        # With no pod left to wait for, the holds are due at once, and so can time out.
+        after = () if all(each.pod.terminating for each in speakers) else ("",)
+        like_first = Late(first.pod.shape, after=after, labels=first.pod.labels)
         return replace(gang, minimum=size, roles=(Role("", size, like_first),))
 
 
