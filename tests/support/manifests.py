@@ -74,6 +74,10 @@ def priority_class(name, value, **fields):
     return resource("scheduling.k8s.io/v1", "PriorityClass", name, value=value, **fields)
 
 
+def resource_quota(hard, **spec):
+    return resource("v1", "ResourceQuota", "limits", spec={"hard": hard, **spec})
+
+
 def volcano_group(name, **spec):
     return resource("scheduling.volcano.sh/v1beta1", "PodGroup", name, spec=spec)
 

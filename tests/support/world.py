@@ -15,16 +15,16 @@ from tests.support.manifests import resource
 
 
 class World:
-    def __init__(self, *manifests, charges=False):
+    def __init__(self, *manifests, charges=False, names=("gangline",)):
         """With `charges`, a bound pod gets the annotations that a real bind gives it."""
-        self.charges = charges
+        self.charges, self._names = charges, names
         self.objects, self.admitted, self.stopped = {}, {}, []
         self._ages = count(1)
         self.restart()
         self.apply(*manifests)
 
     def restart(self):
-        self.reader, self.engine = Reader({"gangline"}), Engine()
+        self.reader, self.engine = Reader(self._names), Engine()
         for manifest in reversed(self.objects.values()):
             self._send(manifest)
 
@@ -68,7 +68,7 @@ class World:
                     bound |= {each.pod.name: each.node for each in placements}
                     for each in placements if self.charges else ():
                         self._annotate(each.pod.name, binding(each, decision))
-                case Admit(gang, pods):
+                case Admit(gang, pods) if self.reader.quota_gate.admit(gang):
                     self.admitted[gang.name] = pods
                 case Stop() | Evict():
                     stops = decision.stops if isinstance(decision, Evict) else [decision]

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gangline.dialects.core.objects import POD, Kind, Malformed, Object, PodObject
+from gangline.dialects.core.resource_quota import RESOURCE_QUOTA
 from gangline.dialects.core.store import Store
 from gangline.dialects.framework.job import JobDialect
 from gangline.dialects.reader.owners import ancestors, is_child
@@ -58,7 +59,7 @@ class Found:
 
 
 async def list_namespace(client: Client, namespace: str) -> Listing:
-    return await list_kinds(client, (*_OWNERS, POD), namespace, needed=POD)
+    return await list_kinds(client, (*_OWNERS, RESOURCE_QUOTA, POD), namespace, needed=POD)
 
 
 async def find(client: Client, namespace: str, text: str) -> Found:
@@ -107,14 +108,12 @@ async def find(client: Client, namespace: str, text: str) -> Found:
     job = dataclasses.replace(
         job, kind=kind, named=own, namesakes=tuple(k for k, _ in tops), store=reader.store
     )
-    for fact in facts:
-        if (
-            isinstance(fact, Gang)
-            and fact.admission is Admission.WANTED
-            and item
-            and fact.key.uid == item.metadata.uid
-        ):
-            return dataclasses.replace(job, gang=fact.key, awaits_admission=True)
+    if item and dialect:
+        key = dialect.key(item)
+        declared = {fact.key: fact for fact in facts if isinstance(fact, Gang)}
+        is_wanted = key in declared and declared[key].admission is Admission.WANTED
+        if is_wanted or (not own and reader.quota_gate.has_say_over(key)):
+            return dataclasses.replace(job, gang=key, awaits_admission=True)
     if not own:
         return job
     gang = gangs[(job.waiting or own)[0].metadata.uid]

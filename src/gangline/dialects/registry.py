@@ -5,6 +5,7 @@ from typing import Any
 from gangline.dialects.core.apps import APPS
 from gangline.dialects.core.disruption_budget import BUDGET
 from gangline.dialects.core.objects import CLAIM, NAMESPACE, NODE, POD, PRIORITY_CLASS, VOLUME, Kind
+from gangline.dialects.core.resource_quota import RESOURCE_QUOTA
 from gangline.dialects.dra.objects import DEVICE_CLASS, RESOURCE_CLAIM, SLICE, TEMPLATE
 from gangline.dialects.framework.convention import Convention
 from gangline.dialects.framework.group import Dialect
@@ -99,6 +100,7 @@ KINDS: tuple[Kind, ...] = (
     STORAGE_CLASS,
     CSI_NODE,
     BUDGET,
+    RESOURCE_QUOTA,
     RESOURCE_CLAIM,
     SLICE,
     *APPS,

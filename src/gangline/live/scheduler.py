@@ -331,6 +331,8 @@ class Scheduler:
             self.engine.learn(fact)
             if isinstance(fact, Gang | GangGone):
                 self._status_writer.review(fact.key)
+                if fact.key.kind == VolcanoJob.name and self._has_decided:
+                    self._controller.review(fact.key)  # A ResourceQuota may have room for it now.
                 if isinstance(fact, GangGone):
                     self._decision_log.forget(fact.key)
             elif isinstance(fact, Node) and self._has_decided:
@@ -351,6 +353,8 @@ class Scheduler:
         for decision in self.engine.decide(now, limit=_GANGS_PER_SLICE):
             self._carry_out(decision, now)
         for key in self._owners_seen:
+            if key.kind == VolcanoJob.name and self._has_decided:
+                self._controller.review(key)  # Under a ResourceQuota, it has waited for this pass.
             if isinstance(DIALECTS[key.kind], JobDialect):
                 self._suspender.review(key)
             else:
@@ -361,7 +365,7 @@ class Scheduler:
             self._controller.review_all()
         self._has_decided = True
         self._queue_writer.stale.set()
-        if self.engine.unfinished:
+        if self.engine.unfinished or self._reader.quota_gate.has_overruled:
             self.wake.set()
 
     def _carry_out(self, decision: Decision, now: float) -> None:
@@ -376,7 +380,7 @@ class Scheduler:
                     self._status_writer.gang_status.started(decision, now)
             case Wait(gang) if self._reader.has_claims and (progress := self.engine.progress(gang)):
                 self._prebinder.abandon(progress.unplaced)
-            case Admit(gang):
+            case Admit(gang) if self._reader.quota_gate.admit(gang):
                 self._owners_seen[gang] = None
                 self._status_writer.gang_status.admitted(decision, now)
             case Stop() | Evict():

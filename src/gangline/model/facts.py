@@ -280,7 +280,7 @@ class Gang(Struct, frozen=True):
     evicted_last: bool = False
     """Whether all of the gang's pods are evicted only if no other victim will do."""
     is_renewed: bool = False
-    """Whether its owner is replacing pods that ran, so that it keeps its room even with none left."""
+    """Whether its owner is replacing pods that ran, so that it keeps its room with none left."""
     is_successor: bool = False
     """Whether it replaces a gang that ran, and so has its turn before the gangs in line."""
 

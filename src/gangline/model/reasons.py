@@ -211,7 +211,7 @@ class NeverInQuota(Reason, frozen=True):
 
 
 class ResourceQuotaRefusal(Reason, frozen=True):
-    """The base of the reasons that say: the job gets no pods, since Kubernetes would refuse some."""
+    """The base of the reasons that a job gets no pods: Kubernetes would refuse some of them."""
 
     quota: str
     resource: str

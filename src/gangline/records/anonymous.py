@@ -67,6 +67,8 @@ _KEPT = {
     "Device.attributes",
     "Device.capacity",
     "Inactive.state",
+    "OverResourceQuota.resource",
+    "NeverInResourceQuota.resource",
     "OwnerMissing.kind",
     "QueueMissing.kind",
     "Submission.cause",

@@ -24,6 +24,7 @@ from gangline.sim.manifests.load import LoadedManifests, Note
 from gangline.sim.manifests.source import Manifests
 
 _NOTED = (
+    reasons.NeverInResourceQuota,
     reasons.Gated,
     reasons.NoFlavor,
     reasons.QueueForbidden,

@@ -27,7 +27,7 @@ from gangline.model.facts import (
 from gangline.model.memory import Memory
 from gangline.model.policy import DEFAULT_QUEUE, Policy
 from gangline.model.quantity import GPU
-from gangline.model.reasons import Reason, TimeUp
+from gangline.model.reasons import Reason, ResourceQuotaRefusal, TimeUp
 from gangline.model.sizes import declared_size, gpus_of
 
 TRACE = "trace"
@@ -290,7 +290,11 @@ class Simulation:
                 if fact.node:
                     bound_already.append(Placement(fact, fact.node, fact.devices))
         gangs = {key: declared.get(key) or Gang(key) for key in new}
-        gangs |= {key: gang for key, gang in declared.items() if gang.roles}
+        gangs |= {
+            key: gang
+            for key, gang in declared.items()
+            if gang.roles or isinstance(gang.blocker, ResourceQuotaRefusal)
+        }
         for key, gang in gangs.items():
             self._track_job(cast(Source, source), gang, new.get(key, []))
         for placement in bound_already:
@@ -314,7 +318,8 @@ class Simulation:
         if job.started is None and not job.evictions:  # A gang's pods may come one by one.
             job.gang = gang if gang.roles else job.gang
             job.made += new
-        job.awaits_admission = gang.admission is Admission.WANTED
+        is_held_back = isinstance(gang.blocker, ResourceQuotaRefusal)
+        job.awaits_admission = gang.admission is Admission.WANTED or is_held_back
         job.unfinished.update(pod.uid for pod in new)
         if new or job.awaits_admission:
             job.ended = job.withdrawn = None

@@ -11,6 +11,7 @@ from gangline.model.facts import Gang, GangKey, Pod, Stage
 from gangline.model.policy import DEFAULT_QUEUE
 from gangline.model.quantity import counted
 from gangline.model.quota import MILLI
+from gangline.model.reasons import ResourceQuotaRefusal
 from gangline.model.submission import OUT_OF_TIME, JobState, Submission
 from gangline.records.validity import is_moment
 from gangline.views.view import View
@@ -159,6 +160,8 @@ def _without_gang(own: Submission, gang: Gang | None, ended: list[Pod]) -> Job:
     reason, message = None, ""
     if own.state is JobState.FAILED:
         reason, message = own.cause or None, "; ".join(_causes(own, ended))
+    elif gang and isinstance(gang.blocker, ResourceQuotaRefusal):
+        reason, message = gang.blocker.code, str(gang.blocker)
     elif own.state is JobState.WAITING and not ended:
         reason, message = "PodsMissing", "its controller has made no pods; see `kubectl describe`"
     if reason == OUT_OF_TIME:

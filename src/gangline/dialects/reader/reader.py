@@ -51,6 +51,7 @@ from gangline.dialects.reader.owners import (
     named_group,
 )
 from gangline.dialects.reader.queues import QueueBook
+from gangline.dialects.reader.quota_gate import QuotaGate
 from gangline.dialects.reader.replicas import followed, source_of, what_pods_follow
 from gangline.dialects.reader.vacancies import Vacancies
 from gangline.dialects.registry import DIALECTS, OWNER_KINDS, QUEUE_KINDS, SETTING_KINDS
@@ -94,6 +95,7 @@ class Reader:
         self._volumes = Volumes(self.store)
         self._owners = Owners(self.store)
         self._vacancies = Vacancies(self.store)
+        self.quota_gate = QuotaGate(self.store, self.serves)
         self._queues = QueueBook(self.store)
         self._devices = DeviceBook(self.store)
         self.nodes = Nodes(self.store, self._devices, self._volumes.limits)
@@ -133,6 +135,7 @@ class Reader:
             self.unbound.pop(uid, None)
             self._volumes.forget(uid)
             self._devices.forget(uid)
+            self.quota_gate.forget(name[0], uid)
             self._send_ending(uid)
             self._facts.append(facts.PodGone(uid, abruptly))
             if key and _stays((member := self._groups[key].members[uid]).pod):
@@ -167,9 +170,12 @@ class Reader:
             self._read_all_again()
         self._facts += self._queues.changes()
         self._pair_successors()
+        for key in self.quota_gate.changes():
+            self._group(key)
         for key in self._stale:
             self._send(key)
         self._stale.clear()
+        self.quota_gate.note_sent()
         self._facts += self._queues.drop_unnamed()
         taken, self._facts = self._facts, []
         return taken
@@ -243,6 +249,7 @@ class Reader:
             self.nodes.touch_all()
         elif kind is BUDGET:
             self._facts.append(budget_fact(meta.namespace, meta.name, self.store))
+        self.quota_gate.object_changed(kind, meta.namespace, meta.name)
         self._queues.is_stale |= kind in QUEUE_KINDS
         is_default = kind is NativeQueue.kind and meta.name == DEFAULT_QUEUE
         self._settings_changed |= kind in SETTING_KINDS or is_default
@@ -254,6 +261,7 @@ class Reader:
     def _read_all_again(self) -> None:
         self._settings_changed = False
         self._queues.doubt_implied()
+        self.quota_gate.settings_changed()
         # Whether a job outranks the group that its pods name depends on settings too, and so
         # does what an owner passes on to its pods.
         members = (each for group in self._groups.values() for each in group.members.values())
@@ -302,6 +310,7 @@ class Reader:
         pod = self._devices.constrain(self._volumes.constrain(pod, item), item)
         if not may_join:
             self._leave(meta.uid)
+            self.quota_gate.see(pod)
             self._facts.append(pod)
             return
         self._send_ending(meta.uid)
@@ -324,6 +333,7 @@ class Reader:
         pod = replace(member.pod, gang=found.key, role=found.role, rank=rank)
         old = group.members.get(uid)
         group.members[uid] = Member(pod, *member[1:])
+        self.quota_gate.see(pod, group.members[uid])
         if pod.terminating and (not old or _stays(old.pod)):
             self._vacancies.note_leaving(found.key, group.members[uid])
         group.unsent.add(uid)
@@ -389,7 +399,8 @@ class Reader:
             if source := source_of(last.meta):
                 self._depend(key, source)
         schedulers = {member.scheduler for member in members}
-        is_ours = queued or any(map(self.serves, schedulers))
+        is_held = queued or self.quota_gate.has_say_over(key)
+        is_ours = is_held or any(map(self.serves, schedulers))
         # A sweep's pods may outlive its owner, and then stay independent.
         is_sweep = group.is_sweep
         if owner and not isinstance(owner, Malformed):
@@ -406,7 +417,7 @@ class Reader:
                 group.sweep_terms = terms
                 group.unsent = set(group.members)
         self._send_pods(key, group)
-        exists = members or queued
+        exists = members or is_held
         if is_ours and exists and not is_sweep and (owner or not dialect.kind):
             self._declare(key, owner, members)
         else:
@@ -438,7 +449,7 @@ class Reader:
         gang, queues = declare(DIALECTS[key.kind], key, owner, members, self.store)
         gang = self._vacancies.marked(gang)
         self._facts += self._queues.imply(queues)
-        self._facts.append(replace(gang, sweep=sweep) if sweep else gang)
+        self._facts += self.quota_gate.facts_for(replace(gang, sweep=sweep) if sweep else gang)
 
     def _dissolve(self, key: GangKey) -> None:
         self._vacancies.forget(key)

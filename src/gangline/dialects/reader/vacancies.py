@@ -59,7 +59,7 @@ class Vacancies:
         ]
 
     def speaker(self, key: GangKey) -> Member | None:
-        """The pod that left the gang last, if its owner will make another and none has its place."""
+        """The last pod to leave the gang, if another will come and none has its place yet."""
         if key in self._taken or not (last := self._last.get(key)):
             return None
         if key.kind == LeaderWorkerSet.name:
@@ -79,7 +79,8 @@ class Vacancies:
         vacant = self._lone.pop(source)
         yield from vacant
         staying = {p.gang: p for p in pods if p.gang and not p.terminating}
-        for key in [key for key, before in self._successors.items() if before in vacant]:
+        own = set(vacant)
+        for key in [key for key, before in self._successors.items() if before in own]:
             before = self._successors.pop(key)
             self._taken.discard(before)
             if key in staying:

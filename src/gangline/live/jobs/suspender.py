@@ -72,6 +72,8 @@ class Suspender:
     def _correction(self, dialect: JobDialect[Any], job: Object) -> Json | None:
         """The patch, if any, that brings the job in line with the engine or retries its pods."""
         progress = self._engine.progress(dialect.key(job)) or Progress()
+        if progress.admitted and not self._reader.quota_gate.admit(dialect.key(job)):
+            return None
         queued = is_queued(job, self._reader.store)
         patch = correction(dialect, job, progress, time.time(), is_queued=queued)
         if not patch and isinstance(job, JobObject) and keys.RETRIES in job.metadata.annotations:

@@ -198,7 +198,12 @@ class VolcanoController:
         run.damaged_since = (run.damaged_since or now) if is_damaged else None
         damage = [Event("Unknown", run.damaged_since)] if run.damaged_since else []
         return News(
-            run.news.events + damage, [*run.news.commands], run.news.trouble, run.news.is_fatal
+            run.news.events + damage,
+            [*run.news.commands],
+            run.news.trouble,
+            run.news.is_fatal,
+            self._reader.quota_gate.allowance(key),
+            is_refused=bool(self._reader.quota_gate.refusal(key)),
         )
 
     async def _create(self, job: JobObject, step: Step, run: _Run) -> float:

@@ -27,7 +27,7 @@ from gangline.model.decisions import Admit, Bind, Phase, Progress, Stop
 from gangline.model.explanation import Explanation
 from gangline.model.facts import GangKey, Pod
 from gangline.model.quantity import counted
-from gangline.model.reasons import Gated, OwnerMissing, PodsMissing, Reason
+from gangline.model.reasons import Gated, OwnerMissing, PodsMissing, Reason, ResourceQuotaRefusal
 
 _PODS_PER_TURN = 64
 _ADVISED_AT_ONCE = 100
@@ -172,6 +172,10 @@ class GangStatus:
             record = self._records.get(above[-1].key)
             progress = self._engine.progress(above[-1].key) or progress
             progress = replace(progress, reason=record.reason if record else None)
+        # The gate is asked itself: a record that lags must neither let pods be made nor stop them.
+        refusal = self._reader.quota_gate.refusal(key)
+        if bool(refusal) != isinstance(progress.reason, ResourceQuotaRefusal):
+            progress = replace(progress, reason=refusal)
         ours = progress != Progress() or self._reader.serves(dialect.scheduler_name)
         if ours and (status := dialect.status(owner, progress, now)):
             path = dialect.kind.address(owner) + dialect.status_path

@@ -28,6 +28,7 @@ from gangline.dialects.core.objects import (
     TolerationSpec,
 )
 from gangline.dialects.core.parsing import checked_size
+from gangline.dialects.core.resource_quota import QuotaObject, QuotaStatus
 from gangline.dialects.core.store import Store
 from gangline.dialects.fake.pods import lifetime
 from gangline.dialects.framework.job import JobDialect, Outline, PodSet
@@ -172,6 +173,11 @@ class LoadedManifests:
         item = document.convert(kind.fields)
         if isinstance(item, BudgetObject):
             read_budget(item)
+        if isinstance(item, QuotaObject):
+            item.read(item.spec.hard)
+            item = replace(item, status=QuotaStatus())  # The pods that it counts are not here.
+            held = "holds back only Volcano Jobs and queued jobs here, and not plain pods"
+            self.note(document, Notice(held, kind.name, Level.NOTE))
         if dialect := _QUEUE_KINDS.get(kind):
             list(dialect.read(item, self.store))
         for notice in (*queue_mistakes(kind, document.data), *notices_on(kind, item)):

@@ -1,7 +1,7 @@
 """A document that makes pods, with a stand-in for the controller that would make them."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from datetime import timedelta
 from heapq import heappop, heappush
 from typing import Any
@@ -80,8 +80,13 @@ class FakeOperator:
         if succeeded and isinstance(self.owner, JobObject):
             self.patch({"status": {"succeeded": self._succeeded[role]}})
 
-    def due_pods(self, now: float, *, at_once: bool = False) -> Iterator[PodObject]:
-        """Make the pods that are due. With `at_once`, wait neither for admission nor stages."""
+    def due_pods(
+        self, now: float, allowance: Mapping[str, int] | None = None, *, at_once: bool = False
+    ) -> Iterator[PodObject]:
+        """Make the pods that are due. With `at_once`, wait neither for admission nor stages.
+
+        An `allowance` says how many pods of each role there may be, with those that succeeded.
+        """
         if self.is_over or (self.is_suspended and not at_once):
             return
         for pods in self._outline.sets:
@@ -89,6 +94,8 @@ class FakeOperator:
                 continue
             role = pods.role
             left = _in_all(pods) - self._succeeded[role] - self._given_up[role]
+            if allowance is not None:
+                left = min(left, allowance.get(role, 0) - self._succeeded[role])
             for _ in range(min(pods.count, left) - self._counts[role]):
                 yield self._make(pods, now)
 

@@ -32,6 +32,7 @@ from gangline.dialects.framework.suspend import correction, suspension
 from gangline.dialects.jobs.job import JobObject
 from gangline.dialects.reader.owners import is_queued
 from gangline.dialects.reader.reader import Reader
+from gangline.dialects.schedulers.volcano.job import VolcanoJob
 from gangline.errors import InputError
 from gangline.inputs.documents import Document
 from gangline.model.decisions import Admit, Placement, Progress, Stop
@@ -57,6 +58,7 @@ class Manifests:
         """With `at_once`, every pod is made at the start."""
         self._loaded = loaded
         self._reader = Reader()
+        self._now = 0.0
         self._pods: dict[str, tuple[PodObject, FakeOperator]] = {}
         self._facts: dict[str, Pod] = {}
         self._jobs = {each.owner.metadata.uid: each for each in loaded.operators if each.dialect}
@@ -79,6 +81,9 @@ class Manifests:
         for operator in loaded.operators:
             self._start_clock(operator, 0.0)
         self._unsent = self._reader.take()
+        for operator in self._jobs.values():  # Under a ResourceQuota, a job has waited for that.
+            self._make_pods(operator, 0.0)
+        self._unsent += self._take()
         for fact in self._unsent:
             if isinstance(fact, Pod | Gang) and isinstance(fact.blocker, Invalid):
                 with loaded.blaming(self.document_of(fact)):
@@ -91,13 +96,15 @@ class Manifests:
         return setting
 
     def changes(self) -> list[Fact]:
-        facts, self._unsent = self._unsent + self._reader.take(), []
+        facts, self._unsent = self._unsent + self._take(), []
         self._facts |= {fact.uid: fact for fact in facts if isinstance(fact, Pod)}
         return facts
 
     def admit(self, admit: Admit, now: float) -> None:
         job = self._jobs[admit.gang.uid]
         assert job.dialect
+        if not self._reader.quota_gate.admit(admit.gang):
+            return
         self._patch(
             job,
             correction(job.dialect, job.owner, Progress(admitted=admit.pods), now, is_queued=True),
@@ -124,6 +131,7 @@ class Manifests:
 
     def end(self, pod: Pod, now: float, outcome: Outcome) -> list[Pod]:
         item, operator = self._pods[pod.uid]
+        self._now = now
         succeeded = outcome is Outcome.FINISHED
         is_late = outcome is Outcome.OUT_OF_TIME
         operator.end(pod.uid, ran=item.status is _READY, succeeded=succeeded, for_good=is_late)
@@ -152,7 +160,7 @@ class Manifests:
 
     def expire(self, now: float) -> list[str]:
         """Fail the Jobs past `activeDeadlineSeconds`, which also runs while their pods wait."""
-        running = []
+        running, self._now = [], now
         for operator in [each for each, time in self._deadlines.items() if time <= now]:
             del self._deadlines[operator]
             operator.is_over = True
@@ -182,6 +190,16 @@ class Manifests:
         assert member
         return self.document_of(member.pod)
 
+    def _take(self) -> list[Fact]:
+        """The reader's facts, with the pods of the jobs that a ResourceQuota now has room for."""
+        facts: list[Fact] = []
+        while news := self._reader.take():
+            facts += news
+            for key in (each.key for each in news if isinstance(each, Gang)):
+                if key.kind == VolcanoJob.name and self._reader.quota_gate.allowance(key):
+                    self._make_pods(self._jobs[key.uid], self._now)
+        return facts
+
     def _left_of(self, operator: FakeOperator) -> list[Pod]:
         """The operator's pods that have not ended, as facts."""
         self._unsent = self.changes()
@@ -201,7 +219,10 @@ class Manifests:
                 self._patch(operator, {"status": {"startTime": timestamp(now)}})
 
     def _make_pods(self, operator: FakeOperator, now: float, *, at_once: bool = False) -> None:
-        for pod in list(operator.due_pods(now, at_once=at_once)):
+        self._now, allowance = now, None
+        if isinstance(operator.dialect, VolcanoJob) and not at_once:
+            allowance = self._reader.quota_gate.allowance(operator.dialect.key(operator.owner))
+        for pod in list(operator.due_pods(now, allowance, at_once=at_once)):
             meta = pod.metadata
             for volume in pod.spec.volumes:
                 if volume.ephemeral:

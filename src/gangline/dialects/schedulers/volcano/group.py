@@ -26,13 +26,14 @@ from gangline.dialects.framework.topology import located
 from gangline.dialects.schedulers.volcano.settings import SETTINGS, allowed_grounds
 from gangline.model.decisions import Phase, Progress
 from gangline.model.facts import Gang, GangKey, Role
-from gangline.model.reasons import Invalid, PodsMissing, Reason, Unsupported
+from gangline.model.reasons import Invalid, PodsMissing, Reason, ResourceQuotaRefusal, Unsupported
 
 GROUP = "scheduling.k8s.io/group-name"
 TASK = "volcano.sh/task-spec"
 _NETWORK = "volcano.sh/network-topology-"
 
-# Operators create no pods until a group is Inqueue, so every sound group gets there at once.
+# Operators create no pods until a group is Inqueue, so a sound group gets there at once, unless a
+# ResourceQuota lacks room for them.
 _PHASES = {
     Phase.WAITING: "Inqueue",
     Phase.RUNNING: "Running",
@@ -113,7 +114,9 @@ class Volcano(Dialect[GroupObject]):
         old = owner.status
         reason = progress.reason or _unsupported(owner)
         phase = _PHASES[progress.phase]
-        if progress.phase is Phase.WAITING and isinstance(reason, Invalid | Unsupported):
+        if progress.phase is Phase.WAITING and isinstance(
+            reason, Invalid | Unsupported | ResourceQuotaRefusal
+        ):
             phase = "Pending"
         elif progress == Progress() and old.phase == "Completed":
             return None  # The group's pods have been cleaned up, and its last status stands.

@@ -6,7 +6,7 @@ changes the phase is safe to take only once the status has been written.
 
 import math
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from gangline.dialects.core import keys
@@ -61,6 +61,10 @@ class News:
     trouble: str = ""
     """Why the job's pods or other objects could not be made."""
     is_fatal: bool = False
+    allowance: Mapping[str, int] | None = None
+    """How many pods of each task the namespace's ResourceQuota has room for, if it has one."""
+    is_refused: bool = False
+    """Whether the quota lacks room for the job's minimum, so that it should hold none of it."""
 
 
 def next_step(job: JobObject, pods: Collection[PodObject], news: News, now: float) -> Step:
@@ -121,10 +125,10 @@ class _Turn:
             self._enter("Pending", "Stopped", "it has been stopped, and will wait in line again")
             self._delete(self._live)
         else:
-            self._run(news.trouble)
+            self._run(news)
 
-    def _run(self, trouble: str) -> None:
-        spec, counts = self._job.spec, self._counts
+    def _run(self, news: News) -> None:
+        spec, counts, trouble = self._job.spec, self._counts, news.trouble
         wanted = {pod_name(self._job, t, i): (t, i) for t in spec.tasks for i in range(t.replicas)}
         started = counts["Running"] + counts["Succeeded"] + counts["Failed"]
         is_running = (
@@ -137,12 +141,20 @@ class _Turn:
         is_running |= started >= max(1, spec.min_available)
         self._enter("Running" if is_running else "Pending", trouble and "FailedCreate", trouble)
         self._delete(
-            p for p in self._live if p.metadata.name not in wanted or not is_current(self._job, p)
+            pod
+            for pod in self._live
+            if pod.metadata.name not in wanted
+            or not is_current(self._job, pod)
+            or (news.is_refused and not pod.spec.node_name)
         )
         have = {pod.metadata.name for pod in self._pods}
-        may_start = set(self._unblocked())
+        most = {task.name: task.replicas for task in spec.tasks}
+        allowed = most if news.allowance is None else news.allowance
+        may_start = {name: allowed.get(name, 0) for name in self._unblocked()}
         self.step.create = [
-            each for name, each in wanted.items() if name not in have and each[0].name in may_start
+            (task, index)
+            for name, (task, index) in wanted.items()
+            if name not in have and index < may_start.get(task.name, 0)
         ]
 
     def _outcome(self) -> str | None:
