@@ -222,7 +222,8 @@ class Match:
         if self.scenario.victims_linger or is_unsettled or not is_exact:
             return
         referee, gone = Referee(self.cluster), set(grounds)
-        wants = [want for want in _demands_of_any_size(job) if referee.justifies(want, gone)]
+        lenient = Referee(self.cluster, counts_models_whole=False)
+        wants = [want for want in _demands_of_any_size(job) if lenient.justifies(want, gone)]
         if not wants:
             self.fail("ground", f"{job.name} has none for {_shown(grounds)}")
         self.seen[
@@ -246,10 +247,9 @@ class Match:
                 names = {pod.name for pod in gone}
                 instead = {pod for pod in cluster.placed() if pod.name in names}
                 instead |= {pod for pod in first if pod.job.name != job.name}
-                if better := next(Referee(cluster).evictions(want, instead), None):
-                    self.fail(
-                        "chain", f"{want.job.name} could have evicted {_shown(better)} at once"
-                    )
+                for better in Referee(cluster).evictions(want, instead):
+                    if _ends_there(*deepcopy((cluster, want, better))):
+                        self.fail("chain", f"{want.job.name} could have evicted {_shown(better)}")
 
     def _others_wait(self, job):
         return any(each.waiting for each in self.cluster.jobs.values() if each is not job)
@@ -311,6 +311,18 @@ def _demands_of_any_size(job):
     return [
         Demand(tuple(pods[: n + 1]), pods[0].priority) for pods in groups for n in range(len(pods))
     ]
+
+
+def _ends_there(cluster, want, gone):
+    """Whether, after this eviction, none of its victims could evict in turn."""
+    referee = Referee(cluster)
+    nodes = next(filter(None, (referee.fits(want, m, gone) for m in referee.model_choices(want))))
+    for pod in (*gone, *want.pods):
+        pod.node = nodes.get(pod)
+    want.job.started = want.job.started if len(want.job.running) > len(want.pods) else math.inf
+    after = Referee(cluster)
+    wants = [each for job in {pod.job for pod in gone} for each in demands(job)]
+    return not any(not after.can_start(each) and any(after.evictions(each)) for each in wants)
 
 
 def _has_fewer(referee, want, gone):

@@ -80,7 +80,9 @@ def demands(job):
 class Referee:
     """Answers questions about a cluster as it is now."""
 
-    def __init__(self, cluster):
+    def __init__(self, cluster, *, counts_models_whole=True):
+        """By default a model's cap must have room for all of the pods, as any might go there."""
+        self._counts_models_whole = counts_models_whole
         self.cluster, self.placed = cluster, cluster.placed()
         self.guarantees = guarantees(cluster)
 
@@ -94,7 +96,7 @@ class Referee:
         return list(dict.fromkeys([tuple(models), *((model,) for model in models)]))
 
     def fits(self, demand, models, gone=(), withheld=None):
-        """Whether the pods have nodes and quota without the `gone` pods.
+        """Every pod's node, if the demand has nodes and quota without the `gone` pods.
 
         `withheld` gives the resources of each gone pod that stay taken.
         """
@@ -113,8 +115,7 @@ class Referee:
         return self._place(list(demand.pods), models, free, staying)
 
     def _has_quota(self, demand, model, staying, taken):
-        """A model's cap must have room for all of the pods, since any of them might go there."""
-        asked = self._asked(demand, model)
+        asked = self._asked(demand, model if self._counts_models_whole else "any")
         for name in self.cluster.lineage(demand.job.queue):
             used = Counter()
             for pod, node in staying.items():
@@ -127,8 +128,8 @@ class Referee:
         return True
 
     def _place(self, pods, models, free, neighbours):
-        if not pods:
-            return bool(models)
+        if not (pods and models):
+            return neighbours if models else None
         pod, *rest = pods
         for node in self.cluster.nodes.values():
             has_room = all(free[node.name][r] >= amount for r, amount in pod.asks.items())
@@ -139,8 +140,8 @@ class Referee:
             found = self._place(rest, models, free, neighbours | {pod: node.name})
             free[node.name].update(pod.asks)
             if found:
-                return True
-        return False
+                return found
+        return None
 
     def repels(self, pod, node, neighbours):
         for other, name in neighbours.items():

@@ -252,10 +252,8 @@ class Reservations:
         self._just_filled[scope] = None
 
     def _has_room(self, pool: Pool) -> bool:
-        if len(self._scarce) > 1:
-            return True  # Gangs of another pool may take the other resources that a holder needs.
-        inactive = (each for each in self.of_nodes.values() if not each.is_active)
-        return self._pools.has_room(pool) or any(each.withholds_room for each in inactive)
+        # Gangs of another pool may take the other resources that a holder needs.
+        return len(self._scarce) > 1 or self._pools.has_room(pool)
 
     def _offer(self, reservation: Reservation) -> None:
         """Have an active reservation's holder look again, or open an inactive one to the first."""

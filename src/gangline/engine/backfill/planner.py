@@ -95,13 +95,24 @@ class ReservationPlanner:
     def _keep_nodes_if_in_time(self, request: Request, limit: Limit) -> None:
         """Let a gang that lacks quota keep its nodes, if it will have the quota when they are free."""
         reservations = self.reservations
+        of_nodes, earlier = (
+            reservations.nodes_of(request.key),
+            reservations.earlier.get(request.key),
+        )
+        if not (of_nodes or (earlier and earlier.nodes)):
+            return
+        pool, of_quota = reservations.scope_for(request.pool), reservations.holder(limit)
+        if (
+            of_quota
+            and of_quota.request.key == request.key
+            and reservations.may_reserve(request, pool)
+        ):
+            self._reserve_nodes(request, pool)
+            of_nodes = reservations.nodes_of(request.key)
+            if of_nodes and of_quota.timing.due <= of_nodes.timing.due < math.inf:
+                return
         if of_nodes := reservations.nodes_of(request.key):
-            assert isinstance(of_nodes.scope, Pool)
-            of_quota = reservations.holder(limit)
-            is_ours = of_quota and of_quota.request.key == request.key
-            is_in_time = of_quota and of_quota.timing.due <= of_nodes.timing.due < math.inf
-            if not (is_ours and is_in_time and self._reserve_nodes(request, of_nodes.scope)):
-                reservations.drop(of_nodes)
+            reservations.drop(of_nodes)
 
     def plan_nodes(
         self, request: Request, pool: Pool, within: Mask | None = None

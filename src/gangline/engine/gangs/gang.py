@@ -189,7 +189,7 @@ class GangState:
         if self._recalled:  # The job was admitted before a restart, and still has no pods.
             self.state = dataclasses.replace(self.state, damaged_since=self._recalled.damaged_since)
         self.holds.keep([booking for booking in bookings if not booking.pod.uid])
-        self.outstayed, self._was_stopped = frozenset(), False
+        self.outstayed, self._was_stopped, self._evicted_for = frozenset(), False, ""
         self.cancel_reviews()
         self.keep_flavors(bookings)
         if self.spec.admission:

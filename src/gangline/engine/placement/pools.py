@@ -70,9 +70,9 @@ class Pools:
         return self._masks[pool]
 
     def has_room(self, pool: Pool) -> bool:
-        """Whether any of the pool's scarce resource is free, and not reserved."""
-        spare = self._cluster.table.column(NodeState.unreserved, pool.scarce)
-        return bool(spare[self.mask(pool)].any())
+        """Whether any of the pool's scarce resource is free, though it be reserved."""
+        left = self._cluster.table.column(NodeState.balance, pool.scarce)
+        return bool((left[self.mask(pool)] > 0).any())
 
     def overlap(self, one: Pool, other: Pool) -> bool:
         return bool(self._as_bits(one) & self._as_bits(other))

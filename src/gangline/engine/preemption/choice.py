@@ -117,9 +117,9 @@ class Choice:
         self._disruptions = Disruptions(budgets, ledger)
         is_late = overdue(self.columns, self._preemptor.policy, self._preemptor.now)
         self._open = (self.columns["row"] >= 0) & ~(self.columns["leaving"] & is_late)
-        """The bookings that have been neither chosen as victims nor found to be protected."""
+        """The bookings that have not been ruled out as victims."""
         self._open[list(passed_over)] = False
-        self._taken: set[int] = set()
+        self._is_taken = np.zeros_like(self._open)
         self._spares: dict[GangKey, Counter[Likeness]] = {}
         """How many more pods each gang could lose and still run."""
         self._candidates: Mask | None = None
@@ -152,13 +152,13 @@ class Choice:
     def candidates(self) -> PricedEntries:
         if self._candidates is None:
             self._candidates = self._policy.candidates(self.columns) | self.columns["leaving"]
-        found = self._priced((self._candidates & self._open).nonzero()[0])
+        found = self._priced((self._candidates & self._open & ~self._is_taken).nonzero()[0])
         return found.where(found.tier < self._below_tier) if self._below_tier < math.inf else found
 
     def take(self, entries: list[int]) -> bool:
         taken: list[Victim] = []
         for entry in entries:
-            if entry not in self._taken and not self._take_entry(entry, taken):
+            if not self._is_taken[entry] and not self._take_entry(entry, taken):
                 for victim in reversed(taken):
                     self._put_back(victim)
                 self._open[entry], self.was_refused = False, True
@@ -210,9 +210,9 @@ class Choice:
         span = [each for each in self._table.span(gang.key) if leaving[each] == leaving[entry]]
         if not leaving[entry]:
             for each in sorted(span, key=self.columns["kept_if_possible"].__getitem__):
-                if each != entry and each not in self._taken and self._is_spare(gang, each):
+                if each != entry and not self._is_taken[each] and self._is_spare(gang, each):
                     yield self._victim(gang, [each], whole=False)
-        rest = [each for each in span if each not in self._taken]
+        rest = [each for each in span if not self._is_taken[each]]
         yield self._victim(gang, rest, whole=not leaving[entry])
 
     def _is_spare(self, gang: GangState, entry: int) -> bool:
@@ -292,8 +292,7 @@ class Choice:
 
     def _remove(self, victim: Victim) -> None:
         self.victims[victim] = None
-        self._taken.update(victim.entries)
-        self._open[victim.entries] = False
+        self._is_taken[victim.entries] = True
         self._count_spare(victim, -1)
         for booking in victim.bookings:
             self._cluster.release(booking)
@@ -303,8 +302,7 @@ class Choice:
 
     def _put_back(self, victim: Victim) -> None:
         del self.victims[victim]
-        self._taken.difference_update(victim.entries)
-        self._open[victim.entries] = True
+        self._is_taken[victim.entries] = False
         self._count_spare(victim, 1)
         for remnant in victim.remnants:
             self._cluster.release(remnant)

@@ -52,7 +52,7 @@ class PreemptionPolicy:
         with_room = {
             account
             for account in request.user_account.path
-            if any(each.is_within for each in request.entitlements([account]).values())
+            if any(request.entitlements([account]).values())
         }
         queues = self.preemptor.queues.accounts.values()
         return np.array([*(not with_room.isdisjoint(queue.path) for queue in queues), False])
