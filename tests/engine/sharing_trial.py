@@ -112,7 +112,7 @@ class SharingTrial(Trial):
 
     def check_eviction(self, evict):
         history, preemptor = self.history, self.history.gangs[evict.gang]
-        assert preemptor.terms.grounds and not self.placed(preemptor.key)
+        assert preemptor.terms.grounds
         self.preemptors.add(preemptor.key)
         going = [history.pods[pod.uid] for stop in evict.stops for pod in stop.pods]
         for budget in history.budgets.values():

@@ -48,7 +48,7 @@ class Trial:
 
     def held(self):
         states = self.engine._state.ledger.gangs.values()
-        return [hold for state in states for hold in state.holds.on_nodes]
+        return [hold for state in states for hold in state.held]
 
     def holds(self, among=None):
         held = [hold for hold in self.held() if among is None or any(hold is old for old in among)]

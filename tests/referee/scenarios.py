@@ -62,11 +62,23 @@ class Author:
                 )
         return Scenario(cluster, events, draw.random() < 0.4, draw.random() < 0.25)
 
-    def stream(self):
+    def outage(self):
+        """A gang runs beside borrowers on a full cluster, and then loses a node."""
+        draw = self.random
+        self.uses -= {"caps", "nested"}
+        scenario = self.sharing(nodes=3)
+        gang = self._job(90, "a", elastic=False, large=True)
+        gang.pods[:] = [Pod(gang, f"j90-{n}", {"gpu": 1}, gang.priority) for n in range(3)]
+        gang.minimum = 3
+        fillers = [("submit", self._job(91 + n, draw.choice("bcc"))) for n in range(5)]
+        scenario.events[:] = [("submit", gang), *fillers, ("lose pod", 0), *scenario.events[:3]]
+        return scenario
+
+    def stream(self, nodes=None):
         """A full cluster, a large job, and small jobs that keep coming. All have time limits."""
         draw = self.random
         self.uses -= {"priorities", "protection", "preemptible", "roles"}
-        cluster = self._cluster(draw.choice([1, 2, 3]))
+        cluster = self._cluster(nodes or draw.choice([1, 2, 3]))
         cap = {"gpu": draw.randint(3, cluster.capacity("gpu") + 2)} if "caps" in self.uses else {}
         cluster.queues = {"a": Queue("a", cap=cap)}
         events = []

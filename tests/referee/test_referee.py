@@ -1,17 +1,64 @@
-"""The engine against the referee. GANGLINE_TEST_SCENARIOS says how many scenarios to play."""
+"""The engine against the referee. docs/contributing.md says how to play more scenarios."""
+
+import os
+from collections import Counter
+
+import pytest
 
 from tests.referee.forms import FORMS, WHOLE
 from tests.referee.match import Match
 from tests.referee.scenarios import Author
 
+FIRST = int(os.environ.get("GANGLINE_TEST_FIRST_SCENARIO", "0"))
+SCENARIOS = int(os.environ.get("GANGLINE_TEST_SCENARIOS", "600"))
+
 
 def play(seed, seen):
     author = Author(seed)
-    scenario = author.stream() if seed % 8 == 0 else author.sharing()
+    scenario = {0: author.stream, 1: author.outage}.get(seed % 8, author.sharing)()
     form = FORMS[seed % len(FORMS)]
     form = form if form.can_say(scenario) else WHOLE
     match = Match(scenario, form, seen)
     match.log.append(
-        f"seed {seed}, {form.name}, backfills {scenario.backfills}, lingers {scenario.victims_linger}, flavors {scenario.cluster.by_flavor}"
+        f"seed {seed}, {form.name}, backfills {scenario.backfills}, lingers {scenario.victims_linger}"
     )
     match.run()
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(400 + SCENARIOS)
+def test_the_engine_does_what_the_rules_say():
+    seen = Counter()
+    for seed in range(FIRST, FIRST + SCENARIOS):
+        play(seed, seen)
+    print(dict(seen))
+    assert seen.keys() >= {
+        "judged for a new gang",
+        "judged for elastic pods",
+        "judged for a replacement",
+    }
+    assert seen.keys() >= {"evictions for guarantee", "evictions for priority", "chains"}
+    assert seen.keys() >= {
+        "restarts",
+        "drains",
+        "failed cards",
+        "damaged jobs",
+        "reservations kept",
+    }
+    assert seen["cycles broken"] < SCENARIOS / 25
+
+
+@pytest.mark.slow
+def test_every_form_of_gpu_gives_the_same_starts():
+    """The clusters have one node, since packing may rightly choose other nodes for other forms."""
+    compared = 0
+    for seed in range(FIRST, FIRST + SCENARIOS // 10):
+        author = Author(seed)
+        scenario = author.stream(nodes=1) if seed % 8 == 0 else author.sharing(nodes=1)
+        scenario.events = [event for event in scenario.events if event[0] != "fail card"]
+        expected = Match(scenario, WHOLE).run()
+        for form in FORMS[1:]:
+            if form.can_say(scenario):
+                assert Match(scenario, form).run() == expected, f"seed {seed}, {form.name}"
+                compared += 1
+    assert compared > SCENARIOS / 4

@@ -36,7 +36,7 @@ def test_a_namespaces_quota_reaches_a_pod_that_was_seen_first():
     home = namespace(annotations={YUNIKORN + "namespace.quota": f'{{"{GPU}": "1"}}'})
     world = World(home, pod("p", 8, labels={"applicationId": "a"}))
     (gang,), _, caps = facts_in_every_order(world)
-    assert (gang.terms.queue, caps["root.default"]) == ("root.default", {GPU: 1000})
+    assert (gang.terms.queue, caps["root.default"]) == ("root.default", {REQUESTED_GPUS: 1000})
 
 
 def test_a_queue_that_a_job_may_not_make_is_not_left_behind():

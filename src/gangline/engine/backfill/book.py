@@ -202,7 +202,9 @@ class Reservations:
             for reservation in held.values():
                 if changes.moved_ends:
                     changes.reservations[reservation] = None
-                if account in changes.usage and (changes.usage[account] or reservation.is_active):
+                # Quota that is kept beside nodes follows starts in `record_backfill`.
+                minds_starts = reservation.is_active and not self.nodes_of(reservation.request.key)
+                if account in changes.usage and (changes.usage[account] or minds_starts):
                     self._offer(reservation)
         if changes.moved_ends:
             for reservation in self.of_nodes.values():

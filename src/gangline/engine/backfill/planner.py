@@ -15,6 +15,7 @@ from gangline.engine.cluster.cluster import Cluster, Fence
 from gangline.engine.cluster.node import Booking, NodeState, tenant_of
 from gangline.engine.cluster.table import Ints, Mask
 from gangline.engine.gangs.booking_table import BookingTable, amounts
+from gangline.engine.placement.affinity import repulsion_checks
 from gangline.engine.placement.pools import Pool, Pools
 from gangline.engine.placement.search import fill_all
 from gangline.engine.preemption.node_costs import clearings, usable
@@ -124,10 +125,14 @@ class ReservationPlanner:
         if within is not None:
             fence = (fence or Fence(np.zeros(0, np.int64)))._replace(within=within)
         with cluster.fenced(fence), cluster.trial():
+            checks = (
+                each for batch in request.batches for each in repulsion_checks(cluster, batch)
+            )
+            is_repelled = not all(check.passes.all() for check in checks)
             if not (cleared := clear(cluster, request.batches, departures)):
                 return None
             bookings = cleared.bookings
-            if cleared.is_rough:
+            if cleared.is_rough or is_repelled:  # The estimates know nothing of neighbours.
                 bookings = departures.only_the_earliest(bookings)
             if not bookings:
                 return None

@@ -34,7 +34,7 @@ from gangline.model.quota import JOBS, MILLI, Charge
 from gangline.model.shape import intern
 
 # A victim's tier is a sum of these, and each outweighs all that follow it.
-_STAYING, _LAST_RESORT, _WOULD_RECLAIM, _PRIORITY = 2.0**46, 2.0**43, 2.0**40, 4.0
+_STAYING, _LAST_RESORT, _EVICTS_IN_TURN, _PRIORITY = 2.0**46, 2.0**43, 2.0**40, 4.0
 _WHOLE, _GUEST, _KEPT_IF_POSSIBLE = 3.0, 2.0, 1.0
 
 _ORDERS_TRIED = 3
@@ -113,7 +113,10 @@ class Choice:
         """Whether a candidate turned out to be protected, in whole or in part."""
         self.victims: dict[Victim, None] = {}
         self._outstayed, self._fewest_jobs = outstayed, fewest_jobs
-        self._below_tier = below_tier
+        self._below_tier, self._evicts_in_turn = (
+            below_tier,
+            policy.would_evict_in_turn(self.columns),
+        )
         self._disruptions = Disruptions(budgets, ledger)
         is_late = overdue(self.columns, self._preemptor.policy, self._preemptor.now)
         self._open = (self.columns["row"] >= 0) & ~(self.columns["leaving"] & is_late)
@@ -191,7 +194,7 @@ class Choice:
         of_whole = np.where(column("guest"), _GUEST, _WHOLE)
         tier = np.where(column("elastic"), _KEPT_IF_POSSIBLE * column("kept_if_possible"), of_whole)
         tier += _STAYING + _LAST_RESORT * column("last_resort") + _PRIORITY * column("priority")
-        tier += _WOULD_RECLAIM * self._policy.would_reclaim(column("queue"), column("victim_gpus"))
+        tier += _EVICTS_IN_TURN * self._evicts_in_turn[entries]
         return PricedEntries(entries, np.where(column("leaving"), 0, tier), cost)
 
     @cached_property

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gangline.engine.cluster.table import Ints, Mask
+from gangline.engine.cluster.table import Mask
 from gangline.engine.gangs.booking_table import Columns
 from gangline.engine.gangs.states import Timer
 from gangline.engine.preemption.census import Census
@@ -39,12 +39,18 @@ class PreemptionPolicy:
             chosen[entries] = True
         return chosen
 
-    def would_reclaim(self, queues: Ints, gpus: Ints) -> Mask:
-        """Whether victims from these queues would be within a guarantee, and so evict in turn."""
-        is_likely: Mask = self._shares_guarantee[queues] | (
-            (self._bounds.excess[queues] <= 0) & (gpus > 0)
-        )
-        return is_likely
+    def would_evict_in_turn(self, columns: Columns) -> Mask:
+        """The bookings whose eviction would likely lead to another.
+
+        Such a victim is within a guarantee, or has a higher priority than a teammate that is.
+        """
+        queues, priorities = columns["queue"], columns["priority"]
+        has_no_excess = (self._bounds.excess[queues] <= 0) & (columns["victim_gpus"] > 0)
+        reclaims = (self._shares_guarantee[queues] | has_no_excess) & columns["evictable"]
+        lowest = np.full(self._shares_guarantee.size, np.iinfo(np.int64).max)
+        np.minimum.at(lowest, queues[reclaims], priorities[reclaims])
+        likely: Mask = reclaims | (priorities > lowest[queues])
+        return likely
 
     def _find_shared_guarantees(self) -> Mask:
         """The queues under a guarantee that has room for the gang, and so for its victim too."""
