@@ -25,12 +25,6 @@ def run_all(trial):
     return {kind for kind, times in seen.items() if times > SEEDS / 10}
 
 
-def test_a_gang_behind_reserved_quota_wakes_once_its_guarantee_covers_it():
-    seen = Counter()
-    SharingTrial(115, seen).run(steps=120)
-    assert seen["QuotaReserved"]
-
-
 def test_the_promises_hold_for_gangs_and_placement():
     seen = run_all(Trial)
     assert seen >= {"starts", "head starts", "additions", "holds", "releases"}

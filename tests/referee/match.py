@@ -226,9 +226,10 @@ class Match:
         wants = [want for want in _demands_of_any_size(job) if lenient.justifies(want, gone)]
         if not wants:
             self.fail("ground", f"{job.name} has none for {_shown(grounds)}")
-        self.seen[
-            f"judged for {'a new gang' if not job.running else 'a replacement' if job.is_damaged else 'elastic pods'}"
-        ] += 1
+        kind = (
+            "a replacement" if job.is_damaged else "elastic pods" if job.running else "a new gang"
+        )
+        self.seen[f"judged for {kind}"] += 1
         if not (self.scenario.backfills and self._others_wait(job)) and not (
             job.is_damaged or self.play.is_in_cycle(job)
         ):
@@ -240,7 +241,7 @@ class Match:
             )
 
     def _check_chain(self, job, gone):
-        """If a victim now evicts in its turn, the first preemptor must have had no better choice."""
+        """If a victim now evicts in turn, the first preemptor must have had no better choice."""
         for (cluster, want, first), victims in self._evictions:
             if job.name in victims:
                 self.seen["chains"] += 1
@@ -278,7 +279,7 @@ class Match:
         self.seen["waits"] += 1
 
     def _check_reservation(self, referee, wants):
-        """The first job in line starts as early as it could, and keeps no room that it cannot use."""
+        """The first job in line starts as early as it could, and keeps no room in vain."""
         running = [job for job in self.cluster.jobs.values() if job.running]
 
         def gone_by(time):

@@ -233,7 +233,7 @@ class Referee:
         return _gains(self.rights(theirs, charge, placed, charge, claim.models), claim, charge)
 
     def _needed(self, queues, charge, placed):
-        """What the queues need of a charge to keep their guarantees, or None if they need it all."""
+        """What the queues need of a charge to keep their guarantees. None means all of it."""
         needed = set()
         for name in queues:
             guarantee, used = self.guarantees[name], self.cluster.use(name, placed)
@@ -250,7 +250,7 @@ class Referee:
     # Evictions.
 
     def justifies(self, demand, gone):
-        """Whether, in some order, there is a ground for each of these pods, and the demand then fits."""
+        """Whether each of these pods has a ground, in some order, and the demand then fits."""
         by_job = {}
         for pod in gone:
             by_job.setdefault(pod.job, []).append(pod)

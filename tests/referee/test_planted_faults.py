@@ -42,7 +42,7 @@ FAULTS = {
     "a victim's own claims are ignored": (
         PreemptionPolicy,
         "would_evict_in_turn",
-        lambda _, columns: columns["row"] < -1,
+        lambda _, columns: 0 * columns["row"],
         "chain",
     ),
     "a pod's protection is ignored": (

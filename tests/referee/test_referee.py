@@ -19,9 +19,7 @@ def play(seed, seen):
     form = FORMS[seed % len(FORMS)]
     form = form if form.can_say(scenario) else WHOLE
     match = Match(scenario, form, seen)
-    match.log.append(
-        f"seed {seed}, {form.name}, backfills {scenario.backfills}, lingers {scenario.victims_linger}"
-    )
+    match.log.append(f"seed {seed}, {form.name}, {scenario.backfills=}, {scenario.victims_linger=}")
     match.run()
 
 

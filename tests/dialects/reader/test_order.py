@@ -4,6 +4,7 @@ from itertools import permutations
 
 from gangline.model.facts import Gang, Pod
 from gangline.model.policy import Queue
+from gangline.model.quota import REQUESTED_GPUS
 from gangline.records.state import State, as_records
 from tests.support.jobs import KUEUE, job_set, labelled, mpi_job, queued, replicated_job
 from tests.support.manifests import GPU, job, pod, priority_class, resource

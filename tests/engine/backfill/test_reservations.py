@@ -192,3 +192,19 @@ def test_each_card_is_used_held_reserved_stranded_or_free():
         {"used": 2, "free": 2, "stranded": 4},
         {"held": 1, "free": 1},
     ]
+
+
+def test_a_gang_behind_reserved_quota_wakes_once_its_guarantee_covers_it():
+    scene = Scene(
+        node("n", 16), queue("org", cap=8), queue("a", 2, parent="org"), queue("b", parent="org")
+    )
+    scene.gang("first", [shape(2)], queue="a", time_limit=3600)
+    scene.gang("other", [shape(4)], queue="b", time_limit=3600)
+    scene.decide()
+    scene.gang("large", [shape(8)], queue="b")
+    scene.decide(now=1)
+    scene.gang("small", [shape(2)], queue="a")
+    assert scene.decide(now=2) == {}
+    assert scene.reason("small").code == "QuotaReserved"
+    scene.finish("first")
+    assert list(scene.decide(now=3)) == ["small-0"]

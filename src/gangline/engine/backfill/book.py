@@ -33,6 +33,7 @@ class Reservations:
         self._cluster, self._pools, self._changes = cluster, pools, changes
         self._scarce: set[str] = set()
         """The resources that gangs have competed for."""
+        self._has_seen_repulsion = False
         self._by_gang: dict[GangKey, list[Reservation]] = {}
         self._by_node: dict[NodeState, Reservation] = {}
         self._vacant: dict[ReservationScope, None] = {}
@@ -64,6 +65,7 @@ class Reservations:
     def barring(self, request: Request, now: float) -> list[Reservation]:
         """The reservations of nodes that the gang must keep off."""
         self._scarce.add(request.pool.scarce)
+        self._has_seen_repulsion |= any(batch.required(anti=True) for batch in request.batches)
         others = self.of_others(request.key)
         return [
             r for r in others if r.bars(request.profile, now) or r.bars_while_inactive(request, now)
@@ -254,8 +256,8 @@ class Reservations:
         self._just_filled[scope] = None
 
     def _has_room(self, pool: Pool) -> bool:
-        # Gangs of another pool may take the other resources that a holder needs.
-        return len(self._scarce) > 1 or self._pools.has_room(pool)
+        # Other gangs could spoil a full node too: by taking another resource, or as neighbours.
+        return len(self._scarce) > 1 or self._has_seen_repulsion or self._pools.has_room(pool)
 
     def _offer(self, reservation: Reservation) -> None:
         """Have an active reservation's holder look again, or open an inactive one to the first."""

@@ -94,7 +94,7 @@ class ReservationPlanner:
                 reservations.drop(held)
 
     def _keep_nodes_if_in_time(self, request: Request, limit: Limit) -> None:
-        """Let a gang that lacks quota keep its nodes, if it will have the quota when they are free."""
+        """Let a gang that lacks quota keep its nodes, if it will have it when they are free."""
         reservations = self.reservations
         of_nodes, earlier = (
             reservations.nodes_of(request.key),

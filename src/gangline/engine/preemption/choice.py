@@ -256,7 +256,7 @@ class Choice:
         return Target(self._preemptor, gang, victim.charge, priority, whole=victim.whole)
 
     def _leave_nothing_to_reclaim(self) -> None:
-        """Withhold what a victim will be entitled to take back, once the other victims have gone."""
+        """Withhold what a victim could take back, once the other victims have gone too."""
         evicted = {v: v.gang for v in self.victims if v.gang and v.ground}
         if len(evicted) < 2 or not any(g.terms.account.has_guarantee for g in evicted.values()):
             return

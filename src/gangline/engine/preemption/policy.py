@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gangline.engine.cluster.table import Mask
+from gangline.engine.cluster.table import Ints, Mask
 from gangline.engine.gangs.booking_table import Columns
 from gangline.engine.gangs.states import Timer
 from gangline.engine.preemption.census import Census
@@ -11,6 +11,7 @@ from gangline.engine.preemption.parties import Preemptor, QueueBounds, Target
 from gangline.engine.quota.account import Account
 from gangline.engine.quota.request import Request
 from gangline.model.policy import Ground, Policy
+from gangline.model.quantity import GPU
 
 
 class PreemptionPolicy:
@@ -39,29 +40,44 @@ class PreemptionPolicy:
             chosen[entries] = True
         return chosen
 
-    def would_evict_in_turn(self, columns: Columns) -> Mask:
-        """The bookings whose eviction would likely lead to another.
+    def would_evict_in_turn(self, columns: Columns) -> Ints:
+        """How likely each booking's eviction is to lead to another: 0, 1 or 2.
 
-        Such a victim is within a guarantee, or has a higher priority than a teammate that is.
+        A victim under the gang's own guarantee could evict whomever the gang could, so it has a 2.
+        One within another guarantee has a 1, and so has its teammate of a higher priority.
         """
-        queues, priorities = columns["queue"], columns["priority"]
+        queues, priorities, has_gpus = (
+            columns["queue"],
+            columns["priority"],
+            columns["victim_size"] > 0,
+        )
+        for_gpus, for_others = self._shares_guarantee
+        is_shared = np.where(has_gpus, for_gpus[queues], for_others[queues])
         has_no_excess = (self._bounds.excess[queues] <= 0) & (columns["victim_gpus"] > 0)
-        reclaims = (self._shares_guarantee[queues] | has_no_excess) & columns["evictable"]
-        lowest = np.full(self._shares_guarantee.size, np.iinfo(np.int64).max)
+        reclaims = (is_shared | has_no_excess) & columns["evictable"]
+        lowest = np.full(for_gpus.size, np.iinfo(np.int64).max)
         np.minimum.at(lowest, queues[reclaims], priorities[reclaims])
-        likely: Mask = reclaims | (priorities > lowest[queues])
-        return likely
+        return np.where(is_shared, 2, reclaims | (priorities > lowest[queues]))
 
-    def _find_shared_guarantees(self) -> Mask:
-        """The queues under a guarantee that has room for the gang, and so for its victim too."""
+    def _find_shared_guarantees(self) -> tuple[Mask, Mask]:
+        """The queues under a guarantee with room for the gang: in GPUs, and in anything else."""
         request = self.preemptor.request
-        with_room = {
-            account
+        resources = {
+            account: {
+                r for each in request.entitlements([account]).values() for r in each.resources
+            }
             for account in request.user_account.path
-            if any(request.entitlements([account]).values())
+            if account.guarantee
         }
-        queues = self.preemptor.queues.accounts.values()
-        return np.array([*(not with_room.isdisjoint(queue.path) for queue in queues), False])
+        paths = [queue.path for queue in self.preemptor.queues.accounts.values()]
+
+        def under(accounts: set[Account]) -> Mask:
+            return np.array([*(not accounts.isdisjoint(path) for path in paths), False])
+
+        return (
+            under({account for account in resources if GPU in resources[account]}),
+            under({account for account in resources if resources[account] - {GPU}}),
+        )
 
     def judge(self, target: Target) -> tuple[Ground, Permit] | None:
         """The strongest ground on which the gang may evict the target."""
