@@ -39,3 +39,11 @@ class Reserver:
         to_come = (time for time in times if time > self.planner.clock.now)
         gang.set_timer(Timer.RESERVATION, min(to_come, default=math.inf))
         return is_possible
+
+    def keep_place(self, request: Request) -> bool:
+        """Have a gang that waits for reserved quota hold up its queue, if that keeps order."""
+        if request.terms.order in (Order.GREEDY, Order.BACKFILL):
+            return False
+        self.planner.reservations.withdraw(request.key)
+        self.head_of_line.add_head(request)
+        return True

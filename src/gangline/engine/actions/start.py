@@ -19,7 +19,7 @@ from gangline.engine.pending.queue import RequeueWhen, Signal
 from gangline.engine.quota.request import Request, shortfalls
 from gangline.engine.quota.usage import Charges, charge_of
 from gangline.model.decisions import Admit
-from gangline.model.reasons import AwaitingExits
+from gangline.model.reasons import AwaitingExits, QuotaReserved
 
 
 @dataclass(frozen=True)
@@ -154,6 +154,8 @@ class Starter:
                 if was_nominated and tries.succeeds(request):
                     return None
                 refused.request = request  # Retry preemption later, when a guarantee may have room.
+                if isinstance(refusal.reason, QuotaReserved):
+                    refused.holds_up_others = self.reserver.keep_place(request)
             return refused
         if (was_nominated or self.preemption.may_try(request)) and tries.succeeds(request):
             return None
