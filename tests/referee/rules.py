@@ -200,7 +200,9 @@ class Referee:
         is_lower = (job.priority if victim.whole else pods[0].priority) < demand.priority
         if victim.whole and demand.job.running and not demand.job.is_damaged:
             # A minimum that was let go ahead of these elastic pods is not evicted for them.
-            is_lower &= job.started < max(demand.job.started, demand.pods[0].created)
+            is_lower &= job.started < max(
+                demand.job.started, *(p.created for p in demand.job.waiting)
+            )
         if job.queue == demand.job.queue:
             return {"priority": frozenset()} if is_lower else {}
         ours, theirs = self._apart(demand.job, job)

@@ -220,7 +220,8 @@ class Grower:
         request = Request.of(self.cluster, position, gang.terms, pods, starts=False)
         request.prepaid = prepaid(self.ledger, gang)
         if position.is_growth:
-            request.passed_since = max(gang.started or 0.0, pods[0].created)
+            youngest = max(pod.created for pod in gang.members.unplaced.values())
+            request.passed_since = max(gang.started or 0.0, youngest)
         request.profile = BackfillProfile(
             request.is_within_guarantee, priority, deadline=gang.ends, grace=pods[0].tenure.grace
         )

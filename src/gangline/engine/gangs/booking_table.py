@@ -40,6 +40,7 @@ _COLUMNS = {
     # These describe the pod if it is elastic, and else its gang's minimum.
     "victim_size": np.int64,
     "victim_gpus": np.int64,  # as the queue is charged
+    "spare_gpus": np.int64,  # of the elastic pods that go with a minimum
     "priority": np.int64,
     "evictable": np.bool_,
     # The other columns describe the pod's gang.
@@ -50,7 +51,7 @@ _COLUMNS = {
     "guest": np.bool_,
     "min_run_time": np.float64,  # -1 for the default
 }
-_NO_GANG = (0, 0, 0, False, -1, -1, False, False, False, -1)
+_NO_GANG = (0, 0, 0, 0, False, -1, -1, False, False, False, -1)
 
 
 class BookingTable:
@@ -176,7 +177,8 @@ class BookingTable:
         spares = {likeness(members.placed[uid]) for uid in elastic}
         may_shed = terms.preemptible is not False and gang.run is not None
         core = [b for b in bookings if b.pod.uid not in elastic and not gang.is_leaving(b.pod)]
-        of_core = sum(map(_size, core)), sum(map(_gpus, core)), gang.spec.priority
+        spare_gpus = sum(_gpus(each) for each in booked if each.pod.uid in elastic)
+        of_core = sum(map(_size, core)), sum(map(_gpus, core)), spare_gpus, gang.spec.priority
         may_stop, priority_of = may_shed and not gang.is_protected, gang.priorities()
         is_last = gang.spec.evicted_last
         core_is_last = is_last or any(each.pod.protection is Protection.LAST for each in core)
@@ -188,7 +190,7 @@ class BookingTable:
                 placed and may_be_spare(gang.spec, placed) and likeness(placed) in spares
             )
             if is_spare:
-                as_victim = _size(booking), _gpus(booking), priority_of(pod), may_shed
+                as_victim = _size(booking), _gpus(booking), 0, priority_of(pod), may_shed
             else:
                 as_victim = *of_core, may_stop
             about_pod = (

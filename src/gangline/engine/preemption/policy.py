@@ -53,7 +53,8 @@ class PreemptionPolicy:
         )
         for_gpus, for_others = self._shares_guarantee
         is_shared = np.where(has_gpus, for_gpus[queues], for_others[queues])
-        has_no_excess = (self._bounds.excess[queues] <= 0) & (columns["victim_gpus"] > 0)
+        has_no_excess = self._bounds.excess[queues] <= columns["spare_gpus"]
+        has_no_excess &= columns["victim_gpus"] > 0
         reclaims = (is_shared | has_no_excess) & columns["evictable"]
         lowest = np.full(for_gpus.size, np.iinfo(np.int64).max)
         np.minimum.at(lowest, queues[reclaims], priorities[reclaims])

@@ -28,6 +28,8 @@ from gangline.engine.preemption.node_costs import (
 _ROUNDS = 7
 # How many rounds are repeated at the same size, because an occupant turned out to be protected.
 _REPEATS = 5
+# With this few ways to make room, it costs little to price them all again.
+_FEW_WAYS = 32
 
 
 class Cleared(NamedTuple):
@@ -64,7 +66,7 @@ def clear(cluster: Cluster, batches: list[Batch], occupants: Occupants) -> Clear
                 if lacking > 0 and not booked and most_slots(cluster, batch) < lacking:
                     return None
                 has_ways |= bool(ways.rows.size)
-                was_refused |= not _take(ways, occupants, wanted)
+                was_refused |= not _take(ways, occupants, wanted, may_repeat=repeats < _REPEATS)
             if batch is not batches[-1]:
                 booked += fill(cluster, batch, whole=True)
         for booking in booked:
@@ -86,12 +88,14 @@ def in_reach(cluster: Cluster, batches: list[Batch]) -> Mask:
     return reach
 
 
-def _take(ways: Clearings, occupants: Occupants, wanted: int) -> bool:
+def _take(ways: Clearings, occupants: Occupants, wanted: int, *, may_repeat: bool) -> bool:
     """Take the first ways until they gain enough slots. Returns whether none was refused."""
     all_taken = True
     for entries, slots in ways:
         if not occupants.take(entries):
             all_taken = False
+            if may_repeat and ways.rows.size <= _FEW_WAYS:
+                break  # The node may have another way, which is better than the next one here.
         elif (wanted := wanted - slots) <= 0:
             break
     return all_taken
