@@ -219,3 +219,13 @@ def test_a_deployment_with_a_minimum_is_one_gang(cluster, serve):
     cluster.create(node("n", labels=FAKE), manifest)
     cluster.await_message(min(eventually(lambda: cluster.list("pods"))), "it needs 2 pods")
     cluster.delete(manifest)
+
+
+def test_the_task_of_higher_priority_gets_an_idle_node_though_it_is_listed_last(cluster, serve):
+    serve(AS_VOLCANO)
+    tasks = task("plain", 4, 2, minAvailable=0), task("urgent", 4, 2, minAvailable=0)
+    tasks[1]["template"]["spec"]["priorityClassName"] = "urgent-task"
+    cluster.create(node("n", labels=FAKE), priority_class("urgent-task", 9))
+    cluster.create(job := volcano_job("j", *tasks, minAvailable=1))
+    await_phase(cluster, job, "Running", running=4, pending=4)
+    assert sorted(cluster.bound()) == [f"j-urgent-{index}" for index in range(4)]

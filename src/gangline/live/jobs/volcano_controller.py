@@ -8,12 +8,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from http import HTTPStatus
+from itertools import groupby
 
 import msgspec
 
 from gangline.data import difference
 from gangline.dialects.core import keys
-from gangline.dialects.core.objects import POD, Json, Malformed, Object, PodObject
+from gangline.dialects.core.objects import POD, Json, Malformed, Object, PodObject, PodSpec
 from gangline.dialects.pods.pod import stage_of
 from gangline.dialects.reader.reader import Reader
 from gangline.dialects.schedulers.volcano.group import Volcano
@@ -221,9 +222,8 @@ class VolcanoController:
             if run.prepared != job.spec:
                 await self._prepare(job, plugins)
                 run.prepared = job.spec
-            # One pod goes first: if it is refused, the others would be too.
-            for some in ([*due.values()][:1], [*due.values()][1:]):
-                await asyncio.gather(*(self._post(plugins.pod(*each)) for each in some))
+            for wave in self._waves([plugins.pod(*each) for each in due.values()]):
+                await asyncio.gather(*map(self._post, wave))
             run.news.trouble = "" if due else trouble
         except ApiError as error:
             run.news.trouble = str(error)
@@ -232,6 +232,19 @@ class VolcanoController:
                 HTTPStatus.UNPROCESSABLE_ENTITY,
             )
         return now if run.news.trouble != trouble else now + _RETRY_SECONDS
+
+    def _waves(self, pods: list[Json]) -> list[list[Json]]:
+        """The pods by falling priority, since those that exist first may take all the room.
+
+        One pod goes ahead of the rest: if it is refused, the others would be too.
+        """
+
+        def priority(pod: Json) -> int:
+            spec = PodSpec(priority_class_name=pod["spec"].get("priorityClassName", ""))
+            return self._reader.store.admitted(spec).priority or 0
+
+        pods = sorted(pods, key=priority, reverse=True)
+        return [pods[:1], *(list(wave) for _, wave in groupby(pods[1:], priority))]
 
     async def _prepare(self, job: JobObject, plugins: Plugins) -> None:
         for item in await asyncio.to_thread(plugins.objects, ssh_keys):
