@@ -20,6 +20,10 @@ class Scenario:
         queues = self.cluster.queues.values()
         return any(":" in meter for queue in queues for meter in (*queue.guarantee, *queue.cap))
 
+    @property
+    def jobs(self):
+        return [event[1] for event in self.events if event[0] == "submit"]
+
     def copy(self):
         return deepcopy(self)
 
@@ -61,6 +65,24 @@ class Author:
                     ("submit", self._job(number, leaves[-1] if is_early else draw.choice(leaves)))
                 )
         return Scenario(cluster, events, draw.random() < 0.4, draw.random() < 0.25)
+
+    def portable(self):
+        """One node's whole GPUs, shared in ways that other schedulers' APIs can say too.
+
+        Priority has another meaning in each of them between queues, so with it there is one queue.
+        """
+        self.uses &= {"caps", "priorities"}
+        self.models, self.by_flavor = ["X"], False
+        scenario = self.sharing(nodes=1)
+        if "priorities" in self.uses:
+            scenario.cluster.queues = {"a": scenario.cluster.queues["a"]}
+        is_rigid = self.random.random() < 0.5
+        for job in scenario.jobs:
+            job.queue = "a" if "priorities" in self.uses else job.queue
+            job.minimum = len(job.pods) if is_rigid else job.minimum
+        for queue in scenario.cluster.queues.values():
+            queue.cap = {m: max(n, queue.guarantee.get(m, 0)) for m, n in queue.cap.items()}
+        return scenario
 
     def outage(self):
         """A gang runs beside borrowers on a full cluster, and then loses a node."""

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from gangline.engine import Engine
 from gangline.model.decisions import Bind, Evict, Stop
-from gangline.model.facts import Gang, GangKey, Node, Pod, PodGone, Stage, Tenure, Terms
+from gangline.model.facts import Gang, GangKey, Node, Pod, PodGone, QueueGone, Stage, Tenure, Terms
 from gangline.model.policy import Policy, Queue
 from gangline.model.quantity import CPU, GPU, PODS
 from gangline.model.selectors import Operator, PodSelector, Requirement, Scope
@@ -67,6 +67,12 @@ class Scene:
                 self.pods[fact.uid] = fact
             elif isinstance(fact, Gang):
                 self.gangs[fact.key] = fact
+            elif isinstance(fact, QueueGone):
+                self._others = [
+                    old
+                    for old in self._others
+                    if not isinstance(old, Queue) or old.name != fact.name
+                ]
             elif not isinstance(fact, PodGone):
                 self._others.append(fact)
 

@@ -1,5 +1,6 @@
 """Manifests through the simulator and through `check`, with no files to write by hand."""
 
+import csv
 import json
 
 from gangline.inputs.cluster import cluster_nodes
@@ -30,3 +31,10 @@ class Files:
         return " ".join(
             note.message for note in self.check(*manifests).notes if note.level == level
         )
+
+    def runs(self, nodes, *manifests):
+        """When each pod started and ended."""
+        placements = self._path.with_name("placements.csv")
+        simulate(nodes, [self.write(*manifests)], placements=placements)
+        rows = csv.DictReader(placements.read_text().splitlines())
+        return sorted((float(row["start"]), float(row["end"])) for row in rows)

@@ -1,5 +1,6 @@
 """Manifests through the dialects into the engine, with no API server between."""
 
+from copy import deepcopy
 from itertools import count
 
 import msgspec
@@ -19,12 +20,15 @@ class World:
         """With `charges`, a bound pod gets the annotations that a real bind gives it."""
         self.charges, self._names = charges, names
         self.objects, self.admitted, self.stopped = {}, {}, []
+        self.stopped_pods = []
         self._ages = count(1)
         self.restart()
         self.apply(*manifests)
 
-    def restart(self):
+    def restart(self, memory=None):
         self.reader, self.engine = Reader(self._names), Engine()
+        if memory:
+            self.engine.recall(memory)
         for manifest in reversed(self.objects.values()):
             self._send(manifest)
 
@@ -54,8 +58,10 @@ class World:
         return manifest | {"metadata": manifest["metadata"] | {"ownerReferences": [reference]}}
 
     def add_job_pod(self, job, name):
-        spec = self.objects["Job", job]["spec"]["template"]["spec"]
-        self.apply(self.owned("Job", job, resource("v1", "Pod", name, spec=spec)))
+        template = deepcopy(self.objects["Job", job]["spec"]["template"])
+        made = resource("v1", "Pod", name, spec=template["spec"])
+        made["metadata"] |= template.get("metadata", {})
+        self.apply(self.owned("Job", job, made))
 
     def decide(self, now=0):
         """Returns the node of each pod that was bound."""
@@ -73,9 +79,17 @@ class World:
                 case Stop() | Evict():
                     stops = decision.stops if isinstance(decision, Evict) else [decision]
                     self.stopped += [each.gang.name for each in stops]
+                    self.stopped_pods += [pod.name for each in stops for pod in each.pods]
         for name, node in bound.items():
             self.edit("Pod", name, spec={"nodeName": node}, status={"phase": "Running"})
         return bound
+
+    def obey(self):
+        """The pods that were told to stop go. Returns their names."""
+        gone, self.stopped_pods = sorted(set(self.stopped_pods)), []
+        for name in gone:
+            self.delete("Pod", name)
+        return gone
 
     def used(self, queue):
         return next(each.used for each in self.engine.queues() if each.name == queue)

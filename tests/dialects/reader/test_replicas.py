@@ -95,6 +95,21 @@ def test_a_stateful_set_that_is_scaled_down_gives_room_back_and_is_not_damaged()
     assert not world.stopped
 
 
+@pytest.mark.parametrize("restart", [False, True])
+def test_a_stateful_set_that_is_scaled_up_gets_all_of_its_new_pods_or_none(restart):
+    world = start(queued(replicated("StatefulSet", 2)), queued(pod("neighbour", 2), "other"))
+    make(world, "StatefulSet", "s-0", "s-1")
+    assert len(world.decide()) == 3
+    world.edit("StatefulSet", "s", spec={"replicas": 4})
+    make(world, "StatefulSet", "s-2", "s-3")
+    assert world.decide(1) == {}
+    if restart:
+        world.restart(world.engine.memory(1))
+    assert (world.decide(2), world.decide(1000), world.stopped) == ({}, {}, [])
+    remove(world, "neighbour")
+    assert sorted(world.decide(1001)) == ["s-2", "s-3"]
+
+
 def test_pods_whose_owner_cannot_be_read_go_by_what_the_webhook_gave_them():
     world = start(queued(replicated("StatefulSet", 3)))
     make(world, "StatefulSet", "s-0")

@@ -10,26 +10,19 @@ from gangline.engine import Engine
 from gangline.model.facts import Pod
 from gangline.model.policy import ALL_GROUNDS, Ground, Queue
 from gangline.model.quota import REQUESTED_GPUS
+from tests.support.dialects import volcano_settings
 from tests.support.jobs import task, volcano_job
 from tests.support.manifests import (
     GPU,
     node,
     pod,
     priority_class,
-    resource,
     volcano_group,
     volcano_pod,
     volcano_queue,
 )
 from tests.support.simulating import Files
 from tests.support.world import World
-
-
-def settings(actions, plugins="", name="volcano-scheduler-configmap", namespace="volcano-system"):
-    text = f'actions: "{actions}"\ntiers:\n- plugins: [{{name: gang}}]\n- plugins: [{plugins}]\n'
-    made = resource("v1", "ConfigMap", name, data={"volcano-scheduler.conf": text})
-    made["metadata"]["namespace"] = namespace
-    return made
 
 
 def queue_under(*maps, **spec):
@@ -51,13 +44,13 @@ def queue_under(*maps, **spec):
 def test_the_settings_are_found_under_any_release_name_where_they_are_trusted(
     name, namespace, counts
 ):
-    grounds = queue_under(settings("allocate", name=name, namespace=namespace)).grounds
+    grounds = queue_under(volcano_settings("allocate", name=name, namespace=namespace)).grounds
     assert grounds == ({Ground.RESERVATION} if counts else ALL_GROUNDS)
 
 
 def test_a_neighbour_of_the_settings_is_not_taken_for_them():
     world = World(volcano_queue("q"))
-    other = settings("allocate", name="volcano-admission-configmap")
+    other = volcano_settings("allocate", name="volcano-admission-configmap")
     world.reader.update(SETTINGS[1], msgspec.convert(other, SETTINGS[1].fields))
     assert [each.grounds for each in world.reader.take() if isinstance(each, Queue)] == [
         ALL_GROUNDS
@@ -68,12 +61,17 @@ def test_a_neighbour_of_the_settings_is_not_taken_for_them():
     ("maps", "reclaimable", "yields", "deserves"),
     [
         ([], True, False, True),
-        ([settings("allocate, reclaim", "{name: proportion}")], True, True, False),
-        ([settings("allocate, reclaim", "{name: proportion}")], False, False, False),
-        ([settings("allocate, preempt", "{name: proportion}")], True, False, False),
-        ([settings("reclaim", "{name: proportion, enableReclaimable: false}")], True, False, False),
-        ([settings("allocate, reclaim", "{name: capacity}")], True, False, True),
-        ([settings("allocate, reclaim", "{name: proportion")], True, False, True),
+        ([volcano_settings("allocate, reclaim", "{name: proportion}")], True, True, False),
+        ([volcano_settings("allocate, reclaim", "{name: proportion}")], False, False, False),
+        ([volcano_settings("allocate, preempt", "{name: proportion}")], True, False, False),
+        (
+            [volcano_settings("reclaim", "{name: proportion, enableReclaimable: false}")],
+            True,
+            False,
+            False,
+        ),
+        ([volcano_settings("allocate, reclaim", "{name: capacity}")], True, False, True),
+        ([volcano_settings("allocate, reclaim", "{name: proportion")], True, False, True),
     ],
 )
 def test_the_plugin_decides_between_weights_and_deserved(maps, reclaimable, yields, deserves):

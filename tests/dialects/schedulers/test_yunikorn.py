@@ -1,9 +1,9 @@
 import json
 
 import pytest
-import yaml
 
 from gangline.model.reasons import QueueMissing
+from tests.support.dialects import yunikorn_config
 from tests.support.manifests import GPU, node, pod, resource
 from tests.support.world import World
 
@@ -24,23 +24,6 @@ def driver(app, executors=2, style=""):
         {"Name": "executor", "MinMember": executors, "minResource": {GPU: 4}},
     ]
     return member(f"{app}-driver", app, "driver", cpu=1, groups=groups, style=style)
-
-
-def config(*queues, **partition):
-    text = yaml.safe_dump(
-        {
-            "partitions": [
-                {
-                    "name": "default",
-                    "queues": [{"name": "root", "queues": list(queues)}],
-                    **partition,
-                }
-            ]
-        }
-    )
-    found = resource("v1", "ConfigMap", "yunikorn-configs", data={"queues.yaml": text})
-    found["metadata"]["namespace"] = "yunikorn"
-    return found
 
 
 def application(name, queue="", user=None, gpus=1):
@@ -79,7 +62,8 @@ def test_task_groups_that_cannot_be_read_are_refused(files):
 def test_a_queues_maximum_and_its_parents_both_bind():
     children = [{"name": name, "resources": {"max": {GPU: 3}}} for name in ("A", "b")]
     world = World(
-        node("n"), config({"name": "lab", "resources": {"max": {GPU: 5}}, "queues": children})
+        node("n"),
+        yunikorn_config({"name": "lab", "resources": {"max": {GPU: 5}}, "queues": children}),
     )
     world.apply(*(application(f"{q}{i}", f"root.lab.{q}") for q in "ab" for i in range(4)))
     assert sorted(name[0] for name in world.decide()) in (list("aaabb"), list("aabbb"))
@@ -113,14 +97,14 @@ def test_a_queues_maximum_and_its_parents_both_bind():
 def test_placement_rules(files, rules, queue):
     user = {"user": "ann.lee", "groups": ["devs"]}
     found = files.check(
-        config({"name": "lab"}, placementrules=rules), application("a", "lab", user)
+        yunikorn_config({"name": "lab"}, placementrules=rules), application("a", "lab", user)
     )
     assert [gang.queue for gang in found.gangs] == [queue]
     assert queue in [each.name for each in found.queues]
 
 
 def test_an_application_that_no_rule_places_waits():
-    world = World(node("n"), config({"name": "lab"}), application("a", "root.other"))
+    world = World(node("n"), yunikorn_config({"name": "lab"}), application("a", "root.other"))
     assert (world.decide(), world.reason("a")) == ({}, QueueMissing("root.other", "leaf queue"))
 
 
@@ -130,7 +114,7 @@ def test_a_namespaces_quota_caps_the_queue_that_is_made_for_it():
     world = World(
         node("n"),
         home,
-        config(placementrules=[{"name": "tag", "value": "namespace", "create": True}]),
+        yunikorn_config(placementrules=[{"name": "tag", "value": "namespace", "create": True}]),
     )
     world.apply(*map(application, "abc"))
     assert sorted(world.decide()) == ["a", "b"]
@@ -144,7 +128,7 @@ def test_a_namespaces_quota_caps_the_queue_that_is_made_for_it():
     ],
 )
 def test_what_yunikorn_would_refuse_is_refused(files, queue, words):
-    assert words in files.said("refused", config(queue))
+    assert words in files.said("refused", yunikorn_config(queue))
 
 
 def test_a_namespaces_quota_holds_with_no_config_and_whoever_else_names_its_queue():
