@@ -175,7 +175,7 @@ class Author:
         if size > 1 and self.sometimes("roles", 0.6):
             leader = job.pods[0]
             leader.leads = True
-            leader.protected = not job.preemptible and self.sometimes("protection", 0.5)
+            leader.protected = not job.preemptible and draw.random() < 0.4
             leader.asks = self._asks()
             if job.priority and draw.random() < 0.5:
                 job.pods[1].priority = 0

@@ -1,6 +1,7 @@
 """The rules that an operator sets: for one queue, and for the whole cluster."""
 
 import math
+from collections.abc import Iterable
 from enum import StrEnum
 
 from msgspec import Struct
@@ -74,6 +75,10 @@ class Reach(Struct, frozen=True):
     """The highest priority that a gang of another queue may have, to be evicted for priority."""
     reclaim_margin: float = math.inf
     """How far above the preemptor's a victim's priority may be, to reclaim a guarantee."""
+
+    def includes(self, lineage: Iterable[str]) -> bool:
+        """Whether gangs of another queue, given with those above it, can be reached at all."""
+        return not self.within or self.within in lineage
 
 
 class Queue(Struct, frozen=True):

@@ -85,10 +85,9 @@ class Restraints:
             return Restraint.NOT_PREEMPTIBLE
         if not all(a.queue.reclaimable for a in fork(request.user_account, terms.user_account)[1]):
             return Restraint.NOT_RECLAIMABLE
-        if (
-            gang.spec.priority
-            > request.position.priority + request.terms.account.queue.reach.reclaim_margin
-        ):
+        reach = request.terms.account.queue.reach
+        is_too_high = gang.spec.priority > request.position.priority + reach.reclaim_margin
+        if is_too_high or not reach.includes(account.name for account in terms.account.path):
             return Restraint.OUT_OF_REACH
         if now < gang.run.started + (terms.min_run_time or 0):
             return Restraint.TOO_YOUNG

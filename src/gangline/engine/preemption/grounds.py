@@ -49,6 +49,8 @@ class Rule(ABC):
     """Whether the ground is so common that searches for victims on it are rate-limited."""
     heeds_min_run_time: ClassVar[bool] = True
     """Whether a victim is safe for the minimum run time of its queue."""
+    heeds_reach: ClassVar[bool] = True
+    """Whether a victim is safe outside the part of the tree that the preemptor's queue names."""
 
     def __init__(self, preemptor: Preemptor) -> None:
         self.preemptor = preemptor
@@ -80,7 +82,7 @@ class ReservationRule(Rule):
     """The holder of a reservation evicts the guests that were let onto its nodes."""
 
     ground = Ground.RESERVATION
-    heeds_min_run_time = False
+    heeds_min_run_time = heeds_reach = False
 
     @staticmethod
     def is_open_to(census: Census, queue: Account, priority: int) -> bool:

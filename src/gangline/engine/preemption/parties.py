@@ -92,19 +92,21 @@ class Target:
         """What the pods that would be evicted are charged."""
         self.is_in_own_queue = gang.terms.account is preemptor.request.terms.account
         self.ours: Account | None = None
-        """The preemptor's account where the two paths part, if the target is in another queue
-        that the preemptor can reach."""
+        """The preemptor's account where the two paths part, if the target is in another queue."""
         self.theirs: tuple[Account, ...] = ()
         """The target's accounts, from the bottom up to the sibling of `ours`."""
-        within = preemptor.reach.within
-        is_in_reach = not within or any(each.name == within for each in gang.terms.account.path)
-        if is_in_reach and not self.is_in_own_queue:
+        if not self.is_in_own_queue:
             self.ours, self.theirs = fork(preemptor.request.user_account, gang.terms.user_account)
 
     @property
     def was_let_ahead(self) -> bool:
         """Whether the target is a minimum that started while the preemptor's extra pods waited."""
         return self.whole and self.run.started >= self._preemptor.request.passed_since
+
+    @property
+    def is_in_reach(self) -> bool:
+        lineage = (account.name for account in self.gang.terms.account.path)
+        return self.is_in_own_queue or self._preemptor.reach.includes(lineage)
 
     @property
     def is_reclaimable(self) -> bool:

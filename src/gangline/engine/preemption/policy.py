@@ -95,7 +95,7 @@ class PreemptionPolicy:
                 least = float(rule.default_min_run_time(terms.account.queue.yields_share))
             if rule.heeds_min_run_time and preemptor.now < (ripe := target.run.started + least):
                 preemptor.retry_at(ripe)
-            elif permit := rule.allows(target):
+            elif (target.is_in_reach or not rule.heeds_reach) and (permit := rule.allows(target)):
                 if not permit.withheld:
                     return rule.ground, permit
                 found = found or (rule.ground, permit)
