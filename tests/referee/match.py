@@ -271,7 +271,7 @@ class Match:
             return
         if referee.can_start(want):
             self.fail("start", f"{_shown(want.pods)} could")
-        if gone := next(referee.evictions(want), None):
+        if gone := next(referee.evictions(want, quantifier=all), None):
             if self.play.is_in_cycle(want.job):
                 self.seen["cycles broken"] += 1
                 return

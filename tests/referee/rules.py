@@ -251,20 +251,24 @@ class Referee:
 
     # Evictions.
 
-    def justifies(self, demand, gone):
-        """Whether each of these pods has a ground, in some order, and the demand then fits."""
+    def justifies(self, demand, gone, quantifier=any):
+        """Whether each of these pods has a ground, in some order, and the demand then fits.
+
+        Which pods of a job count as its minimum is open. With `all`, that must not matter.
+        """
         by_job = {}
         for pod in gone:
             by_job.setdefault(pod.job, []).append(pod)
-        for models in self.model_choices(demand):
-            if self.fits(demand, models, gone):
-                for parts in product(*(self._as_victims(*each) for each in by_job.items())):
-                    victims = frozenset(victim for part in parts for victim in part)
-                    if self._evict_in_turn(
-                        demand, models, victims, self.placed, frozenset(), set()
-                    ):
-                        return True
-        return False
+        splits = product(*(self._as_victims(*each) for each in by_job.items()))
+        splits = [frozenset(victim for part in parts for victim in part) for parts in splits]
+        return bool(splits) and any(
+            self.fits(demand, models, gone)
+            and quantifier(
+                self._evict_in_turn(demand, models, each, self.placed, frozenset(), set())
+                for each in splits
+            )
+            for models in self.model_choices(demand)
+        )
 
     @staticmethod
     def _as_victims(job, pods):
@@ -322,7 +326,7 @@ class Referee:
         may_stop = running and (among is None or among.issuperset(running))
         return [*ways.values(), *([tuple(running)] if may_stop else [])]
 
-    def evictions(self, demand, among=None):
+    def evictions(self, demand, among=None, quantifier=any):
         """Every set of pods, of all or of those `among`, that may be evicted to make room."""
         models = self.model_choices(demand)
         jobs = [
@@ -338,7 +342,9 @@ class Referee:
         if not any(self.fits(demand, each, everything) for each in models):
             return
         for parts in product(*(self.ways_to_lose(job, among) for job in jobs)):
-            if (gone := {pod for part in parts for pod in part}) and self.justifies(demand, gone):
+            if (gone := {pod for part in parts for pod in part}) and self.justifies(
+                demand, gone, quantifier
+            ):
                 yield gone
 
     def has_quota(self, demand):

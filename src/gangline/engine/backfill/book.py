@@ -116,8 +116,11 @@ class Reservations:
             return not self._is_over_the_limit(scope)
         if held.request.key == request.key or held.yields_to(request):
             return True
-        # A gang of the holder's own user that it does not yield to is behind it in any line.
-        return scope in self._vacant and request.user_account is not held.request.user_account
+        if scope in self._vacant and request.user_account is held.request.user_account:
+            # The gang is behind the holder in any line, so the vacancy is the holder's.
+            self._fill(scope)
+            self._changes.reservations[held] = None
+        return scope in self._vacant
 
     def withdraw(self, gang: GangKey) -> None:
         """Take away the gang's reservations, and its place among the candidates."""
@@ -178,7 +181,10 @@ class Reservations:
         for account in request.user_account.path:
             for meter, held in self.of_limits.get(account, {}).items():
                 if not request.profile.is_gone_by(held.timing.horizon, now):
-                    held.spare -= {**request.charge, **charge_of(bookings)}.get(meter, 0)
+                    taken = {**request.charge, **charge_of(bookings)}.get(meter, 0)
+                    held.spare -= taken
+                    if taken and held.spare < 0:  # The holder will be due later now.
+                        self._changes.reservations[held] = None
         if not self._by_node:
             return False
         is_guest = False

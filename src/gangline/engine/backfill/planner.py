@@ -123,7 +123,7 @@ class ReservationPlanner:
         idle = cluster.table.column(NodeState.balance, pool.scarce).copy()
         fence = self._fence(request, pool)
         if within is not None:
-            fence = (fence or Fence(np.zeros(0, np.int64)))._replace(within=within)
+            fence = (fence or Fence.barring(cluster.table, ()))._replace(within=within)
         with cluster.fenced(fence), cluster.trial():
             checks = (
                 each for batch in request.batches for each in repulsion_checks(cluster, batch)

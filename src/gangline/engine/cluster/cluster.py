@@ -32,6 +32,11 @@ class Fence(NamedTuple):
     within: Mask | None = None
     """The only nodes that the gang may use, if it has to keep to some."""
 
+    @classmethod
+    def barring(cls, table: Table, models: tuple[str, ...]) -> "Fence":
+        """A fence around these GPU models alone."""
+        return cls(np.zeros(0, np.int64), table.has_model(models) if models else None)
+
     def bars(self, need: Need) -> bool:
         if self.barred is None:
             return False

@@ -33,6 +33,12 @@ class Booking:
     devices: tuple[int, ...]
     grants: tuple[Grant, ...] = ()
 
+    @property
+    def named_devices(self) -> set[tuple[str, str, str]]:
+        """The devices that the pod's claims have, or are about to get."""
+        held = self.pod.shape.claims.held if self.pod.shape.claims else ()
+        return {*held, *(grant.device for grant in self.grants)}
+
 
 class NodeState:
     """A node's bookings. The state outlives its node, and may precede it, as bound pods do.
@@ -199,7 +205,15 @@ class NodeState:
         return next(totals) == next(totals) and self._gaps == fresh._gaps
 
     def future_overbooked(self, shape: Shape) -> bool:
-        return bool(self.future and self.future.is_overbooked_for(shape))
+        if not (future := self.future):
+            return False
+        if shape.share and any(map(future.is_oversold, future._shared)):
+            return True
+        if shape.claims:
+            devices = [device for booking in future.bookings for device in booking.named_devices]
+            if len(set(devices)) < len(devices):
+                return True
+        return future.is_overbooked_for(shape)
 
     def overbooked(self, resource: str) -> bool:
         return self._left.get(resource, 0) < 0

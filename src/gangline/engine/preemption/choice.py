@@ -143,7 +143,8 @@ class Choice:
                 self._reprieve(cleared.bookings, charge)
                 self._leave_nothing_to_reclaim()
                 final = place(cluster, request.batches)
-                if final is None or shortfalls(request.user_account, charge_of(final)):
+                # The pods may have gone to other GPU models this time.
+                if final is None or not self._make_quota(charge_of(final)):
                     return None
                 firsts = np.array([victim.entries[0] for victim in self.victims], np.int64)
                 tier = float(self._priced(firsts).tier.max(initial=0))

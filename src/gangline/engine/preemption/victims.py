@@ -2,7 +2,8 @@
 
 import math
 from collections import deque
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
@@ -22,13 +23,17 @@ from gangline.engine.preemption.rate_limit import EvictionRateLimit
 from gangline.engine.quota.fair_share import Step
 from gangline.engine.quota.request import Request
 from gangline.engine.quota.tree import Queues
+from gangline.engine.quota.usage import charge_of
 from gangline.model.policy import Policy
 from gangline.model.quantity import GPU
 
 # A choice that has failed is made again without some of its victims. Each try costs in proportion
 # to the cluster, so the number of tries is this many bookings divided by the cluster's.
 _BOOKINGS_RETRIED = 1_000
-_MOST_RETRIES = 24
+_MOST_RETRIES = 64
+
+# How many of a plan's victims are checked for whom they would evict in their turn.
+_VICTIMS_FOLLOWED = 3
 
 
 @dataclass(frozen=True)
@@ -123,11 +128,66 @@ class VictimPlanner:
             if not (lower := _best_of(partial(new_choice, below_tier=best.tier), retries)[0]):
                 break
             best = lower
+        if best and (instead := self._victims_of_victims(preemptor.request, best)):
+            others = set(range(len(self.booking_table.bookings))) - instead
+            best = new_choice(passed_over=others).run() or best
         return best, was_refused
+
+    def _victims_of_victims(self, request: Request, plan: Plan) -> set[int]:
+        """If a victim would evict in turn: its victims, and the plan's others, as entries."""
+        taken = {entry for victim in plan.victims for entry in victim.entries}
+        # A gang's minimum comes after its elastic pods, and is what the gang would ask for first.
+        last = {victim.gang: victim for victim in plan.victims if victim.gang and victim.ground}
+        with _carried_out(request, plan):
+            for gang, victim in list(last.items())[-_VICTIMS_FOLLOWED:]:
+                pods = [booking.pod.remade() for booking in victim.bookings]
+                again = Request.of(
+                    self.cluster, gang.position(Step.START), gang.terms, pods, victim.whole
+                )
+                if not has_ground(self.census, again, unrationed=True):
+                    continue
+                for barred in _models_to_bar(again):
+                    rules = self.rules_for(self._preemptor(again, barred, is_holder=False))
+                    stores = self.booking_table, self.ledger, self.budgets
+                    choice = Choice(
+                        *stores, rules, outstayed=(), passed_over=taken, fewest_jobs=False
+                    )
+                    with self.cluster.fenced(Fence.barring(self.cluster.table, barred)):
+                        second = choice.run()
+                    if second and second.entries:
+                        own = {
+                            e for each in plan.victims if each.gang is gang for e in each.entries
+                        }
+                        return (taken - own) | second.entries
+        return set()
 
     def _preemptor(self, request: Request, barred: tuple[str, ...], is_holder: bool) -> Preemptor:
         now = self.clock.now
         return Preemptor(request, barred, is_holder, self.queues, self.census, self.policy, now)
+
+
+@contextmanager
+def _carried_out(request: Request, plan: Plan) -> Iterator[None]:
+    """For a moment, let the cluster and the accounts be as the plan will leave them."""
+    cluster = request.cluster
+    changes = [(request.user_account, charge_of(plan.bookings), 1, False)]
+    for victim in plan.victims:
+        if victim.gang:
+            changes.append(
+                (victim.gang.terms.user_account, dict(victim.charge), -1, not victim.ground)
+            )
+    with cluster.trial():
+        for booking in (booking for victim in plan.victims for booking in victim.bookings):
+            cluster.release(booking)
+        for booking in plan.bookings:
+            cluster.restore(booking)
+        for account, charge, sign, leaving in changes:
+            account.add(charge, sign, leaving=leaving)
+        try:
+            yield
+        finally:
+            for account, charge, sign, leaving in changes:
+                account.add(charge, -sign, leaving=leaving)
 
 
 def _best_of(new_choice: Callable[..., Choice], retries: int) -> tuple[Plan | None, bool]:
