@@ -19,6 +19,8 @@ ATTACHMENTS = "attachable-volumes-csi-"
 # Far above any machine, and low enough that sums and scores stay inside int64.
 MAX_AMOUNT = 2**50
 MAX_SECONDS = 10**10
+# Dates end with the year 9999, and limits that add up, as in an estimate, can pass that.
+LAST_MOMENT = 2.5e11
 
 _NUMBER = r"(?:[0-9]{1,40}(?:\.[0-9]{0,40})?|\.[0-9]{1,40})"
 _QUANTITY = re.compile(rf"\+?({_NUMBER})(?:[eE]([+-]?[0-9]{{1,3}})|([KMGTPE]i|[numkMGTPE])?)")
@@ -43,7 +45,7 @@ def parse_milli(quantity: str | float) -> int:
         )
     number, exponent, suffix = match.groups()
     scale = Fraction(10) ** int(exponent) if exponent else _BINARY.get(suffix) or _DECIMAL[suffix]
-    return math.ceil(Fraction(number) * scale * 1000)
+    return min(math.ceil(Fraction(number) * scale * 1000), 1000 * MAX_AMOUNT)
 
 
 def to_amount(resource: str, milli: int) -> int:
@@ -53,6 +55,11 @@ def to_amount(resource: str, milli: int) -> int:
 
 def parse_amount(resource: str, quantity: str | float) -> int:
     return to_amount(resource, parse_milli(quantity))
+
+
+def bounded_deadline(seconds: int | None) -> float:
+    """A Kubernetes deadline in seconds. One that is unset or centuries away is none at all."""
+    return seconds if seconds and seconds <= MAX_SECONDS else math.inf
 
 
 def parse_duration(text: str) -> float:

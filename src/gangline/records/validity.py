@@ -9,11 +9,10 @@ from gangline.errors import InputError
 from gangline.model.facts import MAX_GANG_PODS, Gang, GrowablePool, Node, Pod, Tenure
 from gangline.model.memory import Memory
 from gangline.model.policy import Policy, Queue
-from gangline.model.quantity import MAX_AMOUNT, MAX_SECONDS
+from gangline.model.quantity import LAST_MOMENT, MAX_AMOUNT, MAX_SECONDS
 from gangline.model.shape import Shape
 from gangline.model.submission import Submission
 
-_LAST_MOMENT = 2.5e11  # Before the year 10000, at which dates end.
 _MOST_PRIORITY = 2**34
 
 
@@ -24,7 +23,7 @@ def check(value: object) -> None:
 
 
 def is_moment(*times: float | None) -> bool:
-    return all(time is None or 0 <= time <= _LAST_MOMENT for time in times)
+    return all(time is None or 0 <= time <= LAST_MOMENT for time in times)
 
 
 def _tests(value: object) -> Iterator[tuple[str, bool]]:

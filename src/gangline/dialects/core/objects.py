@@ -7,6 +7,8 @@ from typing import Any, TypeAlias
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from gangline.model.quantity import LAST_MOMENT
+
 Json: TypeAlias = dict[str, Any]
 Quantities: TypeAlias = dict[str, str | int | float]
 
@@ -567,4 +569,4 @@ def parse_timestamp(text: str | None) -> float | None:
 
 
 def timestamp(seconds: float) -> str:
-    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    return datetime.fromtimestamp(min(seconds, LAST_MOMENT), UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

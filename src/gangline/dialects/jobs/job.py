@@ -15,6 +15,7 @@ from gangline.dialects.framework.group import Member
 from gangline.dialects.framework.job import JobDialect, Outline, PodSet, outlined
 from gangline.errors import InputError
 from gangline.model.facts import Gang, Stage
+from gangline.model.quantity import bounded_deadline
 from gangline.model.reasons import Inactive
 
 _TRACKING = "batch.kubernetes.io/job-tracking"
@@ -68,7 +69,7 @@ class JobObject(Object):
         """When Kubernetes ends the Job, counted from creation or resumption even if pods wait."""
         began = self.status.start_time.timestamp() if self.status.start_time else None
         seconds = self.spec.active_deadline_seconds
-        return (self.metadata.created if began is None else began) + (seconds or math.inf)
+        return (self.metadata.created if began is None else began) + bounded_deadline(seconds)
 
 
 JOB = Kind("batch/v1", "Job", "jobs", JobObject)

@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Sequence
 from functools import lru_cache
-from math import inf
 
 from gangline.dialects.core import keys
 from gangline.dialects.core.objects import (
@@ -18,6 +17,7 @@ from gangline.dialects.pods.standing import leads, protection_of
 from gangline.errors import InputError
 from gangline.model.decisions import Bind, Placement
 from gangline.model.facts import Ending, Pod, Stage, Tenure
+from gangline.model.quantity import MAX_SECONDS, bounded_deadline
 from gangline.model.reasons import Blocker, Gated, Invalid, Unsupported
 
 _STAGES = {"Running": Stage.RUNNING, "Succeeded": Stage.SUCCEEDED, "Failed": Stage.FAILED}
@@ -145,9 +145,8 @@ def _shared_tenure(
     # A user may edit the `started` annotation, so it counts only up to the time of the bind.
     started = min((t for t in map(parse_timestamp, times) if t is not None), default=None)
     names = tuple(filter(None, flavors.split(",")))
-    return Tenure(
-        started, deadline or inf, max(0, grace), endless, guest, evicted_for, due_out, names, queue
-    )
+    lifetime, grace = bounded_deadline(deadline), min(max(0, grace), MAX_SECONDS)
+    return Tenure(started, lifetime, grace, endless, guest, evicted_for, due_out, names, queue)
 
 
 def _devices(annotations: dict[str, str]) -> tuple[int, ...]:

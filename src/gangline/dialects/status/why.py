@@ -11,6 +11,7 @@ from gangline.dialects.core.objects import Json, Metadata, timestamp
 from gangline.dialects.status.conditions import clause, sentence
 from gangline.model.decisions import Phase
 from gangline.model.explanation import Explanation
+from gangline.model.quantity import LAST_MOMENT
 
 
 class Answer(Struct, frozen=True):
@@ -72,6 +73,8 @@ def stored_answer(meta: Metadata) -> Answer | None:
 
 def clock(now: float, zone: tzinfo | None, time: float) -> str:
     """The time of day, with its date unless that is today's. It is local if `zone` is None."""
+    if time > LAST_MOMENT:
+        return "a time thousands of years away"
     today, moment = (datetime.fromtimestamp(each, UTC).astimezone(zone) for each in (now, time))
     shown = f"{moment:%H:%M}" if moment.date() == today.date() else f"{moment:%Y-%m-%d %H:%M}"
     return f"{shown} UTC" if zone is UTC else shown

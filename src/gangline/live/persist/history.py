@@ -102,14 +102,20 @@ class HistoryWriter:
     def _begin(self, snapshot: Snapshot, *, follows_on: bool) -> None:
         """Begin a new file with the snapshot, and compress or delete the older files."""
         self._lock()
-        self._file = self._folder / history.file_name(snapshot.at)
-        self._file.write_bytes(history.first_line(snapshot, follows_on=follows_on))
-        self._began = self._last = snapshot.at
-        self._size = 0
+        # Old files go first, since a full disk would otherwise never get its room back.
         for path in self._folder.glob(history.PATTERN):
             if self._days and path.stat().st_mtime < snapshot.at - self._days * _DAY:
                 path.unlink()
-            elif path.suffix == ".jsonl" and path != self._file:
+        file = self._folder / history.file_name(snapshot.at)
+        try:
+            file.write_bytes(history.first_line(snapshot, follows_on=follows_on))
+        except OSError:
+            file.unlink(missing_ok=True)
+            raise
+        self._file, self._size = file, 0
+        self._began = self._last = snapshot.at
+        for path in self._folder.glob(history.PATTERN):
+            if path.suffix == ".jsonl" and path != file:
                 with path.open("rb") as plain, gzip.open(f"{path}.gz", "wb", 6) as packed:
                     shutil.copyfileobj(plain, packed)
                 shutil.copystat(path, f"{path}.gz")

@@ -5,6 +5,7 @@ from http import HTTPStatus
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import asdict
 
 from gangline.kube.client import ApiError, Client
 from gangline.model import replace
@@ -20,7 +21,9 @@ NAME = "gangline-state"
 _KEY = "v1.json"
 
 # A ConfigMap holds 1 MiB.
+_MOST_BYTES = 900_000
 _MOST_ACCOUNTS = 4000
+_LONGEST_SUBMITTER = 512
 
 
 class SavedState(Struct, frozen=True):
@@ -34,6 +37,18 @@ class _ConfigMap(Struct):
     """The one field of a ConfigMap that is read."""
 
     data: dict[str, str] = {}
+
+
+def cut_to_fit(memory: Memory) -> Memory:
+    """The memory without its least important parts, if a ConfigMap could not hold it all."""
+    usage = (each for each in memory.usage if len(each.submitter) <= _LONGEST_SUBMITTER)
+    largest = sorted(usage, key=lambda each: (bool(each.submitter), -each.amounts[GPU]))
+    memory = replace(memory, usage=tuple(largest[:_MOST_ACCOUNTS]))
+    while len(msgspec.json.encode(memory)) > _MOST_BYTES:
+        lists = {name: value for name, value in asdict(memory).items() if isinstance(value, tuple)}
+        name = max(lists, key=lambda each: len(msgspec.json.encode(lists[each])))
+        memory = replace(memory, **{name: lists[name][: len(lists[name]) // 2]})
+    return memory
 
 
 class StateStore:
@@ -61,9 +76,8 @@ class StateStore:
 
     async def save(self, state: SavedState) -> None:
         """Write the state unless only its time has changed. A failure is logged, not raised."""
-        memory = state.memory
-        largest = sorted(memory.usage, key=lambda each: (bool(each.submitter), -each.amounts[GPU]))
-        state = replace(state, memory=replace(memory, usage=tuple(largest[:_MOST_ACCOUNTS])))
+        memory = cut_to_fit(state.memory)
+        state = replace(state, memory=memory)
         if self._saved and state == replace(
             self._saved, memory=replace(self._saved.memory, at=memory.at)
         ):

@@ -41,6 +41,9 @@ LONGEST_WAIT = Gauge(
 GANGS = Gauge("gangline_gangs", "Gangs", ["phase"], registry=REGISTRY)
 LEADER = Gauge("gangline_leader", "1 if this copy may write", registry=REGISTRY)
 SHADOW = Gauge("gangline_shadow", "1 if this copy is a shadow", registry=REGISTRY)
+REPORT_ERRORS = Counter(
+    "gangline_report_errors", "Gangs whose status could not be worked out", registry=REGISTRY
+)
 RECOUNTS = Counter("gangline_recounts", "Checks against a fresh listing", registry=REGISTRY)
 DRIFT = Counter("gangline_drift", "What those found to be wrong", ["kind"], registry=REGISTRY)
 MISSED = Gauge(

@@ -70,11 +70,20 @@ class StatusWriter:
                 self.review(key)
                 continue
             self._busy.add(key)
-            for write in list(self.gang_status.writes(key, time.time())):
+            for write in self._writes(key):
                 await self._limiter.spend()
                 if not await self._send(key, write):
                     break
             self._busy.remove(key)
+
+    def _writes(self, key: GangKey) -> list[Write]:
+        """The writes for one gang. An error in working them out must not stop the others'."""
+        try:
+            return list(self.gang_status.writes(key, time.time()))
+        except Exception:
+            log.exception("cannot work out the status of %s, so it is left as it is", key)
+            metrics.REPORT_ERRORS.inc()
+            return []
 
     async def _send(self, key: GangKey, write: Write) -> bool:
         """Returns whether to go on with this gang."""
