@@ -46,6 +46,14 @@ def test_the_engine_does_what_the_rules_say():
     assert seen["cycles broken"] < SCENARIOS / 25
 
 
+@pytest.mark.parametrize("seed", [10693, 10809, 10885, 12949, 16272])
+def test_rare_scenarios_that_the_sample_lacks(seed):
+    """Chains of evictions, a queue that can spare one of two jobs, and a vacant reservation."""
+    seen = Counter()
+    play(seed, seen)
+    assert seen["waits"]
+
+
 @pytest.mark.slow
 def test_every_form_of_gpu_gives_the_same_starts():
     """The clusters have one node, since packing may rightly choose other nodes for other forms."""

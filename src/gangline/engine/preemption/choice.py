@@ -103,8 +103,12 @@ class Choice:
         passed_over: Collection[int],
         fewest_jobs: bool,
         below_tier: float = math.inf,
+        gone: Collection[int] = (),
     ) -> None:
-        """`outstayed` pods are not waited for. `passed_over` entries are not chosen."""
+        """`outstayed` pods are not waited for. `passed_over` entries are not chosen.
+
+        The `gone` entries are those whose bookings the caller's own trial has released.
+        """
         self._policy, self._preemptor = policy, policy.preemptor
         request = self._request = policy.preemptor.request
         self._cluster, self._table, self._gangs = request.cluster, table, ledger.gangs
@@ -112,6 +116,8 @@ class Choice:
         self.was_refused = False
         """Whether a candidate turned out to be protected, in whole or in part."""
         self.victims: dict[Victim, None] = {}
+        self.put_back: list[Victim] = []
+        """The victims that were chosen along with one that was then refused."""
         self._outstayed, self._fewest_jobs = outstayed, fewest_jobs
         self._below_tier, self._evicts_in_turn = (
             below_tier,
@@ -123,6 +129,7 @@ class Choice:
         """The bookings that have not been ruled out as victims."""
         self._open[list(passed_over)] = False
         self._is_taken = np.zeros_like(self._open)
+        self._is_taken[list(gone)] = True
         self._spares: dict[GangKey, Counter[Likeness]] = {}
         """How many more pods each gang could lose and still run."""
         self._candidates: Mask | None = None
@@ -165,6 +172,7 @@ class Choice:
             if not self._is_taken[entry] and not self._take_entry(entry, taken):
                 for victim in reversed(taken):
                     self._put_back(victim)
+                self.put_back += taken
                 self._open[entry], self.was_refused = False, True
                 return False
         return True

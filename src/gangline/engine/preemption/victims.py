@@ -12,10 +12,11 @@ from gangline.engine.clock import Clock
 from gangline.engine.cluster.cluster import Cluster, Fence
 from gangline.engine.cluster.node import NodeState
 from gangline.engine.gangs.booking_table import BookingTable, amounts
+from gangline.engine.gangs.gang import GangState
 from gangline.engine.gangs.ledger import Ledger
 from gangline.engine.placement.pools import Pools
 from gangline.engine.preemption.census import Census
-from gangline.engine.preemption.choice import Choice, Plan
+from gangline.engine.preemption.choice import Choice, Plan, Victim
 from gangline.engine.preemption.disruption_budgets import DisruptionBudgets
 from gangline.engine.preemption.parties import Preemptor
 from gangline.engine.preemption.policy import PreemptionPolicy, has_ground
@@ -140,25 +141,28 @@ class VictimPlanner:
         last = {victim.gang: victim for victim in plan.victims if victim.gang and victim.ground}
         with _carried_out(request, plan):
             for gang, victim in list(last.items())[-_VICTIMS_FOLLOWED:]:
-                pods = [booking.pod.remade() for booking in victim.bookings]
-                again = Request.of(
-                    self.cluster, gang.position(Step.START), gang.terms, pods, victim.whole
-                )
-                if not has_ground(self.census, again, unrationed=True):
-                    continue
-                for barred in _models_to_bar(again):
-                    rules = self.rules_for(self._preemptor(again, barred, is_holder=False))
-                    stores = self.booking_table, self.ledger, self.budgets
-                    choice = Choice(
-                        *stores, rules, outstayed=(), passed_over=taken, fewest_jobs=False
-                    )
-                    with self.cluster.fenced(Fence.barring(self.cluster.table, barred)):
-                        second = choice.run()
-                    if second and second.entries:
-                        own = {
-                            e for each in plan.victims if each.gang is gang for e in each.entries
-                        }
-                        return (taken - own) | second.entries
+                if second := self._reply_of(gang, victim, taken):
+                    own = {e for each in plan.victims if each.gang is gang for e in each.entries}
+                    return (taken - own) | second
+        return set()
+
+    def _reply_of(self, gang: GangState, victim: Victim, gone: set[int]) -> set[int]:
+        """The entries that a victim would evict, to run again once the `gone` entries have."""
+        pods, position = [each.pod.remade() for each in victim.bookings], gang.position(Step.START)
+        if not victim.whole:
+            position = position._replace(negative_priority=-gang.priorities()(pods[0]))
+        request = Request.of(self.cluster, position, gang.terms, pods, starts=victim.whole)
+        if not has_ground(self.census, request, unrationed=True):
+            return set()
+        stores = self.booking_table, self.ledger, self.budgets
+        for barred in _models_to_bar(request):
+            rules = self.rules_for(self._preemptor(request, barred, is_holder=False))
+            choice = Choice(
+                *stores, rules, outstayed=(), passed_over=(), gone=gone, fewest_jobs=False
+            )
+            with self.cluster.fenced(Fence.barring(self.cluster.table, barred)):
+                if plan := choice.run():
+                    return plan.entries
         return set()
 
     def _preemptor(self, request: Request, barred: tuple[str, ...], is_holder: bool) -> Preemptor:
@@ -209,7 +213,8 @@ def _best_of(new_choice: Callable[..., Choice], retries: int) -> tuple[Plan | No
         if plan:
             doubtful = plan.shed_in_vain()
         else:
-            each = [v.entries for v in choice.victims if v.ground and choice.was_refused]
+            chosen = (*choice.victims, *choice.put_back)
+            each = [victim.entries for victim in chosen if victim.ground and choice.was_refused]
             doubtful = [list(chain.from_iterable(each)), *each]
         to_try.extend(passed_over.union(entries) for entries in doubtful)
     return best, was_refused
