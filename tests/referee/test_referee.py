@@ -46,9 +46,9 @@ def test_the_engine_does_what_the_rules_say():
     assert seen["cycles broken"] < SCENARIOS / 25
 
 
-@pytest.mark.parametrize("seed", [10693, 10809, 10885, 12949, 16272])
+@pytest.mark.parametrize("seed", [6412, 10693, 10809, 10885, 12949, 16272])
 def test_rare_scenarios_that_the_sample_lacks(seed):
-    """Chains of evictions, a queue that can spare one of two jobs, and a vacant reservation."""
+    """Holds left by an undone admission, chains of evictions, and a vacant reservation."""
     seen = Counter()
     play(seed, seen)
     assert seen["waits"]
