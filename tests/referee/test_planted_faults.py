@@ -12,6 +12,7 @@ from gangline.engine.gangs.gang import GangState
 from gangline.engine.preemption import grounds
 from gangline.engine.preemption.choice import Choice
 from gangline.engine.preemption.policy import PreemptionPolicy
+from gangline.engine.preemption.victims import VictimPlanner
 from gangline.engine.quota import request
 from gangline.engine.quota.entitlement import NOTHING, Entitlement
 from gangline.engine.quota.validation import ValidatedTree
@@ -63,6 +64,8 @@ FAULTS = {
 def test_the_referee_finds_a_planted_fault(fault, monkeypatch):
     *planted, rule = FAULTS[fault]
     monkeypatch.setattr(*planted)
+    if rule == "chain":  # Looking ahead would make up for the fault.
+        monkeypatch.setattr(VictimPlanner, "_victims_of_victims", always(set()))
     for seed in range(600):
         try:
             play(seed, Counter())

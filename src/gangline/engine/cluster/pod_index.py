@@ -5,7 +5,8 @@ compared with all of the other kind.
 """
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Collection, Hashable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import TypeAlias, TypeVar
@@ -61,6 +62,16 @@ class PodIndex:
     def drop(self, shape: Shape) -> None:
         for selector in selectors_of(shape):
             self._drop(self.counts[selector])
+
+    @contextmanager
+    def retaining(self, shapes: Collection[Shape]) -> Iterator[None]:
+        for shape in shapes:
+            self.retain(shape)
+        try:
+            yield
+        finally:
+            for shape in shapes:
+                self.drop(shape)
 
     def tidy(self) -> None:
         """Close the counts that nobody uses. In a trial, batches would still refer to them."""

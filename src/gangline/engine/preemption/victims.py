@@ -141,7 +141,11 @@ class VictimPlanner:
         last = {victim.gang: victim for victim in plan.victims if victim.gang and victim.ground}
         with _carried_out(request, plan):
             for gang, victim in list(last.items())[-_VICTIMS_FOLLOWED:]:
-                if second := self._reply_of(gang, victim, taken):
+                # Only waiting pods have their spread constraints counted.
+                shapes = {booking.pod.remade().shape for booking in victim.bookings}
+                with self.cluster.pod_index.retaining(shapes):
+                    second = self._reply_of(gang, victim, taken)
+                if second:
                     own = {e for each in plan.victims if each.gang is gang for e in each.entries}
                     return (taken - own) | second
         return set()
