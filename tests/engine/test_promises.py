@@ -10,7 +10,7 @@ from tests.engine.trial import Trial
 
 SEEDS = int(os.environ.get("GANGLINE_TEST_SEEDS", "30"))
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(400 + 20 * SEEDS)]
 
 
 def run_all(trial):

@@ -115,6 +115,8 @@ class Choice:
         self.columns = table.read(resources_of(request.cluster, request.batches))
         self.was_refused = False
         """Whether a candidate turned out to be protected, in whole or in part."""
+        self.was_crowded_out = False
+        """Whether that may have been only because other victims had been chosen before it."""
         self.victims: dict[Victim, None] = {}
         self.put_back: list[Victim] = []
         """The victims that were chosen along with one that was then refused."""
@@ -183,6 +185,7 @@ class Choice:
             return False
         for victim in self._victims_at(entry):
             if not self._may_go(victim):
+                self.was_crowded_out = self.was_crowded_out or self._may_go_alone(victim)
                 return False
             self._remove(victim)
             taken.append(victim)
@@ -249,6 +252,18 @@ class Choice:
         if not self._judge(victim) and not self._judge_before_another(victim):
             return False
         return self._disruptions.allow(pods)
+
+    def _may_go_alone(self, victim: Victim) -> bool:
+        """Whether there would be a ground for the victim if no other had been chosen."""
+        others = [each for each in self.victims if each.ground]
+        if not others or self.columns["leaving"][victim.entries[0]]:
+            return False
+        for each in others:
+            self._charge(each, 1)
+        has_ground = self._judge(victim)
+        for each in others:
+            self._charge(each, -1)
+        return has_ground
 
     def _judge(self, victim: Victim) -> bool:
         """Whether there is a ground to evict the victim. If so, it is recorded."""
@@ -330,6 +345,7 @@ class Choice:
         for remnant in victim.remnants:
             self._cluster.release(remnant)
         victim.withheld, self.was_refused = resources, True
+        self.was_crowded_out |= len(self.victims) > 1
         victim.remnants = [self._book_remnant(each, resources) for each in victim.bookings]
 
     def _book_remnant(self, booking: Booking, withheld: frozenset[str]) -> Booking:

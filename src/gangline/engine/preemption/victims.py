@@ -31,7 +31,7 @@ from gangline.model.quantity import GPU
 # A choice that has failed is made again without some of its victims. Each try costs in proportion
 # to the cluster, so the number of tries is this many bookings divided by the cluster's.
 _BOOKINGS_RETRIED = 1_000
-_MOST_RETRIES = 64
+_MOST_RETRIES = 24
 
 # How many of a plan's victims are checked for whom they would evict in their turn.
 _VICTIMS_FOLLOWED = 3
@@ -218,7 +218,7 @@ def _best_of(new_choice: Callable[..., Choice], retries: int) -> tuple[Plan | No
             doubtful = plan.shed_in_vain()
         else:
             chosen = (*choice.victims, *choice.put_back)
-            each = [victim.entries for victim in chosen if victim.ground and choice.was_refused]
+            each = [victim.entries for victim in chosen if victim.ground and choice.was_crowded_out]
             doubtful = [list(chain.from_iterable(each)), *each]
         to_try.extend(passed_over.union(entries) for entries in doubtful)
     return best, was_refused
