@@ -512,6 +512,21 @@ class Unsupported(Reason, frozen=True):
         return f"{self.subject} sets {self.constraint}, which Gangline cannot honour"
 
 
+class InternalError(Reason, frozen=True):
+    """A fault in Gangline itself. The gang is set aside, so that the fault harms no other."""
+
+    error: str
+    """The error's type. Its message is only logged, since it may name other people's jobs."""
+    subject: str = "it"
+    """The object that could not be handled, if that is not the job itself."""
+
+    def __str__(self) -> str:
+        return (
+            f"Gangline failed on {self.subject} with an internal error ({self.error}), and will "
+            "try again when that changes; the scheduler's log has the details"
+        )
+
+
 class BindRefused(Reason, frozen=True):
     """Preparing or binding a pod failed. The pod is tried again after a pause."""
 
@@ -596,5 +611,5 @@ class Stopping(Reason, frozen=True):
 
 Blocker: TypeAlias = (
     Invalid | Unsupported | Inactive | Gated | OwnerMissing | ClaimMissing | ClaimUnusable
-) | (QueueMissing | QueueClosed | OverResourceQuota | NeverInResourceQuota)
+) | (QueueMissing | QueueClosed | OverResourceQuota | NeverInResourceQuota | InternalError)
 """The reasons that facts carry, since no amount of room would cure them."""

@@ -44,6 +44,12 @@ SHADOW = Gauge("gangline_shadow", "1 if this copy is a shadow", registry=REGISTR
 REPORT_ERRORS = Counter(
     "gangline_report_errors", "Gangs whose status could not be worked out", registry=REGISTRY
 )
+INTERNAL_ERRORS = Counter(
+    "gangline_internal_errors",
+    "Faults in Gangline that were contained to one object or gang",
+    ["stage"],
+    registry=REGISTRY,
+)
 RECOUNTS = Counter("gangline_recounts", "Checks against a fresh listing", registry=REGISTRY)
 DRIFT = Counter("gangline_drift", "What those found to be wrong", ["kind"], registry=REGISTRY)
 MISSED = Gauge(
@@ -54,6 +60,8 @@ MISSED_GPU_SECONDS = Counter(
 )
 for _kind in ("pods", "nodes", "books"):  # So that the first drift shows as an increase.
     DRIFT.labels(_kind)
+for _stage in ("read", "decide", "bind", "stop", "control", "explain", "report", "webhook", "api"):
+    INTERNAL_ERRORS.labels(_stage)
 
 Samples = dict[str, dict[tuple[str, ...], float]]
 _MEASURED = {
