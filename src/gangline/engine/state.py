@@ -17,6 +17,7 @@ from gangline.engine.cluster.capacity import Capacity
 from gangline.engine.cluster.cluster import Cluster
 from gangline.engine.gangs.billing import Billing
 from gangline.engine.gangs.booking_table import BookingTable
+from gangline.engine.gangs.disruption_budgets import DisruptionBudgets
 from gangline.engine.gangs.force_deleted import ForceDeleted
 from gangline.engine.gangs.ledger import Ledger
 from gangline.engine.gangs.node_health import NodeHealth
@@ -28,7 +29,6 @@ from gangline.engine.pending.wakeups import WakeUps
 from gangline.engine.placement.pools import Pools
 from gangline.engine.preemption.census import Census
 from gangline.engine.preemption.cycle_breaker import CycleBreaker
-from gangline.engine.preemption.disruption_budgets import DisruptionBudgets
 from gangline.engine.preemption.rate_limit import EvictionRateLimit
 from gangline.engine.preemption.victims import VictimPlanner
 from gangline.engine.quota.tree import Queues
@@ -57,7 +57,8 @@ class EngineState:
         budgets = self.budgets = DisruptionBudgets(changes)
         reservations = self.reservations = Reservations(cluster, pools, changes)
         head_of_line = HeadOfLine(pools, reservations, changes)
-        table, census = BookingTable(cluster, ledger, queues, clock), Census()
+        table = self.booking_table = BookingTable(cluster, ledger, queues, budgets, clock)
+        census = Census()
         self.rate_limit = EvictionRateLimit(policy.evictions_per_hour)
         self.cycle_breaker = CycleBreaker()
         self.health = NodeHealth(cluster, ledger)

@@ -11,6 +11,7 @@ from gangline.engine.cluster.capacity import Capacity
 from gangline.engine.cluster.cluster import Cluster
 from gangline.engine.cluster.node import Booking
 from gangline.engine.cluster.pod_index import selectors_of
+from gangline.engine.gangs.disruption_budgets import DisruptionBudgets
 from gangline.engine.gangs.members import is_protected
 from gangline.engine.pending.conditions import (
     Condition,
@@ -25,7 +26,6 @@ from gangline.engine.placement import affinity
 from gangline.engine.placement.batch import Batch
 from gangline.engine.placement.diagnosis import hopeless, obstacle
 from gangline.engine.placement.search import place
-from gangline.engine.preemption.disruption_budgets import DisruptionBudgets
 from gangline.engine.quota.fair_share import QueuePosition
 from gangline.engine.quota.request import BackfillProfile, Request, Shortfall, Verdict, shortfalls
 from gangline.engine.quota.tree import EffectiveTerms

@@ -10,7 +10,7 @@ from gangline.engine.cluster.cluster import Cluster
 from gangline.engine.gangs.gang import GangState
 from gangline.engine.gangs.missing_pods import MissingPods
 from gangline.engine.placement.batch import Batch, batches_of, size_of
-from gangline.engine.placement.diagnosis import fitting
+from gangline.engine.placement.counting import fitting
 from gangline.engine.quota.fair_share import Step
 from gangline.engine.quota.flavors import (
     MOST_MIXES,

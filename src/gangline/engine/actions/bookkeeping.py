@@ -48,7 +48,7 @@ class Bookkeeper:
     def recount_foreign_pods(self) -> None:
         uids, self.changes.foreign_pods = self.changes.foreign_pods, set()
         self.billing.bill_foreign(uids)
-        for uid in uids:
+        for uid in sorted(uids):  # The order of entries must not depend on hashes.
             self.booking_table.touch(uid, exists=uid in self.ledger.bookings)
 
     def report(self, gang: GangState, reason: Reason | None) -> None:

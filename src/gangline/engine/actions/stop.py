@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from gangline.engine.actions.bookkeeping import Bookkeeper
 from gangline.engine.clock import Clock
 from gangline.engine.cluster.cluster import Cluster
+from gangline.engine.gangs.disruption_budgets import DisruptionBudgets
 from gangline.engine.gangs.gang import GangState
 from gangline.engine.gangs.ledger import Ledger
 from gangline.engine.gangs.states import Timer
-from gangline.engine.preemption.disruption_budgets import DisruptionBudgets, Disruptions
+from gangline.engine.preemption.disruptions import Disruptions
 from gangline.engine.quota.usage import charge_of
 from gangline.model.facts import Pod
 from gangline.model.policy import Policy, State
@@ -65,7 +66,7 @@ class Stopper:
 
     def _budgets_allow(self, gang: GangState, pods: Iterable[Pod]) -> bool:
         """Whether the disruption budgets let these pods go. If not, the gang is tried later."""
-        if Disruptions(self.budgets, self.ledger).allow(pods):
+        if Disruptions(self.budgets, self.books.booking_table).allow(pods):
             return True
         gang.set_timer(Timer.DISRUPTION_BUDGET, self.clock.now + RETRY_SECONDS)
         return False

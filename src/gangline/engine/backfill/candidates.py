@@ -5,7 +5,8 @@ from functools import partial
 
 from gangline.engine.backfill.reservation import ReservationScope
 from gangline.engine.placement.pools import Pool
-from gangline.engine.quota.fair_share import FairHeap, QueuePosition
+from gangline.engine.quota.fair_heap import FairHeap
+from gangline.engine.quota.fair_share import QueuePosition
 from gangline.engine.quota.request import Request
 from gangline.model.facts import GangKey
 

@@ -10,6 +10,7 @@ from gangline.engine.cluster.cluster import Cluster
 from gangline.engine.cluster.node import Booking, tenant_of
 from gangline.engine.cluster.table import Ints, Mask
 from gangline.engine.gangs.booking_table import TIE_STEPS, BookingTable
+from gangline.engine.placement.counting import might_fit
 from gangline.engine.placement.search import place
 from gangline.engine.preemption.grounds import guests_of
 from gangline.engine.preemption.node_costs import PricedEntries, resources_of
@@ -68,9 +69,9 @@ class Departures:
         self._open = self.will_end.copy()
         self._taken: list[int] = []
 
-    def candidates(self) -> PricedEntries:
+    def candidates(self, on: Mask) -> PricedEntries:
         """The bookings that end soonest or, where no limit tells, the fewest and youngest."""
-        return self._priced(self._open.nonzero()[0])
+        return self._priced((self._open & on[self.columns["row"]]).nonzero()[0])
 
     def _priced(self, entries: Ints) -> PricedEntries:
         ends = self.ends[entries]
@@ -124,7 +125,14 @@ class Departures:
                 put_back_from(count)
                 return place(cluster, batches) is not None
 
-        count = bisect_left(range(len(order)), True, key=fits_with)
+        def might_fit_with(count: int) -> bool:
+            with cluster.trial():
+                put_back_from(count)
+                return might_fit(cluster, batches)
+
+        count = bisect_left(range(len(order)), True, key=might_fit_with)
+        if not fits_with(count):
+            count = bisect_left(range(len(order)), True, lo=count, key=fits_with)
         put_back_from(count)
         self._taken = order[:count]
         self._open[order[count:]] = True

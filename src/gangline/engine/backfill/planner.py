@@ -265,7 +265,7 @@ class ReservationPlanner:
         rows = batch.footprint.rows(cluster)
         rows = rows[scope[rows]]
         short = len(batch.pods) - int(batch.footprint.slots(cluster, rows).sum())
-        ways = clearings(cluster, batch, departures.columns, departures.candidates())
+        ways = clearings(cluster, batch, departures.columns, departures.candidates(scope))
         best = {*rows.tolist(), *ways.rows[ways.slots.cumsum() - ways.slots < short].tolist()}
         better = best.difference(old.rows().tolist())
         old.freed = {cluster.table.nodes[row] for row in better}

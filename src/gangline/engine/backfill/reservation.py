@@ -71,7 +71,7 @@ class Reservation:
     """False once the reservation must be chosen again."""
     freed: set[NodeState] = field(default_factory=set)
     """The nodes of the pool that have gained room since the reservation was chosen."""
-    withheld: tuple[object, Ints] | None = None
+    withheld: tuple[int, Ints] | None = None
     """How many waiting pods the reservation keeps out, as `RoomTotals` last counted them."""
 
     def inherit_from(self, old: "Reservation | None") -> None:

@@ -13,6 +13,7 @@ from gangline.engine.cluster.node import Booking, Need, NodeState, Tenant
 from gangline.engine.cluster.node_filters import NodeFilters
 from gangline.engine.cluster.pod_index import PodIndex, SelectorCounts
 from gangline.engine.cluster.table import Ints, Mask, Table
+from gangline.engine.work import Work
 from gangline.model.devices import Claims, Grant
 from gangline.model.facts import Node, Pod
 from gangline.model.quantity import is_accelerator
@@ -50,6 +51,7 @@ class Cluster:
         self.pod_index = PodIndex()
         self.fence: Fence | None = None
         self.demand = Demand()
+        self.work = Work()
         self.fragmentation: FragmentationScore | None = None
         self._nodes: dict[str, NodeState] = {}
         self._known: set[NodeState] = set()
@@ -231,12 +233,14 @@ class Cluster:
                     self._nodes.pop(node.name, None)
 
     def _add(self, booking: Booking) -> frozenset[SelectorCounts]:
+        self.work.steps += 1
         booking.node.add(booking)
         if self._view:
             self._view[0].touch(booking.node)
         return self.pod_index.add(booking)
 
     def _remove(self, booking: Booking) -> frozenset[SelectorCounts]:
+        self.work.steps += 1
         booking.node.remove(booking)
         if self._view:
             self._view[0].touch(booking.node)
@@ -247,7 +251,7 @@ class Cluster:
         self._changes.in_room().nodes = True
 
     def _build_view(self) -> tuple[Table, NodeFilters]:
-        table = Table(self._known)
+        table = Table(self._known, self.work)
         self._view = table, NodeFilters(table)
         return self._view
 

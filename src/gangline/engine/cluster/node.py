@@ -1,6 +1,6 @@
 """One node, and what is booked on it. The table's arrays are derived from this."""
 
-from collections.abc import Container, Iterable
+from collections.abc import Container, Hashable, Iterable
 from dataclasses import dataclass
 from itertools import filterfalse, islice
 from typing import TypeAlias
@@ -89,6 +89,7 @@ class NodeState:
             for resource in each.allocatable:
                 self._left[resource] = self._left.get(resource, 0) + sign * self.capacity(resource)
         self.cards = self.capacity(GPU)
+        self.device_usage.forget_counts()
         for card in self._shared:
             self._measure(card)
 
@@ -141,7 +142,7 @@ class NodeState:
         if isinstance(need, HostPort):
             return 1
         if isinstance(need, Claims):
-            return DeviceUsage().room(need, self.spec.devices)
+            return self.device_usage.capacity(need, self.spec.devices)
         return self.cards // need.cards * self._shares_per_card(need)
 
     def free(self, need: Need) -> int:
@@ -157,6 +158,13 @@ class NodeState:
             return self._rehearse(need)
         cards = self.free(GPU)
         return self.gaps(need) + (cards and cards * self._shares_per_card(need))
+
+    def likeness(self) -> Hashable:
+        """Nodes with an equal likeness have the same supply of every share, port and claim."""
+        spec, gaps = self.spec, sorted(self._spare().values())
+        if spec.devices or self._ports:
+            return self
+        return spec.shares_gpus, spec.gpu_mib, self.free(GPU), *gaps
 
     def spare(self, need: Need) -> int:
         """The supply that is left, and that no reservation counts on."""

@@ -13,6 +13,7 @@ from gangline.model.selectors import (
     FAILING,
     Effect,
     NodeSelector,
+    Operator,
     Requirement,
     Selector,
     Toleration,
@@ -114,8 +115,8 @@ class NodeFilters:
 
     def _find_models(self, rules: NodeRules) -> tuple[str, ...]:
         models = self._table.gpu_models
-        ids = np.unique(models.ids[self.allowed(rules.lasting()) & self._table.has_gpus])
-        return tuple(sorted(models.names[number] for number in ids.tolist()))
+        ids = np.unique(models.ids[self.allowed(rules.lasting()) & self._table.has_gpus]).tolist()
+        return tuple(sorted(name for name, number in models.names.items() if number in ids))
 
     def _find_preference(self, rules: NodeRules) -> Ints | None:
         weights = np.zeros(self._table.size, np.int64)
@@ -157,5 +158,10 @@ def _cached(cache: dict[_Key, _Value], key: _Key, find: Callable[[_Key], _Value]
 
 def _pick(domains: Domains, requirement: Requirement) -> Mask:
     """Judge each distinct value once. The last verdict is for nodes that have none."""
-    verdicts = np.array([*map(requirement.accepts, domains.names), requirement.accepts(None)])
+    names, unlisted = domains.names, requirement.accepts(None)
+    if requirement.operator in (Operator.IN, Operator.NOT_IN):
+        verdicts = np.full(len(names) + 1, unlisted)
+        verdicts[[names[value] for value in requirement.values if value in names]] = not unlisted
+    else:
+        verdicts = np.array([*map(requirement.accepts, names), unlisted])
     return verdicts[domains.ids]

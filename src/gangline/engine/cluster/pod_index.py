@@ -11,7 +11,8 @@ from dataclasses import dataclass, field
 from itertools import chain
 from typing import TypeAlias, TypeVar
 
-from gangline.engine.cluster.node import Booking, NodeState
+from gangline.engine.cluster.node import Booking
+from gangline.engine.cluster.pods_by_node import PodsByNode
 from gangline.model.facts import Pod
 from gangline.model.selectors import NOTHING, Labels, Operator, PodSelector, matches
 from gangline.model.shape import PodTerm, Shape
@@ -34,8 +35,8 @@ class SelectorCounts:
     filed_under: list[_Label]
     users: int = 0
     selected: set[Booking] = field(default_factory=set)
-    per_node: dict[NodeState, int] = field(default_factory=dict)
-    carriers: dict[PodTerm, dict[NodeState, int]] = field(default_factory=dict)
+    per_node: PodsByNode = field(default_factory=PodsByNode)
+    carriers: dict[PodTerm, PodsByNode] = field(default_factory=dict)
     """By term, the nodes of the pods that have it. A term binds in both directions."""
 
 
@@ -119,12 +120,13 @@ class PodIndex:
         carried = []
         for term in pod.shape.terms:
             carried.append(counts := self._retain(term.selector))
-            carriers = counts.carriers.setdefault(term, {})
-            carriers[node] = carriers.get(node, 0) + 1
+            if term not in counts.carriers:
+                counts.carriers[term] = PodsByNode()
+            counts.carriers[term].add(node)
         seen_by = self._seen_by[booking] = self.selecting(pod)
         for counts in seen_by:
             counts.selected.add(booking)
-            counts.per_node[node] = counts.per_node.get(node, 0) + 1
+            counts.per_node.add(node)
         for key in self._indexed_keys:
             if key in pod.labels:
                 self._bookings_by_label[key, pod.labels[key]].add(booking)
@@ -136,14 +138,14 @@ class PodIndex:
         seen_by = self._seen_by.pop(booking)
         for counts in seen_by:
             counts.selected.remove(booking)
-            _decrement(counts.per_node, node)
+            counts.per_node.remove(node)
         for key in self._indexed_keys:
             if key in pod.labels:
                 _discard(self._bookings_by_label, (key, pod.labels[key]), booking)
         carried = []
         for term in pod.shape.terms:
             carried.append(counts := self.counts[term.selector])
-            _decrement(counts.carriers[term], node)
+            counts.carriers[term].remove(node)
             if not counts.carriers[term]:
                 del counts.carriers[term]
             self._drop(counts)
@@ -209,14 +211,14 @@ class PodIndex:
         counts.selected = {each for each in candidates if self.selects(counts.selector, each.pod)}
         for booking in counts.selected:
             self._seen_by[booking] |= {counts}
-            counts.per_node[booking.node] = counts.per_node.get(booking.node, 0) + 1
+            counts.per_node.add(booking.node)
 
     def _clear(self, counts: SelectorCounts) -> None:
         self._answers.clear()
         for booking in counts.selected:
             self._seen_by[booking] -= {counts}
         counts.selected.clear()
-        counts.per_node.clear()
+        counts.per_node = PodsByNode()
 
 
 def selectors_of(shape: Shape) -> Iterator[PodSelector]:
@@ -224,12 +226,6 @@ def selectors_of(shape: Shape) -> Iterator[PodSelector]:
         yield term.selector
     for spread in shape.spreads:
         yield spread.selector
-
-
-def _decrement(counts: dict[NodeState, int], node: NodeState) -> None:
-    counts[node] -= 1
-    if not counts[node]:
-        counts.pop(node)
 
 
 def _discard(index: dict[_Label, set[_Key]], label: _Label, member: _Key) -> None:

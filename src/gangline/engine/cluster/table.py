@@ -10,6 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gangline.engine.cluster.node import Need, NodeState
+from gangline.engine.work import Work
+from gangline.model.devices import Claims
 from gangline.model.quantity import GPU, is_accelerator
 from gangline.model.selectors import CLUSTER_WIDE, NODE_NAME, Taint
 
@@ -18,6 +20,8 @@ Mask: TypeAlias = NDArray[np.bool_]
 
 _JOURNAL_ENTRIES_PER_NODE = 8
 _MAX_CONSTANTS = 256
+_MEASURES_PER_STEP = 10
+_STEPS_TO_MATCH_DEVICES = 20
 
 
 @dataclass(slots=True)
@@ -33,7 +37,8 @@ class Domains:
     """The nodes grouped by one label. A node without it has the id -1."""
 
     ids: Ints
-    names: list[str]
+    names: dict[str, int]
+    """The id of each of the label's values, in the order of the ids."""
 
     def totals(self, rows: Ints, amounts: Ints) -> Ints:
         """Sum amounts by domain. The result ends with a zero, for `ids` of -1 to pick."""
@@ -50,7 +55,8 @@ class Table:
     that follow bookings catch up from a journal of touched nodes, so an unread one costs nothing.
     """
 
-    def __init__(self, nodes: Iterable[NodeState]) -> None:
+    def __init__(self, nodes: Iterable[NodeState], work: Work) -> None:
+        self._work = work
         self.nodes = sorted(nodes, key=lambda node: node.name)
         for row, node in enumerate(self.nodes):
             node.row = row
@@ -75,7 +81,7 @@ class Table:
         """
         column = self._columns.get((measure, arguments))
         if column is None:
-            values = _measured(self.nodes, measure, arguments, width)
+            values = self._measure_all(measure, arguments, width)
             column = self._columns[measure, arguments] = _Column(values, len(self._journal))
         elif column.replayed < len(self._journal):
             nodes, rows = self._touched_since(column.replayed)
@@ -87,7 +93,7 @@ class Table:
         """A measure of each node that bookings do not change."""
         values = self._constants.get((measure, arguments))
         if values is None:
-            values = self._constants[measure, arguments] = _measured(self.nodes, measure, arguments)
+            values = self._constants[measure, arguments] = self._measure_all(measure, arguments)
         return values
 
     def free(self, need: Need) -> Ints:
@@ -99,7 +105,7 @@ class Table:
     def domains(self, key: str) -> Domains:
         if key not in self._domains:
             if key.startswith(CLUSTER_WIDE):
-                return Domains(np.zeros(self.size, np.int64), [key])
+                return Domains(np.zeros(self.size, np.int64), {key: 0})
             self._domains[key] = _group(
                 node.name if key == NODE_NAME else node.spec.labels.get(key) for node in self.nodes
             )
@@ -175,6 +181,14 @@ class Table:
     def everywhere(self) -> Mask:
         return np.ones(self.size, np.bool_)
 
+    def _measure_all(
+        self, measure: Callable[..., Any], arguments: tuple[Any, ...], width: int = 0
+    ) -> Ints:
+        if arguments and isinstance(arguments[0], Claims):
+            self._work.caching += _STEPS_TO_MATCH_DEVICES * self.size
+        self._work.caching += self.size // _MEASURES_PER_STEP
+        return _measured(self.nodes, measure, arguments, width)
+
     def _touched_since(self, entry: int) -> tuple[list[NodeState], Ints]:
         """The nodes touched since that entry. Columns are read together, so the answer is kept."""
         span = entry, len(self._journal)
@@ -205,4 +219,4 @@ def _measured(
 def _group(values: Iterable[str | None]) -> Domains:
     numbers: dict[str, int] = {}
     ids = [-1 if value is None else numbers.setdefault(value, len(numbers)) for value in values]
-    return Domains(np.array(ids, np.int64), list(numbers))
+    return Domains(np.array(ids, np.int64), numbers)

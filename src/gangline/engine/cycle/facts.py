@@ -47,9 +47,7 @@ def learn(state: EngineState, fact: Fact) -> None:
         case facts.QueueGone(name):
             state.queues.declare(name, None)
         case facts.Budget(namespace, name) | facts.BudgetGone(namespace, name):
-            budget = fact if isinstance(fact, facts.Budget) else None
-            if state.budgets.declare(namespace, name, budget):
-                ledger.touch_namespace(namespace)
+            state.budgets.declare(namespace, name, fact if isinstance(fact, facts.Budget) else None)
         case _:
             assert_never(fact)
 

@@ -9,18 +9,40 @@ from gangline.engine.quota.fair_share import Step
 from gangline.engine.state import EngineState
 from gangline.model.facts import Admission
 from gangline.model.memory import Memory, ReservedRoom
-from gangline.model.policy import Ground
+from gangline.model.policy import DEFAULT_QUEUE, Ground
 from gangline.model.reasons import ResourceQuotaRefusal
 
 
 def refresh_queues(state: EngineState) -> None:
-    ledger, room = state.ledger, state.changes.room
-    if state.queues.refresh(nodes_changed=bool(room and room.nodes)):
-        ledger.touch_all()  # New accounts cost every gang its reservation, as a restart would.
-        _recall_reservations(state, state.reservations.remembered())
+    room = state.changes.room
+    if (changed := state.queues.refresh(nodes_changed=bool(room and room.nodes))) is not None:
+        _move_to_new_accounts(state, changed)
     if memory := state.memory:
         state.memory = None
         _recall(state, memory)
+
+
+def _move_to_new_accounts(state: EngineState, changed: set[str]) -> None:
+    """Touch the gangs whose terms an edit of these queues may have changed, and no others."""
+    ledger, queues = state.ledger, state.queues
+    moved = {
+        key
+        for key, gang in ledger.gangs.items()
+        if gang.terms.account.name in changed
+        or (gang.spec.terms.queue or queues.home(key.namespace)) in changed
+    }
+    ledger.touch(moved)
+    foreign = (each.pod for each in ledger.bookings.values() if not each.pod.gang)
+    ledger.touch_pods(
+        pod for pod in foreign if DEFAULT_QUEUE in changed or queues.home(pod.namespace) in changed
+    )
+    # New accounts cost a gang its reservation, as a restart would.
+    _recall_reservations(state, [r for r in state.reservations.remembered() if r.gang in moved])
+    state.changes.usage[queues.root] = state.changes.victims = True
+
+
+def refresh_budgets(state: EngineState) -> None:
+    state.ledger.touch_pods(state.budgets.take_concerned(state.ledger.pods.values()))
 
 
 def _recall(state: EngineState, memory: Memory) -> None:

@@ -2,7 +2,12 @@
 
 import math
 
-from gangline.engine.cycle.refresh import refresh_gangs, refresh_queues, restore_reservations
+from gangline.engine.cycle.refresh import (
+    refresh_budgets,
+    refresh_gangs,
+    refresh_queues,
+    restore_reservations,
+)
 from gangline.engine.gangs.gang import GangState
 from gangline.engine.pending.outcomes import Outcome, Refused, Stopped, Whole, next_step
 from gangline.engine.quota.fair_share import Step
@@ -18,6 +23,7 @@ def run_pass(state: EngineState, now: float, limit: float = math.inf) -> list[De
     state.force_deleted.advance(now)
     state.health.advance(now, state.memory.suspicions if state.memory else ())
     refresh_queues(state)
+    refresh_budgets(state)
     refresh_gangs(state)
     state.cluster.refresh_fragmentation()
     if state.reservations.earlier:

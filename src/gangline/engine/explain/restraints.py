@@ -7,10 +7,10 @@ from gangline.engine.backfill.book import Reservations
 from gangline.engine.changes import Changes
 from gangline.engine.cluster.table import Mask
 from gangline.engine.gangs.booking_table import Columns
+from gangline.engine.gangs.disruption_budgets import DisruptionBudgets
 from gangline.engine.gangs.gang import GangState
 from gangline.engine.gangs.states import Timer
 from gangline.engine.preemption.choice import Plan, Victim
-from gangline.engine.preemption.disruption_budgets import DisruptionBudgets
 from gangline.engine.preemption.grounds import GuaranteeRule, Permit
 from gangline.engine.preemption.parties import Target
 from gangline.engine.preemption.policy import PreemptionPolicy, has_ground

@@ -112,5 +112,7 @@ def _names_model(table: Table, key: str) -> bool:
     models, values, has_gpus = table.gpu_models, table.domains(key), table.capacity(GPU) > 0
     pairs = np.unique([models.ids[has_gpus], values.ids[has_gpus]], axis=1).T.tolist()
     if len(pairs) == 1:
-        return bool(pairs[0][1] >= 0 and models.names[pairs[0][0]] == values.names[pairs[0][1]])
+        return bool(
+            pairs[0][1] >= 0 and [*models.names][pairs[0][0]] == [*values.names][pairs[0][1]]
+        )
     return all(len(set(side)) == len(pairs) for side in zip(*pairs, strict=True))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from itertools import islice
 from typing import Any, TypeAlias
 from zlib import crc32
 
@@ -12,6 +13,7 @@ from gangline.engine.clock import Clock
 from gangline.engine.cluster.cluster import Cluster
 from gangline.engine.cluster.node import Booking, Tenant
 from gangline.engine.cluster.table import Ints, Mask, Table
+from gangline.engine.gangs.disruption_budgets import DisruptionBudgets
 from gangline.engine.gangs.gang import GangState
 from gangline.engine.gangs.ledger import Ledger
 from gangline.engine.gangs.members import likeness, may_be_spare
@@ -31,6 +33,7 @@ _COLUMNS = {
     "row": np.int64,  # -1 once the entry is outdated
     "tie": np.int64,  # breaks ties between equal costs, whatever the order of facts
     "size": np.int64,  # thousandths of a unit of whatever accelerator the pod has
+    "budget": np.int64,  # the number of a disruption budget that counts the pod as ready, or -1
     "leaving": np.bool_,
     "elastic": np.bool_,  # whether the pod could be evicted alone
     "kept_if_possible": np.bool_,  # whether its gang would rather lose a like pod
@@ -51,33 +54,47 @@ _COLUMNS = {
     "guest": np.bool_,
     "min_run_time": np.float64,  # -1 for the default
 }
+_FAR_BEHIND = 256
+_STEPS_PER_ENTRY = 3
 _NO_GANG = (0, 0, 0, 0, False, -1, -1, False, False, False, -1)
 
 
 class BookingTable:
     """The bookings that could be cleared for a gang.
 
-    The table catches up only when it is read, so a cluster in which nothing waits never pays for
-    it.
+    The table catches up when it is read. So that no reader pays for a whole cluster, a pass also
+    has it catch up whenever it is far behind.
     """
 
-    def __init__(self, cluster: Cluster, ledger: Ledger, queues: Queues, clock: Clock) -> None:
+    def __init__(
+        self,
+        cluster: Cluster,
+        ledger: Ledger,
+        queues: Queues,
+        budgets: DisruptionBudgets,
+        clock: Clock,
+    ) -> None:
         self.bookings: list[Booking] = []
         self._cluster, self._ledger, self._queues, self._clock = cluster, ledger, queues, clock
+        self._budgets, self._accounts = budgets, queues.accounts
         self._columns: Columns = {name: np.zeros(0, kind) for name, kind in _COLUMNS.items()}
         self._resources: list[str] = []
         """The resources that have a column too, of how much of each a booking takes on its node."""
         self._spans: dict[Tenant, range] = {}
-        self._stale: set[Tenant] = set()
+        self._stale: dict[Tenant, None] = {}
         self._outdated = 0
         self._table: Table | None = None
 
     def touch(self, tenant: Tenant, *, exists: bool) -> None:
         """Mark a tenant's entries as stale. `exists` says whether it has any booking now."""
         if exists or tenant in self._spans:
-            self._stale.add(tenant)
+            self._stale[tenant] = None
         else:
-            self._stale.discard(tenant)
+            self._stale.pop(tenant, None)
+
+    @property
+    def is_far_behind(self) -> bool:
+        return len(self._stale) > _FAR_BEHIND
 
     def span(self, tenant: Tenant) -> range:
         """A tenant's entries, which lie side by side."""
@@ -88,8 +105,7 @@ class BookingTable:
 
         Entries in them and in `bookings` hold until a booking changes for good.
         """
-        if self._stale:
-            self._catch_up()
+        self.catch_up()
         for resource in resources:
             if resource not in self._resources:
                 self._resources.append(resource)
@@ -112,21 +128,34 @@ class BookingTable:
         below: Mask = np.array([*is_below, False])[columns["queue"]]
         return below
 
-    def _catch_up(self) -> None:
+    def catch_up(self, *, in_part: bool = False) -> None:
+        """Bring all stale entries up to date or, `in_part`, as many as make a short step."""
+        if self._accounts is not self._queues.accounts:
+            numbers = np.array([*(account.number for account in self._accounts.values()), -1])
+            queues = self._columns["queue"][: len(self.bookings)]
+            queues[:], self._accounts = numbers[queues], self._queues.accounts
+        if self._stale:
+            tenants = sorted(islice(self._stale, _FAR_BEHIND if in_part else None), key=str)
+            self._rewrite(tenants)
+            for tenant in tenants:
+                del self._stale[tenant]
+
+    def _rewrite(self, tenants: list[Tenant]) -> None:
         self._table = self._table if self.bookings else self._cluster.table
         rows, queues = self._columns["row"], self._columns["queue"]
-        for tenant in self._stale:
+        for tenant in tenants:
+            self._budgets.uncount(tenant)
             if span := self._spans.pop(tenant, None):
                 rows[span.start : span.stop] = queues[span.start : span.stop] = -1
                 self._outdated += len(span)
         if 4 * self._outdated > len(self.bookings) + 64:
             self._compact()
         first, fresh = len(self.bookings), list[tuple[object, ...]]()
-        for tenant in sorted(self._stale, key=str):  # Equal entries must not depend on hashes.
+        for tenant in tenants:
             if described := self._describe(tenant):
                 self._spans[tenant] = range(first + len(fresh), len(self.bookings))
                 fresh += described
-        self._stale.clear()
+        self._cluster.work.caching += _STEPS_PER_ENTRY * len(fresh)
         if (size := len(self.bookings)) > rows.size:
             self._columns = {
                 name: np.resize(each, 2 * size) for name, each in self._columns.items()
@@ -157,7 +186,8 @@ class BookingTable:
         self.bookings.append(booking)
         pod, started = booking.pod, booking.pod.tenure.started or booking.pod.created
         end = self._gone_by(pod, started + pod.tenure.deadline, is_leaving=pod.terminating)
-        about_pod = booking.node.row, _tie(pod.uid), 0, pod.terminating, False, False, False
+        budget = self._budgets.count(tenant, pod, is_leaving=pod.terminating)
+        about_pod = booking.node.row, _tie(pod.uid), 0, budget, pod.terminating, False, False, False
         return [(*about_pod, end, started, *_NO_GANG)]
 
     def _describe_gang(self, gang: GangState) -> list[tuple[object, ...]]:
@@ -183,6 +213,7 @@ class BookingTable:
         is_last = gang.spec.evicted_last
         core_is_last = is_last or any(each.pod.protection is Protection.LAST for each in core)
         described: list[tuple[object, ...]] = []
+        own = set(booked) if self._budgets else ()
         for booking in bookings:
             pod, is_leaving = booking.pod, gang.is_leaving(booking.pod)
             placed = members.placed.get(pod.uid) if spares else None
@@ -197,6 +228,7 @@ class BookingTable:
                 booking.node.row,
                 _tie(pod.uid or gang.key.name),
                 _size(booking),
+                self._budgets.count(gang.key, pod, is_leaving=is_leaving) if booking in own else -1,
                 is_leaving,
                 is_spare,
                 is_spare and pod.uid not in elastic,

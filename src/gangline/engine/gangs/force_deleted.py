@@ -27,7 +27,7 @@ class ForceDeleted:
 
     def add(self, uid: str) -> None:
         """Remove a pod from its gang. If it may still hold a GPU, its room stays booked."""
-        pod, booking = self._ledger.pod(uid), self._ledger.bookings.get(uid)
+        pod, booking = self._ledger.pods.get(uid), self._ledger.bookings.get(uid)
         is_running = pod and pod.stage in (Stage.RUNNING, Stage.READY)
         self._ledger.remove_pod(uid)
         if pod and booking and is_running and pod.shape.uses_gpus and booking.node.spec.has_kubelet:
@@ -36,7 +36,7 @@ class ForceDeleted:
 
     def advance(self, now: float) -> None:
         for uid, due in list(self._due.items()):
-            if (pod := self._ledger.pod(uid)) and due is None:
+            if (pod := self._ledger.pods.get(uid)) and due is None:
                 self._due[uid] = now + pod.tenure.grace + _MARGIN
                 tenure = replace(pod.tenure, due_out=self._due[uid])
                 self._ledger.set_pod(replace(pod, tenure=tenure))

@@ -24,17 +24,14 @@ class Ledger:
 
     def __init__(self, cluster: Cluster, queues: Queues, changes: Changes) -> None:
         self.gangs: dict[GangKey, GangState] = {}
+        self.pods: dict[str, Pod] = {}
         self.bookings: dict[str, Booking] = {}
         self.earlier_nominees: set[str] = set()
         """The gangs that an earlier engine evicted or reserved for, as `str` shows their keys."""
         self._cluster, self._queues, self._changes = cluster, queues, changes
-        self._pods: dict[str, Pod] = {}
 
     def bookings_of(self, gang: GangState) -> list[Booking]:
         return [self.bookings[uid] for uid in gang.members.pods if uid in self.bookings]
-
-    def pod(self, uid: str) -> Pod | None:
-        return self._pods.get(uid)
 
     def is_leaving(self, pod: Pod) -> bool:
         return self.gangs[pod.gang].is_leaving(pod) if pod.gang else pod.terminating
@@ -42,20 +39,20 @@ class Ledger:
     def set_node(self, spec: Node) -> None:
         node = self._cluster.node(spec.name)
         if _what_pods_notice(node.spec) != _what_pods_notice(spec):
-            self._touch_pods(booking.pod for booking in node.bookings)
+            self.touch_pods(booking.pod for booking in node.bookings)
         self._cluster.set_node(spec)
 
     def remove_node(self, name: str) -> None:
-        self._touch_pods(booking.pod for booking in self._cluster.node(name).bookings)
+        self.touch_pods(booking.pod for booking in self._cluster.node(name).bookings)
         self._cluster.remove_node(name)
 
     def set_pod(self, pod: Pod) -> None:
-        old, gang = self._pods.get(pod.uid), pod.gang and self.gangs.get(pod.gang)
+        old, gang = self.pods.get(pod.uid), pod.gang and self.gangs.get(pod.gang)
         if gang and gang.spec.localities:
             pod = localised(gang.spec, pod)
         if old and pod == old:
             return
-        self._pods[pod.uid] = pod
+        self.pods[pod.uid] = pod
         if not old:
             self._cluster.demand.see(pod.shape)
         if gang and old and pod.node and pod.tenure.queue and not old.node:
@@ -75,7 +72,7 @@ class Ledger:
             self._changes.foreign_pods.add(pod.uid)
 
     def remove_pod(self, uid: str) -> None:
-        if pod := self._pods.pop(uid, None):
+        if pod := self.pods.pop(uid, None):
             self._unbook(uid)
             if pod.gang:
                 self._changing(pod.gang).remove_pod(uid)
@@ -84,7 +81,7 @@ class Ledger:
 
     def retract(self, uid: str) -> None:
         """Forget a pod as if it had never been seen. Call it only before any gang is declared."""
-        if not (pod := self._pods.pop(uid, None)):
+        if not (pod := self.pods.pop(uid, None)):
             return
         self._unbook(uid)
         self._cluster.demand.retract(pod.shape)
@@ -97,13 +94,13 @@ class Ledger:
                 self._changes.gangs.discard(pod.gang)
 
     def unbind(self, failure: BindFailed) -> None:
-        pod = self._pods.get(failure.uid)
+        pod = self.pods.get(failure.uid)
         if pod and pod.gang and not pod.node and pod.uid in self.bookings:
             self.take_back(pod.uid).members.back_off(pod, failure.message, failure.at)
 
     def take_back(self, uid: str) -> GangState:
         """Undo the placement of a pod that is not bound. Returns its gang."""
-        pod = self._pods[uid]
+        pod = self.pods[uid]
         assert pod.gang
         self._unbook(uid)
         gang = self._changing(pod.gang)
@@ -114,7 +111,7 @@ class Ledger:
         """Keep pods that could not be stopped. The gangs that awaited them must plan again."""
         if key in self.gangs:
             self._changing(key).cancel_stop()
-        for pod in filter(None, map(self._pods.get, uids)):
+        for pod in filter(None, map(self.pods.get, uids)):
             if pod.gang:
                 self._changing(pod.gang).keep_running(pod, until, booked=pod.uid in self.bookings)
         for gang in self.gangs.values():
@@ -129,7 +126,7 @@ class Ledger:
         gang.declare(spec)
         if has_moved:
             for uid in list(gang.members.pods):
-                self.set_pod(localised(spec, self._pods[uid]))
+                self.set_pod(localised(spec, self.pods[uid]))
 
     def undeclare(self, key: GangKey) -> None:
         """Forget a gang's declaration. Its pods may run on, and keep their priority and terms."""
@@ -142,7 +139,7 @@ class Ledger:
     def refresh_flavors(self, gang: GangState) -> None:
         """Bring a gang's bookings in line with its queue's flavors, which may have changed."""
         for booking in self.bookings_of(gang):
-            self._rebook(self._flavored(self._pods[booking.pod.uid]))
+            self._rebook(self._flavored(self.pods[booking.pod.uid]))
         gang.keep_flavors(self.bookings_of(gang))
 
     def adopt(self, bookings: list[Booking]) -> None:
@@ -154,12 +151,8 @@ class Ledger:
         """Have these gangs refreshed and tried again, as if a fact had concerned them."""
         self._changes.gangs.update(key for key in keys if key in self.gangs)
 
-    def touch_all(self) -> None:
-        self.touch(self.gangs)
-        self._touch_pods(booking.pod for booking in self.bookings.values())
-
     def touch_namespace(self, namespace: str) -> None:
-        self._touch_pods(pod for pod in self._pods.values() if pod.namespace == namespace)
+        self.touch_pods(pod for pod in self.pods.values() if pod.namespace == namespace)
 
     def take_changed(self) -> list[GangState]:
         """The gangs that changed since the last call. This is the last sight of any that ended."""
@@ -171,7 +164,7 @@ class Ledger:
                 del self.gangs[gang.key]
         return gangs
 
-    def _touch_pods(self, pods: Iterable[Pod]) -> None:
+    def touch_pods(self, pods: Iterable[Pod]) -> None:
         for pod in pods:
             if pod.gang:
                 self._changing(pod.gang)

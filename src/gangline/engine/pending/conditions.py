@@ -84,9 +84,12 @@ class Conditions:
 
     def _firm(self, now: float) -> Iterator[tuple[Reservation, Ints]]:
         """The reservations that hold others up, each with the pods it keeps out by footprint."""
-        edition = self.room.numbering, len(self.room.footprints)
+        room = self.room
         for held in self._reservations.of_nodes.values():
             if held.is_active and now >= held.timing.firm_from:
-                if not held.withheld or held.withheld[0] != edition:
-                    held.withheld = edition, self.room.withheld(held.rows())
+                if not held.withheld or held.withheld[0] != room.numbering:
+                    held.withheld = room.numbering, room.withheld(held.rows())
+                elif (counted := held.withheld[1].size) < len(room.footprints):
+                    more = room.withheld(held.rows(), first=counted)
+                    held.withheld = room.numbering, np.concatenate([held.withheld[1], more])
                 yield held, held.withheld[1]

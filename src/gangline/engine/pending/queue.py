@@ -14,7 +14,8 @@ from gangline.engine.pending.conditions import Condition, Conditions, HasRoom, Q
 from gangline.engine.pending.room_waiters import RoomWaiters
 from gangline.engine.placement.batch import Footprint
 from gangline.engine.quota.account import Account
-from gangline.engine.quota.fair_share import FairHeap, QueuePosition, Step
+from gangline.engine.quota.fair_heap import FairHeap
+from gangline.engine.quota.fair_share import QueuePosition, Step
 from gangline.model.facts import GangKey
 from gangline.model.selectors import PodSelector
 

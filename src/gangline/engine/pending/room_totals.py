@@ -3,17 +3,18 @@
 from collections.abc import Iterable
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gangline.engine.changes import RoomChanges
 from gangline.engine.cluster.cluster import Cluster
-from gangline.engine.cluster.node import Need, NodeState
+from gangline.engine.cluster.node import NodeState
 from gangline.engine.cluster.table import Ints
-from gangline.engine.placement.batch import UNLIMITED, Footprint, count_slots
+from gangline.engine.pending.supplies import PLENTY, Access, Supplies
+from gangline.engine.placement.batch import Footprint
 
-# A node's limit for a footprint is stored as a byte that indexes this.
-_LIMITS = np.array([0, 1, UNLIMITED])
 _NONE: Ints = np.zeros(0, np.int64)
+_MOST_UNWATCHED = 256
+# How many pairs of a node and a footprint are counted at once. More would only take memory.
+_MOST_CELLS = 2**15
 
 
 class RoomTotals:
@@ -43,21 +44,21 @@ class RoomTotals:
     def number(self, footprint: Footprint) -> int:
         """The footprint's index in the arrays, for as long as `numbering` stays the same."""
         self._catch_up()
-        if footprint not in self._numbers:
-            self._add(footprint)
-        return self._numbers[footprint]
+        number = self._numbers.get(footprint)
+        return self._add(footprint) if number is None else number
 
     def totals(self) -> Ints:
         self._catch_up()
         return self._totals[: len(self.footprints)]
 
-    def withheld(self, rows: Ints) -> Ints:
-        """For each footprint, how many pods would fit on these nodes but for their reservation."""
+    def withheld(self, rows: Ints, first: int = 0) -> Ints:
+        """How many pods of each footprint, from `first` on, these nodes' reservation keeps out."""
         self._catch_up()
-        slots = self._slots(rows, self._free)
-        rows = rows[slots.any(axis=1)]
-        spare = {need: self._cluster.table.column(NodeState.spare, need) for need in self._free}
-        withheld: Ints = slots.sum(axis=0) - self._slots(rows, spare).sum(axis=0)
+        slots = self._slots(self._supplies.values[rows], first)
+        withheld: Ints = slots.sum(axis=0)
+        if (rows := rows[slots.any(axis=1)]).size:
+            columns = self._columns[:, first : len(self.footprints)]
+            withheld -= self._slots(self._supplies.unreserved(rows, columns), first).sum(axis=0)
         return withheld
 
     def most_in_one(self, footprint: Footprint, key: str) -> int:
@@ -72,81 +73,83 @@ class RoomTotals:
     def update(self, changes: RoomChanges) -> tuple[Ints, Ints]:
         """Catch up. Returns the footprints that fit where room was freed, and those that gained."""
         self._roomiest.clear()
-        if changes.nodes or len(self._numbers) > 2 * len(self._users) + 256:
-            self._reset()
-            return np.arange(len(self.footprints)), np.arange(len(self.footprints))
         if self._numbers:
             self._stale |= changes.touched
+        has_many_unwatched = len(self._numbers) > 2 * len(self._users) + _MOST_UNWATCHED
+        if has_many_unwatched or changes.nodes:
+            if has_many_unwatched or not self._users:
+                self._reset()
+            else:
+                self._follow_nodes()
+            return np.arange(len(self.footprints)), np.arange(len(self.footprints))
         nodes = [node for node in changes.freed | changes.reopened if node.row >= 0]
         if not nodes or not self._users:
             return _NONE, _NONE
-        rows = _rows(nodes)
-        before = self._slots(rows, self._free)
-        before[[node in changes.reopened for node in nodes]] = 0
-        self._catch_up()
-        after = self._slots(rows, self._free)
-        return np.flatnonzero(after.any(axis=0)), np.flatnonzero(np.any(after > before, axis=0))
+        before, after = self._refresh([*nodes, *self._stale.difference(nodes)])
+        before, after = before[: len(nodes)], after[: len(nodes)]
+        if changes.reopened:
+            before[[node in changes.reopened for node in nodes]] = 0
+        return after.any(axis=0).nonzero()[0], (after > before).any(axis=0).nonzero()[0]
 
     def _reset(self) -> None:
         """Start again, which also drops the footprints that nobody watches any more."""
         self.numbering += 1
         self._numbers: dict[Footprint, int] = {}
         self.footprints: list[Footprint] = []
-        self._totals: Ints = np.zeros(0, np.int64)
-        self._limits: NDArray[np.int8] = np.zeros((self._cluster.table.size, 0), np.int8)
-        self._amounts: dict[Need, Ints] = {}
-        self._divisors: dict[Need, tuple[Ints, Ints]] | None = None
-        """The amounts, ready for dividing. A need of 0 becomes a need of 1 from a huge supply."""
-        self._free: dict[Need, Ints] = {}
-        """The supplies that the totals were computed from."""
+        self._totals: Ints = _NONE
+        self._supplies = Supplies(self._cluster)
+        self._columns: Ints = np.zeros((1, 0), np.int64)
+        self._amounts: Ints = np.zeros((1, 0), np.int64)
+        """For each footprint's first need, its second and so on: the column, and the amount."""
         self._stale.clear()
         for footprint in self._users:
             self._add(footprint)
 
-    def _add(self, footprint: Footprint) -> None:
-        table = self._cluster.table
+    def _add(self, footprint: Footprint) -> int:
         number = self._numbers[footprint] = len(self.footprints)
         self.footprints.append(footprint)
-        if number == self._totals.size:
-            more = (0, max(number, 8))
-            self._totals = np.pad(self._totals, more)
-            self._limits = np.pad(self._limits, ((0, 0), more))
-            self._amounts = {need: np.pad(each, more) for need, each in self._amounts.items()}
-        most = footprint.most_per_node(table, np.arange(table.size))
-        most[~self._cluster.node_filters.allowed(footprint.nodes)] = 0
-        self._limits[:, number] = np.searchsorted(_LIMITS, most)
-        for need, amount in footprint.needs:
-            if need not in self._amounts:
-                self._amounts[need] = np.zeros(self._totals.size, np.int64)
-                self._free[need] = table.free(need).copy()
-            self._amounts[need][number] = amount
-        self._divisors = None
-        self._totals[number] = footprint.slots(self._cluster, footprint.rows(self._cluster)).sum()
+        needs = (Access(footprint._replace(needs=())), 1), *footprint.needs
+        height, width = self._columns.shape
+        if len(needs) > height or number == width:
+            more = (0, max(len(needs) - height, 0)), (0, max(width, 8) if number == width else 0)
+            self._totals = np.pad(self._totals, more[1])
+            self._columns = np.pad(self._columns, more, constant_values=PLENTY)
+            self._amounts = np.pad(self._amounts, more, constant_values=1)
+        self._columns[: len(needs), number] = [self._supplies.column(need) for need, _ in needs]
+        self._amounts[: len(needs), number] = [amount for _, amount in needs]
+        self._totals[number] = self._slots(self._supplies.values, number).sum()
+        return number
+
+    def _follow_nodes(self) -> None:
+        """Count only the nodes that came, went or changed."""
+        dropped, rows = self._supplies.follow_nodes()
+        added = self._supplies.values[rows]
+        gained = self._slots(added).sum(axis=0) - self._slots(dropped).sum(axis=0)
+        self._totals[: len(self.footprints)] += gained
 
     def _catch_up(self) -> None:
         if self._stale:
-            rows = _rows(self._stale)
-            self._stale.clear()
-            before = self._slots(rows, self._free)
-            for need, free in self._free.items():
-                free[rows] = self._cluster.table.free(need)[rows]
-            gained = self._slots(rows, self._free) - before
-            self._totals[: len(self.footprints)] += gained.sum(axis=0)
+            self._refresh(self._stale)
 
-    def _slots(self, rows: Ints, supply: dict[Need, Ints]) -> Ints:
-        """How many pods of each footprint fit on each of these nodes."""
-        count = len(self.footprints)
-        if self._divisors is None:
-            self._divisors = {
-                need: (np.maximum(amounts[:count], 1), np.where(amounts[:count], 0, UNLIMITED))
-                for need, amounts in self._amounts.items()
-            }
-        supplies = (
-            (supply[need][rows, None] + plenty, amounts)
-            for need, (amounts, plenty) in self._divisors.items()
+    def _refresh(self, nodes: Iterable[NodeState]) -> tuple[Ints, Ints]:
+        """Count these nodes again, which include all stale ones. Returns old and new slots."""
+        supplies = self._supplies
+        rows = np.array([node.row for node in nodes if node.row >= 0], np.int64)
+        self._stale.clear()
+        before = self._slots(supplies.values[rows])
+        supplies.refresh(rows)
+        after = self._slots(supplies.values[rows])
+        self._totals[: len(self.footprints)] += (after - before).sum(axis=0)
+        return before, after
+
+    def _slots(self, supplies: Ints, first: int = 0) -> Ints:
+        """How many pods of each footprint, from `first` on, fit in each row of supplies."""
+        if len(supplies) > 1 and len(supplies) * (len(self.footprints) - first) > _MOST_CELLS:
+            return np.concatenate(
+                [self._slots(half, first) for half in np.array_split(supplies, 2)]
+            )
+        chosen = slice(first, len(self.footprints))
+        slots: Ints = (supplies[:, self._columns[:, chosen]] // self._amounts[:, chosen]).min(
+            axis=1
         )
-        return count_slots(_LIMITS[self._limits[rows, :count]], supplies)
-
-
-def _rows(nodes: Iterable[NodeState]) -> Ints:
-    return np.array([node.row for node in nodes if node.row >= 0], np.int64)
+        return slots

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from gangline.engine.cluster.cluster import Cluster
-from gangline.engine.cluster.node import NodeState
 from gangline.engine.cluster.node_filters import Check, percent
+from gangline.engine.cluster.pods_by_node import PodsByNode
 from gangline.engine.cluster.table import Ints, Mask, Table
 from gangline.engine.placement.batch import Batch
 from gangline.model.reasons import Cause
@@ -67,16 +67,36 @@ def is_anchored(cluster: Cluster, term: PodTerm) -> bool:
     return any(term.key in node.spec.labels for node in selected)
 
 
-def spread_checks(cluster: Cluster, batch: Batch) -> Iterator[Check]:
+def spread_checks(cluster: Cluster, batch: Batch, *, is_booked: bool = False) -> Iterator[Check]:
+    """Where the next pod may go or, with `is_booked`, where one that is there already may be."""
     for spread in batch.shape.spreads:
         if spread.required:
             ids = cluster.table.domains(spread.key).ids
             totals, counted = _spread_totals(cluster, batch, spread)
-            present = np.zeros(totals.size, np.bool_)
-            present[ids[counted]] = True
-            least = totals[present].min() if present.sum() >= spread.min_domains else 0
-            skew = totals[ids] + (spread.selector in batch.selectors) - least
+            more = spread.selector in batch.selectors and not is_booked
+            skew = totals[ids] + more - _least(spread, totals, ids[counted])
             yield Check(Cause.SPREAD, spread.key, (ids >= 0) & (skew <= spread.max_skew))
+
+
+def most_within_skew(
+    cluster: Cluster, batch: Batch, spread: Spread, rows: Ints, slots: Ints
+) -> int:
+    """How many of the pods a required spread lets into these slots, if no other pod comes."""
+    domains = cluster.table.domains(spread.key)
+    totals, counted = _spread_totals(cluster, batch, spread)
+    room = domains.totals(rows, slots)
+    if spread.selector not in batch.selectors:
+        highest = _least(spread, totals, domains.ids[counted]) + spread.max_skew
+        return int(room[totals <= highest].sum())
+    highest = _least(spread, totals + room, domains.ids[counted]) + spread.max_skew
+    return int(np.minimum(room, np.maximum(highest - totals, 0)).sum())
+
+
+def _least(spread: Spread, totals: Ints, ids: Ints) -> int:
+    """The lowest total among the domains with these ids, from which skew is measured."""
+    present = np.zeros(totals.size, np.bool_)
+    present[ids] = True
+    return int(totals[present].min()) if np.count_nonzero(present) >= spread.min_domains else 0
 
 
 def has_preference(batch: Batch) -> bool:
@@ -140,27 +160,20 @@ def _spread_totals(cluster: Cluster, batch: Batch, spread: Spread) -> tuple[Ints
     if spread.honours_taints:
         for check in cluster.node_filters.taint_checks(rules.tolerations):
             counted &= check.passes
-    rows, pods = _as_arrays(cluster.pod_index.counts[spread.selector].per_node)
+    rows, pods = cluster.pod_index.counts[spread.selector].per_node.arrays(table)
     return table.domains(spread.key).totals(rows, pods * counted[rows]), counted
 
 
-def _nearby(table: Table, per_node: dict[NodeState, int], key: str) -> Ints:
+def _nearby(table: Table, per_node: PodsByNode, key: str) -> Ints:
     """For each node, how many of the counted pods are in its domain."""
     domains = table.domains(key)
-    return domains.totals(*_as_arrays(per_node))[domains.ids]
+    return domains.totals(*per_node.arrays(table))[domains.ids]
 
 
-def _clear_of(table: Table, per_node: dict[NodeState, int], key: str) -> Mask:
+def _clear_of(table: Table, per_node: PodsByNode, key: str) -> Mask:
     """The nodes that have none of the counted pods in their domain."""
     domains = table.domains(key)
     clear = np.ones(len(domains.names) + 1, np.bool_)
-    clear[domains.ids[[node.row for node in per_node if node.row >= 0]]] = False
+    clear[domains.ids[per_node.arrays(table)[0]]] = False
     clear[-1] = True
     return clear.take(domains.ids)
-
-
-def _as_arrays(per_node: dict[NodeState, int]) -> tuple[Ints, Ints]:
-    rows = np.array([node.row for node in per_node], np.int64)
-    pods = np.fromiter(per_node.values(), np.int64, len(per_node))
-    known = rows >= 0
-    return rows[known], pods[known]

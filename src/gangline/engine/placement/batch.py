@@ -31,6 +31,7 @@ class Footprint(NamedTuple):
 
     def rows(self, cluster: Cluster, *, empty: bool = False) -> Ints:
         """The nodes that could take such a pod; with `empty`, if all were idle and in service."""
+        cluster.work.scan(cluster.table.size)
         supply = cluster.table.capacity if empty else cluster.supply
         fits: Mask = cluster.node_filters.allowed(
             self.nodes.lasting() if empty else self.nodes

@@ -9,8 +9,8 @@ from gangline.engine.cluster.cluster import Cluster
 from gangline.engine.cluster.node_filters import Check
 from gangline.engine.placement import affinity
 from gangline.engine.placement.batch import Batch
-from gangline.engine.placement.fill import fill, narrow, unrepelled
-from gangline.engine.placement.search import most_pods, overdrawn
+from gangline.engine.placement.counting import is_countable, most_alone, most_pods, overdrawn
+from gangline.engine.placement.fill import fill, narrow
 from gangline.model.devices import Claims
 from gangline.model.quantity import GPU
 from gangline.model.reasons import (
@@ -60,26 +60,11 @@ def shortage(cluster: Cluster, batch: Batch) -> NoRoom:
     return kind(batch.shape, len(batch.pods), pods, excluded, gpus, nodes)
 
 
-def fitting(cluster: Cluster, batch: Batch) -> int:
-    with cluster.trial():
-        return _count(cluster, batch)
-
-
 def _count(cluster: Cluster, batch: Batch) -> int:
-    """How many of the batch's pods fit. Call it in a trial, since it may book them."""
-    if not _only_keeps_apart(batch):
-        return len(fill(cluster, batch))
-    rows = unrepelled(cluster, batch)
-    return most_pods(cluster, batch, rows, batch.footprint.slots(cluster, rows))
-
-
-def _only_keeps_apart(batch: Batch) -> bool:
-    """Whether counting slots gives the number of pods that fit, with no need to book them."""
-    return not (
-        batch.required(anti=False)
-        or any(spread.required for spread in batch.shape.spreads)
-        or len(batch.footprint.apart) > 1
-    )
+    """How many of the pods fit. It books them if their rules then refuse other nodes to more."""
+    if is_countable(batch) and not any(spread.required for spread in batch.shape.spreads):
+        return most_alone(cluster, batch)
+    return len(fill(cluster, batch))
 
 
 def hopeless(cluster: Cluster, batches: list[Batch]) -> NeverFits | TooLarge | None:

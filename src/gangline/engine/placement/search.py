@@ -4,16 +4,16 @@ Filling batch after batch nearly always works. When it does not, and simple coun
 a depth-first search tries other arrangements, one pod at a time and within a budget.
 """
 
-from collections import Counter
 from collections.abc import Iterator, Mapping
 
 import numpy as np
 
 from gangline.engine.cluster.cluster import Cluster
-from gangline.engine.cluster.node import Booking, Need, NodeState
-from gangline.engine.cluster.table import Ints, Mask
+from gangline.engine.cluster.node import Booking, NodeState
+from gangline.engine.cluster.table import Ints
 from gangline.engine.placement import affinity
 from gangline.engine.placement.batch import UNLIMITED, Batch, count_slots
+from gangline.engine.placement.counting import might_fit, most_pods, overdrawn
 from gangline.engine.placement.fill import (
     fill,
     narrow,
@@ -47,6 +47,8 @@ def place(cluster: Cluster, batches: list[Batch]) -> list[Booking] | None:
 
 
 def _arrange(cluster: Cluster, batches: list[Batch]) -> list[Booking] | None:
+    if batches and batches[0].shape.spreads and not might_fit(cluster, batches):
+        return None  # Spread pods are booked one at a time, so filling would be slow to fail.
     if (bookings := fill_all(cluster, batches)) is not None:
         return bookings
     if len(batches) == 1 and len(_hard_keys(batches[0])) <= 1:
@@ -56,34 +58,6 @@ def _arrange(cluster: Cluster, batches: list[Batch]) -> list[Booking] | None:
         if found:
             trial.keep()
         return found
-
-
-def most_pods(cluster: Cluster, batch: Batch, rows: Ints, slots: Ints) -> int:
-    """An upper bound on how many of the pods fit, given how many each of these nodes can take."""
-    most = int(slots.sum())
-    for key in batch.footprint.apart:
-        ids = cluster.table.domains(key).ids[rows]
-        most = min(most, int(np.count_nonzero(np.bincount(ids + 1)[1:]) + slots[ids < 0].sum()))
-    return most
-
-
-def overdrawn(
-    cluster: Cluster, counts: Mapping[Batch, int], rows: Mapping[Batch, Ints], *, empty: bool
-) -> tuple[Need, int, int] | None:
-    """A need whose sum is more than the usable nodes have: the need, that sum, and their supply."""
-    table = cluster.table
-    demand: Counter[Need] = Counter()
-    usable: dict[Need, Mask] = {}
-    for batch, count in counts.items():
-        for need, amount in batch.footprint.needs:
-            demand[need] += amount * count
-            usable.setdefault(need, np.zeros(table.size, np.bool_))[rows[batch]] = True
-    for need, total in demand.items():
-        supply = (table.capacity(need) if empty else cluster.supply(need))[usable[need]]
-        # Summed as floats, which cannot overflow; the margin covers their rounding.
-        if supply.sum(dtype=np.float64) * (1 + 1e-12) < total:
-            return need, total, sum(supply.tolist())
-    return None
 
 
 def _hard_keys(batch: Batch) -> set[str]:

@@ -13,11 +13,12 @@ from numpy.typing import NDArray
 from gangline.engine.cluster.node import Booking, NodeState
 from gangline.engine.cluster.table import Ints, Mask
 from gangline.engine.gangs.booking_table import TIE_STEPS, BookingTable, size_of_charge
+from gangline.engine.gangs.disruption_budgets import DisruptionBudgets
 from gangline.engine.gangs.gang import GangState
 from gangline.engine.gangs.ledger import Ledger
 from gangline.engine.gangs.members import Likeness, likeness
 from gangline.engine.placement.search import place
-from gangline.engine.preemption.disruption_budgets import DisruptionBudgets, Disruptions
+from gangline.engine.preemption.disruptions import Disruptions
 from gangline.engine.preemption.node_costs import PricedEntries, resources_of
 from gangline.engine.preemption.parties import Target
 from gangline.engine.preemption.policy import PreemptionPolicy, overdue
@@ -125,11 +126,13 @@ class Choice:
             below_tier,
             policy.would_evict_in_turn(self.columns),
         )
-        self._disruptions = Disruptions(budgets, ledger)
+        self._disruptions = Disruptions(budgets, table)
         is_late = overdue(self.columns, self._preemptor.policy, self._preemptor.now)
         self._open = (self.columns["row"] >= 0) & ~(self.columns["leaving"] & is_late)
         """The bookings that have not been ruled out as victims."""
         self._open[list(passed_over)] = False
+        if budgets:
+            self._open &= ~self._disruptions.forbidden(self.columns)
         self._is_taken = np.zeros_like(self._open)
         self._is_taken[list(gone)] = True
         self._spares: dict[GangKey, Counter[Likeness]] = {}
@@ -149,9 +152,13 @@ class Choice:
                 charge = {**request.charge, **charge_of(cleared.bookings)}
                 if not self._make_quota(charge):
                     return None
-                self._reprieve(cleared.bookings, charge)
-                self._leave_nothing_to_reclaim()
+                at_hand = self._reprieve(cleared.bookings, charge)
+                has_less_room = self._leave_nothing_to_reclaim()
                 final = place(cluster, request.batches)
+                if final is None and at_hand and not has_less_room:
+                    final = at_hand  # The search for an arrangement is bounded, and missed this.
+                    for booking in final:
+                        cluster.restore(booking)
                 # The pods may have gone to other GPU models this time.
                 if final is None or not self._make_quota(charge_of(final)):
                     return None
@@ -162,10 +169,15 @@ class Choice:
             for victim in self.victims:
                 self._charge(victim, 1)
 
-    def candidates(self) -> PricedEntries:
+    def candidates(self, on: Mask) -> PricedEntries:
+        return self._candidates_among(on[self.columns["row"]])
+
+    def _candidates_among(self, entries: Mask) -> PricedEntries:
         if self._candidates is None:
             self._candidates = self._policy.candidates(self.columns) | self.columns["leaving"]
-        found = self._priced((self._candidates & self._open & ~self._is_taken).nonzero()[0])
+        found = self._priced(
+            (entries & self._candidates & self._open & ~self._is_taken).nonzero()[0]
+        )
         return found.where(found.tier < self._below_tier) if self._below_tier < math.inf else found
 
     def take(self, entries: list[int]) -> bool:
@@ -279,11 +291,11 @@ class Choice:
         priority = gang.spec.priority if victim.whole else own
         return Target(self._preemptor, gang, victim.charge, priority, whole=victim.whole)
 
-    def _leave_nothing_to_reclaim(self) -> None:
-        """Withhold what a victim could take back, once the other victims have gone too."""
+    def _leave_nothing_to_reclaim(self) -> bool:
+        """Withhold what a victim could take back once the others have gone. Says if any could."""
         evicted = {v: v.gang for v in self.victims if v.gang and v.ground}
         if len(evicted) < 2 or not any(g.terms.account.has_guarantee for g in evicted.values()):
-            return
+            return False
         for victim in evicted:  # From here on, the accounts are as the evictions will leave them.
             self._charge(victim, 1)
             evicted[victim].terms.user_account.add(victim.charge, -1)
@@ -293,6 +305,7 @@ class Choice:
             if more[victim]:
                 self._withhold(victim, victim.withheld | more[victim])
             self._charge(victim, -1)
+        return any(more.values())
 
     def _judge_before_another(self, victim: Victim) -> bool:
         """Judge the victim as if it had been chosen before the last one from its part of the tree.
@@ -370,8 +383,7 @@ class Choice:
         """Take victims under each limit that has no room for the charge, until it has."""
         user_account = self._request.user_account
         for account, meter, amount in shortfalls(user_account, charge):
-            found = self.candidates()
-            found = found.where(self._table.charged_to(account, self.columns)[found.entries])
+            found = self._candidates_among(self._table.charged_to(account, self.columns))
             for entry in found.entries[np.lexsort((found.cost, found.tier))].tolist():
                 if user_account.headroom(meter)[0] >= amount:
                     break
@@ -392,10 +404,10 @@ class Choice:
             prices[victim] = tier, is_elsewhere, cost, victim.bookings[0].pod.uid
         return sorted(prices, key=prices.__getitem__, reverse=True)
 
-    def _reprieve(self, bookings: list[Booking], charge: Charge) -> None:
-        """Put back every victim that the gang can do without."""
+    def _reprieve(self, bookings: list[Booking], charge: Charge) -> list[Booking]:
+        """Put back every victim that the gang can do without. Returns `Fit`'s last placement."""
         account = self._request.user_account
-        fit = Fit(self._cluster, self._request.batches)
+        fit = Fit(self._cluster, self._request.batches, bookings)
         stopped: set[GangState | None] = set()
         order = self._dearest_first({booking.node for booking in bookings})
         whole = {victim.gang: victim for victim in order if victim.whole}
@@ -410,6 +422,7 @@ class Choice:
                     del self.victims[victim]
                     continue
                 self._charge(victim, -1)
-                fit.drop(victim.bookings, victim.remnants)
+                fit.undo()
             if victim.whole:
                 stopped.add(victim.gang)
+        return fit.close()

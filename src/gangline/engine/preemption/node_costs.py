@@ -19,6 +19,7 @@ from gangline.model.quantity import GPU, PODS, is_accelerator
 from gangline.model.quota import MILLI
 
 _SHORTLIST_PER_SLOT = 32
+_SCANS_PER_SORT = 10
 
 
 class PricedEntries(NamedTuple):
@@ -54,7 +55,7 @@ def enough_clearings(
     cluster: Cluster, batch: Batch, columns: Columns, found: PricedEntries, wanted: int
 ) -> Clearings:
     """All the clearings, or at least the cheapest that make room for `wanted` more pods."""
-    found = found.where(usable(cluster, batch)[columns["row"][found.entries]])
+    cluster.work.scan(columns["row"].size)
     if affinity.first_terms(cluster, batch):
         domain = _cheapest_domain(cluster, batch, clearings(cluster, batch, columns, found))
         found = found.where(domain[columns["row"][found.entries]])
@@ -102,6 +103,7 @@ def usable(cluster: Cluster, batch: Batch) -> Mask:
 
 def clearings(cluster: Cluster, batch: Batch, columns: Columns, found: PricedEntries) -> Clearings:
     """Price the ways to gain slots, by countable resources alone. Give it only usable nodes."""
+    cluster.work.scan(_SCANS_PER_SORT * found.entries.size)
     rows = columns["row"][found.entries]
     useful = np.full(rows.size, 1e-6)
     for resource, need in needs_of(cluster, batch).items():

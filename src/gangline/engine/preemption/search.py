@@ -13,7 +13,7 @@ from gangline.engine.cluster.node import Booking
 from gangline.engine.cluster.table import Mask
 from gangline.engine.gangs.booking_table import Columns
 from gangline.engine.placement.batch import Batch
-from gangline.engine.placement.diagnosis import fitting
+from gangline.engine.placement.counting import fitting
 from gangline.engine.placement.fill import fill
 from gangline.engine.placement.search import place
 from gangline.engine.preemption.node_costs import (
@@ -45,8 +45,8 @@ class Occupants(Protocol):
 
     columns: Columns
 
-    def candidates(self) -> PricedEntries:
-        """The bookings that may still be released, each with its price."""
+    def candidates(self, on: Mask) -> PricedEntries:
+        """The bookings on these nodes that may still be released, each with its price."""
 
     def take(self, entries: list[int]) -> bool:
         """Release the bookings at these indexes of the booking table: all of them or none."""
@@ -60,7 +60,7 @@ def clear(cluster: Cluster, batches: list[Batch], occupants: Occupants) -> Clear
         has_ways, was_refused = False, False
         for batch in batches:
             if (short := len(batch.pods) - fitting(cluster, batch)) > 0:
-                wanted, candidates = short * 4**round_, occupants.candidates()
+                wanted, candidates = short * 4**round_, occupants.candidates(usable(cluster, batch))
                 ways = enough_clearings(cluster, batch, occupants.columns, candidates, wanted)
                 lacking = len(batch.pods) - int(ways.slots.sum())
                 if lacking > 0 and not booked and most_slots(cluster, batch) < lacking:
@@ -103,10 +103,8 @@ def _take(ways: Clearings, occupants: Occupants, wanted: int, *, may_repeat: boo
 
 def _free_any(cluster: Cluster, batches: list[Batch], occupants: Occupants, count: int) -> bool:
     """Take some occupants blindly, for what the arrays miss: ports, shared cards, affinity."""
-    found = occupants.candidates()
+    found = occupants.candidates(in_reach(cluster, batches))
     rows = occupants.columns["row"][found.entries]
-    near = in_reach(cluster, batches)[rows]
-    found, rows = found.where(near), rows[near]
     for entry in found.entries[np.lexsort((rows, found.cost, found.tier))[:count]].tolist():
         occupants.take([entry])
     return bool(rows.size)

@@ -11,13 +11,15 @@ from itertools import chain
 from gangline.engine.clock import Clock
 from gangline.engine.cluster.cluster import Cluster, Fence
 from gangline.engine.cluster.node import NodeState
-from gangline.engine.gangs.booking_table import BookingTable, amounts
+from gangline.engine.cluster.table import Mask
+from gangline.engine.gangs.booking_table import BookingTable, Columns, amounts
+from gangline.engine.gangs.disruption_budgets import DisruptionBudgets
 from gangline.engine.gangs.gang import GangState
 from gangline.engine.gangs.ledger import Ledger
 from gangline.engine.placement.pools import Pools
 from gangline.engine.preemption.census import Census
 from gangline.engine.preemption.choice import Choice, Plan, Victim
-from gangline.engine.preemption.disruption_budgets import DisruptionBudgets
+from gangline.engine.preemption.disruptions import Disruptions
 from gangline.engine.preemption.parties import Preemptor
 from gangline.engine.preemption.policy import PreemptionPolicy, has_ground
 from gangline.engine.preemption.rate_limit import EvictionRateLimit
@@ -31,7 +33,7 @@ from gangline.model.quantity import GPU
 # A choice that has failed is made again without some of its victims. Each try costs in proportion
 # to the cluster, so the number of tries is this many bookings divided by the cluster's.
 _BOOKINGS_RETRIED = 1_000
-_MOST_RETRIES = 24
+_MOST_RETRIES = 64
 
 # How many of a plan's victims are checked for whom they would evict in their turn.
 _VICTIMS_FOLLOWED = 3
@@ -66,6 +68,10 @@ class VictimPlanner:
     ) -> tuple[Plan | None, float]:
         """The cheapest plan found. `fence_for` gives the room that the gang must keep off."""
         retry = math.inf
+        if self.budgets:  # A search would run into one spent budget after another.
+            columns = self.booking_table.read([request.pool.scarce])
+            if not self._frees_enough(request, columns, columns["row"] >= 0):
+                return None, retry
         for barred in _models_to_bar(request):
             # The least work lost may take more jobs than a budget or the rate limit allows.
             for fewest_jobs in (False, True):
@@ -89,21 +95,23 @@ class VictimPlanner:
             return True, math.inf
         if not has_ground(self.census, request):
             return False, math.inf
-        scarce, retry = request.pool.scarce, math.inf
-        columns, mask = self.booking_table.read([GPU, scarce]), self.pools.mask(request.pool)
-        rows = columns["row"]
-        free = self.cluster.table.column(NodeState.balance, scarce)[mask].clip(0).sum()
+        columns, retry = self.booking_table.read([GPU, request.pool.scarce]), math.inf
         for barred in _models_to_bar(request):
             preemptor = self._preemptor(request, barred, holds_reservation)
             chosen = self.rules_for(preemptor).candidates(columns)
             retry = min(retry, preemptor.retry)
-            going = (chosen | columns["leaving"]) & (rows >= 0) & mask[rows]
-            if (
-                chosen.any()
-                and amounts(columns, scarce)[going].sum() + free >= request.scarce_amount
-            ):
+            if chosen.any() and self._frees_enough(request, columns, chosen):
                 return True, retry
         return False, retry
+
+    def _frees_enough(self, request: Request, columns: Columns, chosen: Mask) -> bool:
+        """Whether the pool could have enough of its scarce resource if these entries went."""
+        scarce, rows, mask = request.pool.scarce, columns["row"], self.pools.mask(request.pool)
+        free = self.cluster.table.column(NodeState.balance, scarce)[mask].clip(0).sum()
+        going = (chosen | columns["leaving"]) & (rows >= 0) & mask[rows]
+        disruptions = Disruptions(self.budgets, self.booking_table)
+        freed = disruptions.most_freed(columns, going, amounts(columns, scarce))
+        return bool(free + freed >= request.scarce_amount)
 
     def _choose(
         self, preemptor: Preemptor, outstayed: Collection[str], *, fewest_jobs: bool

@@ -77,11 +77,9 @@ class Account:
         self._past: Charge | dict[str, float] = {}
         self._past_as_of = scale.clock.now
         self._share_key: tuple[object, ShareKey] | None = None
-        self._idle_at_rest: dict[str, int] = {}
+        self._idle_at_rest: defaultdict[str, int] = defaultdict(int)
         for meter, amount in self.kept.items():
-            self.path[1]._pass_up(meter, 0, amount)
-            for account in self.path[1:]:
-                account._idle_at_rest[meter] = account._idle[meter]
+            self._keep(meter, amount, amount)
 
     def __lt__(self, other: "Account") -> bool:
         return (self.name, self.user) < (other.name, other.user)
@@ -111,6 +109,13 @@ class Account:
             if leaving:
                 for account in self.path:
                     account.leaving[meter] += sign * amount
+
+    def retire(self) -> None:
+        """Leave the tree. The usage leaves the accounts above as each gang is billed again."""
+        for meter, amount in self.kept.items():
+            unused = max(0, amount - self.load(meter))
+            self._keep(meter, -unused, -max(0, amount - self._idle_at_rest[meter]))
+        self.kept, self.number = {}, -1
 
     def staying(self, meter: str) -> int:
         return self.used[meter] - self.leaving[meter]
@@ -174,6 +179,14 @@ class Account:
 
     def remember(self, past: dict[str, float], as_of: float) -> None:
         self._past, self._past_as_of, self._share_key = past, as_of, None
+
+    def _keep(self, meter: str, idle: int, at_rest: int) -> None:
+        """Tell the accounts above that more is kept idle here: now, and if nothing ran."""
+        self.path[1]._pass_up(meter, 0, idle)
+        for account in self.path[1:]:
+            kept, before = account.kept.get(meter, 0), account._idle_at_rest[meter]
+            account._idle_at_rest[meter] += at_rest
+            at_rest = max(kept, before + at_rest) - max(kept, before)
 
     def _pass_up(self, meter: str, used: int, idle: int) -> None:
         """Add usage up the tree. Using what a queue keeps adds nothing to the load above it."""

@@ -1,9 +1,6 @@
 """Whose turn it is: queues by fair share down the tree, then priority, user and age."""
 
-from collections.abc import Callable
 from enum import IntEnum
-from heapq import heappop, heappush
-from itertools import groupby, pairwise
 from typing import NamedTuple
 
 from gangline.engine.quota.account import Account
@@ -36,60 +33,16 @@ class QueuePosition(NamedTuple):
         return -self.negative_priority
 
 
-class FairHeap:
-    """A heap of positions in line order.
-
-    Shares move with every start, so accounts are compared only when the first position is asked
-    for.
-    """
-
-    def __init__(self) -> None:
-        self._ranks: dict[Account, list[QueuePosition]] = {}
-        self._branches: dict[Account | None, dict[Account, None]] = {}
-        """For each account, the children that have positions below them. None has the root."""
-
-    def __bool__(self) -> bool:
-        return bool(self._ranks)
-
-    def push(self, position: QueuePosition) -> None:
-        if position.user_account not in self._ranks:
-            self._ranks[position.user_account] = []
-            for account, parent in pairwise((*position.user_account.path, None)):
-                assert account
-                self._branches.setdefault(parent, {})[account] = None
-        heappush(self._ranks[position.user_account], position)
-
-    def first(self, counts: Callable[[QueuePosition], bool]) -> QueuePosition | None:
-        """The first position that still `counts`. Those that are found not to are dropped."""
-        return self._first_below(None, counts) if self._ranks else None
-
-    def _first_below(
-        self, account: Account | None, counts: Callable[[QueuePosition], bool]
-    ) -> QueuePosition | None:
-        if account and account.user:
-            positions = self._ranks[account]
-            while positions and not counts(positions[0]):
-                heappop(positions)
-            if not positions:
-                del self._ranks[account]
-            return positions[0] if positions else None
-        children = self._branches[account]
-        for tied in _in_groups(list(children)):
-            firsts = []
-            for child in tied:
-                if position := self._first_below(child, counts):
-                    firsts.append(position)
-                else:
-                    del children[child]
-            if firsts:
-                return firsts[0] if len(firsts) == 1 else min(firsts, key=_within_tie)
-        del self._branches[account]
-        return None
-
-
 def first_among(siblings: list[Account]) -> list[Account]:
-    """The sibling accounts that are tied for first place."""
-    return _in_groups(siblings)[0]
+    """The sibling accounts that are tied for first place. Users tie, as priority comes first."""
+    user_accounts = [account for account in siblings if account.user]
+    if len(siblings) == 1 or len(user_accounts) == len(siblings):
+        return siblings
+    keys = {account: account.share_key() for account in siblings if not account.user}
+    least = min(keys.values())
+    if any(account.share_key() < least for account in user_accounts):
+        return user_accounts
+    return [account for account, key in keys.items() if key == least]
 
 
 def foremost(user_accounts: list[Account]) -> list[Account]:
@@ -111,28 +64,12 @@ def foremost(user_accounts: list[Account]) -> list[Account]:
 
 def place_in_line(position: QueuePosition) -> tuple[object, ...]:
     """A key that sorts positions as a `FairHeap` would, if no share moved."""
-    return [account.share_key() for account in position.user_account.path[-2:0:-1]], _within_tie(
-        position
-    )
+    shares = [account.share_key() for account in position.user_account.path[-2:0:-1]]
+    return shares, within_tie(position)
 
 
-def _in_groups(siblings: list[Account]) -> list[list[Account]]:
-    """Siblings in order, tied ones together. Users form one group, as priority comes first."""
-    if len(siblings) == 1:
-        return [siblings]
-    user_accounts = [account for account in siblings if account.user]
-    if len(user_accounts) == len(siblings):
-        return [user_accounts]
-    queues = sorted((each for each in siblings if not each.user), key=Account.share_key)
-    groups = [list(tied) for _, tied in groupby(queues, Account.share_key)]
-    if user_accounts:
-        groups = sorted(
-            [*groups, user_accounts], key=lambda group: min(map(Account.share_key, group))
-        )
-    return groups
-
-
-def _within_tie(position: QueuePosition) -> tuple[object, ...]:
+def within_tie(position: QueuePosition) -> tuple[object, ...]:
+    """A key that sorts the positions of queues whose shares are equal."""
     return (
         position.negative_priority,
         position.is_growth,

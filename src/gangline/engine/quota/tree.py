@@ -70,6 +70,7 @@ class Queues:
         self._users_seen = 0
         self._is_stale = False
         self._validated = ValidatedTree(self.declared, capacity.possible)
+        self.root = Account(Queue(""), None, self.scale, {})
         self._build()
 
     def declare(self, name: str, queue: Queue | None) -> None:
@@ -87,21 +88,23 @@ class Queues:
         selects = any(queue.namespaces for queue in self.declared.values())
         return old.queue != namespace.queue or (selects and old.labels != namespace.labels)
 
-    def refresh(self, *, nodes_changed: bool) -> bool:
-        """Bring the tree up to date. Returns whether its accounts are new, and so all empty."""
+    def refresh(self, *, nodes_changed: bool) -> set[str] | None:
+        """Bring the tree up to date. If it has changed, returns the queues with new accounts.
+
+        A new account is empty, and a deleted queue is among those returned.
+        """
         if not self._is_stale and not nodes_changed:
-            return False
+            return None
         meters = self.scale.meters = (*SHARED, *self._cluster.table.other_accelerators)
         self.scale.wholes = tuple(self._capacity.present(meter) or math.inf for meter in meters)
         old, self._validated = (
             self._validated,
             ValidatedTree(self.declared, self._capacity.possible),
         )
-        if self._is_stale or old.guarantees != self._validated.guarantees:
-            self._build()
-            return True
         self.root.limits = {meter: self._capacity.possible(meter) for meter in self.root.limits}
-        return False
+        if self._is_stale or old.guarantees != self._validated.guarantees:
+            return self._build()
+        return None
 
     def problem(self, name: str) -> str:
         problem = self._validated.broken.get(name)
@@ -123,15 +126,13 @@ class Queues:
 
     def namespace_account(self, namespace: str) -> Account:
         """The account for a namespace's pods that name no queue, or one that they may not use."""
-        account, refusal = self._find(self._home(namespace), namespace)
+        account, refusal = self._find(self.home(namespace), namespace)
         return self._user_account(
             self.accounts[DEFAULT_QUEUE] if refusal else account, f"{namespace}/"
         )
 
     def past_usage(self) -> Iterator[PastUsage]:
-        for account in (*self.accounts.values(), *self._user_accounts.values()):
-            if max((past := account.past()).values()) >= _FORGOTTEN:
-                yield PastUsage(account.name, account.user, past)
+        return _past_usage([*self.accounts.values(), *self._user_accounts.values()])
 
     def recall(self, usage: Iterable[PastUsage], as_of: float) -> None:
         for each in usage:
@@ -161,36 +162,51 @@ class Queues:
             ):
                 del self._user_accounts[key]
 
-    def _build(self) -> None:
-        usage, guarantees = list(self.past_usage()), self._validated.guarantees
+    def _build(self) -> set[str]:
+        """Make the accounts that differ from what they should be. Returns `refresh`'s answer."""
+        guarantees, old, root = self._validated.guarantees, self.accounts, self.root
         kept = {meter for name in guarantees for meter in self.declared[name].lending_limit}
-        whole = Queue("", cap={meter: self._capacity.possible(meter) for meter in kept})
-        self.root = Account(whole, None, self.scale, {})
-        self.accounts, self._user_accounts, self._terms, self._is_stale = {}, {}, {}, False
-        for name, guarantee in guarantees.items():
-            queue = self.declared[name]
-            parent = self.accounts.get(queue.parent, self.root)
-            self.accounts[name] = Account(queue, parent, self.scale, guarantee)
-        for name in self._validated.broken:
-            was = self.declared[name]  # A broken queue's gangs keep their protection.
-            queue = Queue(
-                name,
-                namespaces=was.namespaces,
-                min_run_time=was.min_run_time,
-                preemptible=was.preemptible,
-            )
-            self.accounts[name] = Account(queue, self.root, self.scale, {})
-        for name in guarantees:
+        if kept != root.limits.keys():
+            whole = Queue("", cap={meter: self._capacity.possible(meter) for meter in kept})
+            self.root = Account(whole, None, self.scale, {})
+        self.accounts, self._terms, self._is_stale = {}, {}, False
+        for name in (*guarantees, *self._validated.broken):
+            queue = self.declared[name] if name in guarantees else self._as_broken(name)
+            rules = queue, self.accounts.get(queue.parent, self.root), guarantees.get(name, {})
+            account = old.get(name)
+            if not account or (account.queue, account.parent, account.guarantee) != rules:
+                account = Account(rules[0], rules[1], self.scale, rules[2])
+            account.number, self.accounts[name] = len(self.accounts), account
+        changed = {n for n in (*old, *self.accounts) if old.get(n) is not self.accounts.get(n)}
+        for name in changed & guarantees.keys():
             self.time_limits.pop(name, None)
             if (limits := _time_limits(self.accounts[name])) != TimeLimits(name):
                 self.time_limits[name] = limits
-        for number, account in enumerate(self.accounts.values()):
-            account.number = number
-        self.recall(usage, self.scale.clock.now)
+        self._retire([old[name] for name in old if name in changed], changed)
+        return changed
+
+    def _as_broken(self, name: str) -> Queue:
+        """The rules of a queue that cannot be used. Its gangs keep their protection."""
+        was = self.declared[name]
+        return Queue(
+            name,
+            namespaces=was.namespaces,
+            min_run_time=was.min_run_time,
+            preemptible=was.preemptible,
+            problem=self.problem(name),
+        )
+
+    def _retire(self, queues: list[Account], names: Container[str]) -> None:
+        """Hand the past usage of these accounts, and of their users', to the new ones."""
+        keys = [key for key in self._user_accounts if key[0] in names]
+        retired = [*queues, *map(self._user_accounts.pop, keys)]
+        self.recall(_past_usage(retired), self.scale.clock.now)
+        for account in queues:
+            account.retire()
 
     def _resolve(self, gang: Gang) -> EffectiveTerms:
         namespace, terms = gang.key.namespace, gang.terms
-        name = terms.queue or self._home(namespace)
+        name = terms.queue or self.home(namespace)
         account, refusal = self._find(name, namespace)
         if isinstance(terms.refusal, reasons.QueueMissing):
             refusal = terms.refusal
@@ -227,7 +243,8 @@ class Queues:
             None if menu and menu.protected_only and preemptible is not False else menu,
         )
 
-    def _home(self, namespace: str) -> str:
+    def home(self, namespace: str) -> str:
+        """The queue of a namespace's gangs that name none."""
         known = self._namespaces.get(namespace)
         return (known and known.queue) or DEFAULT_QUEUE
 
@@ -247,6 +264,12 @@ class Queues:
             account.number, self._users_seen = self._users_seen, self._users_seen + 1
             self._user_accounts[key] = account
         return self._user_accounts[key]
+
+
+def _past_usage(accounts: list[Account]) -> Iterator[PastUsage]:
+    for account in accounts:
+        if max((past := account.past()).values()) >= _FORGOTTEN:
+            yield PastUsage(account.name, account.user, past)
 
 
 def _time_limits(account: Account) -> TimeLimits:
