@@ -9,7 +9,7 @@ from gangline.engine.cycle.preload import preload
 from gangline.engine.cycle.run import run_pass
 from gangline.engine.explain import audit, forecast, gangs, nodes, queues, why
 from gangline.engine.explain.suggestions import Suggester
-from gangline.engine.state import EngineState
+from gangline.engine.state import EngineState, OnError
 from gangline.model.decisions import Decision, NodeStatus, Progress, QueueStatus, Standing
 from gangline.model.explanation import Explanation
 from gangline.model.facts import Fact, Gang, GangKey, Pod, PodGone
@@ -25,13 +25,21 @@ class Engine:
     A pod in a `Bind` stays booked until a fact says that it is bound, gone or refused.
     """
 
-    def __init__(self, policy: Policy | None = None) -> None:
-        self._state = EngineState(policy or Policy())
+    def __init__(self, policy: Policy | None = None, on_error: OnError | None = None) -> None:
+        """With `on_error`, an unexpected error sets its gang aside, and is not raised."""
+        self._state = EngineState(policy or Policy(), on_error)
+        self._is_sliced = False
 
     @classmethod
-    def restore(cls, policy: Policy, facts: Iterable[Fact], memory: Memory | None = None) -> Self:
+    def restore(
+        cls,
+        policy: Policy,
+        facts: Iterable[Fact],
+        memory: Memory | None = None,
+        on_error: OnError | None = None,
+    ) -> Self:
         """An engine for a cluster that exists already, with what an earlier engine remembered."""
-        engine = cls(policy)
+        engine = cls(policy, on_error)
         engine.recall(memory)
         for fact in facts:
             engine.learn(fact)
@@ -49,7 +57,11 @@ class Engine:
         self._state.memory = memory
 
     def decide(self, now: float, *, limit: float = math.inf) -> list[Decision]:
-        """Run a pass. After `limit` turns the pass pauses, `unfinished`, until the next call."""
+        """Run a pass, or with a `limit` one slice of it, which leaves it `unfinished`.
+
+        A slice is about `limit` milliseconds of work, and has at most that many turns.
+        """
+        self._is_sliced = 0 < limit < math.inf
         return run_pass(self._state, now, limit)
 
     def reconsider(self, keys: Iterable[GangKey]) -> None:
@@ -62,7 +74,8 @@ class Engine:
 
     @property
     def unfinished(self) -> bool:
-        return bool(self._state.pending)
+        state = self._state
+        return bool(state.pending) or (self._is_sliced and state.booking_table.is_far_behind)
 
     @property
     def next_alarm(self) -> float | None:

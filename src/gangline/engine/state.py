@@ -1,5 +1,8 @@
 """Wires the engine's parts together. Each is given only the parts that it needs."""
 
+from collections.abc import Callable
+from typing import TypeAlias
+
 from gangline.engine.actions.admit import Admission
 from gangline.engine.actions.bookkeeping import Bookkeeper
 from gangline.engine.actions.grow import Grower
@@ -22,6 +25,7 @@ from gangline.engine.gangs.force_deleted import ForceDeleted
 from gangline.engine.gangs.ledger import Ledger
 from gangline.engine.gangs.node_health import NodeHealth
 from gangline.engine.pending.conditions import Conditions
+from gangline.engine.pending.newcomers import Newcomers
 from gangline.engine.pending.preemption_retries import PreemptionRetries
 from gangline.engine.pending.queue import PendingQueue
 from gangline.engine.pending.timers import TimerHeap
@@ -33,15 +37,19 @@ from gangline.engine.preemption.rate_limit import EvictionRateLimit
 from gangline.engine.preemption.victims import VictimPlanner
 from gangline.engine.quota.tree import Queues
 from gangline.engine.quota.usage import Charges
+from gangline.model.facts import GangKey
 from gangline.model.memory import Memory
 from gangline.model.policy import Policy
+
+OnError: TypeAlias = Callable[[GangKey, Exception], None]
+"""Hears of each error that is contained to a gang. It must be a function that can be pickled."""
 
 
 class EngineState:
     """Every part of one engine. A copy of it is a whole engine, which a forecast runs forward."""
 
-    def __init__(self, policy: Policy) -> None:
-        self.policy = policy
+    def __init__(self, policy: Policy, on_error: OnError | None = None) -> None:
+        self.policy, self.on_error = policy, on_error
         self.memory: Memory | None = None
         """What an earlier engine remembered, until the first pass takes it in."""
         clock = self.clock = Clock()
@@ -77,6 +85,7 @@ class EngineState:
         pending = self.pending = PendingQueue(conditions, clock)
         retries = self.retries = PreemptionRetries()
         timers = self.timers = TimerHeap()
+        self.newcomers = Newcomers()
         wake_ups = self.wake_ups = WakeUps(
             changes,
             cluster,

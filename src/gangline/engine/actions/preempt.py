@@ -39,6 +39,8 @@ class Preemption:
         """Whether to search for victims now. On a rate-limited ground, this uses up a search."""
         if not has_ground(self.planner.census, request):
             return False
+        if self.retries.is_resting(request.key, self.clock.now):
+            return False
         return self.has_firm_ground(request) or self.retries.may_try(request.key)
 
     def plan(self, gang: GangState, request: Request) -> tuple[Plan | None, float]:
@@ -47,13 +49,18 @@ class Preemption:
         reservations, now = self.reservations, self.clock.now
         # Evicting its way in as a guest would only get the gang evicted in turn.
         avoided = reservations.barring(request, now) + reservations.hosting(request, now)
+        work = request.cluster.work
+        before = work.steps
         plan, retry = self.planner.plan(
             request,
             partial(reservations.fence_for, request, avoided),
             gang.outstayed,
             holds_reservation=bool(reservations.nodes_of(gang.key)),
         )
-        return plan if plan and plan.victims else None, retry
+        if plan and plan.victims:
+            return plan, retry
+        self.retries.rest_after(request.key, work.steps - before, now)
+        return None, retry
 
     def carry_out(self, preemptor: GangState, plan: Plan) -> None:
         now = self.clock.now
@@ -64,11 +71,15 @@ class Preemption:
         for victim in plan.victims:
             if victim.gang and victim.ground:
                 by_gang.setdefault(victim.gang, []).append(victim)
-        stops = [
-            stop
-            for gang in sorted(by_gang, key=lambda gang: gang.key)
-            if (stop := self._stop(gang, by_gang[gang], preemptor, unbound))
-        ]
+        try:
+            stops = [
+                stop
+                for gang in sorted(by_gang, key=lambda gang: gang.key)
+                if (stop := self._stop(gang, by_gang[gang], preemptor, unbound))
+            ]
+        except Exception:  # No decision will tell of the stops so far, so those pods run on.
+            self.books.ledger.cancel_stop(uids, [gang.key for gang in by_gang], until=now)
+            raise
         if by_gang:
             self.cycle_breaker.record(preemptor.key, [gang.key for gang in by_gang], now)
         if stops:

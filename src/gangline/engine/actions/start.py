@@ -19,6 +19,7 @@ from gangline.engine.pending.queue import RequeueWhen, Signal
 from gangline.engine.quota.request import Request, shortfalls
 from gangline.engine.quota.usage import Charges, charge_of
 from gangline.model.decisions import Admit
+from gangline.model.policy import Order
 from gangline.model.reasons import AwaitingExits, QuotaReserved
 
 
@@ -74,7 +75,21 @@ class Starter:
             for refusal in refusals.values():
                 refused.requeue_when |= refusal.requeue_when
             refused.requeue_when |= RequeueWhen(events_that_make_room(choice))
+        elif not (choice or gang.spec.fewest or gang.terms.menu or missing.absent):
+            refused.only_request = lasting[0]
         return refused
+
+    def start_out_of_turn(self, gang: GangState) -> Started | None:
+        """Start a pending gang in free room, unless its queue keeps order. Or change nothing."""
+        if gang.run or gang.terms.order not in (Order.BACKFILL, Order.GREEDY):
+            return None
+        candidates = gang.placeable(self.clock.now)
+        if not gang.can_start_with(missing := gang.missing(candidates, self.clock.now)):
+            return None
+        for request in alternatives(self.admission, gang, candidates, missing).lasting:
+            if not isinstance(answer := self.admission.admit(request), Denial):
+                return self._begin(gang, request, answer)
+        return None
 
     def start_nominated(self, gang: GangState) -> Outcome:
         """The turn of a gang that others were stopped for. It binds only once they are gone."""

@@ -206,6 +206,10 @@ class Cluster:
         """The present point in the log, for `undo` to go back to."""
         return len(self._log)
 
+    def uncommitted(self) -> list[Booking]:
+        """The bookings that were made since the last commit."""
+        return [booking for booking, made, _ in self._log if made]
+
     def undo(self, mark: int) -> None:
         while len(self._log) > mark:
             booking, made, _ = self._log.pop()

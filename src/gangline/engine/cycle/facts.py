@@ -4,6 +4,7 @@ from typing import assert_never
 
 from gangline.engine.actions.stop import RETRY_SECONDS
 from gangline.engine.cluster.cluster import Cluster
+from gangline.engine.cycle.faults import contain_fact
 from gangline.engine.gangs.ledger import Ledger
 from gangline.engine.quota.tree import Queues
 from gangline.engine.state import EngineState
@@ -13,6 +14,13 @@ from gangline.model.policy import Queue
 
 
 def learn(state: EngineState, fact: Fact) -> None:
+    try:
+        _hand_over(state, fact)
+    except Exception as error:
+        contain_fact(state, fact, error)
+
+
+def _hand_over(state: EngineState, fact: Fact) -> None:
     ledger = state.ledger
     match fact:
         case facts.Pod():
@@ -30,7 +38,7 @@ def learn(state: EngineState, fact: Fact) -> None:
         case facts.BindFailed():
             ledger.unbind(fact)
         case facts.StopRefused(uids, at, gang):
-            ledger.cancel_stop(uids, gang, until=at + RETRY_SECONDS)
+            ledger.cancel_stop(uids, [gang] if gang else [], until=at + RETRY_SECONDS)
         case facts.Node():
             ledger.set_node(state.health.marked(fact))
         case facts.NodeGone(name):

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection
 
+from gangline.engine.cycle.faults import contain, keep_aside
 from gangline.engine.gangs.gang import GangState
 from gangline.engine.gangs.states import Nominated, Pending, Running, Stopping, Timer
 from gangline.engine.quota.fair_share import Step
@@ -68,9 +69,13 @@ def restore_reservations(state: EngineState) -> None:
     for gang in sorted(holders, key=lambda gang: gang.position(Step.START)):
         if (
             isinstance(gang.state, Pending)
+            and not gang.fault
             and _step_for(gang, state.clock.now, was_nominated=False) is not None
         ):
-            state.starter.reserve_again(gang)
+            try:
+                state.starter.reserve_again(gang)
+            except Exception as error:
+                contain(state, gang, error)
     reservations.earlier = {}
 
 
@@ -78,7 +83,10 @@ def refresh_gangs(state: EngineState) -> None:
     if state.changes.has_unrefreshed:
         state.books.recount_foreign_pods()
         for gang in state.ledger.take_changed():
-            _refresh(state, gang)
+            try:
+                _refresh(state, gang)
+            except Exception as error:
+                contain(state, gang, error)
         state.ledger.earlier_nominees.clear()
         state.changes.victims = True
     state.wake_ups.commit()
@@ -86,6 +94,12 @@ def refresh_gangs(state: EngineState) -> None:
 
 
 def _refresh(state: EngineState, gang: GangState) -> None:
+    gang.index_selectors(state.cluster.pod_index)
+    if gang.fault and state.clock.now < gang.timer(Timer.FAULT):
+        gang.terms = state.queues.terms_of(gang.spec)  # Its queue may have a new account.
+        keep_aside(state, gang)
+        return
+    gang.fault = None
     now, old_terms, terms = state.clock.now, gang.terms, state.queues.terms_of(gang.spec)
     if state.cycle_breaker.is_in_cycle(gang.key, now):
         gang.set_timer(Timer.CYCLE, paused_until := state.cycle_breaker.paused_until(gang.key))

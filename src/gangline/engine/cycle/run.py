@@ -1,7 +1,9 @@
 """One pass: start preemptors, replace lost pods, start waiting gangs, and add elastic pods."""
 
 import math
+from collections.abc import Callable
 
+from gangline.engine.cycle.faults import contain, undo_turn
 from gangline.engine.cycle.refresh import (
     refresh_budgets,
     refresh_gangs,
@@ -12,11 +14,33 @@ from gangline.engine.gangs.gang import GangState
 from gangline.engine.pending.outcomes import Outcome, Refused, Stopped, Whole, next_step
 from gangline.engine.quota.fair_share import Step
 from gangline.engine.state import EngineState
+from gangline.engine.work import MILLISECOND
 from gangline.model.decisions import Decision
+
+# A slice is measured in turns. A turn that works more than this counts as several.
+_STEPS_PER_TURN = MILLISECOND
 
 
 def run_pass(state: EngineState, now: float, limit: float = math.inf) -> list[Decision]:
-    """Give turns until no gang is worth one, or `limit` have been given."""
+    """Give turns until no gang is worth one, or the work of `limit` short turns has been done."""
+    _follow_facts(state, now)
+    work, steps_left = state.cluster.work, limit * _STEPS_PER_TURN
+    state.wake_ups.wake_preemptors()  # Before any turn, or a gang might start only to be evicted.
+    while steps_left > 0:
+        before = work.total
+        if _give_next_turn(state):
+            refresh_gangs(state)
+            steps_left -= max(work.total - before, _STEPS_PER_TURN)
+        elif not state.wake_ups.wake_preemptors():
+            break
+    if 0 < steps_left < math.inf and not state.books.decisions:
+        _prepare_for_searches(state, steps_left)
+    state.newcomers.end_slice(is_paused=bool(state.pending))
+    return state.books.take_decisions()
+
+
+def _follow_facts(state: EngineState, now: float) -> None:
+    state.newcomers.add(state.changes.gangs)
     state.clock.advance(now)
     now = state.clock.now
     state.ledger.touch(state.timers.take_due(now))
@@ -28,15 +52,49 @@ def run_pass(state: EngineState, now: float, limit: float = math.inf) -> list[De
     state.cluster.refresh_fragmentation()
     if state.reservations.earlier:
         restore_reservations(state)
-    state.wake_ups.wake_preemptors()  # Before any turn, or a gang might start only to be evicted.
-    while limit > 0:
-        if position := state.pending.pop():  # Positions come in the order of the steps.
-            limit -= 1
-            _give_turn(state, state.ledger.gangs[position.gang], position.step)
-            refresh_gangs(state)
-        elif not state.wake_ups.wake_preemptors():
-            break
-    return state.books.take_decisions()
+
+
+def _prepare_for_searches(state: EngineState, steps: float) -> None:
+    """Use an idle slice for the booking table, so that no search has to catch up with it all."""
+    work, table = state.cluster.work, state.booking_table
+    until = work.total + steps
+    while table.is_far_behind and work.total < until:
+        table.catch_up(in_part=True)
+
+
+def _give_next_turn(state: EngineState) -> bool:
+    """Returns False if no gang is worth a turn."""
+    gangs, work = state.ledger.gangs, state.cluster.work
+    while key := state.newcomers.pop():
+        if (gang := gangs.get(key)) and state.pending.is_active(gang.position(Step.START)):
+            _contained(state, gang, _let_ahead)
+            return True
+    if not (position := state.pending.pop()):  # Positions come in the order of the steps.
+        return False
+    gang, before = gangs[position.gang], work.total
+    was_in_line = position.step is Step.START and not gang.run
+    _contained(state, gang, _give_turn, position.step)
+    steps = max(work.total - before, _STEPS_PER_TURN)
+    state.newcomers.count_turn(steps, has_started=was_in_line and bool(gang.run))
+    return True
+
+
+def _contained(
+    state: EngineState, gang: GangState, turn: Callable[..., None], *arguments: Step
+) -> None:
+    held = gang.held.copy()
+    try:
+        turn(state, gang, *arguments)
+    except Exception as error:
+        undo_turn(state, gang, held)
+        contain(state, gang, error)
+
+
+def _let_ahead(state: EngineState, gang: GangState) -> None:
+    """Start a newcomer if it can start at once. If not, it keeps its turn in the line."""
+    if started := state.starter.start_out_of_turn(gang):
+        state.pending.remove(gang.key)
+        _end_turn(state, gang, Step.START, started)
 
 
 def _give_turn(state: EngineState, gang: GangState, step: Step) -> None:
@@ -54,6 +112,10 @@ def _give_turn(state: EngineState, gang: GangState, step: Step) -> None:
             outcome = state.starter.start(gang)
         case Step.GROW:
             outcome = state.grower.grow(gang)
+    _end_turn(state, gang, step, outcome)
+
+
+def _end_turn(state: EngineState, gang: GangState, step: Step, outcome: Outcome) -> None:
     if isinstance(outcome, Refused):
         state.books.report(gang, outcome.reason)
     elif not isinstance(outcome, Stopped) and next_step(gang, outcome) is None:

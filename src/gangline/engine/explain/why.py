@@ -33,7 +33,14 @@ def explain(
 ) -> Iterator[Explanation]:
     explainer = _Explainer(state)
     for gang in filter(None, map(state.ledger.gangs.get, keys)):
-        yield replace(explainer.explain(gang), estimated_start=starts.get(gang.key))
+        try:
+            explanation = explainer.explain(gang)
+        except Exception as error:
+            if not state.on_error:
+                raise
+            state.on_error(gang.key, error)
+            explanation = Explanation(gang.key, gang.phase, gang.reason)
+        yield replace(explanation, estimated_start=starts.get(gang.key))
 
 
 def gpus_lost(ledger: Ledger, gang: GangState) -> GpusLost | None:

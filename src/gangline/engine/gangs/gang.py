@@ -30,7 +30,7 @@ from gangline.model import replace
 from gangline.model.decisions import Phase, Progress
 from gangline.model.facts import Admission, Gang, GangKey, Pod, Stage, undeclared
 from gangline.model.memory import ShortRun
-from gangline.model.reasons import Reason
+from gangline.model.reasons import InternalError, Reason
 from gangline.model.selectors import Labels
 from gangline.model.shape import Shape
 
@@ -53,6 +53,8 @@ class GangState:
         """The room that the gang has preempted for while it runs."""
         self.reason: Reason | None = None
         """Why the gang last waited, or was stopped."""
+        self.fault: InternalError | None = None
+        """The error for which the gang is set aside, until it changes or its timer ends."""
         self.time_limit = math.inf
         self.admitted = 0
         """How many pods the gang was admitted with, if its job makes none until it is admitted."""
@@ -76,16 +78,18 @@ class GangState:
             self.admitted, self._was_stopped = 0, False
         if spec.localities != self.spec.localities:
             self.members.losses.rewrite(partial(localised, spec))
-        self.spec = spec
+        self.spec, self.fault = spec, None
         if self.admitted and spec.fewest and spec.admission is Admission.WANTED:
             self._admit(self.admitted)  # The job does not show its smaller size yet.
 
     def set_pod(self, pod: Pod, *, booked: bool) -> None:
+        self.fault = None
         self.members.file(self.spec, pod, booked=booked)
         if isinstance(self.state, Stopping) and (pod.finished or pod.terminating):
             self.state.pods.discard(pod.uid)
 
     def remove_pod(self, uid: str, *, moved: bool = False) -> None:
+        self.fault = None
         self.members.remove(self.spec, uid, moved=moved)
         if isinstance(self.state, Stopping):
             self.state.pods.discard(uid)
@@ -182,6 +186,15 @@ class GangState:
             self.nomination = None
         if isinstance(self.state, Nominated):
             self.state = _PENDING
+
+    def forget_holds(self) -> None:
+        """Drop the holds from the record, once the caller has released their bookings."""
+        self.holds.keep([])
+        self.nomination = None
+
+    def set_aside(self, fault: InternalError, until: float = math.inf) -> None:
+        self.fault = fault
+        self.set_timer(Timer.FAULT, until)
 
     def start(self, bookings: list[Booking], now: float, *, guest: bool) -> None:
         """Begin a run on these bookings. The ones for stand-ins become holds."""

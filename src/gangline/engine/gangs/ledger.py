@@ -62,9 +62,9 @@ class Ledger:
         if old or pod.node:
             self._rebook(self._flavored(pod))
         if old and old.gang and old.gang != pod.gang:
-            self._changing(old.gang).remove_pod(old.uid, moved=True)
+            self.changing(old.gang).remove_pod(old.uid, moved=True)
         if pod.gang:
-            self._changing(pod.gang).set_pod(pod, booked=pod.uid in self.bookings)
+            self.changing(pod.gang).set_pod(pod, booked=pod.uid in self.bookings)
         if pod.gang and not old and pod.terminating and pod.tenure.evicted_for:
             self.earlier_nominees.add(pod.tenure.evicted_for)
             self.gangs[pod.gang].note_eviction(pod.tenure.evicted_for)
@@ -75,7 +75,7 @@ class Ledger:
         if pod := self.pods.pop(uid, None):
             self._unbook(uid)
             if pod.gang:
-                self._changing(pod.gang).remove_pod(uid)
+                self.changing(pod.gang).remove_pod(uid)
             else:
                 self._changes.foreign_pods.add(uid)
 
@@ -103,25 +103,25 @@ class Ledger:
         pod = self.pods[uid]
         assert pod.gang
         self._unbook(uid)
-        gang = self._changing(pod.gang)
+        gang = self.changing(pod.gang)
         gang.set_pod(pod, booked=False)
         return gang
 
-    def cancel_stop(self, uids: Collection[str], key: GangKey | None, until: float) -> None:
+    def cancel_stop(self, uids: Collection[str], keys: Iterable[GangKey], until: float) -> None:
         """Keep pods that could not be stopped. The gangs that awaited them must plan again."""
-        if key in self.gangs:
-            self._changing(key).cancel_stop()
+        for key in filter(self.gangs.__contains__, keys):
+            self.changing(key).cancel_stop()
         for pod in filter(None, map(self.pods.get, uids)):
             if pod.gang:
-                self._changing(pod.gang).keep_running(pod, until, booked=pod.uid in self.bookings)
+                self.changing(pod.gang).keep_running(pod, until, booked=pod.uid in self.bookings)
         for gang in self.gangs.values():
             if not gang.awaited.isdisjoint(uids):
-                self._changing(gang.key).await_only(())
+                self.changing(gang.key).await_only(())
 
     def declare(self, spec: Gang) -> None:
         if spec.key in self.gangs and self.gangs[spec.key].spec == spec:
             return
-        gang = self._changing(spec.key)
+        gang = self.changing(spec.key)
         has_moved = gang.spec.localities != spec.localities
         gang.declare(spec)
         if has_moved:
@@ -131,7 +131,7 @@ class Ledger:
     def undeclare(self, key: GangKey) -> None:
         """Forget a gang's declaration. Its pods may run on, and keep their priority and terms."""
         if key in self.gangs:
-            gang = self._changing(key)
+            gang = self.changing(key)
             old = gang.spec
             kept = {"priority": old.priority, "terms": old.terms, "localities": old.localities}
             gang.declare(replace(undeclared(key), **kept))
@@ -159,7 +159,6 @@ class Ledger:
         gangs = [self.gangs[key] for key in sorted(self._changes.gangs)]
         self._changes.gangs = set()
         for gang in gangs:
-            gang.index_selectors(self._cluster.pod_index)
             if not gang.members.pods and gang.spec.blocker == undeclared(gang.key).blocker:
                 del self.gangs[gang.key]
         return gangs
@@ -167,11 +166,11 @@ class Ledger:
     def touch_pods(self, pods: Iterable[Pod]) -> None:
         for pod in pods:
             if pod.gang:
-                self._changing(pod.gang)
+                self.changing(pod.gang)
             else:
                 self._changes.foreign_pods.add(pod.uid)
 
-    def _changing(self, key: GangKey) -> GangState:
+    def changing(self, key: GangKey) -> GangState:
         """The gang, which the caller is about to change. It is made if need be."""
         self._changes.gangs.add(key)
         if not (gang := self.gangs.get(key)):

@@ -69,6 +69,8 @@ class Timer(Enum):
     """The API server refused to stop the gang, which is left alone until then."""
     CYCLE = auto()
     """The gang has taken part in a cycle of evictions, and may evict nobody until then."""
+    FAULT = auto()
+    """The gang was set aside after an internal error, and is left so until then."""
     REST = auto()
     """An admitted job made no pods, and may not take room again until then."""
 

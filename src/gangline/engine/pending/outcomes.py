@@ -57,6 +57,8 @@ class Refused:
     """Whether the gang keeps its reservations, and its place at the head of its queue."""
     retry_preemption_at: float = math.inf
     """When time alone may give a preemptor more victims."""
+    only_request: Request | None = None
+    """What a pending gang asked for, if that is the one way in which it could start."""
 
 
 Outcome: TypeAlias = Started | Whole | Grew | Deferred | Preempted | Stopped | Refused

@@ -11,12 +11,18 @@ from itertools import chain, zip_longest
 
 from gangline.engine.quota.account import Account
 from gangline.engine.quota.request import Request
+from gangline.engine.work import MILLISECOND
 from gangline.model.facts import GangKey
 
 # A search for victims costs in proportion to the cluster, so its rate limit is in nodes.
 _NODES_PER_SECOND = 50_000
 _NODES_AT_ONCE = 10_000
 _LEAST_AT_ONCE = 2
+
+# After a long search that finds nothing, its gang rests, so that it takes a twentieth of the time.
+_LONG_SEARCH = 50 * MILLISECOND
+_STEPS_PER_SECOND_OF_REST = 50 * MILLISECOND
+_LONGEST_REST = 30.0
 
 
 class PreemptionRetries:
@@ -29,6 +35,7 @@ class PreemptionRetries:
         self._round: deque[Request] = deque()
         self._least_refused: dict[object, int] = {}
         self._called: set[GangKey] = set()
+        self._resting: dict[GangKey, float] = {}
         self._is_due = False
         self._retry = math.inf
         self._tries, self._counted_at = math.inf, -math.inf
@@ -69,6 +76,18 @@ class PreemptionRetries:
             return False
         return True
 
+    def rest_after(self, gang: GangKey, steps: int, now: float) -> None:
+        """Note that a search has taken this many steps, and found nothing."""
+        if steps > _LONG_SEARCH:
+            self._resting = {key: until for key, until in self._resting.items() if until > now}
+            self._resting[gang] = now + min(steps / _STEPS_PER_SECOND_OF_REST, _LONGEST_REST)
+
+    def is_resting(self, gang: GangKey, now: float) -> bool:
+        """Whether the gang must not search yet. If so, it is looked at again when it may."""
+        if is_resting := now < self._resting.get(gang, -math.inf):
+            self.retry_at(self._resting[gang])
+        return is_resting
+
     def refund(self) -> None:
         """Give back the last try, which led to a preemption."""
         self._tries += 1
@@ -88,7 +107,11 @@ class PreemptionRetries:
         self._tries, self._counted_at = min(self._tries + earned, most), now
         while self._tries >= 1 and (self._round or self._begin_round(could_preempt)):
             request = self.requests.get(self._round.popleft().key)
-            if not request or not self._is_smallest_yet(request):
+            if (
+                not request
+                or self.is_resting(request.key, now)
+                or not self._is_smallest_yet(request)
+            ):
                 continue
             self._tries -= 1
             if is_worth_a_try(request):

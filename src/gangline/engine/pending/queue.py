@@ -1,7 +1,7 @@
 """Which gang to try next. A refused gang sleeps until the answer could be another."""
 
 from bisect import bisect_left, insort
-from collections.abc import Collection
+from collections.abc import Collection, Hashable, Iterable
 from enum import Enum
 from typing import NamedTuple, TypeAlias
 
@@ -11,6 +11,7 @@ from gangline.engine.clock import Clock
 from gangline.engine.cluster.node import NodeState
 from gangline.engine.cluster.table import Ints
 from gangline.engine.pending.conditions import Condition, Conditions, HasRoom, QuotaCondition
+from gangline.engine.pending.listeners import Listeners
 from gangline.engine.pending.room_waiters import RoomWaiters
 from gangline.engine.placement.batch import Footprint
 from gangline.engine.quota.account import Account
@@ -63,7 +64,7 @@ class PendingQueue:
         self._conditions, self._room, self._clock = conditions, conditions.room, clock
         self._active: dict[GangKey, QueuePosition] = {}
         self._asleep: dict[GangKey, tuple[QueuePosition, RequeueWhen]] = {}
-        self._listeners: dict[Event, set[GangKey]] = {}
+        self._listeners = Listeners[Event]()
         self._footprints: set[Footprint | Gain] = set()
         self._gains: set[Footprint | Gain] = set()
         """With `_footprints`, the events about room that some gang listens for."""
@@ -86,16 +87,21 @@ class PendingQueue:
             self._active[position.gang] = position
             self._next[position.step].push(position)
 
+    def is_active(self, position: QueuePosition) -> bool:
+        return self._active.get(position.gang) == position
+
     def requeue(self, gang: GangKey) -> None:
         """Activate the gang, if it sleeps."""
         if gang in self._asleep:
             self.activate(self._asleep[gang][0])
 
-    def sleep(self, position: QueuePosition, when: RequeueWhen) -> None:
+    def sleep(self, position: QueuePosition, when: RequeueWhen, likeness: Hashable = None) -> None:
+        """Put a gang to sleep. Gangs with an equal `likeness` would all be refused alike."""
         gang = position.gang
         self._asleep[gang] = position, when
+        if when.events:
+            self._listeners.add(position, when.events, likeness)
         for event in when.events:
-            self._listeners.setdefault(event, set()).add(gang)
             if isinstance(event, Footprint | Gain):
                 self._room.watch(_footprint_of(event))
                 self._room_events_like(event).add(event)
@@ -113,14 +119,13 @@ class PendingQueue:
         if gang not in self._asleep:
             return
         position, when = self._asleep.pop(gang)
+        if when.events:
+            self._push(self._listeners.remove(position))
         for event in when.events:
-            self._listeners[event].remove(gang)
-            if not self._listeners[event]:
-                del self._listeners[event]
             if isinstance(event, Footprint | Gain):
                 self._room.unwatch(_footprint_of(event))
                 if event not in self._listeners:
-                    self._room_events_like(event).remove(event)
+                    self._room_events_like(event).discard(event)
         for place in self._places.pop(gang, ()):
             self._room_waiters.remove(place)
             self.recheck_room_waiters()
@@ -166,8 +171,7 @@ class PendingQueue:
         now = self._clock.now
         if self._room_waiters and self._room_waiters_checked != now:
             self._room_waiters_checked = now
-            for first in self._room_waiters.first(now):
-                self._next[first.step].push(first)
+            self._push(self._room_waiters.first(now))
         for heap in self._next:
             if position := heap.first(self._is_worth_a_try):
                 self.remove(position.gang)
@@ -184,20 +188,24 @@ class PendingQueue:
                 self._announce(event)
 
     def _announce(self, event: Event) -> None:
-        for gang in list(self._listeners.get(event, ())):
-            self.requeue(gang)
+        self._push(self._listeners.announce(event))
+
+    def _push(self, positions: Iterable[QueuePosition]) -> None:
+        for position in positions:
+            self._next[position.step].push(position)
 
     def _push_if_met(self, condition: QuotaCondition, firsts: list[QueuePosition]) -> None:
         # Whether a gang is next depends on its position, so `pop` asks that of each.
         is_hopeful = isinstance(condition, IsNext)
         if is_hopeful or self._conditions.is_met(condition, firsts[0], self._clock.now):
-            for position in firsts:
-                self._next[position.step].push(position)
+            self._push(firsts)
 
     def _is_worth_a_try(self, position: QueuePosition) -> bool:
         if not (asleep := self._asleep.get(position.gang)):
-            return self._active.get(position.gang) == position
+            return self.is_active(position)
         if asleep[0] == position:
+            if self._listeners.has_news(position.gang):
+                return True
             for condition in asleep[1].conditions:
                 if self._conditions.is_met(condition, position, self._clock.now):
                     return True

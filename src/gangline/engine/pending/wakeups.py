@@ -1,6 +1,7 @@
 """The one place where gangs are woken and put to sleep."""
 
 import math
+from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import partial
 
@@ -22,6 +23,8 @@ from gangline.engine.quota.request import Request
 from gangline.engine.quota.tree import Queues
 from gangline.model.facts import GangKey
 from gangline.model.policy import Policy
+
+_CONTENT = Refused(None)
 
 
 @dataclass(frozen=True)
@@ -93,6 +96,11 @@ class WakeUps:
         is_resting = step is None and self.clock.now < rests_until
         self.timers.set(gang.key, rests_until if is_resting else math.inf)
 
+    def set_aside(self, gang: GangState) -> None:
+        self._withdraw(gang.key)
+        self.pending.remove(gang.key)
+        self.timers.set(gang.key, gang.timer(Timer.FAULT))
+
     def after_turn(self, gang: GangState, step: Step, outcome: Outcome) -> None:
         """Commit what the turn has done, and say when the gang is to have its next."""
         refusal = outcome if isinstance(outcome, Refused) else None
@@ -111,9 +119,10 @@ class WakeUps:
         self.commit()
         self.timers.set(gang.key, gang.next_timer(self.clock.now, self.policy.repair_deadline))
         if again is None:
-            self._put_to_sleep(gang, step, refusal.requeue_when if refusal else NEVER)
+            self._put_to_sleep(gang, step, refusal or _CONTENT)
 
-    def _put_to_sleep(self, gang: GangState, step: Step, when: RequeueWhen) -> None:
+    def _put_to_sleep(self, gang: GangState, step: Step, refusal: Refused) -> None:
+        when = refusal.requeue_when
         if holds := gang.held:  # A change on their nodes may spoil a hold, or let it grow.
             when |= RequeueWhen((*{hold.node for hold in holds}, Signal.NODES))
             step = Step.REPAIR if gang.run else Step.NOMINATED
@@ -122,7 +131,10 @@ class WakeUps:
         elif step is Step.GROW:
             step = gang.growth_step
         if when != NEVER or gang.key in self.retries.requests:
-            self.pending.sleep(gang.position(step), when)
+            is_plain = (
+                when.events and step is Step.START and not self.reservations.held_by(gang.key)
+            )
+            self.pending.sleep(gang.position(step), when, _likeness(refusal) if is_plain else None)
 
     def _withdraw(self, key: GangKey) -> None:
         """Have the gang hold up no other, and wait for no chance to preempt."""
@@ -135,3 +147,19 @@ class WakeUps:
         is_worth, retry = self.victim_planner.is_worth_a_try(request, holds_reservation=is_holder)
         self.retries.retry_at(retry)
         return is_worth
+
+
+def _likeness(refusal: Refused) -> Hashable:
+    """All that decides whether a waiting gang starts, besides its age."""
+    if not (request := refusal.only_request):
+        return None
+    terms, batches = request.terms, request.batches
+    pods = tuple((batch.shape, batch.selectors, len(batch.pods)) for batch in batches)
+    return (
+        terms.user_account,
+        terms.grounds,
+        request.profile,
+        pods,
+        *request.floor.items(),
+        type(refusal.reason),
+    )

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -26,7 +27,7 @@ from gangline.engine.preemption.reprieve import Fit
 from gangline.engine.preemption.search import clear
 from gangline.engine.quota.entitlement import resource_of
 from gangline.engine.quota.request import shortfalls
-from gangline.engine.quota.usage import charge_of, pod_charge, unplaced
+from gangline.engine.quota.usage import charge_of, pod_charge, uncharged, unplaced
 from gangline.model import replace
 from gangline.model.facts import GangKey
 from gangline.model.policy import Ground
@@ -270,12 +271,8 @@ class Choice:
         others = [each for each in self.victims if each.ground]
         if not others or self.columns["leaving"][victim.entries[0]]:
             return False
-        for each in others:
-            self._charge(each, 1)
-        has_ground = self._judge(victim)
-        for each in others:
-            self._charge(each, -1)
-        return has_ground
+        with self._charged(others, 1):
+            return self._judge(victim)
 
     def _judge(self, victim: Victim) -> bool:
         """Whether there is a ground to evict the victim. If so, it is recorded."""
@@ -296,15 +293,12 @@ class Choice:
         evicted = {v: v.gang for v in self.victims if v.gang and v.ground}
         if len(evicted) < 2 or not any(g.terms.account.has_guarantee for g in evicted.values()):
             return False
-        for victim in evicted:  # From here on, the accounts are as the evictions will leave them.
-            self._charge(victim, 1)
-            evicted[victim].terms.user_account.add(victim.charge, -1)
-        more = {v: self._target(gang, v).could_reclaim - v.withheld for v, gang in evicted.items()}
-        for victim, gang in evicted.items():
-            gang.terms.user_account.add(victim.charge)
-            if more[victim]:
+        bills = [(gang.terms.user_account, victim.charge) for victim, gang in evicted.items()]
+        with self._charged(evicted, 1), uncharged(bills):  # As the evictions will leave it.
+            more = {v: self._target(g, v).could_reclaim - v.withheld for v, g in evicted.items()}
+        for victim in filter(more.__getitem__, evicted):
+            with self._charged([victim], 1):
                 self._withhold(victim, victim.withheld | more[victim])
-            self._charge(victim, -1)
         return any(more.values())
 
     def _judge_before_another(self, victim: Victim) -> bool:
@@ -317,15 +311,14 @@ class Choice:
         earlier = (v for v in reversed(self.victims) if v.gang and v.ground)
         related = [v for v in earlier if v.gang and v.gang.terms.account.path[-2] is top]
         for other in related[:_ORDERS_TRIED]:
-            self._charge(other, 1)
-            verdict = other.ground, other.withheld
-            is_allowed = self._judge(victim)
-            if is_allowed:
-                self._charge(victim, -1)
-                is_allowed = self._judge(other) and other.withheld <= verdict[1]
-                self._charge(victim, 1)
-            other.ground, other.withheld = verdict
-            self._charge(other, -1)
+            with self._charged([other], 1):
+                verdict = other.ground, other.withheld
+                try:
+                    if is_allowed := self._judge(victim):
+                        with self._charged([victim], -1):
+                            is_allowed = self._judge(other) and other.withheld <= verdict[1]
+                finally:
+                    other.ground, other.withheld = verdict
             if is_allowed:
                 return True
         return False
@@ -369,6 +362,17 @@ class Choice:
             return self._cluster.book(pod, booking.node, booking.devices, booking.grants)
         shape = intern(replace(shape, requests=requests, share=None, claims=None))
         return self._cluster.book(replace(booking.pod, shape=shape), booking.node, ())
+
+    @contextmanager
+    def _charged(self, victims: Collection[Victim], sign: int) -> Iterator[None]:
+        """For a moment, count the victims as staying or, with a `sign` of -1, as gone."""
+        for victim in victims:
+            self._charge(victim, sign)
+        try:
+            yield
+        finally:
+            for victim in victims:
+                self._charge(victim, -sign)
 
     def _charge(self, victim: Victim, sign: int) -> None:
         if victim.gang:

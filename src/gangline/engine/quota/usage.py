@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
@@ -62,17 +62,22 @@ class Charges:
                     if account.limits:
                         self._changes.usage.setdefault(account, False)
 
-    @contextmanager
-    def lifted(self, payer: object) -> Iterator[None]:
+    def lifted(self, payer: object) -> AbstractContextManager[None]:
         """For a moment, let the accounts be as if the payer's pods that stay were not there."""
         bill = self._bills.get(payer)
-        if bill:
-            bill.user_account.add(bill.staying, -1)
-        try:
-            yield
-        finally:
-            if bill:
-                bill.user_account.add(bill.staying)
+        return uncharged([(bill.user_account, bill.staying)] if bill else [])
+
+
+@contextmanager
+def uncharged(charges: list[tuple[Account, Charge]]) -> Iterator[None]:
+    """For a moment, take these charges off their accounts."""
+    for account, charge in charges:
+        account.add(charge, -1)
+    try:
+        yield
+    finally:
+        for account, charge in charges:
+            account.add(charge)
 
 
 def charge_key(booking: Booking) -> ChargeKey:
