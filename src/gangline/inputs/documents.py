@@ -7,15 +7,17 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
-import yaml
 from msgspec import inspect
 
 from gangline.errors import InputError
 from gangline.inputs.text import read_text
-from gangline.yaml_text import parse_yaml
+from gangline.yaml_text import Node, parse_nodes
 
 _Fields = TypeVar("_Fields")
 _SUFFIXES = (".yaml", ".yml", ".json")
+_LONGEST_NAME = 253
+# Often half of a dumped object.
+_UNREAD = ("metadata", "managedFields")
 
 
 class FileError(InputError):
@@ -34,7 +36,7 @@ class Document:
 
     path: Path
     data: dict[str, Any]
-    node: yaml.Node
+    node: Node
     alias: str = ""
     """The title of the object as the file has it, if `data` was derived from that object."""
     spec_at: tuple[str, ...] = ("spec",)
@@ -44,7 +46,8 @@ class Document:
     def title(self) -> str:
         meta = self.data.get("metadata")
         name = meta.get("name") or meta.get("generateName") if isinstance(meta, dict) else None
-        return self.alias or " ".join(str(part) for part in (self.data.get("kind"), name) if part)
+        parts = (str(part)[:_LONGEST_NAME] for part in (self.data.get("kind"), name) if part)
+        return self.alias or " ".join(parts)
 
     def standing_for(self, data: dict[str, Any], spec_at: tuple[str, ...]) -> "Document":
         """A document for `data`, such as a CronJob's Job, whose errors point at this one."""
@@ -55,14 +58,7 @@ class Document:
 
     def line(self, text: str = "") -> int:
         """The number of the line that has this key or value, or else of the document's first."""
-        scalars = list(_scalars(self.node)) if text else []
-        for node in scalars:
-            if node.value == text:
-                return node.start_mark.line + 1
-        for node in scalars:
-            if getattr(node, "style", "") == "|" and text in node.value:
-                return int(node.start_mark.line + 2 + node.value.partition(text)[0].count("\n"))
-        return self.node.start_mark.line + 1
+        return self.node.line_of(text) if text else self.node.line
 
     def error(self, problem: str, value: str = "") -> FileError:
         return self._error(problem, self.line(value))
@@ -85,8 +81,7 @@ class Document:
             hint = _hint(problem, fields, within)
             problem = f"{where[1:]}: {problem}" if where else problem
             steps += re.findall("unknown field (.*)", problem)
-            line = _descend(self.node, steps).start_mark.line + 1
-            raise self._error(problem + hint, line) from error
+            raise self._error(problem + hint, _descend(self.node, steps).line) from error
 
     def _error(self, problem: str, line: int) -> FileError:
         return FileError(self.path, line, ": ".join(filter(None, (self.title, problem))))
@@ -106,8 +101,8 @@ def read_documents(paths: Iterable[Path], *, deep: bool = False) -> Iterator[Doc
 
 
 def parse_documents(path: Path, text: str) -> Iterator[Document]:
-    for data, node in parse_yaml(str(path), text):
-        yield from _objects(path, data, node)
+    """Every object in the text. This is no generator, so that the text need not outlive it."""
+    return (each for node in parse_nodes(str(path), text) for each in _objects(path, node))
 
 
 def _hint(problem: str, fields: type, steps: list[str]) -> str:
@@ -139,40 +134,27 @@ def _inside(folder: Path, deep: bool) -> Iterator[Path]:
         yield path
 
 
-def _objects(path: Path, data: object, node: yaml.Node) -> Iterator[Document]:
-    """The objects in one YAML document. A `List` gives each of its items."""
-    if data is None:
-        return
-    if not isinstance(data, dict):
-        line = node.start_mark.line + 1
-        hint = "; a list of jobs goes after --trace" if path.suffix.lower() == ".csv" else ""
-        raise InputError(f"{path}:{line}: expected an object, with apiVersion and kind{hint}")
-    if str(data.get("kind")).endswith("List") and isinstance(data.get("items"), list):
-        for index, item in enumerate(data["items"]):
-            yield from _objects(path, item, _descend(node, ["items", str(index)]))
-    else:
+def _objects(path: Path, node: Node) -> Iterator[Document]:
+    """The objects in one YAML document. A `List` gives each of its items, one at a time."""
+    items = node.child("items")
+    if items and items.is_list and _is_list_kind(node.data(skipping=("items",))):
+        for item in items.items():
+            yield from _objects(path, item)
+    elif isinstance(data := node.data(skipping=_UNREAD), dict):
         yield Document(path, data, node)
+    elif data is not None:
+        hint = "; a list of jobs goes after --trace" if path.suffix.lower() == ".csv" else ""
+        raise InputError(f"{path}:{node.line}: expected an object, with apiVersion and kind{hint}")
 
 
-def _descend(node: yaml.Node, steps: Iterable[str]) -> yaml.Node:
+def _is_list_kind(data: dict[str, Any]) -> bool:
+    return str(data.get("kind")).endswith("List")
+
+
+def _descend(node: Node, steps: Iterable[str]) -> Node:
     """Follow keys and indexes as far as they lead."""
     for step in steps:
-        if isinstance(node, yaml.MappingNode):
-            children = {key.value: child for key, child in node.value}
-        elif isinstance(node, yaml.SequenceNode):
-            children = {str(index): child for index, child in enumerate(node.value)}
-        else:
+        if not (child := node.child(step)):
             break
-        if step not in children:
-            break
-        node = children[step]
+        node = child
     return node
-
-
-def _scalars(node: yaml.Node) -> Iterator[yaml.Node]:
-    if isinstance(node, yaml.ScalarNode):
-        yield node
-    else:
-        for child in node.value:
-            for part in child if isinstance(node, yaml.MappingNode) else [child]:
-                yield from _scalars(part)

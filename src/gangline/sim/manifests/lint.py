@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from difflib import get_close_matches
+from functools import lru_cache
 from typing import Any
 
 from gangline.dialects.core import keys
@@ -22,7 +23,7 @@ from gangline.dialects.webhook.mutation import templates_in
 _OUR_KEYS = {value for name, value in vars(keys).items() if name.isupper()}
 _FOR_PODS = {keys.FAKE_DURATION, keys.GANG, keys.GPU_FRACTION, keys.GPU_MEMORY, keys.GPU_COUNT}
 _FOR_PODS |= {keys.GPU_MODELS, keys.MIN_GPU_MEMORY, keys.GPU_SLICES}
-_READ = {kind.name.lower(): kind for kind in KINDS if not kind.only}
+_READ = tuple(kind.name.lower() for kind in KINDS if not kind.only)
 
 _JOBS_WITHOUT_TEMPLATES = ("SparkApplication", "ScheduledSparkApplication", "JobFlow")
 _UNREAD = {
@@ -68,9 +69,7 @@ def unread(item: Json) -> Iterator[Notice]:
         yield Notice(f"is left out: {_UNREAD[kind]}", kind)
     elif is_job or version.rpartition("/")[0] in groups or "gangline" in version:
         yield Notice(left_out, version, Level.REFUSED)
-    elif kind != "ConfigMap" and (
-        "queue" in kind.lower() or get_close_matches(kind.lower(), _READ, 1, _LIKENESS)
-    ):
+    elif kind != "ConfigMap" and ("queue" in kind.lower() or _meant(kind.lower(), _READ)):
         yield Notice(left_out, kind)
 
 
@@ -98,5 +97,13 @@ def _misspelt(data: Any, fields: type[Fields]) -> Iterator[Notice]:
         return
     known = fields.__struct_encode_fields__
     for key in data:
-        if key not in known and (meant := get_close_matches(key, known, 1, _LIKENESS)):
-            yield Notice(f"has the unknown field {key}; did you mean {meant[0]}?", key)
+        if key not in known and (meant := _meant(key, known)):
+            yield Notice(f"has the unknown field {key}; did you mean {meant}?", key)
+
+
+@lru_cache(maxsize=4096)  # Every pod of a dump has the same fields that Gangline does not read.
+def _meant(word: str, known: tuple[str, ...]) -> str:
+    """The known name of which the word is a misspelling, or "" if there is none."""
+    if len(word) > 2 * max(map(len, known)):
+        return ""
+    return next(iter(get_close_matches(word, known, 1, _LIKENESS)), "")
