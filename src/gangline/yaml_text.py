@@ -12,7 +12,13 @@ from functools import lru_cache, partial
 from typing import Any, TypeAlias
 
 import yaml
-from yaml import MappingEndEvent, MappingStartEvent, ScalarEvent, SequenceEndEvent, SequenceStartEvent
+from yaml import (
+    MappingEndEvent,
+    MappingStartEvent,
+    ScalarEvent,
+    SequenceEndEvent,
+    SequenceStartEvent,
+)
 
 from gangline.errors import InputError
 
@@ -226,7 +232,9 @@ class _Recorder:
                 tokens.append(_styled(event.value, style) if style else _unquoted(event.value))
             elif kind is MappingEndEvent or kind is SequenceEndEvent:
                 start = opened.pop()
-                tokens[start] = (_mapping if kind is MappingEndEvent else _list)(len(tokens) - start)
+                tokens[start] = (_mapping if kind is MappingEndEvent else _list)(
+                    len(tokens) - start
+                )
                 continue
             elif kind is MappingStartEvent or kind is SequenceStartEvent:
                 if len(opened) == 2 and self._is_in_items():

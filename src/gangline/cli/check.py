@@ -1,5 +1,6 @@
 """`gangline check`."""
 
+import gc
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -21,7 +22,13 @@ def check(
     from gangline.cli import printing
     from gangline.sim import check as checking
 
-    found = checking.check(files)
+    # All that is read stays in use to the end, so collecting would cost a quarter and free nothing.
+    gc.disable()
+    try:
+        found = checking.check(files)
+    finally:
+        gc.freeze()
+        gc.enable()
     if output is Format.JSON:
         notes = [note._asdict() for note in found.notes]
         printing.print_json({"gangs": found.gangs, "queues": found.queues, "notes": notes})

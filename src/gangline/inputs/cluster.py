@@ -10,11 +10,13 @@ from gangline.dialects.fake.gpus import FakeGpus
 from gangline.errors import InputError
 from gangline.inputs.documents import Document, FileError, parse_documents
 from gangline.inputs.pools import MAX_GPUS, MAX_NODES, OperatorValues, Pool, Pools
-from gangline.inputs.tables import Row, find_header, read_rows
+from gangline.inputs.tables import Row, find_table
 from gangline.inputs.text import read_text
 from gangline.model.quantity import CPU, GPU, MEMORY, PODS, parse_milli
 
 DEFAULT_NODES = 4
+MAX_TRAITS = 10_000_000
+"""How many labels, resources and taints all nodes may have, since each has its own copy."""
 _NODE_LIST = ("sn", "cpu_milli", "memory_mib", "gpu", "model")
 _NAME = r"[a-z0-9]([-a-z0-9.]{0,52}[a-z0-9])?"
 
@@ -34,16 +36,23 @@ def read_cluster(path: Path) -> list[Json]:
     """The Node manifests for a cluster file, which is YAML or a CSV node list."""
     text = read_text(path)
     found: dict[str, Json] = {}
+    traits = 0
 
     def add(node: Json, source: Row | Document) -> None:
+        nonlocal traits
         name = node["metadata"]["name"]
         if found.setdefault(name, node) is not node:
             raise source.error(f"there are two nodes called {name}; rename one")
         if len(found) > MAX_NODES:
             raise source.error(f"there are more than {MAX_NODES:,} nodes; use fewer")
+        parts = node["metadata"]["labels"], node["status"]["capacity"], node["spec"]["taints"]
+        if (traits := traits + sum(map(len, parts))) > MAX_TRAITS:
+            raise source.error(
+                f"the nodes pass {MAX_TRAITS:,} labels, resources and taints in all; use fewer"
+            )
 
-    if header := find_header(text, [_NODE_LIST]):
-        for row in read_rows(path, text, *header[:2]):
+    if table := find_table(path, text, [_NODE_LIST]):
+        for row in table.rows():
             add(_listed_node(row, len(found)), row)
     elif path.suffix.lower() in (".csv", ".tsv"):
         raise InputError(f"{path}:1: a node list needs the columns {','.join(_NODE_LIST)}")
@@ -56,13 +65,14 @@ def read_cluster(path: Path) -> list[Json]:
     return list(found.values())
 
 
-def described_nodes(document: Document) -> list[Json]:
+def described_nodes(document: Document) -> Iterator[Json]:
     """The nodes in one document: a Node, our `pools`, or fake-gpu-operator's Helm values."""
     data = document.data
     values = _operator_values_key(data)
     try:
         if data.get("kind") == "Node":
-            return [_copied_node(document.convert(NodeObject))]
+            yield _copied_node(document.convert(NodeObject))
+            return
         if not values and "pools" not in data:
             raise InputError("expected `pools`, a Node manifest, or fake-gpu-operator's values")
         pools = (
@@ -70,7 +80,8 @@ def described_nodes(document: Document) -> list[Json]:
             if values
             else document.convert(Pools).pools
         )
-        return [node for pool in pools for node in pool_nodes(pool)]
+        for pool in pools:
+            yield from pool_nodes(pool)
     except FileError:
         raise
     except InputError as error:

@@ -42,13 +42,15 @@ def read_growable(path: Path | None, *within: str) -> list[GrowablePool]:
     if not path:
         return []
     found: list[GrowablePool] = []
+    nodes = 0
     for document in parse_documents(path, read_text(path)):
         for pool in document.convert(_Pools, *within).pools:
             try:
                 found.append(_read(pool, f"pool-{len(found)}"))
             except InputError as error:
                 raise document.error(str(error), error.value) from error
-        if sum(pool.most for pool in found) > MAX_NODES:
+            nodes += pool.max_nodes
+        if nodes > MAX_NODES:
             raise document.error(f"the pools could grow past {MAX_NODES:,} nodes; lower maxNodes")
     if not found:
         raise InputError(f"{path}: it describes no pool; list them under `pools`")

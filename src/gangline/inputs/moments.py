@@ -26,6 +26,11 @@ def could_be_day_numbers(numbers: Iterable[float]) -> bool:
     return all(_DAY_OF_2000 <= number < _DAY_OF_2100 for number in numbers)
 
 
+def has_day_and_month(text: str) -> bool:
+    """Whether the date begins with its day and month as numbers, in an order yet to be found."""
+    return bool(_DAY_AND_MONTH.search(text))
+
+
 def day_comes_first(texts: Iterable[str]) -> bool | None:
     """Whether these dates put the day before the month, or None if none of them tells.
 

@@ -1,26 +1,35 @@
 """CSV files, however a person or a spreadsheet saved them."""
 
 import csv
-import io
 import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from functools import cache
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from gangline.errors import InputError
-from gangline.inputs.moments import day_comes_first, is_date, parse_date, seconds_of
+from gangline.inputs.moments import (
+    day_comes_first,
+    has_day_and_month,
+    is_date,
+    parse_date,
+    seconds_of,
+)
 from gangline.model.quantity import parse_duration
 
 _Value = TypeVar("_Value")
 
+MAX_FIELDS = 2**20
+
+_LINE = re.compile(r".+\n?|\n")
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 20
+_DATE_WITHIN = 10_000
 _NUMBER = re.compile(r"\+?([0-9]{1,15}(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]{1,2})?")
 _GROUPED = re.compile(r"[1-9][0-9]{0,2}([,.][0-9]{3})+")
 _TOTALS = ("total", "totals", "sum", "grand total")
@@ -34,7 +43,6 @@ class Row:
     line: int
     cells: dict[str, str]
     separator: str
-    calendar: "Calendar | None" = None
 
     def error(self, problem: str) -> InputError:
         return InputError(f"{self.path}:{self.line}: {problem}")
@@ -54,17 +62,6 @@ class Row:
     def number(self, column: str) -> float:
         return self.parse(column, _number)
 
-    def moment(self, column: str) -> float:
-        """The cell's time in seconds: a duration as written, or a date less the earliest date."""
-        if not self.calendar:
-            return self.parse(column, parse_duration)
-        return seconds_of(self.date(column, self.calendar.day_first)) - self.calendar.origin
-
-    def date(self, column: str, day_first: bool | None) -> datetime:
-        if not is_date(self.text(column)):
-            raise self.error(f"{column} is {self.cells[column]!r}, and other rows have dates")
-        return self.parse(column, lambda text: parse_date(text, day_first))
-
     def whole(self, column: str, default: int | None = None) -> int:
         if default is not None and not self.cells.get(column):
             return default
@@ -73,42 +70,112 @@ class Row:
         return int(number)
 
 
-class Calendar(NamedTuple):
-    """How to read a column of dates."""
+@dataclass(frozen=True)
+class Table:
+    """A CSV file whose header has been found. Nothing is read of it until it is asked for."""
 
-    day_first: bool | None
-    origin: float
-    """The column's earliest date, in seconds since the epoch."""
+    path: Path
+    text: str
+    separator: str
+    header: int
+    """The header's number among the records."""
+    layout: Collection[str]
+    """The columns by which the header was found."""
 
-    @classmethod
-    def of(cls, column: str, rows: Iterable[Row]) -> "Calendar | None":
-        """The calendar for a column, or None if the column has no dates."""
-        if not (dated := [row for row in rows if is_date(row.cells[column])]):
-            return None
-        day_first = day_comes_first(row.cells[column] for row in dated)
-        dates = [row.date(column, day_first) for row in dated]
-        for row, date in zip(dated, dates, strict=True):
-            if bool(date.tzinfo) != bool(dates[0].tzinfo):
-                raise row.error(
-                    f"only some of the dates in {column} have a time zone; give all one"
+    def rows(self) -> Iterator[Row]:
+        """The rows under the header. Title lines above it, and blank rows, are passed over."""
+        path, names = self.path, self._names
+        for line, record in self._body():
+            cells = [cell.strip() for cell in record]
+            if not any(cells):
+                continue
+            if cells[0].lower().rstrip(":") in _TOTALS and self._columns.are_totalled_by(cells):
+                raise InputError(f"{path}:{line}: this looks like a row of totals; remove it")
+            if len(cells) < len(names) or any(cells[len(names) :]):
+                raise InputError(
+                    f"{path}:{line}: this row has {len(cells)} fields and the header has "
+                    f"{len(names)}; complete it or remove it"
                 )
-        return cls(day_first, min(map(seconds_of, dates)))
+            yield Row(path, line, dict(zip(names, cells, strict=False)), self.separator)
+
+    def cells(self, column: str | None) -> Iterator[tuple[int, str]]:
+        """Each row's line and its cell in the column, or "". Far quicker than `rows`."""
+        at = self._names.index(column) if column in self._names else MAX_FIELDS
+        for line, record in self._body():
+            if (cell := record[at].strip() if at < len(record) else "") or "".join(record).strip():
+                yield line, cell
+
+    @cached_property
+    def _names(self) -> list[str]:
+        line, record = next(islice(self._records(), self.header, None))
+        while not record[-1].strip():
+            record.pop()
+        names = list(map(_column_name, record))
+        if twice := [name for name, count in Counter(names).items() if name and count > 1]:
+            raise InputError(f"{self.path}:{line}: two columns are called {min(twice)}; rename one")
+        return names
+
+    @cached_property
+    def _columns(self) -> "_Columns":
+        return _Columns(record[: len(self._names)] for _, record in self._body())
+
+    def _body(self) -> Iterator[tuple[int, list[str]]]:
+        return islice(self._records(), self.header + 1, None)
+
+    def _records(self) -> Iterator[tuple[int, list[str]]]:
+        return _records(self.path, self.text, self.separator)
+
+
+class Calendar:
+    """Reads a column of times, which are all durations or all dates, row by row."""
+
+    def __init__(self, table: Table, column: str) -> None:
+        self._table, self._column = table, column
+        self._has_zones: bool | None = None
+        self.has_dates = any(map(is_date, islice(self._cells(), _DATE_WITHIN)))
+
+    def seconds(self, row: Row) -> float:
+        """The row's time: a duration as written, or a date in seconds since the epoch."""
+        return (
+            seconds_of(self._date(row))
+            if self.has_dates
+            else row.parse(self._column, parse_duration)
+        )
+
+    def _date(self, row: Row) -> datetime:
+        column = self._column
+        if not is_date(text := row.text(column)):
+            raise row.error(f"{column} is {text!r}, and other rows have dates")
+        day_first = self._day_first if has_day_and_month(text) else None
+        date = row.parse(column, lambda text: parse_date(text, day_first))
+        if self._has_zones is None:
+            self._has_zones = bool(date.tzinfo)
+        if self._has_zones != bool(date.tzinfo):
+            raise row.error(f"only some of the dates in {column} have a time zone; give all one")
+        return date
+
+    @cached_property
+    def _day_first(self) -> bool | None:
+        return day_comes_first(filter(is_date, self._cells()))
+
+    def _cells(self) -> Iterator[str]:
+        return (cell for _, cell in self._table.cells(self._column))
 
 
 class _Columns:
     """What the columns of a table hold, to tell a row of totals from a job called `total`."""
 
-    def __init__(self, records: Iterable[tuple[int, list[str]]]) -> None:
+    def __init__(self, records: Iterable[list[str]]) -> None:
         self._rows = 0
         self._filled: Counter[int] = Counter()
         self._numbers: Counter[int] = Counter()
         self._sums: defaultdict[int, float] = defaultdict(float)
-        for _, record in records:
+        for record in records:
             cells = {column: cell.strip() for column, cell in enumerate(record) if cell.strip()}
             self._rows += bool(cells)
             self._filled.update(cells.keys())
             for column, cell in cells.items():
-                if (number := _plain_number(cell)) is not None:
+                if (number := plain_number(cell)) is not None:
                     self._numbers[column] += 1
                     self._sums[column] += number
 
@@ -121,69 +188,48 @@ class _Columns:
         # A column's sum includes this row, so it is twice the row's cell if that is the total.
         adds_up = [
             math.isclose(2 * number, self._sums[column], rel_tol=1e-3)
-            for column, number in enumerate(map(_plain_number, cells))
+            for column, number in enumerate(map(plain_number, cells))
             if number and self._numbers[column] == self._filled[column]
         ]
         # One sum may be chance, unless the row has no other number.
         return others > 1 and bool(adds_up) and sum(adds_up) >= min(2, len(adds_up))
 
 
-def _plain_number(cell: str) -> float | None:
+def plain_number(cell: str) -> float | None:
     text = cell.replace(",", ".")
     return float(text) if _NUMBER.fullmatch(text) else None
 
 
-def find_header(text: str, layouts: Sequence[Collection[str]]) -> tuple[str, int, int] | None:
-    """Find the first record that has all the columns of one of the layouts.
-
-    Returns the separator, the record's number and the layout's index, or None.
-    """
-    head = "\n".join(text.split("\n", _HEADER_WITHIN)[:_HEADER_WITHIN])[:100_000]
+def find_table(path: Path, text: str, layouts: Sequence[Collection[str]]) -> Table | None:
+    """The table under the first record that has all the columns of one of the layouts."""
+    head = "\n".join(text[:100_000].split("\n", _HEADER_WITHIN)[:_HEADER_WITHIN])
     for separator in _SEPARATORS:
-        for number, (_, record) in enumerate(_records(head, separator)):
+        for number, (_, record) in enumerate(_records(path, head, separator)):
             names = set(map(_column_name, record))
-            for index, layout in enumerate(layouts):
+            for layout in layouts:
                 if names.issuperset(layout):
-                    return separator, number, index
+                    return Table(path, text, separator, number, layout)
     return None
 
 
-def read_rows(
-    path: Path, text: str, separator: str, header: int, calendar: Calendar | None = None
-) -> Iterator[Row]:
-    """The rows under the header. Title lines above it, and blank rows, are passed over."""
-    records = islice(_records(text, separator), header, None)
-    line, record = next(records)
-    names = list(map(_column_name, record))
-    while not names[-1]:
-        names.pop()
-    if twice := {name for name in names if name and names.count(name) > 1}:
-        raise InputError(f"{path}:{line}: two columns are called {min(twice)}; rename one")
-    columns = cache(lambda: _Columns(islice(_records(text, separator), header + 1, None)))
-    try:
-        for line, record in records:
-            cells = [cell.strip() for cell in record]
-            if not any(cells):
-                continue
-            if cells[0].lower().rstrip(":") in _TOTALS and columns().are_totalled_by(cells):
-                raise InputError(f"{path}:{line}: this looks like a row of totals; remove it")
-            if len(cells) < len(names) or any(cells[len(names) :]):
-                raise InputError(
-                    f"{path}:{line}: this row has {len(cells)} fields and the header has "
-                    f"{len(names)}; complete it or remove it"
-                )
-            yield Row(path, line, dict(zip(names, cells, strict=False)), separator, calendar)
-    except csv.Error as error:
-        raise InputError(f"{path}:{line + 1}: {error}; look for an unclosed quote") from error
-
-
-def _records(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
+def _records(path: Path, text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
     """Each record, with the line that it starts on."""
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-    line = 1
-    for record in reader:
-        yield line, record
-        line = reader.line_num + 1
+    line, separators = 1, 0
+
+    def lines() -> Iterator[str]:
+        nonlocal separators
+        for each in map(re.Match.group, _LINE.finditer(text)):
+            if (separators := separators + each.count(separator)) >= MAX_FIELDS:
+                raise InputError(f"{path}:{line}: this row has over {MAX_FIELDS:,} fields")
+            yield each
+
+    reader = csv.reader(lines(), delimiter=separator, skipinitialspace=True)
+    try:
+        for record in reader:
+            yield line, record
+            line, separators = reader.line_num + 1, 0
+    except csv.Error as error:
+        raise InputError(f"{path}:{line}: {error}; look for an unclosed quote") from error
 
 
 def _column_name(cell: str) -> str:

@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,10 +18,12 @@ def read_text(path: Path) -> str:
     """The file's text, with `\\n` between lines and no byte-order mark."""
     try:
         with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
+            # A pipe has no size, and is read until it proves too long.
+            size = os.fstat(file.fileno()).st_size
+            data = file.read(MAX_BYTES + 1) if size <= MAX_BYTES else b""
     except OSError as error:
         raise InputError(f"{path}: cannot read it: {error.strerror}") from error
-    if len(data) > MAX_BYTES:
+    if max(size, len(data)) > MAX_BYTES:
         raise InputError(f"{path}: it is over {MAX_BYTES >> 20} MiB; split it")
     try:
         text = io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data)).read()

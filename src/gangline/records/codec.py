@@ -19,6 +19,8 @@ from gangline.records.validity import check
 Encoded: TypeAlias = dict[str, msgspec.Raw]
 _Value = TypeVar("_Value")
 
+MAX_VALUES = 30_000_000
+
 _KINDS = {kind.__name__: kind for kind in KINDS}
 
 
@@ -50,6 +52,14 @@ def decode(data: bytes | str | msgspec.Raw, kind: type[_Value]) -> _Value:
         raise InputError(f"it is damaged: {error}") from error
     check(value)
     return value
+
+
+def check_size(data: bytes | str) -> None:
+    """Refuse JSON with more values than any cluster gives, since each may take 100 bytes."""
+    if len(data) > MAX_VALUES:
+        marks: Any = "{," if isinstance(data, str) else b"{,"
+        if sum(map(data.count, marks)) > MAX_VALUES:
+            raise InputError(f"it has over {MAX_VALUES:,} values")
 
 
 def decode_records(encoded: Iterable[Encoded]) -> list[Record]:

@@ -9,6 +9,8 @@ import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import partial
+from io import BufferedIOBase
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,6 +25,12 @@ PATTERN = "history-*.jsonl*"
 
 BEAT_SECONDS = 10.0
 """A line is written this often even if nothing changes."""
+
+# `serve` writes a snapshot and about 64 MiB of changes to a file, in lines of 60 bytes or more.
+MAX_BYTES = 384 * 2**20
+MAX_LINES = 2_000_000
+
+_DAMAGED_PACKING = (EOFError, zlib.error, gzip.BadGzipFile)
 
 
 class Step(NamedTuple):
@@ -62,9 +70,11 @@ class History:
         """`path` is the folder, or one of its files."""
         self.path = path
         self.notes: list[str] = []
-        found = sorted(path.glob(PATTERN)) if path.is_dir() else [path]
+        found = set(path.glob(PATTERN)) if path.is_dir() else {path}
         # A file that is being compressed is there twice.
-        self._files = [f for f in found if f.suffix != ".gz" or f.with_suffix("") not in found]
+        self._files = sorted(
+            f for f in found if f.suffix != ".gz" or f.with_suffix("") not in found
+        )
         if not self._files:
             raise InputError(f"{path} holds no history; `gangline serve --history DIR` writes one")
         self.first = self.latest = Snapshot(0.0, [])
@@ -125,8 +135,11 @@ class History:
     def _read(self, path: Path) -> Iterator[tuple[int, Stored]]:
         number = 0
         try:
-            with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
-                for number, line in enumerate(file, 1):
+            if path.is_file():  # A pipe can be read only once.
+                _check_size(path)
+            with _open(path) as file:
+                for number, line in enumerate(iter(partial(file.readline, MAX_BYTES), b""), 1):
+                    codec.check_size(line)
                     line = line.removeprefix(b"\xef\xbb\xbf")
                     if not line.endswith(b"\n") and not _is_whole(line):
                         break  # The writer is still on this line, or was killed.
@@ -135,13 +148,30 @@ class History:
                     if line.strip():
                         yield number, codec.decode(line, _First if number == 1 else Stored)
         except InputError as error:
-            if number == 1 and (not self.path.is_dir() or isinstance(error, codec.TooNewError)):
+            if number <= 1 and (not self.path.is_dir() or isinstance(error, codec.TooNewError)):
                 raise InputError(f"{path}:1: {error}") from error
-            self._leave_out(path, number, error)
-        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+            self._leave_out(path, max(number, 1), error)
+        except _DAMAGED_PACKING as error:
             self._leave_out(path, number + 1, error)
         except OSError as error:
             raise InputError(f"{path}: cannot read it: {error.strerror}") from error
+
+
+def _open(path: Path) -> BufferedIOBase:
+    return gzip.open(path) if path.suffix == ".gz" else path.open("rb")
+
+
+def _check_size(path: Path) -> None:
+    """Refuse a file past the limits before any of it is decoded. A small one may unpack to much."""
+    size = lines = 0
+    # Damage is told when the reading of lines comes to it.
+    with _open(path) as file, suppress(*_DAMAGED_PACKING):
+        while piece := file.read(2**20):
+            size, lines = size + len(piece), lines + piece.count(b"\n")
+            if size > MAX_BYTES:
+                raise InputError(f"it holds over {MAX_BYTES >> 20} MiB, more than `serve` writes")
+            if lines > MAX_LINES:
+                raise InputError(f"it holds over {MAX_LINES:,} lines, more than `serve` writes")
 
 
 def _is_whole(line: bytes) -> bool:

@@ -61,6 +61,7 @@ def read_snapshot(path: Path) -> Snapshot:
     text = read_text(path)
     try:
         codec.check_format(text, FORMAT, VERSION)
+        codec.check_size(text)
         return codec.decode(text, Stored).snapshot()
     except InputError as error:
         raise InputError(f"{path}: {error}") from error

@@ -33,6 +33,8 @@ def snapshot_in(path: Path, at: float | None = None) -> Snapshot:
 
 def _begins_as(path: Path, name: str) -> bool:
     try:
+        if not path.is_file():  # What is read from a pipe would be lost to its real reader.
+            return False
         with path.open("rb") as file:
             return bool(re.search(rb'"format":\s*"%b"' % name.encode(), file.read(200)))
     except OSError:

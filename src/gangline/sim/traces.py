@@ -2,9 +2,9 @@
 
 import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -14,10 +14,20 @@ from gangline.dialects.framework.terms import parse_preemptible, parse_time_limi
 from gangline.dialects.framework.topology import on_one_gpu_model
 from gangline.errors import InputError
 from gangline.inputs.moments import could_be_day_numbers
-from gangline.inputs.tables import Calendar, Row, find_header, read_rows
+from gangline.inputs.tables import Calendar, Row, Table, find_table, plain_number
 from gangline.inputs.text import read_text
 from gangline.model.decisions import Admit, Placement, Stop
-from gangline.model.facts import Fact, Gang, GangGone, GangKey, Pod, PodGone, Stage, Terms
+from gangline.model.facts import (
+    MAX_GANG_PODS,
+    Fact,
+    Gang,
+    GangGone,
+    GangKey,
+    Pod,
+    PodGone,
+    Stage,
+    Terms,
+)
 from gangline.model.quantity import (
     CPU,
     GPU,
@@ -33,6 +43,7 @@ from gangline.sim.simulation import TRACE, Outcome
 
 MAX_PODS = 5_000_000
 _GPUS_PER_POD = 8
+_COUNT_AFTER = 10_000
 _OWN_COLUMNS = {
     "",
     "job",
@@ -131,32 +142,37 @@ class TraceJob:
 
 def read_trace(path: Path, notes: list[str], *, timed: bool) -> list[TraceJob]:
     """The jobs of a trace, with warnings added to `notes`. Unless `timed`, it may lack times."""
-    text = read_text(path)
-    header = find_header(text, list(_LAYOUTS))
-    if not header:
+    table = find_table(path, read_text(path), [_OWN, *_PUBLISHED])
+    if not table:
         raise InputError(
             f"{path}:1: no header of a known trace; use the columns job,submit,duration,gpus, "
             "or an Alibaba pod list or a Microsoft ITP job list"
         )
-    read = list(_LAYOUTS.values())[header[2]]
+    calendar = Calendar(table, "submit") if table.layout is _OWN else None
+    read = partial(_own, calendar) if calendar else _PUBLISHED[table.layout]
     jobs = []
     lines: dict[str, int] = {}
     pods = 0
-    calendar = Calendar.of("submit", read_rows(path, text, *header[:2])) if read is _own else None
-    for row in read_rows(path, text, *header[:2], calendar):
+    for row in table.rows():
         job = read(row)
         if timed and job.duration == math.inf:
             raise row.error("this list has no times to replay; add --fill")
         if (first := lines.setdefault(job.name, row.line)) != row.line:
             raise row.error(f"job {job.name} is on line {first} too; rename one")
         if (pods := pods + job.size) > MAX_PODS:
-            raise row.error(f"the trace passes {MAX_PODS:,} pods here; split it")
+            raise _too_long(path, row.line)
         jobs.append(job)
+        if len(jobs) == _COUNT_AFTER:  # Not before, so that an early mistake is told at once.
+            _count_ahead(table)
     if not jobs:
         raise InputError(f"{path}: there is no job under the header")
-    if read is _own and (unread := sorted(row.cells.keys() - _OWN_COLUMNS)):
+    if calendar and calendar.has_dates:
+        origin = min(job.submitted for job in jobs)
+        for job in jobs:
+            job.submitted -= origin
+    if calendar and (unread := sorted(row.cells.keys() - _OWN_COLUMNS)):
         notes.append(f"{path}: the columns {', '.join(unread)} are not read")
-    if read is _own and could_be_day_numbers(job.submitted for job in jobs):
+    if calendar and could_be_day_numbers(job.submitted for job in jobs):
         notes.append(
             f"{path}: submit is read as seconds; if these are a spreadsheet's day numbers, "
             "format the column as dates"
@@ -164,7 +180,27 @@ def read_trace(path: Path, notes: list[str], *, timed: bool) -> list[TraceJob]:
     return jobs
 
 
-def _own(row: Row) -> TraceJob:
+def _count_ahead(table: Table) -> None:
+    """Refuse a trace with too many pods from one column, since whole rows would take minutes."""
+    is_microsofts = "job_id" in table.layout
+    column = "num_gpu" if is_microsofts else "pods" if table.layout is _OWN else None
+
+    @lru_cache(maxsize=4096)
+    def size(cell: str) -> int:
+        number = math.ceil((plain_number(cell) or 1) / (_GPUS_PER_POD if is_microsofts else 1))
+        return number if number <= MAX_GANG_PODS else 1  # Its row gets an error of its own.
+
+    pods = 0
+    for line, cell in table.cells(column):
+        if (pods := pods + size(cell)) > MAX_PODS:
+            raise _too_long(table.path, line)
+
+
+def _too_long(path: Path, line: int) -> InputError:
+    return InputError(f"{path}:{line}: the trace passes {MAX_PODS:,} pods here; split it")
+
+
+def _own(calendar: Calendar, row: Row) -> TraceJob:
     cells = row.cells
     gpus = row.number("gpus")
     if gpus > 1 and not gpus.is_integer():
@@ -177,7 +213,7 @@ def _own(row: Row) -> TraceJob:
     priority = row.parse("priority", _integer) if cells.get("priority") else 0
     milli = max(round(1000 * gpus), 1) if gpus > 0 else 0
     shape = _shape(amounts, milli, cells.get("gpu_model", ""))
-    submit, duration = row.moment("submit"), row.parse("duration", parse_span)
+    submit, duration = calendar.seconds(row), row.parse("duration", parse_span)
     terms = Terms(
         cells.get("queue", ""),
         cells.get("user", ""),
@@ -217,8 +253,8 @@ def _microsoft(submit_column: str, row: Row) -> TraceJob:
     return TraceJob(row.text("job_id"), row.line, submit, duration, pods, terms=terms)
 
 
-_LAYOUTS: dict[tuple[str, ...], Callable[[Row], TraceJob]] = {
-    ("job", "submit", "duration", "gpus"): _own,
+_OWN = ("job", "submit", "duration", "gpus")
+_PUBLISHED: dict[Collection[str], Callable[[Row], TraceJob]] = {
     ("name", "cpu_milli", "memory_mib", "num_gpu", "gpu_milli"): _alibaba,
     ("job_id", "submission_time", "duration", "num_gpu"): partial(_microsoft, "submission_time"),
     ("job_id", "submit_time", "duration", "num_gpu"): partial(_microsoft, "submit_time"),

@@ -1,6 +1,7 @@
 """What a set of manifests would put in a cluster, once admission has had its say."""
 
 import json
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace as amended
@@ -46,6 +47,8 @@ from gangline.sim.manifests.lint import likely_mistakes, queue_mistakes, unread
 from gangline.sim.manifests.operator import FakeOperator
 
 MAX_PODS = 1_000_000
+MAX_LABELS = 20_000_000
+"""Each pod has its own copy of its template's labels."""
 
 _REPLICATED = {("apps/v1", name) for name in ("Deployment", "ReplicaSet", "StatefulSet")}
 _BUILT_IN = {"system-cluster-critical": 2 * 10**9, "system-node-critical": 2000001000}
@@ -102,7 +105,7 @@ class LoadedManifests:
         self.documents: dict[str, Document] = {}
         """Each object's document, by the UID that the object is given."""
         self._goes_on = goes_on
-        self._pods = 0
+        self._pods = self._labels = 0
         self.store = Store()
         self._names: dict[tuple[str, str, str, str], str] = {}
         self._replaced: set[str] = set()
@@ -112,11 +115,12 @@ class LoadedManifests:
                 PRIORITY_CLASS, PriorityClassObject(metadata=Metadata(name=name), value=value)
             )
         # Jobs are read last, so that the order of the files does not matter.
-        jobs: list[tuple[Document, Callable[[], None]]] = []
+        jobs: deque[tuple[Document, Callable[[], None]]] = deque()
         for document in documents:
             with self.blaming(document):
                 jobs += self._classify(_as_object(document))
-        for document, add in jobs:
+        while jobs:
+            document, add = jobs.popleft()  # Adding a job copies its data, and frees the original.
             if document.data["metadata"]["uid"] not in self._replaced:
                 with self.blaming(document):
                     add()
@@ -198,6 +202,7 @@ class LoadedManifests:
         )
         document = amended(document, data=data)
         item = document.convert(kind.fields if kind else Object)
+        self.documents[item.metadata.uid] = document
         dialect = OWNER_KINDS.get(kind) if kind else None
         job = dialect if isinstance(dialect, JobDialect) else None
         outlines = [] if is_over else list(self._outlines(document, item, job))
@@ -242,7 +247,10 @@ class LoadedManifests:
                 raise InputError("its pods have no containers; check the indentation")
             if self._pods + in_all > MAX_PODS:
                 raise InputError(f"this passes {MAX_PODS:,} pods in all; use fewer", value=in_all)
-            self._pods += in_all
+            labels = self._labels + pods.count * len(pods.template.metadata.labels)
+            if labels > MAX_LABELS:
+                raise InputError(f"its pods pass {MAX_LABELS:,} labels in all; use fewer")
+            self._pods, self._labels = self._pods + in_all, labels
             lifetime(PodObject(metadata=pods.template.metadata, spec=spec))
             if runtime := self._runtimes.get(spec.runtime_class_name):
                 spec = replace(
