@@ -9,6 +9,7 @@ from array import array
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache, partial
+from itertools import islice
 from typing import Any, TypeAlias
 
 import yaml
@@ -29,7 +30,10 @@ MAX_VALUES = 1_000_000
 """How many keys and values one of those may have. Kubernetes cannot store so many."""
 MAX_EXPANSION = 200_000
 """How many values aliases may add to a file."""
+MAX_TAG_DIRECTIVES = 1000
+"""The parser compares each `%TAG` line with all those before it."""
 _CHARACTERS_PER_VALUE = 1000
+_TAG_DIRECTIVE = re.compile("%TAG(?<=[\n\r\x85\u2028\u2029]%TAG)")
 
 _Loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 
@@ -165,6 +169,15 @@ class Node:
             found = [child for key, child in pairs if _text(tape.tokens[key]) == step]
         return Node(tape, found[-1]) if found else None
 
+    def field(self, name: str) -> "Node | None":
+        """The value that a mapping has for a key, as its own or from a merge."""
+        if self.is_list:
+            return None
+        if (own := self.child(name)) or not (merge := self.child(_MERGE.text)):
+            return own
+        sources = merge.items() if merge.is_list else [merge]
+        return next(filter(None, (source.field(name) for source in sources)), None)
+
     def line_of(self, text: str) -> int:
         """The line of the first key or value that is this text, or else of a block that has it.
 
@@ -199,6 +212,8 @@ def parse_yaml(source: str, text: str) -> Iterator[tuple[Any, Node]]:
 
 def parse_nodes(source: str, text: str) -> list[Node]:
     """Each document. Raises InputError where the text is no YAML, or passes a limit."""
+    if next(islice(_TAG_DIRECTIVE.finditer(text), MAX_TAG_DIRECTIVES, None), None):
+        raise InputError(f"{source}: it has over {MAX_TAG_DIRECTIVES:,} %TAG lines; remove them")
     try:
         return _Recorder(source).record(text)
     except yaml.MarkedYAMLError as error:
@@ -223,18 +238,20 @@ class _Recorder:
         # This loop runs millions of times, so only its rare cases are methods.
         tape, opened = self._tape, self._open
         tokens, lines = tape.tokens, tape.lines
+        # Objects repeat most of their keys and values, and these caches make repeats share memory.
+        shared = lru_cache(maxsize=4096)
+        styled, unquoted = shared(_styled), shared(_unquoted)
+        mapping, list_ = shared(partial(_Collection, True)), shared(partial(_Collection, False))
         first = 0  # Where the current object begins.
         event: Any
         for event in iter(_Loader(text).get_event, None):
             kind = type(event)
             if kind is ScalarEvent:
                 style = event.style
-                tokens.append(_styled(event.value, style) if style else _unquoted(event.value))
+                tokens.append(styled(event.value, style) if style else unquoted(event.value))
             elif kind is MappingEndEvent or kind is SequenceEndEvent:
                 start = opened.pop()
-                tokens[start] = (_mapping if kind is MappingEndEvent else _list)(
-                    len(tokens) - start
-                )
+                tokens[start] = (mapping if kind is MappingEndEvent else list_)(len(tokens) - start)
                 continue
             elif kind is MappingStartEvent or kind is SequenceStartEvent:
                 if len(opened) == 2 and self._is_in_items():
@@ -296,17 +313,10 @@ class _Recorder:
         return InputError(f"{self._tape.source}:{event.start_mark.line + 1}: {problem}")
 
 
-# Objects repeat most of their keys and values, and these caches make the repeats share memory.
-_mapping = lru_cache(maxsize=4096)(partial(_Collection, True))
-_list = lru_cache(maxsize=4096)(partial(_Collection, False))
-
-
-@lru_cache(maxsize=4096)
 def _styled(text: str, style: str) -> _Token:
     return _Scalar(text, text, is_block=True) if style == "|" else text
 
 
-@lru_cache(maxsize=4096)
 def _unquoted(text: str) -> _Token:
     if text == _MERGE.text:
         return _MERGE

@@ -136,7 +136,7 @@ def _inside(folder: Path, deep: bool) -> Iterator[Path]:
 
 def _objects(path: Path, node: Node) -> Iterator[Document]:
     """The objects in one YAML document. A `List` gives each of its items, one at a time."""
-    items = node.child("items")
+    items = node.field("items")
     if items and items.is_list and _is_list_kind(node.data(skipping=("items",))):
         for item in items.items():
             yield from _objects(path, item)

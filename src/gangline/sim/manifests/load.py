@@ -285,7 +285,6 @@ class LoadedManifests:
         identity = data["apiVersion"].rpartition("/")[0], data["kind"], namespace, name
         uid = f"m{number}"
         earlier = self._names.get(identity, "")
-        self._names[identity] = uid
         first = self.documents.get(earlier, document)
         # An exact repeat is harmless, unless it describes pods, which would be made twice.
         if first is not document and (first.data != data or _has_containers(data)):
@@ -297,6 +296,7 @@ class LoadedManifests:
         own = {"name": name, "namespace": namespace, "uid": uid}
         metadata: Json = data["metadata"] | own | {"creationTimestamp": created.isoformat()}
         metadata.pop("ownerReferences", None)
+        self._names[identity] = uid
         self.documents[uid] = document
         return amended(document, data=data | {"metadata": metadata}, alias=document.title)
 
