@@ -33,7 +33,7 @@ MAX_EXPANSION = 200_000
 MAX_TAG_DIRECTIVES = 1000
 """The parser compares each `%TAG` line with all those before it."""
 _CHARACTERS_PER_VALUE = 1000
-_TAG_DIRECTIVE = re.compile("%TAG(?<=[\n\r\x85\u2028\u2029]%TAG)")
+_TAG_DIRECTIVE = re.compile("%TAG(?<![^\n\r\x85\u2028\u2029]%TAG)")
 
 _Loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 
