@@ -5,7 +5,18 @@ import os
 import platform
 import sys
 
-from bench import commands, endurance, engine, live, orders, packing, replay, sharing, topology
+from bench import (
+    commands,
+    endurance,
+    engine,
+    inputs,
+    live,
+    orders,
+    packing,
+    replay,
+    sharing,
+    topology,
+)
 
 parser = argparse.ArgumentParser(prog="bench", description=__doc__)
 parser.add_argument("--rounds", type=int, default=3, help="how often each live contender runs")
@@ -16,6 +27,7 @@ parts = {
     "orders": orders.run,
     "packing": packing.run,
     "topology": topology.run,
+    "inputs": inputs.run,
     "commands": commands.run,
     "restarts": endurance.restarts,
     "memory": endurance.memory,

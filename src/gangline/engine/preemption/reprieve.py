@@ -122,7 +122,7 @@ class Fit:
         return fits
 
     def _likeness(self, bookings: list[Booking]) -> Hashable:
-        """All that the gang can notice of these bookings. If one is in its way, so is a like one."""
+        """All that the gang can notice of these bookings. Like ones are in its way alike."""
         selecting = self._cluster.pod_index.selecting
         return tuple(
             (b.node, b.pod.shape, selecting(b.pod), b.grants, b.pod.shape.share and b.devices)
