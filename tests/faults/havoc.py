@@ -157,6 +157,8 @@ class Havoc:
         self.pause_the_leader(LEASE_SECONDS + 1.5)
 
     def restart_the_api_server(self):
+        for copy in self._keep_two_copies():  # A copy that has never reached the server exits.
+            eventually(lambda copy=copy: copy.fetch("/metrics"))
         self._cluster.restart_api_server()
 
     def compact(self):

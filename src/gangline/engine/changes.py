@@ -1,7 +1,7 @@
 """The one record of what has changed, from which all wake-ups follow.
 
 A store writes here when it changes, and knows nothing of who waits. `pending/wakeups.py` acts on
-the record at each commit. Only `gangs` and `foreign_pods` go to `cycle/refresh.py` first.
+the record at each commit. Only the changes to gangs and pods go to `cycle/refresh.py` first.
 """
 
 from dataclasses import dataclass, field
@@ -44,6 +44,8 @@ class Changes:
 
     gangs: set[GangKey] = field(default_factory=set)
     """The gangs that a fact or a timer has concerned."""
+    readiness: set[GangKey] = field(default_factory=set)
+    """The gangs whose pods have only come up, which concerns disruption budgets alone."""
     foreign_pods: set[str] = field(default_factory=set)
     """The UIDs of other schedulers' pods whose bookings have changed."""
     room: RoomChanges | None = None
@@ -65,6 +67,11 @@ class Changes:
     @property
     def has_unrefreshed(self) -> bool:
         return bool(self.gangs or self.foreign_pods)
+
+    @property
+    def has_uncommitted(self) -> bool:
+        about_reservations = self.reservation_renewed or self.unblocked or self.moved_ends
+        return bool(self.room or self.victims or self.usage or self.stopped or about_reservations)
 
     def in_room(self) -> RoomChanges:
         """The changes to room, for a store that is about to add to them."""

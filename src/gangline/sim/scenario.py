@@ -1,7 +1,9 @@
 """What is to be simulated: jobs from manifests, a trace or a recording, and their cluster."""
 
+import gc
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -83,7 +85,8 @@ class Scenario:
         simulation, sources = self._prepare()
         recording = self.recording
         feeds: list[Feed] = [Setting(recording.setting[1:], recording.start), *sources]
-        simulation.replay(feeds, self.until, progress)
+        with _few_collections():
+            simulation.replay(feeds, self.until, progress)
         if self.until < math.inf:
             simulation.now = self.until
         return simulation
@@ -103,6 +106,17 @@ class Scenario:
         if self.manifests:
             sources.append(self.manifests)
         return simulation, [*sources, *self.trace]
+
+
+@contextmanager
+def _few_collections() -> Iterator[None]:
+    """A simulation keeps most of what it makes, so the garbage collector finds little."""
+    usual = gc.get_threshold()
+    gc.set_threshold(100_000, 10, 100)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
 
 
 def scenario_of(

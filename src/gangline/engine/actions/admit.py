@@ -179,7 +179,7 @@ class Admission:
         """When the gang gains precedence. Its other conditions go by the profile it has now."""
         if not request.user_account.has_guarantee or request.is_within_guarantee:
             return NEVER
-        charges = {tuple(sorted(charge.items())) for _, charge in request.charge_on_each_model()}
+        charges = {tuple(sorted(charge.items())) for _, charge in request.charge_on_each_model}
         account = request.terms.account
         return RequeueWhen(conditions=tuple(WithinGuarantee(account, each) for each in charges))
 

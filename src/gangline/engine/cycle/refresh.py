@@ -43,7 +43,12 @@ def _move_to_new_accounts(state: EngineState, changed: set[str]) -> None:
 
 
 def refresh_budgets(state: EngineState) -> None:
-    state.ledger.touch_pods(state.budgets.take_concerned(state.ledger.pods.values()))
+    ledger, readiness = state.ledger, state.changes.readiness
+    if concerned := state.budgets.take_concerned(ledger.pods.values()):
+        ledger.touch_pods(concerned)
+    if readiness and state.budgets:
+        ledger.touch(readiness)
+    readiness.clear()
 
 
 def _recall(state: EngineState, memory: Memory) -> None:

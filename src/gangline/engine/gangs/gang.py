@@ -333,6 +333,16 @@ class GangState:
         return self.holds.on_nodes
 
     @property
+    def is_at_rest(self) -> bool:
+        """Whether the gang runs whole, and nothing of it depends on how far its pods have come."""
+        state, spec = self.state, self.spec
+        if not isinstance(state, Running) or state.damaged_since is not None:
+            return False
+        is_waiting = self.members.unplaced or self.held or self.reason or self._indexed_shapes
+        has_stages = spec.admission or any(role.late for role in spec.roles)
+        return not (is_waiting or has_stages or self.fault or self.terms.menu)
+
+    @property
     def is_protected(self) -> bool:
         """Whether the gang may not be evicted whole."""
         marks = (is_protected(self.spec, pod) for pod in self.members.placed.values())

@@ -1,5 +1,6 @@
 """Keeps bookings and gangs in step with the facts about pods."""
 
+import math
 from collections.abc import Collection, Iterable
 
 from gangline.engine.changes import Changes
@@ -10,7 +11,7 @@ from gangline.engine.placement.locality import localised
 from gangline.engine.quota.tree import Queues
 from gangline.model import replace
 from gangline.model.devices import Grant
-from gangline.model.facts import BindFailed, Gang, GangKey, Node, Pod, undeclared
+from gangline.model.facts import BindFailed, Gang, GangKey, Node, Pod, Stage, undeclared
 from gangline.model.quantity import GPU
 
 _NO_GRANTS: tuple[Grant, ...] = ()
@@ -53,6 +54,11 @@ class Ledger:
         if old and pod == old:
             return
         self.pods[pod.uid] = pod
+        if old and gang and self._only_comes_up(gang, old, pod):
+            self.bookings[pod.uid].pod = pod
+            gang.set_pod(pod, booked=True)
+            self._changes.readiness.add(gang.key)
+            return
         if not old:
             self._cluster.demand.see(pod.shape)
         if gang and old and pod.node and pod.tenure.queue and not old.node:
@@ -176,6 +182,23 @@ class Ledger:
         if not (gang := self.gangs.get(key)):
             gang = self.gangs[key] = GangState(key, self._queues.terms_of(Gang(key)))
         return gang
+
+    def _only_comes_up(self, gang: GangState, old: Pod, new: Pod) -> bool:
+        """Whether the news is just that a pod is bound where it was placed, runs, or is ready.
+
+        That is most of all news, and gives a gang that lacks nothing no reason for a turn.
+        """
+        booking = self.bookings.get(new.uid)
+        if not (booking and new.node == booking.node.name and new.stage < Stage.SUCCEEDED):
+            return False
+        if new.devices not in ((), booking.devices) or booking.node.spec.closes < math.inf:
+            return False
+        marks = new.tenure
+        tenure = old.tenure
+        if marks is not tenure:
+            tenure = replace(tenure, started=marks.started, guest=marks.guest, queue=marks.queue)
+        moved = replace(old, node=new.node, devices=new.devices, stage=new.stage, tenure=tenure)
+        return moved == new and gang.is_at_rest
 
     def _flavored(self, pod: Pod) -> Pod:
         gang = self.gangs.get(pod.gang) if pod.gang else None

@@ -92,6 +92,10 @@ class PreemptionRetries:
         """Give back the last try, which led to a preemption."""
         self._tries += 1
 
+    def has_work(self, now: float) -> bool:
+        """Whether `due` may have anything to say. If not, this call does all that it would."""
+        return bool(self._round or self._is_due or now >= self._retry or now != self._counted_at)
+
     def due(
         self,
         now: float,

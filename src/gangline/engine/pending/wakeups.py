@@ -47,6 +47,8 @@ class WakeUps:
         """Make the bookings final, and wake the gangs that the changes concern."""
         changes, pending = self.changes, self.pending
         self.cluster.commit()
+        if not changes.has_uncommitted:
+            return
         if changes.room and changes.room.nodes:
             changes.usage[self.queues.root] = True  # The root's limits are the cluster's size.
         self.reservations.review()
@@ -68,14 +70,16 @@ class WakeUps:
 
         This waits until between turns, since the gang whose turn it is may be one of them.
         """
-        to_review, self.changes.reservations = self.changes.reservations, {}
-        for reservation in to_review:
+        for reservation in self.changes.reservations:
             self.pending.requeue(reservation.request.key)
+        self.changes.reservations.clear()
         for key in self.reservations.next_holders():
             self.pending.requeue(key)
 
     def wake_preemptors(self) -> bool:
         """Wake the blocked gangs that may now be able to preempt. Returns whether there are any."""
+        if not self.retries.has_work(self.clock.now):
+            return False
         is_open = partial(could_preempt, self.victim_planner.census)
         nodes = self.cluster.table.size
         due = list(self.retries.due(self.clock.now, nodes, is_open, self._is_worth_a_try))

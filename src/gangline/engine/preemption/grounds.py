@@ -113,7 +113,7 @@ class GuaranteeRule(Rule):
 
     def __init__(self, preemptor: Preemptor) -> None:
         super().__init__(preemptor)
-        charges = preemptor.request.charge_on_each_model()
+        charges = preemptor.request.charge_on_each_model
         self._meters = {m for model, each in charges if model not in preemptor.barred for m in each}
 
     @staticmethod

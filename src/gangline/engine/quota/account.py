@@ -9,7 +9,7 @@ from typing import NamedTuple
 from gangline.engine.clock import Clock
 from gangline.model.policy import Queue
 from gangline.model.quantity import CPU, GPU, MEMORY, is_accelerator
-from gangline.model.quota import REQUESTED_GPUS, Charge, counts_gpus
+from gangline.model.quota import REQUESTED_GPUS, Charge, counts_gpus, model_of
 
 SHARED = (GPU, CPU, MEMORY)
 """The meters by which shares are compared on any cluster. Other vendors' accelerators join them."""
@@ -57,6 +57,7 @@ class Account:
         """The declared guarantee as far as it can be honoured, or else the children's sum."""
         self.has_guarantee: bool = bool(guarantee or (parent and parent.has_guarantee))
         """Whether this account or one above it has a guarantee."""
+        self.guarantees_models = any(map(model_of, guarantee))
         self._guaranteed_gpus = [m for m in guarantee if counts_gpus(m) or is_accelerator(m)]
         self.limits = dict(queue.cap)
         for meter, amount in queue.borrowing_limit.items():
@@ -73,6 +74,8 @@ class Account:
         """The part of `used` that is charged for pods on their way out."""
         self._idle: defaultdict[str, int] = defaultdict(int)
         """What the queues below keep and do not use."""
+        self.edits = 0
+        """How often the usage has changed."""
         self._scale, self._clock = scale, scale.clock
         self._past: Charge | dict[str, float] = {}
         self._past_as_of = scale.clock.now
@@ -95,20 +98,21 @@ class Account:
 
     def add(self, charge: Charge, sign: int = 1, *, leaving: bool = False) -> None:
         """Count the charge, here and in every account above."""
+        now, kept = self._clock.now, self.path[-1].limits
+        changes = [(meter, sign * amount) for meter, amount in charge.items()]
+        plain = [each for each in changes if each[0] not in kept] if kept else changes
         for account in self.path:
-            if account._past_as_of != self._clock.now:
-                account.remember(account.past(), self._clock.now)
-            account._share_key = None
-        kept = self.path[-1].limits
-        for meter, amount in charge.items():
+            if account._past_as_of != now:
+                account._past, account._past_as_of = account.past(), now
+            account._share_key, used = None, account.used
+            account.edits += 1
+            for meter, amount in plain:
+                used[meter] += amount
+            for meter, amount in changes if leaving else ():
+                account.leaving[meter] += amount
+        for meter, amount in changes if kept else ():
             if meter in kept:
-                self._pass_up(meter, sign * amount, 0)
-            else:
-                for account in self.path:
-                    account.used[meter] += sign * amount
-            if leaving:
-                for account in self.path:
-                    account.leaving[meter] += sign * amount
+                self._pass_up(meter, amount, 0)
 
     def retire(self) -> None:
         """Leave the tree. The usage leaves the accounts above as each gang is billed again."""

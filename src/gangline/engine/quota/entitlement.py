@@ -5,9 +5,9 @@ guarantee. Pods that borrow GPUs are entitled to nothing. `Entitlement.gains_fro
 job may take from another. docs/queues.md states the rule for users.
 """
 
-from collections.abc import Callable, Collection, Iterable
-from functools import lru_cache, partial
-from typing import NamedTuple
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import NamedTuple, TypeAlias
 
 from gangline.engine.quota.account import Account
 from gangline.model.quantity import GPU, is_accelerator
@@ -46,6 +46,9 @@ class Entitlement(NamedTuple):
 
 NOTHING = Entitlement()
 
+_Room: TypeAlias = tuple[tuple[str, ...], tuple[str, ...]]
+"""The meters of a charge that one guarantee names, and those of them in which it has room."""
+
 
 @lru_cache(maxsize=4096)
 def resource_of(meter: str) -> str:
@@ -56,12 +59,12 @@ def resource_of(meter: str) -> str:
 
 def of_waiting(accounts: Iterable[Account], charge: Charge) -> Entitlement:
     """The entitlement of pods that the accounts are not charged for yet."""
-    return _entitlement(accounts, charge, partial(_has_room, charge), ())
+    return _entitlement(tuple(charge), _rooms(accounts, charge, charge), NOTHING.kinds)
 
 
 def of_running(accounts: Iterable[Account], charge: Charge, rival: Entitlement) -> Entitlement:
     """The entitlement of running pods. A rival's guarantee of one model beats a general one."""
-    return _entitlement(accounts, charge, partial(_has_room, {}), rival.kinds)
+    return _entitlement(tuple(charge), _rooms(accounts, charge, {}), rival.kinds)
 
 
 def needed_for_guarantee(accounts: Iterable[Account], charge: Charge) -> frozenset[str] | None:
@@ -88,45 +91,46 @@ def needed_for_guarantee(accounts: Iterable[Account], charge: Charge) -> frozens
     return frozenset(needed)
 
 
+def _rooms(accounts: Iterable[Account], charge: Charge, more: Charge) -> tuple[_Room, ...]:
+    """Which guarantees have room for their usage and `more`. The amounts matter no further."""
+    rooms = []
+    for account in accounts:
+        if guarantee := account.guarantee:
+            named = tuple([meter for meter in guarantee if meter in charge])
+            with_room = [m for m in named if account.staying(m) + more.get(m, 0) <= guarantee[m]]
+            rooms.append((named, tuple(with_room)))
+    return tuple(rooms)
+
+
+@lru_cache(maxsize=4096)
 def _entitlement(
-    accounts: Iterable[Account],
-    charge: Charge,
-    has_room: Callable[[Account, str], bool],
-    contested: Collection[str],
+    charged: tuple[str, ...], rooms: tuple[_Room, ...], contested: frozenset[str]
 ) -> Entitlement:
-    if not (accounts := [account for account in accounts if account.guarantee]):
+    if not rooms:
         return NOTHING
-    by_resource = _by_resource(tuple(charge))
+    by_resource = _by_resource(charged)
     resources: set[str] = set()
     kinds: set[str] = set()
     is_within = False
-    for account in accounts:
-        named, covered = set(), set()
-        for resource, meters in by_resource.items():
-            if account.guarantee.keys().isdisjoint(meters):
-                continue
-            named.add(resource)
-            with_room = {meter for meter in meters if has_room(account, meter)}
-            general = {resource, REQUESTED_GPUS}
+    for guaranteed, roomy in rooms:
+        named, covered = set(map(resource_of, guaranteed)), set()
+        for resource in named:
+            meters, general = set(by_resource[resource]), {resource, REQUESTED_GPUS}
+            with_room = meters.intersection(roomy)
             kinds |= with_room - general if resource == GPU else set()
-            if general & with_room or _covers_each_kind(account, set(meters) - general, with_room):
+            if general & with_room or _covers_each_kind(guaranteed, meters - general, with_room):
                 covered.add(resource)
         resources |= covered
         is_within |= bool(named) and covered == named
-    is_outranked = any(meter in charge and meter not in kinds for meter in contested)
+    is_outranked = any(meter in charged and meter not in kinds for meter in contested)
     if is_outranked or (GPU in by_resource and GPU not in resources):
         return NOTHING
     return Entitlement(frozenset(resources), frozenset(kinds), is_within or GPU in resources)
 
 
-def _has_room(more: Charge, account: Account, meter: str) -> bool:
-    guarantee = account.guarantee.get(meter)
-    return guarantee is not None and account.staying(meter) + more.get(meter, 0) <= guarantee
-
-
-def _covers_each_kind(account: Account, meters: set[str], with_room: set[str]) -> bool:
+def _covers_each_kind(guaranteed: Iterable[str], meters: set[str], with_room: set[str]) -> bool:
     """Whether guarantees of single models or flavors cover all of the pods' use of a resource."""
-    kinds = meters.intersection(account.guarantee)
+    kinds = meters.intersection(guaranteed)
     if any(map(model_of, kinds)):  # A gang may span models, of which the guarantee names only some.
         kinds.update(filter(model_of, meters))
     return bool(kinds) and kinds <= with_room

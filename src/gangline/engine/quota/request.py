@@ -107,6 +107,8 @@ class Request:
     """What the gang is charged already, and does not use."""
     passed_since: float = math.inf
     """For elastic pods: since when other gangs' minimums have been let go ahead of them."""
+    _last_standing: tuple[int, tuple[bool, bool]] = -1, (False, False)
+    """`is_entitled` and `is_within_guarantee`, after the root's `edits` when they were judged."""
 
     @classmethod
     def of(
@@ -169,31 +171,37 @@ class Request:
         barred = set(models)
         return not any(own and barred.issuperset(own) for own in map(self.models, self.batches))
 
-    def charge_on_each_model(self) -> Iterator[tuple[str, Charge]]:
+    @cached_property
+    def charge_on_each_model(self) -> list[tuple[str, Charge]]:
         """The charge if all of the pods went to one GPU model, for each that they may use."""
-        if not self.by_model:
-            yield "", self.charge
-        for model, amount in self.by_model.items():
-            yield model, {**self.charge, model_meter(model): amount} if model else self.charge
+        return [
+            (model, {**self.charge, model_meter(model): amount} if model else self.charge)
+            for model, amount in self.by_model.items()
+        ] or [("", self.charge)]
 
     def entitlements(self, accounts: Sequence[Account]) -> dict[str, Entitlement]:
         """What these accounts' guarantees give to the pods on each GPU model."""
-        return {
-            model: of_waiting(accounts, charge) for model, charge in self.charge_on_each_model()
-        }
+        by_model = self.charge_on_each_model
+        if len(by_model) > 1 and not any([account.guarantees_models for account in accounts]):
+            return dict.fromkeys(self.by_model, of_waiting(accounts, self.charge))
+        return {model: of_waiting(accounts, charge) for model, charge in by_model}
 
     @property
     def is_entitled(self) -> bool:
         """Whether a guarantee gives the pods any resource."""
-        account = self.user_account
-        return account.has_guarantee and any(self.entitlements(account.path).values())
+        return self.user_account.has_guarantee and self._standing()[0]
 
     @property
     def is_within_guarantee(self) -> bool:
-        account = self.user_account
-        return account.has_guarantee and any(
-            each.is_within for each in self.entitlements(account.path).values()
-        )
+        return self.user_account.has_guarantee and self._standing()[1]
+
+    def _standing(self) -> tuple[bool, bool]:
+        path = self.user_account.path
+        if self._last_standing[0] != path[-1].edits:
+            found = self.entitlements(path).values()
+            standing = any(found), any([each.is_within for each in found])
+            self._last_standing = path[-1].edits, standing
+        return self._last_standing[1]
 
     def models_to_avoid(self) -> Iterator[tuple[str, ...]]:
         """The sets of GPU models that the pods could keep off, so as to be within a guarantee."""

@@ -1,11 +1,17 @@
 """Plays a scenario as it is and with changes, and tells the difference."""
 
+import math
+import multiprocessing
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from concurrent.futures import ProcessPoolExecutor
+from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct
+from numpy.typing import NDArray
 
+from gangline.model import replace
 from gangline.model.facts import GangKey
 from gangline.model.quantity import format_duration
 from gangline.sim.compare.what_if import Changes
@@ -151,14 +157,41 @@ def _runs(job: Job) -> bool:
     return job.started is not None and not job.is_waiting
 
 
+class _Played(NamedTuple):
+    """What a comparison needs of a finished simulation. It is small, as it crosses processes."""
+
+    totals: Totals
+    """The figures, as yet without `allocated`, which depends on the other run's length."""
+    jobs: dict[GangKey, "_Fate"]
+    runs: NDArray[np.float64]
+    """For each pod's stay on a node: its start, its end or infinity, and its GPUs."""
+    end: float
+    notes: list[str]
+
+
+class _Fate(NamedTuple):
+    """What became of one job."""
+
+    name: str
+    team: str
+    gpus: float
+    submitted: float
+    has_queued: bool
+    runs: bool
+    waited_until: float | None
+    """None if the job was still waiting at the end."""
+
+
 def compare_period(
     make: Callable[[], Scenario], changes: Changes, progress: Progress = lambda _: None
 ) -> Period:
-    base, changed = make(), make()
-    descriptions = changes.apply(changed)
-    before = base.play(lambda part: progress(part / 2))
-    after = changed.play(lambda part: progress((1 + part) / 2))
-    end = max(before.now, after.now)
+    """Play both at once, on two cores. `make` must be a function that can be pickled."""
+    changed = make()
+    notes, descriptions = [*changed.notes], changes.apply(changed)
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as other_core:
+        unchanged = other_core.submit(_play_anew, make)
+        after, before = _summary(changed.play(progress)), unchanged.result()
+    end = max(before.end, after.end)
     origin = min((job.submitted for job in before.jobs.values()), default=end)
     pairs = {
         key: (job, after.jobs[key])
@@ -182,18 +215,42 @@ def compare_period(
         [_group(team, map(waits.__getitem__, teams[team])) for team in sorted(teams)],
         [_group(size, map(waits.__getitem__, keys)) for size, keys in sizes.items() if keys],
         [
-            Loser(job.name, job.team, job.gpus, *waits[key], not _runs(job))
+            Loser(job.name, job.team, job.gpus, *waits[key], not job.runs)
             for key in losers[:_JOBS_NAMED]
             for job in [pairs[key][1]]
         ],
-        list(dict.fromkeys([*base.notes, *summarise(after, [], filled=False).notes])),
+        list(dict.fromkeys([*notes, *after.notes])),
     )
 
 
-def _wait(job: Job, end: float) -> float:
-    if _runs(job) and job.wait is not None:
-        return job.wait
-    return (job.withdrawn or end) - job.submitted
+def _play_anew(make: Callable[[], Scenario]) -> _Played:
+    return _summary(make().play())
+
+
+def _summary(simulation: Simulation) -> _Played:
+    report, jobs = summarise(simulation, [], filled=False), simulation.jobs
+    totals = Totals(
+        report.gpus,
+        report.mean_allocation,
+        report.gpu_hours,
+        report.lost_gpu_hours,
+        sum(job.evictions for job in report.jobs),
+        sum(job.started is None and not job.withdrawn for job in jobs.values()),
+        report.seconds,
+        allocated=[],
+    )
+    runs = [(r.start, math.inf if r.end is None else r.end, r.gpus) for r in simulation.runs]
+    fates = {key: _fate(job) for key, job in jobs.items()}
+    return _Played(totals, fates, np.array(runs or [(0, 0, 0)]), simulation.now, report.notes)
+
+
+def _fate(job: Job) -> _Fate:
+    until = job.last_started if _runs(job) else job.withdrawn or None
+    return _Fate(job.name, job.team, job.gpus, job.submitted, job.has_queued, _runs(job), until)
+
+
+def _wait(job: _Fate, end: float) -> float:
+    return (end if job.waited_until is None else job.waited_until) - job.submitted
 
 
 def _is_worse(before: float, after: float) -> bool:
@@ -211,20 +268,9 @@ def _group(name: str, waits: Iterable[tuple[float, float]]) -> Group:
     return Group(name, len(pairs), before, after, worse, better)
 
 
-def _totals(simulation: Simulation, origin: float, end: float) -> Totals:
-    report = summarise(simulation, [], filled=False)
+def _totals(played: _Played, origin: float, end: float) -> Totals:
     edges = np.linspace(origin, max(end, origin + 1), _POINTS + 1)
-    starts, ends, gpus = np.array(
-        [(r.start, end if r.end is None else r.end, r.gpus) for r in simulation.runs] or [(0, 0, 0)]
-    ).T
+    starts, ends, gpus = played.runs.T
+    ends = np.minimum(ends, end)
     used = [float((gpus * (np.clip(edge, starts, ends) - starts)).sum()) for edge in edges]
-    return Totals(
-        report.gpus,
-        report.mean_allocation,
-        report.gpu_hours,
-        report.lost_gpu_hours,
-        sum(job.evictions for job in report.jobs),
-        sum(job.started is None and not job.withdrawn for job in simulation.jobs.values()),
-        report.seconds,
-        (np.diff(used) / np.diff(edges)).round(2).tolist(),
-    )
+    return replace(played.totals, allocated=(np.diff(used) / np.diff(edges)).round(2).tolist())
