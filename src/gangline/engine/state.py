@@ -134,5 +134,5 @@ class EngineState:
     @property
     def next_timer(self) -> float:
         """When a pass is due even if no fact comes."""
-        others = self.retries, self.force_deleted, self.health
-        return min(self.timers.first(), *(each.next_timer for each in others))
+        others = self.retries.next_timer, self.force_deleted.next_timer, self.health.next_timer
+        return min(self.timers.first(), *others)

@@ -127,10 +127,15 @@ class NodeRules(Struct, frozen=True, cache_hash=True):
 
     def lasting(self) -> "NodeRules":
         """A copy of these rules that ignores temporary states: cordons, outages and drains."""
-        return replace(self, tolerations=(*self.tolerations, *_PASSING), gone_by=-math.inf)
+        return _lasting(self)
 
     def among(self, gpu_models: tuple[str, ...]) -> "NodeRules":
         return replace(self, gpu_models=gpu_models)
+
+
+@lru_cache(maxsize=4096)
+def _lasting(rules: NodeRules) -> NodeRules:
+    return replace(rules, tolerations=(*rules.tolerations, *_PASSING), gone_by=-math.inf)
 
 
 class PodTerm(Struct, frozen=True, cache_hash=True):

@@ -89,15 +89,15 @@ class Admission:
     ) -> Request:
         request = Request.of(self.cluster, position, terms, pods, starts=True)
         request.floor = floor_of(spec)
-        tenures = {pod.tenure for pod in pods}
+        tenures = {pod.tenure for pod in pods} if len(pods) > 1 else [pods[0].tenure]
         can_leave = bool(terms.preemptible and not terms.min_run_time and self.policy.eviction)
         can_leave = can_leave and not any(is_protected(spec, pod) for pod in pods)
         request.profile = BackfillProfile(
             request.is_within_guarantee,
             spec.priority,
-            seconds=min(terms.time_limit, max(tenure.deadline for tenure in tenures)),
+            seconds=min(terms.time_limit, max([tenure.deadline for tenure in tenures])),
             deadline=spec.terms.deadline,
-            grace=max(tenure.grace for tenure in tenures),
+            grace=max([tenure.grace for tenure in tenures]),
             guest=can_leave and not (self.budgets and any(map(self.budgets.selecting, pods))),
         )
         return request
@@ -142,14 +142,15 @@ class Admission:
         if over:
             return over
         when = self.when_there_is_room(request, verdict.barred)
-        when |= _when_there_is_quota(request, verdict)
+        if verdict.shortfalls:
+            when |= _when_there_is_quota(request, verdict)
         scope = self.reservations.scope_for(request.pool)
         reason = self._lack_of_room(request, verdict)
         if isinstance(reason, Reserved):
             when |= self.when_within_guarantee(request)
         # The totals of room know neither whom a holder repels, nor of inactive reservations.
-        barring = self.reservations.barring(request, self.clock.now)
-        if when.events and any(each.repels(request) or not each.is_active for each in barring):
+        barring = self.reservations.barring(request, self.clock.now) if when.events else ()
+        if any(each.repels(request) or not each.is_active for each in barring):
             when |= RequeueWhen((Signal.RESERVATIONS,))
         return Refusal(reason, when, scope)
 
@@ -193,10 +194,11 @@ class Admission:
     def _lack_of_room(self, request: Request, verdict: Verdict) -> Reason:
         """Blame a reservation or a model's quota if the gang fits without it, or else the room."""
         cluster, room, account = self.cluster, self.conditions.room, request.user_account
+        surpluses = [room.total(batch.footprint) - len(batch.pods) for batch in request.batches]
+        if min(surpluses) < 0:
+            return obstacle(cluster, request.batches)
         barring = self.reservations.barring(request, self.clock.now)
-        numbers = {batch: room.number(batch.footprint) for batch in request.batches}
-        might_fit = all(room.totals()[numbers[batch]] >= len(batch.pods) for batch in numbers)
-        if not (might_fit and (barring or account.limited)):
+        if not (barring or account.limited):
             return obstacle(cluster, request.batches)
         for barred in dict.fromkeys((verdict.barred, ())):
             with cluster.trial(), cluster.fenced(self.reservations.fence([], barred)):

@@ -56,7 +56,10 @@ class Reservations:
         return self._by_gang.get(gang, [])
 
     def nodes_of(self, gang: GangKey) -> Reservation | None:
-        return next((each for each in self.held_by(gang) if isinstance(each.scope, Pool)), None)
+        for held in self._by_gang.get(gang, ()):
+            if isinstance(held.scope, Pool):
+                return held
+        return None
 
     def of_others(self, gang: GangKey) -> list[Reservation]:
         """The reservations of nodes that other gangs hold."""
@@ -65,15 +68,19 @@ class Reservations:
     def barring(self, request: Request, now: float) -> list[Reservation]:
         """The reservations of nodes that the gang must keep off."""
         self._scarce.add(request.pool.scarce)
-        self._has_seen_repulsion |= any(batch.required(anti=True) for batch in request.batches)
+        self._has_seen_repulsion |= request.shuns_any
         others = self.of_others(request.key)
         return [
-            r for r in others if r.bars(request.profile, now) or r.bars_while_inactive(request, now)
+            r
+            for r in others
+            if (
+                r.bars(request.profile, now) if r.is_active else r.bars_while_inactive(request, now)
+            )
         ]
 
     def hosting(self, request: Request, now: float) -> list[Reservation]:
         """The reservations on whose nodes the gang would be a guest."""
-        others = self.of_others(request.key)
+        others = self.of_others(request.key) if request.profile.guest else ()
         return [each for each in others if each.has_guest(request.profile, now)]
 
     def active_holders(self) -> list[GangKey]:
@@ -97,17 +104,18 @@ class Reservations:
         """What limits a placement to the room outside these reservations and GPU models."""
         if not respected and not barred:
             return None
-        rows = np.concatenate([np.zeros(0, np.int64), *(each.rows() for each in respected)])
+        rows = np.array([n.row for each in respected for n in each.nodes if n.row >= 0], np.int64)
         return Fence(rows, self._cluster.table.has_model(barred) if barred else None, whole)
 
     def fence_for(
         self, request: Request, respected: Collection[Reservation], barred: tuple[str, ...]
     ) -> Fence | None:
         """The same, and off the nodes on which the request's pods would repel a holder."""
-        fence = self.fence(respected, barred)
+        if not (fence := self.fence(respected, barred)):
+            return None
         if self.nodes_of(request.key):  # Two holders that repel each other must not both wait.
             respected = [each for each in respected if each.is_senior_to(request)]
-        if fence and (near := [r.repelled_from(request) for r in respected if r.repels(request)]):
+        if near := [r.repelled_from(request) for r in respected if r.repels(request)]:
             return fence._replace(within=~np.logical_or.reduce(near))
         return fence
 

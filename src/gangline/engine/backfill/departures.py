@@ -9,7 +9,7 @@ from gangline.engine.backfill.reservation import Reservation, Timing
 from gangline.engine.cluster.cluster import Cluster
 from gangline.engine.cluster.node import Booking, tenant_of
 from gangline.engine.cluster.table import Ints, Mask
-from gangline.engine.gangs.booking_table import TIE_STEPS, BookingTable
+from gangline.engine.gangs.booking_table import TIE_STEPS, BookingTable, Columns
 from gangline.engine.placement.counting import might_fit
 from gangline.engine.placement.search import place
 from gangline.engine.preemption.grounds import guests_of
@@ -57,12 +57,11 @@ class Departures:
         self._policy, self._now = policy, now
         columns = table.read([request.pool.scarce, *resources_of(cluster, request.batches)])
         if scope is not None:
-            near = scope[columns["row"]].nonzero()[0]
-            columns = {name: column[near] for name, column in columns.items()}
+            columns = Columns(columns, scope[columns["row"]].nonzero()[0])
         self.columns = columns
         self.guests = guests_of(request, queues, columns)
         self.ends = np.where(columns["leaving"] | self.guests, -math.inf, columns["gone_by"])
-        self._ages = np.clip(now - columns["started"], 0, _OLD_AGE)
+        self._ages = np.minimum(np.maximum(now - columns["started"], 0), _OLD_AGE)
         is_service = np.isnan(self.ends) | ((self.ends == math.inf) & (self._ages == _OLD_AGE))
         self.will_end: Mask = (columns["row"] >= 0) & ~is_service & ~overdue(columns, policy, now)
         """The bookings that are expected to end at all: no services, and no stuck pods."""
@@ -78,7 +77,7 @@ class Departures:
         cost = np.where(ends == math.inf, _COST_OF_AN_UNKNOWN, 0) + self._ages[entries].astype(
             np.int64
         )
-        tier = np.clip(ends, -_UNKNOWN, _UNKNOWN)
+        tier = np.minimum(np.maximum(ends, -_UNKNOWN), _UNKNOWN)
         return PricedEntries(entries, tier, cost * TIE_STEPS + self.columns["tie"][entries])
 
     def take(self, entries: list[int]) -> bool:

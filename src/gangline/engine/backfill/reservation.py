@@ -110,10 +110,11 @@ class Reservation:
 
         It could if it competes for another resource, or would repel the holder.
         """
-        if self.is_active or now < self.timing.firm_from or self._lets_pass(request.profile, now):
+        if self.is_active or now < self.timing.firm_from:
             return False
-        could_spoil = request.pool.scarce != self.request.pool.scarce or self.repels(request)
-        return bool(could_spoil) and self.is_senior_to(request)
+        if request.pool.scarce == self.request.pool.scarce and not self.repels(request):
+            return False
+        return not self._lets_pass(request.profile, now) and self.is_senior_to(request)
 
     def _lets_pass(self, profile: BackfillProfile, now: float) -> bool:
         return profile.is_gone_by(self.timing.horizon, now) | profile.outranks(self.request.profile)
@@ -139,9 +140,13 @@ class Reservation:
 
     def repels(self, request: Request) -> set[str]:
         """The labels in whose domains anti-affinity keeps the request and the holder apart."""
+        if not (request.shuns_any or self.request.shuns_any):
+            return set()
         return {key for batch in request.batches for key in self.repels_pod(batch.pods[0])}
 
     def repels_pod(self, pod: Pod) -> set[str]:
+        if not (pod.shape.terms or self.request.shuns_any):
+            return set()
         index = self.request.cluster.pod_index
         pairs = [(pod, batch.pods[0]) for batch in self.request.batches]
         return {

@@ -1,7 +1,8 @@
 """The nodes and every booking on them, behind an undo log."""
 
-from collections.abc import Container, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Container
+from contextlib import AbstractContextManager
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -55,18 +56,20 @@ class Cluster:
         self.fragmentation: FragmentationScore | None = None
         self._nodes: dict[str, NodeState] = {}
         self._known: set[NodeState] = set()
-        self._view: tuple[Table, NodeFilters] | None = None
+        self._built: Table | None = None
         self._log: list[tuple[Booking, bool, frozenset[SelectorCounts]]] = []
         """Each booking made (True) or released, with the selectors' counts that it changed."""
         self._changes = changes or Changes()
 
-    @property
+    @cached_property
     def table(self) -> Table:
-        return (self._view or self._build_view())[0]
+        """The nodes as arrays. It is made anew when first read after a node has changed."""
+        self._built = Table(self._known, self.work)
+        return self._built
 
-    @property
+    @cached_property
     def node_filters(self) -> NodeFilters:
-        return (self._view or self._build_view())[1]
+        return NodeFilters(self.table)
 
     def refresh_fragmentation(self) -> None:
         """Score nodes anew if demand has moved. It reads free room: never call it in a trial."""
@@ -107,13 +110,8 @@ class Cluster:
             return 0 if fence.whole else node.spare(need)
         return node.free(need)
 
-    @contextmanager
-    def fenced(self, fence: Fence | None) -> Iterator[None]:
-        outer, self.fence = self.fence, fence
-        try:
-            yield
-        finally:
-            self.fence = outer
+    def fenced(self, fence: Fence | None) -> AbstractContextManager[None]:
+        return _Fenced(self, fence)
 
     def confined(self, nodes: Mask) -> AbstractContextManager[None]:
         """Keep the gang that is being placed to these nodes, for a while."""
@@ -239,25 +237,37 @@ class Cluster:
     def _add(self, booking: Booking) -> frozenset[SelectorCounts]:
         self.work.steps += 1
         booking.node.add(booking)
-        if self._view:
-            self._view[0].touch(booking.node)
+        if self._built:
+            self._built.touch(booking.node)
         return self.pod_index.add(booking)
 
     def _remove(self, booking: Booking) -> frozenset[SelectorCounts]:
         self.work.steps += 1
         booking.node.remove(booking)
-        if self._view:
-            self._view[0].touch(booking.node)
+        if self._built:
+            self._built.touch(booking.node)
         return self.pod_index.remove(booking)
 
     def nodes_changed(self) -> None:
-        self._view = None
+        self._built = None
+        for cached in ("table", "node_filters"):
+            vars(self).pop(cached, None)
         self._changes.in_room().nodes = True
 
-    def _build_view(self) -> tuple[Table, NodeFilters]:
-        table = Table(self._known, self.work)
-        self._view = table, NodeFilters(table)
-        return self._view
+
+class _Fenced:
+    """Puts up a fence for a while. Every try does, and a class costs less than a generator."""
+
+    __slots__ = ("_cluster", "_fence")
+
+    def __init__(self, cluster: Cluster, fence: Fence | None) -> None:
+        self._cluster, self._fence = cluster, fence
+
+    def __enter__(self) -> None:
+        self._cluster.fence, self._fence = self._fence, self._cluster.fence
+
+    def __exit__(self, *exc_info: object) -> None:
+        self._cluster.fence = self._fence
 
 
 class Trial:

@@ -50,7 +50,8 @@ class NodeFilters:
         self._satisfying: dict[Requirement, Mask] = {}
 
     def allowed(self, rules: NodeRules) -> Mask:
-        return _cached(self._allowed, rules, self._find_allowed)
+        mask = self._allowed.get(rules)
+        return _cached(self._allowed, rules, self._find_allowed) if mask is None else mask
 
     def preference(self, rules: NodeRules) -> Ints | None:
         """A score for each node, the higher the better. None if the pod likes all alike."""

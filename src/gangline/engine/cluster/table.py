@@ -17,9 +17,13 @@ from gangline.model.selectors import CLUSTER_WIDE, NODE_NAME, Taint
 
 Ints: TypeAlias = NDArray[np.int64]
 Mask: TypeAlias = NDArray[np.bool_]
+Rows: TypeAlias = Ints | list[int]
 
 _JOURNAL_ENTRIES_PER_NODE = 8
 _MAX_CONSTANTS = 256
+_MAX_FOOTPRINTS = 4096
+# For this many nodes, making an array costs more than it saves.
+_FEW_NODES = 8
 _MEASURES_PER_STEP = 10
 _STEPS_TO_MATCH_DEVICES = 20
 
@@ -63,10 +67,13 @@ class Table:
         self.size = len(self.nodes)
         self._journal: list[NodeState] = []
         self._journal_limit = _JOURNAL_ENTRIES_PER_NODE * self.size + 1024
-        self._recent: tuple[tuple[int, int], list[NodeState], Ints] | None = None
+        self._recent: tuple[tuple[int, int], list[NodeState], Rows] | None = None
         self._columns: dict[Hashable, _Column] = {}
+        self._free: dict[Need, _Column] = {}
         self._constants: dict[Hashable, Ints] = {}
         self._domains: dict[str, Domains] = {}
+        self.idle_room: dict[Hashable, int] = {}
+        """For the footprints that were asked about, how many pods the idle nodes would take."""
 
     def touch(self, node: NodeState) -> None:
         if node.row >= 0:
@@ -83,10 +90,14 @@ class Table:
         if column is None:
             values = self._measure_all(measure, arguments, width)
             column = self._columns[measure, arguments] = _Column(values, len(self._journal))
-        elif column.replayed < len(self._journal):
+        elif column.replayed < (entries := len(self._journal)):
             nodes, rows = self._touched_since(column.replayed)
-            column.values[rows] = _measured(nodes, measure, arguments, width)
-            column.replayed = len(self._journal)
+            if len(nodes) <= _FEW_NODES:
+                for node, row in zip(nodes, rows, strict=True):
+                    column.values[row] = measure(node, *arguments)
+            else:
+                column.values[rows] = _measured(nodes, measure, arguments, width)
+            column.replayed = entries
         return column.values
 
     def constant(self, measure: Callable[..., int], *arguments: Any) -> Ints:
@@ -97,7 +108,12 @@ class Table:
         return values
 
     def free(self, need: Need) -> Ints:
-        return self.column(NodeState.free, need)
+        column = self._free.get(need)
+        if column and column.replayed == len(self._journal):  # The commonest call of all.
+            return column.values
+        values = self.column(NodeState.free, need)
+        self._free[need] = self._columns[NodeState.free, (need,)]
+        return values
 
     def capacity(self, need: Need) -> Ints:
         return self.constant(NodeState.capacity, need)
@@ -189,24 +205,27 @@ class Table:
         self._work.caching += self.size // _MEASURES_PER_STEP
         return _measured(self.nodes, measure, arguments, width)
 
-    def _touched_since(self, entry: int) -> tuple[list[NodeState], Ints]:
+    def _touched_since(self, entry: int) -> tuple[list[NodeState], Rows]:
         """The nodes touched since that entry. Columns are read together, so the answer is kept."""
         span = entry, len(self._journal)
         if not self._recent or self._recent[0] != span:
             nodes = list(dict.fromkeys(self._journal[entry:]))
-            self._recent = span, nodes, np.array([node.row for node in nodes], np.int64)
+            rows = [node.row for node in nodes]
+            self._recent = span, nodes, rows if len(rows) <= _FEW_NODES else np.array(rows)
         return self._recent[1:]
 
     def _trim(self) -> None:
         """Drop the older half of the journal, and the columns that were not read during it."""
         half = len(self._journal) // 2
         del self._journal[:half]
-        self._recent = None
+        self._recent, self._free = None, {}
         self._columns = {key: each for key, each in self._columns.items() if each.replayed >= half}
         for column in self._columns.values():
             column.replayed -= half
         if len(self._constants) > _MAX_CONSTANTS:
             self._constants.clear()
+        if len(self.idle_room) > _MAX_FOOTPRINTS:
+            self.idle_room.clear()
 
 
 def _measured(

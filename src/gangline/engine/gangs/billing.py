@@ -15,12 +15,13 @@ from gangline.engine.quota.usage import (
     charge_for,
     charge_key,
     charge_of,
+    counted,
     floor_of,
     pod_charge,
     unplaced,
 )
 from gangline.model.quantity import GPU
-from gangline.model.quota import JOBS
+from gangline.model.quota import JOBS, NO_CHARGE
 
 
 class Billing:
@@ -40,13 +41,15 @@ class Billing:
         if isinstance(gang.state, Stopping) or len(bookings) > len(gang.members.placed):
             leaving = [booking for booking in bookings if gang.is_leaving(booking.pod)]
             bookings = [booking for booking in bookings if not gang.is_leaving(booking.pod)]
-        keys = Counter(map(charge_key, bookings + gang.held))
-        for pod in gang.holds.in_quota:
-            keys[unplaced(pod.shape)] += 1
+        in_quota = [unplaced(pod.shape) for pod in gang.holds.in_quota]
+        keys = counted([*map(charge_key, bookings + gang.held), *in_quota])
         staying = charge_for(keys) | ({JOBS: 1} if keys else {})
         if gang.spec.floor and keys:
             staying = at_least(staying, floor_of(gang.spec))
-        self._charges.set(gang.key, Bill(gang.terms.user_account, staying, charge_of(leaving)))
+        self._charges.set(
+            gang.key,
+            Bill(gang.terms.user_account, staying, charge_of(leaving) if leaving else NO_CHARGE),
+        )
 
     def bill_foreign(self, uids: Iterable[str]) -> None:
         """Bill anew the namespaces of these pods of other schedulers. Only GPU pods count."""

@@ -1,9 +1,9 @@
 """Every booking as an entry in arrays, so that choosing among all pods is a few NumPy calls."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from itertools import islice
-from typing import Any, TypeAlias
+from typing import Any
 from zlib import crc32
 
 import numpy as np
@@ -26,8 +26,20 @@ from gangline.model.quota import MILLI, Charge
 
 TIE_STEPS = 1024
 
-Columns: TypeAlias = dict[str, NDArray[Any]]
-"""The table's arrays by name. An entry is an index into them."""
+
+class Columns(dict[str, NDArray[Any]]):
+    """The table's arrays by name, or part of each. An entry is an index into them.
+
+    An array is cut out when it is first read, since most readers need few.
+    """
+
+    def __init__(self, source: Mapping[str, NDArray[Any]], part: slice | Ints) -> None:
+        self._source, self._part = source, part
+
+    def __missing__(self, name: str) -> NDArray[Any]:
+        column = self[name] = self._source[name][self._part]
+        return column
+
 
 _COLUMNS = {
     "row": np.int64,  # -1 once the entry is outdated
@@ -77,7 +89,9 @@ class BookingTable:
         self.bookings: list[Booking] = []
         self._cluster, self._ledger, self._queues, self._clock = cluster, ledger, queues, clock
         self._budgets, self._accounts = budgets, queues.accounts
-        self._columns: Columns = {name: np.zeros(0, kind) for name, kind in _COLUMNS.items()}
+        self._columns: dict[str, NDArray[Any]] = {
+            name: np.zeros(0, kind) for name, kind in _COLUMNS.items()
+        }
         self._resources: list[str] = []
         """The resources that have a column too, of how much of each a booking takes on its node."""
         self._spans: dict[Tenant, range] = {}
@@ -111,7 +125,7 @@ class BookingTable:
                 self._resources.append(resource)
                 column = self._columns[_amounts(resource)] = np.zeros_like(self._columns["row"])
                 column[: len(self.bookings)] = [_room(b).get(resource, 0) for b in self.bookings]
-        columns = {name: each[: len(self.bookings)] for name, each in self._columns.items()}
+        columns = Columns(self._columns, slice(len(self.bookings)))
         if self._table is not self._cluster.table:
             self._table = self._cluster.table
             rows = np.array([booking.node.row for booking in self.bookings], np.int64)
@@ -160,11 +174,17 @@ class BookingTable:
             self._columns = {
                 name: np.resize(each, 2 * size) for name, each in self._columns.items()
             }
-        for column, values in zip(self._columns.values(), zip(*fresh, strict=True), strict=False):
-            column[first:size] = values
-        rooms = list(map(_room, self.bookings[first:])) if self._resources else []
-        for resource in self._resources:
-            self._columns[_amounts(resource)][first:size] = [r.get(resource, 0) for r in rooms]
+        if self._resources:
+            for index, room in enumerate(map(_room, self.bookings[first:])):
+                fresh[index] += tuple([room.get(resource, 0) for resource in self._resources])
+        if len(fresh) == 1:  # NumPy is far slower to take in a sequence than a number.
+            for column, value in zip(self._columns.values(), fresh[0], strict=True):
+                column[first] = value
+        elif fresh:
+            for column, values in zip(
+                self._columns.values(), zip(*fresh, strict=True), strict=True
+            ):
+                column[first:size] = values
 
     def _compact(self) -> None:
         kept: list[int] = []

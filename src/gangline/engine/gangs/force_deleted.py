@@ -23,7 +23,7 @@ class ForceDeleted:
 
     @property
     def next_timer(self) -> float:
-        return min(filter(None, self._due.values()), default=math.inf)
+        return min(filter(None, self._due.values()), default=math.inf) if self._due else math.inf
 
     def add(self, uid: str) -> None:
         """Remove a pod from its gang. If it may still hold a GPU, its room stays booked."""

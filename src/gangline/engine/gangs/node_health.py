@@ -1,7 +1,7 @@
 """Nodes on which pods keep failing. A broken node is always idle, and so would get every job."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from gangline.engine.cluster.cluster import Cluster
@@ -41,7 +41,7 @@ class NodeHealth:
 
     @property
     def next_timer(self) -> float:
-        return min((each.until for each in self._suspicions.values()), default=math.inf)
+        return min([math.inf, *[each.until for each in self._suspicions.values()]])
 
     def suspicions(self) -> tuple[Suspicion, ...]:
         return tuple(self._suspicions[name] for name in sorted(self._suspicions))
@@ -77,7 +77,9 @@ class NodeHealth:
                 del jobs[next(iter(jobs))]
             self._news.setdefault(pod.node, False)
 
-    def advance(self, now: float, recalled: Iterable[Suspicion]) -> None:
+    def advance(self, now: float, recalled: Collection[Suspicion]) -> None:
+        if not (recalled or self._news or self._suspicions):
+            return
         for each in recalled:
             self._set(each.node, each)
         news, self._news = self._news, {}

@@ -65,14 +65,16 @@ class Conditions:
         if isinstance(condition, IsNext):
             return not self._head_of_line.obstacle(condition, position, now)
         footprint, pods, profile, within = condition
+        if (surplus := self.room.total(footprint) - pods) < 0:
+            return False
         number = self.room.number(footprint)
-        surplus = self.room.totals()[number] - pods
-        if surplus < 0 or surplus < self.withheld(number, profile, now):
+        barring = [slots.item(number) for held, slots in self._firm(now) if held.bars(profile, now)]
+        if surplus < sum(barring):
             return False
         return not within or self.room.most_in_one(footprint, within) >= pods
 
-    def withheld(self, footprints: Ints | int, profile: BackfillProfile, now: float) -> Ints | int:
-        """How many of a gang's pods the reservations keep out. Given arrays, it answers many."""
+    def withheld(self, footprints: Ints, profile: BackfillProfile, now: float) -> Ints | int:
+        """How many pods the reservations keep out, for each gang in a profile of arrays."""
         return sum(
             np.where(held.bars(profile, now), slots[footprints], 0)
             for held, slots in self._firm(now)

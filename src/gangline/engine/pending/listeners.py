@@ -36,6 +36,13 @@ class Listeners(Generic[_Event]):
     def __contains__(self, event: _Event) -> bool:
         return event in self._by_event
 
+    def __bool__(self) -> bool:
+        return bool(self._by_event)
+
+    def among(self, events: Iterable[_Event]) -> list[_Event]:
+        """Those of the events that some gang listens for."""
+        return list(filter(self._by_event.__contains__, events))
+
     def add(self, position: QueuePosition, events: Iterable[_Event], likeness: Hashable) -> None:
         """Add a gang that has just been refused. With no `likeness`, it is like no other."""
         key = likeness or position.gang, frozenset(events)

@@ -138,11 +138,13 @@ class PendingQueue:
         fitting, gained = self._room.update(changes)
         self._room_waiters.room_gained(gained)
         self.recheck_room_waiters()
+        if not self._listeners:
+            return
         self._announce_room(self._footprints, fitting)
         self._announce_room(self._gains, gained)
         for selector in changes.selectors:
             self._announce(selector)
-        for node in filter(self._listeners.__contains__, changes.touched):
+        for node in self._listeners.among(changes.touched):
             self._announce(node)
         if changes.nodes:
             self._announce(Signal.NODES)
@@ -172,7 +174,7 @@ class PendingQueue:
         if self._room_waiters and self._room_waiters_checked != now:
             self._room_waiters_checked = now
             self._push(self._room_waiters.first(now))
-        for heap in self._next:
+        for heap in filter(None, self._next):
             if position := heap.first(self._is_worth_a_try):
                 self.remove(position.gang)
                 return position

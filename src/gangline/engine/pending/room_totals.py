@@ -51,6 +51,10 @@ class RoomTotals:
         self._catch_up()
         return self._totals[: len(self.footprints)]
 
+    def total(self, footprint: Footprint) -> int:
+        number = self.number(footprint)
+        return self._totals.item(number)
+
     def withheld(self, rows: Ints, first: int = 0) -> Ints:
         """How many pods of each footprint, from `first` on, these nodes' reservation keeps out."""
         self._catch_up()
@@ -149,7 +153,6 @@ class RoomTotals:
                 [self._slots(half, first) for half in np.array_split(supplies, 2)]
             )
         chosen = slice(first, len(self.footprints))
-        slots: Ints = (supplies[:, self._columns[:, chosen]] // self._amounts[:, chosen]).min(
-            axis=1
-        )
+        fitting = supplies.take(self._columns[:, chosen], axis=1) // self._amounts[:, chosen]
+        slots: Ints = np.minimum.reduce(fitting, axis=1)
         return slots

@@ -31,20 +31,24 @@ class Footprint(NamedTuple):
 
     def rows(self, cluster: Cluster, *, empty: bool = False) -> Ints:
         """The nodes that could take such a pod; with `empty`, if all were idle and in service."""
-        cluster.work.scan(cluster.table.size)
-        supply = cluster.table.capacity if empty else cluster.supply
-        fits: Mask = cluster.node_filters.allowed(
-            self.nodes.lasting() if empty else self.nodes
-        ).copy()
+        table = cluster.table
+        cluster.work.scan(table.size)
+        supply = table.capacity if empty else cluster.supply if cluster.fence else table.free
+        fits: Mask = cluster.node_filters.allowed(self.nodes.lasting() if empty else self.nodes)
         for need, amount in self.needs:
-            fits &= supply(need) >= amount
+            fits = fits & (supply(need) >= amount)
+            if need == GPU and not np.count_nonzero(fits):  # It comes first, as it is scarcest.
+                break
         return fits.nonzero()[0]
 
     def slots(self, cluster: Cluster, rows: Ints, *, empty: bool = False) -> Ints:
         """How many such pods each of those rows could take."""
-        supply = cluster.table.capacity if empty else cluster.supply
-        supplies = ((supply(need)[rows], amount) for need, amount in self.needs)
-        return count_slots(self.most_per_node(cluster.table, rows), supplies)
+        if not rows.size:
+            return rows
+        table = cluster.table
+        supply = table.capacity if empty else cluster.supply if cluster.fence else table.free
+        supplies = [(supply(need)[rows], amount) for need, amount in self.needs]
+        return count_slots(self.most_per_node(table, rows), supplies)
 
     def slots_on(self, cluster: Cluster, node: NodeState) -> int:
         """How many such pods one node could take. Unlike `slots`, this reads no whole column."""
@@ -56,7 +60,8 @@ class Footprint(NamedTuple):
 
     def most_per_node(self, table: Table, rows: Ints) -> Ints:
         """The most such pods that anti-affinity among them lets each of those rows take."""
-        most = np.full(rows.size, UNLIMITED)
+        most = np.empty(rows.size, np.int64)
+        most.fill(UNLIMITED)
         for key in self.apart:
             most[table.domains(key).ids[rows] >= 0] = 1
         return most
@@ -87,13 +92,16 @@ class Batch:
     footprint: Footprint = field(init=False)
 
     def __post_init__(self) -> None:
-        self.selectors = frozenset(counts.selector for counts in self.seen_by)
-        apart = [term.key for term in self.required(anti=True) if term.selector in self.selectors]
+        self.selectors = frozenset([counts.selector for counts in self.seen_by])
+        shunning = self.required(anti=True) if self.selectors else ()
+        apart = [term.key for term in shunning if term.selector in self.selectors]
         self.footprint = _footprint(self.shape, tuple(apart))
 
     def required(self, *, anti: bool) -> list[PodTerm]:
         """The pods' hard terms of affinity or, with `anti`, of anti-affinity."""
-        return [term for term in self.shape.terms if term.anti == anti and not term.weight]
+        if not (terms := self.shape.terms):
+            return []
+        return [term for term in terms if term.anti == anti and not term.weight]
 
     @property
     def has_neighbour_rules(self) -> bool:

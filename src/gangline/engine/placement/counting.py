@@ -45,6 +45,8 @@ def might_fit(cluster: Cluster, batches: list[Batch]) -> bool:
 
 def most_pods(cluster: Cluster, batch: Batch, rows: Ints, slots: Ints) -> int:
     """An upper bound on how many of the pods fit, given how many each of these nodes can take."""
+    if not rows.size:
+        return 0
     most = int(slots.sum())
     for key in batch.footprint.apart:
         ids = cluster.table.domains(key).ids[rows]

@@ -1,7 +1,7 @@
 """Say why pods found no place, from the same checks that refused them."""
 
-from collections import Counter
 from collections.abc import Iterator
+from operator import attrgetter
 
 import numpy as np
 
@@ -37,7 +37,7 @@ def obstacle(cluster: Cluster, batches: list[Batch]) -> Reason:
     """Why the batches do not fit now, given that they could on an idle cluster."""
     for batch in batches:
         # Judged alone, pods that run beside the rest of their gang would fail for its absence.
-        follows_gang = any(
+        follows_gang = len(batches) > 1 and any(
             term.selector in other.selectors and term.selector not in batch.selectors
             for term in batch.required(anti=False)
             for other in batches
@@ -55,7 +55,7 @@ def shortage(cluster: Cluster, batch: Batch) -> NoRoom:
     if each := batch.shape.request(GPU):
         free = cluster.table.free(GPU)[cluster.node_filters.allowed(batch.shape.nodes)]
     gpus, nodes = int(free.sum()), int(np.count_nonzero(free))
-    is_scattered = each and (free // each).sum() < len(batch.pods) <= gpus // each
+    is_scattered = each and gpus // each >= len(batch.pods) > (free // each).sum()
     kind = Scattered if is_scattered else NoRoom
     return kind(batch.shape, len(batch.pods), pods, excluded, gpus, nodes)
 
@@ -69,6 +69,8 @@ def _count(cluster: Cluster, batch: Batch) -> int:
 
 def hopeless(cluster: Cluster, batches: list[Batch]) -> NeverFits | TooLarge | None:
     """Why the batches would not fit even on an idle cluster, if that is so."""
+    if len(batches) == 1 and _fits_idle_cluster(cluster, batches[0]):
+        return None
     usable = {}
     for batch in batches:
         rows = batch.footprint.rows(cluster, empty=True)
@@ -91,25 +93,38 @@ def hopeless(cluster: Cluster, batches: list[Batch]) -> NeverFits | TooLarge | N
     return None
 
 
+def _fits_idle_cluster(cluster: Cluster, batch: Batch) -> bool:
+    """Whether pods with no rules of their own fit, by a count that lasts as long as the nodes."""
+    footprint, known = batch.footprint, cluster.table.idle_room
+    if batch.shape.terms or batch.shape.spreads:
+        return False
+    if footprint not in known:
+        rows = footprint.rows(cluster, empty=True)
+        known[footprint] = int(footprint.slots(cluster, rows, empty=True).sum())
+    return known[footprint] >= len(batch.pods)
+
+
 def _excluded(cluster: Cluster, batch: Batch, *, empty: bool) -> tuple[Excluded, ...]:
-    remaining = cluster.table.everywhere()
-    counts: Counter[tuple[Cause, str]] = Counter()
-    before = cluster.table.size
+    remaining, before = None, cluster.table.size
+    counts: dict[tuple[Cause, str], int] = {}
     for cause, subject, passes in _checks(cluster, batch, empty=empty):
-        remaining &= passes
+        remaining = passes if remaining is None else remaining & passes
         after = int(np.count_nonzero(remaining))
-        counts[cause, subject] += before - after
-        before = after
+        counts[cause, subject] = counts.get((cause, subject), 0) + before - after
+        if not (before := after):
+            break
     if batch.footprint.apart:
         counts[Cause.ONE_EACH, " and ".join(batch.footprint.apart)] = before
-    return tuple(Excluded(n, *cause) for cause, n in counts.most_common(_CAUSES_SHOWN) if n)
+    found = [Excluded(nodes, *cause) for cause, nodes in counts.items() if nodes]
+    return tuple(sorted(found, key=attrgetter("nodes"), reverse=True)[:_CAUSES_SHOWN])
 
 
 def _checks(cluster: Cluster, batch: Batch, *, empty: bool) -> Iterator[Check]:
     table = cluster.table
     rules = batch.shape.nodes
     yield from cluster.node_filters.checks(rules.lasting() if empty else rules)
-    yield from _topology_checks(cluster, batch)
+    if batch.has_neighbour_rules:
+        yield from _topology_checks(cluster, batch)
     for need, amount in batch.footprint.needs:
         enough = (table.capacity(need) if empty else cluster.supply(need)) >= amount
         if isinstance(need, Share):
@@ -121,7 +136,7 @@ def _checks(cluster: Cluster, batch: Batch, *, empty: bool) -> Iterator[Check]:
             yield Check(Cause.PORT, str(need), enough)
         else:
             yield Check(Cause.RESOURCE, "GPUs" if need == GPU else need, enough)
-    if not empty:
+    if not empty and batch.has_neighbour_rules:
         yield from affinity.checks(cluster, batch)
 
 

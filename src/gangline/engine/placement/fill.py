@@ -28,6 +28,8 @@ def fill(
     bookings: list[Booking] = []
     while wanted := len(batch.pods) - len(bookings):
         rows = footprint.rows(cluster)
+        if not rows.size:
+            break
         if whole and rows.size < wanted and footprint.slots(cluster, rows).sum() < wanted:
             break
         if only:
@@ -43,7 +45,7 @@ def fill(
         rows = _best(cluster, batch, rows, step)
         if step > 1:
             slots = scoring.cheap_slots(table, batch.shape, rows, footprint.slots(cluster, rows))
-            rows = rows.repeat(np.diff(np.minimum(slots.cumsum(), step), prepend=0))
+            rows = rows.repeat(np.maximum(np.minimum(slots, step - slots.cumsum() + slots), 0))
         pods = batch.pods[len(bookings) : len(bookings) + rows.size]
         bookings += map(cluster.book, pods, map(table.nodes.__getitem__, rows.tolist()))
     return bookings
@@ -58,7 +60,10 @@ def narrow(rows: Ints, checks: Iterable[Check]) -> Ints:
 
 def unrepelled(cluster: Cluster, batch: Batch) -> Ints:
     """The rows with room for the pods, less those that anti-affinity forbids."""
-    return narrow(batch.footprint.rows(cluster), affinity.repulsion_checks(cluster, batch))
+    rows = batch.footprint.rows(cluster)
+    if not batch.has_neighbour_rules:
+        return rows
+    return narrow(rows, affinity.repulsion_checks(cluster, batch))
 
 
 def node_order(cluster: Cluster, batch: Batch, rows: Ints) -> Ints:
@@ -91,6 +96,8 @@ def toward_roomy_domains(
 
 def _best(cluster: Cluster, batch: Batch, rows: Ints, count: int) -> Ints:
     """The `count` best rows, in order, no two in a domain that allows one pod."""
+    if rows.size == 1:
+        return rows
     table, shape = cluster.table, batch.shape
     liked = cluster.node_filters.preference(shape.nodes)
     by_cost_alone = (
@@ -111,7 +118,8 @@ def _best(cluster: Cluster, batch: Batch, rows: Ints, count: int) -> Ints:
 def _sorted(cluster: Cluster, batch: Batch, rows: Ints, count: int) -> tuple[Ints, int]:
     """The `count` best of the rows, and the last one's number in `node_order`."""
     size = cluster.table.size
-    numbers = np.sort(node_order(cluster, batch, rows))
+    numbers = node_order(cluster, batch, rows)
+    numbers.sort()
     for domains in map(cluster.table.domains, batch.footprint.apart):
         if len(domains.names) < size:
             ids = domains.ids[numbers % size]

@@ -30,9 +30,16 @@ class Pool(NamedTuple):
 
 
 def pool_of(batches: list[Batch]) -> Pool:
+    if len(batches) == 1:
+        return _pool_of_one(batches[0].shape)
     scarcest = min(_scarcest(batch.shape) for batch in batches)
     rules = (batch.shape.nodes for batch in batches if _scarcest(batch.shape) == scarcest)
     return Pool(frozenset(rules), scarcest[1])
+
+
+@lru_cache(maxsize=4096)
+def _pool_of_one(shape: Shape) -> Pool:
+    return Pool(frozenset([shape.nodes]), _scarcest(shape)[1])
 
 
 @lru_cache(maxsize=4096)
@@ -72,7 +79,7 @@ class Pools:
     def has_room(self, pool: Pool) -> bool:
         """Whether any of the pool's scarce resource is free, though it be reserved."""
         left = self._cluster.table.column(NodeState.balance, pool.scarce)
-        return bool((left[self.mask(pool)] > 0).any())
+        return bool(np.count_nonzero(left[self.mask(pool)] > 0))
 
     def overlap(self, one: Pool, other: Pool) -> bool:
         return bool(self._as_bits(one) & self._as_bits(other))

@@ -34,7 +34,9 @@ def cost(cluster: Cluster, shape: Shape, rows: Ints) -> Ints:
         room = table.free(Claims(shape.claims.wanted))[rows]
         return (total + 1000 * _TIE_STEPS * room).clip(max=MAX_COST)
     if cluster.fragmentation:
-        loss = np.clip(cluster.fragmentation.cost(shape, rows), 0, MAX_COST // _TIE_STEPS - 1)
+        loss = np.minimum(
+            np.maximum(cluster.fragmentation.cost(shape, rows), 0), MAX_COST // _TIE_STEPS - 1
+        )
         return _TIE_STEPS * loss + np.minimum(total // (16 * _TIE_STEPS), _TIE_STEPS - 1)
     taken = 1000 * shape.request(GPU)
     usable = table.column(NodeState.free_gpu_milli)[rows]
@@ -44,7 +46,7 @@ def cost(cluster: Cluster, shape: Shape, rows: Ints) -> Ints:
             supply, per_card = table.free(resource)[rows], _per_card(table, resource)[rows]
             usable = np.minimum(usable, 1000 * supply // per_card)
             usable_after = np.minimum(usable_after, 1000 * (supply - request) // per_card)
-    stranded = np.clip(usable - usable_after - taken, 0, MAX_COST)
+    stranded = np.minimum(np.maximum(usable - usable_after - taken, 0), MAX_COST)
     costs: Ints = np.minimum(total + _STRANDING_WEIGHT * _TIE_STEPS * stranded, MAX_COST)
     return costs
 

@@ -51,7 +51,9 @@ def _arrange(cluster: Cluster, batches: list[Batch]) -> list[Booking] | None:
         return None  # Spread pods are booked one at a time, so filling would be slow to fail.
     if (bookings := fill_all(cluster, batches)) is not None:
         return bookings
-    if len(batches) == 1 and len(_hard_keys(batches[0])) <= 1:
+    if len(batches) == 1 and (
+        not batches[0].has_neighbour_rules or len(_hard_keys(batches[0])) <= 1
+    ):
         return None  # For equal pods under one topology, filling is already the best there is.
     with cluster.trial() as trial:
         found = _Search(cluster, batches).run()

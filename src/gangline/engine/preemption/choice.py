@@ -212,7 +212,7 @@ class Choice:
 
         wanted = max(self._size_wanted, 1)
         own, size = np.maximum(column("size"), 1), np.maximum(column("victim_size"), 1)
-        age = 1 + np.clip(self._preemptor.now - column("started"), 0, None)
+        age = 1 + np.maximum(self._preemptor.now - column("started"), 0)
         whole_loss = MILLI if self._fewest_jobs else age * size / MILLI
         lost = whole_loss * np.minimum(own, wanted) / np.minimum(size, wanted)
         cost = np.minimum(np.ceil(lost), 2**36).astype(np.int64) * TIE_STEPS + column("tie")

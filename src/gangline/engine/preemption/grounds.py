@@ -7,6 +7,7 @@ higher priority nor leaves the preemptor's queue with the larger share.
 
 import math
 from abc import ABC, abstractmethod
+from functools import cached_property
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -65,6 +66,10 @@ class Rule(ABC):
         """Whether this request could evict on this ground. Be quick here too."""
         return cls.is_open_to(census, request.terms.account, request.position.priority)
 
+    def has_candidates(self) -> bool:
+        """False if `candidates` would surely let nothing through, and so need not be asked."""
+        return True
+
     @abstractmethod
     def candidates(self, columns: Columns, bounds: QueueBounds) -> Mask:
         """A quick filter over all bookings. It must let through all that `allows` would."""
@@ -88,9 +93,10 @@ class ReservationRule(Rule):
     def is_open_to(census: Census, queue: Account, priority: int) -> bool:
         return False  # A holder is woken when only guests are in its way, and not before.
 
+    def has_candidates(self) -> bool:
+        return self.preemptor.holds_reservation and self.preemptor.census.has_preemptible
+
     def candidates(self, columns: Columns, bounds: QueueBounds) -> Mask:
-        if not self.preemptor.holds_reservation:
-            return np.zeros_like(columns["guest"])
         return guests_of(self.preemptor.request, self.preemptor.queues, columns)
 
     def allows(self, target: Target) -> Permit | None:
@@ -111,10 +117,10 @@ class GuaranteeRule(Rule):
 
     ground = Ground.GUARANTEE
 
-    def __init__(self, preemptor: Preemptor) -> None:
-        super().__init__(preemptor)
-        charges = preemptor.request.charge_on_each_model
-        self._meters = {m for model, each in charges if model not in preemptor.barred for m in each}
+    @cached_property
+    def _meters(self) -> set[str]:
+        charges, barred = self.preemptor.request.charge_on_each_model, self.preemptor.barred
+        return {meter for model, each in charges if model not in barred for meter in each}
 
     @staticmethod
     def is_open_to(census: Census, queue: Account, priority: int) -> bool:
@@ -128,6 +134,9 @@ class GuaranteeRule(Rule):
     def is_plausible(cls, census: Census, request: Request) -> bool:
         return request.is_entitled
 
+    def has_candidates(self) -> bool:
+        return any(map(self.preemptor.entitlement, self.preemptor.request.user_account.path))
+
     def candidates(self, columns: Columns, bounds: QueueBounds) -> Mask:
         entitlement = self.preemptor.entitlement
         is_open = bounds.by_queue(lambda ours, _: math.inf if entitlement(ours) else -1)
@@ -135,7 +144,9 @@ class GuaranteeRule(Rule):
         if in_full.kinds:  # A general guarantee is then no defence.
             return bounds.within(is_open, columns)
         # The last victim may take a borrower below its guarantee, so any excess will do.
-        chosen = bounds.within(np.where(bounds.excess > 0, is_open, is_open.clip(max=0)), columns)
+        chosen = bounds.within(
+            np.where(bounds.excess > 0, is_open, np.minimum(is_open, 0)), columns
+        )
         if in_full.resources - {GPU}:
             chosen |= bounds.within(is_open, columns) & self._has_gpus_enough(columns, chosen)
         return chosen
@@ -175,7 +186,9 @@ class GuaranteeRule(Rule):
             borrowed | columns["leaving"] | (columns["priority"] < self.preemptor.priority)
         ) & (rows >= 0)
         freed = np.bincount(rows[going], amounts(columns, GPU)[going], cluster.table.size)
-        is_enough: Mask = cluster.table.column(NodeState.balance, GPU).clip(0) + freed >= least
+        is_enough: Mask = (
+            np.maximum(cluster.table.column(NodeState.balance, GPU), 0) + freed >= least
+        )
         return is_enough[rows]
 
 
@@ -187,6 +200,9 @@ class PriorityRule(Rule):
     @staticmethod
     def is_open_to(census: Census, queue: Account, priority: int) -> bool:
         return census.lowest_priority < priority
+
+    def has_candidates(self) -> bool:
+        return self.preemptor.census.lowest_priority < self.preemptor.priority
 
     def candidates(self, columns: Columns, bounds: QueueBounds) -> Mask:
         most = bounds.by_queue(lambda *_: math.inf, in_own_queue=math.inf)
@@ -220,9 +236,10 @@ class FairShareRule(Rule):
     def default_min_run_time(self, yields_share: Mask | bool) -> Floats | float:
         return np.where(yields_share, 0.0, self.preemptor.policy.min_run_time)
 
+    def has_candidates(self) -> bool:
+        return self.preemptor.census.has_preemptible
+
     def candidates(self, columns: Columns, bounds: QueueBounds) -> Mask:
-        if not self.preemptor.census.has_preemptible:
-            return np.zeros_like(columns["preemptible"])
         most = np.minimum(bounds.by_queue(self._gpus_owed), bounds.excess)
         is_willing: Mask = columns["preemptible"] | columns["yields_share"]
         is_willing &= columns["priority"] <= self.preemptor.priority
@@ -273,6 +290,8 @@ def guests_of(request: Request, queues: Queues, columns: Columns) -> Mask:
     """The bookings that were let onto reserved nodes while this gang waited, as its guests."""
     position = request.position
     guests: Mask = columns["guest"] & (Ground.RESERVATION in request.terms.grounds)
+    if not np.count_nonzero(guests):
+        return guests
     guests &= (columns["row"] >= 0) & (columns["priority"] <= position.priority)
     guests &= columns["started"] >= position.created - _CLOCK_SLACK
     accounts = list(queues.accounts.values())

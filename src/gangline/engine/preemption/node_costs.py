@@ -1,7 +1,8 @@
 """Estimates, for all nodes at once, which pods are cheapest to remove so that others fit."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -12,11 +13,11 @@ from gangline.engine.cluster.node import NodeState
 from gangline.engine.cluster.table import Ints, Mask
 from gangline.engine.gangs.booking_table import Columns, amounts
 from gangline.engine.placement import affinity
-from gangline.engine.placement.batch import Batch, count_slots
-from gangline.engine.placement.fill import narrow
+from gangline.engine.placement.batch import UNLIMITED, Batch, count_slots
 from gangline.engine.quota.usage import pod_charge, unplaced
 from gangline.model.quantity import GPU, PODS, is_accelerator
 from gangline.model.quota import MILLI
+from gangline.model.shape import Shape
 
 _SHORTLIST_PER_SLOT = 32
 _SCANS_PER_SORT = 10
@@ -72,10 +73,15 @@ def enough_clearings(
     return clearings(cluster, batch, columns, found)
 
 
-def needs_of(cluster: Cluster, batch: Batch) -> dict[str, int]:
+def needs_of(cluster: Cluster, batch: Batch) -> Mapping[str, int]:
     """What one pod takes of each resource that `NodeState.balance` counts."""
-    charge = pod_charge(unplaced(batch.shape, cluster.table.largest_card_mib))
-    names = (GPU, *(name for name, _ in batch.shape.requests if name != PODS))
+    return _needs_of(batch.shape, cluster.table.largest_card_mib)
+
+
+@lru_cache(maxsize=4096)
+def _needs_of(shape: Shape, card_mib: int) -> Mapping[str, int]:
+    charge = pod_charge(unplaced(shape, card_mib))
+    names = (GPU, *(name for name, _ in shape.requests if name != PODS))
     return {name: charge[name] for name in names if charge.get(name)}
 
 
@@ -86,12 +92,12 @@ def resources_of(cluster: Cluster, batches: list[Batch]) -> list[str]:
 
 def usable(cluster: Cluster, batch: Batch) -> Mask:
     """The nodes that could take one of the pods, if others left."""
-    rows = batch.footprint.rows(cluster, empty=True)
+    mask = cluster.node_filters.allowed(batch.shape.nodes).copy()
+    for need, amount in batch.footprint.needs:
+        mask &= cluster.table.capacity(need) >= amount
     if batch.required(anti=False):
-        rows = narrow(rows, affinity.attraction_checks(cluster, batch))
-    mask = np.zeros(cluster.table.size, np.bool_)
-    mask[rows] = True
-    mask &= cluster.node_filters.allowed(batch.shape.nodes)
+        for check in affinity.attraction_checks(cluster, batch):
+            mask &= check.passes
     if fence := cluster.fence:
         mask[fence.reserved] = False
         if fence.barred is not None and any(fence.bars(n) for n, _ in batch.footprint.needs):
@@ -104,29 +110,31 @@ def usable(cluster: Cluster, batch: Batch) -> Mask:
 def clearings(cluster: Cluster, batch: Batch, columns: Columns, found: PricedEntries) -> Clearings:
     """Price the ways to gain slots, by countable resources alone. Give it only usable nodes."""
     cluster.work.scan(_SCANS_PER_SORT * found.entries.size)
-    rows = columns["row"][found.entries]
-    useful = np.full(rows.size, 1e-6)
-    for resource, need in needs_of(cluster, batch).items():
-        is_lacking = cluster.table.column(NodeState.balance, resource)[rows] < need
-        part = np.minimum(amounts(columns, resource)[found.entries] / need, 1)
-        useful += part if is_accelerator(resource) else np.where(is_lacking, part, 0)
+    table, rows, needs = cluster.table, columns["row"][found.entries], needs_of(cluster, batch)
+    wanted = np.array([*needs.values()], np.int64)[:, None]
+    shape = len(needs), rows.size
+    left = np.array([table.column(NodeState.balance, name)[rows] for name in needs], np.int64)
+    taken = np.array([amounts(columns, name)[found.entries] for name in needs], np.int64)
+    left, taken = left.reshape(shape), taken.reshape(shape)
+    is_of_use = left < wanted
+    is_of_use[[*map(is_accelerator, needs)]] = True
+    useful = np.add.reduce(np.minimum(taken / wanted, 1) * is_of_use, initial=1e-6)
     order = np.lexsort((found.cost / useful, found.tier, rows))
-    found, rows = found.where(order), rows[order]
-    is_first = np.ones(rows.size, np.bool_)
-    is_first[1:] = rows[1:] != rows[:-1]
-    first = np.maximum.accumulate(np.where(is_first, np.arange(rows.size), 0))
+    found, rows, left = found.where(order), rows[order], left[:, order]
+    first = rows.searchsorted(rows)
 
     def running_total(amounts: Ints) -> Ints:
-        total: Ints = amounts.cumsum()
-        return total - (total - amounts)[first]
+        total: Ints = amounts.cumsum(axis=-1)
+        return total - (total - amounts)[..., first]
 
-    def freed(resource: str) -> Ints:
-        return running_total(amounts(columns, resource)[found.entries])
+    def room(supplies: Ints) -> Ints:
+        fitting: Ints = np.minimum.reduce(supplies // wanted, initial=UNLIMITED)
+        return np.maximum(np.minimum(fitting, most), 0)
 
-    after = _slots(cluster, batch, rows, freed)
-    gained = after - _slots(cluster, batch, rows, lambda _: 0)
+    most = batch.footprint.most_per_node(table, rows)
+    gained = room(left + running_total(taken[:, order])) - room(left)
     slots = gained.copy()
-    slots[1:] -= np.where(is_first[1:], 0, gained[:-1])
+    slots[1:] -= gained[:-1] * (first[1:] == first[:-1])
     last = slots.nonzero()[0]
     cost = running_total(found.cost)[last] // gained[last]
     last = last[np.lexsort((cost, found.tier[last]))]
@@ -136,16 +144,12 @@ def clearings(cluster: Cluster, batch: Batch, columns: Columns, found: PricedEnt
 def most_slots(cluster: Cluster, batch: Batch) -> int:
     """How many of the pods fit now, by the same rough count that `clearings` uses."""
     rows = cluster.node_filters.allowed(batch.shape.nodes).nonzero()[0]
-    return int(_slots(cluster, batch, rows, lambda _: 0).sum())
-
-
-def _slots(cluster: Cluster, batch: Batch, rows: Ints, freed: Callable[[str], Ints | int]) -> Ints:
-    table = cluster.table
     supplies = (
-        (table.column(NodeState.balance, resource)[rows] + freed(resource), need)
+        (cluster.table.column(NodeState.balance, resource)[rows], need)
         for resource, need in needs_of(cluster, batch).items()
     )
-    return count_slots(batch.footprint.most_per_node(table, rows), supplies).clip(0)
+    slots = count_slots(batch.footprint.most_per_node(cluster.table, rows), supplies)
+    return int(np.maximum(slots, 0).sum())
 
 
 def _cheapest_domain(cluster: Cluster, batch: Batch, ways: Clearings) -> Mask:

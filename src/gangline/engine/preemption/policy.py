@@ -1,5 +1,7 @@
 """All the grounds together, with the protections that hold against every one of them."""
 
+from functools import cached_property
+
 import numpy as np
 
 from gangline.engine.cluster.table import Ints, Mask
@@ -22,7 +24,6 @@ class PreemptionPolicy:
         grounds = preemptor.request.terms.grounds
         self._rules = [rule(preemptor) for rule in RULES if rule.ground in grounds]
         self._bounds = QueueBounds(preemptor)
-        self._shares_guarantee = self._find_shared_guarantees()
 
     def candidates(self, columns: Columns) -> Mask:
         """A quick filter of victims. It passes all that `judge` would, and some more."""
@@ -30,8 +31,10 @@ class PreemptionPolicy:
         left = columns["evictable"] & (columns["row"] >= 0)
         chosen: Mask = left & self._bounds.is_above[columns["queue"]]
         for rule in self._rules:
+            if not rule.has_candidates():
+                continue
             entries = (rule.candidates(columns, self._bounds) & left & ~chosen).nonzero()[0]
-            if rule.heeds_min_run_time:
+            if rule.heeds_min_run_time and entries.size:
                 least = columns["min_run_time"][entries]
                 default = rule.default_min_run_time(columns["yields_share"][entries])
                 ripe = columns["started"][entries] + np.where(least < 0, default, least)
@@ -60,8 +63,12 @@ class PreemptionPolicy:
         np.minimum.at(lowest, queues[reclaims], priorities[reclaims])
         return np.where(is_shared, 2, reclaims | (priorities > lowest[queues]))
 
-    def _find_shared_guarantees(self) -> tuple[Mask, Mask]:
-        """The queues under a guarantee with room for the gang: in GPUs, and in anything else."""
+    @cached_property
+    def _shares_guarantee(self) -> tuple[Mask, Mask]:
+        """The queues under a guarantee with room for the gang: in GPUs, and in anything else.
+
+        It is first read as a choice begins, before any victim has left the accounts.
+        """
         request = self.preemptor.request
         resources = {
             account: {

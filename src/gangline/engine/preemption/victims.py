@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 
+import numpy as np
+
 from gangline.engine.clock import Clock
 from gangline.engine.cluster.cluster import Cluster, Fence
 from gangline.engine.cluster.node import NodeState
@@ -107,7 +109,7 @@ class VictimPlanner:
     def _frees_enough(self, request: Request, columns: Columns, chosen: Mask) -> bool:
         """Whether the pool could have enough of its scarce resource if these entries went."""
         scarce, rows, mask = request.pool.scarce, columns["row"], self.pools.mask(request.pool)
-        free = self.cluster.table.column(NodeState.balance, scarce)[mask].clip(0).sum()
+        free = np.maximum(self.cluster.table.column(NodeState.balance, scarce)[mask], 0).sum()
         going = (chosen | columns["leaving"]) & (rows >= 0) & mask[rows]
         disruptions = Disruptions(self.budgets, self.booking_table)
         freed = disruptions.most_freed(columns, going, amounts(columns, scarce))

@@ -1,7 +1,6 @@
 """What a gang asks for in one try, and what its queue's limits say to that."""
 
 import math
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -87,7 +86,12 @@ class Verdict(NamedTuple):
     @property
     def barred(self) -> tuple[str, ...]:
         """The GPU models whose quota has no room for the gang."""
+        if not self.shortfalls:
+            return ()
         return tuple(filter(None, (model_of(each.meter) for each in self.shortfalls)))
+
+
+_PASSES = Verdict()
 
 
 @dataclass(eq=False)
@@ -110,6 +114,15 @@ class Request:
     _last_standing: tuple[int, tuple[bool, bool]] = -1, (False, False)
     """`is_entitled` and `is_within_guarantee`, after the root's `edits` when they were judged."""
 
+    key: GangKey = field(init=False)
+    user_account: Account = field(init=False)
+    shuns_any: bool = field(init=False)
+    """Whether any of the pods has required anti-affinity."""
+
+    def __post_init__(self) -> None:
+        self.key, self.user_account = self.position.gang, self.position.user_account
+        self.shuns_any = any([batch.required(anti=True) for batch in self.batches])
+
     @classmethod
     def of(
         cls,
@@ -120,14 +133,6 @@ class Request:
         starts: bool,
     ) -> "Request":
         return cls(cluster, position, terms, batches_of(cluster, pods), starts)
-
-    @property
-    def key(self) -> GangKey:
-        return self.position.gang
-
-    @property
-    def user_account(self) -> Account:
-        return self.position.user_account
 
     @cached_property
     def pool(self) -> Pool:
@@ -144,9 +149,10 @@ class Request:
     @cached_property
     def charge(self) -> Charge:
         """The least that the pods could be charged, before nodes are chosen."""
-        keys: Counter[ChargeKey] = Counter()
+        keys: dict[ChargeKey, int] = {}
         for batch in self.batches:
-            keys[cheapest(self.cluster.table, batch.shape)] += len(batch.pods)
+            key = cheapest(self.cluster.table, batch.shape)
+            keys[key] = keys.get(key, 0) + len(batch.pods)
         charge = charge_for(keys) | ({JOBS: 1} if self.starts else {})
         if self.floor or self.prepaid:
             return less(at_least(charge, self.floor), self.prepaid)
@@ -155,11 +161,13 @@ class Request:
     @cached_property
     def by_model(self) -> dict[str, int]:
         """The most that the pods could be charged for each GPU model that they may use."""
-        most: Counter[str] = Counter()
+        most: dict[str, int] = {}
         for batch in self.batches:
-            gpus = pod_charge(cheapest(self.cluster.table, batch.shape)).get(GPU, 0)
-            for model in self.models(batch):
-                most[model] += gpus * len(batch.pods)
+            charge = pod_charge(cheapest(self.cluster.table, batch.shape))
+            for model in (
+                self.cluster.node_filters.models(batch.shape.nodes) if GPU in charge else ()
+            ):
+                most[model] = most.get(model, 0) + charge[GPU] * len(batch.pods)
         return most
 
     def models(self, batch: Batch) -> tuple[str, ...]:
@@ -168,7 +176,8 @@ class Request:
 
     def can_avoid(self, models: Iterable[str]) -> bool:
         """Whether every pod could do without these GPU models."""
-        barred = set(models)
+        if not (barred := set(models)):
+            return True
         return not any(own and barred.issuperset(own) for own in map(self.models, self.batches))
 
     @cached_property
@@ -181,10 +190,9 @@ class Request:
 
     def entitlements(self, accounts: Sequence[Account]) -> dict[str, Entitlement]:
         """What these accounts' guarantees give to the pods on each GPU model."""
-        by_model = self.charge_on_each_model
-        if len(by_model) > 1 and not any([account.guarantees_models for account in accounts]):
-            return dict.fromkeys(self.by_model, of_waiting(accounts, self.charge))
-        return {model: of_waiting(accounts, charge) for model, charge in by_model}
+        if not any([account.guarantees_models for account in accounts]):
+            return dict.fromkeys(self.by_model or [""], of_waiting(accounts, self.charge))
+        return {model: of_waiting(accounts, each) for model, each in self.charge_on_each_model}
 
     @property
     def is_entitled(self) -> bool:
@@ -218,11 +226,11 @@ class Request:
     def verdict(self, credit: Charge = NO_CHARGE) -> Verdict:
         """Judge the request by the quota. `credit` is what the same pods are charged already."""
         if not self.user_account.limited:
-            return Verdict()
+            return _PASSES
         if over := shortfalls(self.user_account, self.charge, credit):
             return Verdict(True, over)
         if not any(map(model_of, self.user_account.limited)):
-            return Verdict()
+            return _PASSES
         by_meter = {model_meter(model): amount for model, amount in self.by_model.items()}
         verdict = Verdict(False, shortfalls(self.user_account, by_meter, credit))
         return verdict._replace(refused=not self.can_avoid(verdict.barred))

@@ -1,6 +1,6 @@
 """What pods are charged, and the bills that keep the accounts in step with the bookings."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from functools import lru_cache
@@ -52,15 +52,18 @@ class Charges:
             bill = None
         if old != bill:
             if old:
-                _post(old, -1)
-                self._changes.usage |= {
-                    account: True for account in old.user_account.path if account.limits
-                }
+                self._post(old, -1)
             if bill:
-                _post(bill, 1)
-                for account in bill.user_account.path:
-                    if account.limits:
-                        self._changes.usage.setdefault(account, False)
+                self._post(bill, 1)
+
+    def _post(self, bill: Bill, sign: int) -> None:
+        user_account, usage = bill.user_account, self._changes.usage
+        user_account.add(bill.staying, sign)
+        if bill.leaving:
+            user_account.add(bill.leaving, sign, leaving=True)
+        for account in user_account.path if user_account.limited else ():
+            if account.limits:
+                usage[account] = sign < 0 or usage.get(account, False)
 
     def lifted(self, payer: object) -> AbstractContextManager[None]:
         """For a moment, let the accounts be as if the payer's pods that stay were not there."""
@@ -92,6 +95,8 @@ def unplaced(shape: Shape, card_mib: int = 0) -> ChargeKey:
 
 def cheapest(table: Table, shape: Shape) -> ChargeKey:
     """The key to a pod's least possible charge: on the largest card, with the thinnest slices."""
+    if not (table.thinnest_slices or shape.asks):
+        return shape, "", table.largest_card_mib, ()
     takes_slices = shape.nodes.gpus and shape.nodes.gpus.slices
     slices = (each for each in table.thinnest_slices.items() if takes_slices or each[0] != GPU)
     card_mib = table.largest_card_mib
@@ -101,15 +106,24 @@ def cheapest(table: Table, shape: Shape) -> ChargeKey:
 
 
 def charge_of(bookings: Iterable[Booking]) -> dict[str, int]:
-    return charge_for(Counter(map(charge_key, bookings)))
+    return charge_for(counted(map(charge_key, bookings)))
+
+
+def counted(keys: Iterable[ChargeKey]) -> dict[ChargeKey, int]:
+    """Like a `Counter`, which takes longer to make than most gangs take to count."""
+    counts: dict[ChargeKey, int] = {}
+    for key in keys:
+        counts[key] = counts.get(key, 0) + 1
+    return counts
 
 
 def charge_for(counts: Mapping[ChargeKey, int]) -> dict[str, int]:
     charge: dict[str, int] = {}
     paid: set[str] = set()
-    for key, pods in (part for each in counts.items() for part in _paying_once(*each, paid)):
-        for meter, amount in pod_charge(key).items():
-            charge[meter] = charge.get(meter, 0) + pods * amount
+    for each in counts.items():
+        for key, pods in _paying_once(*each, paid) if each[0][0].claims else (each,):
+            for meter, amount in pod_charge(key).items():
+                charge[meter] = charge.get(meter, 0) + pods * amount
     return charge
 
 
@@ -175,9 +189,3 @@ def at_least(charge: Charge, floor: Charge) -> dict[str, int]:
 def less(charge: Charge, credit: Charge) -> dict[str, int]:
     """What is left of a charge after a credit."""
     return {m: left for m, n in charge.items() if (left := n - credit.get(m, 0)) > 0}
-
-
-def _post(bill: Bill, sign: int) -> None:
-    bill.user_account.add(bill.staying, sign)
-    if bill.leaving:
-        bill.user_account.add(bill.leaving, sign, leaving=True)
