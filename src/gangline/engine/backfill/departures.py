@@ -37,6 +37,8 @@ _COST_OF_AN_UNKNOWN = 2**31
 
 # How many pods that will be gone anyway are looked at, for each pod of the gang.
 _SURPLUS_SOUGHT = 8
+# How many more, where one of them may be all that repels the gang from some node.
+_EARLIER_SOUGHT = 32
 
 
 class Departures:
@@ -109,33 +111,36 @@ class Departures:
         for booking in bookings:
             cluster.release(booking)
         near = in_reach(cluster, batches)[self.columns["row"]]
-        self.take(
-            (near & self._open & self.gone_by(self._horizon(self._taken))).nonzero()[0].tolist()
-        )
+        in_time = self.gone_by(self._horizon(self._taken))
+        others = self._priced((near & self._open & in_time).nonzero()[0])
+        most = _EARLIER_SOUGHT + _SURPLUS_SOUGHT * len(bookings)
+        self.take(others.entries[np.lexsort((others.cost, others.tier))[:most]].tolist())
         _, tier, cost = self._priced(np.array(self._taken, np.int64))
         order = [self._taken[index] for index in np.lexsort((cost, tier)).tolist()]
-
-        def put_back_from(count: int) -> None:
-            for entry in order[count:]:
-                cluster.restore(self._table.bookings[entry])
-
-        def fits_with(count: int) -> bool:
-            with cluster.trial():
-                put_back_from(count)
-                return place(cluster, batches) is not None
+        self._taken = order.copy()
 
         def might_fit_with(count: int) -> bool:
+            self._take_only(order, count)
+            return might_fit(cluster, batches)
+
+        def fits_with(count: int) -> bool:
+            self._take_only(order, count)
             with cluster.trial():
-                put_back_from(count)
-                return might_fit(cluster, batches)
+                return place(cluster, batches) is not None
 
         count = bisect_left(range(len(order)), True, key=might_fit_with)
         if not fits_with(count):
             count = bisect_left(range(len(order)), True, lo=count, key=fits_with)
-        put_back_from(count)
-        self._taken = order[:count]
-        self._open[order[count:]] = True
+        self._take_only(order, count)
         return place(cluster, batches) or []
+
+    def _take_only(self, order: list[int], count: int) -> None:
+        """Have just the first `count` of these entries taken, when some other number of them is."""
+        self.take(order[len(self._taken) : count])
+        while len(self._taken) > count:
+            entry = self._taken.pop()
+            self._open[entry] = True
+            self._cluster.restore(self._table.bookings[entry])
 
     def take_the_rest(self, bookings: list[Booking]) -> bool:
         """Take what else will be gone when these bookings have room. Returns whether any is."""
