@@ -80,6 +80,7 @@ class Account:
         self._past: Charge | dict[str, float] = {}
         self._past_as_of = scale.clock.now
         self._share_key: tuple[object, ShareKey] | None = None
+        self._excess: tuple[int, float] = -1, 0
         self._idle_at_rest: defaultdict[str, int] = defaultdict(int)
         for meter, amount in self.kept.items():
             self._keep(meter, amount, amount)
@@ -150,8 +151,11 @@ class Account:
 
     def excess_gpus(self) -> float:
         """An upper bound on the GPUs that the account could lose and still have its guarantee."""
-        named = (meter for meter in (GPU, REQUESTED_GPUS) if meter in self.guarantee)
-        return max(0, min((self.staying(m) - self.guarantee[m] for m in named), default=math.inf))
+        if self._excess[0] != self.edits:
+            named = [meter for meter in (GPU, REQUESTED_GPUS) if meter in self.guarantee]
+            least = min([self.staying(m) - self.guarantee[m] for m in named], default=math.inf)
+            self._excess = self.edits, max(0, least)
+        return self._excess[1]
 
     def gpus_above(self, share: int) -> float:
         """An upper bound on the GPUs that the account could lose and still have this share."""
