@@ -6,6 +6,7 @@ import platform
 import sys
 
 from bench import (
+    cliffs,
     commands,
     endurance,
     engine,
@@ -27,6 +28,7 @@ parts = {
     "orders": orders.run,
     "packing": packing.run,
     "topology": topology.run,
+    "cliffs": cliffs.run,
     "inputs": inputs.run,
     "commands": commands.run,
     "restarts": endurance.restarts,
