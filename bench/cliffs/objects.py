@@ -74,7 +74,16 @@ def relabelled(count, gpus=8):
 
 
 def pod(
-    name, gpus=1, *, cpu="1", memory="1Gi", on=None, labels=None, annotations=None, created=0, **spec
+    name,
+    gpus=1,
+    *,
+    cpu="1",
+    memory="1Gi",
+    on=None,
+    labels=None,
+    annotations=None,
+    created=0,
+    **spec,
 ):
     """With `on`, the pod runs on the node of that index."""
     asks = {"cpu": cpu, "memory": memory} | ({GPU: str(gpus)} if gpus else {})

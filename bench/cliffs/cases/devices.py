@@ -93,7 +93,9 @@ def _one_gpu_of(gib):
 def _claimants(prefix, gibs):
     """For each amount of memory, a claim and a pod that names it."""
     wanted = {f"{prefix}-{index}": gib for index, gib in enumerate(gibs)}
-    claims = [manifest(_DRA, "ResourceClaim", n, spec=_one_gpu_of(gib)) for n, gib in wanted.items()]
+    claims = [
+        manifest(_DRA, "ResourceClaim", n, spec=_one_gpu_of(gib)) for n, gib in wanted.items()
+    ]
     pods = [pod(n, 0, resourceClaims=[{"name": "gpu", "resourceClaimName": n}]) for n in wanted]
     return claims + pods
 
