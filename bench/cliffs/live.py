@@ -20,6 +20,8 @@ from gangline.sandbox.control_plane import until_served
 _BYSTANDER_SECONDS = 0.2
 _PROBE_SECONDS = 0.05
 _PATIENCE_SECONDS = 300
+# Bystanders alone may keep the loop busy, so the wait for quiet has an end.
+_MOST_BUSY_SECONDS = 20
 # More writers would measure the API server's backlog, and not the scheduler's.
 _WRITERS = 4
 _SET_BY_SERVER = ("uid", "creationTimestamp")
@@ -38,6 +40,7 @@ def play(case, scale):
 
 async def _play(scene):
     async with fresh_arena(nodes=0, pods=0) as arena, aiohttp.ClientSession() as session:
+        arena.stopwatch.delete = lambda identity: None  # A bind stands, though its pod goes.
         # Writing every pod's status would double the set-up, and only budgets read readiness.
         has_budgets = any(each["kind"] == "PodDisruptionBudget" for each in scene.existing)
         cluster = _Cluster(arena.client, marks_ready=has_budgets)
@@ -161,14 +164,13 @@ class _Serve:
         """Until a second in which passes take under a quarter, and only bystanders are bound."""
         names = "gangline_pass_seconds_sum", "gangline_binds_total", "gangline_stops_total"
         before = [await self.metric(name) for name in names]
-        async with asyncio.timeout(_PATIENCE_SECONDS):
-            while True:
-                await asyncio.sleep(1)
-                after = [await self.metric(name) for name in names]
-                busy, binds, stops = (a - b for a, b in zip(after, before, strict=True))
-                if busy < 0.25 and binds <= 2 / _BYSTANDER_SECONDS and not stops:
-                    return
-                before = after
+        for _ in range(_MOST_BUSY_SECONDS):
+            await asyncio.sleep(1)
+            after = [await self.metric(name) for name in names]
+            busy, binds, stops = (a - b for a, b in zip(after, before, strict=True))
+            if busy < 0.25 and binds <= 2 / _BYSTANDER_SECONDS and not stops:
+                return
+            before = after
 
 
 class _Onlooker:
