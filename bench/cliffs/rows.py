@@ -66,7 +66,7 @@ def run(names=CASES, *, is_live=True):
             yield Result(work, f"{duration(took)} of CPU", f"under {duration(limit)}", took < limit)
     waits = list(_waits(figures))
     yield from _verdicts(
-        "A bystander's wait, in CPU time",
+        "A bystander's wait in CPU time (`why` runs in a child, and is left out)",
         waits,
         f"under {duration(_MOST_WAIT)}",
         lambda wait: wait < _MOST_WAIT,
