@@ -31,6 +31,7 @@ def _move_to_new_accounts(state: EngineState, changed: set[str]) -> None:
         for key, gang in ledger.gangs.items()
         if gang.terms.account.name in changed
         or (gang.spec.terms.queue or queues.home(key.namespace)) in changed
+        or (gang.terms.refusal and queues.home(key.namespace) in changed)  # It is charged there.
     }
     ledger.touch(moved)
     foreign = (each.pod for each in ledger.bookings.values() if not each.pod.gang)
