@@ -120,3 +120,14 @@ def test_a_job_whose_queue_is_missing_is_charged_to_a_home_queue_that_comes_late
     scene.learn(queue("home"))
     scene.decide()
     assert scene.status("home").used[GPU] == 2000
+
+
+def test_a_gang_evicts_once_another_queue_lends_what_it_lacked():
+    keeping = queue("keeper", 4, lending_limit={GPU: 0})
+    scene = Scene(node("n"), keeping, queue("other", 1, lending_limit={GPU: 0}))
+    run_on(scene, "n", "low", shape(3))
+    scene.gang("g", [shape(6)], priority=5)
+    scene.decide(1000)
+    assert isinstance(scene.reason("g"), NeverInQuota)
+    scene.learn(queue("keeper", 4))
+    assert scene.settle(1001) == {"g-0": "n"}

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection
+from functools import partial
 
 from gangline.engine.cycle.faults import contain, keep_aside
 from gangline.engine.gangs.gang import GangState
@@ -11,7 +12,7 @@ from gangline.engine.state import EngineState
 from gangline.model.facts import Admission
 from gangline.model.memory import Memory, ReservedRoom
 from gangline.model.policy import DEFAULT_QUEUE, Ground
-from gangline.model.reasons import ResourceQuotaRefusal
+from gangline.model.reasons import NeverInQuota, NotLent, OverQuota, ResourceQuotaRefusal
 
 
 def refresh_queues(state: EngineState) -> None:
@@ -34,6 +35,7 @@ def _move_to_new_accounts(state: EngineState, changed: set[str]) -> None:
         or (gang.terms.refusal and queues.home(key.namespace) in changed)  # It is charged there.
     }
     ledger.touch(moved)
+    ledger.touch(key for key, gang in ledger.gangs.items() if _has_new_outlook(state, gang))
     foreign = (each.pod for each in ledger.bookings.values() if not each.pod.gang)
     ledger.touch_pods(
         pod for pod in foreign if DEFAULT_QUEUE in changed or queues.home(pod.namespace) in changed
@@ -41,6 +43,17 @@ def _move_to_new_accounts(state: EngineState, changed: set[str]) -> None:
     # New accounts cost a gang its reservation, as a restart would.
     _recall_reservations(state, [r for r in state.reservations.remembered() if r.gang in moved])
     state.changes.usage[queues.root] = state.changes.victims = True
+
+
+def _has_new_outlook(state: EngineState, gang: GangState) -> bool:
+    """Whether what other queues keep has moved the gang into or out of reach of its quota."""
+    most, reason = partial(gang.terms.user_account.headroom, at_rest=True), gang.reason
+    if isinstance(reason, NeverInQuota):
+        return reason.needed <= most(reason.meter)[0]
+    if isinstance(reason, OverQuota | NotLent) and reason.needed > most(reason.meter)[0]:
+        return True
+    request, kept = state.retries.requests.get(gang.key), state.queues.root.limits
+    return request is not None and any(request.charge.get(m, 0) > most(m)[0] for m in kept)
 
 
 def refresh_budgets(state: EngineState) -> None:
