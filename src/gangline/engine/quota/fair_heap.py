@@ -74,6 +74,8 @@ class _Branch:
             while self.positions and not counts(self.positions[0]):
                 heappop(self.positions)
             return self.positions[0] if self.positions else None
+        if self._account in self.children and len(self.children) > 1:
+            self._drop_idle_users(self._account, counts)
         if len(self.children) == 1:
             return self._first_of(next(iter(self.children)), counts)
         self._follow_shares()
@@ -93,6 +95,15 @@ class _Branch:
             self.unranked.discard(child)
             self._unrank(child)
         return position
+
+    def _drop_idle_users(self, queue: Account, counts: Counts) -> None:
+        """The users rank by the least share among them, which must be of one who has a position."""
+        users = self.children[queue]
+        for user in list(users.children):
+            if not users._first_of(user, counts):
+                self.unranked.add(queue)
+        if not users.children:
+            self._first_of(queue, counts)
 
     def _has_queues(self) -> bool:
         return len(self.children) > (self._account in self.children)
