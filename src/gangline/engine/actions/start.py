@@ -132,8 +132,7 @@ class Starter:
         """Book the gang on its holds or, while victims are still there, anywhere else."""
         with self.charges.lifted(gang.key):
             if gang.awaited:
-                answer = self.admission.admit(request)
-                return None if isinstance(answer, Denial) else answer
+                return self._book_elsewhere(gang, request)
             if request.verdict().refused:
                 return None
             # A pod whose hold is lost goes elsewhere, and there the quota must bear it too. This
@@ -144,6 +143,20 @@ class Starter:
                 by_rank=bool(gang.spec.localities),
                 accepts=lambda found: not shortfalls(request.user_account, charge_of(found)),
             )
+
+    def _book_elsewhere(self, gang: GangState, request: Request) -> list[Booking] | None:
+        """Book a nominated gang in free room. Its holds must not count as its pods' neighbours."""
+        cluster = self.admission.cluster
+        has_rules = any(batch.has_neighbour_rules for batch in request.batches)
+        with cluster.trial() as trial:
+            for hold in gang.held if has_rules else ():
+                cluster.release(hold)
+            if isinstance(answer := self.admission.admit(request), Denial):
+                return None
+            trial.keep()
+            if has_rules:
+                gang.forget_holds()
+            return answer
 
     def _begin(self, gang: GangState, request: Request, bookings: list[Booking]) -> Started:
         now = self.clock.now
