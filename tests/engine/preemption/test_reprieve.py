@@ -166,3 +166,8 @@ def test_a_gang_does_not_count_its_own_holds_to_even_its_spread():
     scene.pod("peer", shape(), node="b", labels={"job": "g"})
     assert (scene.decide(1000), list(scene.stopped)) == ({}, ["victim"])
     assert "a" in scene.settle(1000).values()
+
+
+def test_a_victim_is_spared_if_a_later_one_draws_the_gang_to_another_zone():
+    check(364, seen := Counter())
+    assert seen == {"together": 1}

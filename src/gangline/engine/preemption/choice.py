@@ -410,10 +410,16 @@ class Choice:
 
     def _reprieve(self, bookings: list[Booking], charge: Charge) -> list[Booking]:
         """Put back every victim that the gang can do without. Returns `Fit`'s last placement."""
-        account = self._request.user_account
         fit = Fit(self._cluster, self._request.batches, bookings)
+        nodes = {booking.node for booking in bookings}
+        self._spare(self._dearest_first(nodes), fit, charge)
+        if fit.has_reopened:
+            self._spare(self._dearest_first(nodes), fit, charge)
+        return fit.close()
+
+    def _spare(self, order: list[Victim], fit: Fit, charge: Charge) -> None:
+        account = self._request.user_account
         stopped: set[GangState | None] = set()
-        order = self._dearest_first({booking.node for booking in bookings})
         whole = {victim.gang: victim for victim in order if victim.whole}
         # A gang's elastic pods can stay only if its minimum does, so that is settled first.
         firsts = (each for v in order for each in (whole.get(v.gang, v) if v.ground else v, v))
@@ -429,4 +435,3 @@ class Choice:
                 fit.undo()
             if victim.whole:
                 stopped.add(victim.gang)
-        return fit.close()

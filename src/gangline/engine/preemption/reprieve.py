@@ -39,6 +39,8 @@ class Fit:
         self._rules = _Rules(cluster, batches)
         self._placed = _Placement(cluster, batches, [] if self._is_counted else placement)
         self._refused: set[Hashable] = set()
+        self.has_reopened = False
+        """Whether a pod that was put back may have made a place for one refused before it."""
         self._steps_left = _STEPS_FOR_NEW_ARRANGEMENTS
         self._before = cluster.mark(), dict[Batch, int]()
         """What `undo` goes back to: a mark in the log, and the surpluses that have changed."""
@@ -108,6 +110,7 @@ class Fit:
         if not (fits or (not is_whole and self._arrange_anew())):
             return False
         if shifts_counts:  # A pod that draws the gang, or evens its spread, may open other nodes.
+            self.has_reopened |= bool(self._refused)
             self._refused.clear()
         return True
 
