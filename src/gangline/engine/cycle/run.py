@@ -23,9 +23,12 @@ _STEPS_PER_TURN = MILLISECOND
 
 def run_pass(state: EngineState, now: float, limit: float = math.inf) -> list[Decision]:
     """Give turns until no gang is worth one, or the work of `limit` short turns has been done."""
+    changes = state.changes
+    has_news = changes.has_unrefreshed or changes.has_uncommitted
     _follow_facts(state, now)
     work, steps_left = state.cluster.work, limit * _STEPS_PER_TURN
-    state.wake_ups.wake_preemptors()  # Before any turn, or a gang might start only to be evicted.
+    if has_news or not state.newcomers.is_paused:
+        state.wake_ups.wake_preemptors()  # Or a gang might start, only to be evicted.
     while steps_left > 0:
         before = work.total
         if _give_next_turn(state):
@@ -33,6 +36,8 @@ def run_pass(state: EngineState, now: float, limit: float = math.inf) -> list[De
             steps_left -= max(work.total - before, _STEPS_PER_TURN)
         elif not state.wake_ups.wake_preemptors():
             break
+    if steps_left <= 0 and not state.pending:  # A whole pass would not end without this.
+        state.wake_ups.wake_preemptors()
     if 0 < steps_left < math.inf and not state.books.decisions:
         _prepare_for_searches(state, steps_left)
     state.newcomers.end_slice(is_paused=bool(state.pending))
