@@ -132,3 +132,10 @@ def test_a_gang_rests_after_a_long_search_in_vain_and_then_tries_again(monkeypat
     scene.decide(1001)
     assert (scene.stopped, scene.engine.next_alarm) == ({}, 1030)
     assert [type(each) for each in scene.engine.decide(1030)].count(Evict) == 1
+
+
+def test_of_two_bystanders_the_more_urgent_goes_first():
+    scene = in_a_long_pass()
+    scene.gang("calm", [shape(4)])
+    scene.gang("urgent", [shape(4)], priority=1)
+    assert next_slices(scene) == ["urgent"]

@@ -45,7 +45,7 @@ def run_pass(state: EngineState, now: float, limit: float = math.inf) -> list[De
 
 
 def _follow_facts(state: EngineState, now: float) -> None:
-    state.newcomers.add(state.changes.gangs)
+    arrivals = list(state.changes.gangs) if state.newcomers.is_paused else []
     state.clock.advance(now)
     now = state.clock.now
     state.ledger.touch(state.timers.take_due(now))
@@ -54,6 +54,9 @@ def _follow_facts(state: EngineState, now: float) -> None:
     refresh_queues(state)
     refresh_budgets(state)
     refresh_gangs(state)
+    if arrivals:
+        gangs = filter(None, map(state.ledger.gangs.get, arrivals))
+        state.newcomers.add(gang.position(Step.START) for gang in gangs if not gang.run)
     state.cluster.refresh_fragmentation()
     if state.reservations.earlier:
         restore_reservations(state)

@@ -7,6 +7,7 @@ up every gang behind them. Such turns also show that the free room is of no use 
 from collections import deque
 from collections.abc import Iterable
 
+from gangline.engine.quota.fair_share import QueuePosition, place_in_line
 from gangline.engine.work import MILLISECOND
 from gangline.model.facts import GangKey
 
@@ -23,9 +24,8 @@ class Newcomers:
         self._idle_steps = 0
         """The work that the pass has done since it last started a gang that waited in line."""
 
-    def add(self, keys: Iterable[GangKey]) -> None:
-        if self.is_paused:
-            self._gangs += sorted(keys)
+    def add(self, positions: Iterable[QueuePosition]) -> None:
+        self._gangs += (position.gang for position in sorted(positions, key=place_in_line))
 
     def count_turn(self, steps: int, *, has_started: bool) -> None:
         self._idle_steps = 0 if has_started else self._idle_steps + steps
