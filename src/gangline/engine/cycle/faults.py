@@ -9,7 +9,6 @@ from collections.abc import Iterable
 from gangline.engine.cluster.node import Booking
 from gangline.engine.gangs.gang import GangState
 from gangline.engine.state import EngineState
-from gangline.model import replace
 from gangline.model.decisions import Bind
 from gangline.model.facts import Fact, Gang, Pod
 from gangline.model.reasons import InternalError
@@ -25,8 +24,11 @@ def contain_fact(state: EngineState, fact: Fact, error: Exception) -> None:
         raise error
     state.on_error(key, error)
     ledger = state.ledger
-    if isinstance(fact, Pod) and fact.node and fact.uid not in ledger.bookings:
-        ledger.set_pod(replace(fact, gang=None))
+    if isinstance(fact, Pod):
+        try:
+            ledger.disown(fact)
+        except Exception as second_error:  # The pod cannot even be booked, so it stays unknown.
+            state.on_error(key, second_error)
     ledger.changing(key).set_aside(InternalError(type(error).__name__))
 
 

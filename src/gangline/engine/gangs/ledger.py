@@ -85,6 +85,17 @@ class Ledger:
             else:
                 self._changes.foreign_pods.add(uid)
 
+    def disown(self, pod: Pod) -> None:
+        """Take a pod that was set only halfway out of its gang. If it has room, it keeps that."""
+        booking = self.bookings.get(pod.uid)
+        self.pods.pop(pod.uid, None)
+        self._unbook(pod.uid)
+        for key in [key for key, gang in self.gangs.items() if pod.uid in gang.members.pods]:
+            self.changing(key).remove_pod(pod.uid, moved=True)
+        self._changes.foreign_pods.add(pod.uid)
+        if node := pod.node or (booking and booking.node.name):
+            self.set_pod(replace(pod, gang=None, node=node))
+
     def retract(self, uid: str) -> None:
         """Forget a pod as if it had never been seen. Call it only before any gang is declared."""
         if not (pod := self.pods.pop(uid, None)):
