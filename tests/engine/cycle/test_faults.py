@@ -282,3 +282,17 @@ def test_a_pod_that_cannot_be_learned_can_be_deleted_or_told_again(where, step, 
         scene.change("g-1")
     assert "g-0" in scene.decide()
     assert scene.engine.audit(scene.pods.values()) == []
+
+
+@pytest.mark.parametrize(
+    ("situation", "function"),
+    [
+        (evicting, "Bookkeeper.stop"),
+        (evicting, "CycleBreaker.record"),
+        (evicting_beside_leavers, "Bookkeeper.stop"),
+        (running_out_of_time, "Billing.bill_gang"),
+        (draining, "Billing.bill_gang"),
+    ],
+)
+def test_a_failed_turn_leaves_no_pod_half_stopped(situation, function):
+    check_fault_in_last_call(situation, function)

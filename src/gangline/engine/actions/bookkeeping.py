@@ -1,6 +1,7 @@
 """The changes to a gang's bookings, each with the recount and the decision that go with it."""
 
 from dataclasses import dataclass, field
+from itertools import chain
 
 from gangline.engine.changes import Changes
 from gangline.engine.clock import Clock
@@ -15,7 +16,7 @@ from gangline.engine.pending.queue import RequeueWhen
 from gangline.engine.preemption.census import Census
 from gangline.engine.quota.usage import Charges
 from gangline.model import replace
-from gangline.model.decisions import Bind, Decision, Placement, Stop, Wait
+from gangline.model.decisions import Bind, Decision, Evict, Placement, Stop, Wait
 from gangline.model.facts import Pod
 from gangline.model.reasons import AwaitingExits, Reason
 
@@ -33,11 +34,23 @@ class Bookkeeper:
     changes: Changes
     clock: Clock
     decisions: list[Decision] = field(default_factory=list)
+    stops: list[Stop] = field(default_factory=list)
+    """The stops that were begun since the decisions were last taken, among them or not yet."""
 
     def take_decisions(self) -> list[Decision]:
         taken = self.decisions.copy()
         self.decisions.clear()
+        self.stops.clear()
         return taken
+
+    def cancel_untold_stops(self) -> None:
+        """Let the pods run on whose stops no decision tells of, since their turn has failed."""
+        evictions = (each.stops for each in self.decisions if isinstance(each, Evict))
+        told = set(map(id, chain(self.decisions, *evictions)))
+        for stop in self.stops:
+            if id(stop) not in told:
+                self.ledger.cancel_stop([pod.uid for pod in stop.pods], [stop.gang], self.clock.now)
+        self.stops.clear()
 
     def recount(self, gang: GangState) -> None:
         """Bring up to date all that is derived from a gang's bookings and terms."""
@@ -110,14 +123,16 @@ class Bookkeeper:
     def stop(self, gang: GangState, reason: Reason, *, waiting_too: bool = False) -> Stop:
         """Stop a whole gang. The caller adds the result to the decisions."""
         pods = gang.stop(reason, waiting_too=waiting_too)
+        self.stops.append(stop := Stop(gang.key, pods, reason))
         self.release_holds(gang)
         self.changes.stopped.append(gang.key)
         if not pods:  # No pod will exit, so no fact would ever requeue the gang.
             self.ledger.touch([gang.key])
-        return Stop(gang.key, pods, reason)
+        return stop
 
     def shed(self, gang: GangState, pods: tuple[Pod, ...], reason: Reason) -> Stop:
         """Stop elastic pods of a gang that runs on. The caller adds the result to the decisions."""
         gang.members.shed(pods)
+        self.stops.append(stop := Stop(gang.key, pods, reason, whole=False))
         self.recount(gang)
-        return Stop(gang.key, pods, reason, whole=False)
+        return stop

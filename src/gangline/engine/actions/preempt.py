@@ -71,15 +71,11 @@ class Preemption:
         for victim in plan.victims:
             if victim.gang and victim.ground:
                 by_gang.setdefault(victim.gang, []).append(victim)
-        try:
-            stops = [
-                stop
-                for gang in sorted(by_gang, key=lambda gang: gang.key)
-                if (stop := self._stop(gang, by_gang[gang], preemptor, unbound))
-            ]
-        except Exception:  # No decision will tell of the stops so far, so those pods run on.
-            self.books.ledger.cancel_stop(uids, [gang.key for gang in by_gang], until=now)
-            raise
+        stops = [
+            stop
+            for gang in sorted(by_gang, key=lambda gang: gang.key)
+            if (stop := self._stop(gang, by_gang[gang], preemptor, unbound))
+        ]
         if by_gang:
             self.cycle_breaker.record(preemptor.key, [gang.key for gang in by_gang], now)
         if stops:

@@ -67,4 +67,6 @@ def undo_turn(state: EngineState, gang: GangState, held: Iterable[Booking]) -> N
         elif not pod.node and pod.uid not in told:
             ledger.take_back(pod.uid)
     gang.forget_holds()
+    state.books.cancel_untold_stops()
+    state.wake_ups.commit()  # A later commit would take the spared gangs out of line again.
     gang.follow_pods(state.clock.now)
