@@ -296,3 +296,7 @@ def test_a_pod_that_cannot_be_learned_can_be_deleted_or_told_again(where, step, 
 )
 def test_a_failed_turn_leaves_no_pod_half_stopped(situation, function):
     check_fault_in_last_call(situation, function)
+
+
+def test_an_error_in_the_booking_table_leaves_no_stray_entries():
+    check_fault_in_last_call(evicting, "BookingTable._describe_gang")

@@ -165,10 +165,17 @@ class BookingTable:
         if 4 * self._outdated > len(self.bookings) + 64:
             self._compact()
         first, fresh = len(self.bookings), list[tuple[object, ...]]()
-        for tenant in tenants:
-            if described := self._describe(tenant):
-                self._spans[tenant] = range(first + len(fresh), len(self.bookings))
-                fresh += described
+        try:
+            for tenant in tenants:
+                if described := self._describe(tenant):
+                    self._spans[tenant] = range(first + len(fresh), len(self.bookings))
+                    fresh += described
+        except Exception:  # The tenants stay stale, and their entries were never written.
+            del self.bookings[first:]
+            for tenant in tenants:
+                self._budgets.uncount(tenant)
+                self._spans.pop(tenant, None)
+            raise
         self._cluster.work.caching += _STEPS_PER_ENTRY * len(fresh)
         if (size := len(self.bookings)) > rows.size:
             self._columns = {
