@@ -300,3 +300,7 @@ def test_a_failed_turn_leaves_no_pod_half_stopped(situation, function):
 
 def test_an_error_in_the_booking_table_leaves_no_stray_entries():
     check_fault_in_last_call(evicting, "BookingTable._describe_gang")
+
+
+def test_an_error_in_taking_a_victim_leaves_its_queue_charged_once():
+    check_fault_in_last_call(evicting, "Choice._count_spare")

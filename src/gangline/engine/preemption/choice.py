@@ -325,23 +325,23 @@ class Choice:
 
     def _remove(self, victim: Victim) -> None:
         self.victims[victim] = None
+        self._charge(victim, -1)  # At once, since `run` charges each of `victims` again.
         self._is_taken[victim.entries] = True
         self._count_spare(victim, -1)
         for booking in victim.bookings:
             self._cluster.release(booking)
         if victim.withheld:
             self._withhold(victim, victim.withheld)
-        self._charge(victim, -1)
 
     def _put_back(self, victim: Victim) -> None:
         del self.victims[victim]
+        self._charge(victim, 1)
         self._is_taken[victim.entries] = False
         self._count_spare(victim, 1)
         for remnant in victim.remnants:
             self._cluster.release(remnant)
         for booking in victim.bookings:
             self._cluster.restore(booking)
-        self._charge(victim, 1)
 
     def _count_spare(self, victim: Victim, change: int) -> None:
         if victim.gang and victim.ground and not victim.whole:
