@@ -304,3 +304,14 @@ def test_an_error_in_the_booking_table_leaves_no_stray_entries():
 
 def test_an_error_in_taking_a_victim_leaves_its_queue_charged_once():
     check_fault_in_last_call(evicting, "Choice._count_spare")
+
+
+def test_an_error_in_judging_a_sleeping_gangs_victims_is_contained(monkeypatch):
+    scene = guarded(Budget("ns", "all", (), max_unavailable=Count(0)))
+    fill_up(scene)
+    scene.gang("g", [shape(8)], priority=5)
+    scene.decide(NOW)
+    monkeypatch.setattr("gangline.engine.preemption.victims.VictimPlanner._frees_enough", fail)
+    add_bystander(scene)
+    assert list(scene.decide(NOW + 1)) == ["bystander-0"]
+    assert (ERRORS, scene.reason("g")) == (["g"], FAULT)

@@ -148,7 +148,11 @@ class WakeUps:
 
     def _is_worth_a_try(self, request: Request) -> bool:
         is_holder = bool(self.reservations.nodes_of(request.key))
-        is_worth, retry = self.victim_planner.is_worth_a_try(request, holds_reservation=is_holder)
+        planner = self.victim_planner
+        try:
+            is_worth, retry = planner.is_worth_a_try(request, holds_reservation=is_holder)
+        except Exception:  # The gang's search asks the same, in a turn, which contains errors.
+            return True
         self.retries.retry_at(retry)
         return is_worth
 
