@@ -50,6 +50,8 @@ class EngineState:
 
     def __init__(self, policy: Policy, on_error: OnError | None = None) -> None:
         self.policy, self.on_error = policy, on_error
+        self.fault_retry_seconds = 60.0
+        """When a gang is tried again after an error, which may lie in something else it met."""
         self.memory: Memory | None = None
         """What an earlier engine remembered, until the first pass takes it in."""
         clock = self.clock = Clock()

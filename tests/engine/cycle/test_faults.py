@@ -315,3 +315,11 @@ def test_an_error_in_judging_a_sleeping_gangs_victims_is_contained(monkeypatch):
     add_bystander(scene)
     assert list(scene.decide(NOW + 1)) == ["bystander-0"]
     assert (ERRORS, scene.reason("g")) == (["g"], FAULT)
+
+
+def test_a_forecast_tries_a_faulty_gang_once(monkeypatch):
+    monkeypatch.setattr("gangline.engine.explain.forecast._MOST_PASSES", 50)
+    monkeypatch.setattr("gangline.engine.placement.affinity.spread_checks", fail)
+    starting(scene := guarded())
+    scene.decide(NOW)
+    assert (scene.engine.estimates([key("g")]), ERRORS) == ({}, ["g", "g"])

@@ -13,9 +13,6 @@ from gangline.model.decisions import Bind
 from gangline.model.facts import Fact, Gang, Pod
 from gangline.model.reasons import InternalError
 
-# The fault may lie in something else that the gang met, so it is tried again even if unchanged.
-_RETRY_SECONDS = 60.0
-
 
 def contain_fact(state: EngineState, fact: Fact, error: Exception) -> None:
     """Set aside the gang of a fact that could not be learned, until another fact comes."""
@@ -37,7 +34,8 @@ def contain(state: EngineState, gang: GangState, error: Exception) -> None:
     if not state.on_error:
         raise error
     state.on_error(gang.key, error)
-    gang.set_aside(InternalError(type(error).__name__), until=state.clock.now + _RETRY_SECONDS)
+    until = state.clock.now + state.fault_retry_seconds
+    gang.set_aside(InternalError(type(error).__name__), until)
     keep_aside(state, gang)
 
 

@@ -32,6 +32,7 @@ class _Future:
 
     def __init__(self, state: EngineState) -> None:
         self._state, self._now = state, state.clock.now
+        state.fault_retry_seconds = math.inf  # Or a lasting fault would use up all the passes.
         self._endings: list[tuple[float, int, Tenant]] = []
         self._numbers = count()
         gangs = state.ledger.gangs
