@@ -26,7 +26,9 @@ def started(decisions):
     return [each.gang.name for each in decisions if isinstance(each, Bind)]
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize(
+    "seed", [*range(4), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(4, 10))]
+)
 def test_slices_decide_as_one_pass_does(seed):
     """Eviction is off: a pass takes back its binds of victims, unless a slice has told them."""
     history = SharingHistory(seed)

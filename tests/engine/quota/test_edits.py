@@ -56,7 +56,9 @@ def books(engine):
     return accounts, entries, terms
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize(
+    "seed", [*range(5), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(5, 12))]
+)
 def test_an_edited_tree_equals_one_that_is_built_afresh(seed):
     draw = random.Random(seed)
     scene = Scene(*map(node, "xyz"), eviction=False, half_life=600)

@@ -85,3 +85,16 @@ def test_a_turn_looks_at_few_positions_however_many_queues_are_tied():
         return len(looked)
 
     assert looks(80) <= 5 * looks(20)
+
+
+def test_a_queue_wins_a_tie_once_its_losing_position_stops_counting():
+    scale, heap = Scale(Clock(), 100, wholes=(8000, 1, 1)), FairHeap()
+    root = Account(Queue(""), None, scale, {})
+    org, positions = Account(Queue("org"), root, scale, {}), []
+    for name, parent, gpus, priority in [("a", org, 0, 0), ("b", org, 1, 2), ("c", root, 1, 1)]:
+        user = Account(Queue(name), Account(Queue(name), parent, scale, {}), scale, {}, "ann")
+        user.add({GPU: 1000 * gpus})
+        positions.append(QueuePosition(Step.START, -priority, False, 0, key(name), user))
+        heap.push(positions[-1])
+    assert heap.first(positions.__contains__).gang == key("c")
+    assert heap.first(positions[1:].__contains__).gang == key("b")
