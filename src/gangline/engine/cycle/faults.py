@@ -9,13 +9,9 @@ from collections.abc import Iterable
 from gangline.engine.cluster.node import Booking
 from gangline.engine.gangs.gang import GangState
 from gangline.engine.state import EngineState
-from gangline.model import replace
 from gangline.model.decisions import Bind
 from gangline.model.facts import Fact, Gang, Pod
 from gangline.model.reasons import InternalError
-
-# The fault may lie in something else that the gang met, so it is tried again even if unchanged.
-_RETRY_SECONDS = 60.0
 
 
 def contain_fact(state: EngineState, fact: Fact, error: Exception) -> None:
@@ -25,8 +21,11 @@ def contain_fact(state: EngineState, fact: Fact, error: Exception) -> None:
         raise error
     state.on_error(key, error)
     ledger = state.ledger
-    if isinstance(fact, Pod) and fact.node and fact.uid not in ledger.bookings:
-        ledger.set_pod(replace(fact, gang=None))
+    if isinstance(fact, Pod):
+        try:
+            ledger.disown(fact)
+        except Exception as second_error:  # The pod cannot even be booked, so it stays unknown.
+            state.on_error(key, second_error)
     ledger.changing(key).set_aside(InternalError(type(error).__name__))
 
 
@@ -35,7 +34,8 @@ def contain(state: EngineState, gang: GangState, error: Exception) -> None:
     if not state.on_error:
         raise error
     state.on_error(gang.key, error)
-    gang.set_aside(InternalError(type(error).__name__), until=state.clock.now + _RETRY_SECONDS)
+    until = state.clock.now + state.fault_retry_seconds
+    gang.set_aside(InternalError(type(error).__name__), until)
     keep_aside(state, gang)
 
 
@@ -65,4 +65,6 @@ def undo_turn(state: EngineState, gang: GangState, held: Iterable[Booking]) -> N
         elif not pod.node and pod.uid not in told:
             ledger.take_back(pod.uid)
     gang.forget_holds()
+    state.books.cancel_untold_stops()
+    state.wake_ups.commit()  # A later commit would take the spared gangs out of line again.
     gang.follow_pods(state.clock.now)
