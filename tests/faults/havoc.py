@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import signal
 import subprocess
 import threading
@@ -127,7 +128,7 @@ class Havoc:
         """Once the first victim has been marked with its preemptor, and before all are stopped."""
         self._submit(workload.make(f"job-{next(self._numbers)}", "gang", "default", 4, 2, "4s"))
         marks = count(-self._draw.randint(1, 2))
-        eventually(self._leader)
+        self._wait_for_a_leader()
         time.sleep(0.5)
         return self._kill_when(
             lambda _, body: b"evicted-for" in body and next(marks) >= 0, self._urgent_job(NODES, 8)
@@ -148,7 +149,7 @@ class Havoc:
         return has_struck
 
     def pause_the_leader(self, seconds=None):
-        process = eventually(self._leader).process
+        process = self._wait_for_a_leader().process
         process.send_signal(signal.SIGSTOP)
         time.sleep(seconds or self._draw.uniform(0.2, 2.5))
         process.send_signal(signal.SIGCONT)
@@ -157,8 +158,6 @@ class Havoc:
         self.pause_the_leader(LEASE_SECONDS + 1.5)
 
     def restart_the_api_server(self):
-        for copy in self._keep_two_copies():  # A copy that has never reached the server exits.
-            eventually(lambda copy=copy: copy.fetch("/metrics"))
         self._cluster.restart_api_server()
 
     def compact(self):
@@ -203,7 +202,7 @@ class Havoc:
         eventually(lambda: not self._proxy.refusals)
 
     def _kill_when(self, is_the_moment, job):
-        leader = eventually(self._leader)
+        leader = self._wait_for_a_leader()
         killed = threading.Event()
 
         def strike(method, path, body):
@@ -231,12 +230,18 @@ class Havoc:
         self._cluster.call("POST", self._cluster.path(job), job)
         self.jobs.append(job["metadata"]["name"])
 
+    def _wait_for_a_leader(self):
+        return eventually(self._leader, pause=0.2)
+
     def _leader(self):
         return next((c for c in self._keep_two_copies() if c.is_leader()), None)
 
     def _keep_two_copies(self):
         for copy in self.copies:
-            assert copy.process.poll() in (None, -signal.SIGKILL), copy.log.read_text()[-2000:]
+            if copy.process.poll() not in (None, -signal.SIGKILL):
+                # A copy that starts during an outage says so and exits, to be started again.
+                log = copy.log.read_text()
+                assert re.fullmatch("gangline: the API server at .* does not answer.*\n", log), log
         while len(alive := [copy for copy in self.copies if copy.process.poll() is None]) < 2:
             log = self._folder / f"serve-{len(self.copies)}.log"
             self.copies.append(Serve(self._proxy.kubeconfig, log, *FLAGS))

@@ -6,7 +6,7 @@ The engine reads no clock, so that its decisions are the same from run to run an
 from dataclasses import dataclass
 
 MILLISECOND = 100
-"""About how many steps take a millisecond. One step is to make or release one booking."""
+"""About how many steps take a millisecond. A step is the work of making one booking."""
 
 _STEPS_PER_SCAN = 10
 _ELEMENTS_PER_STEP = 200

@@ -68,20 +68,21 @@ def test_idle_slices_bring_the_booking_table_up_to_date_bit_by_bit():
 
 
 def in_a_long_pass(*facts, each=None, **policy):
-    """A node that is half free, and a pass that has given 110 turns and has 40 to go."""
+    """A node that is half free, and a pass that has given 10 turns and has 140 to go."""
     scene = Scene(node("n"), *facts, **policy)
     run_on(scene, "n", "running", shape(4), Terms(time_limit=1000))
     scene.decide()
     for index in range(150):
         scene.gang(f"ahead{index}", [each or shape(16)], priority=1)
     turns = record_turns(scene)
-    while len(turns) < 110:
+    while len(turns) < 10:
         scene.engine.decide(0, limit=1)
     return scene
 
 
 def next_slices(scene):
-    return started([*scene.engine.decide(0, limit=1), *scene.engine.decide(0, limit=1)])
+    """Who starts in 110 more turns, which is past the newcomers' patience and short of the end."""
+    return started([each for _ in range(110) for each in scene.engine.decide(0, limit=1)])
 
 
 def test_a_bystander_starts_during_a_pass_that_starts_nothing():
@@ -91,10 +92,10 @@ def test_a_bystander_starts_during_a_pass_that_starts_nothing():
     assert started(whole_pass(scene.engine, 0, 50)) == []
 
 
-def test_a_bystander_waits_while_the_pass_starts_gangs():
+def test_a_bystander_lets_a_hundred_gangs_start_before_it_and_no_more():
     scene = in_a_long_pass(node("more", 0), each=shape())
     scene.gang("late", [shape(1)])
-    assert next_slices(scene) == ["ahead110", "ahead111"]
+    assert next_slices(scene).index("late") == 100
 
 
 def test_a_bystander_keeps_its_place_in_a_strict_queue():
@@ -120,9 +121,9 @@ def test_a_bystander_does_not_take_reserved_room():
     assert isinstance(scene.reason("late"), Reserved)
 
 
-def test_a_gang_rests_after_a_long_search_in_vain_and_then_tries_again(monkeypatch):
+def test_a_gang_backs_off_after_a_long_search_in_vain_and_then_tries_again(monkeypatch):
     monkeypatch.setattr(preemption_retries, "_LONG_SEARCH", 0)
-    monkeypatch.setattr(preemption_retries, "_STEPS_PER_SECOND_OF_REST", 0.001)
+    monkeypatch.setattr(preemption_retries, "_STEPS_PER_SECOND_OF_BACKOFF", 0.001)
     scene = Scene(node("a"), node("b"), Budget("ns", "all", (), max_unavailable=Count(3)))
     for index in range(8):
         run_on(scene, "ab"[index % 2], f"v{index}", shape(2))

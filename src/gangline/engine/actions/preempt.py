@@ -39,7 +39,7 @@ class Preemption:
         """Whether to search for victims now. On a rate-limited ground, this uses up a search."""
         if not has_ground(self.planner.census, request):
             return False
-        if self.retries.is_resting(request.key, self.clock.now):
+        if self.retries.is_backing_off(request.key, self.clock.now):
             return False
         return self.has_firm_ground(request) or self.retries.may_try(request.key)
 
@@ -59,7 +59,7 @@ class Preemption:
         )
         if plan and plan.victims:
             return plan, retry
-        self.retries.rest_after(request.key, work.steps - before, now)
+        self.retries.back_off(request.key, work.steps - before, now)
         return None, retry
 
     def carry_out(self, preemptor: GangState, plan: Plan) -> None:

@@ -159,8 +159,8 @@ class NodeState:
         cards = self.free(GPU)
         return self.gaps(need) + (cards and cards * self._shares_per_card(need))
 
-    def likeness(self) -> Hashable:
-        """Nodes with an equal likeness have the same supply of every share, port and claim."""
+    def supply_key(self) -> Hashable:
+        """Nodes with an equal key have the same supply of every share, port and claim."""
         spec, gaps = self.spec, sorted(self._spare().values())
         if spec.devices or self._ports:
             return self

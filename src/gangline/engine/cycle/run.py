@@ -80,10 +80,8 @@ def _give_next_turn(state: EngineState) -> bool:
     if not (position := state.pending.pop()):  # Positions come in the order of the steps.
         return False
     gang, before = gangs[position.gang], work.total
-    was_in_line = position.step is Step.START and not gang.run
     _contained(state, gang, _give_turn, position.step)
-    steps = max(work.total - before, _STEPS_PER_TURN)
-    state.newcomers.count_turn(steps, has_started=was_in_line and bool(gang.run))
+    state.newcomers.count_turn(max(work.total - before, _STEPS_PER_TURN))
     return True
 
 

@@ -333,7 +333,7 @@ class GangState:
         return self.holds.on_nodes
 
     @property
-    def is_at_rest(self) -> bool:
+    def needs_no_turn(self) -> bool:
         """Whether the gang runs whole, and nothing of it depends on how far its pods have come."""
         state, spec = self.state, self.spec
         if not isinstance(state, Running) or state.damaged_since is not None:

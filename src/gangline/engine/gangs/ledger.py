@@ -209,7 +209,7 @@ class Ledger:
         if marks is not tenure:
             tenure = replace(tenure, started=marks.started, guest=marks.guest, queue=marks.queue)
         moved = replace(old, node=new.node, devices=new.devices, stage=new.stage, tenure=tenure)
-        return moved == new and gang.is_at_rest
+        return moved == new and gang.needs_no_turn
 
     def _flavored(self, pod: Pod) -> Pod:
         gang = self.gangs.get(pod.gang) if pod.gang else None

@@ -43,9 +43,9 @@ class Listeners(Generic[_Event]):
         """Those of the events that some gang listens for."""
         return list(filter(self._by_event.__contains__, events))
 
-    def add(self, position: QueuePosition, events: Iterable[_Event], likeness: Hashable) -> None:
-        """Add a gang that has just been refused. With no `likeness`, it is like no other."""
-        key = likeness or position.gang, frozenset(events)
+    def add(self, position: QueuePosition, events: Iterable[_Event], name: Hashable) -> None:
+        """Add a gang that has just been refused. With no `name` of a line, it stands alone."""
+        key = name or position.gang, frozenset(events)
         if not (line := self._by_key.get(key)):
             line = self._by_key[key] = _Line(key)
             for event in key[1]:

@@ -1,7 +1,7 @@
 """Lets gangs that arrive during a long pass start without waiting for its end.
 
-Thousands of turns that start nothing, or one search for victims after another, would otherwise hold
-up every gang behind them. Such turns also show that the free room is of no use to those ahead.
+Thousands of turns, or one search for victims after another, would otherwise hold up every gang
+behind them. A newcomer may thus get free room that a gang ahead of it would have got.
 """
 
 from collections import deque
@@ -20,22 +20,25 @@ class Newcomers:
     def __init__(self) -> None:
         self.is_paused = False
         """Whether the last slice left its pass unfinished."""
-        self._gangs: deque[GangKey] = deque()
-        self._idle_steps = 0
-        """The work that the pass has done since it last started a gang that waited in line."""
+        self._waiting: deque[tuple[int, GangKey]] = deque()
+        """Each gang, after the value of `_work` from which it may be tried out of turn."""
+        self._work = 0
+        """The steps that the pass has spent on turns in line."""
 
     def add(self, positions: Iterable[QueuePosition]) -> None:
-        self._gangs += (position.gang for position in sorted(positions, key=place_in_line))
+        due = self._work + _PATIENCE
+        self._waiting += ((due, each.gang) for each in sorted(positions, key=place_in_line))
 
-    def count_turn(self, steps: int, *, has_started: bool) -> None:
-        self._idle_steps = 0 if has_started else self._idle_steps + steps
+    def count_turn(self, steps: int) -> None:
+        """Count a turn in line."""
+        self._work += steps
 
     def pop(self) -> GangKey | None:
-        """The next gang that may try to start out of turn, if the pass has been idle for long."""
-        return self._gangs.popleft() if self._gangs and self._idle_steps > _PATIENCE else None
+        """The next gang that has waited long enough to be tried out of turn."""
+        is_due = self._waiting and self._waiting[0][0] <= self._work
+        return self._waiting.popleft()[1] if is_due else None
 
     def end_slice(self, *, is_paused: bool) -> None:
         self.is_paused = is_paused
         if not is_paused:
-            self._gangs.clear()
-            self._idle_steps = 0
+            self._waiting.clear()

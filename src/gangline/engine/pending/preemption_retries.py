@@ -19,10 +19,10 @@ _NODES_PER_SECOND = 50_000
 _NODES_AT_ONCE = 10_000
 _LEAST_AT_ONCE = 2
 
-# After a long search that finds nothing, its gang rests, so that it takes a twentieth of the time.
+# After a long search that finds nothing, its gang backs off, so as to take a twentieth of the time.
 _LONG_SEARCH = 50 * MILLISECOND
-_STEPS_PER_SECOND_OF_REST = 50 * MILLISECOND
-_LONGEST_REST = 30.0
+_STEPS_PER_SECOND_OF_BACKOFF = 50 * MILLISECOND
+_LONGEST_BACKOFF = 30.0
 
 
 class PreemptionRetries:
@@ -35,7 +35,7 @@ class PreemptionRetries:
         self._round: deque[Request] = deque()
         self._least_refused: dict[object, int] = {}
         self._called: set[GangKey] = set()
-        self._resting: dict[GangKey, float] = {}
+        self._backoffs: dict[GangKey, float] = {}
         self._is_due = False
         self._retry = math.inf
         self._tries, self._counted_at = math.inf, -math.inf
@@ -76,17 +76,17 @@ class PreemptionRetries:
             return False
         return True
 
-    def rest_after(self, gang: GangKey, steps: int, now: float) -> None:
+    def back_off(self, gang: GangKey, steps: int, now: float) -> None:
         """Note that a search has taken this many steps, and found nothing."""
         if steps > _LONG_SEARCH:
-            self._resting = {key: until for key, until in self._resting.items() if until > now}
-            self._resting[gang] = now + min(steps / _STEPS_PER_SECOND_OF_REST, _LONGEST_REST)
+            self._backoffs = {key: until for key, until in self._backoffs.items() if until > now}
+            self._backoffs[gang] = now + min(steps / _STEPS_PER_SECOND_OF_BACKOFF, _LONGEST_BACKOFF)
 
-    def is_resting(self, gang: GangKey, now: float) -> bool:
+    def is_backing_off(self, gang: GangKey, now: float) -> bool:
         """Whether the gang must not search yet. If so, it is looked at again when it may."""
-        if is_resting := now < self._resting.get(gang, -math.inf):
-            self.retry_at(self._resting[gang])
-        return is_resting
+        if is_backing_off := now < self._backoffs.get(gang, -math.inf):
+            self.retry_at(self._backoffs[gang])
+        return is_backing_off
 
     def refund(self) -> None:
         """Give back the last try, which led to a preemption."""
@@ -113,7 +113,7 @@ class PreemptionRetries:
             request = self.requests.get(self._round.popleft().key)
             if (
                 not request
-                or self.is_resting(request.key, now)
+                or self.is_backing_off(request.key, now)
                 or not self._is_smallest_yet(request)
             ):
                 continue

@@ -95,12 +95,12 @@ class PendingQueue:
         if gang in self._asleep:
             self.activate(self._asleep[gang][0])
 
-    def sleep(self, position: QueuePosition, when: RequeueWhen, likeness: Hashable = None) -> None:
-        """Put a gang to sleep. Gangs with an equal `likeness` would all be refused alike."""
+    def sleep(self, position: QueuePosition, when: RequeueWhen, line: Hashable = None) -> None:
+        """Put a gang to sleep. Gangs in the same `line` would all be refused alike."""
         gang = position.gang
         self._asleep[gang] = position, when
         if when.events:
-            self._listeners.add(position, when.events, likeness)
+            self._listeners.add(position, when.events, line)
         for event in when.events:
             if isinstance(event, Footprint | Gain):
                 self._room.watch(_footprint_of(event))

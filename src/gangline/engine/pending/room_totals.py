@@ -8,7 +8,7 @@ from gangline.engine.changes import RoomChanges
 from gangline.engine.cluster.cluster import Cluster
 from gangline.engine.cluster.node import NodeState
 from gangline.engine.cluster.table import Ints
-from gangline.engine.pending.supplies import PLENTY, Access, Supplies
+from gangline.engine.pending.supplies import NO_NEED, AllowedNode, Supplies
 from gangline.engine.placement.batch import Footprint
 
 _NONE: Ints = np.zeros(0, np.int64)
@@ -92,7 +92,7 @@ class RoomTotals:
         before, after = self._refresh([*nodes, *self._stale.difference(nodes)])
         before, after = before[: len(nodes)], after[: len(nodes)]
         if changes.reopened:
-            before[[node in changes.reopened for node in nodes]] = 0
+            before[np.array([node in changes.reopened for node in nodes])] = 0
         return after.any(axis=0).nonzero()[0], (after > before).any(axis=0).nonzero()[0]
 
     def _reset(self) -> None:
@@ -112,12 +112,12 @@ class RoomTotals:
     def _add(self, footprint: Footprint) -> int:
         number = self._numbers[footprint] = len(self.footprints)
         self.footprints.append(footprint)
-        needs = (Access(footprint._replace(needs=())), 1), *footprint.needs
+        needs = (AllowedNode(footprint._replace(needs=())), 1), *footprint.needs
         height, width = self._columns.shape
         if len(needs) > height or number == width:
             more = (0, max(len(needs) - height, 0)), (0, max(width, 8) if number == width else 0)
             self._totals = np.pad(self._totals, more[1])
-            self._columns = np.pad(self._columns, more, constant_values=PLENTY)
+            self._columns = np.pad(self._columns, more, constant_values=NO_NEED)
             self._amounts = np.pad(self._amounts, more, constant_values=1)
         self._columns[: len(needs), number] = [self._supplies.column(need) for need, _ in needs]
         self._amounts[: len(needs), number] = [amount for _, amount in needs]

@@ -10,13 +10,13 @@ from gangline.engine.cluster.node import Need, NodeState
 from gangline.engine.cluster.table import Ints
 from gangline.engine.placement.batch import UNLIMITED, Footprint
 
-PLENTY = 0
+NO_NEED = 0
 """The column that never runs short. It pads the footprints that have fewer needs than others."""
 
 _MEASURES_PER_STEP = 8
 
 
-class Access(NamedTuple):
+class AllowedNode(NamedTuple):
     """A need for a node that the pod's rules allow. The supply is how many pods they allow."""
 
     rules: Footprint
@@ -29,18 +29,18 @@ class Supplies:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster, self.table = cluster, cluster.table
         self.values: Ints = np.full((self.table.size, 8), UNLIMITED)
-        self._columns: dict[Need | Access, int] = {}
+        self._columns: dict[Need | AllowedNode, int] = {}
         self._specs = [node.spec for node in self.table.nodes]
         self._resources: dict[int, Need] = {}
         self._others: dict[int, Need] = {}
         """The columns of shares, ports and claims, of which there may be thousands."""
 
-    def column(self, need: Need | Access) -> int:
+    def column(self, need: Need | AllowedNode) -> int:
         if need not in self._columns:
             column = self._columns[need] = len(self._columns) + 1
             if column == self.values.shape[1]:
                 self.values = np.pad(self.values, ((0, 0), (0, column)))
-            if isinstance(need, Access):
+            if isinstance(need, AllowedNode):
                 self.values[:, column] = self._allowed(need, np.arange(self.table.size))
             else:
                 self.values[:, column] = self.table.free(need)
@@ -55,7 +55,7 @@ class Supplies:
             return
         alike: dict[Hashable, list[NodeState]] = {}
         for node in self._nodes(rows):
-            alike.setdefault(node.likeness(), []).append(node)
+            alike.setdefault(node.supply_key(), []).append(node)
         for nodes in alike.values():
             cells = np.ix_([node.row for node in nodes], [*self._others])
             self.values[cells] = [*map(nodes[0].free, self._others.values())]
@@ -84,14 +84,14 @@ class Supplies:
         plenty = np.full((1, self.values.shape[1]), UNLIMITED)
         self.values = np.concatenate([self.values, plenty])[origins]
         for need, column in self._columns.items():
-            if isinstance(need, Access):
+            if isinstance(need, AllowedNode):
                 self.values[rows, column] = self._allowed(need, rows)
         self.refresh(rows)
         return dropped, rows
 
-    def _allowed(self, access: Access, rows: Ints) -> Ints:
-        is_allowed = self._cluster.node_filters.allowed(access.rules.nodes)[rows]
-        return access.rules.most_per_node(self.table, rows) * is_allowed
+    def _allowed(self, need: AllowedNode, rows: Ints) -> Ints:
+        is_allowed = self._cluster.node_filters.allowed(need.rules.nodes)[rows]
+        return need.rules.most_per_node(self.table, rows) * is_allowed
 
     def _nodes(self, rows: Ints) -> list[NodeState]:
         return [self.table.nodes[row] for row in rows.tolist()]

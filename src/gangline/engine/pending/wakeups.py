@@ -24,7 +24,7 @@ from gangline.engine.quota.tree import Queues
 from gangline.model.facts import GangKey
 from gangline.model.policy import Policy
 
-_CONTENT = Refused(None)
+_NEEDS_NOTHING = Refused(None)
 
 
 @dataclass(frozen=True)
@@ -123,7 +123,7 @@ class WakeUps:
         self.commit()
         self.timers.set(gang.key, gang.next_timer(self.clock.now, self.policy.repair_deadline))
         if again is None:
-            self._put_to_sleep(gang, step, refusal or _CONTENT)
+            self._put_to_sleep(gang, step, refusal or _NEEDS_NOTHING)
 
     def _put_to_sleep(self, gang: GangState, step: Step, refusal: Refused) -> None:
         when = refusal.requeue_when
@@ -138,7 +138,7 @@ class WakeUps:
             is_plain = (
                 when.events and step is Step.START and not self.reservations.held_by(gang.key)
             )
-            self.pending.sleep(gang.position(step), when, _likeness(refusal) if is_plain else None)
+            self.pending.sleep(gang.position(step), when, _line_of(refusal) if is_plain else None)
 
     def _withdraw(self, key: GangKey) -> None:
         """Have the gang hold up no other, and wait for no chance to preempt."""
@@ -157,8 +157,8 @@ class WakeUps:
         return is_worth
 
 
-def _likeness(refusal: Refused) -> Hashable:
-    """All that decides whether a waiting gang starts, besides its age."""
+def _line_of(refusal: Refused) -> Hashable:
+    """A key for the gangs that are refused alike: all that decides a start, besides age."""
     if not (request := refusal.only_request):
         return None
     terms, batches = request.terms, request.batches

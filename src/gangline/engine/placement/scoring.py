@@ -37,7 +37,8 @@ def cost(cluster: Cluster, shape: Shape, rows: Ints) -> Ints:
         loss = np.minimum(
             np.maximum(cluster.fragmentation.cost(shape, rows), 0), MAX_COST // _TIE_STEPS - 1
         )
-        return _TIE_STEPS * loss + np.minimum(total // (16 * _TIE_STEPS), _TIE_STEPS - 1)
+        ties: Ints = np.minimum(total // (16 * _TIE_STEPS), _TIE_STEPS - 1)
+        return _TIE_STEPS * loss.astype(np.int64, copy=False) + ties
     taken = 1000 * shape.request(GPU)
     usable = table.column(NodeState.free_gpu_milli)[rows]
     usable_after = usable - taken

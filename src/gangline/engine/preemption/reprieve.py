@@ -42,15 +42,15 @@ class Fit:
         self.has_reopened = False
         """Whether a pod that was put back may have made a place for one refused before it."""
         self._steps_left = _STEPS_FOR_NEW_ARRANGEMENTS
-        self._before = cluster.mark(), dict[Batch, int]()
+        self._mark, self._old_surplus = cluster.mark(), dict[Batch, int]()
         """What `undo` goes back to: a mark in the log, and the surpluses that have changed."""
 
     def try_with(self, bookings: list[Booking], in_place_of: list[Booking]) -> bool:
         """Restore the bookings, unless the gang would then not fit."""
-        likeness = self._likeness(bookings), bool(in_place_of) and tuple(in_place_of)
-        if likeness in self._refused:
+        key = self._key_of(bookings), bool(in_place_of) and tuple(in_place_of)
+        if key in self._refused:
             return False
-        self._before = self._cluster.mark(), {}
+        self._mark, self._old_surplus = self._cluster.mark(), {}
         self._placed.checkpoint()
         nodes = {booking.node for booking in (*bookings, *in_place_of)}
         lifted = self._placed.lift(nodes)
@@ -59,15 +59,14 @@ class Fit:
         ):
             return True
         self.undo()
-        self._refused.add(likeness)
+        self._refused.add(key)
         return False
 
     def undo(self) -> None:
         """Take back the last `try_with`."""
-        mark, surplus = self._before
-        self._cluster.undo(mark)
+        self._cluster.undo(self._mark)
         self._placed.roll_back()
-        self._surplus |= surplus
+        self._surplus |= self._old_surplus
 
     def close(self) -> list[Booking]:
         """Release the placement at hand, and return it. It is empty if counting was enough."""
@@ -80,7 +79,7 @@ class Fit:
         cluster, batches = self._cluster, self._batches
         if len(batches) > 1:
             is_near = self._allowed[:, [node.row for node in nodes]].any(axis=1)
-            batches = [batches[index] for index in is_near.nonzero()[0].tolist()]
+            batches = [batches[index] for index in np.flatnonzero(is_near).tolist()]
 
         def slots() -> list[int]:
             return [sum([b.footprint.slots_on(cluster, node) for node in nodes]) for b in batches]
@@ -91,7 +90,7 @@ class Fit:
         for booking in restored:
             cluster.restore(booking)
         for batch, was, now in zip(batches, before, slots(), strict=True):
-            self._before[1][batch] = self._surplus[batch]
+            self._old_surplus[batch] = self._surplus[batch]
             self._surplus[batch] += now - was
         return all(self._surplus[batch] >= 0 for batch in batches)
 
@@ -102,12 +101,12 @@ class Fit:
             displaced = lifted + placed.lift(placed.nodes)
         else:
             displaced = placed.put_back(lifted) + placed.lift(rules.repelled(restored))
-        is_whole = not placed.nodes
+        moves_all = not placed.nodes
         shifts_counts = rules.counts_any(restored)
         if not displaced and not shifts_counts:
             return True
-        fits = placed.place(each.pod for each in displaced) and rules.hold_for(placed)
-        if not (fits or (not is_whole and self._arrange_anew())):
+        fits = placed.place(each.pod for each in displaced) and rules.are_kept_by(placed)
+        if not (fits or (not moves_all and self._arrange_anew())):
             return False
         if shifts_counts:  # A pod that draws the gang, or evens its spread, may open other nodes.
             self.has_reopened |= bool(self._refused)
@@ -118,13 +117,13 @@ class Fit:
         if self._steps_left <= 0:
             return False
         work, placed = self._cluster.work, self._placed
-        self._steps_left += work.steps
+        before = work.steps
         placed.lift(placed.nodes)
         fits = placed.keep(place(self._cluster, self._batches))
-        self._steps_left -= work.steps
+        self._steps_left -= work.steps - before
         return fits
 
-    def _likeness(self, bookings: list[Booking]) -> Hashable:
+    def _key_of(self, bookings: list[Booking]) -> Hashable:
         """All that the gang can notice of these bookings. Like ones are in its way alike."""
         selecting = self._cluster.pod_index.selecting
         return tuple(
@@ -201,7 +200,7 @@ class _Rules:
         self._counting = {term.selector for term in seeking} | {each.selector for each in spreads}
         self._anchoring = {t.selector for t in seeking if not affinity.is_anchored(cluster, t)}
         # The pods of one batch that keep together are placed beside each other, so stay together.
-        self._fragile = [
+        self._to_recheck = [
             batch
             for batch in batches
             if any(each.required for each in batch.shape.spreads)
@@ -231,11 +230,11 @@ class _Rules:
                     found.update(map(table.nodes.__getitem__, rows))
         return found
 
-    def hold_for(self, placed: _Placement) -> bool:
+    def are_kept_by(self, placed: _Placement) -> bool:
         """Whether the pods that have not moved may stay, now that others have come or moved."""
-        if not self._fragile:
+        if not self._to_recheck:
             return True
-        rows: dict[Batch, list[int]] = {batch: [] for batch in self._fragile}
+        rows: dict[Batch, list[int]] = {batch: [] for batch in self._to_recheck}
         for node, bookings in placed.nodes.items():
             for booking in bookings:
                 rows.get(placed.batch_of[id(booking.pod)], []).append(node.row)

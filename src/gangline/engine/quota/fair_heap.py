@@ -65,7 +65,7 @@ class _Branch:
         self.unranked: set[Account] = set()
         self._account = account
         self._share: ShareKey | None = None
-        """The account's share when the children were ranked. It is replaced if one of theirs is."""
+        """The account's key when its children were ranked. While that lasts, so do their keys."""
         self._ranks: dict[Account, tuple[_Rank, ShareKey]] = {}
         self._order: list[_Rank] = []
 
@@ -109,10 +109,10 @@ class _Branch:
         return len(self.children) > (self._account in self.children)
 
     def _follow_shares(self) -> None:
-        share = self._account and self._account.share_key()
+        share = self._account.share_key() if self._account else None
         if not share or share is not self._share:
             self._share, ranks = share, self._ranks
-            self.unranked.update(c for c in ranks if ranks[c][1] is not self._share_of(c))
+            self.unranked.update([c for c in ranks if ranks[c][1] is not self._share_of(c)])
         while self.unranked:
             self._rank(self.unranked.pop(), ())
 

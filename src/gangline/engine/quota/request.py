@@ -121,7 +121,7 @@ class Request:
 
     def __post_init__(self) -> None:
         self.key, self.user_account = self.position.gang, self.position.user_account
-        self.shuns_any = any([batch.required(anti=True) for batch in self.batches])
+        self.shuns_any = any(batch.required(anti=True) for batch in self.batches)
 
     @classmethod
     def of(
@@ -190,7 +190,7 @@ class Request:
 
     def entitlements(self, accounts: Sequence[Account]) -> dict[str, Entitlement]:
         """What these accounts' guarantees give to the pods on each GPU model."""
-        if not any([account.guarantees_models for account in accounts]):
+        if not any(account.guarantees_models for account in accounts):
             return dict.fromkeys(self.by_model or [""], of_waiting(accounts, self.charge))
         return {model: of_waiting(accounts, each) for model, each in self.charge_on_each_model}
 
@@ -207,7 +207,7 @@ class Request:
         path = self.user_account.path
         if self._last_standing[0] != path[-1].edits:
             found = self.entitlements(path).values()
-            standing = any(found), any([each.is_within for each in found])
+            standing = any(found), any(each.is_within for each in found)
             self._last_standing = path[-1].edits, standing
         return self._last_standing[1]
 
