@@ -25,6 +25,7 @@ parts = {
     "engine": engine.run,
     "sharing": sharing.run,
     "replay": replay.run,
+    "year": replay.year,
     "orders": orders.run,
     "packing": packing.run,
     "topology": topology.run,

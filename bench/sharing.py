@@ -1,5 +1,6 @@
 """The engine alone, on a full cluster that 200 queues share."""
 
+import re
 import time
 
 from msgspec.structs import replace
@@ -7,6 +8,7 @@ from msgspec.structs import replace
 from bench.engine import ending
 from bench.hard_cluster import HardCluster, shape
 from bench.results import latency
+from bench.versions import baseline, ratio
 from gangline.engine import Engine
 from gangline.live.process.heap import relax_collector
 from gangline.model.decisions import Bind, Evict
@@ -17,6 +19,15 @@ from gangline.model.quantity import GPU
 NODES, WAITING = 5000, 10_000
 ORGS, TEAMS = 20, 180
 HOUR = 3600
+
+# The baseline has this module too, with the same cluster and seed.
+_ORDINARY_PASSES = """
+from bench import sharing
+sharing.relax_collector()
+cluster = sharing.SharedCluster()
+cluster.now += sharing.HOUR
+print(next(sharing.ordinary_passes(cluster)).measured)
+"""
 
 
 class SharedCluster:
@@ -86,8 +97,21 @@ def run():
     relax_collector()
     cluster = SharedCluster()
     cluster.now += HOUR
-    yield from ordinary_passes(cluster)
+    passes, evicting = ordinary_passes(cluster)
+    yield from (passes, evicting)
+    theirs = baseline().python("-c", _ORDINARY_PASSES).output.decode()
+    yield ratio(
+        "The first of those, at p99, beside the baseline",
+        _p99(passes.measured),
+        _p99(theirs),
+        "ms",
+        1 / 2,
+    )
     yield from eviction_plans(cluster)
+
+
+def _p99(measured):
+    return float(re.search(r"p99 ([0-9.]+) ms", measured)[1])
 
 
 def ordinary_passes(cluster):

@@ -9,6 +9,7 @@ MILLISECOND = 100
 """About how many steps take a millisecond. A step is the work of making one booking."""
 
 _STEPS_PER_SCAN = 10
+_STEPS_PER_JUDGEMENT = 8
 _ELEMENTS_PER_STEP = 200
 
 
@@ -24,6 +25,10 @@ class Work:
     @property
     def total(self) -> int:
         return self.steps + self.caching
+
+    def judge(self) -> None:
+        """Count the judging of a victim, or of a pod's neighbours."""
+        self.steps += _STEPS_PER_JUDGEMENT
 
     def scan(self, elements: int) -> None:
         """Count a few array operations over this many nodes or bookings."""

@@ -51,7 +51,7 @@ from gangline.views.view import View
 log = logging.getLogger(__name__)
 
 # A long pass is run in slices, so that its first binds and the watches do not wait for its end.
-_GANGS_PER_SLICE = 32
+_MILLISECONDS_PER_SLICE = 32
 _DRAIN_SECONDS = 5.0
 _SAVE_SECONDS = 5.0
 _LONGEST_PAUSE = 10.0
@@ -350,7 +350,7 @@ class Scheduler:
         self._last_pass_at = time.monotonic()
         if self._history_writer:
             self._history_writer.record(now, news)
-        for decision in self.engine.decide(now, limit=_GANGS_PER_SLICE):
+        for decision in self.engine.decide(now, limit=_MILLISECONDS_PER_SLICE):
             self._carry_out(decision, now)
         for key in self._owners_seen:
             if key.kind == VolcanoJob.name and self._has_decided:

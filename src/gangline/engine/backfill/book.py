@@ -19,6 +19,7 @@ from gangline.model.memory import ReservedRoom
 
 # Selectors can make any number of pools, and every try looks at every reservation of nodes.
 _MAX_POOLS = 16
+_NO_ROWS = np.zeros(0, np.int64)
 
 
 class Reservations:
@@ -104,7 +105,7 @@ class Reservations:
         """What limits a placement to the room outside these reservations and GPU models."""
         if not respected and not barred:
             return None
-        rows = np.array([n.row for each in respected for n in each.nodes if n.row >= 0], np.int64)
+        rows = np.concatenate([_NO_ROWS, *[each.rows() for each in respected]])
         return Fence(rows, self._cluster.table.has_model(barred) if barred else None, whole)
 
     def fence_for(

@@ -7,18 +7,19 @@ import numpy as np
 
 from gangline.engine.backfill.reservation import Reservation, Timing
 from gangline.engine.cluster.cluster import Cluster
-from gangline.engine.cluster.node import Booking, tenant_of
+from gangline.engine.cluster.node import Booking, NodeState, tenant_of
 from gangline.engine.cluster.table import Ints, Mask
-from gangline.engine.gangs.booking_table import TIE_STEPS, BookingTable, Columns
+from gangline.engine.gangs.booking_table import TIE_STEPS, BookingTable, Columns, amounts
 from gangline.engine.placement.counting import might_fit
 from gangline.engine.placement.search import place
 from gangline.engine.preemption.grounds import guests_of
-from gangline.engine.preemption.node_costs import PricedEntries, resources_of
+from gangline.engine.preemption.node_costs import PricedEntries, needs_of, resources_of, usable
 from gangline.engine.preemption.policy import overdue
 from gangline.engine.preemption.search import in_reach
 from gangline.engine.quota.request import Request
 from gangline.engine.quota.tree import Queues
 from gangline.model.policy import Policy
+from gangline.model.quantity import PODS
 
 _DAY = 86400.0
 
@@ -151,6 +152,22 @@ class Departures:
         for tenant in {tenant_of(table.bookings[entry].pod) for entry in needed}:
             self.take(list(table.span(tenant)))
         return len(self._taken) > len(needed)
+
+    def leave_room_by(self, time: float) -> bool:
+        """Whether the gang will surely have room by then. Only plain pods can be counted so."""
+        cluster, (batch, *others) = self._cluster, self._request.batches
+        shape = batch.shape
+        if others or batch.has_neighbour_rules or shape.share or shape.claims or shape.ports:
+            return False
+        gone = self.gone_by(time).nonzero()[0]
+        rows, size = self.columns["row"][gone], cluster.table.size
+        slots = usable(cluster, batch) * np.minimum(cluster.table.free(PODS), len(batch.pods))
+        for resource, need in needs_of(cluster, batch).items():
+            freed = np.bincount(rows, amounts(self.columns, resource)[gone], size)
+            slots = np.minimum(
+                slots, (cluster.table.column(NodeState.balance, resource) + freed) // need
+            )
+        return bool(np.maximum(slots, 0).sum() >= len(batch.pods))
 
     def gone_by(self, time: float) -> Mask:
         """The bookings that will have ended by then. Guests go only if evicted, so not those."""

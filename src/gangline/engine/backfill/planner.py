@@ -183,14 +183,19 @@ class ReservationPlanner:
         timing = departures.timing(needed, charged, part)
         new = Reservation(limit, request, timing, is_active=room > 0, amount=amount)
         if new.is_active and timing.due < math.inf:
-            new.timing = self._when_nodes_are_free_too(request, timing)
+            new.timing = self._when_nodes_are_free_too(request, timing, departures)
         new.spare = self._spare(new, departures)
         new.inherit_from(self.reservations.holder(limit))
         self.reservations.grant(new)
         return True
 
-    def _when_nodes_are_free_too(self, request: Request, of_quota: Timing) -> Timing:
+    def _when_nodes_are_free_too(
+        self, request: Request, of_quota: Timing, departures: Departures
+    ) -> Timing:
         """Quota is of no use to its holder before it has nodes, so others may use it until then."""
+        with self.cluster.fenced(self._fence(request, request.pool)):
+            if departures.leave_room_by(of_quota.horizon):
+                return of_quota
         planned = self.plan_nodes(request, request.pool)
         if not planned or planned[0].timing.horizon <= of_quota.horizon:
             return of_quota

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from gangline.engine.cluster.node import NodeState, Tenant, tenant_of
-from gangline.engine.cluster.table import Ints, Mask
+from gangline.engine.cluster.table import Ints, Mask, Table
 from gangline.engine.placement.pools import Pool
 from gangline.engine.quota.account import Account
 from gangline.engine.quota.request import BackfillProfile, Request
@@ -73,6 +73,7 @@ class Reservation:
     """The nodes of the pool that have gained room since the reservation was chosen."""
     withheld: tuple[int, Ints] | None = None
     """How many waiting pods the reservation keeps out, as `RoomTotals` last counted them."""
+    _rows: tuple[Table, Ints] | None = None
 
     def inherit_from(self, old: "Reservation | None") -> None:
         """Keep what the same gang's earlier reservation had earned."""
@@ -177,7 +178,10 @@ class Reservation:
         return bool(in_the_way) and in_the_way <= self.guests
 
     def rows(self) -> Ints:
-        return np.array([node.row for node in self.nodes if node.row >= 0], np.int64)
+        table = self.request.cluster.table
+        if not self._rows or self._rows[0] is not table:
+            self._rows = table, np.array([n.row for n in self.nodes if n.row >= 0], np.int64)
+        return self._rows[1]
 
 
 def _negated(truth: bool) -> bool:

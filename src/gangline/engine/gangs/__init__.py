@@ -5,6 +5,7 @@ gang to the engine's record of changes. A `GangState` is in one of the states of
 only its own methods change it: actions call them to start, nominate or stop the gang, and the next
 pass calls `refresh` on each gang that a fact has concerned.
 
-`Billing` and the `BookingTable` are derived from the gangs' bookings. Any change to a gang's
-bookings, holds or terms makes them stale, and `actions/bookkeeping.py` then has them recount it.
+`Billing`, the `BookingTable` and the counts of `DisruptionBudgets` are derived from the gangs'
+bookings. Any change to a gang's bookings, holds or terms makes them stale, and
+`actions/bookkeeping.py` then has them recount it.
 """

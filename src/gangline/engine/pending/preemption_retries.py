@@ -5,6 +5,7 @@ through in rounds, and tries that come to nothing are rationed.
 """
 
 import math
+from bisect import bisect_left, insort
 from collections import deque
 from collections.abc import Callable, Iterator
 from itertools import chain, zip_longest
@@ -29,7 +30,8 @@ class PreemptionRetries:
     """The blocked gangs that may later preempt, and the rate limit on their searches."""
 
     def __init__(self) -> None:
-        self._blocked: dict[tuple[Account, int], dict[GangKey, Request]] = {}
+        self._blocked: dict[tuple[Account, int], list[Request]] = {}
+        """The requests of each queue and priority, the oldest first."""
         self.requests: dict[GangKey, Request] = {}
         """What each gang that waits in line last asked for."""
         self._round: deque[Request] = deque()
@@ -49,13 +51,14 @@ class PreemptionRetries:
     def add(self, request: Request) -> None:
         self.remove(request.key)
         self.requests[request.key] = request
-        self._blocked.setdefault(_class_of(request), {})[request.key] = request
+        insort(self._blocked.setdefault(_class_of(request), []), request, key=_age)
 
     def remove(self, gang: GangKey) -> None:
         self._called.discard(gang)
         if request := self.requests.pop(gang, None):
-            del self._blocked[_class_of(request)][gang]
-            if not self._blocked[_class_of(request)]:
+            line = self._blocked[_class_of(request)]
+            del line[bisect_left(line, _age(request), key=_age)]
+            if not line:
                 del self._blocked[_class_of(request)]
 
     def schedule_round(self) -> None:
@@ -129,12 +132,14 @@ class PreemptionRetries:
             self._is_due, self._least_refused = False, {}
             classes = [each for each in self._blocked if could_preempt(*each)]
             classes.sort(key=lambda each: (-each[1], each[0].share_key(), each[0]))
-            lines = [sorted(self._blocked[each].values(), key=_age) for each in classes]
+            lines = map(self._blocked.__getitem__, classes)
             self._round.extend(filter(None, chain.from_iterable(zip_longest(*lines))))
         return bool(self._round)
 
     def _is_smallest_yet(self, request: Request) -> bool:
         """Whether no like gang as small has failed in this round. If one has, so would this."""
+        if not self._least_refused:
+            return True
         return request.scarce_amount < self._least_refused.get(_like(request), math.inf)
 
 

@@ -93,7 +93,8 @@ class RoomTotals:
         before, after = before[: len(nodes)], after[: len(nodes)]
         if changes.reopened:
             before[np.array([node in changes.reopened for node in nodes])] = 0
-        return after.any(axis=0).nonzero()[0], (after > before).any(axis=0).nonzero()[0]
+        fits, gains = np.logical_or.reduce(after), np.logical_or.reduce(after > before)
+        return fits.nonzero()[0], gains.nonzero()[0]
 
     def _reset(self) -> None:
         """Start again, which also drops the footprints that nobody watches any more."""
@@ -153,6 +154,7 @@ class RoomTotals:
                 [self._slots(half, first) for half in np.array_split(supplies, 2)]
             )
         chosen = slice(first, len(self.footprints))
-        fitting = supplies.take(self._columns[:, chosen], axis=1) // self._amounts[:, chosen]
+        fitting = supplies.take(self._columns[:, chosen], axis=1)
+        fitting //= self._amounts[:, chosen]
         slots: Ints = np.minimum.reduce(fitting, axis=1)
         return slots

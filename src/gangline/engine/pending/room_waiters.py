@@ -94,7 +94,7 @@ class RoomWaiters:
         hopeful = self._hopeful = self._hopeful[self._columns[_FOOTPRINT][self._hopeful] != _VACANT]
         # While there is room, the queue that comes first nearly always has a use for it.
         places = self._sift(self._front(hopeful), now) if hopeful.size > _FEW else _NOWHERE
-        if not places.size:
+        if not places.size and hopeful.size:
             self._hopeful = self._sift(hopeful, now)
             places = self._front(self._hopeful)
         if places.size <= 1:

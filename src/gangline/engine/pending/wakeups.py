@@ -163,11 +163,5 @@ def _line_of(refusal: Refused) -> Hashable:
         return None
     terms, batches = request.terms, request.batches
     pods = tuple((batch.shape, batch.selectors, len(batch.pods)) for batch in batches)
-    return (
-        terms.user_account,
-        terms.grounds,
-        request.profile,
-        pods,
-        *request.floor.items(),
-        type(refusal.reason),
-    )
+    standing = terms.user_account, terms.grounds, request.profile, tuple(request.floor.items())
+    return standing, pods, refusal.reason and refusal.reason.code

@@ -18,6 +18,7 @@ _SPREAD_WEIGHT = 2
 
 
 def checks(cluster: Cluster, batch: Batch) -> Iterator[Check]:
+    cluster.work.judge()
     yield from repulsion_checks(cluster, batch)
     yield from attraction_checks(cluster, batch)
     yield from spread_checks(cluster, batch)

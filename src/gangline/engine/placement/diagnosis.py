@@ -61,7 +61,7 @@ def shortage(cluster: Cluster, batch: Batch) -> NoRoom:
 
 
 def _count(cluster: Cluster, batch: Batch) -> int:
-    """How many of the pods fit. Those with a spread or affinity are booked, so call it in a trial."""
+    """How many of the pods fit. Call it in a trial: those with a spread or affinity get booked."""
     if is_countable(batch) and not any(spread.required for spread in batch.shape.spreads):
         return most_alone(cluster, batch)
     return len(fill(cluster, batch))

@@ -6,6 +6,6 @@ gang has quota and room, and then reprieves each that the gang can do without. `
 `node_costs.py` find the nodes to clear, for reservations too. A plan changes nothing;
 `actions/preempt.py` carries it out.
 
-The `Census` is recounted with each gang's bill. The disruption budgets follow their facts. The rate
-limit and the cycle breaker record each preemption that is carried out, and forget it with time.
+The `Census` is recounted with each gang's bill. The rate limit and the cycle breaker record each
+preemption that is carried out, and forget it with time.
 """

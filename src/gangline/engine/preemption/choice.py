@@ -259,6 +259,7 @@ class Choice:
         return Victim(gang, entries, bookings, charge | {JOBS: 1} if whole else charge, whole)
 
     def _may_go(self, victim: Victim) -> bool:
+        self._cluster.work.judge()
         pods = [booking.pod for booking in victim.bookings]
         if self.columns["leaving"][victim.entries[0]]:
             return not any(pod.uid in self._outstayed for pod in pods)

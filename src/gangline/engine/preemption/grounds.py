@@ -189,7 +189,7 @@ class GuaranteeRule(Rule):
         is_enough: Mask = (
             np.maximum(cluster.table.column(NodeState.balance, GPU), 0) + freed >= least
         )
-        return is_enough[rows]
+        return is_enough.take(rows)
 
 
 class PriorityRule(Rule):
@@ -228,6 +228,7 @@ class FairShareRule(Rule):
     def __init__(self, preemptor: Preemptor) -> None:
         super().__init__(preemptor)
         self._comes_before: dict[Account, bool] = {}
+        self._shares: dict[Account, tuple[int, int]] = {}
 
     @staticmethod
     def is_open_to(census: Census, queue: Account, priority: int) -> bool:
@@ -253,17 +254,23 @@ class FairShareRule(Rule):
         theirs = target.theirs[-1]
         if target.priority > self.preemptor.priority or not self._is_owed(ours, theirs):
             return None
-        is_fair = ours.share(self.preemptor.request.charge) <= theirs.share(target.charge, -1)
+        is_fair = self._share_with_gang(ours) <= theirs.share(target.charge, -1)
         return _if_beyond_guarantee(target) if is_fair else None
+
+    def _share_with_gang(self, ours: Account) -> int:
+        """Our share once the gang runs. It is compared with that of every sibling."""
+        if self._shares.get(ours, (-1, 0))[0] != ours.edits:
+            self._shares[ours] = ours.edits, ours.share(self.preemptor.request.charge)
+        return self._shares[ours][1]
 
     def _gpus_owed(self, ours: Account, theirs: Account) -> float:
         if not self._is_owed(ours, theirs):
             return -1
-        return theirs.gpus_above(ours.share(self.preemptor.request.charge))
+        return theirs.gpus_above(self._share_with_gang(ours))
 
     def _is_owed(self, ours: Account, theirs: Account) -> bool:
         preemptor = self.preemptor
-        if ours.share(preemptor.request.charge) >= theirs.share({}):
+        if self._share_with_gang(ours) >= theirs.share({}):
             return False
         if theirs.queue.yields_share:
             return ours.queue.priority >= theirs.queue.priority

@@ -125,6 +125,13 @@ class Account:
     def staying(self, meter: str) -> int:
         return self.used[meter] - self.leaving[meter]
 
+    def has_room_in_guarantee(self) -> bool:
+        """False if the usage is past every part of the guarantee, or there is none."""
+        for meter, amount in self.guarantee.items():
+            if self.used[meter] - self.leaving[meter] <= amount:
+                return True
+        return False
+
     def load(self, meter: str) -> int:
         """The usage that counts against the limit, with what the queues below keep idle."""
         return self.used[meter] + self._idle[meter]
@@ -166,7 +173,8 @@ class Account:
 
     def share(self, charge: Charge, sign: int = 1) -> int:
         """The weighted dominant share, with the charge added and without the pods that leave."""
-        return self._weigh([self.staying(m) + sign * charge.get(m, 0) for m in self._scale.meters])
+        used, leaving, meters = self.used, self.leaving, self._scale.meters
+        return self._weigh([used[m] - leaving[m] + sign * charge.get(m, 0) for m in meters])
 
     def share_key(self) -> ShareKey:
         """The account's place among its siblings. Present and past usage count alike."""

@@ -10,7 +10,7 @@ from gangline.engine.cluster.cluster import Cluster
 from gangline.engine.placement.batch import Batch, batches_of
 from gangline.engine.placement.pools import Pool, pool_of
 from gangline.engine.quota.account import Account
-from gangline.engine.quota.entitlement import Entitlement, of_waiting
+from gangline.engine.quota.entitlement import NOTHING, Entitlement, of_waiting
 from gangline.engine.quota.fair_share import QueuePosition
 from gangline.engine.quota.tree import EffectiveTerms
 from gangline.engine.quota.usage import (
@@ -112,7 +112,7 @@ class Request:
     passed_since: float = math.inf
     """For elastic pods: since when other gangs' minimums have been let go ahead of them."""
     _last_standing: tuple[int, tuple[bool, bool]] = -1, (False, False)
-    """`is_entitled` and `is_within_guarantee`, after the root's `edits` when they were judged."""
+    """`is_entitled` and `is_within_guarantee`, after the `edits` of the top queue when judged."""
 
     key: GangKey = field(init=False)
     user_account: Account = field(init=False)
@@ -205,10 +205,11 @@ class Request:
 
     def _standing(self) -> tuple[bool, bool]:
         path = self.user_account.path
-        if self._last_standing[0] != path[-1].edits:
-            found = self.entitlements(path).values()
+        if self._last_standing[0] != path[-2].edits:
+            has_room = any(account.has_room_in_guarantee() for account in path)
+            found = self.entitlements(path).values() if has_room else [NOTHING]
             standing = any(found), any(each.is_within for each in found)
-            self._last_standing = path[-1].edits, standing
+            self._last_standing = path[-2].edits, standing
         return self._last_standing[1]
 
     def models_to_avoid(self) -> Iterator[tuple[str, ...]]:
