@@ -1,25 +1,29 @@
 """Requests to the API server."""
 
 import asyncio
+import math
 import time
 from collections.abc import AsyncGenerator, Callable, Mapping
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from http import HTTPStatus
 from typing import Self
 
 import aiohttp
 import msgspec
 
-from gangline import __version__
 from gangline.errors import GanglineError
 from gangline.kube.credentials import Credentials
+from gangline.kube.http.connection import Connection
+from gangline.kube.http.dial import CONNECT_SECONDS, USER_AGENT
+from gangline.kube.http.pool import Pool
+from gangline.kube.http.request import Request
+from gangline.kube.http.response import Response
 
 APPLY_PATCH = "application/apply-patch+yaml"
 MERGE_PATCH = "application/merge-patch+json"
 STRATEGIC_PATCH = "application/strategic-merge-patch+json"
 
-_CONNECT_SECONDS = 5.0
-_ENDLESS = aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS)
+_FIRST_REFUSAL = int(HTTPStatus.MULTIPLE_CHOICES)
 _FIRST_CONTACT_SECONDS = 8.0
 _THROTTLED_TRIES = 5
 _LONGEST_RETRY_AFTER = 30.0
@@ -71,27 +75,20 @@ class Client:
         self._login = login
         self._credentials: Credentials | None = None
         self._renewing = asyncio.Lock()
-        self._timeout = aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS, sock_read=patience)
+        # A connection keeps the TLS buffers of its largest burst. In a single pool, a busy watch
+        # would take every connection in turn, and swell them all.
+        self._requests, self._streams = Pool(patience), Pool(patience)
+        self._closing = AsyncExitStack()
 
     async def __aenter__(self) -> Self:
         await self._renew(None)
-        # A connection keeps the TLS buffers of its largest burst. In a single pool, a busy watch
-        # would take every connection in turn, and swell them all.
-        self._requests, self._streams = self._pool(), self._pool()
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
-        await self._requests.close()
-        await self._streams.close()
-
-    def _pool(self) -> aiohttp.ClientSession:
-        return aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            headers={"User-Agent": f"gangline/{__version__}", "Accept-Encoding": "identity"},
-            timeout=self._timeout,
-            read_bufsize=2**18,
-        )
+        self._requests.close()
+        self._streams.close()
+        await self._closing.aclose()
+        await asyncio.sleep(0)  # The loop closes the sockets.
 
     @property
     def credentials(self) -> Credentials:
@@ -126,32 +123,33 @@ class Client:
 
         Without `waits` a 429 is not retried, since that is how a disruption budget refuses.
         """
-        data = None if body is None else msgspec.json.encode(body)
+        data = b"" if body is None else msgspec.json.encode(body)
         headers = {"Content-Type": content_type, **(headers or {})}
+        request = Request(method, path, params, headers, data)
         try:
-            opening = self._open(self._requests, method, path, params, data, headers, waits)
-            async with await opening as response:
-                return await response.read()
-        except (aiohttp.ClientError, OSError) as error:
+            connection = await self._open(self._requests, request, self.patience, waits)
+            return await _body(self._requests, connection)
+        except OSError as error:
             raise self._unreachable(error) from error
 
     async def lines(
         self, path: str, params: Mapping[str, str], *, may_be_silent: bool = False
     ) -> AsyncGenerator[list[bytes]]:
         """Yield an empty list once connected, then the whole lines that have come."""
+        patience = math.inf if may_be_silent else self.patience
         try:
-            opening = self._open(
-                self._streams, "GET", path, params, None, {}, may_be_silent=may_be_silent
-            )
-            async with await opening as response:
+            connection = await self._open(self._streams, Request("GET", path, params, {}), patience)
+            try:
                 yield []
                 rest = b""
-                async for chunk in response.content.iter_any():
+                while chunk := await connection.read_some():
                     *lines, rest = (rest + chunk).split(b"\n")
                     yield [line for line in lines if line]
                 if rest and may_be_silent:  # A log's last line may have no end.
                     yield [rest]
-        except (aiohttp.ClientError, OSError) as error:
+            finally:
+                self._streams.release(connection)
+        except OSError as error:
             raise self._unreachable(error) from error
 
     async def channels(
@@ -159,8 +157,13 @@ class Client:
     ) -> aiohttp.ClientWebSocketResponse:
         """The streams of a process in a container. Each message begins with its stream's number."""
         credentials = self.credentials
+        session = aiohttp.ClientSession(
+            headers={"User-Agent": USER_AGENT},
+            timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS, sock_read=self.patience),
+        )
+        self._closing.push_async_callback(session.close)
         try:
-            return await self._streams.ws_connect(
+            return await session.ws_connect(
                 credentials.server + path,
                 params=params,
                 protocols=("v5.channel.k8s.io", "v4.channel.k8s.io"),
@@ -180,41 +183,21 @@ class Client:
             raise self._unreachable(error) from error
 
     async def _open(
-        self,
-        pool: aiohttp.ClientSession,
-        method: str,
-        path: str,
-        params: Mapping[str, str] | None,
-        data: bytes | None,
-        headers: dict[str, str],
-        waits: bool = True,
-        may_be_silent: bool = False,
-    ) -> aiohttp.ClientResponse:
-        """Send a request, retrying only what the server did not act on: a 401 once, and a 429."""
+        self, pool: Pool, request: Request, patience: float, waits: bool = True
+    ) -> Connection:
+        """Send a request, retrying what the server did not act on: a 401 once, and a 429."""
+        guard = None if request.method == "GET" else self.guard
         renewed, tries = False, 0
         while True:
             credentials = self._credentials
             if not credentials or credentials.renew_at <= time.time():
                 credentials = await self._renew(credentials)
-            if self.guard and method != "GET":
-                self.guard()
-            if credentials.authorization:
-                headers["Authorization"] = credentials.authorization
-            response = await pool.request(
-                method,
-                credentials.server + path,
-                params=params,
-                data=data,
-                headers=headers,
-                ssl=credentials.tls,
-                server_hostname=credentials.server_name,
-                proxy=credentials.proxy,
-                allow_redirects=False,
-                timeout=_ENDLESS if may_be_silent else self._timeout,
-            )
-            if response.status < HTTPStatus.MULTIPLE_CHOICES:
-                return response
-            error = await _refusal(response)
+            signed = request.signed(credentials.authorization)
+            connection = await pool.send(credentials.route, signed, patience, guard)
+            response = connection.response
+            if response.status < _FIRST_REFUSAL:
+                return connection
+            error = _refusal(response, await _body(pool, connection))
             tries += 1
             if error.status == HTTPStatus.UNAUTHORIZED and not renewed:
                 await self._renew(credentials)
@@ -243,15 +226,21 @@ class Client:
         return ApiError(0, f"cannot reach the API server at {self.server}: {detail}")
 
 
-async def _refusal(response: aiohttp.ClientResponse) -> ApiError:
-    async with response:
-        body = await response.read()
-    message = body[:200].decode(errors="replace").strip() or response.reason or ""
+async def _body(pool: Pool, connection: Connection) -> bytes:
+    try:
+        return await connection.read()
+    finally:
+        pool.release(connection)
+
+
+def _refusal(response: Response, body: bytes) -> ApiError:
+    message = (body[:200].strip() or response.reason).decode(errors="replace")
     with suppress(msgspec.DecodeError):
         message = msgspec.json.decode(body, type=Status).message or message
-    wait = response.headers.get("Retry-After", "")
+    headers = response.headers
+    wait = headers.get("Retry-After", "")
     seconds = min(float(wait), _LONGEST_RETRY_AFTER) if wait.isdecimal() else 0.0
-    return ApiError(response.status, message, seconds, response.headers)
+    return ApiError(response.status, message, seconds, headers)
 
 
 async def first_contact(client: Client) -> None:

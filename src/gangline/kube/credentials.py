@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from gangline.errors import GanglineError, InputError
+from gangline.kube.http.dial import Route
 
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 # Tokens in files are rotated in place.
@@ -29,6 +30,10 @@ class Credentials:
     renew_at: float = math.inf
     faceless_tls: ssl.SSLContext | None = None
     """A TLS context with no client certificate, so that someone else's token decides who calls."""
+
+    @property
+    def route(self) -> Route:
+        return Route(self.server, self.tls, self.server_name, self.proxy)
 
     def of_bearer(self, token: str) -> "Credentials":
         """Credentials for the same server that speak as the token's owner."""
