@@ -12,7 +12,7 @@ from pathlib import Path
 import aiohttp
 import uvloop
 
-from bench import volcano
+from bench import versions, volcano
 from bench.arena import GANG_SIZE, SCHEDULER, concurrently, fresh_arena
 from bench.results import Result, latency
 from gangline.dialects.core.objects import POD
@@ -20,13 +20,17 @@ from gangline.dialects.schedulers.volcano.group import Volcano
 
 NODES, PODS = 5000, 10_000
 IDLE_GANGS = 200
+SHARE_OF_CEILING = 0.88
 
 
 def run(rounds):
+    # The baseline comes compiled, so compiling must not count against this version either.
+    versions.CURRENT.python("-m", "compileall", "-q", versions.CURRENT.root / "src")
     runs = defaultdict(list)
     contenders = {
         "ceiling": (ceiling, NODES, PODS),
         "gangline": (gangline, NODES, PODS),
+        "released": (released, NODES, PODS),
         "kube": (kube_scheduler, NODES, PODS),
         "small": (gangline, NODES // 10, PODS // 10),
     }
@@ -45,10 +49,13 @@ def run(rounds):
         rates = [each["rate"] for each in runs[name]]
         return f"{median(name, 'rate'):,.0f} binds/s ({min(rates):,.0f} to {max(rates):,.0f})"
 
+    def cpu_per_pod(name):
+        return 1000 * median(name, "cpu") / PODS
+
     def cost(name):
         return (
             f"{rate(name)}; all bound {median(name, 'seconds'):.1f} s after its start; "
-            f"{1000 * median(name, 'cpu') / PODS:.2f} ms of CPU per pod; "
+            f"{cpu_per_pod(name):.2f} ms of CPU per pod; "
             f"{median(name, 'memory'):.0f} MB"
         )
 
@@ -56,11 +63,15 @@ def run(rounds):
     yield Result("kube-scheduler", cost("kube"))
     if volcano.PROGRAM:
         yield Result(f"Volcano, with {' '.join(volcano.FLAGS)}", cost("volcano"))
+    yield Result(f"Gangline at {versions.BASELINE}", cost("released"))
     last_write = f"last event or status {median('gangline', 'reported'):.1f} s after the last bind"
     yield Result("Gangline", f"{cost('gangline')}; {last_write}")
+    yield versions.ratio(
+        "Own CPU for each pod", cpu_per_pod("gangline"), cpu_per_pod("released"), "ms", 2 / 3
+    )
     for peer, title, least in (
         ("kube", "kube-scheduler", 4),
-        ("ceiling", "ready-made bindings", 0.7),
+        ("ceiling", "ready-made bindings", SHARE_OF_CEILING),
     ):
         ratio = median("gangline", "rate") / median(peer, "rate")
         yield Result(f"Against {title}", f"{ratio:.2f}x", f"at least {least}x", ratio >= least)
@@ -118,7 +129,19 @@ async def kube_scheduler(arena, pods):
 
 
 async def gangline(arena, pods):
+    figures = await _serve(versions.CURRENT, arena, pods)
+    figures["idle"] = [await _idle_gang(arena, f"idle-{index}") for index in range(IDLE_GANGS)]
+    return figures
+
+
+async def released(arena, pods):
+    return await _serve(versions.baseline(), arena, pods)
+
+
+async def _serve(version, arena, pods):
+    """The CPU is the whole process's, from its start until its last event and status."""
     command, address = arena.serve_command()
+    arena.children.variables["PYTHONPATH"] = version.env["PYTHONPATH"]
     arena.children.start(SCHEDULER, command)
     figures = await arena.timed(pods)
     figures["reported"] = await _all_reported(address) - max(arena.stopwatch.times.values())
@@ -127,7 +150,6 @@ async def gangline(arena, pods):
     events = json.loads(await arena.client.get("/api/v1/events"))["items"]
     assert all(group["status"]["phase"] == "Running" for group in groups)
     assert sum(event["reason"] == "Scheduled" for event in events) == len(groups)
-    figures["idle"] = [await _idle_gang(arena, f"idle-{index}") for index in range(IDLE_GANGS)]
     return figures
 
 
