@@ -231,6 +231,17 @@ async def test_a_slow_reader_holds_the_server_back_and_loses_nothing(keys, has_t
     assert max(sizes) < 100
 
 
+async def test_a_busy_stream_is_read_in_bursts_and_in_order(monkeypatch):
+    monkeypatch.setattr("gangline.kube.client._BUSY_SECONDS", 0.02)
+    monkeypatch.setattr("gangline.kube.client._GAP_SECONDS", 10)
+    sent = [b"%d" % number for number in range(100)]
+    step = [CHUNKED, *(part for line in sent for part in (chunks(line + b"\n"), 0.003))]
+    async with talk([*step, chunks(b"")]) as (_, client):
+        bursts = [lines async for lines in client.lines("/", {})]
+    assert [line for lines in bursts for line in lines] == sent
+    assert len(bursts) < 70
+
+
 async def test_connections_are_as_many_as_the_requests_at_once_and_lapse(monkeypatch):
     monkeypatch.setattr(pool, "_IDLE_SECONDS", 0.3)
     async with talk(*[OK] * 10) as (server, client):

@@ -3,7 +3,7 @@
 import asyncio
 import math
 import time
-from collections.abc import AsyncGenerator, Callable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from contextlib import AsyncExitStack, suppress
 from http import HTTPStatus
 from typing import Self
@@ -27,6 +27,12 @@ _FIRST_REFUSAL = int(HTTPStatus.MULTIPLE_CHOICES)
 _FIRST_CONTACT_SECONDS = 8.0
 _THROTTLED_TRIES = 5
 _LONGEST_RETRY_AFTER = 30.0
+
+# A stream is busy once it has run for `_BUSY_SECONDS` with no gap of `_GAP_SECONDS`.
+_GAP_SECONDS = 0.025
+_BUSY_SECONDS = 0.5
+_GATHER_SECONDS = 0.05
+_LARGE_BURST = 2**18
 
 
 class ApiError(GanglineError):
@@ -142,7 +148,7 @@ class Client:
             try:
                 yield []
                 rest = b""
-                while chunk := await connection.read_some():
+                async for chunk in _gathered(connection):
                     *lines, rest = (rest + chunk).split(b"\n")
                     yield [line for line in lines if line]
                 if rest and may_be_silent:  # A log's last line may have no end.
@@ -224,6 +230,23 @@ class Client:
         cause = getattr(error, "os_error", error)
         detail = "no answer" if isinstance(error, TimeoutError) else str(cause) or repr(cause)
         return ApiError(0, f"cannot reach the API server at {self.server}: {detail}")
+
+
+async def _gathered(connection: Connection) -> AsyncIterator[bytes]:
+    """The body of a stream: at once while it is calm, and in larger bursts while it is busy.
+
+    Events cost far less in a burst, which wakes the process, warms its caches and asks for a pass
+    only once.
+    """
+    calm_at = asked_at = time.monotonic()
+    while burst := await connection.read_some():
+        now = time.monotonic()
+        if now - asked_at > _GAP_SECONDS:
+            calm_at = now
+        yield burst
+        if now - calm_at > _BUSY_SECONDS and len(burst) < _LARGE_BURST:
+            await asyncio.sleep(_GATHER_SECONDS)
+        asked_at = time.monotonic()
 
 
 async def _body(pool: Pool, connection: Connection) -> bytes:
