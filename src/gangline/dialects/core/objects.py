@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 from msgspec import Struct, field
@@ -568,5 +569,6 @@ def parse_timestamp(text: str | None) -> float | None:
         return None
 
 
+@lru_cache(maxsize=16)  # All the binds of one pass carry the same moment.
 def timestamp(seconds: float) -> str:
     return datetime.fromtimestamp(min(seconds, LAST_MOMENT), UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
