@@ -56,6 +56,9 @@ class Stopwatch:
     def update(self, pod):
         self.times.setdefault(pod.metadata.name, time.perf_counter())
 
+    def delete(self, identity):
+        """A bind stands, though its pod goes."""
+
     def flush(self):
         self._changed.set()
 

@@ -40,7 +40,6 @@ def play(case, scale):
 
 async def _play(scene):
     async with fresh_arena(nodes=0, pods=0) as arena, aiohttp.ClientSession() as session:
-        arena.stopwatch.delete = lambda identity: None  # A bind stands, though its pod goes.
         # Writing every pod's status would double the set-up, and only budgets read readiness.
         has_budgets = any(each["kind"] == "PodDisruptionBudget" for each in scene.existing)
         cluster = _Cluster(arena.client, marks_ready=has_budgets)
