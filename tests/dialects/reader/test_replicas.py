@@ -270,3 +270,16 @@ def test_a_leader_worker_sets_group_keeps_its_room_unless_it_was_a_surge(group, 
     assert world.decide(1) == ({} if keeps else {"rival": "n"})
     world.apply(*group_pods(group))
     assert world.decide(2) == (names if keeps else {})
+
+
+def test_room_is_held_for_a_last_pod_that_has_a_spread_constraint():
+    owner = queued(replicated("Deployment", 1, 8))
+    spread = {"maxSkew": 1, "topologyKey": "kubernetes.io/hostname", "labelSelector": {}}
+    owner["spec"]["template"]["spec"]["topologySpreadConstraints"] = [spread]
+    world = start(owner)
+    make(world, "Deployment", "s-0")
+    assert world.decide()
+    remove(world, "s-0")
+    let_rival_in(world)
+    make(world, "Deployment", "s-1")
+    assert list(world.decide()) == ["s-1"]

@@ -263,8 +263,7 @@ class GangState:
     def index_selectors(self, index: PodIndex) -> None:
         """Have the index count for the selectors of the pods that the gang may have to place."""
         shapes = {pod.shape for pod in self.members.unplaced.values()}
-        if self.members.placed:
-            shapes.update(self.members.losses.shapes())
+        shapes.update(self.members.losses.shapes())
         for role in self.spec.roles:
             if role.late:
                 count = role.minimum if self.spec.localities else 1
