@@ -18,6 +18,17 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A recount found the scheduler's picture wrong, and repaired it. See its log.
+      - alert: GanglineInternalError
+        expr: sum by (stage) (increase(gangline_internal_errors_total[1h])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Gangline failed on an object, and set it aside. Its log has the details.
+      - alert: GanglineKindUnlisted
+        expr: max by (kind) (gangline_unlisted) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Gangline cannot list {{ $labels.kind }}, so the jobs that depend on them wait.
       - alert: GanglineSlow
         expr: histogram_quantile(0.9, sum by (le) (rate(gangline_pass_seconds_bucket[10m]))) > 1
         for: 15m

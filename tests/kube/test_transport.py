@@ -105,7 +105,7 @@ class Script:
     def delete(self, identity):
         self.heard.append(f"-{identity.uid}")
 
-    def malformed(self, identity, problem):
+    def malformed(self, identity, error, data):
         self.heard.append(f"?{identity.uid}")
 
     def flush(self):

@@ -6,7 +6,7 @@ from typing import Any
 
 from gangline.dialects.core.objects import POD, Kind, Malformed, Object, PodObject
 from gangline.dialects.core.resource_quota import RESOURCE_QUOTA
-from gangline.dialects.core.store import Store
+from gangline.dialects.core.store import Store, keep_quiet
 from gangline.dialects.framework.job import JobDialect
 from gangline.dialects.reader.owners import ancestors, is_child
 from gangline.dialects.reader.reader import Reader
@@ -74,7 +74,7 @@ async def find(client: Client, namespace: str, text: str) -> Found:
             f"{sort!r} is not a kind of job; use job, rayjob, pod or the like, or just the name"
         )
     listed = await list_namespace(client, namespace)
-    reader = Reader()
+    reader = Reader(report=keep_quiet)
     for kind, items in listed.items():
         for each in items:
             reader.update(kind, each)

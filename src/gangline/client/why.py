@@ -12,7 +12,11 @@ from gangline.errors import NotFoundError
 from gangline.model import replace
 from gangline.model.decisions import Phase
 from gangline.model.quantity import counted
+from gangline.model.reasons import InternalError, KindUnlisted
 from gangline.views.why import Details, outlook, waiting_answer
+
+# What `serve` has failed on, or may not list, cannot be worked out afresh.
+_KNOWN_TO_SERVE = (InternalError.__name__, KindUnlisted.__name__)
 
 
 async def why(session: Session, namespace: str, name: str) -> Answer:
@@ -33,6 +37,9 @@ async def _answer(session: Session, namespace: str, job: Found) -> Answer:
         answer = _not_waiting(job)
         more = outlook(next(view.engine.explain([job.gang]), None), view.now, None)
         return replace(answer, message="\n".join([answer.message, *more]))
+    stored = as_stored(job.name, job.objects, job.waiting)
+    if stored.reason in _KNOWN_TO_SERVE and not view.foreign:
+        return stored
     if not job.awaits_admission and not view.engine.progress(job.gang):
         scheduler = job.waiting[0].spec.scheduler_name
         advice = f"its pods name the scheduler {scheduler}, which Gangline does not serve"

@@ -2,17 +2,20 @@
 
 import asyncio
 import logging
+import math
 import random
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import aclosing
+from functools import partial
 from http import HTTPStatus
-from typing import Generic, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 import msgspec
 
 from gangline.data import without_nulls
 from gangline.kube.client import ApiError, Client, Status
+from gangline.kube.nesting import at_any_depth, shallow
 
 log = logging.getLogger(__name__)
 
@@ -25,6 +28,10 @@ _ABSENT_PAUSE = 2.0
 _UNSERVED_PAUSE = 0.5
 # A watch may be this far behind a listing, and not be wrong.
 _LAG_SECONDS = 3.0
+# A kind is given up on once it has been refused, or silent, for this long.
+_REFUSED_SECONDS = 1.0
+_SILENT_SECONDS = 10.0
+_SLICE_SECONDS = 0.05
 _ONLY_METADATA = {"Accept": "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"}
 
 
@@ -43,7 +50,8 @@ class Consumer(Protocol[_Taken]):
 
     def update(self, item: _Taken) -> None: ...
 
-    def malformed(self, identity: Identity, problem: str) -> None: ...
+    def malformed(self, identity: Identity, error: Exception, data: Any) -> None:
+        """An object does not decode. `data` is its JSON, as plain lists and dicts."""
 
     def delete(self, identity: Identity) -> None:
         """An object is gone. `identity` has a version only if the watch saw the deletion itself."""
@@ -91,8 +99,9 @@ class _Event(msgspec.Struct, gc=False):
     object: msgspec.Raw
 
 
-_decode_head = msgspec.json.Decoder(_Head).decode
-_decode_event = msgspec.json.Decoder(_Event).decode
+_decode_head = partial(at_any_depth, msgspec.json.Decoder(_Head).decode)
+_decode_event = partial(at_any_depth, msgspec.json.Decoder(_Event).decode)
+_decode_page = partial(at_any_depth, msgspec.json.Decoder(_Page).decode)
 
 
 class Watch(Generic[Item]):
@@ -107,17 +116,24 @@ class Watch(Generic[Item]):
         *,
         params: Mapping[str, str] | None = None,
         optional: bool = False,
+        vital: bool = True,
+        may_be_denied: bool = True,
         often_denied: bool = False,
         fallbacks: Sequence[str] = (),
         may_be_served: Callable[[], Awaitable[bool]] | None = None,
     ) -> None:
-        """An `optional` kind that is not served, or not ours to read, is empty until it is.
+        """An `optional` kind is empty while it is not served or, if it `may_be_denied`, is denied.
         If it is `often_denied`, a refusal is not logged. `fallbacks` are the paths of its other
         versions."""
         self.current = False
         """Whether the consumer has a whole list, and no change can have been missed since."""
         self.heard = time.monotonic()
         """When the server last answered as it should."""
+        self.has_listed = False
+        self._stale_since = self.heard
+        """When the watch stopped being current or, if it has not failed since, last got a page."""
+        self._failed_at = -math.inf
+        self._vital, self._may_be_denied = vital, may_be_denied
         self._client = client
         self._path, self._paths = path, (path, *fallbacks)
         self._fields = fields
@@ -133,10 +149,9 @@ class Watch(Generic[Item]):
         self._version = ""
         self._pause = _FIRST_PAUSE
         self._complaint = ""
-        self._has_listed = False
 
     async def run(self) -> None:
-        """List and watch for ever. Raises only if the first list is refused outright."""
+        """List and watch for ever. Raises only if a `vital` kind's first list is refused."""
         while True:
             try:
                 if self._must_list or not self._version:
@@ -148,6 +163,15 @@ class Watch(Generic[Item]):
                 await asyncio.sleep(self._recover(error))
             except msgspec.DecodeError as error:
                 await asyncio.sleep(self._recover(ApiError(HTTPStatus.GONE, f"garbled: {error}")))
+
+    def is_out_of_order(self, server_back_at: float) -> bool:
+        """Whether the kind keeps failing, though the server has served others since that time."""
+        since = max(self._stale_since, server_back_at)
+        is_refused = self._failed_at > since + _REFUSED_SECONDS
+        return not self.current and (is_refused or time.monotonic() > since + _SILENT_SECONDS)
+
+    def read_event(self, line: bytes) -> None:
+        self._apply(_decode_event(line))
 
     async def list(self) -> None:
         for path in self._paths:
@@ -195,7 +219,7 @@ class Watch(Generic[Item]):
         async def fetch(more: dict[str, str]) -> _Page:
             params = {**self._params, "limit": str(_PAGE_SIZE), **more}
             body = await self._client.request("GET", self._path, params=params, headers=headers)
-            return msgspec.json.decode(body, type=_Page)
+            return _decode_page(body)
 
         page = await fetch({})
         while page.metadata.next_page:
@@ -218,9 +242,14 @@ class Watch(Generic[Item]):
     async def _list(self) -> None:
         unseen = set(self._known)
         async for page in self._pages():
+            self.heard = rested = time.monotonic()
+            if self.current or self._failed_at < self._stale_since:
+                self._stale_since = self.heard
             self.current = False
-            self.heard = time.monotonic()
             for raw in page.items or ():
+                if time.monotonic() > rested + _SLICE_SECONDS:  # Let the probes be answered.
+                    await asyncio.sleep(0)
+                    rested = time.monotonic()
                 identity = self._update(raw)
                 unseen.discard((identity.namespace, identity.name))
             if page.metadata.next_page:
@@ -228,7 +257,7 @@ class Watch(Generic[Item]):
         for namespace, name in unseen:
             self._delete(namespace, name)
         self._version = page.metadata.resource_version
-        self._has_listed = True
+        self.has_listed = True
 
     async def _watch(self) -> None:
         # The server ends each watch before our patience does, so silence means a dead connection.
@@ -244,7 +273,7 @@ class Watch(Generic[Item]):
         async with aclosing(self._client.lines(self._path, params)) as bursts:
             async for lines in bursts:
                 for line in lines:
-                    self._apply(_decode_event(line))
+                    self.read_event(line)
                 self._set_current(True)
                 if self._must_list:
                     return
@@ -269,11 +298,11 @@ class Watch(Generic[Item]):
     def _update(self, raw: msgspec.Raw) -> Identity:
         try:
             item = self._decoded(raw)
-        except msgspec.ValidationError as error:
+        except Exception as error:
             identity = self._remember(_decode_head(raw).metadata)
             name = "/".join(filter(None, (identity.namespace, identity.name)))
             log.warning("cannot read %s %s: %s", self._path, name, error)
-            self._consumer.malformed(identity, str(error))
+            self._consumer.malformed(identity, error, _plain(raw))
         else:
             identity = self._remember(item.metadata)
             self._consumer.update(item)
@@ -290,8 +319,9 @@ class Watch(Generic[Item]):
     def _decoded(self, raw: msgspec.Raw) -> Item:
         try:
             return self._decode(raw)
-        except msgspec.ValidationError:  # A CRD with no schema keeps the nulls that it is sent.
-            return msgspec.convert(without_nulls(msgspec.json.decode(raw)), self._fields)
+        except (msgspec.ValidationError, RecursionError):
+            # A CRD with no schema keeps the nulls that it is sent.
+            return msgspec.convert(_plain(raw), self._fields)
 
     def _delete(self, namespace: str, name: str, version: str = "") -> None:
         if known := self._known.pop((namespace, name), None):
@@ -301,9 +331,10 @@ class Watch(Generic[Item]):
 
     def _recover(self, error: ApiError) -> float:
         """Prepare for the next try, and return how long to wait for it."""
-        absent = self._optional and error.status in (HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND)
+        is_denied = error.status == HTTPStatus.FORBIDDEN and self._may_be_denied
+        absent = self._optional and (is_denied or error.status == HTTPStatus.NOT_FOUND)
         expired = error.status in (HTTPStatus.GONE, HTTPStatus.GATEWAY_TIMEOUT)
-        if not (self._has_listed or absent or expired or error.transient):
+        if self._vital and not (self.has_listed or absent or expired or error.transient):
             raise ApiError(error.status, f"cannot list {self._path}: {error}")
         is_usual = absent and (self._often_denied or error.status == HTTPStatus.NOT_FOUND)
         if str(error) != self._complaint and not is_usual:
@@ -315,6 +346,8 @@ class Watch(Generic[Item]):
             self._set_current(True)
             return _ABSENT_PAUSE
         self._set_current(False)
+        if not absent:
+            self._failed_at = time.monotonic()
         # A server that is starting denies its custom kinds for a moment, so ask a few times.
         if absent and self._pause >= _LONGEST_PAUSE:
             for name in tuple(self._known):
@@ -326,10 +359,16 @@ class Watch(Generic[Item]):
         return pause * random.uniform(0.5, 1)
 
     def _set_current(self, current: bool) -> None:
+        if self.current and not current:
+            self._stale_since = time.monotonic()
         self.current = current
         if current:
             self.heard = time.monotonic()
         self._consumer.flush()
+
+
+def _plain(raw: msgspec.Raw) -> Any:
+    return without_nulls(msgspec.json.decode(shallow(bytes(raw))))
 
 
 def _number(identity: Identity | None) -> int:

@@ -7,5 +7,5 @@ cluster on a restart, so a process that doubts its own state starts over.
 Imports run one way. `serve` runs either `scheduler` or `shadow`, which may use `options` and all
 that follows. Next come `webhook`, `bind`, `jobs` and `status`, which act on the cluster and do not
 import each other: `scheduler` connects them with callbacks. Below them is `watch`, and at the
-bottom are `persist` and `process`.
+bottom are `persist` and then `process`.
 """

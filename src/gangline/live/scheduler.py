@@ -30,7 +30,7 @@ from gangline.live.jobs.volcano_controller import VolcanoController
 from gangline.live.options import ServeOptions
 from gangline.live.persist.history import HistoryWriter
 from gangline.live.persist.state import SavedState, StateStore
-from gangline.live.process import heap, metrics
+from gangline.live.process import faults, heap, metrics
 from gangline.live.process.log import DecisionLog
 from gangline.live.status.estimates import advise
 from gangline.live.status.queues import QueueWriter
@@ -78,11 +78,11 @@ class Scheduler:
         metrics.LEADER.set_function(lambda: elector.leads)
         engine = self.engine = Engine.restore(settings.policy, settings.growable)
         names = settings.scheduler_names
-        reader = self._reader = Reader(names, state_store.namespace)
+        reader = self._reader = Reader(names, state_store.namespace, faults.report_unread)
         self.cache = ClusterCache(
             client, reader, (*KINDS, COMMAND), self, settings.confinement.seen
         )
-        self.wake = self.cache.changed
+        self.wake, set_aside = self.cache.changed, self.cache.set_aside
         self._history_writer = history_writer
         tasks = self._tasks = asyncio.TaskGroup()
         self._binder = Binder(client, self._learn, self.wake.set)
@@ -95,11 +95,14 @@ class Scheduler:
             self._binder,
             tasks,
             self._learn,
+            set_aside,
         )
         limiter = WriteLimiter(self._binder.idle)
-        self._status_writer = StatusWriter(client, limiter, reader, engine, self._reconsider)
+        self._status_writer = StatusWriter(
+            client, limiter, reader, engine, self._reconsider, set_aside
+        )
         self._queue_writer = QueueWriter(client, limiter, reader, engine)
-        self._suspender = Suspender(client, reader, engine, tasks)
+        self._suspender = Suspender(client, reader, engine, tasks, set_aside)
         self._evictor = Evictor(
             client,
             reader,
@@ -107,8 +110,11 @@ class Scheduler:
             tasks,
             self._learn,
             self._status_writer.gang_status.stopped,
+            set_aside,
         )
-        self._controller = VolcanoController(client, reader, engine, tasks, self._is_deciding)
+        self._controller = VolcanoController(
+            client, reader, engine, tasks, self._is_deciding, set_aside
+        )
         self._detector = SchedulerDetector(client, names, self._stand_aside_for)
         self._webhook = Webhook(client, reader, settings, options.route) if options.route else None
         self._has_decided = self._draining = False
@@ -294,7 +300,15 @@ class Scheduler:
         ):
             start(run())
         start(self._keepers.run(self._is_deciding))
-        start(advise(self.engine, self._is_quiet, gang_status.waiting, gang_status.advise))
+        start(
+            advise(
+                self.engine,
+                self._is_quiet,
+                gang_status.waiting,
+                gang_status.advise,
+                self.cache.set_aside,
+            )
+        )
         if self._history_writer:
             start(self._history_writer.run(self._snapshot, self._is_deciding))
 
@@ -314,9 +328,9 @@ class Scheduler:
 
     async def _save(self) -> None:
         if self._is_deciding():  # Before its first pass, the engine lacks what was saved.
-            await self._state_store.save(
-                SavedState(self._settings, self.engine.memory(time.time()))
-            )
+            with faults.contained("report", "the saved state"):
+                memory = self.engine.memory(time.time())
+                await self._state_store.save(SavedState(self._settings, memory))
 
     async def _next_change(self) -> None:
         pause = (self.engine.next_alarm or math.inf) - time.time()

@@ -13,7 +13,7 @@ from gangline.engine import Engine
 from gangline.errors import GanglineError
 from gangline.kube.client import ApiError, Client
 from gangline.live.persist.history import HistoryWriter
-from gangline.live.process import metrics
+from gangline.live.process import faults, metrics
 from gangline.live.process.fork import in_child
 from gangline.live.watch.cache import ClusterCache
 from gangline.model import replace
@@ -53,7 +53,8 @@ class Shadow:
         client.guard = forbid_writes
         metrics.SHADOW.set(1)
         self.engine = Engine.restore(settings.policy, settings.growable)
-        self.cache = ClusterCache(client, Reader(BatchSchedulers()), KINDS, adapt=adopted)
+        reader = Reader(BatchSchedulers(), report=faults.report_unread)
+        self.cache = ClusterCache(client, reader, KINDS, adapt=adopted)
         self._settings, self._history_writer = settings, history_writer
         self._has_caught_up = False
         self._startable: dict[GangKey, Missed] = {}

@@ -28,12 +28,17 @@ from gangline.errors import GanglineError
 from gangline.kube.addresses import LOOPBACK
 from gangline.kube.certificates import Authority, tls_in
 from gangline.kube.client import APPLY_PATCH, ApiError, Client
+from gangline.kube.nesting import shallow
+from gangline.live.process import faults
+from gangline.model.reasons import InternalError
 from gangline.records.settings import Settings
 
 log = logging.getLogger(__name__)
 
 _RETRY_SECONDS = 5.0
 _OWNER_SECONDS = 1.0
+# A larger object is changed in a thread, which takes turns with the loop.
+_LARGE_BYTES = 2**16
 
 
 class Route(NamedTuple):
@@ -181,15 +186,24 @@ class Webhook:
 
     async def _review(self, request: web.Request) -> web.Response:
         try:
-            asked = msgspec.json.decode(await request.read(), type=_Review).request
+            body = await request.read()
+            asked = msgspec.json.decode(shallow(body), type=_Review).request
         except msgspec.DecodeError as error:
             raise web.HTTPBadRequest(text=str(error)) from error
         item = asked.object
         item["metadata"] = {**(item.get("metadata") or {}), "namespace": asked.namespace}
-        await self._await_owners(item)
-        changed = mutated(item, self._reader.store, self._own_names)
+        try:
+            await self._await_owners(item)
+            is_large = len(body) > _LARGE_BYTES
+            patch = await asyncio.to_thread(self._patch, item) if is_large else self._patch(item)
+        except Exception as error:
+            # The API server then refuses the object or lets it pass, by the failure policy.
+            name = item["metadata"].get("name") or item["metadata"].get("generateName")
+            faults.report("webhook", f"{item.get('kind')} {asked.namespace}/{name}", error)
+            reason = InternalError(type(error).__name__)
+            raise web.HTTPInternalServerError(text=str(reason)) from error
         answer: Json = {"uid": asked.uid, "allowed": True}
-        if patch := jsonpatch.make_patch(without_nulls(item), changed).patch:
+        if patch:
             answer |= {
                 "patchType": "JSONPatch",
                 "patch": b64encode(msgspec.json.encode(patch)).decode(),
@@ -200,6 +214,10 @@ class Webhook:
             "response": answer,
         }
         return web.json_response(review)
+
+    def _patch(self, item: Json) -> list[Json]:
+        changed = mutated(item, self._reader.store, self._own_names)
+        return list(jsonpatch.make_patch(without_nulls(item), changed).patch)
 
     async def _await_owners(self, item: Json) -> None:
         """Wait briefly for the object's owners: a pod may arrive before the watch shows its Job."""

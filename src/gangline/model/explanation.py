@@ -32,6 +32,7 @@ class Restraint(StrEnum):
     """What keeps a gang from evicting a job, or enough jobs to start."""
 
     BUDGET = "a disruption budget forbids it"
+    BUDGETS_UNLISTED = "the scheduler cannot list poddisruptionbudgets.policy at the moment"
     CEILING = "the hourly ceiling on evictions has been reached"
     NOT_PREEMPTIBLE = "it is not preemptible"
     TOO_YOUNG = "it has not run for its queue's minimum run time"

@@ -31,6 +31,7 @@ _DECIMAL = {
 }
 _ACCELERATOR = re.compile(r"gpu|/mig-|tpu|npu|mlu|dcu|xpu|neuron|gaudi|ascend")
 _OF_SHARES = re.compile(r"/(?:v?gpu-(?:number|memory|cores)|gpumem|gpucores)(?:-percentage)?$")
+_LONGEST_DURATION = 200
 _SECONDS = {"d": 86400, "h": 3600, "ms": 0.001, "m": 60, "s": 1}
 _DURATION_PART = re.compile(rf"({_NUMBER})({'|'.join(_SECONDS)})")
 
@@ -59,12 +60,14 @@ def parse_amount(resource: str, quantity: str | float) -> int:
 
 def bounded_deadline(seconds: int | None) -> float:
     """A Kubernetes deadline in seconds. One that is unset or centuries away is none at all."""
-    return seconds if seconds and seconds <= MAX_SECONDS else math.inf
+    return seconds if seconds and 0 < seconds <= MAX_SECONDS else math.inf
 
 
 def parse_duration(text: str) -> float:
     """Read `90s`, `1h30m` or a bare number as seconds."""
     text = text.strip()
+    if len(text) > _LONGEST_DURATION:
+        raise InputError(f"{text!r} is not a duration; write it like 90s, 2h or 1h30m", value=text)
     if re.fullmatch(rf"{_NUMBER}([eE][+-]?[0-9]{{1,2}})?", text):
         seconds = float(text)
     elif text and not _DURATION_PART.sub("", text):

@@ -512,6 +512,16 @@ class Unsupported(Reason, frozen=True):
         return f"{self.subject} sets {self.constraint}, which Gangline cannot honour"
 
 
+class KindUnlisted(Reason, frozen=True):
+    """The API server does not list a kind of object on which the gang depends."""
+
+    kind: str
+    """The kind's plural and group, as kubectl takes them."""
+
+    def __str__(self) -> str:
+        return f"it depends on {self.kind}, which the scheduler cannot list at the moment"
+
+
 class InternalError(Reason, frozen=True):
     """A fault in Gangline itself. The gang is set aside, so that the fault harms no other."""
 
@@ -611,5 +621,12 @@ class Stopping(Reason, frozen=True):
 
 Blocker: TypeAlias = (
     Invalid | Unsupported | Inactive | Gated | OwnerMissing | ClaimMissing | ClaimUnusable
-) | (QueueMissing | QueueClosed | OverResourceQuota | NeverInResourceQuota | InternalError)
+) | (
+    QueueMissing
+    | QueueClosed
+    | OverResourceQuota
+    | NeverInResourceQuota
+    | InternalError
+    | KindUnlisted
+)
 """The reasons that facts carry, since no amount of room would cure them."""

@@ -275,7 +275,7 @@ class _Handlers(Generic[_Item]):
     def delete(self, identity: Identity) -> None:
         self.deleted(identity)
 
-    def malformed(self, identity: Identity, problem: str) -> None:
+    def malformed(self, identity: Identity, error: Exception, data: object) -> None:
         self.deleted(identity)
 
     def flush(self) -> None:

@@ -6,12 +6,13 @@ from collections.abc import Iterable, Iterator
 from msgspec import Struct
 
 from gangline.dialects.core.objects import timestamp
+from gangline.model import replace
 from gangline.model.decisions import Phase, Standing
 from gangline.model.facts import Gang, GangKey, Pod, Stage
 from gangline.model.policy import DEFAULT_QUEUE
 from gangline.model.quantity import counted
 from gangline.model.quota import MILLI
-from gangline.model.reasons import ResourceQuotaRefusal
+from gangline.model.reasons import InternalError, Invalid, KindUnlisted, ResourceQuotaRefusal
 from gangline.model.submission import OUT_OF_TIME, JobState, Submission
 from gangline.records.validity import is_moment
 from gangline.views.view import View
@@ -20,6 +21,7 @@ RECENT_SECONDS = 86400.0
 WOULD_START = "Gangline would start it now"
 # The reason of a Job's Failed condition. An MPIJob may append a slash and its pod's reason.
 _OUT_OF_RETRIES = "BackoffLimitExceeded"
+_KEEPS_PODS_BACK = (ResourceQuotaRefusal, Invalid, InternalError, KindUnlisted)
 
 
 class Job(Struct, frozen=True, gc=False):
@@ -68,7 +70,14 @@ def keyed_jobs(view: View, namespace: str, recent: float) -> list[tuple[GangKey,
     for key, standings in live.items():
         own = submissions.get(key)
         if not (own and own.state.is_final) and any(each.pods for each in standings):
-            jobs[key] = _live(key, standings, own, finished.get(key, []), foreign=view.foreign)
+            try:
+                jobs[key] = _live(key, standings, own, finished.get(key, []), foreign=view.foreign)
+            except Exception as error:
+                if not view.reader:
+                    raise
+                fault = view.reader.store.contain(f"{key.kind} {key}", error)
+                row = Job(key.name, key.namespace, _kind(key), JobState(standings[0].phase))
+                jobs[key] = replace(row, reason=fault.code, message=str(fault))
     for key, own in submissions.items():
         if key not in jobs and not (own.grouped and own.state is JobState.WAITING):
             jobs[key] = _without_gang(own, gangs.get(key), finished.get(key, []))
@@ -160,7 +169,7 @@ def _without_gang(own: Submission, gang: Gang | None, ended: list[Pod]) -> Job:
     reason, message = None, ""
     if own.state is JobState.FAILED:
         reason, message = own.cause or None, "; ".join(_causes(own, ended))
-    elif gang and isinstance(gang.blocker, ResourceQuotaRefusal):
+    elif gang and isinstance(gang.blocker, _KEEPS_PODS_BACK):
         reason, message = gang.blocker.code, str(gang.blocker)
     elif own.state is JobState.WAITING and not ended:
         reason, message = "PodsMissing", "its controller has made no pods; see `kubectl describe`"

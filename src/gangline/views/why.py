@@ -7,7 +7,7 @@ from datetime import UTC, tzinfo
 from msgspec import Struct
 
 from gangline.dialects.core.objects import timestamp
-from gangline.dialects.status.why import Answer, answer_from, clock
+from gangline.dialects.status.why import Answer, answer_from, clock, naming_unlisted
 from gangline.errors import InputError, NotFoundError
 from gangline.model import replace
 from gangline.model.decisions import Phase
@@ -71,6 +71,8 @@ def waiting_answer(
     explanation = next(view.engine.explain([gang]), None)
     now = timestamp(view.now)
     if explanation and explanation.reason:
+        if view.reader:
+            explanation = naming_unlisted(explanation, view.reader.store)
         answer = answer_from(explanation, view.now, discreet=discreet, zone=zone, opening=opening)
         return replace(answer, job=name)
     then = "If it does not start, see that `gangline serve` runs."

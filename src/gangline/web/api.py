@@ -12,7 +12,7 @@ from aiohttp import web
 from gangline.dialects.core.objects import Json
 from gangline.dialects.framework.terms import parse_time_limit
 from gangline.errors import GanglineError, InputError, NotFoundError
-from gangline.live.process.fork import in_child
+from gangline.live.process.fork import ChildFailedError, in_child
 from gangline.live.serve import Service
 from gangline.model import replace
 from gangline.model.facts import Terms
@@ -50,7 +50,9 @@ class Oracle:
                 return kept  # type: ignore[return-value]
             if not self._service.ready:
                 raise GanglineError("the scheduler is waiting for the API server")
-            answer = await in_child(lambda: question(self._service.view()), niceness=_NICENESS)
+            answer = await in_child(
+                lambda: question(self._service.view()), niceness=_NICENESS, stage="api"
+            )
             if keep_as:
                 now = time.monotonic()
                 if len(self._kept) >= _MOST_KEPT:
@@ -133,6 +135,8 @@ class Api:
             raise web.HTTPNotFound(text=str(error), headers={NO_SUCH_JOB_HEADER: "true"}) from error
         except InputError as error:
             raise web.HTTPBadRequest(text=str(error)) from error
+        except ChildFailedError as error:
+            raise web.HTTPInternalServerError(text=str(error)) from error
         except GanglineError as error:
             raise web.HTTPServiceUnavailable(text=str(error)) from error
         return web.Response(body=body, content_type="application/json")

@@ -11,6 +11,7 @@ from ssl import SSLContext
 from typing import NamedTuple
 
 from aiohttp import web
+from aiohttp.typedefs import Handler
 from prometheus_client.aiohttp import make_aiohttp_handler
 
 from gangline.dialects.native.server_address import KEY_VARIABLE
@@ -18,7 +19,7 @@ from gangline.errors import GanglineError
 from gangline.kube.addresses import is_loopback
 from gangline.kube.certificates import tls_in
 from gangline.kube.client import Client
-from gangline.live.process import metrics
+from gangline.live.process import faults, metrics
 from gangline.live.serve import Service
 from gangline.web.access import Authorizer
 from gangline.web.api import Api, Oracle
@@ -103,7 +104,7 @@ def _application(service: Service, authorizer: Authorizer) -> web.Application:
     async def protect(request: web.Request, response: web.StreamResponse) -> None:
         response.headers.update(_HEADERS)
 
-    app = web.Application()
+    app = web.Application(middlewares=[_contain])
     app.on_response_prepare.append(protect)
     app.add_routes(
         [
@@ -116,6 +117,18 @@ def _application(service: Service, authorizer: Authorizer) -> web.Application:
         ]
     )
     return app
+
+
+@web.middleware
+async def _contain(request: web.Request, handler: Handler) -> web.StreamResponse:
+    try:
+        return await handler(request)
+    except (web.HTTPException, ConnectionError):
+        raise
+    except Exception as error:
+        faults.report("api", "one request", error)
+        problem = f"an internal error ({type(error).__name__}), which the scheduler has logged"
+        raise web.HTTPInternalServerError(text=problem) from error
 
 
 async def _listen(

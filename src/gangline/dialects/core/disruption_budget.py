@@ -58,5 +58,9 @@ def budget_fact(namespace: str, name: str, store: Store) -> Budget | BudgetGone:
     with suppress(InputError):
         if isinstance(item, BudgetObject):
             return read_budget(item)
-    # An unreadable budget could mean anything, so it protects every pod in its namespace.
+    return protecting_all(namespace, name)
+
+
+def protecting_all(namespace: str, name: str) -> Budget:
+    """Stands for a budget that is unreadable or unlisted, and so could mean anything."""
     return Budget(namespace, name, (), max_unavailable=Count(0))

@@ -8,6 +8,7 @@ from sys import intern
 from gangline.dialects.core import keys
 from gangline.dialects.core.objects import NodeObject, TaintSpec, parse_timestamp
 from gangline.dialects.core.parsing import choose
+from gangline.dialects.core.requests import foremost
 from gangline.errors import InputError
 from gangline.model.facts import Node
 from gangline.model.quantity import GPU, parse_amount
@@ -26,6 +27,7 @@ SLICING_LABELS = (
 
 _SLICE_SUFFIX = re.compile("(-MIG-.*)?(-SHARED)?$")
 _NEVER = 2e11
+_MOST_RESOURCES = 1024
 _RENAMED = ".shared"
 SLICE_RESOURCES = GPU + _RENAMED, "nvidia.com/mig-"
 
@@ -33,9 +35,10 @@ SLICE_RESOURCES = GPU + _RENAMED, "nvidia.com/mig-"
 def read_node(node: NodeObject) -> Node:
     labels = {intern(key): intern(value) for key, value in node.metadata.labels.items()}
     allocatable = {}
-    for resource, quantity in (node.status.allocatable or node.status.capacity).items():
+    offered = node.status.allocatable or node.status.capacity
+    for resource in foremost(offered, _MOST_RESOURCES):
         with suppress(InputError):  # An amount that cannot be read offers nothing.
-            allocatable[intern(resource)] = parse_amount(resource, quantity)
+            allocatable[intern(resource)] = parse_amount(resource, offered[resource])
     product = labels.get(GPU_PRODUCT, "")
     slices = {name: part for name in allocatable if (part := _part_of_card(name, labels))}
     return Node(
@@ -58,7 +61,9 @@ def _closing(text: str | None) -> float:
 
     A time that cannot be read counts as far off: it keeps off jobs with no limit, and stops none.
     """
-    return math.inf if text is None else min(max(0, parse_timestamp(text) or _NEVER), _NEVER)
+    if text is None:
+        return math.inf
+    return _NEVER if (moment := parse_timestamp(text)) is None else min(moment, _NEVER)
 
 
 def _is_fake(node: NodeObject) -> bool:

@@ -43,7 +43,8 @@ class Metadata(Fields):
     uid: str = ""
     resource_version: str = ""
     creation_timestamp: datetime | None = None
-    deletion_timestamp: datetime | None = None
+    deletion_timestamp: str | None = None
+    """Kept as text, since a long grace period puts it past the last year that can be decoded."""
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
     owner_references: tuple[OwnerReference, ...] = ()
@@ -313,7 +314,7 @@ class Terminated(Fields):
     exit_code: int = 0
     reason: str = ""
     message: str = ""
-    finished_at: datetime | None = None
+    finished_at: str | None = None
 
 
 class Waiting(Fields):
@@ -480,6 +481,15 @@ class Malformed(Object):
     """Stands in for an object that does not decode, so that it blocks only itself."""
 
     problem: str
+    fault: str = ""
+    """The type of the error, if Gangline is to blame and not the object."""
+
+
+class MalformedPod(PodObject, kw_only=True):
+    """The parts of a pod that decode, if not all do. It takes up room, and is never bound."""
+
+    problem: str
+    fault: str = ""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -505,6 +515,11 @@ class Kind:
     @property
     def group(self) -> str:
         return self.api_version.rpartition("/")[0]
+
+    @property
+    def resource(self) -> str:
+        """The plural and group, by which people tell kinds of one name apart."""
+        return f"{self.plural}.{self.group}".rstrip(".")
 
     @property
     def versions(self) -> tuple[str, ...]:
@@ -546,6 +561,11 @@ PRIORITY_CLASS = Kind(
 )
 
 
+def named(kind: Kind, meta: Metadata) -> str:
+    """An object's kind and full name, for the log."""
+    return f"{kind.name} {'/'.join(filter(None, (meta.namespace, meta.name)))}"
+
+
 def is_home(namespace: str, project: str) -> bool:
     """Whether a project is usually installed in the namespace.
 
@@ -564,11 +584,13 @@ def find_condition(conditions: tuple[Condition, ...], kind: str) -> Condition | 
 def parse_timestamp(text: str | None) -> float | None:
     try:
         moment = datetime.fromisoformat(text or "")
-        return moment.timestamp() if moment.tzinfo else None
+        return min(max(0.0, moment.timestamp()), LAST_MOMENT) if moment.tzinfo else None
     except (ValueError, OverflowError):
         return None
 
 
 @lru_cache(maxsize=16)  # All the binds of one pass carry the same moment.
 def timestamp(seconds: float) -> str:
-    return datetime.fromtimestamp(min(seconds, LAST_MOMENT), UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    return datetime.fromtimestamp(min(max(0, seconds), LAST_MOMENT), UTC).strftime(
+        "%Y-%m-%dT%H:%M:%SZ"
+    )

@@ -1,13 +1,17 @@
 """A pod's size, as the kubelet computes it."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from heapq import nsmallest
 from typing import TypeAlias
 
 from gangline.dialects.core import keys
+from gangline.dialects.core.limits import MOST_RESOURCES, at_most
 from gangline.dialects.core.objects import (
     Container,
     ContainerStatus,
     PodObject,
+    PodSpec,
     PodStatus,
     Quantities,
     ResourceRequirements,
@@ -21,11 +25,15 @@ _Milli: TypeAlias = dict[str, int]
 
 _RESIZE = "PodResizePending"
 _UNSIZED = PodStatus()
+_MOST_CONTAINERS = 256
+_MOST_PORTS = 256
 
 
 def pod_requests(pod: PodObject) -> Resources:
     """The most that the pod needs at any moment, from its first init container on."""
     spec, status = pod.spec, pod.status
+    at_most(_MOST_CONTAINERS, (*spec.containers, *spec.init_containers), "containers")
+    at_most(MOST_RESOURCES, {name for each in sizes_in(spec) for name in each}, "resources")
     actual = {s.name: s for s in (*status.container_statuses, *status.init_container_statuses)}
     resize = find_condition(status.conditions, _RESIZE) if actual else None
     refused = resize is not None and resize.reason == "Infeasible"
@@ -55,8 +63,39 @@ def pod_requests(pod: PodObject) -> Resources:
         raise InputError(
             f"{GPU} is {part}; give a whole number, or use {keys.GPU_FRACTION}", value=part
         )
-    amounts = {resource: to_amount(resource, milli) for resource, milli in peak.items()}
+    amounts = {resource: to_amount(resource, peak[resource]) for resource in foremost(peak)}
     return resources(amounts | {PODS: 1})
+
+
+def rough_requests(pod: PodObject) -> Resources:
+    """All that a pod's containers ask for in sum, for a pod whose size cannot be worked out."""
+    total = {PODS: 1000}
+    for amounts in sizes_in(pod.spec):
+        for resource, quantity in amounts.items():
+            with suppress(InputError):
+                _add(total, {resource: parse_milli(quantity)})
+    return resources({name: to_amount(name, total[name]) for name in foremost(total)})
+
+
+def sizes_in(spec: PodSpec) -> list[Quantities]:
+    sizes = (spec.resources, *(c.resources for c in (*spec.containers, *spec.init_containers)))
+    return [spec.overhead, *(each.limits | each.requests for each in sizes if each)]
+
+
+def foremost(names: Collection[str], most: int = MOST_RESOURCES) -> Collection[str]:
+    """The resources that count, of an object that cannot be refused for having too many."""
+    if len(names) <= most:
+        return names
+
+    def obscurity(name: str) -> tuple[object, ...]:
+        return (
+            name not in (CPU, MEMORY, PODS, GPU),
+            not name.startswith("nvidia.com/"),
+            len(name),
+            name,
+        )
+
+    return nsmallest(most, names, key=obscurity)
 
 
 def resizing(status: PodStatus) -> PodStatus:
@@ -77,6 +116,7 @@ def read_floor(amounts: Quantities) -> Resources:
     """A pod group's `minResources`, without the ResourceQuota keys that some operators add."""
     quota_only = ("requests.", "limits.", "count/")
     wanted = {name: amount for name, amount in amounts.items() if not name.startswith(quota_only)}
+    at_most(MOST_RESOURCES, wanted, "resources")
     return resources({name: to_amount(name, milli) for name, milli in _milli(wanted).items()})
 
 
@@ -88,6 +128,7 @@ def host_ports(pod: PodObject) -> tuple[HostPort, ...]:
         for port in container.ports
         if (number := port.host_port or (port.container_port if spec.host_network else 0))
     }
+    at_most(_MOST_PORTS, ports, "host ports")
     return tuple(sorted(ports))
 
 

@@ -1,7 +1,7 @@
 """The objects that pods refer to by name: their owners, claims, volumes and priority classes."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import TypeAlias, TypeVar
 
 from msgspec.structs import replace
@@ -9,21 +9,42 @@ from msgspec.structs import replace
 from gangline.dialects.core.objects import (
     PRIORITY_CLASS,
     Kind,
+    Malformed,
     Object,
     PodSpec,
     PriorityClassObject,
 )
+from gangline.model.reasons import InternalError, KindUnlisted
 
 Name: TypeAlias = tuple[str, str]
 """A namespace, which is empty for cluster-wide kinds, and a name."""
 
+Report: TypeAlias = Callable[[str, Exception], None]
+"""Is told of each unexpected error, after the name of the object that it is contained to."""
+Obstacle: TypeAlias = KindUnlisted | InternalError
 _Fields = TypeVar("_Fields", bound=Object)
 
 
-class Store:
-    """The latest copy of each watched object but pods and nodes, by kind and name."""
+def reraise(subject: str, error: Exception) -> None:
+    """Contain nothing, as suits a simulation, whose result an error would make worthless."""
+    raise error
 
-    def __init__(self) -> None:
+
+def keep_quiet(subject: str, error: Exception) -> None:
+    """Leave it to the jobs' reasons to tell of the error, as suits a command that shows them."""
+
+
+class Store:
+    """The latest copy of each watched object but pods and nodes, by kind and name.
+
+    It notes when a look-up cannot be trusted. So no dialect has to say which kinds a job needs.
+    """
+
+    def __init__(self, report: Report = reraise) -> None:
+        self._report = report
+        self._obstacle: Obstacle | None = None
+        self.unlisted: Mapping[Kind, bool] = {}
+        """The kinds that cannot be listed, each with whether it once was, and so is just stale."""
         self._objects: defaultdict[Kind, dict[Name, Object]] = defaultdict(dict)
         self.other_schedulers: frozenset[str] = frozenset()
         """The other schedulers and controllers that are alive, and whose work is left to them."""
@@ -41,11 +62,32 @@ class Store:
 
     def get(self, kind: Kind, name: Name, fields: type[_Fields]) -> _Fields | None:
         """The object, or None if it is missing or did not decode as `fields`."""
+        if kind in self.unlisted and name[1]:
+            self.need(kind)
         item = self._objects[kind].get(name)
+        if isinstance(item, Malformed) and item.fault:
+            self._obstacle = self._obstacle or InternalError(item.fault, f"{kind.name} {name[1]}")
         return item if isinstance(item, fields) else None
 
     def all(self, kind: Kind) -> Iterable[Object]:
+        self.need(kind)
         return self._objects[kind].values()
+
+    def need(self, *kinds: Kind) -> None:
+        """Note that what is being read depends on these kinds, as each look-up does."""
+        for kind in kinds:
+            if kind in self.unlisted:
+                self._obstacle = self._obstacle or KindUnlisted(kind.resource)
+
+    def take_obstacle(self) -> Obstacle | None:
+        """Why not to trust what has been read since the last call, if there is a reason."""
+        obstacle, self._obstacle = self._obstacle, None
+        return obstacle
+
+    def contain(self, subject: str, error: Exception) -> InternalError:
+        """Report an unexpected error in reading one thing, and return the reason that it waits."""
+        self._report(subject, error)
+        return InternalError(type(error).__name__)
 
     def priority_class(self, name: str) -> PriorityClassObject | None:
         return self.get(PRIORITY_CLASS, ("", name), PriorityClassObject)

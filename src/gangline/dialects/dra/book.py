@@ -74,9 +74,10 @@ class DeviceBook:
         self._has_new_devices |= len(self._homes) > known
         return node if old != self._devices[node] else ""
 
-    def rules_changed(self) -> None:
-        """Mark all unbound pods for reading again, after a template or a DeviceClass changed."""
-        self._unread |= {uid for uid, pod in self.pods.items() if not pod.spec.node_name}
+    def rules_changed(self, namespace: str = "") -> None:
+        """Mark unbound pods for reading again: a changed template's neighbours, or else all."""
+        unbound = (pod.metadata for pod in self.pods.values() if not pod.spec.node_name)
+        self._unread |= {meta.uid for meta in unbound if namespace in ("", meta.namespace)}
 
     def unread(self) -> Iterator[PodObject]:
         """The pods to read again. Reading one may add more, which are yielded too."""

@@ -7,12 +7,14 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from msgspec.structs import replace
 
 from gangline.dialects.core.constraints import node_selector
+from gangline.dialects.core.limits import MOST_DEVICE_CLAIMS, check_depth
 from gangline.dialects.core.objects import ClaimReference, Json, PodObject
 from gangline.dialects.core.parsing import one_of
 from gangline.dialects.core.store import Name, Store
 from gangline.dialects.dra.objects import (
     DEVICE_CLASS,
     RESOURCE_CLAIM,
+    SLICE,
     TEMPLATE,
     ClaimObject,
     ClaimSpec,
@@ -20,7 +22,7 @@ from gangline.dialects.dra.objects import (
     Exactly,
     TemplateObject,
 )
-from gangline.dialects.dra.selectors import Selectors, compiled, quantity
+from gangline.dialects.dra.selectors import Selectors, check_cost, compiled, quantity
 from gangline.dialects.dra.slices import part_of_gpu
 from gangline.errors import InputError
 from gangline.model.devices import Claim, Claims, Grant, Want
@@ -64,13 +66,14 @@ def with_claims(
 
     `charge` gives this pod's part of a claim that exists, in thousandths of a GPU.
     """
+    store.need(SLICE, RESOURCE_CLAIM)  # Together, they tell which devices are free.
     names = claim_names(item)
     terms, labels, blocker = list(pod.shape.terms), dict(pod.labels), pod.blocker
     wanted: list[Claim] = []
     held: list[tuple[str, str, str]] = []
     milli: Counter[str] = Counter()
     reach: list[NodeSelector] = []
-    for each in item.spec.resource_claims:
+    for each in item.spec.resource_claims[:MOST_DEVICE_CLAIMS]:  # A pod with more waits.
         name = names.get(each.name)
         estimate = 0
         found = store.get(RESOURCE_CLAIM, name, ClaimObject) if name else None
@@ -152,6 +155,9 @@ def _claim(name: str, spec: ClaimSpec, store: Store) -> tuple[Claim, int]:
     """The claim for the engine, and the most thousandths of a GPU that it is likely to cost."""
     if not all(each.match_attribute for each in spec.devices.constraints):
         raise _Blocked(Unsupported(f"the claim {name}", "distinctAttribute"))
+    check_depth(spec.devices.config)
+    asked = (each for options in _requests(spec) for _, each in options)
+    check_cost({s.cel.expression for each in asked for s in each.selectors if s.cel})
     requests: list[Mapping[Want, int]] = [
         dict(_want(own, asked, store) for own, asked in options) for options in _requests(spec)
     ]
@@ -168,6 +174,8 @@ def _want(name: str, asked: Exactly, store: Store) -> tuple[Want, int]:
     found = store.get(DEVICE_CLASS, ("", asked.device_class_name), ClassObject)
     selectors = (*(found.spec.selectors if found else ()), *asked.selectors)
     expressions = tuple(each.cel.expression for each in selectors if each.cel)
+    check_cost(expressions)
+    check_depth(found and found.spec.config)
     for expression in expressions:
         compiled(expression)
     if not found:

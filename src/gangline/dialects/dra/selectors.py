@@ -2,15 +2,22 @@
 
 import operator
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
+from gangline.dialects.core.limits import at_most
 from gangline.errors import InputError
 from gangline.model.devices import Device
 from gangline.model.quantity import parse_milli
 
 _PLACE = 10**6
+# Kubernetes allows one expression a cost that takes tens of milliseconds, for every device.
+_MOST_COST = 20_000
+_MOST_EXPRESSIONS = 64
+_LEAST_TURNS = 8
+_LOOP_OR_BRACKET = re.compile(r"\b(?:all|exists|exists_one|map|filter)\s*\(|[()]")
+_STRING = re.compile(r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'""")
 
 
 class Selectors(NamedTuple):
@@ -39,6 +46,27 @@ def version(text: str) -> int:
     if not (parts := re.match(r"v?([0-9]{1,6})\.([0-9]{1,6})\.([0-9]{1,6})", text)):
         raise InputError(f"{text!r} is no version; write it like 8.0.0", value=text)
     return (int(parts[1]) * _PLACE + int(parts[2])) * _PLACE + int(parts[3])
+
+
+def check_cost(expressions: Collection[str]) -> None:
+    """Raise InputError if the expressions would be slow to test on each device of a cluster."""
+    at_most(_MOST_EXPRESSIONS, expressions, "device selectors")
+    if sum(map(_cost, expressions)) > _MOST_COST:
+        raise InputError("its device selectors are too long, or loop too much", value="cel")
+
+
+@lru_cache(maxsize=1024)
+def _cost(expression: str) -> int:
+    """About how many characters are evaluated, if each loop goes over all that is listed."""
+    loops, deepest = [0], 0
+    for found in _LOOP_OR_BRACKET.findall(_STRING.sub("", expression)):
+        if found != ")":
+            loops.append(loops[-1] + (found != "("))
+            deepest = max(deepest, loops[-1])
+        elif len(loops) > 1:
+            loops.pop()
+    turns = max(_LEAST_TURNS, expression.count(",") + 1)
+    return int(len(expression) * turns**deepest)
 
 
 @lru_cache(maxsize=1024)

@@ -1,6 +1,5 @@
 """Volcano's network tiers, as node labels and localities. TrainJob reads them too."""
 
-import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
@@ -10,6 +9,7 @@ from msgspec.structs import replace
 from gangline.dialects.core.constraints import label_selector
 from gangline.dialects.core.objects import Fields, Kind, LabelSelector, Named, Object
 from gangline.dialects.core.parsing import one_of
+from gangline.dialects.core.patterns import is_found
 from gangline.dialects.core.store import Store
 from gangline.errors import InputError
 from gangline.model.facts import Locality, Node
@@ -32,9 +32,9 @@ class MemberSelector(Fields):
     label_match: LabelSelector | None = None
 
     def selects(self, name: str, labels: Mapping[str, str]) -> bool:
-        with suppress(re.error, InputError):
+        with suppress(InputError):
             if self.regex_match:
-                return bool(re.search(self.regex_match.pattern, name))
+                return bool(is_found(self.regex_match.pattern, name))
             return matches(label_selector(self.label_match), labels)
         return False
 

@@ -28,6 +28,8 @@ from gangline.errors import InputError
 from gangline.model.facts import Admission, Gang, GangKey, Late, Locality, Role, Stage
 from gangline.model.reasons import Blocker, Gated, Inactive, Invalid, Unsupported
 
+_MOST_IN_ALL = 2**31
+
 
 class PodSet(Struct, frozen=True):
     """The pods that an operator makes from one template. They become one role of the gang."""
@@ -49,7 +51,7 @@ class PodSet(Struct, frozen=True):
 
     @property
     def needed(self) -> int:
-        return self.count if self.minimum is None else min(self.minimum, self.count)
+        return self.count if self.minimum is None else min(max(0, self.minimum), self.count)
 
 
 class Outline(Struct, frozen=True):
@@ -161,7 +163,7 @@ def outlined(gang: Gang, outline: Outline, store: Store) -> Gang:
         if not each.template.spec.containers:
             raise InputError("its pods have no containers; check the indentation")
         late = None
-        sequels = max(0, (each.in_all or 0) - each.count)
+        sequels = max(0, min(each.in_all or 0, _MOST_IN_ALL) - each.count)
         if minimums[each.role] and (gang.admission or each.after or each.is_late or sequels):
             after = [name for name in each.after if name in minimums]
             late, problem = _late(each, gang.key, after, store)

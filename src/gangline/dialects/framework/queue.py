@@ -6,6 +6,7 @@ from typing import ClassVar, Generic, TypeVar, cast
 
 from msgspec.structs import replace
 
+from gangline.dialects.core.limits import MOST_RESOURCES, at_most
 from gangline.dialects.core.objects import (
     Json,
     Kind,
@@ -47,6 +48,9 @@ class QueueDialect(ABC, Generic[Item]):
                 yield from self.read(cast(Item, item), store)
             except InputError as error:
                 yield Queue(self.queue_name(item), problem=str(error))
+            except Exception as error:
+                fault = store.contain(f"{self.kind.name} {item.metadata.name}", error)
+                yield Queue(self.queue_name(item), problem=str(fault))
 
     @abstractmethod
     def read(self, item: Item, store: Store) -> Iterable[Queue]:
@@ -85,6 +89,7 @@ def differs(old: Object | None, new: Object) -> bool:
 
 
 def read_amounts(amounts: Quantities) -> dict[str, int]:
+    at_most(MOST_RESOURCES, amounts, "resources")
     return {
         resource: parse_milli(amount) if resource == GPU else parse_amount(resource, amount)
         for resource, amount in amounts.items()

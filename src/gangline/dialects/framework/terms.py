@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeVar
 from msgspec.structs import replace
 
 from gangline.dialects.core import keys
+from gangline.dialects.core.limits import shortened
 from gangline.dialects.core.objects import Metadata, PriorityClassObject
 from gangline.dialects.pods.standing import preemptible_mark
 from gangline.errors import InputError
@@ -40,7 +41,7 @@ def raw_terms_of(
     written = meta.labels | meta.annotations
     raw_terms = RawTerms(
         queue_of(meta),
-        written.get(keys.USER, ""),
+        shortened(written.get(keys.USER, "")),
         written.get(keys.TIME_LIMIT, ""),
         preemptible_mark(meta),
         priority_class,
@@ -52,7 +53,7 @@ def raw_terms_of(
 def queue_of(meta: Metadata) -> str:
     own = meta.labels.get(keys.QUEUE) or meta.annotations.get(keys.QUEUE)
     volcano = meta.annotations.get(_VOLCANO_QUEUE) or meta.labels.get("volcano.sh/queue-name", "")
-    return own or unless_default(volcano)
+    return shortened(own or unless_default(volcano))
 
 
 def unless_default(queue: str) -> str:

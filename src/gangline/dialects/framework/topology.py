@@ -7,6 +7,7 @@ from msgspec import field
 from msgspec.structs import replace
 
 from gangline.dialects.core import keys
+from gangline.dialects.core.limits import LONGEST_NAME, Few
 from gangline.dialects.core.nodes import GPU_PRODUCT
 from gangline.dialects.core.objects import Fields, Kind, Object
 from gangline.dialects.core.store import Store
@@ -36,7 +37,7 @@ class Level(Fields):
 class TopologySpec(Fields):
     """A Topology's `spec`."""
 
-    levels: tuple[Level, ...] = ()
+    levels: Few[Level] = ()
     """The levels, the widest first."""
 
 
@@ -58,7 +59,7 @@ def on_one_gpu_model(gang: Gang, roles: tuple[str, ...] = ()) -> Gang:
 
 
 def checked_label(text: str) -> str:
-    if not _LABEL.fullmatch(label := text.strip()):
+    if len(label := text.strip()) > LONGEST_NAME or not _LABEL.fullmatch(label):
         raise InputError(f"{text!r} is no node label; write it like {keys.RACK}", value=text)
     return label
 
@@ -69,7 +70,7 @@ def rank_of(labels: Mapping[str, str], pods_per_job: int = 1) -> int:
         if key in labels:
             index, job = labels[key], labels.get(_JOB_INDEX, "0")
             if (index + job).isdecimal() and index and job and len(index + job) < 12:
-                return int(job) * pods_per_job + int(index)
+                return min(int(job) * max(0, pods_per_job) + int(index), 2**31)
     return -1
 
 

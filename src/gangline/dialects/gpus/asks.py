@@ -36,7 +36,7 @@ def in_annotation(notes: Mapping[str, str]) -> Written:
     """What the webhook recorded. A spoilt record counts as none, so the pod keeps its room."""
     try:
         written = msgspec.json.decode(notes.get(keys.GPU_REQUESTS, "[]"), type=Written)
-    except msgspec.DecodeError:
+    except (msgspec.DecodeError, RecursionError):
         return []
     return [{name: n for name, n in own.items() if _is_counted(name)} for own in written]
 

@@ -14,7 +14,7 @@ from gangline.dialects.core.parsing import parse_size
 from gangline.dialects.core.requests import is_sidecar
 from gangline.dialects.gpus import asks
 from gangline.errors import InputError
-from gangline.model.quantity import GPU, MEMORY, MIB, parse_amount
+from gangline.model.quantity import GPU, MAX_AMOUNT, MEMORY, MIB, parse_amount
 from gangline.model.shape import Share
 
 _KAI_FRACTION, _KAI_MEMORY = "gpu-fraction", "gpu-memory"
@@ -62,7 +62,7 @@ def share_in_resources(spec: PodSpec) -> Asked:
     shares = running + first
     if all(each.milli == 1000 for each in shares):
         cards = max([sum(each.cards for each in running), *(each.cards for each in first)])
-        return Asked(None, cards)
+        return Asked(None, min(cards, MAX_AMOUNT))
     if len({bool(each.mib) for each in shares}) > 1:
         raise InputError("some of its containers give GPU memory in MiB; have all of them do so")
     milli, mib = (
@@ -72,7 +72,7 @@ def share_in_resources(spec: PodSpec) -> Asked:
     cards = max(each.cards for each in shares)
     if milli > 1000:
         raise InputError("its containers share the same GPUs, and ask for over 100% of each")
-    return Asked(Share(milli, mib, _cards(cards)))
+    return Asked(Share(milli, min(mib, MAX_AMOUNT), _cards(cards)))
 
 
 def comes_to(written: asks.Written, asked: Asked) -> bool:
@@ -105,8 +105,8 @@ def prepare(pod: Json, spec: PodSpec) -> None:
     notes = dict(pod["metadata"].get("annotations", {}))
     containers = [*pod["spec"].get("containers", ()), *pod["spec"].get("initContainers", ())]
     decoded = (*spec.containers, *spec.init_containers)
-    pairs = zip(containers, map(_of_container, decoded), strict=True)
-    askers = [(container, own) for container, own in pairs if own and has_resources(spec)]
+    pairs = [*zip(containers, map(_of_container, decoded), strict=True)]
+    askers = [(container, own) for container, own in pairs if own] if has_resources(spec) else []
     share = share_in_resources(spec).share if askers else None
     if askers:
         notes |= asks.as_annotation(spec)

@@ -1,14 +1,22 @@
 """batch/v1 Jobs. A Job's pods are one gang, unless it has more completions than parallelism."""
 
 import math
+import re
 from collections.abc import Collection
-from datetime import datetime
 
 from msgspec import field
 from msgspec.structs import replace
 
 from gangline.dialects.core import keys
-from gangline.dialects.core.objects import Conditions, Fields, Json, Kind, Object, Template
+from gangline.dialects.core.objects import (
+    Conditions,
+    Fields,
+    Json,
+    Kind,
+    Object,
+    Template,
+    parse_timestamp,
+)
 from gangline.dialects.core.parsing import checked_size, parse_size
 from gangline.dialects.core.store import Store
 from gangline.dialects.framework.group import Member
@@ -51,7 +59,7 @@ class JobSpec(Fields):
 class JobStatus(Conditions):
     """A batch/v1 Job's `status`."""
 
-    start_time: datetime | None = None
+    start_time: str | None = None
     active: int = 0
     terminating: int = 0
     succeeded: int = 0
@@ -67,7 +75,7 @@ class JobObject(Object):
     @property
     def deadline(self) -> float:
         """When Kubernetes ends the Job, counted from creation or resumption even if pods wait."""
-        began = self.status.start_time.timestamp() if self.status.start_time else None
+        began = parse_timestamp(self.status.start_time)
         seconds = self.spec.active_deadline_seconds
         return (self.metadata.created if began is None else began) + bounded_deadline(seconds)
 
@@ -202,5 +210,5 @@ def _left(job: JobObject, succeeded: int) -> int:
 
 def _count_indexes(ranges: str) -> int:
     """How many indexes a list such as `1,3-5` names."""
-    bounds = [part.split("-") for part in ranges.split(",") if part]
-    return sum(int(ends[-1]) - int(ends[0]) + 1 for ends in bounds)
+    bounds = re.findall("([0-9]{1,10})(?:-([0-9]{1,10}))?", ranges)
+    return sum(max(0, int(last or first) - int(first) + 1) for first, last in bounds)

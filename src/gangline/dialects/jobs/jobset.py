@@ -7,6 +7,7 @@ from typing import TypeVar
 from msgspec import field
 from msgspec.structs import replace
 
+from gangline.dialects.core.limits import Few, Roles
 from gangline.dialects.core.objects import (
     Affinity,
     Conditions,
@@ -55,7 +56,7 @@ class ReplicatedJob(Fields):
     name: str
     template: JobTemplate = field(default_factory=JobTemplate)
     replicas: int = 1
-    depends_on: tuple[Dependency, ...] = ()
+    depends_on: Few[Dependency] = ()
 
 
 class Policy(Fields):
@@ -69,7 +70,7 @@ class Policy(Fields):
 class SetSpec(Fields):
     """A JobSet's `spec`."""
 
-    replicated_jobs: tuple[ReplicatedJob, ...] = ()
+    replicated_jobs: Roles[ReplicatedJob] = ()
     suspend: bool = False
     startup_policy: Policy = field(default_factory=Policy)
     success_policy: Policy = field(default_factory=Policy)
@@ -151,7 +152,7 @@ class RuntimePatch(Fields):
 class Override(Fields):
     """One of a TrainJob's `podTemplateOverrides` or `podSpecOverrides`, which predate patches."""
 
-    target_jobs: tuple[Dependency, ...] = ()
+    target_jobs: Few[Dependency] = ()
     metadata: Metadata = field(default_factory=Metadata)
     spec: PodSpec | None = None
     affinity: Affinity | None = None
@@ -165,9 +166,9 @@ class TrainSpec(Fields):
     runtime_ref: RuntimeReference
     trainer: Trainer = field(default_factory=Trainer)
     suspend: bool = False
-    runtime_patches: tuple[RuntimePatch, ...] = ()
-    pod_template_overrides: tuple[Override, ...] = ()
-    pod_spec_overrides: tuple[Override, ...] = ()
+    runtime_patches: Few[RuntimePatch] = ()
+    pod_template_overrides: Few[Override] = ()
+    pod_spec_overrides: Few[Override] = ()
 
 
 class TrainObject(Object):

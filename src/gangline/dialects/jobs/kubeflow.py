@@ -6,6 +6,7 @@ from typing import ClassVar
 from msgspec import field
 from msgspec.structs import replace
 
+from gangline.dialects.core.limits import MOST_ROLES, at_most
 from gangline.dialects.core.objects import Conditions, Fields, Kind, Metadata, Object, Template
 from gangline.dialects.core.store import Store
 from gangline.dialects.framework.job import JobDialect, Outline, PodSet
@@ -75,6 +76,7 @@ class Training(JobDialect[TrainingObject]):
         by_type: dict[str, Replicas] = getattr(job.spec, f"{self.prefix}_replica_specs")
         if not by_type:
             raise InputError(f"it has no {self.prefix}ReplicaSpecs")
+        at_most(MOST_ROLES, by_type, "roles")
         sets = [self._pod_set(job, name.lower(), each) for name, each in by_type.items()]
         asked = policy.min_available or 0
         if 0 < asked < sum(each.count for each in sets):

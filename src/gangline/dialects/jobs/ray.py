@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator
 from msgspec import field
 from msgspec.structs import replace
 
+from gangline.dialects.core.limits import Roles
 from gangline.dialects.core.objects import (
     Conditions,
     Container,
@@ -68,7 +69,7 @@ class ClusterSpec(Fields):
     """A RayCluster's `spec`, or a RayJob's `spec.rayClusterSpec`."""
 
     head_group_spec: Head
-    worker_group_specs: tuple[Workers, ...] = ()
+    worker_group_specs: Roles[Workers] = ()
     enable_in_tree_autoscaling: bool = False
     autoscaler_options: Autoscaler = field(default_factory=Autoscaler)
     suspend: bool = False

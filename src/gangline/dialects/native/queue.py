@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from msgspec import field
 
 from gangline.dialects.core.constraints import label_selector
+from gangline.dialects.core.limits import MOST_RESOURCES, at_most
 from gangline.dialects.core.objects import (
     Fields,
     Json,
@@ -131,6 +132,7 @@ class NativeQueue(QueueDialect[QueueObject]):
 
 def _bound(spec: QueueSpec, name: str) -> dict[str, int]:
     amounts = read_amounts(getattr(spec, name))
+    at_most(MOST_RESOURCES, spec.gpu_models, "GPU models")
     for model, bounds in spec.gpu_models.items():
         if (amount := getattr(bounds, name)) is not None:
             amounts[model_meter(model)] = parse_milli(amount)

@@ -2,29 +2,39 @@
 
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import lru_cache
 
+from msgspec.structs import replace
+
 from gangline.dialects.core import keys
+from gangline.dialects.core.limits import as_priority, shortened
 from gangline.dialects.core.objects import (
     Json,
+    MalformedPod,
     PodObject,
     find_condition,
     parse_timestamp,
     timestamp,
 )
+from gangline.dialects.core.requests import rough_requests
+from gangline.dialects.pods import bounds
 from gangline.dialects.pods.shape import Shapes
 from gangline.dialects.pods.standing import leads, protection_of
 from gangline.errors import InputError
 from gangline.model.decisions import Bind, Placement
 from gangline.model.facts import Ending, Pod, Stage, Tenure
-from gangline.model.quantity import MAX_SECONDS, bounded_deadline
-from gangline.model.reasons import Blocker, Gated, Invalid, Unsupported
+from gangline.model.quantity import LAST_MOMENT, MAX_SECONDS, bounded_deadline
+from gangline.model.reasons import Blocker, Gated, InternalError, Invalid, Unsupported
+from gangline.model.shape import Shape
 
 _STAGES = {"Running": Stage.RUNNING, "Succeeded": Stage.SUCCEEDED, "Failed": Stage.FAILED}
 
 # HAMi's ways to name a card. Binding such a pod as if it had not would break a hard constraint.
 _UNSUPPORTED = frozenset({"nvidia.com/nouse-gpuuuid", "nvidia.com/use-gpuuuid"})
 
+_LONGEST_LIST = 4096
+_GATES_NAMED = 8
 _REJECTIONS = (
     "OutOf",
     "UnexpectedAdmissionError",
@@ -44,7 +54,7 @@ def read_pod(pod: PodObject, shapes: Shapes | None = None) -> Pod:
         meta.name,
         shape,
         meta.labels,
-        priority=spec.priority or 0,
+        priority=as_priority(spec.priority or 0),
         created=meta.created,
         node=spec.node_name or None,
         devices=_devices(meta.annotations) if shape.share and spec.node_name else (),
@@ -56,6 +66,33 @@ def read_pod(pod: PodObject, shapes: Shapes | None = None) -> Pod:
         has_failed_gpu=stage is not Stage.PENDING and _has_failed_gpu(pod),
         leads=leads(meta),
         protection=protection_of(meta),
+    )
+
+
+def bare_pod(pod: PodObject, error: InternalError) -> Pod:
+    """What the books need of a pod whose reading has failed. It is never bound."""
+    meta, node = pod.metadata, pod.spec.node_name or None
+    with suppress(Exception):  # The error may lie elsewhere, as in the pod's claims.
+        return replace(read_pod(pod), blocker=None if node else error)
+    stage = _STAGES.get(pod.status.phase, Stage.PENDING)
+    shape = Shape(rough_requests(pod))
+    with suppress(Exception):
+        shape = Shapes().read(pod).shape
+    return Pod(
+        meta.uid,
+        meta.namespace,
+        meta.name,
+        shape,
+        meta.labels,
+        priority=pod.spec.priority or 0,
+        created=meta.created,
+        node=node,
+        devices=_devices(meta.annotations) if shape.share and node else (),
+        stage=stage,
+        terminating=meta.deletion_timestamp is not None,
+        blocker=None if node else error,
+        tenure=Tenure(queue=shortened(meta.annotations.get(keys.CHARGED_TO, "")) if node else ""),
+        ending=Ending(meta.created) if stage >= Stage.SUCCEEDED else None,
     )
 
 
@@ -71,7 +108,8 @@ def ending_of(pod: PodObject) -> Ending:
     states = (each.state for each in (*status.init_container_statuses, *status.container_statuses))
     ends = [state.terminated for state in states if state and state.terminated]
     at = max(
-        (e.finished_at.timestamp() for e in ends if e.finished_at), default=pod.metadata.created
+        filter(None, (parse_timestamp(end.finished_at) for end in ends)),
+        default=pod.metadata.created,
     )
     failed = next((end for end in ends if end.exit_code), None)
     if not failed or status.phase == "Succeeded":
@@ -123,10 +161,10 @@ def _tenure(pod: PodObject) -> Tenure:
         spec.termination_grace_period_seconds,
         spec.restart_policy == "Always" and keys.FAKE_DURATION not in notes,
         keys.GUEST in notes,
-        notes.get(keys.EVICTED_FOR, ""),
-        deleted.timestamp() if deleted else None,
-        notes.get(keys.FLAVORS, "") if spec.node_name else "",
-        notes.get(keys.CHARGED_TO, "") if spec.node_name else "",
+        shortened(notes.get(keys.EVICTED_FOR, "")),
+        parse_timestamp(deleted) or LAST_MOMENT if deleted else None,
+        notes.get(keys.FLAVORS, "")[:_LONGEST_LIST] if spec.node_name else "",
+        shortened(notes.get(keys.CHARGED_TO, "")) if spec.node_name else "",
     )
 
 
@@ -150,16 +188,20 @@ def _shared_tenure(
 
 
 def _devices(annotations: dict[str, str]) -> tuple[int, ...]:
-    words = annotations.get(keys.SLOTS, annotations.get(keys.DEVICES, "")).split(",")
-    return tuple({int(word): None for word in words if word.isdecimal() and len(word) < 5})
+    words = annotations.get(keys.SLOTS, annotations.get(keys.DEVICES, ""))[:_LONGEST_LIST]
+    return tuple(
+        {int(word): None for word in words.split(",") if word.isdecimal() and len(word) < 5}
+    )
 
 
 def _blocker(pod: PodObject, error: InputError | None) -> Blocker | None:
     meta, spec = pod.metadata, pod.spec
-    if error:
+    if isinstance(pod, MalformedPod):
+        return InternalError(pod.fault) if pod.fault else Invalid(f"pod {meta.name}", pod.problem)
+    if error := error or bounds.excess_of_claims(spec):
         return Invalid(f"pod {meta.name}", str(error), error.value)
     if spec.scheduling_gates:
-        return Gated(meta.name, tuple(gate.name for gate in spec.scheduling_gates))
+        return Gated(meta.name, tuple(gate.name for gate in spec.scheduling_gates[:_GATES_NAMED]))
     if foreign := _UNSUPPORTED.intersection(meta.annotations):
         return Unsupported(f"pod {meta.name}", min(foreign))
     return None

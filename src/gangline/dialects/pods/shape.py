@@ -7,8 +7,9 @@ from msgspec.structs import replace
 from gangline.dialects.core import constraints, keys
 from gangline.dialects.core.nodes import SLICE_RESOURCES
 from gangline.dialects.core.objects import Metadata, PodObject
-from gangline.dialects.core.requests import host_ports, pod_requests, resizing
+from gangline.dialects.core.requests import host_ports, pod_requests, resizing, rough_requests
 from gangline.dialects.gpus import asks, fractions, models
+from gangline.dialects.pods import bounds
 from gangline.errors import InputError
 from gangline.model.quantity import GPU
 from gangline.model.selectors import Operator, Requirement
@@ -65,19 +66,21 @@ def _stripped(pod: PodObject) -> PodObject:
 
 
 def _read(pod: PodObject) -> Reading:
-    shape = Shape()
+    shape = None
     try:
         shape = Shape(pod_requests(pod), ports=host_ports(pod))
         shape = _with_share(shape, pod)
-        shape = replace(
+        bounds.check_terms(pod.spec)
+        whole = replace(
             shape,
             nodes=_node_rules(pod, shape),
             terms=constraints.pod_terms(pod),
             spreads=tuple(constraints.spreads(pod)),
         )
+        bounds.check_shape(whole)
     except InputError as error:
-        return Reading(intern(shape), error)
-    return Reading(intern(shape))
+        return Reading(intern(shape or Shape(rough_requests(pod))), error)
+    return Reading(intern(whole))
 
 
 def _with_share(shape: Shape, pod: PodObject) -> Shape:

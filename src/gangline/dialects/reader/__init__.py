@@ -6,5 +6,9 @@ sees them, for a trial or a shadow, or tell commands about jobs, notices and oth
 
 The `Reader` keeps the `Store`, the nodes, the queues, each gang's pods, and the objects that each
 gang was read from. `update` and `delete` mark what depends on the changed object as stale, and a
-change of settings marks every gang. The caller's next `take` reads only the stale parts again.
+change of settings marks every gang that it may concern. The caller's next `take` reads only the
+stale parts again.
+
+An unexpected error, or a look-up in a kind that cannot be listed, becomes the blocker of the one
+pod or gang that was being read. No dialect has to see to that.
 """

@@ -2,13 +2,16 @@
 
 import math
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
 from gangline.dialects.core import keys
+from gangline.dialects.core.limits import LONGEST_NAME, MOST_ROLES, as_priority, at_most, shortened
 from gangline.dialects.core.objects import Malformed, Metadata, Object, PodObject
-from gangline.dialects.core.store import Store
+from gangline.dialects.core.parsing import checked_size
+from gangline.dialects.core.store import Obstacle, Store
 from gangline.dialects.framework.convention import JobMetadata
 from gangline.dialects.framework.group import Dialect, Member, current, eldest
 from gangline.dialects.framework.job import JobDialect
@@ -25,10 +28,12 @@ from gangline.dialects.pods.pod import read_pod
 from gangline.dialects.reader.owners import is_queued
 from gangline.dialects.registry import CONVENTIONS
 from gangline.errors import InputError
-from gangline.model.facts import Admission, Gang, GangKey, Pod
+from gangline.model.facts import Admission, Gang, GangKey, Pod, Terms
 from gangline.model.policy import Queue
-from gangline.model.reasons import Invalid
+from gangline.model.quantity import MAX_SECONDS
+from gangline.model.reasons import Inactive, InternalError, Invalid
 
+_MOST_TOPOLOGY_KEYS = 16
 _NO_OWNER = Object(metadata=Metadata())
 
 
@@ -47,13 +52,15 @@ def declare(
     members: Collection[Member],
     store: Store,
 ) -> Declared:
-    """Read one gang. Never raises: what cannot be read becomes the gang's blocker."""
+    """Read one gang. What is wrong with its objects becomes its blocker."""
     if not owner:
         members = [_dated_by_job(member, store) for member in members]
     created = owner.metadata.created if owner else min(m.submitted for m in current(members))
     gang = Gang(key, created=created)
     levels: tuple[frozenset[RawTerms], ...] = ()
     subject = f"{key.kind.partition('.')[0]} {key.name}"
+    if isinstance(owner, Malformed) and owner.fault:
+        return Declared(unread(key, members, InternalError(owner.fault)), [])
     try:
         if isinstance(owner, Malformed):
             raise InputError(owner.problem)
@@ -84,12 +91,54 @@ def declare(
             queues += convention.implied_queues(metadata, store)
             gang = convention.amend(gang, metadata, store)
         gang = heeding_marks(gang, terms, (member.pod for member in speakers))
-        gang = _as_charged(gang, members)
+        gang = _as_charged(_bounded(gang), members)
         return Declared(gang, [each for each in queues if gang.terms.queue.startswith(each.name)])
     except InputError as error:
         terms = readable_terms(*levels)  # A slip in one annotation must not void the others.
         blocker = Invalid(subject, str(error), error.value)
-        return Declared(_as_charged(replace(gang, terms=terms, blocker=blocker), members), [])
+        gang = replace(gang, terms=terms, blocker=blocker)
+        with suppress(InputError):
+            return Declared(_as_charged(_bounded(gang), members), [])
+        gang = _bounded(replace(gang, minimum=1, roles=(), localities=()))
+        return Declared(_as_charged(gang, members), [])
+
+
+def unread(key: GangKey, members: Collection[Member], obstacle: Obstacle) -> Gang:
+    """A gang of which only the pods are known. No default limit ends it, and none evicts it."""
+    gang = Gang(
+        key,
+        priority=max((member.pod.priority for member in members), default=0),
+        created=min((member.submitted for member in members), default=0.0),
+        terms=Terms(time_limit=MAX_SECONDS),
+    )
+    return held_up(_as_charged(gang, members), obstacle)
+
+
+def held_up(gang: Gang, obstacle: Obstacle | None) -> Gang:
+    """The gang waiting for the obstacle. Its rights are unknown, so it is not evicted."""
+    if not obstacle or isinstance(gang.blocker, Inactive):
+        return gang
+    return replace(gang, blocker=obstacle, terms=replace(gang.terms, preemptible=False))
+
+
+def _bounded(gang: Gang) -> Gang:
+    """The gang with its numbers and names in range, whoever read them. May raise InputError."""
+    if gang.roles or gang.localities:
+        at_most(MOST_ROLES, gang.roles, "roles")
+        at_most(2 * MOST_ROLES, gang.localities, "topology constraints")
+        at_most(_MOST_TOPOLOGY_KEYS, {each.key for each in gang.localities}, "topology levels")
+        for name in (*(role.name for role in gang.roles), *(e.key for e in gang.localities)):
+            at_most(LONGEST_NAME, name, "characters in the name of a role or a level")
+        for each in gang.localities:
+            checked_size(each.size)
+    checked_size(gang.minimum)
+    if gang.priority != as_priority(gang.priority):
+        gang = replace(gang, priority=as_priority(gang.priority))
+    terms = gang.terms
+    if max(len(terms.queue), len(terms.submitter)) > LONGEST_NAME:
+        terms = replace(terms, queue=shortened(terms.queue), submitter=shortened(terms.submitter))
+        return replace(gang, terms=terms)
+    return gang
 
 
 def _as_charged(gang: Gang, members: Collection[Member]) -> Gang:

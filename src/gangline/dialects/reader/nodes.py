@@ -1,6 +1,7 @@
 """The nodes, with what other objects say of them: their devices, volume slots and place."""
 
 from collections.abc import Iterator
+from functools import cache
 
 from msgspec.structs import replace
 
@@ -10,6 +11,7 @@ from gangline.dialects.dra.book import DeviceBook
 from gangline.dialects.framework.hypernodes import Network
 from gangline.dialects.storage.volumes import AttachLimits
 from gangline.model.facts import Node
+from gangline.model.quantity import PODS
 from gangline.model.selectors import NODE_NAME, Labels
 
 
@@ -25,6 +27,10 @@ class Nodes:
     def put(self, node: Node) -> None:
         self._nodes[node.name] = node
         self.touch(node.name)
+
+    def close(self, name: str) -> None:
+        """Give no more pods to a node that cannot be read. Those that it has run on."""
+        self.put(_closed(self._nodes.get(name, Node(name, {}))))
 
     def remove(self, name: str) -> None:
         self._nodes.pop(name, None)
@@ -45,9 +51,17 @@ class Nodes:
         """Each node touched since the last call, with its devices, attach limits and tiers."""
         if not self._stale:
             return
-        network = Network(self._store)
+        network = cache(lambda: Network(self._store))
         stale, self._stale = self._stale, {}
         for node in filter(None, map(self._nodes.get, stale)):
-            devices = self._devices.devices(node.name)
-            node = self._limits.given_to(node)
-            yield network.labelled(replace(node, devices=devices) if devices else node)
+            try:
+                devices = self._devices.devices(node.name)
+                node = self._limits.given_to(node)
+                yield network().labelled(replace(node, devices=devices) if devices else node)
+            except Exception as error:
+                self._store.contain(f"Node {node.name}", error)
+                yield _closed(node)
+
+
+def _closed(node: Node) -> Node:
+    return replace(node, cordoned=True, allocatable=node.allocatable | {PODS: 0})

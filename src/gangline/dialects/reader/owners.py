@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+from gangline.dialects.core.limits import LONGEST_NAME, shortened
 from gangline.dialects.core.objects import Kind, Malformed, Metadata, Object
 from gangline.dialects.core.store import Name, Store
 from gangline.dialects.framework.job import JobDialect
@@ -91,7 +92,7 @@ class Owners:
         if not all(each.dialect.counts(pod) for each in above):
             above, group = [], None
         if above and (not group or self._outranks_groups(above[-1])):
-            return Belonging(above[-1].key, above[-1].dialect.role(pod), above)
+            return Belonging(above[-1].key, shortened(above[-1].dialect.role(pod)), above)
         key, role = group or (Lone().key(Object(metadata=pod)), "")
         return Belonging(key, role, above)
 
@@ -118,7 +119,10 @@ class Owners:
 def named_group(pod: Metadata) -> tuple[GangKey, str] | None:
     for dialect in GROUPS:
         if found := dialect.join(pod):
-            return found
+            key, role = found
+            if len(key.name) > LONGEST_NAME:
+                key = key._replace(name=shortened(key.name))
+            return key, shortened(role)
     return None
 
 
@@ -126,7 +130,7 @@ def _parent(meta: Metadata, store: Store) -> Ancestor | None:
     owner = meta.controller
     if owner and (dialect := JOB_KINDS.get(owner.type)):
         job = store.get(dialect.kind, (meta.namespace, owner.name), Object)
-        key = GangKey(meta.namespace, owner.name, dialect.name, owner.uid)
+        key = GangKey(meta.namespace, shortened(owner.name), dialect.name, shortened(owner.uid))
         return Ancestor(dialect, key, job if job and job.metadata.uid == owner.uid else None)
     if PARENT_WORKLOAD not in meta.annotations:
         return None

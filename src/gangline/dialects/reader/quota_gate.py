@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from gangline.dialects.core.objects import Kind, Object
+from gangline.dialects.core.objects import Kind, Object, named
 from gangline.dialects.core.resource_quota import RESOURCE_QUOTA, Amounts, QuotaObject
 from gangline.dialects.core.store import Store
 from gangline.dialects.framework.group import Member
@@ -70,8 +70,8 @@ class QuotaGate:
         if item:
             home.owners[kind, name] = item
 
-    def settings_changed(self) -> None:
-        for namespace in self._homes:
+    def settings_changed(self, is_concerned: Callable[[str], bool]) -> None:
+        for namespace in filter(is_concerned, self._homes):
             self._touch(namespace).needs.clear()
 
     def see(self, pod: Pod, member: Member | None = None) -> None:
@@ -95,7 +95,12 @@ class QuotaGate:
         changed = set(self._overruled)
         for namespace in self._stale:
             home = self._homes[namespace]
-            old, new = home.verdicts, self._review(home) if home.quotas else {}
+            old = home.verdicts
+            try:
+                new = self._review(home) if home.quotas else {}
+            except Exception as error:  # Kubernetes enforces the quotas all the same.
+                self._store.contain(f"the ResourceQuotas of {namespace}", error)
+                home.turns, new = None, {}
             changed.update(key for key in {*old, *new} if old.get(key) != new.get(key))
             home.verdicts = new
         self._stale.clear()
@@ -152,11 +157,18 @@ class QuotaGate:
             self._stale.add(namespace)
         return home
 
+    def _need_of(self, kind: Kind, owner: Object, quotas: list[QuotaObject]) -> Need | None:
+        try:
+            return need_of(kind, owner, quotas, self._store, self._serves)
+        except Exception as error:
+            self._store.contain(named(kind, owner.metadata), error)
+            return None
+
     def _review(self, home: _Home) -> Mapping[GangKey, Verdict]:
         quotas = [*home.quotas.values()]
         for (kind, name), owner in home.owners.items():
             if (kind, name) not in home.needs:
-                home.needs[kind, name] = need_of(kind, owner, quotas, self._store, self._serves)
+                home.needs[kind, name] = self._need_of(kind, owner, quotas)
         reported: Amounts = Counter()
         for quota in quotas:
             with suppress(InputError):

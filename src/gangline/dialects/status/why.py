@@ -7,10 +7,12 @@ import msgspec
 from msgspec import Struct
 
 from gangline.dialects.core import keys
+from gangline.dialects.core.disruption_budget import BUDGET
 from gangline.dialects.core.objects import Json, Metadata, timestamp
+from gangline.dialects.core.store import Store
 from gangline.dialects.status.conditions import clause, sentence
 from gangline.model.decisions import Phase
-from gangline.model.explanation import Explanation
+from gangline.model.explanation import Explanation, Restraint
 from gangline.model.quantity import LAST_MOMENT
 
 
@@ -55,6 +57,13 @@ def answer_from(
     )
 
 
+def naming_unlisted(explanation: Explanation, store: Store) -> Explanation:
+    """The explanation, corrected if its disruption budget only stands for unlisted ones."""
+    if explanation.restraint is Restraint.BUDGET and BUDGET in store.unlisted:
+        return msgspec.structs.replace(explanation, restraint=Restraint.BUDGETS_UNLISTED)
+    return explanation
+
+
 def annotations(answer: Answer | None) -> Json:
     """The `why` annotations for a merge patch: sentences for people, and fields for programs."""
     if not answer:
@@ -67,7 +76,7 @@ def stored_answer(meta: Metadata) -> Answer | None:
     try:
         fields = msgspec.json.decode(meta.annotations[keys.WHY_FIELDS], type=Answer)
         return msgspec.structs.replace(fields, message=meta.annotations[keys.WHY])
-    except (KeyError, msgspec.DecodeError):
+    except (KeyError, msgspec.DecodeError, RecursionError):
         return None
 
 

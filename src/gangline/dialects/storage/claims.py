@@ -4,6 +4,7 @@ from collections import Counter
 
 from msgspec.structs import replace
 
+from gangline.dialects.core.limits import MOST_VOLUME_CLAIMS
 from gangline.dialects.core.objects import (
     CLAIM,
     VOLUME,
@@ -117,7 +118,7 @@ def claims_of(pod: PodObject) -> list[Name]:
     for volume in pod.spec.volumes:
         if (claim := volume.persistent_volume_claim) or volume.ephemeral:
             name = meta.namespace, claim.claim_name if claim else f"{meta.name}-{volume.name}"
-            if name not in found:
+            if len(found) < MOST_VOLUME_CLAIMS and name not in found:  # A pod with more waits.
                 found.append(name)
     return found
 

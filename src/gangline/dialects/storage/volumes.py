@@ -7,6 +7,7 @@ from contextlib import suppress
 from msgspec import field
 
 from gangline.dialects.core.constraints import label_selector, node_selector
+from gangline.dialects.core.limits import MOST_RESOURCES
 from gangline.dialects.core.objects import VOLUME, ClaimObject, Fields, Kind, Object, VolumeObject
 from gangline.dialects.core.store import Store
 from gangline.errors import InputError
@@ -111,6 +112,8 @@ class AttachLimits:
             if volume
             else _class_of(claim, self._store).provisioner
         )
+        if driver:
+            self._store.need(CSI_NODE)
         return [f"{ATTACHMENTS}{driver}"] if driver in self._drivers else []
 
 
@@ -236,4 +239,8 @@ def _limits(item: Object | None) -> dict[str, int]:
     if not isinstance(item, CsiNodeObject):
         return {}
     drivers = item.spec.drivers or ()
-    return {d.name: d.allocatable.count for d in drivers if d.allocatable.count is not None}
+    return {
+        d.name: min(max(0, d.allocatable.count), _NO_LIMIT)
+        for d in drivers[:MOST_RESOURCES]
+        if d.allocatable.count is not None
+    }

@@ -17,5 +17,6 @@ def pass_on(owner: Json, meta: Metadata, template: Json, *, for_kueue: bool) -> 
     size = owner["spec"].get("replicas", 1) if owner["kind"] == "StatefulSet" else 0
     given = passed_on(meta, size, for_kueue=for_kueue)
     for part, added in (("labels", given.labels), ("annotations", given.annotations)):
-        if added and isinstance(own := template.setdefault("metadata", {}), dict):
-            own[part] = own.get(part, {}) | added
+        own = template.setdefault("metadata", {}) if added else None
+        if isinstance(own, dict) and isinstance(own.setdefault(part, {}), dict):
+            own[part] |= added

@@ -11,6 +11,7 @@ from gangline.dialects.gpus.keeper import Slot, keeper_pod, lacks_image, reporte
 from gangline.engine import Engine
 from gangline.errors import GanglineError
 from gangline.kube.client import ApiError, Client
+from gangline.live.process.faults import contained
 
 log = logging.getLogger(__name__)
 
@@ -63,8 +64,10 @@ class Keepers:
         while True:
             await asyncio.sleep(_SWEEP_SECONDS)
             for slot, pod in list(self._pods.items()):
-                if is_informed() and self._is_staying(pod) and not self._engine.has_sharers(*slot):
-                    await self._dismiss(pod)
+                with contained("bind", f"the keeper pod {slot.keeper}"):
+                    is_due = is_informed() and self._is_staying(pod)
+                    if is_due and not self._engine.has_sharers(*slot):
+                        await self._dismiss(pod)
 
     def _is_staying(self, pod: PodObject) -> bool:
         return not pod.metadata.deletion_timestamp and pod.metadata.uid not in self._dismissed

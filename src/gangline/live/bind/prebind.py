@@ -10,8 +10,9 @@ from gangline.dialects.reader.reader import Reader
 from gangline.errors import GanglineError, first_error
 from gangline.live.bind.binder import Binder
 from gangline.live.bind.keepers import Keepers
-from gangline.live.bind.resource_claims import Allocator
+from gangline.live.bind.resource_claims import Allocator, Users
 from gangline.live.bind.volumes import Provisioner
+from gangline.live.process.faults import SetAside, contained
 from gangline.live.process.log import about
 from gangline.model.decisions import Bind
 from gangline.model.facts import BindFailed, Pod
@@ -31,12 +32,21 @@ class PreBinder:
         binder: Binder,
         tasks: asyncio.TaskGroup,
         failed: Callable[[BindFailed], None],
+        set_aside: SetAside,
     ) -> None:
         self._reader, self._keepers, self._binder = reader, keepers, binder
         self._allocator, self._tasks, self._failed = allocator, tasks, failed
-        self._provisioner = provisioner
+        self._provisioner, self._set_aside = provisioner, set_aside
 
     def submit(self, bind: Bind) -> None:
+        try:
+            self._submit(bind)
+        except Exception as error:
+            # Not at once: the pass that made this decision may have more to carry out.
+            reason = self._set_aside("bind", bind.gang, error)
+            asyncio.get_running_loop().call_soon(self._give_back, bind, str(reason))
+
+    def _submit(self, bind: Bind) -> None:
         slots = {
             each.pod.uid: [Slot(each.node, number) for number in each.devices]
             for each in bind.placements
@@ -54,8 +64,13 @@ class PreBinder:
 
         Such an allocation would tie its pod to one node.
         """
-        if users := self._allocator.reserved_for(waiting):
-            self._tasks.create_task(self._allocator.release(users))
+        with contained("bind", "the claims of a waiting gang"):
+            if users := self._allocator.reserved_for(waiting):
+                self._tasks.create_task(self._release(users))
+
+    async def _release(self, users: Users) -> None:
+        with contained("bind", "the claims of a waiting gang"):
+            await self._allocator.release(users)
 
     async def _prepare(self, bind: Bind, slots: dict[str, list[Slot]]) -> None:
         try:
@@ -64,12 +79,16 @@ class PreBinder:
                 wanted = {slot for own in slots.values() for slot in own}
                 cards = {slot: group.create_task(self._keepers.card(slot)) for slot in wanted}
             await self._allocator.allocate([p for p in bind.placements if p.pod.shape.claims])
-        except* GanglineError as errors:
-            log.warning(
-                "cannot prepare %s: %s", bind.gang, first_error(errors), extra=about(bind.gang)
-            )
-            for each in bind.placements:
-                self._failed(BindFailed(each.pod.uid, str(first_error(errors)), time.time()))
+        except Exception as error:
+            if isinstance(first := first_error(error), GanglineError):
+                log.warning("cannot prepare %s: %s", bind.gang, first, extra=about(bind.gang))
+                self._give_back(bind, str(first))
+            else:
+                self._give_back(bind, str(self._set_aside("bind", bind.gang, error)))
         else:
             names = {uid: [cards[slot].result() for slot in own] for uid, own in slots.items()}
             self._binder.submit(bind, names)
+
+    def _give_back(self, bind: Bind, message: str) -> None:
+        for each in bind.placements:
+            self._failed(BindFailed(each.pod.uid, message, time.time()))

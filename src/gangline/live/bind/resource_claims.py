@@ -22,7 +22,7 @@ from gangline.model.facts import Pod
 
 log = logging.getLogger(__name__)
 
-_Users = dict[Name, list[tuple[str, Placement]]]
+Users = dict[Name, list[tuple[str, Placement]]]
 """The pods that use each claim, each with the name by which it refers to the claim."""
 
 _POLL_SECONDS = 0.05
@@ -53,7 +53,7 @@ class Allocator:
 
     async def allocate(self, placements: list[Placement]) -> None:
         """Allocate and reserve the pods' claims, or undo what it can and raise GanglineError."""
-        users: _Users = {}
+        users: Users = {}
         for placement in placements:
             for own, name in (await self._claims_of(placement)).items():
                 users.setdefault(name, []).append((own, placement))
@@ -62,9 +62,9 @@ class Allocator:
             await self.release(users)
             raise failure
 
-    def reserved_for(self, pods: Iterable[Pod]) -> _Users:
+    def reserved_for(self, pods: Iterable[Pod]) -> Users:
         """The claims that were allocated for these pods, which were then not bound."""
-        users: _Users = {}
+        users: Users = {}
         for pod in pods:
             if not (item := self._reader.unbound.get(pod.uid)):
                 continue
@@ -74,7 +74,7 @@ class Allocator:
                     users.setdefault(name, []).append((own, Placement(pod, "")))
         return users
 
-    async def release(self, users: _Users) -> None:
+    async def release(self, users: Users) -> None:
         await asyncio.gather(*(self._write(name, each, undo=True) for name, each in users.items()))
 
     async def _claims_of(self, placement: Placement) -> dict[str, Name]:

@@ -15,6 +15,7 @@ from gangline.dialects.reader.reader import Reader
 from gangline.kube.client import STRATEGIC_PATCH, ApiError, Client
 from gangline.live.jobs.suspender import Suspender
 from gangline.live.process import metrics
+from gangline.live.process.faults import SetAside
 from gangline.model.decisions import Evict, Stop
 from gangline.model.facts import GangKey, Pod, StopRefused
 from gangline.model.reasons import TimeUp
@@ -35,9 +36,10 @@ class Evictor:
         tasks: asyncio.TaskGroup,
         refused: Callable[[StopRefused], None],
         stopped: Callable[[Stop, GangKey | None], None],
+        set_aside: SetAside,
     ) -> None:
         self._client, self._reader, self._tasks = client, reader, tasks
-        self._suspender = suspender
+        self._suspender, self._set_aside = suspender, set_aside
         self._refused, self._stopped = refused, stopped
         self._slots = asyncio.Semaphore(_CONCURRENCY)
 
@@ -69,10 +71,21 @@ class Evictor:
         """Whether the API server allows the stop's evictions in a dry run."""
         if isinstance(stop.reason, TimeUp):
             return True
-        pods = [pod for pod in stop.pods if not self._job_to_suspend(stop, pod)]
-        return all(await asyncio.gather(*(self._evict(pod, dry_run=True) for pod in pods)))
+        try:
+            pods = [pod for pod in stop.pods if not self._job_to_suspend(stop, pod)]
+            return all(await asyncio.gather(*(self._evict(pod, dry_run=True) for pod in pods)))
+        except Exception as error:
+            self._set_aside("stop", stop.gang, error)
+            return False
 
     async def _stop(self, stop: Stop, preemptor: GangKey | None) -> None:
+        try:
+            await self._carry_out(stop, preemptor)
+        except Exception as error:
+            self._set_aside("stop", stop.gang, error)
+            self._refused(StopRefused(tuple(pod.uid for pod in stop.pods), time.time(), stop.gang))
+
+    async def _carry_out(self, stop: Stop, preemptor: GangKey | None) -> None:
         is_final = isinstance(stop.reason, TimeUp)
         by_job: dict[GangKey, list[Pod]] = {}
         if stop.whole and self._suspender.can_suspend(stop.gang):

@@ -18,6 +18,7 @@ from gangline.dialects.reader.reader import Reader
 from gangline.dialects.registry import DIALECTS
 from gangline.engine import Engine
 from gangline.kube.client import ApiError, Client
+from gangline.live.process.faults import SetAside
 from gangline.model.decisions import Progress
 from gangline.model.facts import GangKey
 
@@ -31,9 +32,15 @@ class Suspender:
     """Keeps each job's `suspend` field in line with the engine's decisions."""
 
     def __init__(
-        self, client: Client, reader: Reader, engine: Engine, tasks: asyncio.TaskGroup
+        self,
+        client: Client,
+        reader: Reader,
+        engine: Engine,
+        tasks: asyncio.TaskGroup,
+        set_aside: SetAside,
     ) -> None:
         self._client, self._reader, self._engine, self._tasks = client, reader, engine, tasks
+        self._set_aside = set_aside
         self._slots = asyncio.Semaphore(_CONCURRENCY)
         self._superseded: dict[GangKey, str] = {}
         """The resource version of each job for which a correction has been sent."""
@@ -48,11 +55,22 @@ class Suspender:
         Call this after a pass, for each changed or admitted job.
         """
         found = self._find(key)
-        if not found or not self._correction(*found):
+        try:
+            patch = found and self._correction(*found)
+        except Exception as error:
+            self._set_aside("control", key, error)
+            return
+        if not (found and patch):
             self._superseded.pop(key, None)
         elif self._superseded.get(key) != found[1].metadata.resource_version:
             self._superseded[key] = found[1].metadata.resource_version
-            self._tasks.create_task(self._patch(key, self._correction, insists=True))
+            self._tasks.create_task(self._correct(key))
+
+    async def _correct(self, key: GangKey) -> None:
+        try:
+            await self._patch(key, self._correction, insists=True)
+        except Exception as error:
+            self._set_aside("control", key, error)
 
     async def suspend(self, key: GangKey, *, for_good: bool) -> bool:
         """Suspend the job. Returns False if the API server refuses."""

@@ -4,17 +4,17 @@ import asyncio
 import logging
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from http import HTTPStatus
-from itertools import groupby
+from itertools import groupby, islice
 
 import msgspec
 
 from gangline.data import difference
 from gangline.dialects.core import keys
-from gangline.dialects.core.objects import POD, Json, Malformed, Object, PodObject, PodSpec
+from gangline.dialects.core.objects import POD, Json, Malformed, Object, PodObject, PodSpec, named
 from gangline.dialects.pods.pod import stage_of
 from gangline.dialects.reader.reader import Reader
 from gangline.dialects.schedulers.volcano.group import Volcano
@@ -32,12 +32,16 @@ from gangline.dialects.schedulers.volcano.spec import (
     CommandObject,
     JobObject,
     Spec,
+    Task,
 )
 from gangline.engine import Engine
+from gangline.errors import first_error
 from gangline.kube.certificates import ssh_keys
 from gangline.kube.client import ApiError, Client
+from gangline.live.process.faults import SetAside, contained
 from gangline.model.decisions import Phase
 from gangline.model.facts import GangKey, Stage
+from gangline.model.reasons import InternalError
 
 log = logging.getLogger(__name__)
 
@@ -46,6 +50,8 @@ _SETTLE_SECONDS = 0.05
 _RETRY_SECONDS = 2.0
 _UNREADY_SECONDS = 5.0
 _QUEUE_STATES = {"OpenQueue": "Open", "CloseQueue": "Closed"}
+_Place = tuple[Task, int]
+"""A pod that is to be made, as its task and index."""
 
 
 @dataclass(slots=True)
@@ -76,9 +82,10 @@ class VolcanoController:
         engine: Engine,
         tasks: asyncio.TaskGroup,
         is_ready: Callable[[], bool],
+        set_aside: SetAside,
     ) -> None:
         self._client, self._reader, self._engine = client, reader, engine
-        self._tasks, self._is_ready = tasks, is_ready
+        self._tasks, self._is_ready, self._set_aside = tasks, is_ready, set_aside
         self._runs: dict[GangKey, _Run] = {}
         self._owners: dict[str, GangKey] = {}
         self._commands: dict[str, CommandObject] = {}
@@ -124,7 +131,7 @@ class VolcanoController:
         alarm = math.inf
         while (job := self._reader.owner(key)) or run.pods:
             run.changed.clear()
-            if not self._is_ready():
+            if not self._is_ready() or JOB in self._reader.store.unlisted:
                 alarm = time.time() + _UNREADY_SECONDS
             elif job and job.metadata.resource_version != run.superseded and self._is_ours(job):
                 try:
@@ -133,14 +140,24 @@ class VolcanoController:
                     if error.status not in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
                         log.warning("cannot update the Volcano Job %s: %s", key, error)
                     alarm = time.time() + _RETRY_SECONDS
-                except Exception:  # Whatever is wrong with one job must not stop the others.
-                    log.exception("cannot run the Volcano Job %s", key)
+                except Exception as error:
+                    await self._show_fault(job, self._set_aside("control", key, error))
             await asyncio.sleep(_SETTLE_SECONDS)
             with suppress(TimeoutError):
                 async with asyncio.timeout(None if alarm == math.inf else alarm - time.time()):
                     await run.changed.wait()
             alarm = math.inf
         del self._runs[key]
+
+    async def _show_fault(self, job: Object, fault: InternalError) -> None:
+        """Put the fault in the job's status, since it may have no pod to show it on."""
+        if isinstance(job, JobObject) and job.state.get("reason") != fault.code:
+            state = {"phase": job.phase or "Pending", "reason": fault.code, "message": str(fault)}
+            guard = {"resourceVersion": job.metadata.resource_version}
+            with suppress(ApiError):
+                await self._client.patch(
+                    f"{JOB.address(job)}/status", {"metadata": guard, "status": {"state": state}}
+                )
 
     def _is_ours(self, job: Object) -> bool:
         name = job.spec.scheduler_name if isinstance(job, JobObject) else Volcano.scheduler_name
@@ -222,8 +239,8 @@ class VolcanoController:
             if run.prepared != job.spec:
                 await self._prepare(job, plugins)
                 run.prepared = job.spec
-            for wave in self._waves([plugins.pod(*each) for each in due.values()]):
-                await asyncio.gather(*map(self._post, wave))
+            for wave in self._waves(job, list(due.values())):
+                await self._post_all(plugins.pod(*each) for each in wave)
             run.news.trouble = "" if due else trouble
         except ApiError as error:
             run.news.trouble = str(error)
@@ -233,15 +250,20 @@ class VolcanoController:
             )
         return now if run.news.trouble != trouble else now + _RETRY_SECONDS
 
-    def _waves(self, pods: list[Json]) -> list[list[Json]]:
+    def _waves(self, job: JobObject, pods: list[_Place]) -> list[list[_Place]]:
         """The pods by falling priority, since those that exist first may take all the room.
 
         One pod goes ahead of the rest: if it is refused, the others would be too.
         """
 
-        def priority(pod: Json) -> int:
-            spec = PodSpec(priority_class_name=pod["spec"].get("priorityClassName", ""))
-            return self._reader.store.admitted(spec).priority or 0
+        by_task = {}
+        for task in job.spec.tasks:
+            name = task.template["spec"].get("priorityClassName") or job.spec.priority_class_name
+            spec = self._reader.store.admitted(PodSpec(priority_class_name=name))
+            by_task[task.name] = spec.priority or 0
+
+        def priority(pod: _Place) -> int:
+            return by_task[pod[0].name]
 
         pods = sorted(pods, key=priority, reverse=True)
         return [pods[:1], *(list(wave) for _, wave in groupby(pods[1:], priority))]
@@ -255,6 +277,22 @@ class VolcanoController:
         with suppress(ApiError):  # Nothing depends on the PodGroup, and its CRD may be missing.
             if not await self._post(group := pod_group(job)):
                 await self._update(job, group)
+
+    async def _post_all(self, pods: Iterator[Json]) -> None:
+        """Create the pods, building each only when its turn comes, since a job may have 100,000."""
+
+        async def work(first: Json) -> None:
+            await self._post(first)
+            for pod in pods:
+                await self._post(pod)
+
+        try:
+            async with asyncio.TaskGroup() as group:
+                for pod in islice(pods, _CONCURRENCY):
+                    group.create_task(work(pod))
+                    await asyncio.sleep(0)
+        except ExceptionGroup as errors:
+            raise first_error(errors) from None
 
     async def _post(self, item: Json) -> bool:
         """Create the object. Returns False if its name is taken."""
@@ -294,6 +332,11 @@ class VolcanoController:
         return True
 
     async def _obey(self, command: CommandObject) -> None:
+        with contained("control", named(COMMAND, command.metadata)):
+            await self._carry_out(command)
+        del self._commands[command.metadata.uid]
+
+    async def _carry_out(self, command: CommandObject) -> None:
         """Carry out a Command. The Command is deleted first, so that it acts at most once."""
         meta, name = command.metadata, str(command.target.get("name", ""))
         await asyncio.sleep(_SETTLE_SECONDS)  # The watch may bring the job just after its Command.
@@ -317,7 +360,6 @@ class VolcanoController:
                 )
         except ApiError as error:
             log.warning("cannot obey the Command %s/%s: %s", meta.namespace, meta.name, error)
-        del self._commands[meta.uid]
 
 
 def _note_departure(run: _Run, pod: PodObject) -> None:

@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from gangline.errors import InputError
+from gangline.live.process import faults
 from gangline.records import history
 from gangline.records.snapshot import Snapshot
 from gangline.records.state import Record
@@ -58,8 +59,10 @@ class HistoryWriter:
             try:
                 if is_current():
                     await self._write(snapshot)
-            except OSError as error:
+            except Exception as error:
                 log.warning("history will have a gap: %s", error)
+                if not isinstance(error, OSError):
+                    faults.report("report", "the history", error)
                 self._unwritten = None
                 await asyncio.sleep(_RETRY_SECONDS)
             await asyncio.sleep(_PAUSE if self._file else 0.02)
@@ -116,7 +119,18 @@ class HistoryWriter:
         self._began = self._last = snapshot.at
         for path in self._folder.glob(history.PATTERN):
             if path.suffix == ".jsonl" and path != file:
-                with path.open("rb") as plain, gzip.open(f"{path}.gz", "wb", 6) as packed:
-                    shutil.copyfileobj(plain, packed)
-                shutil.copystat(path, f"{path}.gz")
-                path.unlink()
+                _compress(path)
+
+
+def _compress(path: Path) -> None:
+    """Replace a file with its gzipped copy. If the disk has no room for that, it stays as it is."""
+    copy = Path(f"{path}.gz")
+    try:
+        with path.open("rb") as plain, gzip.open(copy, "wb", 6) as packed:
+            shutil.copyfileobj(plain, packed)
+    except OSError as error:
+        copy.unlink(missing_ok=True)
+        log.warning("%s stays uncompressed: %s", path.name, error)
+    else:
+        shutil.copystat(path, copy)
+        path.unlink()

@@ -1,14 +1,18 @@
 """The one ConfigMap in which `serve` keeps what the cluster's other objects cannot tell."""
 
 import logging
+from collections import Counter
 from http import HTTPStatus
+from typing import Any
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import asdict
 
+from gangline.dialects.core.limits import LONGEST_NAME
 from gangline.kube.client import ApiError, Client
 from gangline.model import replace
+from gangline.model.facts import GangKey
 from gangline.model.memory import Memory
 from gangline.model.quantity import GPU
 from gangline.records.settings import Settings
@@ -23,7 +27,6 @@ _KEY = "v1.json"
 # A ConfigMap holds 1 MiB.
 _MOST_BYTES = 900_000
 _MOST_ACCOUNTS = 4000
-_LONGEST_SUBMITTER = 512
 
 
 class SavedState(Struct, frozen=True):
@@ -41,14 +44,31 @@ class _ConfigMap(Struct):
 
 def cut_to_fit(memory: Memory) -> Memory:
     """The memory without its least important parts, if a ConfigMap could not hold it all."""
-    usage = (each for each in memory.usage if len(each.submitter) <= _LONGEST_SUBMITTER)
-    largest = sorted(usage, key=lambda each: (bool(each.submitter), -each.amounts[GPU]))
+    usage = (each for each in memory.usage if len(each.submitter) <= LONGEST_NAME)
+    largest = sorted(usage, key=lambda each: (bool(each.submitter), -each.amounts.get(GPU, 0)))
     memory = replace(memory, usage=tuple(largest[:_MOST_ACCOUNTS]))
-    while len(msgspec.json.encode(memory)) > _MOST_BYTES:
-        lists = {name: value for name, value in asdict(memory).items() if isinstance(value, tuple)}
-        name = max(lists, key=lambda each: len(msgspec.json.encode(lists[each])))
-        memory = replace(memory, **{name: lists[name][: len(lists[name]) // 2]})
-    return memory
+    if len(msgspec.json.encode(memory)) <= _MOST_BYTES:
+        return memory
+    lists = {name: value for name, value in asdict(memory).items() if isinstance(value, tuple)}
+    sizes = {name: len(msgspec.json.encode(value)) for name, value in lists.items()}
+    room = _MOST_BYTES
+    for number, name in enumerate(sorted(lists, key=sizes.__getitem__)):
+        lists[name] = _within(lists[name], room // (len(lists) - number))
+        room -= len(msgspec.json.encode(lists[name]))
+    return replace(memory, **lists)
+
+
+def _within(entries: tuple[Any, ...], room: int) -> tuple[Any, ...]:
+    """The first entries that fit. Namespaces take turns, so that none can crowd out another."""
+    spent: Counter[str] = Counter()
+    in_turn = []
+    for place, entry in enumerate(entries):
+        gang, size = getattr(entry, "gang", entry), len(msgspec.json.encode(entry)) + 1
+        home = gang.namespace if isinstance(gang, GangKey) else ""
+        spent[home] += size
+        in_turn.append((spent[home], place, size))
+    kept = [place for _, place, size in sorted(in_turn) if (room := room - size) >= 0]
+    return tuple(entries[place] for place in sorted(kept))
 
 
 class StateStore:

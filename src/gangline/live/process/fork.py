@@ -5,7 +5,6 @@ Forking hands the child the engine as it is, for no more than the cost of copyin
 
 import asyncio
 import gc
-import logging
 import os
 import pickle
 import signal
@@ -14,14 +13,19 @@ from contextlib import suppress
 from typing import NoReturn, TypeVar
 
 from gangline.errors import GanglineError
-
-log = logging.getLogger(__name__)
+from gangline.live.process import faults
 
 _Result = TypeVar("_Result")
 _MOST_SECONDS = 300
 
 
-async def in_child(work: Callable[[], _Result], *, niceness: int = 19) -> _Result:
+class ChildFailedError(GanglineError):
+    """The work raised an unexpected error, which has been logged and counted."""
+
+
+async def in_child(
+    work: Callable[[], _Result], *, niceness: int = 19, stage: str = "explain"
+) -> _Result:
     """Run `work` in a forked child, and return its result.
 
     Raises GanglineError: the work's own, or one that says that the child failed.
@@ -31,23 +35,27 @@ async def in_child(work: Callable[[], _Result], *, niceness: int = 19) -> _Resul
         with os.fdopen(source, "rb") as pipe:
             try:
                 if not (child := os.fork()):
-                    _be_child(work, sink, niceness)
+                    _be_child(work, sink, niceness, stage)
             finally:
                 os.close(sink)
             try:
-                outcome: _Result | GanglineError = pickle.loads(await asyncio.to_thread(pipe.read))
+                answer: tuple[_Result | GanglineError, list[faults.Fault]]
+                answer = pickle.loads(await asyncio.to_thread(pipe.read))
             finally:
                 with suppress(ProcessLookupError, ChildProcessError):
                     os.kill(child, signal.SIGKILL)
                     asyncio.get_running_loop().run_in_executor(None, os.waitpid, child, 0)
     except (OSError, EOFError, pickle.UnpicklingError) as error:
         raise GanglineError(f"the child process gave no answer: {error!r}") from error
+    outcome, met = answer
+    for fault in met:
+        faults.publish(fault)
     if isinstance(outcome, GanglineError):
         raise outcome
     return outcome
 
 
-def _be_child(work: Callable[[], object], sink: int, niceness: int) -> NoReturn:
+def _be_child(work: Callable[[], object], sink: int, niceness: int, stage: str) -> NoReturn:
     try:
         gc.freeze()  # A collection would touch every page, and so have it copied.
         # The child must neither keep the parent's sockets open nor pass signals to the parent.
@@ -56,15 +64,16 @@ def _be_child(work: Callable[[], object], sink: int, niceness: int) -> NoReturn:
         os.closerange(sink + 1, os.sysconf("SC_OPEN_MAX"))
         signal.alarm(_MOST_SECONDS)
         os.nice(niceness)
+        met = faults.hold_back()
         try:
-            outcome = work()
+            answer = pickle.dumps((work(), met))
         except GanglineError as error:
-            outcome = error
+            answer = pickle.dumps((error, met))
+        except Exception as error:
+            faults.report(stage, "one question", error)
+            failure = f"an internal error ({type(error).__name__}), which the scheduler has logged"
+            answer = pickle.dumps((ChildFailedError(failure), met))
         with os.fdopen(sink, "wb") as pipe:
-            pickle.dump(outcome, pipe)
-    except BrokenPipeError:
-        pass
-    except Exception:
-        log.exception("the child process failed")
+            pipe.write(answer)
     finally:
         os._exit(0)

@@ -50,6 +50,9 @@ INTERNAL_ERRORS = Counter(
     ["stage"],
     registry=REGISTRY,
 )
+UNLISTED = Gauge(
+    "gangline_unlisted", "1 for each kind that cannot be listed", ["kind"], registry=REGISTRY
+)
 RECOUNTS = Counter("gangline_recounts", "Checks against a fresh listing", registry=REGISTRY)
 DRIFT = Counter("gangline_drift", "What those found to be wrong", ["kind"], registry=REGISTRY)
 MISSED = Gauge(

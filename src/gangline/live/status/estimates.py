@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from gangline.engine import Engine
 from gangline.errors import GanglineError
+from gangline.live.process.faults import SetAside
 from gangline.live.process.fork import in_child
 from gangline.model.explanation import Explanation
 from gangline.model.facts import GangKey
@@ -22,6 +23,7 @@ async def advise(
     is_quiet: Callable[[], bool],
     wanted: Callable[[], list[GangKey]],
     deliver: Callable[[Explanation], None],
+    set_aside: SetAside,
 ) -> None:
     """Whenever the loop `is_quiet`, explain the `wanted` gangs and `deliver` each explanation."""
     pause = _LEAST_PAUSE
@@ -32,7 +34,10 @@ async def advise(
         if is_quiet() and (keys := wanted()):
             try:
                 for explanation in await in_child(lambda: list(engine.explain(keys))):
-                    deliver(explanation)
+                    try:
+                        deliver(explanation)
+                    except Exception as error:
+                        set_aside("explain", explanation.gang, error)
             except GanglineError as error:
                 log.warning("no estimates this time: %s", error)
             pause = max(pause, _PAUSE_PER_SECOND_OF_WORK * (time.monotonic() - began))

@@ -20,14 +20,21 @@ from gangline.dialects.reader.owners import ancestors, named_group
 from gangline.dialects.reader.reader import Reader
 from gangline.dialects.registry import DIALECTS
 from gangline.dialects.status import conditions
-from gangline.dialects.status.why import annotations, answer_from
+from gangline.dialects.status.why import annotations, answer_from, naming_unlisted
 from gangline.engine import Engine
 from gangline.kube.client import MERGE_PATCH, STRATEGIC_PATCH
 from gangline.model.decisions import Admit, Bind, Phase, Progress, Stop
 from gangline.model.explanation import Explanation
 from gangline.model.facts import GangKey, Pod
 from gangline.model.quantity import counted
-from gangline.model.reasons import Gated, OwnerMissing, PodsMissing, Reason, ResourceQuotaRefusal
+from gangline.model.reasons import (
+    Gated,
+    InternalError,
+    OwnerMissing,
+    PodsMissing,
+    Reason,
+    ResourceQuotaRefusal,
+)
 
 _PODS_PER_TURN = 64
 _ADVISED_AT_ONCE = 100
@@ -116,6 +123,7 @@ class GangStatus:
 
     def advise(self, advice: Explanation) -> None:
         """Take an explanation from the child process, unless the gang's reason has changed."""
+        advice = naming_unlisted(advice, self._reader.store)
         if record := self._records.get(advice.gang):
             record.advised = time.time()
             if advice.reason and advice.reason.is_like(record.reason) and advice != record.advice:
@@ -156,6 +164,15 @@ class GangStatus:
         if record:
             yield from self._wait_writes(key, record, progress.unplaced, now)
         yield from self._annotate(key, record, now)
+
+    def fault_writes(self, key: GangKey, fault: InternalError) -> Iterator[Write]:
+        """The least that shows a fault in `writes`: the conditions of the gang's waiting pods."""
+        message = conditions.sentence(key, Phase.WAITING, fault)
+        pods = (self._engine.progress(key) or Progress()).unplaced[:_PODS_PER_TURN]
+        for item in filter(None, (self._reader.unbound.get(pod.uid) for pod in pods)):
+            if conditions.shown_message(item) != message:
+                patch = conditions.waiting_patch(item, fault, message, time.time())
+                yield Write("PATCH", f"{POD.address(item)}/status", patch, STRATEGIC_PATCH)
 
     def _status(self, key: GangKey, progress: Progress, now: float) -> Iterator[Write]:
         """The status patch for the object that declares the gang.

@@ -6,12 +6,13 @@ import time
 from http import HTTPStatus
 
 from gangline.data import difference
-from gangline.dialects.core.objects import Json
+from gangline.dialects.core.objects import Json, named
 from gangline.dialects.framework.queue import WithStatus
 from gangline.dialects.reader.reader import Reader
 from gangline.dialects.registry import QUEUES
 from gangline.engine import Engine
 from gangline.kube.client import ApiError, Client
+from gangline.live.process.faults import contained
 from gangline.live.status.rate_limit import WriteLimiter
 
 log = logging.getLogger(__name__)
@@ -35,11 +36,14 @@ class QueueWriter:
             await self.stale.wait()
             self.stale.clear()
             began = time.monotonic()
-            patches = self._patches()
+            patches = {}
+            with contained("report", "the queues' status"):
+                patches = self._patches()
             pause = _PAUSE_PER_SECOND_OF_WORK * (time.monotonic() - began)
             for path, patch in patches.items():
                 await self._limiter.spend()
-                await self._send(path, patch)
+                with contained("report", path):
+                    await self._send(path, patch)
             await asyncio.sleep(max(pause, _LEAST_PAUSE))
 
     def _patches(self) -> dict[str, Json]:
@@ -48,6 +52,7 @@ class QueueWriter:
             (dialect, item)
             for dialect in QUEUES
             if not dialect.scheduler_name or reader.serves(dialect.scheduler_name)
+            if dialect.kind not in reader.store.unlisted
             if dialect.controller not in reader.store.other_schedulers
             for item in reader.store.all(dialect.kind)
             if isinstance(item, WithStatus)
@@ -56,8 +61,11 @@ class QueueWriter:
         patches = {}
         for dialect, item in items:
             status = statuses.get(dialect.queue_name(item))
-            wanted = dialect.status(item, status, now) if status else dialect.orphaned(item, now)
-            if patch := difference(item.status, wanted, clear=False):
+            patch = None
+            with contained("report", named(dialect.kind, item.metadata)):
+                new = dialect.status(item, status, now) if status else dialect.orphaned(item, now)
+                patch = difference(item.status, new, clear=False)
+            if patch:
                 # Without the version, the patch could reopen a queue that was closed just now.
                 meta = {"resourceVersion": item.metadata.resource_version}
                 patches[f"{dialect.kind.address(item)}/status"] = {

@@ -4,13 +4,15 @@ import asyncio
 import logging
 import time
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from http import HTTPStatus
 
 from gangline.dialects.reader.reader import Reader
 from gangline.engine import Engine
 from gangline.kube.client import ApiError, Client
 from gangline.live.process import metrics
+from gangline.live.process.faults import SetAside
 from gangline.live.status.gangs import GangStatus, Write
 from gangline.live.status.rate_limit import WriteLimiter
 from gangline.model.facts import GangKey
@@ -33,11 +35,12 @@ class StatusWriter:
         reader: Reader,
         engine: Engine,
         reconsider: Callable[[list[GangKey]], None],
+        set_aside: SetAside,
     ) -> None:
         self._client = client
         self._limiter = limiter
         self.gang_status = GangStatus(reader, engine, self.review)
-        self._reconsider = reconsider
+        self._reconsider, self._set_aside = reconsider, set_aside
         self._due: OrderedDict[GangKey, float] = OrderedDict()
         self._busy: set[GangKey] = set()
         self._more = asyncio.Event()
@@ -70,20 +73,20 @@ class StatusWriter:
                 self.review(key)
                 continue
             self._busy.add(key)
-            for write in self._writes(key):
-                await self._limiter.spend()
-                if not await self._send(key, write):
-                    break
+            try:
+                await self._send_all(key, self.gang_status.writes(key, time.time()))
+            except Exception as error:
+                metrics.REPORT_ERRORS.inc()
+                reason = self._set_aside("report", key, error)
+                with suppress(Exception):
+                    await self._send_all(key, self.gang_status.fault_writes(key, reason))
             self._busy.remove(key)
 
-    def _writes(self, key: GangKey) -> list[Write]:
-        """The writes for one gang. An error in working them out must not stop the others'."""
-        try:
-            return list(self.gang_status.writes(key, time.time()))
-        except Exception:
-            log.exception("cannot work out the status of %s, so it is left as it is", key)
-            metrics.REPORT_ERRORS.inc()
-            return []
+    async def _send_all(self, key: GangKey, writes: Iterable[Write]) -> None:
+        for write in list(writes):  # All are worked out at one moment.
+            await self._limiter.spend()
+            if not await self._send(key, write):
+                break
 
     async def _send(self, key: GangKey, write: Write) -> bool:
         """Returns whether to go on with this gang."""

@@ -1,12 +1,15 @@
 """The cluster as its watches show it: objects in a reader, and the latest record of each thing."""
 
 import asyncio
+import logging
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Protocol
 
-from gangline.dialects.core.objects import POD, Kind, Metadata, Object
+import msgspec
+
+from gangline.dialects.core.objects import POD, Json, Kind, Metadata, Object, named
 from gangline.dialects.framework.job import JobDialect
 from gangline.dialects.reader.job_list import submission_of
 from gangline.dialects.reader.reader import Reader
@@ -14,12 +17,17 @@ from gangline.dialects.registry import KINDS, OWNER_KINDS
 from gangline.kube.client import Client
 from gangline.kube.discovery import Discovery
 from gangline.kube.watch import Identity
-from gangline.live.watch.lists import stand_in, watch_of
+from gangline.live.process import faults, metrics
+from gangline.live.watch.lists import VITAL, undecoded, watch_of
 from gangline.model.facts import Fact, GangKey
+from gangline.model.reasons import InternalError
 from gangline.model.submission import SubmissionGone
 from gangline.records.state import Record, State, as_records
 
+log = logging.getLogger(__name__)
+
 STALLED_SECONDS = 60.0
+_LOOK_SECONDS = 0.25
 _READ = frozenset(KINDS)
 
 
@@ -50,27 +58,68 @@ class ClusterCache:
         self._discovery = Discovery(client)
         self.watches = {k: watch_of(client, k, _Feed(k, self), self._discovery) for k in kinds}
         self._jobs_seen: dict[GangKey, JobDialect[Object]] = {}
+        self._unlisted: dict[Kind, bool] = {}
 
     @property
     def is_current(self) -> bool:
-        return all(watch.current for watch in self.watches.values())
+        """Whether each kind is up to date, or is being done without."""
+        return self.watches[POD].current and self.lacks_only_pods
 
     @property
     def lacks_only_pods(self) -> bool:
-        return all(watch.current for kind, watch in self.watches.items() if kind is not POD)
+        return all(
+            watch.current or kind is POD or kind in self._unlisted
+            for kind, watch in self.watches.items()
+        )
 
     def stalled(self) -> list[str]:
-        """The watches that have had no answer for too long."""
+        """The vital watches that have had no answer for too long. A restart cures no other."""
         since = time.monotonic() - STALLED_SECONDS
-        return [
-            f"the watch of {k.plural}" for k, watch in self.watches.items() if watch.heard < since
-        ]
+        return [f"the watch of {kind.plural}" for kind in VITAL if self.watches[kind].heard < since]
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._discovery.run())
+            tasks.create_task(self._look_for_broken_kinds())
             for watch in self.watches.values():
                 tasks.create_task(watch.run())
+
+    async def _look_for_broken_kinds(self) -> None:
+        """Do without each kind that keeps failing while the server gives us nodes and pods."""
+        server_back_at = time.monotonic()
+        while True:
+            await asyncio.sleep(_LOOK_SECONDS)
+            if not all(self.watches[kind].current for kind in VITAL):
+                server_back_at = time.monotonic()
+                continue
+            unlisted = {
+                kind: watch.has_listed
+                for kind, watch in self.watches.items()
+                if not watch.current
+                and (kind in self._unlisted or watch.is_out_of_order(server_back_at))
+            }
+            if unlisted != self._unlisted:
+                self._do_without(unlisted)
+
+    def _do_without(self, unlisted: dict[Kind, bool]) -> None:
+        for kind in unlisted.keys() - self._unlisted.keys():
+            log.warning("%s cannot be listed, so the jobs that depend on them wait", kind.resource)
+        for kind in self._unlisted.keys() - unlisted.keys():
+            log.info("%s can be listed again", kind.resource)
+        metrics.UNLISTED.clear()
+        for kind in unlisted:
+            metrics.UNLISTED.labels(kind.resource).set(1)
+        self._unlisted = unlisted
+        self.reader.do_without(unlisted)
+        self.changed.set()
+
+    def set_aside(self, stage: str, key: GangKey, error: Exception) -> InternalError:
+        """Report an unexpected error, and have the gang wait with it until it changes."""
+        faults.report(stage, key, error)
+        reason = InternalError(type(error).__name__)
+        self.reader.set_aside(key, reason)
+        self.changed.set()
+        return reason
 
     def take(self) -> tuple[list[Fact], list[Record]]:
         """The facts since the last call, and the records that changed `state`, jobs included."""
@@ -93,15 +142,22 @@ class ClusterCache:
         if kind in _READ:
             self.reader.update(kind, item)
         self._note(kind, item)
-        if self._listener:
-            self._listener.update(kind, item)
+        try:
+            if self._listener:
+                self._listener.update(kind, item)
+        except Exception as error:
+            faults.report("read", named(kind, item.metadata), error)
 
     def delete(self, kind: Kind, identity: Identity) -> None:
         name, namespace, uid = identity.name, identity.namespace, identity.uid
         self.reader.delete(kind, (namespace, name), uid, just_now=bool(identity.resource_version))
-        self._note(kind, Object(metadata=Metadata(name=name, namespace=namespace, uid=uid)))
-        if self._listener:
-            self._listener.delete(kind, identity)
+        meta = Metadata(name=name, namespace=namespace, uid=uid)
+        self._note(kind, Object(metadata=meta))
+        try:
+            if self._listener:
+                self._listener.delete(kind, identity)
+        except Exception as error:
+            faults.report("read", named(kind, meta), error)
 
     def _note(self, kind: Kind, item: Object) -> None:
         """Remember that a job has changed, so that `take` reads its submission again."""
@@ -119,8 +175,11 @@ class _Feed:
     def update(self, item: Object) -> None:
         self.cache.update(self.kind, item)
 
-    def malformed(self, identity: Identity, problem: str) -> None:
-        self.update(stand_in(identity, problem))
+    def malformed(self, identity: Identity, error: Exception, data: Json) -> None:
+        item = undecoded(self.kind, error, data)
+        if not isinstance(error, msgspec.ValidationError):
+            faults.report("read", named(self.kind, item.metadata), error)
+        self.update(item)
 
     def delete(self, identity: Identity) -> None:
         self.cache.delete(self.kind, identity)

@@ -5,26 +5,37 @@ from collections.abc import Iterable, Mapping
 from functools import partial
 from http import HTTPStatus
 
-from gangline.dialects.core.objects import Kind, Malformed, Metadata, Object
+import msgspec
+
+from gangline.dialects.core.objects import NODE, POD, Json, Kind, Object
+from gangline.dialects.core.salvage import stand_in
 from gangline.errors import first_error
 from gangline.kube.client import ApiError, Client
 from gangline.kube.discovery import Discovery
 from gangline.kube.watch import Consumer, Identity, Watch
+from gangline.model.reasons import InternalError
 
 Listing = dict[Kind, list[Object]]
+VITAL = (NODE, POD)
+"""The kinds without which nothing can be decided. Any other holds up only what needs it."""
 
 
 async def list_kinds(
     client: Client, kinds: Iterable[Kind], namespace: str = "", *, needed: Kind | None = None
 ) -> Listing:
-    """List the kinds at once. If one is `needed`, any other that is forbidden counts as empty."""
+    """List the kinds at once. One that the server fails on is left out, unless it is `VITAL`.
+
+    If one is `needed`, any other that fails or is forbidden counts as empty.
+    """
     discovery = Discovery(client)
     await discovery.ask()
 
-    async def listed(kind: Kind) -> list[Object]:
+    async def listed(kind: Kind) -> list[Object] | None:
         try:
             return await list_objects(client, kind, namespace, discovery=discovery)
         except ApiError as error:
+            if error.transient and kind not in VITAL:
+                return [] if needed else None
             if error.status != HTTPStatus.FORBIDDEN or needed in (None, kind):
                 raise
             return []
@@ -34,7 +45,7 @@ async def list_kinds(
             lists = {kind: group.create_task(listed(kind)) for kind in kinds}
     except* ApiError as refusals:
         raise first_error(refusals) from None
-    return {kind: items.result() for kind, items in lists.items()}
+    return {kind: items for kind, task in lists.items() if (items := task.result()) is not None}
 
 
 async def list_objects(
@@ -47,7 +58,7 @@ async def list_objects(
 ) -> list[Object]:
     if discovery and not await discovery.may_serve(kind.versions):
         return []
-    found = _Collector()
+    found = _Collector(kind)
     path, *others = _paths(kind, namespace)
     try:
         await Watch(
@@ -72,6 +83,8 @@ def watch_of(
         consumer,
         params=kind.params,
         optional=kind.optional,
+        vital=kind in VITAL,
+        may_be_denied=bool(kind.only or kind.is_extra),
         often_denied=bool(kind.within),  # No Role can be made in a namespace that does not exist.
         fallbacks=others,
         may_be_served=partial(discovery.may_serve, kind.versions) if kind.optional else None,
@@ -85,14 +98,15 @@ def _paths(kind: Kind, namespace: str) -> list[str]:
 class _Collector:
     """A watch consumer that gathers the objects of a single list."""
 
-    def __init__(self) -> None:
+    def __init__(self, kind: Kind) -> None:
+        self._kind = kind
         self.items: list[Object] = []
 
     def update(self, item: Object) -> None:
         self.items.append(item)
 
-    def malformed(self, identity: Identity, problem: str) -> None:
-        self.update(stand_in(identity, problem))
+    def malformed(self, identity: Identity, error: Exception, data: Json) -> None:
+        self.update(undecoded(self._kind, error, data))
 
     def delete(self, identity: Identity) -> None:
         """Do nothing: a single list has no deletions."""
@@ -101,7 +115,9 @@ class _Collector:
         """Do nothing: the items are read only once the list is complete."""
 
 
-def stand_in(identity: Identity, problem: str) -> Malformed:
-    """A placeholder for an object that could not be decoded."""
-    meta = Metadata(name=identity.name, namespace=identity.namespace, uid=identity.uid)
-    return Malformed(metadata=meta, problem=problem)
+def undecoded(kind: Kind, error: Exception, data: Json) -> Object:
+    """A placeholder for an object that could not be decoded, by its own fault or by ours."""
+    if isinstance(error, msgspec.ValidationError):
+        return stand_in(kind, data, str(error))
+    fault = InternalError(type(error).__name__)
+    return stand_in(kind, data, str(fault), fault.error)

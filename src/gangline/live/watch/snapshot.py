@@ -1,9 +1,11 @@
 """Lists a cluster once, for the commands that only read."""
 
 import time
-from collections.abc import Container
+from collections.abc import Container, Iterable
 from typing import NamedTuple
 
+from gangline.dialects.core.objects import Kind
+from gangline.dialects.core.store import keep_quiet
 from gangline.dialects.framework.job import JobDialect
 from gangline.dialects.reader.job_list import submission_of
 from gangline.dialects.reader.reader import Reader
@@ -30,14 +32,18 @@ class Survey(NamedTuple):
 async def survey(client: Client, state_namespace: str) -> Survey:
     """List the cluster. If no `serve` has saved state, all batch schedulers' jobs count as ours."""
     saved = await StateStore(client, state_namespace).load()
-    return surveyed(await list_kinds(client, KINDS), saved, state_namespace)
+    listing = await list_kinds(client, KINDS)
+    return surveyed(listing, saved, state_namespace, [k for k in KINDS if k not in listing])
 
 
-def surveyed(listing: Listing, saved: SavedState | None, home: str = "") -> Survey:
+def surveyed(
+    listing: Listing, saved: SavedState | None, home: str = "", unlisted: Iterable[Kind] = ()
+) -> Survey:
     """Build a survey from listed objects. `home` is the namespace of Gangline's own objects."""
     settings = (saved or SavedState()).settings
     names: Container[str] = settings.scheduler_names if saved else BatchSchedulers()
-    reader = Reader(names, home)
+    reader = Reader(names, home, keep_quiet)
+    reader.do_without(dict.fromkeys(unlisted, False))
     adapt = settings.confinement.seen if saved else adopted
     listing = {
         kind: [*filter(None, (adapt(kind, each) for each in items))]

@@ -1,10 +1,12 @@
 """KAI's PodGroup."""
 
-from collections.abc import Collection, Iterator
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping
 
 from msgspec import field
 from msgspec.structs import replace
 
+from gangline.dialects.core.limits import Roles
 from gangline.dialects.core.objects import Fields, Kind, Metadata, Object
 from gangline.dialects.core.parsing import checked_size
 from gangline.dialects.core.store import Store
@@ -34,7 +36,7 @@ class GroupSpec(SubGroup):
     queue: str = ""
     priority_class_name: str = ""
     preemptibility: str = ""
-    sub_groups: tuple[SubGroup, ...] = ()
+    sub_groups: Roles[SubGroup] = ()
     preemption_delay: str = ""
     staleness_grace_period: str = ""
 
@@ -68,8 +70,12 @@ class KaiGroup(Dialect[GroupObject]):
         ]
         roles = tuple(Role(each.name, each.min_member) for each in leaves)
         localities = list(spec.topology_constraint.localities(store))
+        children: defaultdict[str, list[str]] = defaultdict(list)
         for each in spec.sub_groups:
-            localities += for_roles(each.topology_constraint.localities(store), _below(each, spec))
+            children[each.parent].append(each.name)
+        for each in spec.sub_groups:
+            if own := list(each.topology_constraint.localities(store)):
+                localities += for_roles(own, _below(each.name, children))
         class_name = spec.priority_class_name or (
             eldest(current(members)).raw_terms.priority_class if members else ""
         )
@@ -92,9 +98,11 @@ class KaiGroup(Dialect[GroupObject]):
             yield approximated("stalenessGracePeriod", "--repair-deadline counts in its place")
 
 
-def _below(top: SubGroup, spec: GroupSpec) -> tuple[str, ...]:
+def _below(top: str, children: Mapping[str, list[str]]) -> tuple[str, ...]:
     """The names of the subgroup and of all its descendants."""
-    names = [top.name]
-    for name in names:
-        names += [e.name for e in spec.sub_groups if e.parent == name and e.name not in names]
+    names, unvisited = {top}, [top]
+    while unvisited:
+        new = set(children.get(unvisited.pop(), ())) - names
+        names |= new
+        unvisited += new
     return tuple(sorted(names))

@@ -4,6 +4,7 @@ from typing import TypeAlias
 
 from msgspec import field
 
+from gangline.dialects.core.limits import Few
 from gangline.dialects.core.objects import (
     Fields,
     Kind,
@@ -33,14 +34,14 @@ class FlavorQuota(Fields):
     """One of a resource group's `flavors`."""
 
     name: str
-    resources: tuple[ResourceQuota, ...] = ()
+    resources: Few[ResourceQuota] = ()
 
 
 class ResourceGroup(Fields):
     """One of the `spec.resourceGroups` of a ClusterQueue or a Cohort."""
 
-    covered_resources: tuple[str, ...] = ()
-    flavors: tuple[FlavorQuota, ...] = ()
+    covered_resources: Few[str] = ()
+    flavors: Few[FlavorQuota] = ()
 
 
 class FairSharing(Fields):
@@ -80,7 +81,7 @@ class Checks(Fields):
 class QuotaSpec(Fields):
     """The fields that a ClusterQueue's `spec` and a Cohort's have in common."""
 
-    resource_groups: tuple[ResourceGroup, ...] = ()
+    resource_groups: Few[ResourceGroup] = ()
     fair_sharing: FairSharing = field(default_factory=FairSharing)
 
 
@@ -140,8 +141,8 @@ class FlavorSpec(Fields):
     """A ResourceFlavor's `spec`."""
 
     node_labels: dict[str, str] = {}
-    node_taints: tuple[TaintSpec, ...] = ()
-    tolerations: tuple[TolerationSpec, ...] = ()
+    node_taints: Few[TaintSpec] = ()
+    tolerations: Few[TolerationSpec] = ()
 
 
 class FlavorObject(Object):

@@ -125,7 +125,7 @@ class Cohorts(QueueDialect[CohortObject]):
             if isinstance(item, CohortObject):
                 return next(self.read(item, store)).guarantee
             return next(ClusterQueues().read(item, store)).guarantee
-        except InputError:
+        except Exception:  # Its own queue has the problem.
             return {}
 
     def queue_name(self, item: Object) -> str:

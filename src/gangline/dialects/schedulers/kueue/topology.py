@@ -1,9 +1,10 @@
 """Kueue's topology annotations, each of which is for one set of pods."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import msgspec
 
+from gangline.dialects.core.limits import Few
 from gangline.dialects.core.objects import Fields, Kind
 from gangline.dialects.core.parsing import parse_size
 from gangline.dialects.core.store import Store
@@ -38,7 +39,8 @@ class Slices(Fields):
 def localities(metadata: JobMetadata, store: Store) -> Iterator[Locality]:
     for roles, notes in metadata.by_roles[1:]:
         group = notes.get(_GROUP)
-        together = tuple(r for (r,), n in metadata.by_roles[1:] if group and n.get(_GROUP) == group)
+        alike = metadata.by_roles[1:] if group else ()
+        together = tuple(role for (role,), own in alike if own.get(_GROUP) == group)
         for word in ("required", "preferred"):
             if level := notes.get(f"{_SET}{word}-topology"):
                 found = at_level(TOPOLOGY, store, level, required=word == "required")
@@ -48,12 +50,12 @@ def localities(metadata: JobMetadata, store: Store) -> Iterator[Locality]:
             yield from for_roles(found, roles, parse_size(str(each.size), _SIZE))
 
 
-def _slices(notes: Mapping[str, str]) -> list[Slices]:
+def _slices(notes: Mapping[str, str]) -> Sequence[Slices]:
     if level := notes.get(_SLICE):
         if _SIZE not in notes:
             raise InputError(f"{_SLICE} needs {_SIZE}", value=_SLICE)
         return [Slices(topology=level, size=parse_size(notes[_SIZE], _SIZE))]
     try:
-        return msgspec.json.decode(notes.get(f"{_SLICE}-constraints", "[]"), type=list[Slices])
-    except msgspec.DecodeError as error:
+        return msgspec.json.decode(notes.get(f"{_SLICE}-constraints", "[]"), type=Few[Slices])
+    except (msgspec.DecodeError, RecursionError) as error:
         raise InputError(f"{_SLICE}-constraints: {error}", value=_SLICE) from error

@@ -8,6 +8,7 @@ import msgspec
 from msgspec import field
 
 from gangline.data import without_nulls
+from gangline.dialects.core.limits import Few, Roles, check_depth
 from gangline.dialects.core.objects import Fields, Json, Kind, Object, Template
 from gangline.dialects.core.parsing import checked_size
 from gangline.dialects.framework.hypernodes import NetworkTopology
@@ -50,7 +51,7 @@ class Policy(Fields):
 class Dependencies(Fields):
     """A task's `dependsOn`."""
 
-    name: tuple[str, ...] = ()
+    name: Roles[str] = ()
     iteration: str = ""
 
 
@@ -91,7 +92,7 @@ class Task(Fields):
     min_available: int | None = None
     max_retry: int = 0
     template: Json = {}
-    policies: tuple[Policy, ...] = ()
+    policies: Few[Policy] = ()
     depends_on: Dependencies = field(default_factory=Dependencies)
     partition_policy: Partitions | None = None
     topology_policy: str = ""
@@ -108,6 +109,7 @@ class Task(Fields):
         return self.max_retry or _DEFAULT_RETRIES
 
     def pod(self) -> Template:
+        check_depth(self.template)
         try:
             data = without_nulls(self.template)
             msgspec.convert(data, _Extended)
@@ -135,10 +137,10 @@ class Spec(Fields):
     max_retry: int = 0
     priority_class_name: str = ""
     ttl_seconds_after_finished: int | None = None
-    tasks: tuple[Task, ...] = ()
-    policies: tuple[Policy, ...] = ()
+    tasks: Roles[Task] = ()
+    policies: Few[Policy] = ()
     plugins: dict[str, tuple[str, ...] | None] = {}
-    volumes: tuple[Volume, ...] = ()
+    volumes: Few[Volume] = ()
     network_topology: NetworkTopology | None = None
     running_estimate: str = ""
 
@@ -185,7 +187,9 @@ class CommandObject(Object):
 
 
 JOB = Kind("batch.volcano.sh/v1alpha1", "Job", "jobs", JobObject, optional=True)
-COMMAND = Kind("bus.volcano.sh/v1alpha1", "Command", "commands", CommandObject, optional=True)
+COMMAND = Kind(
+    "bus.volcano.sh/v1alpha1", "Command", "commands", CommandObject, optional=True, is_extra=True
+)
 
 
 def validate(job: JobObject) -> None:
@@ -207,6 +211,7 @@ def validate(job: JobObject) -> None:
         raise InputError("maxRetry and ttlSecondsAfterFinished cannot be negative")
     _check_policies(spec.policies)
     _check_order(spec.tasks)
+    check_depth([job.status, *(each.volume_claim for each in spec.volumes)])
     paths = [volume.mount_path for volume in spec.volumes]
     has_claims = all(each.volume_claim_name or each.volume_claim for each in spec.volumes)
     if not (has_claims and all(paths)) or len(set(paths)) < len(paths):
@@ -221,7 +226,9 @@ def _check_task(job: JobObject, task: Task) -> None:
         problem = f"the task name {name!r} may have only a-z, 0-9 and dashes"
     elif len(f"{job.metadata.name}-{name}-{max(0, task.replicas - 1)}") > _LONGEST_NAME:
         problem = f"the pods of task {name} would have names over {_LONGEST_NAME} characters"
-    elif parts and parts.total_partitions * parts.partition_size != task.replicas:
+    elif parts and (
+        parts.partition_size < 0 or parts.total_partitions * parts.partition_size != task.replicas
+    ):
         problem = f"the partitions of task {name} do not add up to its replicas"
     elif not task.pod().spec.containers:
         problem = f"task {name} has no containers; check the indentation"

@@ -9,6 +9,7 @@ import msgspec
 from msgspec import Struct, field
 
 from gangline.data import without_nulls
+from gangline.dialects.core.limits import LONGEST_NAME, Few, at_most
 from gangline.dialects.core.objects import ConfigMapObject, Kind, Quantities, is_home
 from gangline.dialects.core.store import Store
 from gangline.dialects.framework.queue import read_amounts
@@ -93,7 +94,7 @@ class Partition(Strict):
 
     name: str = "default"
     queues: tuple[Node, ...] = ()
-    placementrules: tuple[Rule, ...] = ()
+    placementrules: Few[Rule] = ()
     limits: tuple[Any, ...] = ()
     nodesortpolicy: dict[str, Any] = {}
     preemption: Preemption = field(default_factory=Preemption)
@@ -127,9 +128,23 @@ def text_in(store: Store) -> str | None:
     return None
 
 
-@lru_cache(maxsize=4)
 def read_config(text: str) -> Config:
     """Parse and check the text of queues.yaml. Raises InputError."""
+    if isinstance(found := _config_or_error(text), InputError):
+        raise InputError(str(found), value=found.value)
+    return found
+
+
+@lru_cache(maxsize=4)
+def _config_or_error(text: str) -> Config | InputError:
+    """The error is cached too, or else a broken file would be parsed again for every job."""
+    try:
+        return _parsed(text)
+    except InputError as error:
+        return error
+
+
+def _parsed(text: str) -> Config:
     try:
         partitions = msgspec.convert(next(parse_yaml(KEY, text), [None])[0], File).partitions
     except msgspec.ValidationError as error:
@@ -173,6 +188,7 @@ def decoded(annotations: Mapping[str, str], name: str, form: type[_Form]) -> _Fo
 
 
 def _walk(name: str, node: Node) -> Iterator[tuple[str, Node]]:
+    at_most(LONGEST_NAME, name, "characters in a queue's name")
     yield name, node
     for child in node.queues:
         yield from _walk(f"{name}.{child.name.lower()}", child)

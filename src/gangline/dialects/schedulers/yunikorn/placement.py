@@ -2,11 +2,14 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from typing import Annotated
 
+from msgspec import Meta
 from msgspec.structs import replace
 
+from gangline.dialects.core.limits import LONGEST_NAME, at_most
 from gangline.dialects.core.objects import NAMESPACE, Fields, Object
+from gangline.dialects.core.patterns import is_found
 from gangline.dialects.core.store import Store
 from gangline.dialects.framework.convention import Convention, JobMetadata
 from gangline.dialects.framework.queue import read_amounts
@@ -43,6 +46,7 @@ ANNOTATIONS = (
 """The annotations that mark a pod as YuniKorn's, as any of `LABELS` does."""
 
 _FALLBACK = f"{ROOT}.default"
+_MOST_LEVELS = 32
 _QUOTAS = ("namespace.quota", "namespace.guaranteed", "namespace.maxApps")
 
 
@@ -50,7 +54,7 @@ class User(Fields):
     """The JSON of the `user.info` annotation."""
 
     user: str = "nobody"
-    groups: tuple[str, ...] = ()
+    groups: Annotated[tuple[str, ...], Meta(max_length=1024)] = ()
 
 
 class YuniKornLabels(Convention):
@@ -145,6 +149,9 @@ class _Application:
             if not (parent := self._place(rule.parent) if rule.parent else ROOT):
                 return None
             name = f"{parent}.{name if rule.name.lower() == 'fixed' else _escaped(name)}"
+        if name not in self._nodes:
+            at_most(LONGEST_NAME, name, "characters in its queue's name")
+            at_most(_MOST_LEVELS, name.split("."), "levels in its queue's name")
         return name if (rule.create and all(name.split("."))) or name in self._nodes else None
 
     def _name(self, rule: Rule) -> str:
@@ -181,7 +188,6 @@ def _passes(rule: Filter, user: User) -> bool:
 
 def _is_among(name: str, wanted: tuple[str, ...]) -> bool:
     """Whether a filter's list has the name. A list of one may be a regular expression."""
-    if len(wanted) == 1 and re.search(r"[\^$*+?()\[{}|]", wanted[0]):
-        with suppress(re.error):
-            return bool(re.search(wanted[0], name[:256]))
-    return name in wanted
+    is_pattern = len(wanted) == 1 and re.search(r"[\^$*+?()\[{}|]", wanted[0])
+    found = is_found(wanted[0], name[:256]) if is_pattern else None
+    return name in wanted if found is None else found

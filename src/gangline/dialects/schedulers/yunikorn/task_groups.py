@@ -5,6 +5,7 @@ from collections.abc import Collection
 from msgspec import Struct
 from msgspec.structs import replace
 
+from gangline.dialects.core.limits import MOST_ROLES, at_most
 from gangline.dialects.core.objects import (
     Affinity,
     Container,
@@ -66,6 +67,7 @@ class TaskGroups(Dialect[Object]):
             return gang
         first = eldest(current(declaring))
         groups = decoded(first.meta.annotations, "task-groups", list[TaskGroup]) or []
+        at_most(MOST_ROLES, groups, "task groups")
         sets = [PodSet(each.name, _template(each), each.minmember, is_late=True) for each in groups]
         if first.pod.role not in {each.role for each in sets if each.count}:
             sets = [each for each in sets if each.role != first.pod.role]
