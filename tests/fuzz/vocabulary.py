@@ -36,7 +36,7 @@ EXPRESSIONS = (
     "device.capacity['gpu.test'].memory.compareTo(quantity('1e400')) < 0",
     "device.attributes['gpu.test'].version.isGreaterThan(semver('x'))",
     f"{_LIST}.all(a, {_LIST}.all(b, a == b))",
-    " && ".join(["device.driver != 'x'"] * 400),
+    " && ".join(["device.driver != 'x'"] * 300),
 )
 ODD_TEXT = (
     *(

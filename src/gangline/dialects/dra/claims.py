@@ -73,6 +73,7 @@ def with_claims(
     held: list[tuple[str, str, str]] = []
     milli: Counter[str] = Counter()
     reach: list[NodeSelector] = []
+    expressions: set[str] = set()
     for each in item.spec.resource_claims[:MOST_DEVICE_CLAIMS]:  # A pod with more waits.
         name = names.get(each.name)
         estimate = 0
@@ -86,6 +87,8 @@ def with_claims(
         else:
             try:
                 spec = found.spec if found else _planned(pod.namespace, each, store)
+                expressions.update(_expressions(spec))
+                check_cost(expressions)
                 claim, estimate = _claim(each.name, spec, store)
             except _Blocked as blocked:
                 blocker = blocker or blocked.reason
@@ -151,13 +154,16 @@ def _requests(spec: ClaimSpec) -> Iterator[list[tuple[str, Exactly]]]:
         yield options or [(request.name, request.exactly or request)]
 
 
+def _expressions(spec: ClaimSpec) -> Iterator[str]:
+    asked = (each for options in _requests(spec) for _, each in options)
+    return (s.cel.expression for each in asked for s in each.selectors if s.cel)
+
+
 def _claim(name: str, spec: ClaimSpec, store: Store) -> tuple[Claim, int]:
     """The claim for the engine, and the most thousandths of a GPU that it is likely to cost."""
     if not all(each.match_attribute for each in spec.devices.constraints):
         raise _Blocked(Unsupported(f"the claim {name}", "distinctAttribute"))
     check_depth(spec.devices.config)
-    asked = (each for options in _requests(spec) for _, each in options)
-    check_cost({s.cel.expression for each in asked for s in each.selectors if s.cel})
     requests: list[Mapping[Want, int]] = [
         dict(_want(own, asked, store) for own, asked in options) for options in _requests(spec)
     ]

@@ -13,8 +13,8 @@ from gangline.model.quantity import parse_milli
 
 _PLACE = 10**6
 # Kubernetes allows one expression a cost that takes tens of milliseconds, for every device.
-_MOST_COST = 20_000
-_MOST_EXPRESSIONS = 64
+_MOST_COST = 8000
+_MOST_EXPRESSIONS = 32
 _LEAST_TURNS = 8
 _LOOP_OR_BRACKET = re.compile(r"\b(?:all|exists|exists_one|map|filter)\s*\(|[()]")
 _STRING = re.compile(r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'""")
