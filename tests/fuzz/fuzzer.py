@@ -33,18 +33,24 @@ _ROLES = ("launcher", "worker", "node", "headgroup")
 class Fuzzer:
     """Acts through an `api`, whose writes return the object, or None if they are refused."""
 
-    def __init__(self, seed, api, giants=1.0):
-        """`giants` is the share of the very large objects that is sent. They are slow to store."""
+    def __init__(self, seed, api, giants=1.0, number=0, of=1):
+        """`giants` is the share of the very large objects that is sent. They are slow to store.
+
+        Several fuzzers can work at once. Each has its own kinds, and its own names for pods.
+        """
+        self._number, self._of = number, of
+        own = (k for i, k in enumerate(ALL_KINDS) if (0 if k in _QUEUES else i % of) == number)
+        self._weights = {kind: _WEIGHTS.get(kind, 1) for kind in own} | {POD: _WEIGHTS[POD] / of}
         self._giant_odds, self._giants = giants, []
         self.accepted, self.refused, self.edited = Counter(), Counter(), Counter()
-        self._api, self.chance = api, random.Random(seed)
+        self._api, self.chance = api, random.Random(seed * of + number)
         self._seeds, self._damage = Seeds(self.chance), Damage(self.chance)
         self._made = {}
 
     def furnish(self):
         """Make the nodes and classes that most pods need, and one of each other kind."""
-        for kind in ALL_KINDS:
-            names = self._seeds.names_for(kind)
+        for kind in self._weights:
+            names = self._names_for(kind)
             for name in names if kind in (NODE, PRIORITY_CLASS) else names[:1]:
                 self._create(kind, name, odds=0)
 
@@ -60,8 +66,12 @@ class Fuzzer:
         return job
 
     def _add(self):
-        kind = self.chance.choices(ALL_KINDS, [_WEIGHTS.get(each, 1) for each in ALL_KINDS])[0]
-        self._create(kind, self.chance.choice(self._seeds.names_for(kind)), odds=0.6)
+        (kind,) = self.chance.choices([*self._weights], [*self._weights.values()])
+        self._create(kind, self.chance.choice(self._names_for(kind)), odds=0.6)
+
+    def _names_for(self, kind):
+        names = self._seeds.names_for(kind)
+        return names[self._number :: self._of] if kind is POD else names
 
     def _create(self, kind, name, odds):
         manifest = self._seeds.maker(kind)(name)
@@ -164,7 +174,7 @@ class Fuzzer:
 
     def _run_pods(self):
         """Move a few pods on: those that are bound run or end, and those that were stopped go."""
-        for namespace, name, is_leaving in self._api.bound_pods():
+        for namespace, name, is_leaving in () if self._number else self._api.bound_pods():
             if is_leaving:
                 self._api.delete(POD, namespace, name, 0)
                 with suppress(KeyError):

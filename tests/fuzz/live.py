@@ -85,7 +85,7 @@ class Live:
         self.webhook_failures = []
         self._server = cluster.server
         tls = Login(cluster.folder.kubeconfig).load().tls
-        self._http = urllib3.PoolManager(ssl_context=tls, timeout=120, retries=False)
+        self._http = urllib3.PoolManager(ssl_context=tls, maxsize=8, timeout=120, retries=False)
         self._seen = set()
 
     def create(self, kind, manifest):

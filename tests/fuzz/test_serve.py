@@ -4,6 +4,7 @@ import os
 import re
 import sys
 import time
+from collections import Counter
 from itertools import count
 
 import pytest
@@ -23,8 +24,9 @@ from tests.support.manifests import node, pod, priority_class, queue
 OBJECTS = int(os.environ.get("GANGLINE_TEST_FUZZ_OBJECTS", "400"))
 SEED = int(os.environ.get("GANGLINE_TEST_FUZZ_SEED", "1"))
 _KEY = "fuzz"
-_STEPS_PER_BYSTANDER = 40
-_BYSTANDERS_PER_LOOK = 25
+_FUZZERS = 6
+_STEPS_PER_BYSTANDER = 25
+_BYSTANDERS_PER_LOOK = 12
 _ALARMS = re.compile(r"(?s)(Traceback|starting over|drift in books|will not survive).{0,6000}")
 
 
@@ -104,30 +106,38 @@ def serve(cluster, tmp_path, monkeypatch):
         serve.kill()
 
 
+def take_steps(fuzzer):
+    fuzzer.remove_giants()
+    for _ in range(_STEPS_PER_BYSTANDER):
+        fuzzer.step()
+
+
 @pytest.mark.slow
 @pytest.mark.timeout(400 + OBJECTS)
 def test_no_object_ends_serve_or_holds_it_up(cluster, serve):
     onlooker, api, began = Onlooker(cluster, serve), Live(cluster), time.monotonic()
-    fuzzer = Fuzzer(SEED, api, giants=0.1)
-    fuzzer.furnish()
+    fuzzers = [Fuzzer(SEED, api, 0.1, number, _FUZZERS) for number in range(_FUZZERS)]
+    cluster.each(Fuzzer.furnish, fuzzers)
     for turn in count(1):
-        for _ in range(_STEPS_PER_BYSTANDER):
-            fuzzer.step()
+        cluster.each(take_steps, fuzzers)
         onlooker.see_a_bystander_bound()
+        accepted, edited, refused = (
+            sum((getattr(each, name) for each in fuzzers), Counter())
+            for name in ("accepted", "edited", "refused")
+        )
         assert not api.webhook_failures
-        is_over = fuzzer.accepted.total() >= OBJECTS
+        is_over = accepted.total() >= OBJECTS
         if is_over or turn % _BYSTANDERS_PER_LOOK == 0:
-            onlooker.ask_questions(fuzzer.chance, fuzzer.damaged_job())
+            onlooker.ask_questions(fuzzers[0].chance, fuzzers[0].damaged_job())
             api.collect_garbage()
             print(
-                f"{time.monotonic() - began:.0f} s: {fuzzer.accepted.total()} objects and "
-                f"{fuzzer.edited.total()} edits accepted, {fuzzer.refused.total()} refused; "
+                f"{time.monotonic() - began:.0f} s: {accepted.total()} objects and "
+                f"{edited.total()} edits accepted, {refused.total()} refused; "
                 f"{onlooker.total('binds') - turn} binds, {onlooker.total('stops')} stops; "
                 f"{turn} bystanders; longest slice {max(onlooker.slices)[0]} s"
             )
-        fuzzer.remove_giants()
         if is_over:
             break
-    assert set(+fuzzer.accepted) == SERVED
+    assert set(accepted) == SERVED
     assert onlooker.total("binds") > turn and onlooker.total("reports")
     assert not [each for each in onlooker.slices if each[0] > 1]
