@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from http import HTTPStatus
 from itertools import groupby, islice
 
@@ -14,7 +15,16 @@ import msgspec
 
 from gangline.data import difference
 from gangline.dialects.core import keys
-from gangline.dialects.core.objects import POD, Json, Malformed, Object, PodObject, PodSpec, named
+from gangline.dialects.core.objects import (
+    POD,
+    Json,
+    Malformed,
+    Metadata,
+    Object,
+    PodObject,
+    PodSpec,
+    named,
+)
 from gangline.dialects.pods.pod import stage_of
 from gangline.dialects.reader.reader import Reader
 from gangline.dialects.schedulers.volcano.group import Volcano
@@ -38,6 +48,7 @@ from gangline.engine import Engine
 from gangline.errors import first_error
 from gangline.kube.certificates import ssh_keys
 from gangline.kube.client import ApiError, Client
+from gangline.kube.nesting import at_any_depth
 from gangline.live.process.faults import SetAside, contained
 from gangline.model.decisions import Phase
 from gangline.model.facts import GangKey, Stage
@@ -186,7 +197,7 @@ class VolcanoController:
                 f"{JOB.address(job)}/status",
                 {"metadata": {"resourceVersion": version}, "status": patch},
             )
-            if msgspec.json.decode(written, type=Object).metadata.resource_version != version:
+            if _metadata_in(written).resource_version != version:
                 run.superseded = version
         del run.news.commands[: len(news.commands)]
         if patch.keys() & {"retryCount", "version"}:
@@ -309,7 +320,7 @@ class VolcanoController:
         """Patch an object that exists already. Raises ApiError unless the job owns it."""
         name = item["metadata"]["name"]
         path = f"{path_of(item)}/{name}"
-        owner = msgspec.json.decode(await self._client.get(path), type=Object).metadata.controller
+        owner = _metadata_in(await self._client.get(path)).controller
         if not owner or owner.uid != job.metadata.uid:
             raise ApiError(
                 HTTPStatus.CONFLICT, f"the {item['kind']} {name} exists, and is not its own"
@@ -360,6 +371,10 @@ class VolcanoController:
                 )
         except ApiError as error:
             log.warning("cannot obey the Command %s/%s: %s", meta.namespace, meta.name, error)
+
+
+def _metadata_in(answer: bytes) -> Metadata:
+    return at_any_depth(partial(msgspec.json.decode, type=Object), answer).metadata
 
 
 def _note_departure(run: _Run, pod: PodObject) -> None:
