@@ -57,7 +57,7 @@ class Fuzzer:
     def step(self):
         chance = self.chance
         act = chance.choices((self._add, self._edit, self._remove, self._run_pods), (14, 3, 1, 2))
-        act[0]()
+        (act[0] if self._made else self._add)()
 
     def damaged_job(self):
         job = self._seeds.Job("") | {"apiVersion": JOB.api_version, "kind": JOB.name}

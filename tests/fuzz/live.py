@@ -113,8 +113,7 @@ class Live:
 
     def bound_pods(self):
         """The pods that were bound, or began to leave, since the last call."""
-        listed = self._call("GET", f"{POD.path()}?fieldSelector=spec.nodeName!=", None)
-        metas = [each["metadata"] for each in listed["items"]] if listed else []
+        metas = self._list(f"{POD.path()}?fieldSelector=spec.nodeName!=")
         now = {
             (meta["namespace"], meta["name"], "deletionTimestamp" in meta, meta["uid"])
             for meta in metas
@@ -128,10 +127,13 @@ class Live:
         for namespace in WORK:
             query = "?gracePeriodSeconds=0&labelSelector=volcano.sh/job-name"
             self._call("DELETE", POD.path(namespace) + query, None)
-            groups = self._call("GET", Volcano.kind.path(namespace), None)
-            for name in (each["metadata"]["name"] for each in groups["items"]):
+            for name in (meta["name"] for meta in self._list(Volcano.kind.path(namespace))):
                 if len(name) > 36:  # It ends in its job's UID.
                     self.delete(Volcano.kind, namespace, name, 0)
+
+    def _list(self, path):
+        listed = self._call("GET", f"{path}{'&' if '?' in path else '?'}resourceVersion=0", None)
+        return [each["metadata"] for each in (listed and listed["items"]) or ()]
 
     def _call(self, method, path, body, content_type="application/json"):
         """The metadata of the object or list that is answered, or None if there is a refusal."""
