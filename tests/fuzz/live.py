@@ -144,7 +144,9 @@ class Live:
             response = self._http.request(method, self._server + path, body=data, headers=headers)
         except urllib3.exceptions.ProtocolError:  # Warnings can be too many for a header.
             return None
-        if b"failed calling webhook" in response.data and response.status >= 500:
+        # A time-out may be the machine's doing. The loop's CPU time tells whether it is `serve`'s.
+        is_failure = b"failed calling webhook" in response.data and response.status >= 500
+        if is_failure and b"deadline exceeded" not in response.data:
             self.webhook_failures.append(response.data[:500])
         return json.loads(shallow(response.data)) if response.status < 300 else None
 
