@@ -367,7 +367,12 @@ class Watch(Generic[Item]):
         self._consumer.flush()
 
 
-def _plain(raw: msgspec.Raw) -> Any:
+def decoded(answer: bytes, fields: type[Item]) -> Item:
+    """One object that was asked for by name, read as leniently as a watch reads it."""
+    return msgspec.convert(_plain(answer), fields)
+
+
+def _plain(raw: msgspec.Raw | bytes) -> Any:
     return without_nulls(msgspec.json.decode(shallow(bytes(raw))))
 
 

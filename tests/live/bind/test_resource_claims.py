@@ -196,3 +196,10 @@ def copied(cluster, documents, prefix, **fields):
         meta = {"name": f"{prefix}-{index}", "annotations": {"gangline.dev/fake-duration": "1h"}}
         spec = spec | fields | {"resourceClaims": own}
         yield {"apiVersion": "v1", "kind": "Pod", "metadata": meta, "spec": spec}
+
+
+def test_a_claim_that_asks_for_nothing_is_allocated(cluster, serve):
+    empty = resource_claim("empty") | {"spec": {"devices": {}}}
+    cluster.create(node("n"), device_slice("n", device("g")), empty, claimant("p", claim="empty"))
+    serve()
+    cluster.await_bound("p")

@@ -17,6 +17,7 @@ from gangline.dialects.dra.objects import RESOURCE_CLAIM, ClaimObject
 from gangline.dialects.reader.reader import Reader
 from gangline.errors import GanglineError
 from gangline.kube.client import ApiError, Client
+from gangline.kube.watch import decoded
 from gangline.model.decisions import Placement
 from gangline.model.facts import Pod
 
@@ -106,7 +107,7 @@ class Allocator:
         known = self._reader.store.get(RESOURCE_CLAIM, name, ClaimObject)
         path = RESOURCE_CLAIM.address(known) if known else RESOURCE_CLAIM.path(*name)
         body = await self._client.get(path)
-        claim = msgspec.json.decode(body, type=ClaimObject)
+        claim = decoded(body, ClaimObject)
         raw = msgspec.json.decode(body, type=_RawClaim)
         pods = {each.pod.uid: each.pod.name for _, each in users}
         own, first = users[0]

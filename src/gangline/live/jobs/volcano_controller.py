@@ -7,11 +7,8 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
 from http import HTTPStatus
 from itertools import groupby, islice
-
-import msgspec
 
 from gangline.data import difference
 from gangline.dialects.core import keys
@@ -19,7 +16,6 @@ from gangline.dialects.core.objects import (
     POD,
     Json,
     Malformed,
-    Metadata,
     Object,
     PodObject,
     PodSpec,
@@ -48,7 +44,7 @@ from gangline.engine import Engine
 from gangline.errors import first_error
 from gangline.kube.certificates import ssh_keys
 from gangline.kube.client import ApiError, Client
-from gangline.kube.nesting import at_any_depth
+from gangline.kube.watch import decoded
 from gangline.live.process.faults import SetAside, contained
 from gangline.model.decisions import Phase
 from gangline.model.facts import GangKey, Stage
@@ -197,7 +193,7 @@ class VolcanoController:
                 f"{JOB.address(job)}/status",
                 {"metadata": {"resourceVersion": version}, "status": patch},
             )
-            if _metadata_in(written).resource_version != version:
+            if decoded(written, Object).metadata.resource_version != version:
                 run.superseded = version
         del run.news.commands[: len(news.commands)]
         if patch.keys() & {"retryCount", "version"}:
@@ -320,7 +316,7 @@ class VolcanoController:
         """Patch an object that exists already. Raises ApiError unless the job owns it."""
         name = item["metadata"]["name"]
         path = f"{path_of(item)}/{name}"
-        owner = _metadata_in(await self._client.get(path)).controller
+        owner = decoded(await self._client.get(path), Object).metadata.controller
         if not owner or owner.uid != job.metadata.uid:
             raise ApiError(
                 HTTPStatus.CONFLICT, f"the {item['kind']} {name} exists, and is not its own"
@@ -371,10 +367,6 @@ class VolcanoController:
                 )
         except ApiError as error:
             log.warning("cannot obey the Command %s/%s: %s", meta.namespace, meta.name, error)
-
-
-def _metadata_in(answer: bytes) -> Metadata:
-    return at_any_depth(partial(msgspec.json.decode, type=Object), answer).metadata
 
 
 def _note_departure(run: _Run, pod: PodObject) -> None:

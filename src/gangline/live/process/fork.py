@@ -10,7 +10,7 @@ import pickle
 import signal
 from collections.abc import Callable
 from contextlib import suppress
-from typing import NoReturn, TypeVar
+from typing import NoReturn, TypeVar, cast
 
 from gangline.errors import GanglineError
 from gangline.live.process import faults
@@ -39,20 +39,18 @@ async def in_child(
             finally:
                 os.close(sink)
             try:
-                answer: tuple[_Result | GanglineError, list[faults.Fault]]
-                answer = pickle.loads(await asyncio.to_thread(pipe.read))
+                outcome, met = pickle.loads(await asyncio.to_thread(pipe.read))
             finally:
                 with suppress(ProcessLookupError, ChildProcessError):
                     os.kill(child, signal.SIGKILL)
                     asyncio.get_running_loop().run_in_executor(None, os.waitpid, child, 0)
     except (OSError, EOFError, pickle.UnpicklingError) as error:
         raise GanglineError(f"the child process gave no answer: {error!r}") from error
-    outcome, met = answer
     for fault in met:
         faults.publish(fault)
     if isinstance(outcome, GanglineError):
         raise outcome
-    return outcome
+    return cast(_Result, outcome)
 
 
 def _be_child(work: Callable[[], object], sink: int, niceness: int, stage: str) -> NoReturn:
