@@ -35,7 +35,6 @@ def api_server(folder, binaries):
     """Yields a `Cluster` with every CRD and the fuzzer's namespaces."""
     folder.create(record := Record(str(binaries)))
     children = Children(folder, record)
-    children.variables |= {"GOGC": "400", "GOMEMLIMIT": "4GiB"}  # It saves a good part of the CPU.
 
     async def start():
         _, port = control_plane.write_credentials(folder)
