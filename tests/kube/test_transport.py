@@ -188,7 +188,7 @@ def pod_is(uid="u", node=""):
 async def test_a_booking_is_given_back_only_when_the_pod_is_known_to_be_unbound(steps, given_back):
     script, failures = Script(*steps), []
     async with script.client() as client, asyncio.TaskGroup() as tasks:
-        binder = Binder(client, failures.append, lambda: None)
+        binder = Binder(client, failures.append, lambda: None, pytest.fail)
         running = tasks.create_task(binder.run())
         binder.submit(
             Bind(GangKey("ns", "g"), (Placement(Pod("u", "ns", "p", Shape()), "n"),), True)

@@ -8,7 +8,9 @@ from pathlib import Path
 
 from gangline.cli.main import main
 from gangline.dialects.reader import reader
+from gangline.engine.actions import start
 from gangline.live import webhook
+from gangline.live.bind import binder
 from gangline.live.bind.volumes import Provisioner
 from gangline.live.jobs import evictor, suspender, volcano_controller
 from gangline.live.status import gangs
@@ -16,11 +18,12 @@ from gangline.views import jobs
 from gangline.web import api
 
 
-def plant(holder, name, sign):
+def plant(holder, name, sign, about=lambda *arguments: arguments):
     sound = getattr(holder, name)
 
     def planted(*arguments, **options):
-        if sign in repr(arguments) and Path(os.environ["PLANTED"]).exists():
+        shown = repr(about(*arguments))
+        if sign in shown and Path(os.environ["PLANTED"]).exists():
             raise ZeroDivisionError(sign)
         return sound(*arguments, **options)
 
@@ -29,6 +32,8 @@ def plant(holder, name, sign):
 
 if __name__ == "__main__":
     plant(reader, "read_pod", "bad-read")
+    plant(start, "alternatives", "bad-decide", lambda _, gang, *rest: gang.key)
+    plant(binder, "binding", "bad-post")
     plant(Provisioner, "is_needed", "bad-bind")
     plant(Provisioner, "provide", "bad-volume")
     plant(evictor, "eviction", "bad-stop")

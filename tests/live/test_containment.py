@@ -58,10 +58,14 @@ def test_an_error_at_any_stage_sets_one_gang_aside_until_it_changes(cluster, pla
     task = {"name": "t", "replicas": 1, "template": {"spec": make.pod_spec()}}
     volcano = resource("batch.volcano.sh/v1alpha1", "Job", "bad-control", spec={"tasks": [task]})
     bad = [pod("bad-read", 1), pod("bad-bind", 8), pod("bad-report", 9), pod("bad-row", 9)]
-    bad.append(pod("bad-volume", 8, volumes=make.mounts("c")))
+    bad += [
+        pod("bad-decide", 8),
+        pod("bad-post", 8),
+        pod("bad-volume", 8, volumes=make.mounts("c")),
+    ]
     cluster.create(node("n"), late | {"volumeBindingMode": "WaitForFirstConsumer"}, claim)
     cluster.create(*bad, volcano, make.job("bad-resume", 1), make.priority_class("urgent", 9))
-    for name in ("bad-read", "bad-bind", "bad-report", "bad-volume"):
+    for name in ("bad-read", "bad-bind", "bad-decide", "bad-post", "bad-report", "bad-volume"):
         assert cluster.await_message(name, FAULT)["reason"] == "InternalError"
     eventually(lambda: FAULT in str(cluster.get(volcano).get("status")))
     assert why(cluster, "bad-bind")["reason"] == "InternalError"
@@ -80,10 +84,19 @@ def test_an_error_at_any_stage_sets_one_gang_aside_until_it_changes(cluster, pla
     assert (ask("jobs/bad-api").status, FAULT in ask("jobs/bad-api").data.decode()) == (500, True)
     reasons = {each["name"]: each["reason"] for each in ask("jobs").json()["jobs"]}
     assert (reasons["bad-row"], reasons["bad-stop"]) == ("InternalError", None)
-    assert errors(planted) == {"read", "bind", "report", "control", "stop", "webhook", "api"}
+    assert errors(planted) == {
+        "read",
+        "decide",
+        "bind",
+        "report",
+        "control",
+        "stop",
+        "webhook",
+        "api",
+    }
     assert "gangline_report_errors_total 0" not in planted.fetch("/metrics")
     logged = re.findall(r"stage is contained to .*/(bad-[a-z]+): ", planted.log.read_text())
-    assert len(logged) == len(set(logged)) == 9
+    assert len(logged) == len(set(logged)) == 11
 
     planted.mend()
     cluster.each(cluster.delete, [pod("urgent"), pod("bad-stop")])

@@ -76,7 +76,9 @@ class Scheduler:
         self._decision_log = DecisionLog()
         client.guard = elector.guard
         metrics.LEADER.set_function(lambda: elector.leads)
-        engine = self.engine = Engine.restore(settings.policy, settings.growable)
+        engine = self.engine = Engine.restore(
+            settings.policy, settings.growable, on_error=faults.report_undecided
+        )
         names = settings.scheduler_names
         reader = self._reader = Reader(names, state_store.namespace, faults.report_unread)
         self.cache = ClusterCache(
@@ -85,7 +87,7 @@ class Scheduler:
         self.wake, set_aside = self.cache.changed, self.cache.set_aside
         self._history_writer = history_writer
         tasks = self._tasks = asyncio.TaskGroup()
-        self._binder = Binder(client, self._learn, self.wake.set)
+        self._binder = Binder(client, self._learn, self.wake.set, set_aside)
         self._keepers = Keepers(client, engine, state_store.namespace, settings.keeper_image)
         self._prebinder = PreBinder(
             reader,

@@ -52,7 +52,9 @@ class Shadow:
     ) -> None:
         client.guard = forbid_writes
         metrics.SHADOW.set(1)
-        self.engine = Engine.restore(settings.policy, settings.growable)
+        self.engine = Engine.restore(
+            settings.policy, settings.growable, on_error=faults.report_undecided
+        )
         reader = Reader(BatchSchedulers(), report=faults.report_unread)
         self.cache = ClusterCache(client, reader, KINDS, adapt=adopted)
         self._settings, self._history_writer = settings, history_writer

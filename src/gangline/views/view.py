@@ -1,5 +1,6 @@
 """A cluster loaded into a private engine, whose decisions nobody carries out."""
 
+import logging
 import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -11,6 +12,8 @@ from gangline.model.decisions import Standing
 from gangline.model.facts import GangKey
 from gangline.records.snapshot import Snapshot
 from gangline.records.state import Present, facts_in
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -31,10 +34,14 @@ class View:
     @classmethod
     def of(cls, snapshot: Snapshot, reader: Reader | None = None, *, decide: bool = True) -> "View":
         facts = [*snapshot.settings.growable, *facts_in(snapshot.records)]
-        engine = Engine.restore(snapshot.settings.policy, facts, snapshot.memory)
+        engine = Engine.restore(snapshot.settings.policy, facts, snapshot.memory, _log_error)
         engine.decide(snapshot.at, limit=math.inf if decide else 0)
         return cls(engine, snapshot.at, snapshot.records, snapshot.foreign, reader)
 
     @cached_property
     def standings(self) -> list[Standing]:
         return self.engine.standings()
+
+
+def _log_error(gang: GangKey, error: Exception) -> None:
+    log.error("an internal error is contained to %s: %r", gang, error)

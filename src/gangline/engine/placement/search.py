@@ -25,7 +25,7 @@ from gangline.engine.placement.topology import gather
 
 # The search's budget of steps: what it gets beyond placing every pod twice, and the most in all.
 _SPARE_STEPS = 1_000
-_MAX_STEPS = 20_000
+_MAX_STEPS = 8_000
 
 
 def fill_all(cluster: Cluster, batches: list[Batch]) -> list[Booking] | None:
@@ -39,6 +39,11 @@ def fill_all(cluster: Cluster, batches: list[Batch]) -> list[Booking] | None:
             bookings += booked
         trial.keep()
         return bookings
+
+
+def place_greedily(cluster: Cluster, batches: list[Batch]) -> list[Booking] | None:
+    """Like `place`, but with no search for other arrangements."""
+    return gather(cluster, batches, fill_all) or fill_all(cluster, batches)
 
 
 def place(cluster: Cluster, batches: list[Batch]) -> list[Booking] | None:

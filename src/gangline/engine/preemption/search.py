@@ -15,7 +15,7 @@ from gangline.engine.gangs.booking_table import Columns
 from gangline.engine.placement.batch import Batch
 from gangline.engine.placement.counting import fitting
 from gangline.engine.placement.fill import fill
-from gangline.engine.placement.search import place
+from gangline.engine.placement.search import place, place_greedily
 from gangline.engine.preemption.node_costs import (
     Clearings,
     PricedEntries,
@@ -23,6 +23,7 @@ from gangline.engine.preemption.node_costs import (
     most_slots,
     usable,
 )
+from gangline.engine.work import MILLISECOND
 
 # Each round asks for four times as much as the last, so this bounds the work on a hopeless gang.
 _ROUNDS = 7
@@ -30,6 +31,8 @@ _ROUNDS = 7
 _REPEATS = 5
 # With this few ways to make room, it costs little to price them all again.
 _FEW_WAYS = 32
+# After this much work, taking more occupants is a quicker way to fit than another arrangement.
+_STEPS_FOR_ARRANGING = 200 * MILLISECOND
 
 
 class Cleared(NamedTuple):
@@ -54,7 +57,7 @@ class Occupants(Protocol):
 
 def clear(cluster: Cluster, batches: list[Batch], occupants: Occupants) -> Cleared | None:
     """Book the pods, releasing roughly the occupants that are in the way. Call it in a trial."""
-    round_, repeats = 0, 0
+    round_, repeats, patient_until = 0, 0, cluster.work.steps + _STEPS_FOR_ARRANGING
     while round_ < _ROUNDS:
         booked: list[Booking] = []
         has_ways, was_refused = False, False
@@ -71,7 +74,8 @@ def clear(cluster: Cluster, batches: list[Batch], occupants: Occupants) -> Clear
                 booked += fill(cluster, batch, whole=True)
         for booking in booked:
             cluster.release(booking)
-        if (bookings := place(cluster, batches)) is not None:
+        placer = place if cluster.work.steps < patient_until or not round_ else place_greedily
+        if (bookings := placer(cluster, batches)) is not None:
             return Cleared(bookings, is_rough=round_ > 0)
         if was_refused and repeats < _REPEATS:
             repeats += 1

@@ -6,7 +6,8 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain
+from itertools import chain, count
+from typing import NamedTuple
 
 import numpy as np
 
@@ -29,6 +30,7 @@ from gangline.engine.quota.fair_share import Step
 from gangline.engine.quota.request import Request
 from gangline.engine.quota.tree import Queues
 from gangline.engine.quota.usage import charge_of
+from gangline.engine.work import MILLISECOND, Work
 from gangline.model.policy import Policy
 from gangline.model.quantity import GPU
 
@@ -36,9 +38,23 @@ from gangline.model.quantity import GPU
 # to the cluster, so the number of tries is this many bookings divided by the cluster's.
 _BOOKINGS_RETRIED = 1_000
 _MOST_RETRIES = 64
+# However small the cluster, a plan that has taken this long makes no choice again.
+_STEPS_FOR_RETRIES = 150 * MILLISECOND
 
 # How many of a plan's victims are checked for whom they would evict in their turn.
 _VICTIMS_FOLLOWED = 3
+
+
+class _Retries(NamedTuple):
+    """How often one plan may make a choice again."""
+
+    most: int
+    work: Work
+    until: int
+
+    def allow(self, made: int) -> bool:
+        """Whether another choice may follow this many."""
+        return not made or (made <= self.most and self.work.steps < self.until)
 
 
 @dataclass(frozen=True)
@@ -74,12 +90,15 @@ class VictimPlanner:
             columns = self.booking_table.read([request.pool.scarce])
             if not self._frees_enough(request, columns, columns["row"] >= 0):
                 return None, retry
+        retries = self._retries()
         for barred in _models_to_bar(request):
             # The least work lost may take more jobs than a budget or the rate limit allows.
             for fewest_jobs in (False, True):
                 preemptor = self._preemptor(request, barred, holds_reservation)
                 with self.cluster.fenced(fence_for(barred)):
-                    plan, was_refused = self._choose(preemptor, outstayed, fewest_jobs=fewest_jobs)
+                    plan, was_refused = self._choose(
+                        preemptor, outstayed, retries, fewest_jobs=fewest_jobs
+                    )
                 retry = min(retry, preemptor.retry)
                 if plan and self.rate_limit.allows(plan.jobs_evicted, self.clock.now):
                     return plan, retry
@@ -115,8 +134,17 @@ class VictimPlanner:
         freed = disruptions.most_freed(columns, going, amounts(columns, scarce))
         return bool(free + freed >= request.scarce_amount)
 
+    def _retries(self) -> _Retries:
+        most = min(_BOOKINGS_RETRIED // max(len(self.ledger.bookings), 1), _MOST_RETRIES)
+        return _Retries(most, self.cluster.work, self.cluster.work.steps + _STEPS_FOR_RETRIES)
+
     def _choose(
-        self, preemptor: Preemptor, outstayed: Collection[str], *, fewest_jobs: bool
+        self,
+        preemptor: Preemptor,
+        outstayed: Collection[str],
+        retries: _Retries,
+        *,
+        fewest_jobs: bool,
     ) -> tuple[Plan | None, bool]:
         """A plan, and whether any candidate was found to be protected."""
         new_choice = partial(
@@ -128,13 +156,12 @@ class VictimPlanner:
             outstayed=outstayed,
             fewest_jobs=fewest_jobs,
         )
-        retries = min(_BOOKINGS_RETRIED // max(len(self.ledger.bookings), 1), _MOST_RETRIES)
         best, was_refused = _best_of(new_choice, retries)
         batches = preemptor.request.batches
         # The estimates know only of resources, so they may have missed victims of a lower tier.
         is_rough = was_refused or len(batches) > 1 or batches[0].has_neighbour_rules
-        for _ in range(1 + retries if is_rough or batches[0].shape.ports else 0):
-            if not (best and best.tier):
+        for made in count() if is_rough or batches[0].shape.ports else ():
+            if not (best and best.tier and retries.allow(made)):
                 break
             if not (lower := _best_of(partial(new_choice, below_tier=best.tier), retries)[0]):
                 break
@@ -208,14 +235,14 @@ def _carried_out(request: Request, plan: Plan) -> Iterator[None]:
                 account.add(charge, -sign, leaving=leaving)
 
 
-def _best_of(new_choice: Callable[..., Choice], retries: int) -> tuple[Plan | None, bool]:
+def _best_of(new_choice: Callable[..., Choice], retries: _Retries) -> tuple[Plan | None, bool]:
     """Make a choice, and again without some of its victims if it fails or stops an elastic gang.
 
     A queue or a gang can spare only so much, and a greedy choice may spend that on the wrong pods.
     """
     best, was_refused = None, False
     to_try, tried = deque([frozenset[int]()]), set[frozenset[int]]()
-    while to_try and len(tried) <= retries:
+    while to_try and retries.allow(len(tried)):
         if (passed_over := to_try.popleft()) in tried:
             continue
         tried.add(passed_over)

@@ -11,7 +11,9 @@ import msgspec
 from gangline.dialects.core.objects import POD, Json, PodObject
 from gangline.dialects.pods.pod import binding
 from gangline.kube.client import ApiError, Client
+from gangline.kube.watch import decoded
 from gangline.live.process import metrics
+from gangline.live.process.faults import SetAside
 from gangline.live.process.log import about
 from gangline.model.decisions import Bind, Placement
 from gangline.model.facts import BindFailed, Pod
@@ -32,13 +34,18 @@ class Binder:
     """A queue of bindings, and the workers that post them."""
 
     def __init__(
-        self, client: Client, failed: Callable[[BindFailed], None], has_room: Callable[[], None]
+        self,
+        client: Client,
+        failed: Callable[[BindFailed], None],
+        has_room: Callable[[], None],
+        set_aside: SetAside,
     ) -> None:
         self.idle = asyncio.Event()
         self.idle.set()
         self._client = client
         self._failed = failed
         self._has_room = has_room
+        self._set_aside = set_aside
         self._queue: asyncio.Queue[tuple[Placement, Bind, Sequence[str]]] = asyncio.Queue()
         self._unfinished = 0
 
@@ -62,7 +69,12 @@ class Binder:
         while True:
             placement, bind, cards = await self._queue.get()
             pod = placement.pod
-            if refusal := await self._bind(pod, binding(placement, bind, cards)):
+            refusal: object
+            try:
+                refusal = await self._bind(pod, binding(placement, bind, cards))
+            except Exception as error:  # If the pod was bound after all, the watch will say so.
+                refusal = self._set_aside("bind", bind.gang, error)
+            if refusal:
                 extra = about(bind.gang, pods={pod.name: placement.node})
                 log.warning("cannot bind %s/%s: %s", pod.namespace, pod.name, refusal, extra=extra)
                 metrics.BIND_FAILURES.inc()
@@ -99,7 +111,7 @@ class Binder:
         while True:
             try:
                 body = await self._client.get(POD.path(pod.namespace, pod.name))
-                found = msgspec.json.decode(body, type=PodObject)
+                found = decoded(body, PodObject)
             except msgspec.DecodeError:
                 return True
             except ApiError as error:

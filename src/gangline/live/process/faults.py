@@ -39,6 +39,10 @@ def report_unread(subject: str, error: Exception) -> None:
     report("read", subject, error)
 
 
+def report_undecided(gang: GangKey, error: Exception) -> None:
+    report("decide", gang, error)
+
+
 def publish(fault: Fault) -> None:
     """Count the fault, and log it unless it only repeats itself."""
     if _held_back is not None:
