@@ -31,7 +31,6 @@ class Score(NamedTuple):
 async def contest(contender, workload, patience):
     nodes = sum(map(len, workload.racks.values()))
     async with fresh_arena(nodes, pods=0) as arena, asyncio.TaskGroup() as tasks:
-        arena.stopwatch.delete = lambda identity: None  # Here, bound pods are deleted.
         gangs = [*workload.running, *workload.urgent, workload.warm_up]
         kubelets = Kubelets(arena.client, tasks, gangs)
         helpers = [tasks.create_task(kubelets.run())]
