@@ -17,6 +17,7 @@ from bench import (
     replay,
     sharing,
     topology,
+    urgent,
 )
 
 parser = argparse.ArgumentParser(prog="bench", description=__doc__)
@@ -35,6 +36,7 @@ parts = {
     "restarts": endurance.restarts,
     "memory": endurance.memory,
     "live": lambda: live.run(options.rounds),
+    "urgent": urgent.run,
 }
 parser.add_argument("--only", choices=parts, action="append", help="run just this part")
 options = parser.parse_args()
