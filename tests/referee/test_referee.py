@@ -46,9 +46,9 @@ def test_the_engine_does_what_the_rules_say():
     assert seen["cycles broken"] < SCENARIOS / 25
 
 
-@pytest.mark.parametrize("seed", [6412, 10693, 10809, 10885, 12949, 16272])
+@pytest.mark.parametrize("seed", [3409, 6412, 10693, 10809, 10885, 12949, 13129, 16272])
 def test_rare_scenarios_that_the_sample_lacks(seed):
-    """Holds left by an undone admission, chains of evictions, and a vacant reservation."""
+    """Undone admissions, chains of evictions, a vacant reservation, and one set of victims only."""
     seen = Counter()
     play(seed, seen)
     assert seen["waits"]

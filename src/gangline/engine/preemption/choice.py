@@ -198,7 +198,10 @@ class Choice:
             return False
         for victim in self._victims_at(entry):
             if not self._may_go(victim):
-                self.was_crowded_out = self.was_crowded_out or self._may_go_alone(victim)
+                was_spare = victim.whole and self.columns["elastic"][entry]  # Until others went.
+                self.was_crowded_out = bool(
+                    self.was_crowded_out or was_spare or self._may_go_alone(victim)
+                )
                 return False
             self._remove(victim)
             taken.append(victim)
