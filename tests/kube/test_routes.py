@@ -1,11 +1,16 @@
 """How a request gets to the server, and as whom."""
 
+import asyncio
 import json
+import socket
 import ssl
 import sys
+import time
 from base64 import b64encode
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
+from itertools import count
+from threading import Thread
 from urllib.parse import parse_qsl, urlsplit
 
 import pytest
@@ -168,3 +173,39 @@ async def test_a_proxy_s_failure_is_not_the_server_s_refusal(step, message):
         await proxy.ended.get()
     assert error.status == 0
     assert message in str(error)
+
+
+async def test_a_request_may_be_given_up_at_any_turn_of_the_loop(keys):
+    """The server has a thread of its own, so that it can answer between two turns."""
+
+    def shake_hands(listener, context):
+        with suppress(OSError):
+            while True:
+                with listener.accept()[0] as plain, suppress(OSError):
+                    with context.wrap_socket(plain, server_side=True) as secure:
+                        secure.recv(2**16)
+                        secure.sendall(OK)
+
+    loop, complaints = asyncio.get_running_loop(), []
+    loop.set_exception_handler(lambda _, context: complaints.append(context))
+    with (
+        socket.create_server(("127.0.0.1", 0)) as listener,
+        socket.socket(type=socket.SOCK_DGRAM) as always_writable,
+    ):
+        loop.add_writer(always_writable, loop.call_soon, time.sleep, 0.01)  # Ends each turn.
+        server = Thread(target=shake_hands, args=(listener, keys.server("127.0.0.1")))
+        server.start()
+        url, tls = f"https://127.0.0.1:{listener.getsockname()[1]}", keys.client()
+        for turns in count():
+            async with client_of(url, tls) as client:
+                request = asyncio.create_task(client.get("/"))
+                for _ in range(turns):
+                    await asyncio.sleep(0)
+                request.cancel()
+                await asyncio.wait([request])
+            if not request.cancelled():
+                break
+        loop.remove_writer(always_writable)
+        listener.shutdown(socket.SHUT_RDWR)
+        server.join()
+    assert (request.result(), complaints) == (b"ok", [])

@@ -7,7 +7,6 @@ import signal
 import sys
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
-from typing import Any
 
 from gangline.errors import GanglineError, first_error
 from gangline.kube.addresses import is_local
@@ -30,7 +29,6 @@ Site = Callable[[Service, Client], AbstractAsyncContextManager[str]]
 
 async def serve(login: Login, options: ServeOptions, site: Site) -> None:
     heap.relax_collector()
-    asyncio.get_running_loop().set_exception_handler(_report)
     history_writer = (
         HistoryWriter(options.history, options.history_days) if options.history else None
     )
@@ -45,13 +43,6 @@ async def serve(login: Login, options: ServeOptions, site: Site) -> None:
             )
             log.info("serving as %s; health and metrics are at %s", role, url)
             await _run_until_signalled(service)
-
-
-def _report(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
-    """Report the loop's errors, except abandoned TLS handshakes, which their requests report."""
-    # uvloop marks such a handshake only by its message.
-    if context["message"] != "Fatal error on SSL protocol":
-        loop.default_exception_handler(context)
 
 
 def _service(

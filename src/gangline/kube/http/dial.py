@@ -49,37 +49,40 @@ async def dial(route: Route, patience: float) -> Connection:
         await tunnel.send(Request("CONNECT", "", None, {}), patience)
         if tunnel.response.status != HTTPStatus.OK:
             raise OSError(f"the proxy refused with status {tunnel.response.status}")
-        return await _through(tunnel, route.tls, name, Envelope(server.prefix, headers))
     except BaseException:
         tunnel.close()
         raise
+    return await _secured(tunnel, route.tls, name, Envelope(server.prefix, headers))
 
 
 async def _connect(address: Address, tls: SSLContext, name: str, envelope: Envelope) -> Connection:
     loop = asyncio.get_running_loop()
     found = await loop.getaddrinfo(address.host, address.port, type=socket.SOCK_STREAM)
     async with asyncio.timeout(CONNECT_SECONDS):
-        _, connection = await loop.create_connection(
+        _, plain = await loop.create_connection(
             lambda: Connection(envelope),
             sock=await start_connection(found, happy_eyeballs_delay=_NEXT_ADDRESS_SECONDS),
-            ssl=tls if address.has_tls else None,
-            server_hostname=name.rstrip(".") if address.has_tls else None,
         )
-    return connection
+    # TLS is a step of its own. If uvloop's create_connection is cancelled during a handshake, it
+    # closes the socket behind the back of its TLS layer, which then prints a traceback.
+    return await _secured(plain, tls, name, envelope) if address.has_tls else plain
 
 
-async def _through(
-    tunnel: Connection, tls: SSLContext, name: str, envelope: Envelope
-) -> Connection:
-    """Speak TLS with the server, over a connection that a proxy has agreed to pass on."""
-    if tunnel.failure:
-        raise tunnel.failure
+async def _secured(plain: Connection, tls: SSLContext, name: str, envelope: Envelope) -> Connection:
+    """Speak TLS over a connection. If that fails, the connection is closed."""
+    if plain.failure:
+        raise plain.failure
     connection = Connection(envelope)
-    async with asyncio.timeout(CONNECT_SECONDS):
-        transport = await asyncio.get_running_loop().start_tls(
-            tunnel.transport, connection, tls, server_hostname=name.rstrip(".")
-        )
-    if not transport:
-        raise ConnectionResetError("the proxy closed the connection")
+    connection.connection_made(plain.transport)  # It may be lost before `start_tls` returns.
+    try:
+        async with asyncio.timeout(CONNECT_SECONDS):
+            transport = await asyncio.get_running_loop().start_tls(
+                plain.transport, connection, tls, server_hostname=name.rstrip(".")
+            )
+        if not transport:
+            raise ConnectionResetError("the connection was closed during the TLS handshake")
+    except BaseException:
+        plain.close()
+        raise
     connection.connection_made(transport)
     return connection
