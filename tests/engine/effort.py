@@ -15,14 +15,14 @@ def steps_of(scene, now=0):
 def record_turns(scene):
     """A list that gets the name of each gang whose turn in line comes from now on."""
     pending, names = scene.engine._state.pending, []
-    pop = pending.pop
+    first = pending.first
 
-    def recording_pop():
-        if position := pop():
+    def recording_first():
+        if position := first():
             names.append(position.gang.name)
         return position
 
-    pending.pop = recording_pop
+    pending.first = recording_first
     return names
 
 

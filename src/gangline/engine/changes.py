@@ -59,8 +59,8 @@ class Changes:
     """The gangs that were told to stop, and so wait for nothing."""
     reservations: "dict[Reservation, None]" = field(default_factory=dict)
     """The reservations whose holders should look at them again, in order."""
-    reservation_renewed: bool = False
-    """Whether a holder has kept its reservation, which may now keep out more gangs."""
+    reservation_activated: bool = False
+    """Whether a reservation has become active, and so may keep out more gangs."""
     victims: bool = False
     """Whether something besides room has changed that bears on who can be preempted."""
 
@@ -70,7 +70,7 @@ class Changes:
 
     @property
     def has_uncommitted(self) -> bool:
-        about_reservations = self.reservation_renewed or self.unblocked or self.moved_ends
+        about_reservations = self.reservation_activated or self.unblocked or self.moved_ends
         return bool(self.room or self.victims or self.usage or self.stopped or about_reservations)
 
     def in_room(self) -> RoomChanges:
@@ -82,7 +82,7 @@ class Changes:
     def clear_committed(self) -> None:
         """Forget the changes that a commit acts on."""
         self.room = None
-        self.reservation_renewed = self.victims = False
+        self.reservation_activated = self.victims = False
         self.usage.clear()
         self.unblocked.clear()
         self.moved_ends.clear()

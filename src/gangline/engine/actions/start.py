@@ -115,6 +115,17 @@ class Starter:
         self.admission.wake_ups.commit()
         return self.start(gang, was_nominated=True)
 
+    def keep_reservation(self, gang: GangState) -> bool:
+        """Renew the nodes of a gang that lacks only room. Returns False if it needs a turn."""
+        held = self.reservations.nodes_of(gang.key)
+        if not held or gang.run or held.waits_only_for_guests:
+            return False
+        request, verdict, ahead = self.admission.screen(held.request)
+        has_new_standing = request.is_within_guarantee != request.profile.within_guarantee
+        if verdict.shortfalls or ahead or has_new_standing:
+            return False
+        return self.reserver.planner.renew(held)
+
     def reserve_again(self, gang: GangState) -> None:
         """Give a gang the reservation that it had before a restart, without trying to start it."""
         candidates = gang.placeable(self.clock.now)

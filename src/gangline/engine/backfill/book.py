@@ -159,9 +159,9 @@ class Reservations:
     def renew(self, reservation: Reservation, request: Request) -> None:
         """Let a holder keep its reservation, which becomes active if it now withholds room."""
         reservation.request = request
-        reservation.is_active = reservation.is_active or reservation.withholds_room
+        if not reservation.is_active and reservation.withholds_room:
+            reservation.is_active = self._changes.reservation_activated = True
         self._fill(reservation.scope)
-        self._changes.reservation_renewed = True
 
     def drop(self, reservation: Reservation) -> None:
         scope, gang = reservation.scope, reservation.request.key

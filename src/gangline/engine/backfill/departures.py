@@ -10,7 +10,10 @@ from gangline.engine.cluster.cluster import Cluster
 from gangline.engine.cluster.node import Booking, NodeState, tenant_of
 from gangline.engine.cluster.table import Ints, Mask
 from gangline.engine.gangs.booking_table import TIE_STEPS, BookingTable, Columns, amounts
-from gangline.engine.placement.counting import might_fit
+from gangline.engine.placement.affinity import repulsion_checks
+from gangline.engine.placement.batch import count_slots
+from gangline.engine.placement.counting import is_countable, might_fit, most_pods
+from gangline.engine.placement.fill import narrow
 from gangline.engine.placement.search import place
 from gangline.engine.preemption.grounds import guests_of
 from gangline.engine.preemption.node_costs import PricedEntries, needs_of, resources_of, usable
@@ -154,20 +157,25 @@ class Departures:
         return len(self._taken) > len(needed)
 
     def leave_room_by(self, time: float) -> bool:
-        """Whether the gang will surely have room by then. Only plain pods can be counted so."""
+        """Whether the gang will surely have room by then, as far as counting can tell."""
         cluster, (batch, *others) = self._cluster, self._request.batches
         shape = batch.shape
-        if others or batch.has_neighbour_rules or shape.share or shape.claims or shape.ports:
+        if others or shape.share or shape.claims or shape.ports:
             return False
-        gone = self.gone_by(time).nonzero()[0]
-        rows, size = self.columns["row"][gone], cluster.table.size
-        slots = usable(cluster, batch) * np.minimum(cluster.table.free(PODS), len(batch.pods))
-        for resource, need in needs_of(cluster, batch).items():
-            freed = np.bincount(rows, amounts(self.columns, resource)[gone], size)
-            slots = np.minimum(
-                slots, (cluster.table.column(NodeState.balance, resource) + freed) // need
-            )
-        return bool(np.maximum(slots, 0).sum() >= len(batch.pods))
+        if not is_countable(batch) or any(spread.required for spread in shape.spreads):
+            return False
+        table, gone = cluster.table, self.gone_by(time).nonzero()[0]
+        rows = narrow(usable(cluster, batch).nonzero()[0], repulsion_checks(cluster, batch))
+
+        def supply(resource: str) -> Ints:
+            freed = amounts(self.columns, resource)[gone]
+            by_row = np.bincount(self.columns["row"][gone], freed, table.size).astype(np.int64)
+            return np.maximum(table.column(NodeState.balance, resource)[rows] + by_row[rows], 0)
+
+        most = np.minimum(table.free(PODS)[rows], batch.footprint.most_per_node(table, rows))
+        needs = needs_of(cluster, batch).items()
+        slots = count_slots(most, ((supply(resource), need) for resource, need in needs))
+        return most_pods(cluster, batch, rows[slots > 0], slots[slots > 0]) >= len(batch.pods)
 
     def gone_by(self, time: float) -> Mask:
         """The bookings that will have ended by then. Guests go only if evicted, so not those."""

@@ -70,6 +70,14 @@ class ReservationPlanner:
         reservations.candidates.enter(request, scope)
         return True
 
+    def renew(self, held: Reservation) -> bool:
+        """Keep a reservation of nodes if it is still good, or else mark it to be chosen again."""
+        held.sound = self._is_still_good(held.request, held)
+        if held.sound:
+            self.reservations.renew(held, held.request)
+            self._keep_quota_for_nodes(held.request)
+        return held.sound
+
     def _keep_quota_for_nodes(self, request: Request) -> None:
         """While nodes are gathered for a gang, keep for it the quota that it will need."""
         reservations, account = self.reservations, request.user_account

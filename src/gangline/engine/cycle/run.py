@@ -77,10 +77,13 @@ def _give_next_turn(state: EngineState) -> bool:
         if (gang := gangs.get(key)) and state.pending.is_active(gang.position(Step.START)):
             _contained(state, gang, _let_ahead)
             return True
-    if not (position := state.pending.pop()):  # Positions come in the order of the steps.
+    if not (position := state.pending.first()):  # Positions come in the order of the steps.
         return False
     gang, before = gangs[position.gang], work.total
-    _contained(state, gang, _give_turn, position.step)
+    if state.pending.take_review(position):
+        _contained(state, gang, _review, position.step)
+    else:
+        _contained(state, gang, _give_turn, position.step)
     state.newcomers.count_turn(max(work.total - before, _STEPS_PER_TURN))
     return True
 
@@ -103,7 +106,14 @@ def _let_ahead(state: EngineState, gang: GangState) -> None:
         _end_turn(state, gang, Step.START, started)
 
 
+def _review(state: EngineState, gang: GangState, step: Step) -> None:
+    """Let a holder that still lacks room sleep on, if its reservation stays as it is."""
+    if not state.starter.keep_reservation(gang):
+        _give_turn(state, gang, step)
+
+
 def _give_turn(state: EngineState, gang: GangState, step: Step) -> None:
+    state.pending.remove(gang.key)
     outcome: Outcome
     match step:
         case Step.NOMINATED:

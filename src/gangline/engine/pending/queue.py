@@ -64,6 +64,8 @@ class PendingQueue:
         self._conditions, self._room, self._clock = conditions, conditions.room, clock
         self._active: dict[GangKey, QueuePosition] = {}
         self._asleep: dict[GangKey, tuple[QueuePosition, RequeueWhen]] = {}
+        self._in_review: set[GangKey] = set()
+        """The sleeping gangs that are owed a look at their reservations, in their turn."""
         self._listeners = Listeners[Event]()
         self._footprints: set[Footprint | Gain] = set()
         self._gains: set[Footprint | Gain] = set()
@@ -75,7 +77,7 @@ class PendingQueue:
         """When the first room waiters were pushed, if nothing has changed since."""
         self._quota_waiters: dict[Account, dict[QuotaCondition, _ByUser]] = {}
         self._next = [FairHeap() for _ in Step]
-        """Per step: the active gangs, and the first of each met condition. `pop` checks them."""
+        """Per step: the active gangs, and the first of each met condition. `first` checks them."""
 
     def __bool__(self) -> bool:
         """Whether there may be a gang to try."""
@@ -94,6 +96,23 @@ class PendingQueue:
         """Activate the gang, if it sleeps."""
         if gang in self._asleep:
             self.activate(self._asleep[gang][0])
+
+    def review(self, gang: GangKey) -> None:
+        """Have a sleeping gang come up in its turn, and wake only if its reservation needs it."""
+        if asleep := self._asleep.get(gang):
+            position, when = asleep
+            if when.events:  # No test can tell whether the gang would be refused again.
+                self.activate(position)
+            elif gang not in self._in_review:
+                self._in_review.add(gang)
+                self._push([position])
+
+    def take_review(self, position: QueuePosition) -> bool:
+        """End the first gang's review. Returns whether it came up for nothing else."""
+        if position.gang not in self._in_review:
+            return False
+        self._in_review.remove(position.gang)
+        return not self._is_worth_a_try(position)
 
     def sleep(self, position: QueuePosition, when: RequeueWhen, line: Hashable = None) -> None:
         """Put a gang to sleep. Gangs in the same `line` would all be refused alike."""
@@ -119,6 +138,7 @@ class PendingQueue:
         if gang not in self._asleep:
             return
         position, when = self._asleep.pop(gang)
+        self._in_review.discard(gang)
         if when.events:
             self._push(self._listeners.remove(position))
         for event in when.events:
@@ -156,7 +176,7 @@ class PendingQueue:
             self._announce(Signal.SERVICES)
 
     def recheck_room_waiters(self) -> None:
-        """Have `pop` look for the first room waiter again."""
+        """Have `first` look for the first room waiter again."""
         self._room_waiters_checked = None
 
     def quota_freed(self, accounts: Collection[Account]) -> None:
@@ -168,15 +188,14 @@ class PendingQueue:
                 for condition, by_user in waiters.items():
                     self._push_if_met(condition, [positions[0] for positions in by_user.values()])
 
-    def pop(self) -> QueuePosition | None:
-        """Take out the first gang that is worth a try."""
+    def first(self) -> QueuePosition | None:
+        """The first gang that is worth a try. It stays the first until it is removed."""
         now = self._clock.now
         if self._room_waiters and self._room_waiters_checked != now:
             self._room_waiters_checked = now
             self._push(self._room_waiters.first(now))
         for heap in filter(None, self._next):
             if position := heap.first(self._is_worth_a_try):
-                self.remove(position.gang)
                 return position
         return None
 
@@ -197,7 +216,7 @@ class PendingQueue:
             self._next[position.step].push(position)
 
     def _push_if_met(self, condition: QuotaCondition, firsts: list[QueuePosition]) -> None:
-        # Whether a gang is next depends on its position, so `pop` asks that of each.
+        # Whether a gang is next depends on its position, so `first` asks that of each.
         is_hopeful = isinstance(condition, IsNext)
         if is_hopeful or self._conditions.is_met(condition, firsts[0], self._clock.now):
             self._push(firsts)
@@ -206,7 +225,7 @@ class PendingQueue:
         if not (asleep := self._asleep.get(position.gang)):
             return self.is_active(position)
         if asleep[0] == position:
-            if self._listeners.has_news(position.gang):
+            if position.gang in self._in_review or self._listeners.has_news(position.gang):
                 return True
             for condition in asleep[1].conditions:
                 if self._conditions.is_met(condition, position, self._clock.now):

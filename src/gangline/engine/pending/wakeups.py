@@ -58,7 +58,7 @@ class WakeUps:
             self.retries.schedule_round()
         if changes.room:
             pending.room_changed(changes.room)
-        if changes.reservation_renewed:
+        if changes.reservation_activated:
             pending.recheck_room_waiters()
         if changes.usage or changes.unblocked:
             fallen = {account for account, has_fallen in changes.usage.items() if has_fallen}
@@ -71,10 +71,10 @@ class WakeUps:
         This waits until between turns, since the gang whose turn it is may be one of them.
         """
         for reservation in self.changes.reservations:
-            self.pending.requeue(reservation.request.key)
+            self.pending.review(reservation.request.key)
         self.changes.reservations.clear()
         for key in self.reservations.next_holders():
-            self.pending.requeue(key)
+            self.pending.review(key)
 
     def wake_preemptors(self) -> bool:
         """Wake the blocked gangs that may now be able to preempt. Returns whether there are any."""
