@@ -215,15 +215,15 @@ class Reservations:
     def review(self) -> None:
         """Find the reservations that the changes have spoilt, or may have given a better choice."""
         changes = self._changes
-        for account, held in self.of_limits.items():
-            for reservation in held.values():
-                if changes.moved_ends:
-                    changes.reservations[reservation] = None
+        for account in filter(changes.usage.__contains__, self.of_limits):
+            for reservation in self.of_limits[account].values():
                 # Quota that is kept beside nodes follows starts in `record_backfill`.
                 minds_starts = reservation.is_active and not self.nodes_of(reservation.request.key)
-                if account in changes.usage and (changes.usage[account] or minds_starts):
+                if changes.usage[account] or minds_starts:
                     self._offer(reservation)
         if changes.moved_ends:
+            for held in self.of_limits.values():
+                changes.reservations.update(dict.fromkeys(held.values()))
             for reservation in self.of_nodes.values():
                 if not reservation.gone_in_time.isdisjoint(changes.moved_ends):
                     self._spoil(reservation)

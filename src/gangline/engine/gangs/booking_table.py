@@ -94,6 +94,7 @@ class BookingTable:
         }
         self._resources: list[str] = []
         """The resources that have a column too, of how much of each a booking takes on its node."""
+        self._queues_below: dict[Account, Mask] = {}
         self._spans: dict[Tenant, range] = {}
         self._stale: dict[Tenant, None] = {}
         self._outdated = 0
@@ -138,8 +139,10 @@ class BookingTable:
         if account.user:
             own: Mask = (columns["user"] == account.number) & (columns["queue"] >= 0)
             return own
-        is_below = [account in queue.path for queue in self._queues.accounts.values()]
-        below: Mask = np.array([*is_below, False])[columns["queue"]]
+        if account not in self._queues_below:
+            is_below = [account in queue.path for queue in self._accounts.values()]
+            self._queues_below[account] = np.array([*is_below, False])
+        below: Mask = self._queues_below[account][columns["queue"]]
         return below
 
     def catch_up(self, *, in_part: bool = False) -> None:
@@ -148,6 +151,7 @@ class BookingTable:
             numbers = np.array([*(account.number for account in self._accounts.values()), -1])
             queues = self._columns["queue"][: len(self.bookings)]
             queues[:], self._accounts = numbers[queues], self._queues.accounts
+            self._queues_below.clear()
         if self._stale:
             tenants = sorted(islice(self._stale, _FAR_BEHIND if in_part else None), key=str)
             self._rewrite(tenants)

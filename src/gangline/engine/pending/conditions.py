@@ -68,7 +68,11 @@ class Conditions:
         if (surplus := self.room.total(footprint) - pods) < 0:
             return False
         number = self.room.number(footprint)
-        barring = [slots.item(number) for held, slots in self._firm(now) if held.bars(profile, now)]
+        barring = [
+            slots.item(number)
+            for held, slots in self._firm(now)
+            if held.request.key != position.gang and held.bars(profile, now)
+        ]
         if surplus < sum(barring):
             return False
         return not within or self.room.most_in_one(footprint, within) >= pods

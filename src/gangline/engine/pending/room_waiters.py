@@ -4,31 +4,27 @@ One freed node may meet thousands of conditions, and the first start undoes near
 the conditions are sifted in one array operation after each start, and only the first gang is woken.
 """
 
+from collections.abc import Hashable
+from typing import Generic, TypeAlias, TypeVar
+
 import numpy as np
 
 from gangline.engine.cluster.table import Ints
 from gangline.engine.pending.conditions import Conditions, HasRoom
 from gangline.engine.quota.account import Account
-from gangline.engine.quota.fair_share import QueuePosition, first_among, foremost
+from gangline.engine.quota.fair_share import QueuePosition, Step, first_among, foremost
 from gangline.engine.quota.request import BackfillProfile
 
-_FIELDS = (
-    "footprint",
-    "pods",
-    "within",
-    "top",
-    "user",
-    "step",
-    "negative_priority",
-    "is_growth",
-    "created",
-    *BackfillProfile._fields,
-)
-_FOOTPRINT, _PODS, _WITHIN, _TOP, _USER = range(5)
-_STEP, _NEGATIVE_PRIORITY, _IS_GROWTH, _CREATED, _PROFILE = range(5, 10)
-_VACANT = -1
+# The rows of the array of numbers. A group is a top-level queue's waiters for one step.
+_FOOTPRINT, _PODS, _WITHIN, _GROUP, _USER = _NUMBERS = range(5)
+# The rows of the array of floats: a place in one user's line, and then a backfill profile.
+_IN_LINE, _PROFILE = range(3), 3
+_VACANT = 0
+"""The group of a place with no waiter."""
 _FEW = 256
 _NOWHERE: Ints = np.zeros(0, np.int64)
+
+_Group: TypeAlias = tuple[Step, Account]
 
 
 class RoomWaiters:
@@ -36,13 +32,14 @@ class RoomWaiters:
 
     def __init__(self, conditions: Conditions) -> None:
         self._conditions, self._room = conditions, conditions.room
-        self._columns = np.zeros((len(_FIELDS), 0))
+        self._numbers: Ints = np.zeros((len(_NUMBERS), 0), np.int64)
+        self._floats = np.zeros((_PROFILE + len(BackfillProfile._fields), 0))
         self._sleepers: list[tuple[QueuePosition, HasRoom] | None] = []
         self._vacant: list[int] = []
-        self._accounts: dict[Account, int] = {}
+        self._groups, self._users = _Numbering[_Group](), _Numbering[Account]()
         self._numbering = self._room.numbering
         self._hopeful = _NOWHERE
-        """The indexes of the waiters whose conditions may be met."""
+        """The places of the waiters whose conditions may be met."""
 
     def __bool__(self) -> bool:
         return bool(self._hopeful.size)
@@ -55,55 +52,48 @@ class RoomWaiters:
             self._vacant = list(range(2 * size + 15, size - 1, -1))
             self._sleepers += [None] * len(self._vacant)
             more = (0, 0), (0, len(self._vacant))
-            self._columns = np.pad(self._columns, more, constant_values=_VACANT)
+            self._numbers, self._floats = np.pad(self._numbers, more), np.pad(self._floats, more)
         place = self._vacant.pop()
         self._sleepers[place] = position, condition
-        footprint = self._room.number(condition.footprint)
-        top, user = self._numbers_of(position.user_account)
-        self._columns[:, place] = (
-            footprint,
-            condition.pods,
-            bool(condition.within),
-            top,
-            user,
-            *position[:4],
-            *condition.profile,
-        )
+        self._numbers[:, place] = self._numbers_of(position, condition)
+        in_line = position.negative_priority, position.is_growth, position.created
+        self._floats[:, place] = (*in_line, *condition.profile)
         return place
 
     def remove(self, place: int) -> None:
         sleeper = self._sleepers[place]
         assert sleeper
         self._room.unwatch(sleeper[1].footprint)
-        self._sleepers[place], self._columns[_FOOTPRINT, place] = None, _VACANT
+        self._sleepers[place], self._numbers[:, place] = None, _VACANT
         self._vacant.append(place)
 
     def room_gained(self, gained: Ints) -> None:
         """Take note that these footprints, by number, have more room than before."""
-        if self._numbering != self._room.numbering or len(self._accounts) > 4 * len(self._sleepers):
+        if self._numbering != self._room.numbering or len(self._users) > 4 * len(self._sleepers):
             self._renumber()
         if gained.size and len(self._vacant) < len(self._sleepers):
-            has_gained = np.zeros(self._room.totals().size + 1, np.bool_)
+            has_gained = np.zeros(self._room.totals().size, np.bool_)
             has_gained[gained] = True
-            is_hopeful = has_gained[self._columns[_FOOTPRINT].astype(np.int64)]
+            is_hopeful = has_gained[self._numbers[_FOOTPRINT]]
             is_hopeful[self._hopeful] = True
-            self._hopeful = is_hopeful.nonzero()[0]
+            self._hopeful = (is_hopeful & (self._numbers[_GROUP] != _VACANT)).nonzero()[0]
 
     def first(self, now: float) -> list[QueuePosition]:
         """A few waiters whose conditions are met, among them the one whose turn comes first."""
-        hopeful = self._hopeful = self._hopeful[self._columns[_FOOTPRINT][self._hopeful] != _VACANT]
+        hopeful = self._hopeful
         # While there is room, the queue that comes first nearly always has a use for it.
         places = self._sift(self._front(hopeful), now) if hopeful.size > _FEW else _NOWHERE
-        if not places.size and hopeful.size:
-            self._hopeful = self._sift(hopeful, now)
+        if not places.size:
+            self._hopeful = self._sift(hopeful[self._numbers[_GROUP][hopeful] != _VACANT], now)
             places = self._front(self._hopeful)
         if places.size <= 1:
             return self._positions(places)
-        firsts = []
-        for user_account in foremost(self._present(_USER, places)):
-            own = places[self._columns[_USER][places] == self._accounts[user_account]]
-            for field in (_NEGATIVE_PRIORITY, _IS_GROWTH, _CREATED):
-                own = own[self._columns[field][own] == self._columns[field][own].min()]
+        firsts, users = [], self._numbers[_USER][places]
+        for user_account in foremost(self._users.among(users)):
+            own = places[users == self._users.number(user_account)]
+            for row in _IN_LINE if own.size > 1 else ():
+                values = self._floats[row][own]
+                own = own[values == values[values.argmin()]]
             firsts.append(min(self._positions(own)))
         return firsts
 
@@ -111,41 +101,39 @@ class RoomWaiters:
         """Of these waiters, those in the earliest step and the top-level queues that come first."""
         if places.size <= 1:
             return places
-        steps = self._columns[_STEP][places]
-        places = places[steps == steps.min()]
-        is_first = np.zeros(len(self._accounts), np.bool_)
-        is_first[[self._accounts[top] for top in first_among(self._present(_TOP, places))]] = True
-        return np.compress(is_first[self._columns[_TOP][places].astype(np.int64)], places)
+        numbers = self._numbers[_GROUP][places]
+        groups = self._groups.among(numbers)
+        earliest = min((step for step, _ in groups), default=Step.GROW)
+        tops = [top for step, top in groups if step is earliest]
+        is_first = np.zeros(len(self._groups) + 1, np.bool_)
+        is_first[[self._groups.number((earliest, top)) for top in first_among(tops)]] = True
+        return places.compress(is_first[numbers])
 
     def _sift(self, places: Ints, now: float) -> Ints:
-        """Of the waiters at these indexes, those whose conditions are met."""
-        footprints = self._columns[_FOOTPRINT][places].astype(np.int64)
-        surplus = self._room.totals()[footprints] - self._columns[_PODS][places]
-        fits = surplus >= 0
-        places, footprints, surplus = places[fits], footprints[fits], surplus[fits]
-        if not places.size:
+        """Of the waiters in these places, those whose conditions are met."""
+        footprints = self._numbers[_FOOTPRINT][places]
+        surplus = self._room.totals()[footprints] - self._numbers[_PODS][places]
+        if not (fitting := (surplus >= 0).nonzero()[0]).size:
             return _NOWHERE
+        places, footprints, surplus = places[fitting], footprints[fitting], surplus[fitting]
         is_met = surplus >= self._conditions.most_withheld(footprints, now)
         if (doubtful := (~is_met).nonzero()[0]).size:
-            profiles = BackfillProfile(*self._columns[_PROFILE:].take(places[doubtful], axis=1))
+            profiles = BackfillProfile(*self._floats[_PROFILE:].take(places[doubtful], axis=1))
             withheld = self._conditions.withheld(footprints[doubtful], profiles, now)
             is_met[doubtful] = surplus[doubtful] >= withheld
-        for index in (is_met & (self._columns[_WITHIN][places] > 0)).nonzero()[0].tolist():
+        for index in (is_met & self._numbers[_WITHIN][places]).nonzero()[0].tolist():
             position, condition = self._sleepers[places[index]]
             is_met[index] = self._conditions.is_met(condition, position, now)
-        return np.compress(is_met, places)
+        return places.compress(is_met)
 
-    def _numbers_of(self, user_account: Account) -> tuple[int, int]:
-        """The numbers that stand in the arrays for a user's top-level queue, and for the user."""
-        for account in (user_account.path[-2], user_account):
-            self._accounts.setdefault(account, len(self._accounts))
-        return self._accounts[user_account.path[-2]], self._accounts[user_account]
-
-    def _present(self, field: int, places: Ints) -> list[Account]:
-        """The distinct accounts in one field of the waiters at these indexes."""
-        accounts = list(self._accounts)
-        counts = np.bincount(self._columns[field][places].astype(np.int64))
-        return [accounts[number] for number in counts.nonzero()[0].tolist()]
+    def _numbers_of(self, position: QueuePosition, condition: HasRoom) -> tuple[int, ...]:
+        return (
+            self._room.number(condition.footprint),
+            condition.pods,
+            bool(condition.within),
+            self._groups.number((position.step, position.user_account.path[-2])),
+            self._users.number(position.user_account),
+        )
 
     def _positions(self, places: Ints) -> list[QueuePosition]:
         return [
@@ -153,9 +141,32 @@ class RoomWaiters:
         ]
 
     def _renumber(self) -> None:
-        self._numbering, self._accounts = self._room.numbering, {}
+        self._numbering = self._room.numbering
+        self._groups, self._users = _Numbering(), _Numbering()
         for place, sleeper in enumerate(self._sleepers):
             if sleeper:
-                position, condition = sleeper
-                self._columns[_FOOTPRINT, place] = self._room.number(condition.footprint)
-                self._columns[[_TOP, _USER], place] = self._numbers_of(position.user_account)
+                self._numbers[:, place] = self._numbers_of(*sleeper)
+
+
+_Item = TypeVar("_Item", bound=Hashable)
+
+
+class _Numbering(Generic[_Item]):
+    """Gives each item a number from 1 up, to stand for it in an array."""
+
+    def __init__(self) -> None:
+        self._numbers: dict[_Item, int] = {}
+        self._items: list[_Item] = []
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def number(self, item: _Item) -> int:
+        if item not in self._numbers:
+            self._items.append(item)
+            self._numbers[item] = len(self._items)
+        return self._numbers[item]
+
+    def among(self, numbers: Ints) -> list[_Item]:
+        """The distinct items that these numbers stand for."""
+        return [self._items[index] for index in np.bincount(numbers)[1:].nonzero()[0].tolist()]

@@ -36,7 +36,7 @@ class QueuePosition(NamedTuple):
 def first_among(siblings: list[Account]) -> list[Account]:
     """The sibling accounts that are tied for first place. Users tie, as priority comes first."""
     user_accounts = [account for account in siblings if account.user]
-    if len(siblings) == 1 or len(user_accounts) == len(siblings):
+    if len(siblings) <= 1 or len(user_accounts) == len(siblings):
         return siblings
     keys = {account: account.share_key() for account in siblings if not account.user}
     least = min(keys.values())
