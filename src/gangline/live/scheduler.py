@@ -99,11 +99,6 @@ class Scheduler:
             self._learn,
             set_aside,
         )
-        limiter = WriteLimiter(self._binder.idle)
-        self._status_writer = StatusWriter(
-            client, limiter, reader, engine, self._reconsider, set_aside
-        )
-        self._queue_writer = QueueWriter(client, limiter, reader, engine)
         self._suspender = Suspender(client, reader, engine, tasks, set_aside)
         self._evictor = Evictor(
             client,
@@ -111,9 +106,14 @@ class Scheduler:
             self._suspender,
             tasks,
             self._learn,
-            self._status_writer.gang_status.stopped,
+            self._announce_stop,
             set_aside,
         )
+        limiter = WriteLimiter(self._binder.idle, self._evictor.idle)
+        self._status_writer = StatusWriter(
+            client, limiter, reader, engine, self._reconsider, set_aside
+        )
+        self._queue_writer = QueueWriter(client, limiter, reader, engine)
         self._controller = VolcanoController(
             client, reader, engine, tasks, self._is_deciding, set_aside
         )
@@ -401,6 +401,9 @@ class Scheduler:
                 self._status_writer.gang_status.admitted(decision, now)
             case Stop() | Evict():
                 self._evictor.submit(decision)
+
+    def _announce_stop(self, stop: Stop, preemptor: GangKey | None) -> None:
+        self._status_writer.gang_status.stopped(stop, preemptor)
 
     def _learn(self, fact: Fact) -> None:
         self.engine.learn(fact)

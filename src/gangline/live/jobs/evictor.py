@@ -38,6 +38,9 @@ class Evictor:
         stopped: Callable[[Stop, GangKey | None], None],
         set_aside: SetAside,
     ) -> None:
+        self.idle = asyncio.Event()
+        self.idle.set()
+        self._unfinished = 0
         self._client, self._reader, self._tasks = client, reader, tasks
         self._suspender, self._set_aside = suspender, set_aside
         self._refused, self._stopped = refused, stopped
@@ -45,9 +48,17 @@ class Evictor:
 
     def submit(self, decision: Stop | Evict) -> None:
         if isinstance(decision, Evict):
-            self._tasks.create_task(self._stop_all(decision.stops, decision.gang))
+            work = self._stop_all(decision.stops, decision.gang)
         else:
-            self._tasks.create_task(self._stop_all([decision], None))
+            work = self._stop_all([decision], None)
+        self.idle.clear()
+        self._unfinished += 1
+        self._tasks.create_task(work).add_done_callback(self._finish)
+
+    def _finish(self, _: object) -> None:
+        self._unfinished -= 1
+        if not self._unfinished:
+            self.idle.set()
 
     async def undo_half_evictions(self) -> None:
         """Unmark the pods that the last leader was about to evict, and restore their finalizer.

@@ -28,6 +28,7 @@ from gangline.model.explanation import Explanation
 from gangline.model.facts import GangKey, Pod
 from gangline.model.quantity import counted
 from gangline.model.reasons import (
+    AwaitingExits,
     Gated,
     InternalError,
     OwnerMissing,
@@ -41,8 +42,10 @@ _ADVISED_AT_ONCE = 100
 _EVICTIONS_NAMED = 8
 _REFRESH_AGE = 3.0
 
-# Most gangs lack pods for a moment while they are being created, which is not worth a word.
-_ARRIVAL_SECONDS = 1.0
+# Most gangs lack pods for a moment while they are being created, and many victims exit at once.
+# Neither is worth a word.
+_FLEETING = PodsMissing, OwnerMissing, AwaitingExits
+_FLEETING_SECONDS = 1.0
 
 # `kubectl describe pod` prints events but not conditions' messages. Events last an hour.
 _PODS_WITH_EVENTS = 8
@@ -240,7 +243,7 @@ class GangStatus:
             self._records.pop(key, None)
             record = self._records[key] = _WaitRecord(progress.phase, reason, now, now)
         record.pods = max(1, len(progress.unplaced))
-        if isinstance(reason, PodsMissing | OwnerMissing) and now < record.began + _ARRIVAL_SECONDS:
+        if isinstance(reason, _FLEETING) and now < record.began + _FLEETING_SECONDS:
             record.reason = reason
             self._review(key)
             return None
