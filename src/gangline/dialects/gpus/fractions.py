@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from copy import deepcopy
 from fractions import Fraction
 from math import ceil
 from typing import NamedTuple
@@ -97,11 +98,17 @@ def parse_mib(text: str, key: str) -> int:
     return ceil(size / MIB)
 
 
-def prepare(pod: Json, spec: PodSpec) -> None:
-    """Rewrite, in place, a new pod that asks for part of a GPU.
+def prepared(pod: Json, spec: PodSpec) -> Json:
+    """A new pod as it must be made: itself or, if it asks for part of a GPU, a rewritten copy.
 
     The kubelet must see no request for the share, and the container runtime must see the cards.
     """
+    if has_resources(spec) or share_in_annotations(pod["metadata"].get("annotations", {})):
+        _rewrite(pod := deepcopy(pod), spec)
+    return pod
+
+
+def _rewrite(pod: Json, spec: PodSpec) -> None:
     notes = dict(pod["metadata"].get("annotations", {}))
     containers = [*pod["spec"].get("containers", ()), *pod["spec"].get("initContainers", ())]
     decoded = (*spec.containers, *spec.init_containers)

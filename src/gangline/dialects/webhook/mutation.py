@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from copy import deepcopy
 from typing import Any
 
 import msgspec
@@ -35,9 +34,7 @@ def mutated(data: Json, store: Store, names: Sequence[str]) -> Json:
             if HAMI in names and fractions.has_resources(spec):
                 _name_scheduler(item, HAMI)
             if item["spec"].get("schedulerName", DEFAULT_SCHEDULER) in names:
-                prepared = deepcopy(item)
-                fractions.prepare(prepared, spec)
-                return prepared
+                return fractions.prepared(item, spec)
     return item
 
 
