@@ -44,7 +44,7 @@ _BINDER_FLAGS = (
 async def install(arena, workload):
     for kind in (_QUEUE, _GROUP, _BIND_REQUEST, _TOPOLOGY):
         await define(arena, kind)
-    # KAI places no pod that mounts a missing ConfigMap, and no controller is there to make this one.
+    # KAI places no pod that mounts a missing ConfigMap, and no controller is here to make it.
     authority = {"metadata": {"name": "kube-root-ca.crt"}}
     await arena.client.post("/api/v1/namespaces/default/configmaps", authority)
     await create(arena, _TOPOLOGY, "racks", spec={"levels": [{"nodeLabel": RACK}]})
