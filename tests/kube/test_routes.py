@@ -181,10 +181,10 @@ async def test_a_request_may_be_given_up_at_any_turn_of_the_loop(keys):
     def shake_hands(listener, context):
         with suppress(OSError):
             while True:
-                with listener.accept()[0] as plain, suppress(OSError):
-                    with context.wrap_socket(plain, server_side=True) as secure:
-                        secure.recv(2**16)
-                        secure.sendall(OK)
+                plain, _ = listener.accept()
+                with suppress(OSError), context.wrap_socket(plain, server_side=True) as secure:
+                    secure.recv(2**16)
+                    secure.sendall(OK)
 
     loop, complaints = asyncio.get_running_loop(), []
     loop.set_exception_handler(lambda _, context: complaints.append(context))

@@ -10,6 +10,7 @@ import pytest
 
 from gangline.engine import Engine
 from gangline.engine.cycle import refresh, run
+from gangline.engine.gangs.ledger import Ledger
 from gangline.model.facts import Budget, Count, Terms
 from gangline.model.quantity import GPU
 from gangline.model.reasons import Evicted, InternalError
@@ -41,6 +42,11 @@ def note_error(gang, error):
 
 def fail(*_, **__):
     raise PlantedError
+
+
+def fail_once(function):
+    calls = iter([fail])
+    return lambda *arguments: next(calls, function)(*arguments)
 
 
 def guarded(*facts):
@@ -282,6 +288,26 @@ def test_a_pod_that_cannot_be_learned_can_be_deleted_or_told_again(where, step, 
         scene.change("g-1")
     assert "g-0" in scene.decide()
     assert scene.engine.audit(scene.pods.values()) == []
+
+
+def test_an_error_in_learning_another_schedulers_pod_leaves_it_its_room(monkeypatch):
+    scene = guarded()
+    with monkeypatch.context() as patch:
+        patch.setattr(Ledger, "_flavored", fail_once(Ledger._flavored))
+        scene.pod("theirs", shape(8), None, node="a")
+    scene.gang("g", [shape(8)])
+    assert (scene.decide(), ERRORS) == ({"g-0": "b"}, ["theirs"])
+
+
+def test_an_error_in_forgetting_a_pod_frees_its_room(monkeypatch):
+    scene = guarded()
+    scene.gang("g", [shape(8)] * 2)
+    scene.decide()
+    with monkeypatch.context() as patch:
+        patch.setattr(Ledger, "_unbook", fail_once(Ledger._unbook))
+        scene.delete("g-0")
+    scene.gang("next", [shape(8)])
+    assert (list(scene.decide()), ERRORS) == (["next-0"], ["g"])
 
 
 @pytest.mark.parametrize(

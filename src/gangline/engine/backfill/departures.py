@@ -170,7 +170,8 @@ class Departures:
         def supply(resource: str) -> Ints:
             freed = amounts(self.columns, resource)[gone]
             by_row = np.bincount(self.columns["row"][gone], freed, table.size).astype(np.int64)
-            return np.maximum(table.column(NodeState.balance, resource)[rows] + by_row[rows], 0)
+            left: Ints = table.column(NodeState.balance, resource)[rows] + by_row[rows]
+            return np.maximum(left, 0)
 
         most = np.minimum(table.free(PODS)[rows], batch.footprint.most_per_node(table, rows))
         needs = needs_of(cluster, batch).items()

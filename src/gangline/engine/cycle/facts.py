@@ -2,6 +2,8 @@
 
 from typing import assert_never
 
+from msgspec.structs import replace
+
 from gangline.engine.actions.stop import RETRY_SECONDS
 from gangline.engine.cluster.cluster import Cluster
 from gangline.engine.cycle.faults import contain_fact
@@ -14,10 +16,12 @@ from gangline.model.policy import Queue
 
 
 def learn(state: EngineState, fact: Fact) -> None:
+    gone = state.ledger.pods.get(fact.uid) if isinstance(fact, facts.PodGone) else None
     try:
         _hand_over(state, fact)
     except Exception as error:
-        contain_fact(state, fact, error)
+        # A pod that has finished takes no room, so nothing is left of it.
+        contain_fact(state, replace(gone, stage=facts.Stage.FAILED) if gone else fact, error)
 
 
 def _hand_over(state: EngineState, fact: Fact) -> None:

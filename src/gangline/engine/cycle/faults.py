@@ -10,23 +10,25 @@ from gangline.engine.cluster.node import Booking
 from gangline.engine.gangs.gang import GangState
 from gangline.engine.state import EngineState
 from gangline.model.decisions import Bind
-from gangline.model.facts import Fact, Gang, Pod
+from gangline.model.facts import Fact, Gang, GangKey, Pod
 from gangline.model.reasons import InternalError
 
 
 def contain_fact(state: EngineState, fact: Fact, error: Exception) -> None:
     """Set aside the gang of a fact that could not be learned, until another fact comes."""
-    key = fact.key if isinstance(fact, Gang) else fact.gang if isinstance(fact, Pod) else None
-    if not (key and state.on_error):
+    ledger, on_error = state.ledger, state.on_error
+    if not on_error or not isinstance(fact, Gang | Pod):
         raise error
-    state.on_error(key, error)
-    ledger = state.ledger
+    key = fact.key if isinstance(fact, Gang) else fact.gang
+    subject = fact.key if isinstance(fact, Gang) else key or GangKey(fact.namespace, fact.name)
+    on_error(subject, error)
     if isinstance(fact, Pod):
         try:
             ledger.disown(fact)
         except Exception as second_error:  # The pod cannot even be booked, so it stays unknown.
-            state.on_error(key, second_error)
-    ledger.changing(key).set_aside(InternalError(type(error).__name__))
+            on_error(subject, second_error)
+    if key:
+        ledger.changing(key).set_aside(InternalError(type(error).__name__))
 
 
 def contain(state: EngineState, gang: GangState, error: Exception) -> None:

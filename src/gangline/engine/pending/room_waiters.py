@@ -124,7 +124,7 @@ class RoomWaiters:
         for index in (is_met & self._numbers[_WITHIN][places]).nonzero()[0].tolist():
             position, condition = self._sleepers[places[index]]
             is_met[index] = self._conditions.is_met(condition, position, now)
-        return places.compress(is_met)
+        return np.compress(is_met, places)
 
     def _numbers_of(self, position: QueuePosition, condition: HasRoom) -> tuple[int, ...]:
         return (
