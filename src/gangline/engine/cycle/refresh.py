@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Collection
-from functools import partial
 
 from gangline.engine.cycle.faults import contain, keep_aside
 from gangline.engine.gangs.gang import GangState
@@ -47,13 +46,17 @@ def _move_to_new_accounts(state: EngineState, changed: set[str]) -> None:
 
 def _has_new_outlook(state: EngineState, gang: GangState) -> bool:
     """Whether what other queues keep has moved the gang into or out of reach of its quota."""
-    most, reason = partial(gang.terms.user_account.headroom, at_rest=True), gang.reason
-    if isinstance(reason, NeverInQuota):
-        return reason.needed <= most(reason.meter)[0]
-    if isinstance(reason, OverQuota | NotLent) and reason.needed > most(reason.meter)[0]:
-        return True
-    request, kept = state.retries.requests.get(gang.key), state.queues.root.limits
-    return request is not None and any(request.charge.get(m, 0) > most(m)[0] for m in kept)
+    account, reason = gang.terms.user_account, gang.reason
+    if isinstance(reason, (NeverInQuota, OverQuota, NotLent)):
+        is_in_reach = reason.needed <= account.headroom(reason.meter, at_rest=True)[0]
+        if isinstance(reason, NeverInQuota):
+            return is_in_reach
+        if not is_in_reach:
+            return True
+    kept = state.queues.root.limits
+    if not kept or not (request := state.retries.requests.get(gang.key)):
+        return False
+    return any(request.charge.get(m, 0) > account.headroom(m, at_rest=True)[0] for m in kept)
 
 
 def refresh_budgets(state: EngineState) -> None:
