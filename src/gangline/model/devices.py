@@ -77,6 +77,11 @@ class Claims(Struct, frozen=True, cache_hash=True):
     def milli(self) -> int:
         return self.own + sum(milli for _, milli in self.shared)
 
+    @property
+    def shared_names(self) -> list[str]:
+        """The names of the wanted claims that other pods may use too."""
+        return [claim.shared for claim in self.wanted if claim.shared]
+
     def __str__(self) -> str:
         if not self.wanted:
             return ""

@@ -1,5 +1,6 @@
 """The nodes and every booking on them, behind an undo log."""
 
+from collections import Counter
 from collections.abc import Container
 from contextlib import AbstractContextManager
 from functools import cached_property
@@ -56,6 +57,7 @@ class Cluster:
         self.fragmentation: FragmentationScore | None = None
         self._nodes: dict[str, NodeState] = {}
         self._known: set[NodeState] = set()
+        self._shared_claims: Counter[str] = Counter()
         self._built: Table | None = None
         self._log: list[tuple[Booking, bool, frozenset[SelectorCounts]]] = []
         """Each booking made (True) or released, with the selectors' counts that it changed."""
@@ -64,7 +66,7 @@ class Cluster:
     @cached_property
     def table(self) -> Table:
         """The nodes as arrays. It is made anew when first read after a node has changed."""
-        self._built = Table(self._known, self.work)
+        self._built = Table(self._known, self.work, self._shared_claims)
         return self._built
 
     @cached_property
@@ -237,6 +239,8 @@ class Cluster:
     def _add(self, booking: Booking) -> frozenset[SelectorCounts]:
         self.work.steps += 1
         booking.node.add(booking)
+        if claims := booking.pod.shape.claims:
+            self._shared_claims.update(claims.shared_names)
         if self._built:
             self._built.touch(booking.node)
         return self.pod_index.add(booking)
@@ -244,6 +248,10 @@ class Cluster:
     def _remove(self, booking: Booking) -> frozenset[SelectorCounts]:
         self.work.steps += 1
         booking.node.remove(booking)
+        for name in claims.shared_names if (claims := booking.pod.shape.claims) else ():
+            self._shared_claims[name] -= 1
+            if not self._shared_claims[name]:
+                del self._shared_claims[name]
         if self._built:
             self._built.touch(booking.node)
         return self.pod_index.remove(booking)

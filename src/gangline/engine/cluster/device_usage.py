@@ -63,17 +63,17 @@ class DeviceUsage:
             return 0
         if self._shared and any(claim.shared in self._shared for claim in claims.wanted):
             return self._count(claims, devices)
-        if (nameless := _nameless(claims)) not in self._rooms:
-            _remember(self._rooms, nameless, self._count(claims, devices))
-        return self._rooms[nameless]
+        if (key := nameless(claims)) not in self._rooms:
+            _remember(self._rooms, key, self._count(claims, devices))
+        return self._rooms[key]
 
     def capacity(self, claims: Claims, devices: Sequence[Device]) -> int:
         """The `room` if no device were taken."""
         if not devices:
             return 0
-        if (nameless := _nameless(claims)) not in self._capacities:
-            _remember(self._capacities, nameless, DeviceUsage()._count(claims, devices))
-        return self._capacities[nameless]
+        if (key := nameless(claims)) not in self._capacities:
+            _remember(self._capacities, key, DeviceUsage()._count(claims, devices))
+        return self._capacities[key]
 
     def _count(self, claims: Claims, devices: Sequence[Device]) -> int:
         if all(claim.shared for claim in claims.wanted):
@@ -93,7 +93,7 @@ def _remember(counts: dict[Claims, int], claims: Claims, count: int) -> None:
 
 
 @lru_cache(maxsize=8192)
-def _nameless(claims: Claims) -> Claims:
+def nameless(claims: Claims) -> Claims:
     """The claims with numbers for names. Any number of pods may ask alike under their own names."""
     shared = list(dict.fromkeys(claim.shared for claim in claims.wanted))
     wanted = (
@@ -110,5 +110,4 @@ def _interned(claims: Claims) -> Claims:
 
 
 def _keys(claims: Claims, grants: tuple[Grant, ...]) -> list[object]:
-    shared = (claim.shared for claim in claims.wanted if claim.shared)
-    return [*claims.held, *(each.device for each in grants), *shared]
+    return [*claims.held, *(each.device for each in grants), *claims.shared_names]

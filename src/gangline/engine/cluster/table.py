@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from gangline.engine.cluster.device_usage import nameless
 from gangline.engine.cluster.node import Need, NodeState
 from gangline.engine.work import Work
 from gangline.model.devices import Claims
@@ -59,8 +60,11 @@ class Table:
     that follow bookings catch up from a journal of touched nodes, so an unread one costs nothing.
     """
 
-    def __init__(self, nodes: Iterable[NodeState], work: Work) -> None:
-        self._work = work
+    def __init__(
+        self, nodes: Iterable[NodeState], work: Work, shared_claims: Container[str]
+    ) -> None:
+        """`shared_claims` are the names of the claims that some booked pod may share."""
+        self._work, self._shared_claims = work, shared_claims
         self.nodes = sorted(nodes, key=lambda node: node.name)
         for row, node in enumerate(self.nodes):
             node.row = row
@@ -86,6 +90,8 @@ class Table:
 
         With a `width`, the measure gives that many numbers for a node.
         """
+        if arguments and isinstance(arguments[0], Claims):
+            arguments = (self._as_measured(arguments[0]),)
         column = self._columns.get((measure, arguments))
         if column is None:
             values = self._measure_all(measure, arguments, width)
@@ -112,11 +118,14 @@ class Table:
         if column and column.replayed == len(self._journal):  # The commonest call of all.
             return column.values
         values = self.column(NodeState.free, need)
-        self._free[need] = self._columns[NodeState.free, (need,)]
+        if not isinstance(need, Claims):
+            self._free[need] = self._columns[NodeState.free, (need,)]
         return values
 
     def capacity(self, need: Need) -> Ints:
-        return self.constant(NodeState.capacity, need)
+        return self.constant(
+            NodeState.capacity, nameless(need) if isinstance(need, Claims) else need
+        )
 
     def domains(self, key: str) -> Domains:
         if key not in self._domains:
@@ -196,6 +205,11 @@ class Table:
 
     def everywhere(self) -> Mask:
         return np.ones(self.size, np.bool_)
+
+    def _as_measured(self, claims: Claims) -> Claims:
+        """Like claims have one column, whatever their names, until one has devices to share."""
+        has_devices = any(name in self._shared_claims for name in claims.shared_names)
+        return claims if has_devices else nameless(claims)
 
     def _measure_all(
         self, measure: Callable[..., Any], arguments: tuple[Any, ...], width: int = 0
