@@ -6,7 +6,7 @@ Start reading at `cycle/run.py`, which is one pass. A pass takes gangs from `pen
 each to an action in `actions/`. Actions decide with `backfill/`, `preemption/`, `quota/` and
 `placement/`, and change the stores in `gangs/` and `cluster/`. The stores write what has changed to
 the record in `changes.py`, from which `pending/wakeups.py` tells which gangs to try again.
-`explain/` answers questions between passes, and `state.py` wires all the parts together.
+`explain/` and `autoscaling/` answer questions between passes, and `state.py` wires all together.
 
 A package imports only those after it in this list: explain, cycle, state, actions, pending,
 backfill, preemption, gangs, quota, placement, cluster.

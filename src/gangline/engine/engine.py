@@ -1,18 +1,27 @@
 """The engine, as its drivers see it."""
 
 import math
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Self
 
+from gangline.engine.autoscaling.requests import kept_nodes, node_requests
+from gangline.engine.autoscaling.sizing import nodes_to_add
 from gangline.engine.cycle.facts import learn
 from gangline.engine.cycle.preload import preload
 from gangline.engine.cycle.run import run_pass
 from gangline.engine.explain import audit, forecast, gangs, nodes, queues, why
 from gangline.engine.explain.suggestions import Suggester
 from gangline.engine.state import EngineState, OnError
-from gangline.model.decisions import Decision, NodeStatus, Progress, QueueStatus, Standing
+from gangline.model.decisions import (
+    Decision,
+    NodeRequest,
+    NodeStatus,
+    Progress,
+    QueueStatus,
+    Standing,
+)
 from gangline.model.explanation import Explanation
-from gangline.model.facts import Fact, Gang, GangKey, Pod, PodGone
+from gangline.model.facts import Fact, Gang, GangKey, Node, Pod, PodGone
 from gangline.model.memory import Memory
 from gangline.model.policy import Policy
 from gangline.model.quantity import GPU
@@ -105,6 +114,19 @@ class Engine:
 
     def has_sharers(self, node: str, card: int) -> bool:
         return self._state.cluster.has_sharers(node, card)
+
+    def node_requests(self, passed_over: Collection[GangKey] = ()) -> list[NodeRequest]:
+        """The pods that have quota and lack only nodes, in line order."""
+        return node_requests(self._state, passed_over)
+
+    def nodes_to_add(self, coming: Sequence[Node], candidates: Sequence[Node]) -> list[Node]:
+        """The candidates that those pods need beside the coming nodes, the earliest preferred."""
+        requests = self.node_requests() if candidates else []
+        return nodes_to_add(self._state.cluster, requests, coming, candidates)
+
+    def kept_nodes(self) -> set[str]:
+        """The names of the nodes that are held or reserved, and so must not be removed."""
+        return kept_nodes(self._state)
 
     def queues(self) -> list[QueueStatus]:
         state = self._state

@@ -158,3 +158,15 @@ class QueueStatus(Struct, frozen=True):
     """For each submitter to this queue itself: how many jobs run, and how many wait."""
     breakage: Breakage | None = None
     """The kind of the problem, if the queue is broken."""
+
+
+class NodeRequest(Struct, frozen=True):
+    """Pods of one gang that have quota, and would be placed if there were nodes for them."""
+
+    gang: GangKey
+    pods: tuple[Pod, ...]
+    """The pods as they would be placed. One that does not exist yet has no UID."""
+    is_whole: bool = True
+    """Whether the pods are of use only all together."""
+    outgrows_cluster: bool = False
+    """Whether the pods would not fit even if the present nodes were empty."""

@@ -131,9 +131,10 @@ class Admission:
     def explain(self, denial: Denial) -> Refusal:
         """The reason that is the hardest to cure. This commits, so never call it in a trial."""
         request, verdict, ahead = denial
-        if never := self._never_fits(request.batches):
-            return Refusal(never, _NODES_CHANGE | self.when_there_is_room(request))
         over = _over_quota(request, verdict) if verdict.refused else None
+        # Nodes may be added, which would not help a gang that is larger than a cap.
+        if not _exceeds_a_cap(request) and (never := self._never_fits(request.batches)):
+            return Refusal(never, _NODES_CHANGE | self.when_there_is_room(request))
         if over and isinstance(over.reason, NeverInQuota):
             return over._replace(scope=None)
         if ahead:
@@ -237,6 +238,12 @@ def _is_overdrawn(request: Request, bookings: list[Booking]) -> bool:
     has_parts = any(batch.shape.share or batch.shape.claims for batch in request.batches)
     may_cost_more = has_parts or request.cluster.table.thinnest_slices
     return bool(may_cost_more and shortfalls(request.user_account, charge_of(bookings)))
+
+
+def _exceeds_a_cap(request: Request) -> bool:
+    account = request.user_account
+    caps = (cap for each in account.path for cap in each.queue.cap.items())
+    return bool(account.limited) and any(request.charge.get(m, 0) > most for m, most in caps)
 
 
 def _over_quota(request: Request, verdict: Verdict) -> Refusal:

@@ -83,6 +83,7 @@ class Grower:
             max(hopeful, key=lambda each: each.profile.precedence, default=None),
             holds_up_others=is_owed,
             retry_preemption_at=tries.retry_at,
+            wants=tuple(requests),
         )
 
     def grow_nominated(self, gang: GangState) -> Outcome:
@@ -130,12 +131,12 @@ class Grower:
             return Grew()
         refusal, tries = self.admission.explain(answer), PreemptionTries(self.preemption, gang)
         if not refusal.may_end:
-            return Refused(refusal.reason, refusal.requeue_when)
+            return Refused(refusal.reason, refusal.requeue_when, wants=(request,))
         if (was_nominated or self.preemption.may_try(request)) and tries.succeeds(request):
             return Preempted(tries.retry_at)
         self._reserve(gang, request, refusal)
         when = refusal.requeue_when | RequeueWhen((Signal.NODES, Signal.SERVICES))
-        return Refused(refusal.reason, when, request, True, tries.retry_at)
+        return Refused(refusal.reason, when, request, True, tries.retry_at, (request,))
 
     def _reserve(self, gang: GangState, request: Request, refusal: Refusal | None = None) -> None:
         refusal = refusal or self.admission.explain(self.admission.screen(request))

@@ -110,7 +110,8 @@ class Repairer:
         if not reason:
             return None
         when = RequeueWhen(events_that_make_room(misfits), has_quota)
-        return Refused(reason, when, self._request(gang, missing, unheld))
+        lacking = self._request(gang, missing, unheld)
+        return Refused(reason, when, lacking, wants=(lacking,) if lacking else ())
 
     def _request(self, gang: GangState, missing: MissingPods, pods: list[Pod]) -> Request | None:
         """What to preempt for. Nothing is evicted for a gang that would still not be whole."""

@@ -70,7 +70,7 @@ class Starter:
         refused = self._wait(gang, curable[0], refusals[curable[0]], tries, was_nominated)
         if not refused:
             return Preempted(tries.retry_at)
-        refused.retry_preemption_at = tries.retry_at
+        refused.retry_preemption_at, refused.wants = tries.retry_at, tuple(lasting)
         if len(refusals) > 1:
             for refusal in refusals.values():
                 refused.requeue_when |= refusal.requeue_when

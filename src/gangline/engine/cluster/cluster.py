@@ -73,6 +73,16 @@ class Cluster:
     def node_filters(self) -> NodeFilters:
         return NodeFilters(self.table)
 
+    def copy(self) -> "Cluster":
+        """A cluster with the same nodes and bookings, and no reservations."""
+        copy = Cluster()
+        for node in self.table.nodes:
+            copy.set_node(node.spec)
+            for each in node.bookings:
+                copy.book(each.pod, copy.node(node.name), each.devices, each.grants)
+        copy.commit()
+        return copy
+
     def refresh_fragmentation(self) -> None:
         """Score nodes anew if demand has moved. It reads free room: never call it in a trial."""
         if self.demand.has_news or (

@@ -135,6 +135,8 @@ def _refresh(state: EngineState, gang: GangState) -> None:
     if was_nominated and gang.run and not gang.nomination:
         gang.resume_nomination()
     step = _step_for(gang, now, was_nominated=was_nominated)
+    if step is None:
+        gang.wants = ()
     if step is not None and isinstance(gang.state, Nominated | Running):
         state.books.recount(gang)
     else:

@@ -132,6 +132,7 @@ def _give_turn(state: EngineState, gang: GangState, step: Step) -> None:
 
 
 def _end_turn(state: EngineState, gang: GangState, step: Step, outcome: Outcome) -> None:
+    gang.wants = outcome.wants if isinstance(outcome, Refused) else ()
     if isinstance(outcome, Refused):
         state.books.report(gang, outcome.reason)
     elif not isinstance(outcome, Stopped) and next_step(gang, outcome) is None:

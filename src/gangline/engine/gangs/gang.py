@@ -25,6 +25,7 @@ from gangline.engine.gangs.states import (
 from gangline.engine.placement.locality import localised
 from gangline.engine.quota.fair_share import QueuePosition, Step
 from gangline.engine.quota.flavors import flavored
+from gangline.engine.quota.request import Request
 from gangline.engine.quota.tree import EffectiveTerms
 from gangline.model import replace
 from gangline.model.decisions import Phase, Progress
@@ -53,6 +54,8 @@ class GangState:
         """The room that the gang has preempted for while it runs."""
         self.reason: Reason | None = None
         """Why the gang last waited, or was stopped."""
+        self.wants: tuple[Request, ...] = ()
+        """What the gang was refused in its last turn, for which nodes might be added."""
         self.fault: InternalError | None = None
         """The error for which the gang is set aside, until it changes or its timer ends."""
         self.time_limit = math.inf

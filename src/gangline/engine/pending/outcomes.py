@@ -57,6 +57,8 @@ class Refused:
     """Whether the gang keeps its reservations, and its place at the head of its queue."""
     retry_preemption_at: float = math.inf
     """When time alone may give a preemptor more victims."""
+    wants: tuple[Request, ...] = ()
+    """What the gang was refused: each way to its minimum, or one of each kind of elastic pod."""
     only_request: Request | None = None
     """What a pending gang asked for, if that is the one way in which it could start."""
 

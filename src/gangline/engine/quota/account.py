@@ -59,10 +59,7 @@ class Account:
         """Whether this account or one above it has a guarantee."""
         self.guarantees_models = any(map(model_of, guarantee))
         self._guaranteed_gpus = [m for m in guarantee if counts_gpus(m) or is_accelerator(m)]
-        self.limits = dict(queue.cap)
-        for meter, amount in queue.borrowing_limit.items():
-            most = guarantee.get(meter, 0) + amount
-            self.limits[meter] = min(most, self.limits.get(meter, most))
+        self.limits = self.limits_with(guarantee)
         self.kept = {m: n for m, n in _less(guarantee, queue.lending_limit).items() if n > 0}
         """The part of the guarantee that others may not borrow even while it is idle."""
         self.limited: frozenset[str] = frozenset(self.limits).union(
@@ -96,6 +93,14 @@ class Account:
     def lowest_limited(self) -> "Account":
         """The account at which to watch this one's limits. Users with none share their queue's."""
         return self.path[1] if self.user and not self.limits else self
+
+    def limits_with(self, guarantee: Charge) -> dict[str, int]:
+        """The caps, and the limits on borrowing as they would be with this guarantee."""
+        limits = dict(self.queue.cap)
+        for meter, amount in self.queue.borrowing_limit.items():
+            most = guarantee.get(meter, 0) + amount
+            limits[meter] = min(most, limits.get(meter, most))
+        return limits
 
     def add(self, charge: Charge, sign: int = 1, *, leaving: bool = False) -> None:
         """Count the charge, here and in every account above."""
