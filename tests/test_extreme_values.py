@@ -72,7 +72,9 @@ async def test_an_error_in_one_gangs_status_leaves_the_others_theirs(caplog):
     client = SimpleNamespace(request=sent.put)
     set_aside = ClusterCache(client, world.reader, ()).set_aside
     limiter = WriteLimiter(binds_done)
-    writer = StatusWriter(client, limiter, world.reader, world.engine, len, set_aside)
+    writer = StatusWriter(
+        client, limiter, world.reader, world.engine, len, lambda *_: frozenset(), set_aside
+    )
     writer.gang_status.writes = lambda key, now: [{"good": ("written",)}[key.name]]
     task = asyncio.create_task(writer.run())
     for name in ("bad", "good"):

@@ -55,7 +55,9 @@ class InProcess:
         self.reader, self.engine = Reader(SCHEDULERS), Engine()
         self.cache = ClusterCache(_NO_CLIENT, self.reader, KINDS)
         self._due = {}
-        self._status = GangStatus(self.reader, self.engine, self._due.setdefault)
+        self._status = GangStatus(
+            self.reader, self.engine, self._due.setdefault, lambda *_: frozenset()
+        )
         for name in NAMESPACES:
             self.create(NAMESPACE, {"metadata": {"name": name, "namespace": ""}})
 

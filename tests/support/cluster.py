@@ -143,15 +143,16 @@ class Cluster:
             if (kind.name in wanted or kind.group == "kueue.x-k8s.io")
             and not kind.group.endswith(".k8s.io")
         ]
-
-        def watch(kind):
-            path = kind.path(self.namespace * kind.namespaced)
-            query = f"?watch=true&timeoutSeconds=1&resourceVersion={since}"
-            return self._http.request("GET", self.server + path + query).data.splitlines()
-
         with ThreadPoolExecutor(8) as pool:
-            events = [json.loads(line) for lines in pool.map(watch, served) for line in lines]
-        return [each for each in events if each["type"] != "ERROR"]  # From a kind not yet in use.
+            changes = pool.map(partial(self.changes, since=since), served)
+            return [event for events in changes for event in events]
+
+    def changes(self, kind, since):
+        path = kind.path(self.namespace * kind.namespaced)
+        query = f"?watch=true&timeoutSeconds=1&resourceVersion={since}"
+        lines = self._http.request("GET", self.server + path + query).data.splitlines()
+        # A kind that is not yet in use answers with an error.
+        return [each for each in map(json.loads, lines) if each["type"] != "ERROR"]
 
     def restart_api_server(self):
         """Kill it. The sandbox starts another, whose watch cache knows no earlier version."""

@@ -43,6 +43,8 @@ class Config(Struct, rename="camel", forbid_unknown_fields=True):
     listen_tls: str | None = None
     certificates: str | None = None
     webhook: bool | None = None
+    autoscaling: bool | None = None
+    provision_timeout: _Duration = None
     webhook_listen: str | None = None
     webhook_url: str | None = None
     webhook_service: str | None = None

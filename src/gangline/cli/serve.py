@@ -102,6 +102,13 @@ def serve(
     ] = None,
     flags: PolicyFlags = PolicyFlags(),
     growable: Growable = None,
+    autoscaling: Annotated[
+        bool,
+        Option(help="Make placeholder pods and ProvisioningRequests, and annotate reserved nodes."),
+    ] = True,
+    provision_timeout: Annotated[
+        str, Option(help="How long a job asks for nodes before it pauses.", metavar="DURATION")
+    ] = "15m",
     keeper_image: Annotated[
         str, Option(help="Any image with sh, for the pods that keep shared cards.", metavar="IMAGE")
     ] = "ubuntu:24.04",
@@ -157,6 +164,8 @@ def serve(
         else default_lease(settings),
         lease_seconds=round(_at_least(2, "--lease-duration", lease_duration)),
         recount_seconds=_at_least(1, "--recount-interval", recount_interval),
+        autoscaling=autoscaling,
+        provision_seconds=_at_least(1, "--provision-timeout", provision_timeout),
     )
     if check:
         print("The settings are sound.")

@@ -23,6 +23,9 @@ class ServeOptions(NamedTuple):
     lease_name: str
     lease_seconds: int
     recount_seconds: float
+    autoscaling: bool = True
+    """Whether to make objects that ask for nodes, and to annotate the nodes that must stay."""
+    provision_seconds: float = 900.0
 
 
 def default_lease(settings: Settings) -> str:

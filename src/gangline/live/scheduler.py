@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterable
 from contextlib import suppress
 
-from gangline.dialects.core.objects import POD, Kind, Metadata, Object, PodObject
+from gangline.dialects.core.objects import NODE, POD, Kind, Metadata, Object, PodObject
 from gangline.dialects.framework.job import JobDialect
 from gangline.dialects.reader.notices import notices_on
 from gangline.dialects.reader.reader import Reader
@@ -19,6 +19,7 @@ from gangline.engine import Engine
 from gangline.kube.client import ApiError, Client
 from gangline.kube.lease import Elector
 from gangline.kube.watch import Identity
+from gangline.live.autoscaling.autoscaling import Autoscaling
 from gangline.live.bind.binder import Binder
 from gangline.live.bind.keepers import Keepers
 from gangline.live.bind.prebind import PreBinder
@@ -110,8 +111,15 @@ class Scheduler:
             set_aside,
         )
         limiter = WriteLimiter(self._binder.idle, self._evictor.idle)
+        self._autoscaling = Autoscaling(client, limiter, engine, options, self._review_status)
         self._status_writer = StatusWriter(
-            client, limiter, reader, engine, self._reconsider, set_aside
+            client,
+            limiter,
+            reader,
+            engine,
+            self._reconsider,
+            self._autoscaling.unschedulable,
+            set_aside,
         )
         self._queue_writer = QueueWriter(client, limiter, reader, engine)
         self._controller = VolcanoController(
@@ -180,6 +188,8 @@ class Scheduler:
             async with asyncio.timeout(_DRAIN_SECONDS):
                 await self._binder.idle.wait()
                 await self._save()
+                if self._is_deciding():
+                    await self._autoscaling.withdraw()
         if self._history_writer:
             await self._history_writer.close()
         await asyncio.to_thread(self._elector.resign)
@@ -229,6 +239,8 @@ class Scheduler:
             self._owners_seen[dialect.key(item)] = None
             if kind is VolcanoJob.kind:
                 self._controller.review(dialect.key(item))
+        elif kind is NODE:
+            self._autoscaling.kept_nodes.see(item)
         elif kind is LOCAL_QUEUE and self._has_decided:
             self._register_webhook()
         if kind in QUEUE_KINDS and type(item) is kind.fields:
@@ -302,6 +314,7 @@ class Scheduler:
         ):
             start(run())
         start(self._keepers.run(self._is_deciding))
+        start(self._autoscaling.run(self._is_deciding))
         start(
             advise(
                 self.engine,
@@ -351,8 +364,9 @@ class Scheduler:
                     self._controller.review(fact.key)  # A ResourceQuota may have room for it now.
                 if isinstance(fact, GangGone):
                     self._decision_log.forget(fact.key)
-            elif isinstance(fact, Node) and self._has_decided:
-                for key in self.engine.at_risk(fact.name):
+            elif isinstance(fact, Node):
+                self._autoscaling.models.see(fact)
+                for key in self.engine.at_risk(fact.name) if self._has_decided else ():
                     self._status_writer.review(key)
             elif isinstance(fact, Pod) and fact.stage is Stage.FAILED and fact.gang:
                 self._owners_seen[fact.gang] = (
@@ -381,6 +395,7 @@ class Scheduler:
             self._controller.review_all()
         self._has_decided = True
         self._queue_writer.stale.set()
+        self._autoscaling.stale.set()
         if self.engine.unfinished or self._reader.quota_gate.has_overruled:
             self.wake.set()
 
@@ -401,6 +416,9 @@ class Scheduler:
                 self._status_writer.gang_status.admitted(decision, now)
             case Stop() | Evict():
                 self._evictor.submit(decision)
+
+    def _review_status(self, key: GangKey) -> None:
+        self._status_writer.review(key)
 
     def _announce_stop(self, stop: Stop, preemptor: GangKey | None) -> None:
         self._status_writer.gang_status.stopped(stop, preemptor)

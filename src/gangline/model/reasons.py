@@ -57,7 +57,7 @@ class Reason(Struct, frozen=True, tag=True):
     """Why a gang waits or is stopped. Its class name is a public code, and `str` its sentence."""
 
     more_nodes_would_help: ClassVar[bool] = False
-    """Whether the pods are shown as `Unschedulable`, which an autoscaler acts on."""
+    """Whether the gang lacks room, so that it may ask an autoscaler for nodes."""
     numbers_drift: ClassVar[bool] = False
     """Whether the fields change with the cluster while the cause stays the same."""
 

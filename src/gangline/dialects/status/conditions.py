@@ -16,6 +16,9 @@ from gangline.model.facts import GangKey
 from gangline.model.quantity import counted
 from gangline.model.reasons import Drained, GpuFailed, Misplaced, Reason, Stopping, TimeUp
 
+UNSCHEDULABLE = "Unschedulable"
+"""The reason of a PodScheduled condition for which autoscalers add nodes."""
+
 _AS_OF = " (as of "
 _MAX_MESSAGE = 1000
 _STOP_WORDS: dict[type, str] = {TimeUp: "TimeUp", Drained: "Drained"}
@@ -57,26 +60,22 @@ def stop_event(stop: Stop) -> tuple[str, str]:
     return word, f"{stop.gang.name} {what}: {stop.reason}"[:_MAX_MESSAGE]
 
 
-def condition_reason(reason: Reason) -> str:
-    """The `reason` of a waiting pod's PodScheduled condition.
-
-    Autoscalers add nodes for `Unschedulable` pods, so that word is kept for when nodes would help.
-    """
-    return "Unschedulable" if reason.more_nodes_would_help else reason.code
-
-
 def shown_message(pod: PodObject) -> str:
-    """The sentence that the pod carries now, without its time."""
-    condition = find_condition(pod.status.conditions, "PodScheduled")
-    return condition.message.partition(_AS_OF)[0] if condition else ""
+    return shown(pod)[1]
 
 
-def waiting_patch(pod: PodObject, reason: Reason, message: str, now: float) -> Json:
+def shown(pod: PodObject) -> tuple[str, str]:
+    """The reason and the sentence that the pod carries now, without its time."""
+    condition = find_condition(pod.status.conditions, "PodScheduled") or Condition()
+    return condition.reason, condition.message.partition(_AS_OF)[0]
+
+
+def waiting_patch(pod: PodObject, code: str, message: str, now: float) -> Json:
     old = find_condition(pod.status.conditions, "PodScheduled") or Condition()
     condition = {
         "type": "PodScheduled",
         "status": "False",
-        "reason": condition_reason(reason),
+        "reason": code,
         "message": f"{message}{_AS_OF}{timestamp(now)})",
         "lastProbeTime": timestamp(now),
         "lastTransitionTime": old.last_transition_time or timestamp(now),

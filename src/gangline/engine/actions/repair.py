@@ -110,8 +110,9 @@ class Repairer:
         if not reason:
             return None
         when = RequeueWhen(events_that_make_room(misfits), has_quota)
-        lacking = self._request(gang, missing, unheld)
-        return Refused(reason, when, lacking, wants=(lacking,) if lacking else ())
+        lacking = Request.of(cluster, request.position, gang.terms, unheld, starts=False)
+        wants = () if missing.unknown else (lacking,)
+        return Refused(reason, when, self._request(gang, missing, unheld), wants=wants)
 
     def _request(self, gang: GangState, missing: MissingPods, pods: list[Pod]) -> Request | None:
         """What to preempt for. Nothing is evicted for a gang that would still not be whole."""

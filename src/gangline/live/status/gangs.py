@@ -9,12 +9,12 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from heapq import nsmallest
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from msgspec.structs import replace
 
 from gangline.dialects.core import keys
-from gangline.dialects.core.objects import POD, Json, Kind, Malformed, Object
+from gangline.dialects.core.objects import POD, Json, Kind, Malformed, Object, PodObject
 from gangline.dialects.reader.notices import notices_on, notices_on_keys
 from gangline.dialects.reader.owners import ancestors, named_group
 from gangline.dialects.reader.reader import Reader
@@ -52,6 +52,11 @@ _PODS_WITH_EVENTS = 8
 _EVENT_AGE = 1800.0
 
 
+Unschedulable: TypeAlias = Callable[[GangKey, float], frozenset[str] | None]
+"""Gives the UIDs of the pods that ask for nodes, of a gang that has waited since some time. If that
+is not known yet, it gives None and has the gang reviewed later."""
+
+
 class Write(NamedTuple):
     """One request to the API server, as the arguments of `Client.request`."""
 
@@ -84,9 +89,16 @@ class _WaitRecord:
 class GangStatus:
     """Works out the writes that bring a gang's objects up to date. It sends nothing itself."""
 
-    def __init__(self, reader: Reader, engine: Engine, review: Callable[[GangKey], None]) -> None:
+    def __init__(
+        self,
+        reader: Reader,
+        engine: Engine,
+        review: Callable[[GangKey], None],
+        unschedulable: Unschedulable,
+    ) -> None:
         """`review` asks for a later call to `writes`."""
         self._reader, self._engine, self._review = reader, engine, review
+        self._unschedulable = unschedulable
         self._records: OrderedDict[GangKey, _WaitRecord] = OrderedDict()
         self._starts: dict[GangKey, tuple[Pod, str, float]] = {}
         self._events_due: dict[GangKey, list[Write]] = {}
@@ -173,8 +185,8 @@ class GangStatus:
         message = conditions.sentence(key, Phase.WAITING, fault)
         pods = (self._engine.progress(key) or Progress()).unplaced[:_PODS_PER_TURN]
         for item in filter(None, (self._reader.unbound.get(pod.uid) for pod in pods)):
-            if conditions.shown_message(item) != message:
-                patch = conditions.waiting_patch(item, fault, message, time.time())
+            if conditions.shown(item) != (fault.code, message):
+                patch = conditions.waiting_patch(item, fault.code, message, time.time())
                 yield Write("PATCH", f"{POD.address(item)}/status", patch, STRATEGIC_PATCH)
 
     def _status(self, key: GangKey, progress: Progress, now: float) -> Iterator[Write]:
@@ -256,19 +268,10 @@ class GangStatus:
     ) -> Iterator[Write]:
         """The pod conditions and FailedScheduling events that say why the gang waits."""
         message = conditions.sentence(key, record.phase, record.reason)
-        # The API server writes a gated pod's condition itself.
-        stale = [
-            (pod, item)
-            for pod in pods
-            if (item := self._reader.unbound.get(pod.uid))
-            and not isinstance(pod.blocker, Gated)
-            and record.patched.get(pod.uid) != item.metadata.resource_version
-            and conditions.shown_message(item) != _sentence(key, record, pod)
-        ]
-        for pod, item in stale[:_PODS_PER_TURN]:
+        stale = list(self._stale_conditions(key, record, pods))
+        for pod, item, code in stale[:_PODS_PER_TURN]:
             record.patched[pod.uid] = item.metadata.resource_version
-            reason = pod.blocker or record.reason
-            patch = conditions.waiting_patch(item, reason, _sentence(key, record, pod), now)
+            patch = conditions.waiting_patch(item, code, _sentence(key, record, pod), now)
             path = f"{POD.path(pod.namespace, pod.name)}/status"
             yield Write("PATCH", path, patch, STRATEGIC_PATCH)
         for subject in self._subjects(key, pods[:_PODS_WITH_EVENTS]):
@@ -277,6 +280,24 @@ class GangStatus:
                 yield _event(subject, "FailedScheduling", message, now)
         if len(stale) > _PODS_PER_TURN:
             self._review(key)
+
+    def _stale_conditions(
+        self, key: GangKey, record: _WaitRecord, pods: tuple[Pod, ...]
+    ) -> Iterator[tuple[Pod, PodObject, str]]:
+        """The pods whose condition is out of date, each with the reason that it should give."""
+        asking = self._unschedulable(key, record.began)
+        if asking is None and record.reason.more_nodes_would_help:
+            return
+        for pod in pods:
+            item = self._reader.unbound.get(pod.uid)
+            # The API server writes a gated pod's condition itself.
+            if not item or isinstance(pod.blocker, Gated):
+                continue
+            is_asking = asking and pod.uid in asking
+            code = conditions.UNSCHEDULABLE if is_asking else (pod.blocker or record.reason).code
+            is_sent = record.patched.get(pod.uid) == item.metadata.resource_version
+            if not is_sent and conditions.shown(item) != (code, _sentence(key, record, pod)):
+                yield pod, item, code
 
     def _annotate(self, key: GangKey, record: _WaitRecord | None, now: float) -> Iterator[Write]:
         """Put the answer of `why` on the submitted object, or take it off once the wait ends."""

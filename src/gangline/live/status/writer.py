@@ -13,7 +13,7 @@ from gangline.engine import Engine
 from gangline.kube.client import ApiError, Client
 from gangline.live.process import metrics
 from gangline.live.process.faults import SetAside
-from gangline.live.status.gangs import GangStatus, Write
+from gangline.live.status.gangs import GangStatus, Unschedulable, Write
 from gangline.live.status.rate_limit import WriteLimiter
 from gangline.model.facts import GangKey
 
@@ -35,11 +35,12 @@ class StatusWriter:
         reader: Reader,
         engine: Engine,
         reconsider: Callable[[list[GangKey]], None],
+        unschedulable: Unschedulable,
         set_aside: SetAside,
     ) -> None:
         self._client = client
         self._limiter = limiter
-        self.gang_status = GangStatus(reader, engine, self.review)
+        self.gang_status = GangStatus(reader, engine, self.review, unschedulable)
         self._reconsider, self._set_aside = reconsider, set_aside
         self._due: OrderedDict[GangKey, float] = OrderedDict()
         self._busy: set[GangKey] = set()
