@@ -41,6 +41,9 @@ class Node(Struct, frozen=True):
     """When the node must be empty, if it is being drained."""
     has_kubelet: bool = False
     """Whether containers really run on the node, as they do not on a fake one."""
+    implied: tuple[str, ...] = ()
+    """The keys of the `labels` that only follow from others. A kubelet would refuse a pod that
+    selects its node by one, so they serve only to keep pods together."""
 
 
 class GrowablePool(Struct, frozen=True):

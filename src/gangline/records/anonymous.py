@@ -47,6 +47,7 @@ _KEPT = {
     "Node.allocatable",
     "Node.gpu_model",
     "Node.slices",
+    "Node.implied",
     "Shape.requests",
     "Shape.ports",
     "Shape.asks",

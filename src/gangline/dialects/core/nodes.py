@@ -1,4 +1,4 @@
-"""Nodes, with the GPU facts that NVIDIA's GPU operator publishes as labels."""
+"""Nodes, with the GPU facts that NVIDIA's GPU operator, or else a cloud, publishes as labels."""
 
 import math
 import re
@@ -9,6 +9,7 @@ from gangline.dialects.core import keys
 from gangline.dialects.core.objects import NodeObject, TaintSpec, parse_timestamp
 from gangline.dialects.core.parsing import choose
 from gangline.dialects.core.requests import foremost
+from gangline.dialects.gpus import clouds
 from gangline.errors import InputError
 from gangline.model.facts import Node
 from gangline.model.quantity import GPU, parse_amount
@@ -23,12 +24,18 @@ SLICING_LABELS = (
     "nvidia.com/mig.strategy",
     "nvidia.com/mig.config",
     "nvidia.com/device-plugin.config",
+    clouds.PARTITION,
+    clouds.STRATEGY,
+    clouds.CLIENTS,
 )
 
 _SLICE_SUFFIX = re.compile("(-MIG-.*)?(-SHARED)?$")
 _NEVER = 2e11
+# A MIG instance has a little less memory than its name says: `1g.5gb` has 4,864 MiB.
+_MIG_MIB_PER_GB = 972.8
 _MOST_RESOURCES = 1024
 _RENAMED = ".shared"
+_REPLICAS = "nvidia.com/gpu.replicas"
 SLICE_RESOURCES = GPU + _RENAMED, "nvidia.com/mig-"
 
 
@@ -39,21 +46,45 @@ def read_node(node: NodeObject) -> Node:
     for resource in foremost(offered, _MOST_RESOURCES):
         with suppress(InputError):  # An amount that cannot be read offers nothing.
             allocatable[intern(resource)] = parse_amount(resource, offered[resource])
-    product = labels.get(GPU_PRODUCT, "")
-    slices = {name: part for name in allocatable if (part := _part_of_card(name, labels))}
+    told = _as_discovered(labels, allocatable)
+    product = intern(told.get(GPU_PRODUCT, ""))
+    implied = {GPU_PRODUCT: product} if product and GPU_PRODUCT not in labels else {}
+    slices = {name: part for name in allocatable if (part := _part_of_card(name, told))}
     return Node(
         node.metadata.name,
         allocatable,
-        labels,
+        labels | implied,
         tuple(map(read_taint, node.spec.taints)),
         cordoned=node.spec.unschedulable,
         gpu_model=intern(model_in(product)),
-        gpu_mib=label_number(labels, GPU_MEMORY),
+        gpu_mib=label_number(told, GPU_MEMORY),
         shares_gpus=GPU not in slices,
         slices=resources(slices),
         closes=_closing(node.metadata.annotations.get(keys.DRAIN_BY)),
         has_kubelet=bool(node.status.node_info.container_runtime_version) and not _is_fake(node),
+        implied=tuple(implied),
     )
+
+
+def _as_discovered(labels: Labels, allocatable: dict[str, int]) -> Labels:
+    """The labels, with those that feature discovery would add, as far as a cloud's own tell."""
+    found = dict(labels)
+    if not labels.get(GPU_PRODUCT):
+        mib = max(label_number(labels, key) for key in clouds.MEMORY_LABELS)
+        if model := clouds.model_named_by(labels, mib):
+            found = {GPU_MEMORY: str(model.mib), **found, GPU_PRODUCT: model.product}
+        # Time slices that a node's image sets up have no label, and only outnumber the cards.
+        if cards := max(label_number(labels, key) for key in clouds.COUNT_LABELS):
+            units = max(allocatable.get(name, 0) for name in (GPU, GPU + _RENAMED))
+            found.setdefault(_REPLICAS, str(math.ceil(units / cards)))
+    size = re.fullmatch(r"[1-7]g\.([0-9]{1,3})gb", labels.get(clouds.PARTITION, ""))
+    if size and "-MIG-" not in (product := found.get(GPU_PRODUCT, "")):
+        found[GPU_PRODUCT] = f"{model_in(product)}-MIG-{size[0]}"
+        found[GPU_MEMORY] = str(round(_MIG_MIB_PER_GB * int(size[1])))
+        found[_REPLICAS] = labels.get(_REPLICAS, "1")
+    if clouds.STRATEGY in labels and label_number(labels, clouds.CLIENTS) > 1:
+        found[_REPLICAS] = labels[clouds.CLIENTS]
+    return found
 
 
 def _closing(text: str | None) -> float:

@@ -2,7 +2,7 @@
 
 Gangline's annotations, and the keys of KAI, HAMi and Volcano, are read into a `Share` and a
 `GpuChoice`. The device plugin hands out only whole cards, so a keeper pod takes each shared card,
-and the webhook points the sharing containers at it.
+and the webhook points the sharing containers at it. `clouds` has the models by the clouds' names.
 
 This package keeps nothing: each function reads the pod that it is given.
 """

@@ -58,7 +58,8 @@ class Capacity:
 
     def _additions(self, nodes: list[Node]) -> Iterator[Node]:
         for pool in self._pools.values():
-            labels = pool.template.labels.items()
+            template = pool.template
+            labels = {each for each in template.labels.items() if each[0] not in template.implied}
             existing = sum(labels <= node.labels.items() for node in nodes)
             yield from map(pool.node, range(pool.most - existing))
 

@@ -137,7 +137,10 @@ class NodeFilters:
         return mask
 
     def _find_satisfying(self, requirement: Requirement) -> Mask:
-        return _pick(self._table.domains(requirement.key), requirement)
+        passes = _pick(self._table.domains(requirement.key), requirement)
+        if rows := self._table.implied.get(requirement.key):
+            passes[rows] = requirement.accepts(None)
+        return passes
 
 
 def percent(scores: Ints) -> Ints:

@@ -137,6 +137,15 @@ class Table:
         return self._domains[key]
 
     @cached_property
+    def implied(self) -> dict[str, list[int]]:
+        """For each label that some nodes only imply, their rows."""
+        rows: dict[str, list[int]] = {}
+        for node in self.nodes:
+            for key in node.spec.implied:
+                rows.setdefault(key, []).append(node.row)
+        return rows
+
+    @cached_property
     def gpu_models(self) -> Domains:
         return _group(node.spec.gpu_model for node in self.nodes)
 
