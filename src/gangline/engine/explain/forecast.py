@@ -2,6 +2,7 @@
 
 import math
 import pickle
+from collections import Counter
 from collections.abc import Collection, Iterable
 from heapq import heappop, heappush
 from itertools import count
@@ -17,6 +18,10 @@ from gangline.model.facts import Admission, GangGone, GangKey, PodGone
 from gangline.model.reasons import TimeUp
 
 _MOST_PASSES = 20_000
+# A job that is stopped this often would go on so, as one does whose pods never come. It is left out.
+_MOST_STOPS = 3
+# Timers alone can ring for ever. After this many in a row, the forecast skips to the next ending.
+_MOST_TIMERS_IN_A_ROW = 16
 
 
 def starts(state: EngineState, keys: Collection[GangKey]) -> dict[GangKey, float]:
@@ -35,6 +40,8 @@ class _Future:
         state.fault_retry_seconds = math.inf  # Or a lasting fault would use up all the passes.
         self._endings: list[tuple[float, int, Tenant]] = []
         self._numbers = count()
+        self._stops: Counter[GangKey] = Counter()
+        self._timers_in_a_row = 0
         gangs = state.ledger.gangs
         not_remade_yet = {key for key, gang in gangs.items() if not gang.has_unplaced}
         for uid, booking in list(state.ledger.bookings.items()):
@@ -78,7 +85,11 @@ class _Future:
 
     def _advance(self) -> bool:
         state = self._state
-        then = min(self._endings[0][0] if self._endings else math.inf, state.next_timer)
+        then = self._endings[0][0] if self._endings else math.inf
+        if state.next_timer < then and self._timers_in_a_row < _MOST_TIMERS_IN_A_ROW:
+            then, self._timers_in_a_row = state.next_timer, self._timers_in_a_row + 1
+        else:
+            self._timers_in_a_row = 0
         if then == math.inf:
             return False
         self._now = max(self._now, then)
@@ -87,10 +98,13 @@ class _Future:
             if not isinstance(tenant, GangKey):
                 learn(state, PodGone(tenant))
             elif (gang := state.ledger.gangs.get(tenant)) and _end_of(gang) <= self._now:
-                for uid in list(gang.members.pods):
-                    learn(state, PodGone(uid))
-                learn(state, GangGone(tenant))
+                self._remove(gang)
         return True
+
+    def _remove(self, gang: GangState) -> None:
+        for uid in list(gang.members.pods):
+            learn(self._state, PodGone(uid))
+        learn(self._state, GangGone(gang.key))
 
     def _expect(self, time: float, tenant: Tenant) -> None:
         if time < math.inf:
@@ -99,6 +113,10 @@ class _Future:
     def _stop(self, stops: Iterable[Stop]) -> None:
         for stop in stops:
             gang = self._state.ledger.gangs[stop.gang]
+            self._stops[stop.gang] += stop.whole
+            if self._stops[stop.gang] >= _MOST_STOPS:
+                self._remove(gang)
+                continue
             is_suspended = stop.whole and gang.spec.admission
             for pod in stop.pods:
                 learn(self._state, PodGone(pod.uid))
