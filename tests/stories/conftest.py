@@ -2,6 +2,7 @@
 
 import os
 import re
+from itertools import count
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,8 @@ from tests.support.cluster import Cluster, kubeconfig_as
 from tests.support.commands import gangline
 
 ROOT = Path(__file__).parents[2]
+
+_numbers = count()
 
 
 @pytest.fixture(scope="module")
@@ -50,3 +53,18 @@ def person(tmp_path):
 def researchers_role():
     manual = (ROOT / "docs" / "run.md").read_text()
     return yaml.safe_load(re.search(r"```yaml\n(apiVersion: rbac.*?)```", manual, re.S)[1])
+
+
+@pytest.fixture
+def lab(box):
+    lab = Cluster(box.folder, f"lab-{next(_numbers)}")
+    lab.add_namespace(lab.namespace)
+    yield lab
+    for each in (lab, box):
+        each.call("DELETE", f"/apis/batch/v1/namespaces/{each.namespace}/jobs")
+        each.call("DELETE", f"/api/v1/namespaces/{each.namespace}/pods?gracePeriodSeconds=0")
+
+
+@pytest.fixture
+def ann(lab, person, researchers_role):
+    return person(lab, researchers_role)

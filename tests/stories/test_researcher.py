@@ -2,31 +2,12 @@
 
 import json
 import subprocess
-from itertools import count
 
 import pytest
 
 import gangline as api
-from tests.support.cluster import Cluster
 from tests.support.commands import GANGLINE, eventually, gangline, running_beside
 from tests.support.manifests import gang, job, queue, resource
-
-_numbers = count()
-
-
-@pytest.fixture
-def lab(box):
-    lab = Cluster(box.folder, f"lab-{next(_numbers)}")
-    lab.add_namespace(lab.namespace)
-    yield lab
-    for each in (lab, box):
-        each.call("DELETE", f"/apis/batch/v1/namespaces/{each.namespace}/jobs")
-        each.call("DELETE", f"/api/v1/namespaces/{each.namespace}/pods?gracePeriodSeconds=0")
-
-
-@pytest.fixture
-def ann(lab, person, researchers_role):
-    return person(lab, researchers_role)
 
 
 def listed(who):

@@ -74,3 +74,16 @@ def claiming(template="", claim=""):
 
 def claimant(name, template="", claim="", **fields):
     return pod(name, **claiming(template, claim), **fields)
+
+
+def compute_domain(name, template):
+    spec = {"numNodes": 2, "channel": {"resourceClaimTemplate": {"name": template}}}
+    return resource("resource.nvidia.com/v1beta1", "ComputeDomain", name, spec=spec)
+
+
+def in_domain(job, template):
+    """The Job, with a claim for a ComputeDomain's channel in each pod."""
+    spec = job["spec"]["template"]["spec"]
+    spec["resourceClaims"] = [{"name": "imex", "resourceClaimTemplateName": template}]
+    spec["containers"][0]["resources"]["claims"] = [{"name": "imex"}]
+    return job

@@ -12,6 +12,7 @@ def print_report(report: Report, *, filled: bool) -> None:
     started = sum(job.started is not None for job in report.jobs)
     print(
         f"{started:,} of {counted(len(report.jobs), 'job')} {'placed' if filled else 'ran'} on "
+        f"{'up to ' if report.autoscaled else ''}"
         f"{counted(report.nodes, 'node')} with {counted(report.gpus, 'GPU')}"
         + ("." if filled else f", in {format_duration(report.seconds)}.")
     )
@@ -26,6 +27,8 @@ def print_report(report: Report, *, filled: bool) -> None:
         lost = report.lost_gpu_hours
         part = f" ({lost / report.gpu_hours:.2%})" if report.gpu_hours else ""
         print(f"{counted(evictions, 'eviction')} lost {lost:,.1f} of those GPU-hours{part}.")
+    if report.autoscaled:
+        print(f"The cluster took {report.node_hours:,.1f} node-hours.")
     if late := sum(job.out_of_time for job in report.jobs):
         print(f"{counted(late, 'job')} ran out of time.")
     if report.waits:

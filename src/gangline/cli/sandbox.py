@@ -3,6 +3,7 @@
 import shlex
 import signal
 from contextlib import suppress
+from enum import StrEnum
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -19,6 +20,7 @@ from gangline.cli.options import (
     Output,
     parse_address,
 )
+from gangline.dialects.core import keys
 from gangline.errors import InputError
 
 if TYPE_CHECKING:
@@ -36,24 +38,44 @@ Dir = Annotated[
 ]
 
 
+class Like(StrEnum):
+    """The choices of `--like`."""
+
+    GKE = "gke"
+    EKS = "eks"
+    AKS = "aks"
+    OPENSHIFT = "openshift"
+
+
 @app.command()
 def up(
     path: Dir = None,
     nodes: Nodes = None,
     cluster: Cluster = None,
+    like: Annotated[
+        Like | None, Option(help="Have this platform's labels, taints and admission plugins.")
+    ] = None,
     no_scheduler: Annotated[bool, Option("--no-scheduler", help="Start no scheduler.")] = False,
     bin_dir: BinDir = None,
     output: Output = Format.TEXT,
 ) -> None:
     """Start a sandbox, and return when it is ready."""
-    from gangline.inputs.cluster import cluster_nodes
+    from gangline.inputs.cluster import fake_cluster
+    from gangline.inputs.platforms import PLAIN, PLATFORMS
     from gangline.sandbox.binaries import find_binaries
     from gangline.sandbox.folder import Folder
     from gangline.sandbox.lifecycle import Plan, sandbox
 
     treat_termination_as_interrupt()
     folder = Folder(path)
-    plan = Plan(cluster_nodes(nodes, cluster), scheduler=not no_scheduler)
+    described = fake_cluster(nodes, cluster, PLATFORMS[like] if like else PLAIN)
+    for pool in described.growing:
+        if any(keys.FAKE_DRA in node["metadata"]["labels"] for node in pool.nodes.values()):
+            raise InputError(
+                f"{cluster}: the pool {pool.name} cannot have both dra and maxNodes in a sandbox, "
+                "whose autoscaler reads no claims; give it a number of nodes"
+            )
+    plan = Plan(described.nodes, not no_scheduler, described.growing, like or "")
     with sandbox(folder, find_binaries(bin_dir), plan, detach=True) as record:
         pass
     _describe(folder, record, output)
@@ -99,11 +121,13 @@ def join(
     """Run tainted fake nodes in the cluster of your kubeconfig, until interrupted."""
     import uvloop
 
-    from gangline.inputs.cluster import cluster_nodes
+    from gangline.inputs.cluster import fake_cluster
     from gangline.kube.credentials import Login
     from gangline.sandbox import joining
 
-    if not (described := cluster_nodes(nodes, cluster)):
+    if (found := fake_cluster(nodes, cluster)).growing:
+        raise InputError(f"{cluster}: pools grow only in `sandbox up`; give nodes, not maxNodes")
+    if not (described := found.nodes):
         raise InputError("--nodes is 0; give a number from 1 up")
     login, address = Login(kubeconfig, context), parse_address("--listen", listen)
     uvloop.run(joining.join(login, described, address, partial(print, flush=True), kwok=kwok))
@@ -152,9 +176,14 @@ def _describe(folder: "Folder", record: "Record | None", output: Format) -> None
     elif not record.ready:
         print(f"The sandbox in {folder.path} is starting.")
     else:
+        pools = (
+            f"  pool        {name}, from {least:,} to {counted(most, 'node')}\n"
+            for name, (least, most) in record.pools.items()
+        )
         print(
-            f"The sandbox is running, with {counted(record.nodes, 'fake node')} "
-            f"and {counted(record.gpus, 'GPU')}.\n"
+            f"The sandbox is running{f' like {record.like}' if record.like else ''}, "
+            f"with {counted(record.nodes, 'fake node')} and {counted(record.gpus, 'GPU')}"
+            f"{' at the start' if record.pools else ''}.\n{''.join(pools)}"
             f"  API server  {record.server}\n"
             f"  scheduler   {record.scheduler or 'none'}\n"
             f"  dashboard   {record.dashboard or 'none'}\n"
@@ -180,5 +209,8 @@ def _details(folder: "Folder", record: "Record | None") -> dict[str, object]:
         "metrics": record.metrics,
         "nodes": record.nodes,
         "gpus": record.gpus,
+        "like": record.like,
+        "pools": {name: {"minNodes": a, "maxNodes": b} for name, (a, b) in record.pools.items()},
+        "growable": str(folder.growable) if record.pools else None,
         "processes": {name: each.pid for name, each in record.processes.items()},
     }

@@ -1,5 +1,6 @@
 """The node pools that an autoscaler may grow."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated
 
@@ -7,6 +8,7 @@ from msgspec import Meta, Struct
 
 from gangline.dialects.core.nodes import read_node
 from gangline.dialects.core.objects import (
+    Json,
     Metadata,
     NodeObject,
     NodeSpec,
@@ -15,10 +17,11 @@ from gangline.dialects.core.objects import (
     TaintSpec,
 )
 from gangline.errors import InputError
+from gangline.inputs.cluster import GrowingPool
 from gangline.inputs.documents import parse_documents
 from gangline.inputs.pools import MAX_NODES
 from gangline.inputs.text import read_text
-from gangline.model.facts import GrowablePool
+from gangline.model.facts import HOSTNAME, GrowablePool
 from gangline.model.quantity import PODS, parse_milli
 
 
@@ -55,6 +58,20 @@ def read_growable(path: Path | None, *within: str) -> list[GrowablePool]:
     if not found:
         raise InputError(f"{path}: it describes no pool; list them under `pools`")
     return found
+
+
+def as_growable(pools: Iterable[GrowingPool]) -> Json:
+    """The file that tells of a fake cluster's pools. Each rack has an entry, as labels differ."""
+    entries: list[Json] = []
+    for node in (node for pool in pools for node in pool.nodes.values()):
+        labels = {k: v for k, v in node["metadata"]["labels"].items() if k != HOSTNAME}
+        if not entries or entries[-1]["labels"] != labels:
+            allocatable, taints = node["status"]["allocatable"], node["spec"]["taints"]
+            entries.append(
+                {"maxNodes": 0, "labels": labels, "allocatable": allocatable, "taints": taints}
+            )
+        entries[-1]["maxNodes"] += 1
+    return {"pools": entries}
 
 
 def _read(pool: _Pool, name: str) -> GrowablePool:

@@ -11,10 +11,13 @@ from gangline.dialects.core.nodes import GPU_MEMORY, GPU_PRODUCT
 from gangline.dialects.core.objects import Fields, Quantities, TaintSpec
 from gangline.dialects.fake.gpus import MIG
 from gangline.errors import InputError
-from gangline.model.quantity import GPU, parse_milli
+from gangline.model.quantity import GPU, parse_duration, parse_milli
 
 MAX_NODES = 100_000
 MAX_GPUS = 1024
+
+_SCALE_UP_SECONDS = 10.0
+_SCALE_DOWN_SECONDS = 30.0
 
 # GPU models by short name: the product name, and the MiB that nvidia-smi reports.
 # The last few short names are the spellings of Alibaba's traces.
@@ -42,7 +45,7 @@ _Nodes = Annotated[int, Meta(ge=0, le=MAX_NODES)]
 class Pool(Struct, rename="camel", forbid_unknown_fields=True):
     """A number of equal fake nodes. By default, each is a server with eight H100s."""
 
-    nodes: _Nodes
+    nodes: _Nodes | None = None
     name: str = "h100"
     gpus: _Gpus = 8
     gpu_model: str = _MODELS["H100"][0]
@@ -60,6 +63,39 @@ class Pool(Struct, rename="camel", forbid_unknown_fields=True):
     mig: dict[str, Annotated[int, Meta(ge=1, le=7)]] = {}
     mig_strategy: Literal["mixed", "single"] = "mixed"
     dra: bool = False
+    min_nodes: _Nodes | None = None
+    max_nodes: _Nodes | None = None
+    scale_up_delay: str | int | float | None = None
+    scale_down_delay: str | int | float | None = None
+
+    def sizes(self) -> tuple[int, int, int]:
+        """The fewest nodes that the pool may have, the number that it starts with, and the most."""
+        if self.max_nodes is None:
+            if (self.min_nodes, self.scale_up_delay, self.scale_down_delay) != (None, None, None):
+                raise InputError(
+                    f"the pool {self.name} needs maxNodes, to go with minNodes or a delay",
+                    value=self.name,
+                )
+            if self.nodes is None:
+                raise InputError(f"the pool {self.name} needs nodes or maxNodes", value=self.name)
+            return self.nodes, self.nodes, self.nodes
+        least = self.min_nodes or 0
+        first = least if self.nodes is None else self.nodes
+        if not least <= first <= self.max_nodes:
+            raise InputError(
+                f"the pool {self.name} has minNodes {least:,}, nodes {first:,} and maxNodes "
+                f"{self.max_nodes:,}; none may be above the next",
+                value=self.name,
+            )
+        return least, first, self.max_nodes
+
+    def delays(self) -> tuple[float, float]:
+        """The seconds that a new node takes to come, and that an idle one stays."""
+        up, down = self.scale_up_delay, self.scale_down_delay
+        return (
+            _SCALE_UP_SECONDS if up is None else parse_duration(str(up)),
+            _SCALE_DOWN_SECONDS if down is None else parse_duration(str(down)),
+        )
 
     def gpu_labels(self) -> dict[str, str]:
         """A node's GPU labels, as the GPU operator's feature discovery writes them."""

@@ -3,11 +3,13 @@
 import asyncio
 import secrets
 from base64 import b64encode
+from collections.abc import Sequence
 from pathlib import Path
 
 import yaml
 
 from gangline.dialects.core.objects import Json
+from gangline.inputs.platforms import Platform
 from gangline.kube.addresses import LOOPBACK
 from gangline.kube.certificates import Authority, Pair, key_bytes, new_key
 from gangline.kube.client import ApiError, Client
@@ -69,10 +71,32 @@ def write_credentials(folder: Folder) -> tuple[str, int]:
     return url, port
 
 
-async def start_api_server(children: Children, bin_dir: Path, port: int, client: Client) -> None:
+def write_admission(folder: Folder, like: Platform) -> list[str]:
+    """Write the settings for a platform's admission, and return the API server's flags for it."""
+    flags = [f"--enable-admission-plugins={','.join(like.plugins)}"] if like.plugins else []
+    if not like.pod_security:
+        return flags
+    security = {
+        "apiVersion": "pod-security.admission.config.k8s.io/v1",
+        "kind": "PodSecurityConfiguration",
+        "defaults": dict(like.pod_security),
+        "exemptions": {"namespaces": ["default", "kube-public", "kube-system"]},
+    }
+    config = {
+        "apiVersion": "apiserver.config.k8s.io/v1",
+        "kind": "AdmissionConfiguration",
+        "plugins": [{"name": "PodSecurity", "configuration": security}],
+    }
+    write_private(folder.state / "admission.yaml", yaml.safe_dump(config).encode())
+    return [*flags, "--admission-control-config-file=admission.yaml"]
+
+
+async def start_api_server(
+    children: Children, bin_dir: Path, port: int, client: Client, flags: Sequence[str] = ()
+) -> None:
     children.start("etcd", _etcd(bin_dir))
     await asyncio.sleep(0.2)  # The API server would back off for a second from a missing socket.
-    children.start("kube-apiserver", _api_server(bin_dir, port))
+    children.start("kube-apiserver", [*_api_server(bin_dir, port), *flags])
     await until_served(client, "/readyz")
 
 
@@ -100,13 +124,14 @@ def _kubeconfig(server: str, authority: bytes, user: Pair, token: str) -> Json:
         "client-key-data": b64encode(user.key).decode(),
         "token": token,
     }
+    context = {"cluster": _NAME, "user": _NAME, "namespace": "default"}  # TorchX needs a namespace.
     return {
         "apiVersion": "v1",
         "kind": "Config",
         "current-context": _NAME,
         "clusters": [{"name": _NAME, "cluster": cluster}],
         "users": [{"name": _NAME, "user": identity}],
-        "contexts": [{"name": _NAME, "context": {"cluster": _NAME, "user": _NAME}}],
+        "contexts": [{"name": _NAME, "context": context}],
     }
 
 

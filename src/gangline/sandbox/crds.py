@@ -6,6 +6,7 @@ import yaml
 
 from gangline.crd import QUEUE_CRD
 from gangline.dialects.core.objects import Json, Kind, Object
+from gangline.dialects.fake.domains import DOMAIN
 from gangline.dialects.native.queue import NativeQueue
 from gangline.dialects.registry import KINDS
 from gangline.dialects.schedulers.volcano.group import Volcano
@@ -24,6 +25,7 @@ _COMPANIONS = (
         also=("v1beta1",),
     ),
     Kind("ray.io/v1", "RayService", "rayservices", Object),
+    DOMAIN,
 )
 _SHORT_NAMES = {
     "jobs.batch.volcano.sh": ["vcjob", "vj"],

@@ -42,6 +42,9 @@ class Record(msgspec.Struct):
     dashboard: str | None = None
     ready: bool = False
     processes: dict[str, Process] = {}
+    like: str | None = None
+    pools: dict[str, tuple[int, int]] = {}
+    """The fewest and the most nodes of each pool that grows."""
 
 
 class Folder:
@@ -53,6 +56,7 @@ class Folder:
         self.kubeconfig = self.path / "kubeconfig"
         self.state = self.path / "state"
         self.history = self.state / "history"
+        self.growable = self.state / "growable.json"
         self._record = self.state / "sandbox.json"
 
     def create(self, record: Record) -> None:

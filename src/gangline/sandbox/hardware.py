@@ -8,6 +8,7 @@ from gangline.dialects.core.objects import NODE, Json, NodeObject
 from gangline.dialects.dra.objects import SLICE
 from gangline.dialects.fake.gpus import FakeGpus
 from gangline.sandbox import statuses
+from gangline.sandbox.mirror import owned
 
 _NOT_READY = "node.kubernetes.io/not-ready"
 _OUR_VALUE = "fake"
@@ -24,11 +25,9 @@ def corrections(
 
     A ResourceSlice comes whole, for server-side apply. `was` is the node's GPUs as last seen.
     """
-    meta, path = node.metadata, NODE.path("", node.metadata.name)
+    path = NODE.path("", node.metadata.name)
     if gpus.uses_dra and (not was or (was.units, was.failed) != (gpus.units, gpus.failed)):
-        wanted = gpus.resource_slice()
-        owner = {"apiVersion": "v1", "kind": "Node", "name": meta.name, "uid": meta.uid}
-        wanted["metadata"]["ownerReferences"] = [owner]
+        wanted = owned(gpus.resource_slice(), NODE, node)
         yield SLICE.path("", wanted["metadata"]["name"]), wanted
     if gpus.failed != (was.failed if was else set()):
         yield f"{path}/status", {"status": {"allocatable": gpus.allocatable()}}

@@ -24,7 +24,7 @@ from gangline.dialects.pods.pod import read_pod
 from gangline.errors import InputError
 from gangline.kube.client import APPLY_PATCH, STRATEGIC_PATCH, ApiError, Client
 from gangline.kube.watch import Identity, Watch
-from gangline.model.facts import Node
+from gangline.model.facts import HOSTNAME, Node
 from gangline.model.shape import Shape
 from gangline.sandbox import statuses
 from gangline.sandbox.admission import refusal
@@ -36,6 +36,7 @@ log = logging.getLogger(__name__)
 _Item = TypeVar("_Item")
 
 _KWOK_NODE = "kwok.x-k8s.io/node"
+_KWOK_GROUP = "cluster-autoscaler.kwok.nodegroup/name"
 _WRITERS = 16
 _KILLED = 143
 _POD_NETWORK = IPv4Address("10.128.0.1")
@@ -59,14 +60,14 @@ def is_kwoks(node: NodeObject) -> bool:
     return node.metadata.annotations.get(_KWOK_NODE) == "fake"
 
 
-def _is_fake(node: NodeObject) -> bool:
+def is_fake(node: NodeObject) -> bool:
     return node.metadata.labels.get(keys.FAKE) == "true" or is_kwoks(node)
 
 
 class Kubelet:
     """Admits, starts and ends the pods of fake nodes, by writing their status."""
 
-    def __init__(self, client: Client, runs: Callable[[NodeObject], bool] = _is_fake) -> None:
+    def __init__(self, client: Client, runs: Callable[[NodeObject], bool] = is_fake) -> None:
         """`runs` picks the nodes to play. The cards of KWOK's nodes are followed in any case."""
         self._runs = runs
         self._cards: dict[str, Cards] = {}
@@ -112,7 +113,7 @@ class Kubelet:
 
     def _follow_hardware(self, item: NodeObject) -> None:
         """Act on a node's fake health: fail the pods of a failed card or node, and patch it."""
-        name, gpus = item.metadata.name, FakeGpus(item.metadata)
+        name, gpus = item.metadata.name, FakeGpus.of(item)
         was = self._cards[name].gpus if name in self._cards else None
         cards = self._cards.setdefault(name, Cards(gpus))
         running = list(self._admitted[name])
@@ -138,14 +139,20 @@ class Kubelet:
             return
         is_new = meta.name not in self._nodes
         self._nodes[meta.name] = read_node(item)
-        if is_new and not item.status.addresses:  # A node that a user has added.
-            status = {"status": statuses.node_ready(self._log_port, time.time())}
-            self._tasks.create_task(
-                self._send("PATCH", f"{NODE.path('', meta.name)}/status", status)
-            )
+        # An autoscaler's node is a copy of a template, which may have another node's addresses.
+        if is_new and (not item.status.addresses or _KWOK_GROUP in meta.annotations):
+            self._register(item)
         if is_new:
             for pod in [p for p in self.pods.values() if p.item.spec.node_name == meta.name]:
                 self._step(pod)
+
+    def _register(self, item: NodeObject) -> None:
+        """Say of a node that someone else has added what its own kubelet would."""
+        meta, path = item.metadata, NODE.path("", item.metadata.name)
+        patch: Json = {"status": statuses.node_ready(self._log_port, time.time())}
+        if _KWOK_GROUP in meta.annotations:  # The copies share their template's hostname, if any.
+            patch["metadata"] = {"labels": {HOSTNAME: meta.name}}
+        self._tasks.create_task(self._send("PATCH", f"{path}/status", patch))
 
     def _node_deleted(self, identity: Identity) -> None:
         self._nodes.pop(identity.name, None)

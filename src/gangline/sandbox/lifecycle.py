@@ -10,10 +10,10 @@ from pathlib import Path
 import msgspec
 import psutil
 
-from gangline.dialects.core.objects import Json, Metadata
+from gangline.dialects.core.objects import Json, NodeObject
 from gangline.dialects.fake.gpus import FakeGpus
 from gangline.errors import GanglineError
-from gangline.model.quantity import GPU, parse_amount
+from gangline.inputs.cluster import GrowingPool
 from gangline.sandbox.folder import Folder, Process, Record
 
 READY = "ready"
@@ -28,6 +28,9 @@ class Plan(msgspec.Struct):
 
     nodes: list[Json]
     scheduler: bool = True
+    growing: list[GrowingPool] = []
+    like: str = ""
+    """The name of the platform whose admission it has, if any."""
 
 
 @contextmanager
@@ -38,8 +41,9 @@ def sandbox(
     if running(folder):
         raise GanglineError(f"a sandbox runs in {folder.path} already; stop it with `sandbox down`")
     down(folder)  # A crash or a reboot may have left files and processes.
-    gpus = sum(map(_cards_of, plan.nodes))
-    record = Record(str(binaries), len(plan.nodes), gpus)
+    gpus = sum(FakeGpus.of(msgspec.convert(node, NodeObject)).cards for node in plan.nodes)
+    record = Record(str(binaries), len(plan.nodes), gpus, like=plan.like or None)
+    record.pools = {pool.name: (pool.least, len(pool.nodes)) for pool in plan.growing}
     folder.create(record)
     detached = False
     try:
@@ -93,11 +97,6 @@ def down(folder: Folder) -> bool:
         raise GanglineError(f"some processes of {folder.path} do not end; are they another user's?")
     folder.remove()
     return True
-
-
-def _cards_of(node: Json) -> int:
-    labelled = FakeGpus(Metadata(labels=node["metadata"]["labels"])).cards
-    return labelled or parse_amount(GPU, node["status"]["allocatable"].get(GPU, 0))
 
 
 def _wait_for(processes: list[Process]) -> bool:

@@ -1,5 +1,7 @@
 """The status that a kubelet would write, for a fake node and for its pods."""
 
+import time
+
 from gangline import __version__
 from gangline.dialects.core.objects import Container, Json, PodObject, timestamp
 from gangline.dialects.core.requests import is_sidecar
@@ -15,6 +17,11 @@ def node_ready(log_port: int, now: float) -> Json:
         "daemonEndpoints": {"kubeletEndpoint": {"Port": log_port}},
         "nodeInfo": {"kubeletVersion": f"v{__version__}-fake", "operatingSystem": "linux"},
     }
+
+
+def joined(node: Json, log_port: int) -> Json:
+    """A node's manifest, as its kubelet would register it now."""
+    return node | {"status": node["status"] | node_ready(log_port, time.time())}
 
 
 def readiness(is_ready: bool, now: float) -> Json:

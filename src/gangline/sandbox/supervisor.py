@@ -9,8 +9,8 @@ import logging
 import secrets
 import signal
 import sys
-import time
 from contextlib import suppress
+from http import HTTPStatus
 from pathlib import Path
 
 import aiohttp
@@ -21,11 +21,16 @@ from gangline.dialects.core.objects import NODE, PRIORITY_CLASS, Json
 from gangline.dialects.native.server_address import KEY_VARIABLE, ServerAddress, publishing_objects
 from gangline.dialects.schedulers.kai.priorities import CLASSES
 from gangline.errors import GanglineError, first_error
+from gangline.inputs.cluster import GrowingPool
+from gangline.inputs.growable import as_growable
+from gangline.inputs.platforms import PLAIN, PLATFORMS
 from gangline.kube.addresses import LOOPBACK
 from gangline.kube.client import APPLY_PATCH, ApiError, Client
 from gangline.kube.credentials import Login
 from gangline.sandbox import control_plane, crds, statuses
+from gangline.sandbox.autoscaler import Autoscaler
 from gangline.sandbox.children import Children, free_port
+from gangline.sandbox.domains import DomainController
 from gangline.sandbox.exporter import exporting
 from gangline.sandbox.folder import Folder, Record
 from gangline.sandbox.joining import install_device_classes
@@ -50,6 +55,7 @@ _NODES_AT_ONCE = 32
 async def _run(folder: Folder, record: Record, plan: Plan, children: Children) -> None:
     binaries = Path(record.binaries)
     record.server, port = control_plane.write_credentials(folder)
+    flags = control_plane.write_admission(folder, PLATFORMS.get(plan.like, PLAIN))
     async with Client(Login(folder.kubeconfig).load) as client:
         kubelet = Kubelet(client)
         async with (
@@ -60,11 +66,16 @@ async def _run(folder: Folder, record: Record, plan: Plan, children: Children) -
             tasks.create_task(children.watch())
             try:
                 async with asyncio.timeout(_START_SECONDS + len(plan.nodes) / 50):
-                    await control_plane.start_api_server(children, binaries, port, client)
+                    await control_plane.start_api_server(children, binaries, port, client, flags)
                     await _install_kinds(client)  # The garbage collector looks only every 30 s.
                     await control_plane.start_controllers(children, binaries, folder, client)
                     await _create_nodes(client, plan.nodes, log_port)
                     tasks.create_task(kubelet.run(log_port))
+                    tasks.create_task(DomainController(client).run())
+                    if plan.growing:
+                        await _try_out(client, plan.growing)
+                        folder.growable.write_bytes(msgspec.json.encode(as_growable(plan.growing)))
+                        tasks.create_task(Autoscaler(client, plan.growing, log_port).run())
                     if plan.scheduler:
                         key = children.variables[KEY_VARIABLE] = secrets.token_urlsafe(16)
                         record.scheduler = await _start_scheduler(children, folder)
@@ -97,13 +108,12 @@ async def _install_kinds(client: Client) -> None:
 
 
 async def _create_nodes(client: Client, nodes: list[Json], log_port: int) -> None:
-    ready = statuses.node_ready(log_port, time.time())
     remaining = iter(nodes)  # The tasks share it, so each node is created once.
 
     async def create() -> None:
         for node in remaining:
             try:
-                await client.post(NODE.path(), node | {"status": node["status"] | ready})
+                await client.post(NODE.path(), statuses.joined(node, log_port))
             except ApiError as error:
                 raise GanglineError(f"node {node['metadata']['name']}: {error}") from error
 
@@ -112,14 +122,25 @@ async def _create_nodes(client: Client, nodes: list[Json], log_port: int) -> Non
             tasks.create_task(create())
 
 
+async def _try_out(client: Client, pools: list[GrowingPool]) -> None:
+    """Have the API server judge a node of each pool now, and not when the pool first grows."""
+    for pool in pools:
+        *_, last = pool.nodes.values()
+        try:
+            await client.request("POST", NODE.path(), last, params={"dryRun": "All"})
+        except ApiError as error:
+            if error.status != HTTPStatus.CONFLICT:
+                raise GanglineError(f"pool {pool.name}: {error}") from error
+
+
 async def _start_scheduler(children: Children, folder: Folder) -> str:
     address = f"{LOOPBACK}:{free_port()}"
     command = [sys.executable, "-P", "-m", "gangline", "serve", f"--listen={address}"]
-    names = [f"--scheduler-name={name}" for name in _SCHEDULER_NAMES]
-    children.start(
-        "scheduler",
-        [*command, f"--kubeconfig={folder.kubeconfig}", *names, f"--history={folder.history}"],
-    )
+    command += [f"--kubeconfig={folder.kubeconfig}", f"--history={folder.history}"]
+    command += [f"--scheduler-name={name}" for name in _SCHEDULER_NAMES]
+    if folder.growable.exists():
+        command.append(f"--growable={folder.growable}")
+    children.start("scheduler", command)
     async with aiohttp.ClientSession(raise_for_status=True) as session:
         while True:
             with suppress(aiohttp.ClientError):

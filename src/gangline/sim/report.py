@@ -1,6 +1,7 @@
 """What a simulation found: waits by job size, GPU allocation, and what never ran."""
 
 import csv
+from itertools import accumulate
 from typing import TextIO
 
 import numpy as np
@@ -60,8 +61,10 @@ class Report(Struct):
 
     nodes: int
     gpus: int
+    """If pools grow, this and `nodes` are the most that the cluster had at once."""
     seconds: float
     """The time from the first submission to the last event."""
+    node_hours: float
     gpu_hours: float
     lost_gpu_hours: float
     """The part of `gpu_hours` that was used by pods which were then evicted."""
@@ -71,23 +74,29 @@ class Report(Struct):
     waits: list[Waits]
     jobs: list[JobResult]
     notes: list[str]
+    autoscaled: bool
 
 
 def summarise(simulation: Simulation, notes: list[str], *, filled: bool) -> Report:
     """The report of a simulation. A `filled` one ran by `Simulation.fill`, and has no waits."""
     jobs, runs = list(simulation.jobs.values()), simulation.runs
     end = simulation.now
-    capacity = sum(change for _, change in simulation.capacity)
+    resizes, nodes = simulation.resizes, len(simulation.nodes)
+    capacity = final_capacity = sum(each.gpus for each in resizes)
+    if simulation.autoscaler:
+        nodes = max(accumulate((each.nodes for each in resizes), initial=0))
+        capacity = max(accumulate((each.gpus for each in resizes), initial=0))
     seconds = 0.0 if filled else end - min((job.submitted for job in jobs), default=end)
-    offered = sum(change * min(seconds, end - time) for time, change in simulation.capacity)
+    offered = sum(each.gpus * min(seconds, end - each.time) for each in resizes)
     busy = sum(_gpu_seconds(run, end) for run in runs)
     evicted = [run for run in runs if run.outcome is Outcome.EVICTED]
-    final = sum(run.gpus for run in runs if run.end is None) / max(capacity, 1)
+    final = sum(run.gpus for run in runs if run.end is None) / max(final_capacity, 1)
     placed = {run.placement.pod.uid for run in runs}
     return Report(
-        nodes=len(simulation.nodes),
+        nodes=nodes,
         gpus=capacity,
         seconds=seconds,
+        node_hours=sum(each.nodes * min(seconds, end - each.time) for each in resizes) / 3600,
         gpu_hours=0.0 if filled else busy / 3600,
         lost_gpu_hours=sum(_gpu_seconds(run, end) for run in evicted) / 3600,
         mean_allocation=busy / offered if offered else final,
@@ -104,6 +113,7 @@ def summarise(simulation: Simulation, notes: list[str], *, filled: bool) -> Repo
         ],
         notes=notes
         + [f"queue {q.name}: {q.problem}" for q in simulation.engine.queues() if q.problem],
+        autoscaled=simulation.autoscaler is not None,
     )
 
 

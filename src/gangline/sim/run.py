@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from gangline.dialects.core.objects import Json
+from gangline.inputs.cluster import FakeCluster
 from gangline.inputs.text import writing
 from gangline.model import replace
 from gangline.model.facts import GrowablePool
@@ -13,7 +14,7 @@ from gangline.sim.scenario import Progress, Scenario
 
 
 def simulate(
-    nodes: list[Json],
+    nodes: list[Json] | FakeCluster,
     manifests: Sequence[Path] = (),
     trace: Path | None = None,
     *,
@@ -23,7 +24,8 @@ def simulate(
     preemptible: bool = False,
     placements: Path | None = None,
 ) -> Report:
-    scenario = Scenario.of_files(nodes, manifests, trace, timed=not fill)
+    cluster = nodes if isinstance(nodes, FakeCluster) else FakeCluster(nodes)
+    scenario = Scenario.of_files(cluster, manifests, trace, timed=not fill)
     scenario.policy, scenario.growable = policy or Policy(), growable
     scenario.preemptible = preemptible
     return report_on(scenario, fill=fill, placements=placements)

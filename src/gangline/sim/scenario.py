@@ -2,22 +2,22 @@
 
 import gc
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from gangline.dialects.core.objects import Json
 from gangline.errors import InputError
-from gangline.inputs.cluster import DEFAULT_NODES, cluster_nodes
+from gangline.inputs.cluster import FakeCluster, GrowingPool, fake_cluster
 from gangline.inputs.documents import read_documents
 from gangline.model.explanation import listed
-from gangline.model.facts import Fact, GrowablePool
+from gangline.model.facts import Fact, GrowablePool, Node
 from gangline.model.memory import Memory
 from gangline.model.policy import DEFAULT_QUEUE, Policy, Queue
 from gangline.records.history import History, Step
 from gangline.records.snapshot import Snapshot
 from gangline.records.sources import is_recording, open_recording
+from gangline.sim.autoscaler import NodeGroup
 from gangline.sim.manifests.load import LoadedManifests
 from gangline.sim.manifests.source import Manifests
 from gangline.sim.recordings.source import RecordedJob, Setting
@@ -42,15 +42,23 @@ class Scenario:
     until: float = math.inf
     preemptible: bool = False
     notes: list[str] = field(default_factory=list)
+    groups: list[NodeGroup] = field(default_factory=list)
+    """The pools that do grow. Of those in `growable`, the engine is only told."""
 
     @classmethod
     def of_files(
-        cls, nodes: list[Json], manifests: Sequence[Path], trace: Path | None, *, timed: bool = True
+        cls,
+        cluster: FakeCluster,
+        manifests: Sequence[Path],
+        trace: Path | None,
+        *,
+        timed: bool = True,
     ) -> "Scenario":
         loaded = LoadedManifests(read_documents(manifests))
         notes = [*map(str, loaded.notes)]
         jobs = read_trace(trace, notes, timed=timed) if trace else []
-        applied = Manifests(loaded, nodes)
+        spare = cluster.spare_nodes()
+        applied = Manifests(loaded, [*cluster.nodes, *spare])
         if not jobs and not any(each.will_run for each in loaded.operators):
             hint = notes[0] if notes else "give manifests with pods, or --trace"
             raise InputError(f"there is nothing to simulate: {hint}")
@@ -60,8 +68,15 @@ class Scenario:
         if described and (others := sorted(named - described)):
             notes.append(f"{trace}: no manifest limits the queues {listed(others)}")
         setting: list[Fact] = [*map(Queue, sorted(named)), *applied.take_setting()]
+        nodes = {fact.name: fact for fact in setting if isinstance(fact, Node)}
+        absent = {node["metadata"]["name"] for node in spare}
+        setting = [fact for fact in setting if not (isinstance(fact, Node) and fact.name in absent)]
         return cls(
-            Recording(0.0, 0.0, [], [(0.0, setting)]), manifests=applied, trace=jobs, notes=notes
+            Recording(0.0, 0.0, [], [(0.0, setting)]),
+            manifests=applied,
+            trace=jobs,
+            notes=notes,
+            groups=[node_group(pool, nodes) for pool in cluster.growing],
         )
 
     @classmethod
@@ -92,6 +107,9 @@ class Scenario:
         return simulation
 
     def fill(self) -> Simulation:
+        """Offer each request once. No time passes, so every pool is at its largest throughout."""
+        self.recording.setting[0][1].extend(node for group in self.groups for node in group.nodes)
+        self.groups = []
         simulation, sources = self._prepare()
         simulation.fill(sources)
         return simulation
@@ -100,12 +118,23 @@ class Scenario:
         start, setting = self.recording.start, self.recording.setting
         facts = [*self.growable, *(setting[0][1] if setting else ())]
         simulation = Simulation(
-            facts, self.policy, self.memory, preemptible=self.preemptible, origin=start
+            facts,
+            self.policy,
+            self.memory,
+            preemptible=self.preemptible,
+            origin=start,
+            groups=self.groups,
         )
         sources: list[Source] = [*map(RecordedJob, self.recording.gangs)]
         if self.manifests:
             sources.append(self.manifests)
         return simulation, [*sources, *self.trace]
+
+
+def node_group(pool: GrowingPool, nodes: Mapping[str, Node]) -> NodeGroup:
+    """A cluster file's pool, given the facts of its nodes by name."""
+    own = [nodes[name] for name in pool.nodes]
+    return NodeGroup(own, pool.least, pool.scale_up_delay, pool.scale_down_delay)
 
 
 @contextmanager
@@ -131,8 +160,7 @@ def scenario_of(
     recordings = [path for path in paths if is_recording(path)]
     manifests = [path for path in paths if path not in recordings]
     if not recordings:
-        described = cluster_nodes(nodes, cluster, DEFAULT_NODES)
-        return Scenario.of_files(described, manifests, trace, timed=timed)
+        return Scenario.of_files(fake_cluster(nodes, cluster), manifests, trace, timed=timed)
     if len(recordings) > 1:
         raise InputError("give one snapshot or history; a folder stands for all of its files")
     if manifests or trace or cluster or nodes is not None or not timed:

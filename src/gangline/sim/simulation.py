@@ -1,14 +1,14 @@
 """The virtual clock. It plays the cluster's part; every scheduling choice is the engine's."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
 from heapq import heappop, heappush
 from itertools import count
-from typing import Protocol, cast
+from typing import NamedTuple, Protocol, cast
 
 from gangline.engine import Engine
 from gangline.model import replace
@@ -29,6 +29,7 @@ from gangline.model.policy import DEFAULT_QUEUE, Policy
 from gangline.model.quantity import GPU
 from gangline.model.reasons import Reason, ResourceQuotaRefusal, TimeUp
 from gangline.model.sizes import declared_size, gpus_of
+from gangline.sim.autoscaler import Autoscaler, NodeGroup
 
 TRACE = "trace"
 """The namespace of a trace's jobs."""
@@ -141,6 +142,14 @@ class Run:
     outcome: Outcome | None = None
 
 
+class Resize(NamedTuple):
+    """A change in the size of the cluster."""
+
+    time: float
+    nodes: int
+    gpus: int
+
+
 class Simulation:
     """One engine on a virtual clock, with a record of every job and every pod's run."""
 
@@ -152,14 +161,15 @@ class Simulation:
         *,
         preemptible: bool = False,
         origin: float = 0.0,
+        groups: Sequence[NodeGroup] = (),
     ) -> None:
         """`preemptible` marks every job as preemptible. Reports count time from `origin`."""
-        self.engine = Engine.restore(policy, facts, memory)
+        pools = (pool for group in groups for pool in group.as_facts())
+        self.engine = Engine.restore(policy, [*pools, *facts], memory)
         self.nodes: dict[str, Node] = {}
         self.jobs: dict[GangKey, Job] = {}
         self.runs: list[Run] = []
-        self.capacity: list[tuple[float, int]] = []
-        """Each change in the number of GPUs, with its time."""
+        self.resizes: list[Resize] = []
         self.now = self.origin = origin
         self._gpus: dict[str, int] = {}
         self._preemptible = preemptible
@@ -167,12 +177,14 @@ class Simulation:
         self._seen: set[str] = set()
         self._changed: dict[Feed, None] = {}
         self._running: dict[str, Run] = {}
+        self._pods_on: Counter[str] = Counter()
         self._endings: list[tuple[float, int, Run]] = []
         self._deadlines: list[tuple[float, int, Feed]] = []
         self._order = count()
         for fact in facts:
             if isinstance(fact, Node):
-                self._count_gpus(fact.name, fact)
+                self._count_node(fact)
+        self.autoscaler = Autoscaler(self.engine, groups, self.nodes) if groups else None
 
     def replay(
         self,
@@ -196,6 +208,7 @@ class Simulation:
                 arrivals[-1].submitted if arrivals else math.inf,
                 self._endings[0][0] if self._endings else math.inf,
                 math.inf if (alarm := self.engine.next_alarm) is None else alarm,
+                self.autoscaler.deadline if self.autoscaler else math.inf,
             )
             if now == math.inf:
                 break
@@ -209,6 +222,7 @@ class Simulation:
             while arrivals and arrivals[-1].submitted == now:
                 self._changed[arrivals.pop()] = None
             self._settle()
+            self._autoscale()
             if progress:
                 progress(1 - len(arrivals) / total)
         self.engine.reconsider(self.engine.reasons())
@@ -224,6 +238,16 @@ class Simulation:
             for fact in arrived:
                 if isinstance(fact, Pod) and fact.uid not in self._running:
                     self.engine.learn(PodGone(fact.uid))
+
+    def _autoscale(self) -> None:
+        if not self.autoscaler:
+            return
+        progress = len(self.jobs), len(self.runs), len(self._running)
+        for changes in self.autoscaler.act(self.now, self._pods_on, progress):
+            for change in changes:
+                self.engine.learn(change)
+                self._count_node(change)
+            self._settle()
 
     def _expire(self, source: Feed) -> None:
         self._changed[source] = None
@@ -279,7 +303,7 @@ class Simulation:
                 fact = replace(fact, terms=replace(fact.terms, preemptible=True))
             self.engine.learn(fact)
             if isinstance(fact, Node | NodeGone):
-                self._count_gpus(fact.name, fact if isinstance(fact, Node) else None)
+                self._count_node(fact)
             if isinstance(fact, Gang):
                 declared[fact.key] = fact
             elif isinstance(fact, GangGone) and fact.key in self.jobs:
@@ -302,13 +326,13 @@ class Simulation:
             assert placement.pod.gang
             self.jobs[placement.pod.gang].was_running = True
 
-    def _count_gpus(self, name: str, node: Node | None) -> None:
-        old = self._gpus.pop(name, 0)
-        new = node.allocatable.get(GPU, 0) if node else 0
-        if node:
-            self.nodes[name], self._gpus[name] = node, new
-        if new != old:
-            self.capacity.append((self.now, new - old))
+    def _count_node(self, fact: Node | NodeGone) -> None:
+        nodes, old, new = len(self._gpus), self._gpus.pop(fact.name, 0), 0
+        if isinstance(fact, Node):
+            self.nodes[fact.name] = fact
+            new = self._gpus[fact.name] = fact.allocatable.get(GPU, 0)
+        if (len(self._gpus), new) != (nodes, old):
+            self.resizes.append(Resize(self.now, len(self._gpus) - nodes, new - old))
 
     def _track_job(self, source: Source, gang: Gang, new: list[Pod]) -> None:
         if gang.key not in self.jobs:
@@ -338,6 +362,7 @@ class Simulation:
         gpus = gpus_of(pod.shape, self.nodes.get(placement.node))
         run = self._running[pod.uid] = Run(source.job_name(pod), placement, gpus, self.now)
         self.runs.append(run)
+        self._pods_on[placement.node] += 1
         self._changed[source] = None
         if (seconds := source.start(placement, self.now)) < math.inf:
             heappush(self._endings, (self.now + seconds, next(self._order), run))
@@ -353,6 +378,7 @@ class Simulation:
         if run.end is None:
             run.end, run.outcome = self.now, outcome
             del self._running[run.placement.pod.uid]
+            self._pods_on[run.placement.node] -= 1
             self._remove(run.placement.pod, outcome)
 
     def _remove(self, pod: Pod, outcome: Outcome) -> None:

@@ -5,8 +5,8 @@ import subprocess
 from pathlib import Path
 
 import pytest
-import yaml
 
+from tests.support.cluster import Cluster
 from tests.support.commands import eventually
 from tests.support.manifests import node
 
@@ -14,13 +14,18 @@ TORCHX = Path(__file__).parents[3] / ".venv" / "torchx" / "bin" / "torchx"
 
 
 @pytest.fixture
+def cluster(folder):
+    """`torchx list` looks only in the namespace that the sandbox's kubeconfig names."""
+    cluster = Cluster(folder)
+    yield cluster
+    cluster.clean()
+
+
+@pytest.fixture
 def torchx(cluster, tmp_path):
     if not TORCHX.exists():
         pytest.skip(f"there is no {TORCHX}; `make test` installs it")
-    config = yaml.safe_load(cluster.folder.kubeconfig.read_text())
-    config["contexts"][0]["context"]["namespace"] = cluster.namespace
-    (tmp_path / "config").write_text(yaml.safe_dump(config))
-    environment = os.environ | {"KUBECONFIG": str(tmp_path / "config"), "HOME": str(tmp_path)}
+    environment = os.environ | {"KUBECONFIG": str(cluster.folder.kubeconfig), "HOME": str(tmp_path)}
 
     def torchx(*arguments):
         result = subprocess.run(

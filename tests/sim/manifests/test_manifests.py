@@ -119,7 +119,7 @@ def test_a_cluster_file_gives_pools_or_real_nodes(tmp_path):
         "pools": [{"name": "t4", "nodes": 3, "gpus": 2, "gpuModel": "Tesla T4", "nodesPerRack": 2}]
     }
     (tmp_path / "c.yaml").write_text(yaml.safe_dump_all([pools, node("real", gpus=1)]))
-    nodes = {each["metadata"]["name"]: each for each in read_cluster(tmp_path / "c.yaml")}
+    nodes = {each["metadata"]["name"]: each for each in read_cluster(tmp_path / "c.yaml").nodes}
     assert list(nodes) == ["t4-0", "t4-1", "t4-2", "real"]
     assert nodes["t4-2"]["metadata"]["labels"].items() >= {
         ("nvidia.com/gpu.product", "Tesla-T4"),
@@ -186,6 +186,7 @@ def test_placements_never_overwrite_an_input(tmp_path):
     ],
 )
 def test_pools_are_read_from_fake_gpu_operators_values(shared, name, expected):
-    nodes = read_cluster(shared / "corpus" / "manifests" / "fake-gpu-operator" / f"{name}.yaml")
+    values = shared / "corpus" / "manifests" / "fake-gpu-operator" / f"{name}.yaml"
+    nodes = read_cluster(values).nodes
     labels = [each["metadata"]["labels"] for each in nodes]
     assert {(e["nvidia.com/gpu.product"], e["nvidia.com/gpu.count"]) for e in labels} >= expected

@@ -7,11 +7,13 @@ from uuid import UUID, uuid5
 
 from gangline.dialects.core import keys
 from gangline.dialects.core.nodes import GPU_MEMORY, GPU_PRODUCT, label_number, model_in
-from gangline.dialects.core.objects import Json, Metadata
+from gangline.dialects.core.objects import Json, Metadata, NodeObject
 from gangline.model.quantity import GPU
 
 DRIVER = "gpu.nvidia.com"
 MIG = "nvidia.com/mig-"
+UNDISCOVERED = "gangline.dev/fake-gpus"
+"""The annotation of a node that has no feature discovery: the labels that it would have given."""
 
 _MULTIPROCESSORS_PER_SLICE = 14
 
@@ -32,8 +34,14 @@ class Unit(NamedTuple):
 class FakeGpus:
     """The GPUs of one fake node, read from its labels and annotations."""
 
-    def __init__(self, node: Metadata) -> None:
-        labels = node.labels
+    @classmethod
+    def of(cls, node: NodeObject) -> "FakeGpus":
+        """The node's GPUs. If nothing describes them, each in its capacity is a whole card."""
+        return cls(node.metadata, str(node.status.capacity.get(GPU, "")))
+
+    def __init__(self, node: Metadata, offered: str = "") -> None:
+        pairs = (each.partition("=") for each in node.annotations.get(UNDISCOVERED, "").split(","))
+        labels = {f"{GPU}.count": offered} | {key: value for key, _, value in pairs} | node.labels
         self.node = node.name
         self.model = model_in(labels.get(GPU_PRODUCT, "")).replace("-", " ")
         self.uses_dra = labels.get(keys.FAKE_DRA) == "true"
@@ -94,6 +102,11 @@ class FakeGpus:
             "attributes": {name: {"string": word} for name, word in words.items()},
             "capacity": {name: {"value": amount} for name, amount in capacity.items()},
         }
+
+
+def undiscovered(labels: dict[str, str]) -> dict[str, str]:
+    """The annotations that keep a node's fake GPUs working without these labels."""
+    return {UNDISCOVERED: ",".join(map("=".join, labels.items()))} if labels else {}
 
 
 def device_classes() -> Iterator[Json]:

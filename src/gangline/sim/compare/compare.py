@@ -68,6 +68,7 @@ class Totals(Struct, frozen=True):
     """The cluster-wide figures of one of the two runs."""
 
     gpus: int
+    node_hours: float
     mean_allocation: float
     gpu_hours: float
     lost_gpu_hours: float
@@ -111,6 +112,7 @@ class Period(Struct, frozen=True, tag="period", tag_field="of"):
                 "Mean wait": format_duration(waits.mean),
                 "p99 wait": format_duration(waits.p99),
                 "GPUs": f"{totals.gpus:,}",
+                "Node-hours": f"{totals.node_hours:,.1f}",
                 "Allocation": f"{totals.mean_allocation:.1%}",
                 "GPU-hours": f"{totals.gpu_hours:,.1f}",
                 "Lost GPU-hours": f"{totals.lost_gpu_hours:,.1f}",
@@ -231,6 +233,7 @@ def _summary(simulation: Simulation) -> _Played:
     report, jobs = summarise(simulation, [], filled=False), simulation.jobs
     totals = Totals(
         report.gpus,
+        report.node_hours,
         report.mean_allocation,
         report.gpu_hours,
         report.lost_gpu_hours,

@@ -12,7 +12,7 @@ from gangline.dialects.core import keys
 from gangline.dialects.core.nodes import read_node
 from gangline.dialects.core.objects import NodeObject
 from gangline.errors import InputError
-from gangline.inputs.cluster import pool_nodes, read_cluster
+from gangline.inputs.cluster import POOL, FakeCluster, pool_nodes, read_cluster
 from gangline.inputs.documents import read_documents
 from gangline.inputs.pools import MAX_NODES, Pool, product_of
 from gangline.model import replace
@@ -24,7 +24,7 @@ from gangline.model.quota import REQUESTED_GPUS, by_request, format_meter, resou
 from gangline.model.shape import GpuChoice
 from gangline.sim.manifests.load import LoadedManifests
 from gangline.sim.manifests.source import Manifests
-from gangline.sim.scenario import Scenario
+from gangline.sim.scenario import Scenario, node_group
 
 _Fact = TypeVar("_Fact", Node, Queue)
 
@@ -46,12 +46,7 @@ class Changes:
         descriptions: list[str] = []
         for text in self.lose:
             descriptions.append(_lose(scenario, text))
-        for text in self.add:
-            nodes = list(_additions(text, _present(scenario, Node)))
-            scenario.recording.setting[0][1].extend(nodes)
-            gpus = counted(sum(node.allocatable.get(GPU, 0) for node in nodes), "more GPU")
-            models = listed(sorted({node.gpu_model for node in nodes}))
-            descriptions.append(f"{gpus} on {counted(len(nodes), 'node')} ({models})")
+        descriptions += [_add(scenario, text) for text in self.add]
         if self.queues:
             descriptions.append(_replace_queues(scenario, self.queues))
         for bound, texts in (("guarantee", self.guarantees), ("cap", self.caps)):
@@ -72,6 +67,12 @@ def _present(scenario: Scenario, kind: type[_Fact]) -> dict[str, _Fact]:
     return {fact.name: fact for fact in facts if isinstance(fact, kind)}
 
 
+def _possible_nodes(scenario: Scenario) -> dict[str, Node]:
+    """The nodes that the scenario has at any time, and those that its pools could add."""
+    pooled = {node.name: node for group in scenario.groups for node in group.nodes}
+    return pooled | _present(scenario, Node)
+
+
 def _rewrite(scenario: Scenario, change: Callable[[Fact], Fact | None]) -> None:
     """Replace each fact of the setting with what `change` returns, or drop it for None."""
     for _, facts in scenario.recording.setting:
@@ -83,7 +84,7 @@ def _lose(scenario: Scenario, text: str) -> str:
     key, equals, value = text.rpartition("=")
     lost = {
         node.name
-        for node in _present(scenario, Node).values()
+        for node in _possible_nodes(scenario).values()
         if (
             node.labels.get(key) == value
             if equals
@@ -98,6 +99,8 @@ def _lose(scenario: Scenario, text: str) -> str:
         return None if node in lost else fact
 
     _rewrite(scenario, unless_lost)
+    for group in scenario.groups:
+        group.nodes[:] = (node for node in group.nodes if node.name not in lost)
     for recorded in scenario.recording.gangs:
         if any(task.pod.node in lost for task in recorded.tasks):  # The gang must start again.
             recorded.has_lost_nodes = True
@@ -106,18 +109,37 @@ def _lose(scenario: Scenario, text: str) -> str:
     return f"{counted(len(lost), 'node')} lost ({text})"
 
 
-def _additions(text: str, present: dict[str, Node]) -> Iterator[Node]:
-    """The nodes for `--add`: those of a cluster file, or enough for GPUS:MODEL.
-
-    New nodes are like those that have the model, if the cluster has any.
-    """
-    asked = re.fullmatch(r"([0-9]{1,7}) *[:x] *([A-Za-z][\w .-]*)", text)
-    if not asked and not Path(text).exists():
+def _add(scenario: Scenario, text: str) -> str:
+    """Add the nodes of a cluster file, or enough for GPUS:MODEL. Returns a phrase."""
+    present, spare = _possible_nodes(scenario), []
+    if asked := re.fullmatch(r"([0-9]{1,7}) *[:x] *([A-Za-z][\w .-]*)", text):
+        nodes = list(_nodes_for(asked, present))
+    elif Path(text).exists():
+        cluster = read_cluster(Path(text))
+        nodes, spare = _read(cluster.nodes), _read(cluster.spare_nodes())
+        _add_pools(scenario, cluster, {node.name: node for node in (*nodes, *spare)})
+        nodes = [_renamed(n, f"{n.name}-new" if n.name in present else n.name) for n in nodes]
+    else:
         raise InputError(f"--add is {text!r}; write it like 16:H100, or name a cluster file")
-    if not asked:
-        for node in _read(read_cluster(Path(text))):
-            yield _renamed(node, f"{node.name}-new" if node.name in present else node.name)
-        return
+    scenario.recording.setting[0][1].extend(nodes)
+    nodes += spare
+    gpus = counted(sum(node.allocatable.get(GPU, 0) for node in nodes), "more GPU")
+    models = listed(sorted({node.gpu_model for node in nodes}))
+    return f"{'up to ' if spare else ''}{gpus} on {counted(len(nodes), 'node')} ({models})"
+
+
+def _add_pools(scenario: Scenario, cluster: FakeCluster, nodes: dict[str, Node]) -> None:
+    """Add the cluster's pools that grow, given the facts of their nodes by name."""
+    present = _possible_nodes(scenario)
+    names = {node.labels.get(POOL) for node in present.values()}
+    for pool in cluster.growing:
+        if pool.name in names or not present.keys().isdisjoint(pool.nodes):
+            raise InputError(f"--add has a pool {pool.name}, as the cluster does; rename it")
+        scenario.groups.append(node_group(pool, nodes))
+
+
+def _nodes_for(asked: re.Match[str], present: dict[str, Node]) -> Iterator[Node]:
+    """Enough nodes for GPUS:MODEL, like those that have the model if the cluster has any."""
     choice = GpuChoice((f"-{'-'.join(asked[2].upper().split())}-",))
     alike = [n for n in present.values() if choice.accepts(n.gpu_model) and n.allocatable.get(GPU)]
     alike = alike or _read(pool_nodes(Pool(1, gpu_model=product_of(asked[2]))))
@@ -127,10 +149,11 @@ def _additions(text: str, present: dict[str, Node]) -> Iterator[Node]:
     )
     count = -(-int(asked[1]) // like.allocatable[GPU])
     if not 0 < count <= MAX_NODES:
-        raise InputError(f"--add is {text!r}; add from 1 GPU to {MAX_NODES:,} nodes")
+        raise InputError(f"--add is {asked[0]!r}; add from 1 GPU to {MAX_NODES:,} nodes")
+    labels = {key: value for key, value in like.labels.items() if key != POOL}  # They never shrink.
     for number in range(len(present), len(present) + count):
         rack = {keys.RACK: f"new-rack-{(number - len(present)) // 8}"}
-        node = _renamed(replace(like, labels={**like.labels, **rack}), f"new-{number}")
+        node = _renamed(replace(like, labels=labels | rack), f"new-{number}")
         yield replace(node, cordoned=False)
 
 

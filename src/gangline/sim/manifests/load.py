@@ -8,7 +8,7 @@ from dataclasses import replace as amended
 from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
-from msgspec import field
+from msgspec import convert, field
 from msgspec.structs import replace
 
 from gangline.dialects.core.disruption_budget import BudgetObject, read_budget
@@ -31,6 +31,8 @@ from gangline.dialects.core.objects import (
 from gangline.dialects.core.parsing import checked_size
 from gangline.dialects.core.resource_quota import QuotaObject, QuotaStatus
 from gangline.dialects.core.store import Store
+from gangline.dialects.dra.objects import TEMPLATE, TemplateObject
+from gangline.dialects.fake.domains import DOMAIN, DomainObject, claim_template
 from gangline.dialects.fake.pods import lifetime
 from gangline.dialects.framework.job import JobDialect, Outline, PodSet
 from gangline.dialects.framework.notice import Level, Notice
@@ -104,6 +106,7 @@ class LoadedManifests:
         self.notes: list[Note] = []
         self.documents: dict[str, Document] = {}
         """Each object's document, by the UID that the object is given."""
+        self.domains: list[DomainObject] = []
         self._goes_on = goes_on
         self._pods = self._labels = 0
         self.store = Store()
@@ -119,6 +122,10 @@ class LoadedManifests:
         for document in documents:
             with self.blaming(document):
                 jobs += self._classify(_as_object(document))
+        for domain in self.domains:  # A dump of a cluster has the template too.
+            template = domain.metadata.namespace, domain.template_name
+            if not self.store.get(TEMPLATE, template, TemplateObject):
+                self._keep(TEMPLATE, convert(claim_template(domain), TemplateObject))
         while jobs:
             document, add = jobs.popleft()  # Adding a job copies its data, and frees the original.
             if document.data["metadata"]["uid"] not in self._replaced:
@@ -155,6 +162,8 @@ class LoadedManifests:
         if name == "RuntimeClass":
             runtime = document.convert(_RuntimeClass)
             self._runtimes[runtime.metadata.name] = runtime
+        elif (version, name) == (DOMAIN.api_version, DOMAIN.name):
+            self.domains.append(self._identified(document, DOMAIN).convert(DomainObject))
         elif kind is NODE:
             if not self._goes_on:
                 self.note(document, Notice("is left out: nodes come from --cluster"))

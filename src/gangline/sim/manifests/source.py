@@ -25,7 +25,8 @@ from gangline.dialects.core.objects import (
     VolumeObject,
     timestamp,
 )
-from gangline.dialects.dra.objects import DEVICE_CLASS, SLICE
+from gangline.dialects.dra.objects import DEVICE_CLASS, SLICE, SliceObject
+from gangline.dialects.fake import domains
 from gangline.dialects.fake.gpus import FakeGpus, device_classes
 from gangline.dialects.fake.pods import lifetime
 from gangline.dialects.framework.suspend import correction, suspension
@@ -64,9 +65,13 @@ class Manifests:
         self._jobs = {each.owner.metadata.uid: each for each in loaded.operators if each.dialect}
         for namespace in {operator.owner.metadata.namespace for operator in loaded.operators}:
             self._add_namespace(Object(metadata=Metadata(name=namespace)))
+        slices = (item for _, item in loaded.objects if isinstance(item, SliceObject))
+        has_channels = any(each.spec.driver == domains.DRIVER for each in slices)
         for node in nodes:
-            self._add_node(msgspec.convert(node, NodeObject))
-        for each in device_classes():
+            self._add_node(
+                msgspec.convert(node, NodeObject), channel=bool(loaded.domains) and not has_channels
+            )
+        for each in (*device_classes(), domains.channel_class()):
             self._reader.update(DEVICE_CLASS, msgspec.convert(each, DEVICE_CLASS.fields))
         for kind, item in loaded.objects:
             if isinstance(item, ClaimObject):
@@ -234,12 +239,13 @@ class Manifests:
         self._pods[pod.metadata.uid] = pod, operator
         self._reader.update(POD, pod)
 
-    def _add_node(self, node: NodeObject) -> None:
+    def _add_node(self, node: NodeObject, *, channel: bool) -> None:
         self._reader.update(NODE, node)
+        slices = [domains.channel_slice(node)] if channel else []
         if keys.FAKE_DRA in node.metadata.labels:
-            self._reader.update(
-                SLICE, msgspec.convert(FakeGpus(node.metadata).resource_slice(), SLICE.fields)
-            )
+            slices.append(FakeGpus(node.metadata).resource_slice())
+        for each in filter(None, slices):
+            self._reader.update(SLICE, msgspec.convert(each, SliceObject))
 
     def _add_namespace(self, item: Object) -> None:
         labels = item.metadata.labels | {"kubernetes.io/metadata.name": item.metadata.name}
