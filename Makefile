@@ -16,7 +16,7 @@ test-slow: setup
 
 # Two of the operators listen on every interface, so they get a network of their own.
 test-operators: setup
-	unshare --map-root-user --net sh -c 'ip link set lo up && $(BIN)/pytest tests/live/jobs/test_operators.py $(ARGS)'
+	unshare --map-root-user --net sh -c 'ip link set lo up && $(BIN)/pytest tests/live/jobs/test_operators.py tests/autoscaling $(ARGS)'
 
 # It needs root and cgroup v1, and changes nothing outside the namespaces that it makes.
 e2e: setup .venv/torchx/installed

@@ -35,7 +35,7 @@ def _install(cluster, pattern):
 @contextmanager
 def _running(cluster, name, *flags, **variables):
     environment = {"KUBECONFIG": str(cluster.folder.kubeconfig), **variables}
-    with cluster.folder.log(name).open("wb") as log, ExitStack() as stack:
+    with (cluster.folder.path.parent / f"{name}.log").open("wb") as log, ExitStack() as stack:
         command = [PROGRAMS / name, *flags]
         process = stack.enter_context(
             subprocess.Popen(command, env=environment, stdout=log, stderr=log)
@@ -54,7 +54,7 @@ def cluster_autoscaler(cluster, *more_flags):
         "apiVersion": "v1alpha1",
         "readNodesFrom": "configmap",
         "nodegroups": {"fromNodeLabelKey": "pool"},
-        "nodes": {"skipTaint": True, "gpuConfig": {"gpuLabelKey": MODEL}},
+        "nodes": {"skipTaint": True},
         "configmap": {"name": "kwok-provider-templates"},
     }
     listing = {"apiVersion": "v1", "kind": "List", "items": templates}

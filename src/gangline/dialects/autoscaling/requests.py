@@ -98,7 +98,7 @@ def unschedulable_patch(now: float) -> Json:
         "type": "PodScheduled",
         "status": "False",
         "reason": UNSCHEDULABLE,
-        "message": f"This pod never runs. It asks for a node for the job in its {OWNER} annotation.",
+        "message": f"This pod never runs. It asks for a node for the job that {OWNER} names.",
         "lastTransitionTime": timestamp(now),
     }
     return {"status": {"conditions": [condition]}}

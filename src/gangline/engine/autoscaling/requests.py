@@ -95,7 +95,7 @@ class _QuotaLeft:
         self._limits: dict[Account, Charge] = {}
 
     def take(self, request: Request) -> tuple[str, ...] | None:
-        """Count the request. Returns the GPU models that it must keep off, or None if it is over."""
+        """Count the request. Returns the GPU models that it must avoid, or None if it is over."""
         account, charge = request.user_account, request.charge
         if not account.limited:
             return ()

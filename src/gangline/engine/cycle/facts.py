@@ -2,15 +2,13 @@
 
 from typing import assert_never
 
-from msgspec.structs import replace
-
 from gangline.engine.actions.stop import RETRY_SECONDS
 from gangline.engine.cluster.cluster import Cluster
 from gangline.engine.cycle.faults import contain_fact
 from gangline.engine.gangs.ledger import Ledger
 from gangline.engine.quota.tree import Queues
 from gangline.engine.state import EngineState
-from gangline.model import facts
+from gangline.model import facts, replace
 from gangline.model.facts import Fact
 from gangline.model.policy import Queue
 

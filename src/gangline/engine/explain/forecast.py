@@ -18,7 +18,7 @@ from gangline.model.facts import Admission, GangGone, GangKey, PodGone
 from gangline.model.reasons import TimeUp
 
 _MOST_PASSES = 20_000
-# A job that is stopped this often would go on so, as one does whose pods never come. It is left out.
+# A job that is stopped this often, as one is whose pods never come, is left out from then on.
 _MOST_STOPS = 3
 # Timers alone can ring for ever. After this many in a row, the forecast skips to the next ending.
 _MOST_TIMERS_IN_A_ROW = 16

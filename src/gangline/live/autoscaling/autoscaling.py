@@ -60,7 +60,7 @@ class Autoscaling:
         return self._planned_at > -math.inf
 
     def unschedulable(self, gang: GangKey, waits_since: float) -> frozenset[str] | None:
-        """The gang's pods that are to ask for nodes. With None, it is reviewed once that is known."""
+        """The gang's pods that ask for nodes. With None, it is reviewed once that is known."""
         if waits_since < self._planned_at:
             return self._signals.unschedulable.get(gang, frozenset())
         self._awaiting_plan.add(gang)

@@ -54,7 +54,7 @@ class RequestObjects:
         unanswered: Callable[[GangKey], None],
     ) -> None:
         self.has_requests = False
-        """Whether the cluster served ProvisioningRequests, and let us list them, when last asked."""
+        """Whether the cluster let us list ProvisioningRequests, when it was last asked."""
         self.exist = True
         """False once it is known that there are no objects."""
         self._client, self._limiter, self._namespace = client, limiter, namespace

@@ -91,7 +91,7 @@ class Signaller:
             )
             manifests: list[Manifest] = []
             if may_create and len(signals.objects) < _MOST_GANGS and objects_left > 0:
-                with contained("report", key):
+                with contained("report", f"the request for nodes of {key}"):
                     manifests = self._objects_for(request, asker, has_requests=has_requests)
             if not manifests:
                 signals.unschedulable[key] = frozenset(pod.uid for pod in request.pods)
