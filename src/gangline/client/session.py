@@ -19,6 +19,7 @@ from gangline.errors import GanglineError, InputError, NotFoundError, first_erro
 from gangline.kube.addresses import is_local
 from gangline.kube.client import ApiError, Client, first_contact
 from gangline.kube.credentials import Login
+from gangline.kube.proxies import proxy_for
 from gangline.live.watch.snapshot import Survey, survey
 from gangline.views.why import NO_SUCH_JOB_HEADER
 
@@ -91,6 +92,8 @@ class Session:
             if error.status == HTTPStatus.NOT_FOUND and NO_SUCH_JOB_HEADER in error.headers:
                 raise NotFoundError(str(error)) from error
             problem = str(error)
+        except aiohttp.ClientHttpProxyError as error:  # Its own words may hold a password.
+            problem = f"the proxy refused with status {error.status}"
         except (aiohttp.ClientError, TimeoutError, msgspec.DecodeError) as error:
             problem = str(error) or "it takes too long"
         failure = GanglineError if self._insists else Unanswered
@@ -104,8 +107,10 @@ class Session:
         if url.startswith("/"):
             return await self.client.request(method, url, body, params=params, headers=headers)
         async with (
-            aiohttp.ClientSession(timeout=_TIMEOUT, headers=headers) as http,
-            http.request(method, url, params=params, json=body, allow_redirects=False) as response,
+            aiohttp.ClientSession(timeout=_TIMEOUT, proxy=proxy_for(url)) as http,
+            http.request(
+                method, url, params=params, json=body, headers=headers, allow_redirects=False
+            ) as response,
         ):
             if response.status != HTTPStatus.OK:
                 text = await response.text(errors="replace")

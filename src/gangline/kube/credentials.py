@@ -1,17 +1,21 @@
 """Where the API server is and who we are, from a kubeconfig or the pod's service account."""
 
-import logging
 import math
 import os
 import ssl
 import time
+from base64 import b64encode
 from dataclasses import dataclass
+from datetime import datetime
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from gangline.errors import GanglineError, InputError
 from gangline.kube.http.dial import Route
+from gangline.kube.proxies import proxy_for
 
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 # Tokens in files are rotated in place.
@@ -66,6 +70,7 @@ class Login:
         from kubernetes.config import load_incluster_config
 
         found = Configuration()
+        found.proxy = None  # The package takes the environment's, even for a host in NO_PROXY.
         try:
             if self._paths:
                 renew_at = self._load_kubeconfig(found)
@@ -89,7 +94,7 @@ class Login:
             tls,
             token and token.strip(),
             found.tls_server_name,
-            found.proxy,
+            found.proxy or proxy_for(found.host),
             renew_at,
             faceless,
         )
@@ -113,41 +118,56 @@ class Login:
             )
         loader = KubeConfigLoader(merger.config, self._context, config_base_path=None)
         self.namespace = loader.current_context["context"].get("namespace") or self.namespace
-        with _Complaints() as complaints:
-            loader.load_and_set(found)
-        if complaints.messages:
-            raise GanglineError(
-                f"the credential plugin of context {self._context} failed: {complaints.messages[0]}"
-            )
+        user = loader._user.value if loader._user else {}
+        # As in kubectl, a token that is given comes before a plugin.
+        has_plugin = user.get("exec") and not (user.get("token") or user.get("tokenFile"))
+        expiry = self._run_plugin(loader) if has_plugin else None
+        loader.load_and_set(found)
         now = time.time()
-        if expiry := getattr(loader, "expiry", None):
-            return now + max(1.0, 0.8 * (float(expiry.timestamp()) - now))
-        has_plugin = "exec" in (loader._user or ())
+        if expiry := expiry or getattr(loader, "expiry", None):
+            return now + max(1.0, 0.8 * (expiry.timestamp() - now))
         return math.inf if has_plugin else now + _REREAD_SECONDS
 
+    def _run_plugin(self, loader: Any) -> datetime | None:
+        """Put the exec plugin's answer in its place in the loader's user, and return the expiry.
 
-class _Complaints(logging.Filter):
-    """Catches the errors that the kubeconfig loader logs.
+        The loader would only log a failure and go on with no identity, and it misreads nulls.
+        """
+        from kubernetes.config.exec_provider import ExecProvider
 
-    The loader only logs a failing exec plugin, and then goes on with no identity.
-    """
+        user, cluster = loader._user, loader._cluster
+        try:
+            status = ExecProvider(user["exec"], loader._get_base_path(cluster.path), cluster).run()
+            answer = msgspec.convert(status, _PluginAnswer)
+            user.value.update(answer.as_user())
+        except Exception as error:
+            problem = f"the credential plugin of context {self._context} failed: {error}"
+            raise GanglineError(problem) from error
+        del user.value["exec"]
+        return answer.expiration_timestamp
 
-    def __init__(self) -> None:
-        super().__init__()
-        self.messages: list[str] = []
 
-    def __enter__(self) -> "_Complaints":
-        logging.root.addFilter(self)
-        return self
+class _PluginAnswer(msgspec.Struct, rename="camel"):
+    """An ExecCredential's `status`."""
 
-    def __exit__(self, *exc_info: object) -> None:
-        logging.root.removeFilter(self)
+    token: str | None = None
+    client_certificate_data: str | None = None
+    client_key_data: str | None = None
+    expiration_timestamp: datetime | None = None
 
-    def filter(self, record: logging.LogRecord) -> bool:
-        if record.levelno < logging.ERROR:
-            return True
-        self.messages.append(record.getMessage())
-        return False
+    def as_user(self) -> dict[str, str]:
+        """The same credentials, as a kubeconfig spells them."""
+        user = {"token": self.token} if self.token else {}
+        if self.client_certificate_data and self.client_key_data:
+            user["client-certificate-data"] = _base64(self.client_certificate_data)
+            user["client-key-data"] = _base64(self.client_key_data)
+        if not user:
+            raise ValueError("it gave neither a token nor a certificate with its key")
+        return user
+
+
+def _base64(text: str) -> str:
+    return b64encode(text.encode()).decode()
 
 
 @lru_cache(maxsize=8)
