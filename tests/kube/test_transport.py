@@ -9,6 +9,7 @@ import msgspec
 import pytest
 from aiohttp import web
 
+from gangline.kube import watch
 from gangline.kube.client import ApiError, Client
 from gangline.kube.credentials import Credentials
 from gangline.kube.watch import Identity, Watch
@@ -66,10 +67,12 @@ class Script:
 
     def __init__(self, *steps):
         self.steps, self.requests, self.heard = list(steps), [], []
+        self.paths = []
         self.over = asyncio.Event()
 
     async def handle(self, request):
         self.requests.append((request.method, dict(request.query), await request.read()))
+        self.paths.append(request.path)
         if not self.steps:
             self.over.set()
             await asyncio.Future()
@@ -214,3 +217,47 @@ async def test_a_stream_keeps_to_its_own_connection():
             assert [line async for lines in client.lines("/things", {}) for line in lines]
     assert ports[:2] == ports[2:]
     assert ports[0] != ports[1]
+
+
+async def stall(request):
+    await asyncio.Future()
+
+
+@pytest.mark.parametrize("obstacle", [answer({}, 429, **{"Retry-After": "30"}), stall])
+async def test_a_watch_that_cannot_reconnect_promptly_is_not_current(obstacle, monkeypatch):
+    monkeypatch.setattr(watch, "_RECONNECT_SECONDS", 0.2 if obstacle is stall else 100)
+    script = Script(page(), stream(), obstacle)
+    async with script.client() as client, asyncio.TaskGroup() as tasks:
+        client.patience = 100
+        script.watcher = Watch(client, "/things", Thing, script)
+        running = tasks.create_task(script.watcher.run())
+        while script.heard != ["current", "stale"]:
+            await asyncio.sleep(0.01)
+        running.cancel()
+    assert len(script.requests) <= 3
+
+
+@pytest.mark.parametrize("status", [404, 429, 500, 503])
+async def test_a_version_that_fails_gives_way_to_the_next(status):
+    script = Script(answer({}, status), page(thing("a")), stream())
+    assert await script.watch(fallbacks=["/older"]) == ["+a", "current"]
+    assert script.paths == ["/things", "/older", "/older", "/older"]
+
+
+async def test_a_version_whose_watch_keeps_failing_gives_way_too():
+    failed = answer({}, 500)
+    script = Script(page(thing("a")), failed, failed, page(thing("a")), stream())
+    assert (await script.watch(fallbacks=["/older"]))[-1] == "current"
+    assert script.paths[-1] == "/older"
+
+
+async def test_a_kind_that_fails_is_not_absent_because_its_other_version_is():
+    script = Script(answer({}, 500), answer({}, 404))
+    assert await script.watch(fallbacks=["/older"], optional=True) == ["stale"]
+
+
+async def test_throttling_is_waited_out_if_no_other_version_works():
+    script = Script(answer({}, 429), answer({}, 404), answer({}, 429), page(thing("a")))
+    async with script.client() as client:
+        await Watch(client, "/things", Thing, script, fallbacks=["/older"]).list()
+    assert (script.heard, script.paths[2:]) == (["+a"], ["/things"] * 2)

@@ -52,7 +52,12 @@ class ApiError(GanglineError):
 
     @property
     def transient(self) -> bool:
-        return self.status in (0, 401, 408, 429) or self.status >= 500
+        return self.status in (0, 401, 408) or self.is_servers_trouble
+
+    @property
+    def is_servers_trouble(self) -> bool:
+        """Whether the server answered that it is too busy, or has failed."""
+        return self.status == HTTPStatus.TOO_MANY_REQUESTS or self.status >= 500
 
 
 class Status(msgspec.Struct):
@@ -139,12 +144,18 @@ class Client:
             raise self._unreachable(error) from error
 
     async def lines(
-        self, path: str, params: Mapping[str, str], *, may_be_silent: bool = False
+        self,
+        path: str,
+        params: Mapping[str, str],
+        *,
+        may_be_silent: bool = False,
+        waits: bool = True,
     ) -> AsyncGenerator[list[bytes]]:
         """Yield an empty list once connected, then the whole lines that have come."""
         patience = math.inf if may_be_silent else self.patience
+        request = Request("GET", path, params, {})
         try:
-            connection = await self._open(self._streams, Request("GET", path, params, {}), patience)
+            connection = await self._open(self._streams, request, patience, waits)
             try:
                 yield []
                 rest = b""
@@ -181,7 +192,7 @@ class Client:
                 proxy=credentials.proxy,
                 heartbeat=self.patience,
             )
-        except aiohttp.WSServerHandshakeError as error:
+        except aiohttp.ClientResponseError as error:  # Its own words may hold a proxy's password.
             raise ApiError(
                 error.status, f"the connection was refused with status {error.status}"
             ) from error

@@ -31,6 +31,8 @@ _LAG_SECONDS = 3.0
 # A kind is given up on once it has been refused, or silent, for this long.
 _REFUSED_SECONDS = 1.0
 _SILENT_SECONDS = 10.0
+# A watch stays current between two streams for this long.
+_RECONNECT_SECONDS = 1.0
 _SLICE_SECONDS = 0.05
 _ONLY_METADATA = {"Accept": "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"}
 
@@ -149,20 +151,29 @@ class Watch(Generic[Item]):
         self._version = ""
         self._pause = _FIRST_PAUSE
         self._complaint = ""
+        self._lapse: asyncio.TimerHandle | None = None
+        """Between two streams, the timer that ends `current`."""
 
     async def run(self) -> None:
         """List and watch for ever. Raises only if a `vital` kind's first list is refused."""
-        while True:
-            try:
-                if self._must_list or not self._version:
-                    self._version, self._must_list = "", False
-                    await self._await_kind()
-                    await self.list()
-                await self._watch()
-            except ApiError as error:
-                await asyncio.sleep(self._recover(error))
-            except msgspec.DecodeError as error:
-                await asyncio.sleep(self._recover(ApiError(HTTPStatus.GONE, f"garbled: {error}")))
+        try:
+            while True:
+                await self._follow()
+        finally:
+            self._cancel_lapse()
+
+    async def _follow(self) -> None:
+        """Follow one stream to its end, after a list if one is needed."""
+        try:
+            if self._must_list or not self._version:
+                self._version, self._must_list = "", False
+                await self._await_kind()
+                await self.list()
+            await self._watch()
+        except ApiError as error:
+            await asyncio.sleep(self._recover(error))
+        except msgspec.DecodeError as error:
+            await asyncio.sleep(self._recover(ApiError(HTTPStatus.GONE, f"garbled: {error}")))
 
     def is_out_of_order(self, server_back_at: float) -> bool:
         """Whether the kind keeps failing, though the server has served others since that time."""
@@ -174,14 +185,22 @@ class Watch(Generic[Item]):
         self._apply(_decode_event(line))
 
     async def list(self) -> None:
+        """List the first version that works. The stored one needs no conversion webhook."""
+        failures: dict[str, ApiError] = {}
         for path in self._paths:
             self._path = path
             try:
-                await self._list()
+                await self._list(waits=len(self._paths) == 1)
                 return
             except ApiError as error:
-                if error.status != HTTPStatus.NOT_FOUND or path == self._paths[-1]:
+                if error.status != HTTPStatus.NOT_FOUND and not error.is_servers_trouble:
                     raise
+                failures[path] = error
+        # One version that fails shows that the kind is there, though the others are not.
+        self._path = min(failures, key=lambda path: not failures[path].is_servers_trouble)
+        if len(self._paths) == 1 or failures[self._path].status != HTTPStatus.TOO_MANY_REQUESTS:
+            raise failures[self._path]
+        await self._list(waits=True)
 
     async def audit(self) -> Sequence[str]:
         """Name the objects on which a fresh listing disagrees. If there are any, `run` relists."""
@@ -210,7 +229,9 @@ class Watch(Generic[Item]):
         self._must_list |= bool(missed)
         return ["/".join(filter(None, name)) for name in missed]
 
-    async def _pages(self, headers: Mapping[str, str] | None = None) -> AsyncIterator[_Page]:
+    async def _pages(
+        self, headers: Mapping[str, str] | None = None, *, waits: bool = True
+    ) -> AsyncIterator[_Page]:
         """The pages of a list. Each is asked for while the one before is being read."""
 
         # Zipped, a page fits in the socket's buffer, so the server never waits for us to read.
@@ -218,7 +239,9 @@ class Watch(Generic[Item]):
 
         async def fetch(more: dict[str, str]) -> _Page:
             params = {**self._params, "limit": str(_PAGE_SIZE), **more}
-            body = await self._client.request("GET", self._path, params=params, headers=headers)
+            body = await self._client.request(
+                "GET", self._path, params=params, headers=headers, waits=waits or bool(more)
+            )
             return _decode_page(body)
 
         page = await fetch({})
@@ -239,9 +262,9 @@ class Watch(Generic[Item]):
                 self._set_current(True)
             await asyncio.sleep(_UNSERVED_PAUSE)
 
-    async def _list(self) -> None:
+    async def _list(self, *, waits: bool) -> None:
         unseen = set(self._known)
-        async for page in self._pages():
+        async for page in self._pages(waits=waits):
             self.heard = rested = time.monotonic()
             if self.current or self._failed_at < self._stale_since:
                 self._stale_since = self.heard
@@ -269,16 +292,22 @@ class Watch(Generic[Item]):
             "resourceVersion": self._version,
             "timeoutSeconds": str(seconds),
         }
-        began = asyncio.get_running_loop().time()
-        async with aclosing(self._client.lines(self._path, params)) as bursts:
+        loop = asyncio.get_running_loop()
+        began = loop.time()
+        # The client would wait out a 429 in silence, while we pass for current.
+        stream = self._client.lines(self._path, params, waits=not self.current)
+        async with aclosing(stream) as bursts:
             async for lines in bursts:
                 for line in lines:
                     self.read_event(line)
                 self._set_current(True)
                 if self._must_list:
-                    return
+                    break
+        self._lapse = loop.call_later(_RECONNECT_SECONDS, self._set_current, False)
         self._complaint = ""
-        if asyncio.get_running_loop().time() - began < 1:  # Do not spin on a server that hangs up.
+        if self._must_list:
+            return
+        if loop.time() - began < 1:  # Do not spin on a server that hangs up.
             await asyncio.sleep(self._next_pause())
         else:
             self._pause = _FIRST_PAUSE
@@ -340,7 +369,9 @@ class Watch(Generic[Item]):
         if str(error) != self._complaint and not is_usual:
             log.log(logging.INFO if expired else logging.WARNING, "%s: %s", self._path, error)
         self._complaint = str(error)
-        if absent or expired:
+        # Only a list can find another version that works.
+        keeps_failing = error.is_servers_trouble and not self.current and len(self._paths) > 1
+        if absent or expired or keeps_failing:
             self._version = ""
         if absent and not self._known:
             self._set_current(True)
@@ -358,7 +389,13 @@ class Watch(Generic[Item]):
         pause, self._pause = self._pause, min(2 * self._pause, _LONGEST_PAUSE)
         return pause * random.uniform(0.5, 1)
 
+    def _cancel_lapse(self) -> None:
+        if self._lapse:
+            self._lapse.cancel()
+            self._lapse = None
+
     def _set_current(self, current: bool) -> None:
+        self._cancel_lapse()
         if self.current and not current:
             self._stale_since = time.monotonic()
         self.current = current
