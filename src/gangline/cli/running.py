@@ -46,6 +46,14 @@ class JobFlags(NamedTuple):
     queue: Annotated[str | None, Option(metavar="NAME")] = None
     priority: Annotated[str | None, Option(help="A PriorityClass.", metavar="CLASS")] = None
     preemptible: Annotated[bool | None, Option(help="Whether it gives way to others.")] = None
+    tolerations: Annotated[
+        list[str] | None,
+        Option(
+            "--toleration",
+            help="A taint of nodes to use. Repeatable.",
+            metavar="KEY[=VALUE][:EFFECT]",
+        ),
+    ] = None
     env: Annotated[
         list[str] | None,
         Option("--env", "-e", help="With no value, yours. Repeatable.", metavar="NAME[=VALUE]"),

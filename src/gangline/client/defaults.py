@@ -14,7 +14,7 @@ from gangline.inputs.documents import read_documents
 from gangline.inputs.text import writing
 from gangline.yaml_text import dump_yaml
 
-_LISTS = ("env", "secrets", "volumes")
+_LISTS = ("env", "secrets", "volumes", "tolerations")
 _OF_A_GANG = ("pods", "min_pods", "topology", "prefer_topology", "retries")
 # A saved flag gives way to one that is given and contradicts it.
 _CONFLICTS = {
@@ -47,6 +47,7 @@ class _Saved(Struct, rename="kebab", forbid_unknown_fields=True, omit_defaults=T
     volumes: list[str] = []
     code: str | None = None
     retries: int | None = None
+    tolerations: list[str] = []
 
 
 def spec_of(given: Mapping[str, Any], command: Sequence[str], *, alone: bool = False) -> JobSpec:

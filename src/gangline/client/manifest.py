@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from gangline.client.code import packed
-from gangline.client.spec import JobSpec, parse_array
+from gangline.client.spec import JobSpec, parse_array, parse_toleration
 from gangline.dialects.core import keys
 from gangline.dialects.core.objects import Json
 from gangline.dialects.framework.queue import quantity
@@ -66,8 +66,8 @@ def bundle(spec: JobSpec, namespace: str, models: Sequence[Model]) -> Bundle:
     }
     if spec.command:
         container["command"] = [*map(_verbatim, [*_launcher(spec), *spec.command])]
-    if spec.gpus:
-        pod["tolerations"] = [{"key": GPU, "operator": "Exists", "effect": "NoSchedule"}]
+    if taints := [*([f"{GPU}:NoSchedule"] if spec.gpus else []), *spec.tolerations]:
+        pod["tolerations"] = [*map(parse_toleration, dict.fromkeys(taints))]
     if spec.priority:
         pod["priorityClassName"] = spec.priority
     _mount(spec, pod, container)
