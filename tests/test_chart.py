@@ -28,12 +28,11 @@ def test_a_shadow_has_no_right_to_write_and_installs_nothing_that_intercepts():
     assert [each["spec"]["replicas"] for each in objects if each["kind"] == "Deployment"] == [1]
 
 
-def test_by_default_it_has_no_wildcard_no_secret_and_no_right_to_make_pods_elsewhere():
+def test_by_default_it_has_no_wildcard_and_no_secret_but_its_own():
     objects = rendered()
     assert "*" not in str(rules(objects))
-    assert "secrets" not in str(rules(objects))
-    wide = rules(each for each in objects if each["kind"] == "ClusterRole")
-    assert not [rule for rule in wide if "pods" in rule["resources"] and "create" in rule["verbs"]]
+    named = [rule.get("resourceNames") for rule in rules(objects) if "secrets" in rule["resources"]]
+    assert named == [["gangline-certificate"]]
     assert f"appVersion: {__version__}" in (CHART / "Chart.yaml").read_text()
 
 

@@ -1,18 +1,5 @@
-{{- /* The certificate is kept over upgrades, and the pods restart if it is not. */}}
-{{- $tls := (lookup "v1" "Secret" .Release.Namespace "gangline-tls").data }}
-{{- if not $tls }}
-{{- $authority := genCA "gangline" 3650 }}
-{{- $host := printf "gangline.%s.svc" .Release.Namespace }}
-{{- $own := genSignedCert $host nil (list $host) 3650 $authority }}
-{{- $tls = dict "ca.crt" (b64enc $authority.Cert) "tls.crt" (b64enc $own.Cert) "tls.key" (b64enc $own.Key) }}
-{{- end }}
+{{- $secret := include "gangline.mountedSecret" . }}
 {{- $replicas := ternary (min 1 .Values.replicas) .Values.replicas (not (empty (include "gangline.isShadow" .))) | int }}
-apiVersion: v1
-kind: Secret
-metadata: {name: gangline-tls, namespace: {{ .Release.Namespace | quote }} }
-type: kubernetes.io/tls
-data: {{ toJson $tls }}
----
 apiVersion: v1
 kind: ConfigMap
 metadata: {name: gangline-config, namespace: {{ .Release.Namespace | quote }} }
@@ -26,24 +13,47 @@ metadata:
   name: gangline
   namespace: {{ .Release.Namespace | quote }}
   labels: {{ include "gangline.labels" . }}
+  {{- with .Values.deploymentAnnotations }}
+  annotations: {{ toJson . }}
+  {{- end }}
 spec:
   replicas: {{ $replicas }}
   {{- if and .Values.history.enabled (eq $replicas 1) }}
   strategy: {type: Recreate}
+  {{- else if .Values.hostNetwork }}
+  # A new pod may need the ports that an old one holds.
+  strategy: {type: RollingUpdate, rollingUpdate: {maxSurge: 0, maxUnavailable: 1} }
   {{- end }}
   selector:
     matchLabels: {{ include "gangline.labels" . }}
   template:
     metadata:
-      labels: {{ include "gangline.labels" . }}
-      annotations:
-        checksum/settings: {{ print (include "gangline.config" .) (toJson $tls) | sha256sum | quote }}
+      labels: {{ merge (include "gangline.labels" . | fromYaml) (.Values.podLabels | default dict) | toJson }}
+      {{- $checksum := dict "checksum/settings" (include "gangline.config" . | sha256sum) }}
+      annotations: {{ merge $checksum (.Values.podAnnotations | default dict) | toJson }}
     spec:
       serviceAccountName: gangline
       priorityClassName: {{ .Values.priorityClassName | quote }}
       imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
       nodeSelector: {{ toJson .Values.nodeSelector }}
       tolerations: {{ toJson .Values.tolerations }}
+      {{- if .Values.hostNetwork }}
+      hostNetwork: true
+      dnsPolicy: ClusterFirstWithHostNet
+      {{- end }}
+      {{- with .Values.dnsConfig }}
+      dnsConfig: {{ toJson . }}
+      {{- end }}
+      {{- with .Values.topologySpreadConstraints }}
+      {{- $own := dict "labelSelector" (dict "matchLabels" (include "gangline.labels" $ | fromYaml)) }}
+      topologySpreadConstraints:
+        {{- range . }}
+        - {{ toJson (ternary . (merge dict . $own) (hasKey . "labelSelector")) }}
+        {{- end }}
+      {{- end }}
+      {{- with .Values.affinity }}
+      affinity: {{ toJson . }}
+      {{- else }}
       affinity:
         podAntiAffinity:
           preferredDuringSchedulingIgnoredDuringExecution:
@@ -52,21 +62,33 @@ spec:
                 topologyKey: kubernetes.io/hostname
                 labelSelector:
                   matchLabels: {{ include "gangline.labels" . }}
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
-        fsGroup: 65532
-        seccompProfile: {type: RuntimeDefault}
+      {{- end }}
+      securityContext: {{ include "gangline.podSecurityContext" . }}
+      {{- if not $secret }}
+      initContainers:
+        - name: certificate
+          args:
+            - certificate
+            - --host=gangline.{{ .Release.Namespace }}.svc
+            {{- if include "gangline.keepsCertificate" . }}
+            - --secret=gangline-certificate
+            {{- end }}
+            - /etc/gangline-tls
+          {{- include "gangline.container" . | nindent 10 }}
+      {{- end }}
       containers:
         - name: gangline
-          image: {{ .Values.image | quote }}
-          imagePullPolicy: {{ .Values.imagePullPolicy }}
-          args: [serve, --config=/etc/gangline/config.yaml]
+          args:
+            - serve
+            - --config=/etc/gangline/config.yaml
+            {{- if not (include "gangline.isOn" (.Values.autoscaling).enabled) }}
+            - --no-autoscaling
+            {{- end }}
           ports:
-            - {name: http, containerPort: 8642}
-            - {name: api, containerPort: 8643}
-            - {name: webhook, containerPort: 9443}
+            {{- $addresses := include "gangline.addresses" . | fromYaml }}
+            {{- range list "http" "api" "webhook" }}
+            - {name: {{ . }}, containerPort: {{ get $addresses . | splitList ":" | last }} }
+            {{- end }}
           readinessProbe:
             httpGet: {path: /readyz, port: http}
             periodSeconds: 3
@@ -76,20 +98,21 @@ spec:
             periodSeconds: 15
             timeoutSeconds: 15
             failureThreshold: 4
-          resources: {{ toJson .Values.resources }}
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
-          volumeMounts:
+          {{- include "gangline.container" . | nindent 10 }}
             - {name: config, mountPath: /etc/gangline}
-            - {name: tls, mountPath: /etc/gangline-tls}
             {{- if .Values.history.enabled }}
             - {name: history, mountPath: /var/lib/gangline}
             {{- end }}
       volumes:
         - {name: config, configMap: {name: gangline-config} }
-        - {name: tls, secret: {secretName: gangline-tls} }
+        {{- if $secret }}
+        - {name: tls, secret: {secretName: {{ quote $secret }} } }
+        {{- else }}
+        - {name: tls, emptyDir: {medium: Memory} }
+        {{- end }}
+        {{- range .Values.extraVolumes }}
+        - {{ toJson . }}
+        {{- end }}
         {{- if .Values.history.enabled }}
         - name: history
           persistentVolumeClaim: {claimName: {{ .Values.history.existingClaim | default "gangline-history" | quote }} }

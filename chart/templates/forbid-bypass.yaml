@@ -10,12 +10,22 @@ spec:
       - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods/ephemeralcontainers]}
     namespaceSelector:
       matchExpressions:
+        # Gangline's own namespace has the keepers and the placeholders, which ask for GPUs.
         - key: kubernetes.io/metadata.name
           operator: NotIn
           values: {{ toJson (append .Values.forbidBypass.exemptNamespaces .Release.Namespace) }}
         {{- with .Values.config.onlyNamespaces }}
         - {key: kubernetes.io/metadata.name, operator: In, values: {{ toJson . }} }
         {{- end }}
+  {{- if include "gangline.isOn" .Values.forbidBypass.exemptDaemonSets }}
+  # Anyone can name a DaemonSet as a pod's owner. The controller's user differs between clusters,
+  # so it is known by a right that the roles `edit` and `admin` lack.
+  matchConditions:
+    - name: not-by-the-daemon-set-controller
+      expression: >-
+        !(object.metadata.?ownerReferences.orValue([]).exists(owner, owner.kind == 'DaemonSet')
+        && authorizer.group('apps').resource('daemonsets').subresource('status').check('update').allowed())
+  {{- end }}
   variables:
     - name: containers
       expression: >-

@@ -1,7 +1,12 @@
 {{- if .Values.monitoring.enabled }}
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
-metadata: {name: gangline, namespace: {{ .Release.Namespace | quote }} }
+metadata:
+  name: gangline
+  namespace: {{ .Release.Namespace | quote }}
+  {{- with .Values.monitoring.labels }}
+  labels: {{ toJson . }}
+  {{- end }}
 spec:
   endpoints: [{port: http}]
   selector:
@@ -9,7 +14,12 @@ spec:
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
-metadata: {name: gangline, namespace: {{ .Release.Namespace | quote }} }
+metadata:
+  name: gangline
+  namespace: {{ .Release.Namespace | quote }}
+  {{- with .Values.monitoring.labels }}
+  labels: {{ toJson . }}
+  {{- end }}
 spec:
   {{- .Files.Get "monitoring/alerts.yaml" | nindent 2 }}
 ---

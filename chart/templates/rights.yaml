@@ -1,13 +1,18 @@
 apiVersion: v1
 kind: ServiceAccount
-metadata: {name: gangline, namespace: {{ .Release.Namespace | quote }} }
+metadata:
+  name: gangline
+  namespace: {{ .Release.Namespace | quote }}
+  {{- with .Values.serviceAccountAnnotations }}
+  annotations: {{ toJson . }}
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: gangline-read}
 rules:
   - apiGroups: [""]
-    resources: [namespaces, nodes, persistentvolumeclaims, persistentvolumes, pods, resourcequotas]
+    resources: [limitranges, namespaces, nodes, persistentvolumeclaims, persistentvolumes, pods, resourcequotas]
     verbs: [list, watch]
   - apiGroups: [apps]
     resources: [deployments, statefulsets]
@@ -18,6 +23,15 @@ rules:
     verbs: [list, watch]
   - apiGroups: [batch, policy, storage.k8s.io, coordination.k8s.io]
     resources: [jobs, poddisruptionbudgets, storageclasses, csinodes, leases]
+    verbs: [list, watch]
+  - apiGroups: [node.k8s.io]
+    resources: [runtimeclasses]
+    verbs: [list, watch]
+  - apiGroups: [nvidia.com]
+    resources: [clusterpolicies]
+    verbs: [list, watch]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
     verbs: [list, watch]
   - apiGroups: [resource.k8s.io]
     resources: [deviceclasses, resourceclaims, resourceclaimtemplates, resourceslices]
@@ -65,6 +79,9 @@ rules:
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims, resourceclaims/status]
     verbs: [get, update]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims]
+    verbs: [create]
   - apiGroups: [scheduling.volcano.sh, scheduling.x-k8s.io, scheduling.run.ai, scheduling.k8s.io]
     resources: [podgroups, podgroups/status]
     verbs: [patch]
@@ -72,7 +89,12 @@ rules:
     resources: [jobs, mpijobs, pytorchjobs, tfjobs, xgboostjobs, paddlejobs, jaxjobs, trainjobs, jobsets,
       rayclusters, rayjobs]
     verbs: [patch]
-  {{- if or .Values.volcanoJobs (has "volcano" (.Values.config.schedulerNames | default list)) }}
+  {{- if include "gangline.isOn" (.Values.admission).dryRun }}
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [create]
+  {{- end }}
+  {{- if include "gangline.runsVolcanoJobs" . }}
   - apiGroups: [batch.volcano.sh, bus.volcano.sh]
     resources: [jobs, jobs/status, commands]
     verbs: [patch, delete]
@@ -97,6 +119,15 @@ rules:
   - apiGroups: ["", gangline.dev, scheduling.volcano.sh, scheduling.run.ai, kueue.x-k8s.io]
     resources: [persistentvolumes, queues/status, clusterqueues/status]
     verbs: [patch]
+  # From 1.36, allocating a claim takes this. It is checked cluster-wide, even in a trial.
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims/binding]
+    verbs: [update, patch]
+  {{- if include "gangline.isOn" (.Values.autoscaling).enabled }}
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [patch]
+  {{- end }}
   {{- if include "gangline.hasWebhook" . }}
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations]
@@ -109,7 +140,7 @@ rules:
   {{- end }}
 {{- include "gangline.binding" (list . "ClusterRole" "gangline-cluster" "") }}
 ---
-# Its state, its lease, and the pods that keep shared cards.
+# Its state, lease and certificate, the pods that keep shared cards, and its asks of autoscalers.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {name: gangline, namespace: {{ .Release.Namespace | quote }} }
@@ -127,5 +158,22 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [create, delete]
+  {{- if include "gangline.keepsCertificate" . }}
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [gangline-certificate]
+    verbs: [get, patch]
+  {{- end }}
+  {{- if include "gangline.isOn" (.Values.autoscaling).enabled }}
+  - apiGroups: [""]
+    resources: [pods, podtemplates]
+    verbs: [create, delete, list, watch]
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
+  - apiGroups: [autoscaling.x-k8s.io]
+    resources: [provisioningrequests]
+    verbs: [create, delete, list, watch]
+  {{- end }}
 {{- include "gangline.binding" (list . "Role" "gangline" .Release.Namespace) }}
 {{- end }}

@@ -4,6 +4,9 @@ metadata:
   name: gangline
   namespace: {{ .Release.Namespace | quote }}
   labels: {{ include "gangline.labels" . }}
+  {{- with .Values.serviceAnnotations }}
+  annotations: {{ toJson . }}
+  {{- end }}
 spec:
   selector: {{ include "gangline.labels" . }}
   ports:
@@ -28,6 +31,8 @@ data:
 {{- $verbs := ternary (list "get") (list "get" "create") (not (empty (include "gangline.isShadow" .))) }}
 {{- $finding := list "kube-public" "gangline-finder" "configmaps" "gangline" (list "get") }}
 {{- $asking := list .Release.Namespace "gangline-caller" "services/proxy" "https:gangline:api" $verbs }}
+{{- $everyone := list (dict "apiGroup" "rbac.authorization.k8s.io" "kind" "Group" "name" "system:authenticated") }}
+{{- $callers := ternary .Values.callers $everyone (hasKey .Values "callers") }}
 {{- range list $finding $asking }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -38,11 +43,12 @@ rules:
     resources: [{{ index . 2 }}]
     resourceNames: [{{ index . 3 | quote }}]
     verbs: {{ toJson (index . 4) }}
+{{- if $callers }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata: {name: {{ index . 1 }}, namespace: {{ index . 0 | quote }} }
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ index . 1 }} }
-subjects:
-  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:authenticated"}
+subjects: {{ toJson $callers }}
+{{- end }}
 {{- end }}

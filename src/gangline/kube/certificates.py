@@ -1,5 +1,6 @@
 """Fresh certificates and keys. An authority's key is never written down."""
 
+import logging
 import ssl
 from datetime import UTC, datetime, timedelta
 from ipaddress import ip_address
@@ -12,6 +13,10 @@ from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from gangline.errors import InputError
+
+log = logging.getLogger(__name__)
+
+SECRET_KEYS = ("tls.crt", "tls.key", "ca.crt")
 
 
 class Pair(NamedTuple):
@@ -71,14 +76,52 @@ class Authority:
         return builder.sign(self._key, hashes.SHA256()).public_bytes(serialization.Encoding.PEM)
 
 
+def new_secret(host: str) -> dict[str, bytes]:
+    """The files of a TLS Secret for a server, under an authority of its own."""
+    authority = Authority("gangline")
+    return dict(zip(SECRET_KEYS, (*authority.server(host), authority.certificate), strict=True))
+
+
 def tls_in(folder: Path) -> tuple[ssl.SSLContext, bytes]:
     """A server's context, and its authority's certificate, from the files of a TLS Secret."""
-    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     try:
-        tls.load_cert_chain(folder / "tls.crt", folder / "tls.key")
-        return tls, (folder / "ca.crt").read_bytes()
+        mounted = _MountedSecret(folder)
     except OSError as error:
         raise InputError(f"{folder} needs tls.crt, tls.key and ca.crt: {error}") from error
+    tls = mounted.tls
+    tls.sni_callback = mounted.on_handshake
+    return tls, mounted.authority
+
+
+class _MountedSecret:
+    """Follows the files of a TLS Secret, which cert-manager renews under a running server."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._versions = self._stat()
+        self.authority = (folder / "ca.crt").read_bytes()
+        self.tls = self._load()
+
+    def on_handshake(self, connection: ssl.SSLObject | ssl.SSLSocket, *_: object) -> None:
+        try:
+            if (versions := self._stat()) != self._versions:
+                self._versions = versions
+                # Callers were told to trust the first authority, and would refuse another's.
+                if (self._folder / "ca.crt").read_bytes() == self.authority:
+                    self.tls = self._load()
+                else:
+                    log.warning("%s has a new authority; restart to use it", self._folder)
+        except OSError as error:
+            log.warning("cannot read the new certificate in %s: %s", self._folder, error)
+        connection.context = self.tls
+
+    def _stat(self) -> list[int]:
+        return [(self._folder / name).stat().st_mtime_ns for name in SECRET_KEYS]
+
+    def _load(self) -> ssl.SSLContext:
+        tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+        tls.load_cert_chain(self._folder / "tls.crt", self._folder / "tls.key")
+        return tls
 
 
 def new_key() -> ec.EllipticCurvePrivateKey:
