@@ -151,6 +151,9 @@ class Watch(Generic[Item]):
         self._version = ""
         self._pause = _FIRST_PAUSE
         self._complaint = ""
+        self._waits = True
+        """Whether the client may wait out a 429 in silence. After the first stream, the consumer
+        relies on us, so each refusal must count at once."""
         self._lapse: asyncio.TimerHandle | None = None
         """Between two streams, the timer that ends `current`."""
 
@@ -187,10 +190,11 @@ class Watch(Generic[Item]):
     async def list(self) -> None:
         """List the first version that works. The stored one needs no conversion webhook."""
         failures: dict[str, ApiError] = {}
+        is_alone = len(self._paths) == 1
         for path in self._paths:
             self._path = path
             try:
-                await self._list(waits=len(self._paths) == 1)
+                await self._list(waits=self._waits and is_alone)
                 return
             except ApiError as error:
                 if error.status != HTTPStatus.NOT_FOUND and not error.is_servers_trouble:
@@ -198,7 +202,8 @@ class Watch(Generic[Item]):
                 failures[path] = error
         # One version that fails shows that the kind is there, though the others are not.
         self._path = min(failures, key=lambda path: not failures[path].is_servers_trouble)
-        if len(self._paths) == 1 or failures[self._path].status != HTTPStatus.TOO_MANY_REQUESTS:
+        is_throttled = failures[self._path].status == HTTPStatus.TOO_MANY_REQUESTS
+        if is_alone or not (is_throttled and self._waits):
             raise failures[self._path]
         await self._list(waits=True)
 
@@ -294,10 +299,10 @@ class Watch(Generic[Item]):
         }
         loop = asyncio.get_running_loop()
         began = loop.time()
-        # The client would wait out a 429 in silence, while we pass for current.
-        stream = self._client.lines(self._path, params, waits=not self.current)
+        stream = self._client.lines(self._path, params, waits=self._waits)
         async with aclosing(stream) as bursts:
             async for lines in bursts:
+                self._waits = False
                 for line in lines:
                     self.read_event(line)
                 self._set_current(True)
