@@ -8,6 +8,7 @@ import typer
 
 from gangline import __version__
 from gangline.cli import (
+    certificate,
     check,
     compare,
     demo,
@@ -59,6 +60,7 @@ for command in _COMMANDS:
     # What follows the name of a program to run is that program's.
     runs = command in (running.run, running.shell, workers.workers)
     app.command(context_settings={"allow_interspersed_args": not runs})(with_groups(command))
+app.command(hidden=True)(certificate.certificate)
 app.add_typer(sandbox.app, name="sandbox")
 
 

@@ -123,7 +123,8 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def parse_address(flag: str, text: str) -> tuple[str, int]:
+    """A host and a port. The host "" stands for every address, of both IPv4 and IPv6."""
     host, colon, port = text.rpartition(":")
     if not colon or not port.isdecimal() or len(port) > 5 or int(port) > 65535:
         raise InputError(f"{flag} is {text!r}; write it like 127.0.0.1:8642")
-    return host.strip("[]") or "0.0.0.0", int(port)
+    return host.strip("[]"), int(port)

@@ -13,6 +13,7 @@ from prometheus_client.registry import Collector
 
 from gangline.dialects.fake.gpus import FakeGpus, Unit
 from gangline.errors import GanglineError
+from gangline.kube.addresses import LOOPBACK
 from gangline.sandbox.cards import Use
 
 _Usage = Callable[[], Iterable[tuple[FakeGpus, list[Use]]]]
@@ -45,7 +46,7 @@ async def exporting(usage: _Usage, host: str, port: int = 0) -> AsyncIterator[st
             await web.TCPSite(runner, host, port).start()
         except OSError as error:
             raise GanglineError(f"cannot listen on {host}:{port}: {error.strerror}") from error
-        yield f"http://{host}:{runner.addresses[0][1]}/metrics"
+        yield f"http://{host or LOOPBACK}:{runner.addresses[0][1]}/metrics"
     finally:
         await runner.cleanup()
 
