@@ -92,7 +92,10 @@ def node_settings(run, debian, mounted):
         "imageGCHighThresholdPercent": 100,
         "evictionHard": {"memory.available": "100Mi"},
     }
-    files = {"container.json": spec, "kubelet.json": kubelet}
+    # The handler `nvidia` is runc too, with a mount by which a container can tell.
+    mark = {"source": str(run / "kubelet.json"), "destination": "/under-nvidia"} | options
+    marked = spec | {"mounts": [*spec["mounts"], mark]}
+    files = {"container.json": spec, "nvidia.json": marked, "kubelet.json": kubelet}
     for number in (1, 2):
         addresses = {"type": "host-local", "subnet": f"10.78.{number}.0/24"}
         bridge = {"type": "bridge", "isDefaultGateway": True, "ipam": addresses}
@@ -112,6 +115,9 @@ cni = {{ bin_dir = "{debian}/usr/lib/cni", conf_dir = "{run}/n{number}/cni" }}
 [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
 runtime_type = "io.containerd.runc.v2"
 base_runtime_spec = "{run}/container.json"
+[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.nvidia]
+runtime_type = "io.containerd.runc.v2"
+base_runtime_spec = "{run}/nvidia.json"
 """
     return files
 

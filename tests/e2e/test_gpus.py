@@ -32,6 +32,26 @@ def test_two_fractions_share_a_card_that_no_whole_pod_gets(cluster):
     assert cards_of(cluster, "whole-3") == shared
 
 
+def test_under_cdi_a_sharer_runs_in_the_operators_runtime_class_with_a_qualified_name(cluster):
+    classes = [
+        resource("node.k8s.io/v1", "RuntimeClass", name, handler=name)
+        for name in ("nvidia", "nvidia-cdi")
+    ]
+    script = f"test -e /under-nvidia && {SHOW_CARDS.replace(';', ' &&')}"
+    sharer = real_pod("sharer", script, annotations={"gangline.dev/gpu-fraction": "0.5"})
+    plain = real_pod("plain", "test ! -e /under-nvidia")
+    cluster.create(*classes)
+    try:
+        eventually(lambda: (cluster.admits(sharer) or plain)["spec"].get("runtimeClassName"))
+        cluster.create(sharer, plain)
+        (card,) = cards_of(cluster, "sharer")
+        assert card.startswith("k8s.device-plugin.nvidia.com/gpu=GPU-")
+        assert cluster.get(sharer)["spec"]["runtimeClassName"] == "nvidia"
+        cluster.await_status(plain, phase="Succeeded")
+    finally:
+        cluster.each(cluster.delete, classes)
+
+
 def test_a_preemptor_starts_only_when_its_victim_has_let_go(cluster):
     slow = "trap 'sleep 3; exit' TERM; echo up; sleep 999 & wait"
     cluster.create(

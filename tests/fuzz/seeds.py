@@ -218,6 +218,14 @@ class Seeds:
     def DeviceClass(self, name):
         return {"spec": {"selectors": self._selectors(), "config": self._config()}}
 
+    def RuntimeClass(self, name):
+        scheduling = {"nodeSelector": {RACK: "r0"}, "tolerations": [{"key": "a"}]}
+        return {"handler": "runc", "overhead": {"podFixed": {"cpu": "1"}}, "scheduling": scheduling}
+
+    def ClusterPolicy(self, name):
+        cdi = {"enabled": self._any((True, False))} | self._maybe(0.2, nriPluginEnabled=True)
+        return {"spec": {"cdi": cdi, "operator": {"runtimeClass": self._name()}}}
+
     def ResourceSlice(self, name):
         def device(number):
             traits = {"attributes": {"version": {"version": "1.0.0"}, "index": {"int": number}}}

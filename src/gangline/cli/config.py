@@ -37,6 +37,8 @@ class Config(Struct, rename="camel", forbid_unknown_fields=True):
     repair_deadline: _Duration = None
     growable: dict[str, Any] | None = None
     keeper_image: str | None = None
+    sharing_runtime_class: str | None = None
+    qualified_devices: bool | None = None
     history: str | None = None
     history_days: Annotated[int, Meta(ge=1)] | None = None
     listen: str | None = None

@@ -15,6 +15,8 @@ from gangline.errors import InputError
 if TYPE_CHECKING:
     from gangline.live.webhook import Route
 
+_DOMAIN_NAME = r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?"
+
 
 def _load(context: CommandContext, path: Path | None) -> Path | None:
     """Make the settings in the `--config` file the defaults of the other flags."""
@@ -112,6 +114,21 @@ def serve(
     keeper_image: Annotated[
         str, Option(help="Any image with sh, for the pods that keep shared cards.", metavar="IMAGE")
     ] = "ubuntu:24.04",
+    sharing_runtime_class: Annotated[
+        str | None,
+        Option(
+            help="The RuntimeClass of pods that share a GPU, or '' for none. "
+            "[default: as the cluster needs]",
+            metavar="NAME",
+        ),
+    ] = None,
+    qualified_devices: Annotated[
+        bool | None,
+        Option(
+            "--qualified-devices/--no-qualified-devices",
+            help="Give shared cards their CDI names. [default: as the cluster needs]",
+        ),
+    ] = None,
     state_namespace: Annotated[
         str, Option(help="Where it keeps the ConfigMap gangline-state.", metavar="NAME")
     ] = "kube-system",
@@ -124,6 +141,7 @@ def serve(
 
     from gangline.client.spec import checked_name
     from gangline.dialects.core.keys import SCHEDULER_NAME
+    from gangline.dialects.core.runtime_class import SharingSettings
     from gangline.dialects.reader.confinement import Confinement
     from gangline.inputs.growable import read_growable
     from gangline.kube.credentials import Login
@@ -137,6 +155,11 @@ def serve(
 
     if listen_tls and not certificates:
         raise InputError("--listen-tls needs --certificates")
+    if sharing_runtime_class and not re.fullmatch(_DOMAIN_NAME, sharing_runtime_class):
+        raise InputError(
+            f"--sharing-runtime-class is {sharing_runtime_class!r}; "
+            "`kubectl get runtimeclass` lists the names"
+        )
     address = parse_address("--listen", listen) if listen else None
     secure = (
         Secure(parse_address("--listen-tls", listen_tls), certificates)
@@ -151,6 +174,7 @@ def serve(
         tuple(read_growable(growable, "growable") if is_inline else read_growable(growable)),
         keeper_image,
         Confinement(node_taint, tuple(namespaces or ())),
+        SharingSettings(sharing_runtime_class, qualified_devices),
     )
     options = ServeOptions(
         settings,

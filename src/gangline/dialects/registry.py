@@ -6,11 +6,13 @@ from gangline.dialects.core.apps import APPS
 from gangline.dialects.core.disruption_budget import BUDGET
 from gangline.dialects.core.objects import CLAIM, NAMESPACE, NODE, POD, PRIORITY_CLASS, VOLUME, Kind
 from gangline.dialects.core.resource_quota import RESOURCE_QUOTA
+from gangline.dialects.core.runtime_class import RUNTIME_CLASS
 from gangline.dialects.dra.objects import DEVICE_CLASS, RESOURCE_CLAIM, SLICE, TEMPLATE
 from gangline.dialects.framework.convention import Convention
 from gangline.dialects.framework.group import Dialect
 from gangline.dialects.framework.job import JobDialect
 from gangline.dialects.framework.queue import QueueDialect
+from gangline.dialects.gpus.runtime import CLUSTER_POLICY
 from gangline.dialects.jobs.job import BatchJob
 from gangline.dialects.jobs.jobset import JobSet, TrainJob
 from gangline.dialects.jobs.kubeflow import KUBEFLOW_JOBS
@@ -82,6 +84,8 @@ JOB_KINDS = {(dialect.kind.group, dialect.kind.name): dialect for dialect in JOB
 SETTING_KINDS = frozenset(
     [
         PRIORITY_CLASS,
+        RUNTIME_CLASS,
+        CLUSTER_POLICY,
         TEMPLATE,
         DEVICE_CLASS,
         *TrainJob.runtimes,

@@ -82,6 +82,7 @@ class Scheduler:
         )
         names = settings.scheduler_names
         reader = self._reader = Reader(names, state_store.namespace, faults.report_unread)
+        reader.store.sharing = settings.sharing
         self.cache = ClusterCache(
             client, reader, (*KINDS, COMMAND), self, settings.confinement.seen
         )
@@ -89,7 +90,9 @@ class Scheduler:
         self._history_writer = history_writer
         tasks = self._tasks = asyncio.TaskGroup()
         self._binder = Binder(client, self._learn, self.wake.set, set_aside)
-        self._keepers = Keepers(client, engine, state_store.namespace, settings.keeper_image)
+        self._keepers = Keepers(
+            client, engine, reader.store, state_store.namespace, settings.keeper_image
+        )
         self._prebinder = PreBinder(
             reader,
             self._keepers,

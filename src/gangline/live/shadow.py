@@ -56,6 +56,7 @@ class Shadow:
             settings.policy, settings.growable, on_error=faults.report_undecided
         )
         reader = Reader(BatchSchedulers(), report=faults.report_unread)
+        reader.store.sharing = settings.sharing
         self.cache = ClusterCache(client, reader, KINDS, adapt=adopted)
         self._settings, self._history_writer = settings, history_writer
         self._has_caught_up = False

@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from gangline.dialects.core.keys import SCHEDULER_NAME
+from gangline.dialects.core.runtime_class import SharingSettings
 from gangline.dialects.reader.confinement import Confinement
 from gangline.model.facts import GrowablePool
 from gangline.model.policy import Policy
@@ -16,3 +17,4 @@ class Settings(Struct, frozen=True):
     growable: tuple[GrowablePool, ...] = ()
     keeper_image: str = ""
     confinement: Confinement = Confinement()
+    sharing: SharingSettings = SharingSettings()

@@ -14,6 +14,7 @@ from gangline.dialects.core.objects import (
     PodSpec,
     PriorityClassObject,
 )
+from gangline.dialects.core.runtime_class import SharingSettings
 from gangline.model.reasons import InternalError, KindUnlisted
 
 Name: TypeAlias = tuple[str, str]
@@ -48,6 +49,7 @@ class Store:
         self._objects: defaultdict[Kind, dict[Name, Object]] = defaultdict(dict)
         self.other_schedulers: frozenset[str] = frozenset()
         """The other schedulers and controllers that are alive, and whose work is left to them."""
+        self.sharing = SharingSettings()
 
     def put(self, kind: Kind, item: Object) -> Object | None:
         """Store the object, and return the one that it replaces."""

@@ -23,6 +23,7 @@ from gangline.dialects.core.store import Store
 from gangline.dialects.dra.claims import with_claims
 from gangline.dialects.framework.group import Dialect, Member, Owner
 from gangline.dialects.framework.terms import in_queue, with_priority_class
+from gangline.dialects.gpus.runtime import refused_if_unserved
 from gangline.dialects.pods.pod import read_pod
 from gangline.errors import InputError
 from gangline.model.facts import Admission, Gang, GangKey, Late, Locality, Role, Stage
@@ -201,7 +202,7 @@ def _late(
 ) -> tuple[Late, Blocker | None]:
     meta = replace(pods.template.metadata, name=key.name, namespace=key.namespace)
     item = PodObject(metadata=meta, spec=pods.template.spec)
-    pod = read_pod(item)
+    pod = refused_if_unserved(read_pod(item), store)
     if item.spec.resource_claims:
         pod = with_claims(pod, item, store)
     late = Late(pod.shape, tuple(after), pods.stage, pod.labels, pod.tenure)

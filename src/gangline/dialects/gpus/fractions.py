@@ -10,7 +10,7 @@ from typing import NamedTuple
 from msgspec import convert
 
 from gangline.dialects.core import keys
-from gangline.dialects.core.objects import Container, Json, PodSpec
+from gangline.dialects.core.objects import Container, Json, PodSpec, TolerationSpec
 from gangline.dialects.core.parsing import parse_size
 from gangline.dialects.core.requests import is_sidecar
 from gangline.dialects.gpus import asks
@@ -28,6 +28,8 @@ _MIB = ("nvidia.com/gpumem", "volcano.sh/vgpu-memory", "volcano.sh/gpu-memory")
 _PERCENT = ("nvidia.com/gpumem-percentage", "volcano.sh/vgpu-memory-percentage")
 _UNBOOKED = ("nvidia.com/gpucores", "volcano.sh/vgpu-cores", "nvidia.com/priority")
 RESOURCES = (*_NUMBERS, *_MIB, *_PERCENT, *_UNBOOKED)
+
+TOLERATION = TolerationSpec(key=GPU, operator="Exists", effect="NoSchedule")
 
 _VISIBLE = "NVIDIA_VISIBLE_DEVICES"
 _MOST_CARDS = 64
@@ -98,17 +100,17 @@ def parse_mib(text: str, key: str) -> int:
     return ceil(size / MIB)
 
 
-def prepared(pod: Json, spec: PodSpec) -> Json:
+def prepared(pod: Json, spec: PodSpec, runtime_class: str) -> Json:
     """A new pod as it must be made: itself or, if it asks for part of a GPU, a rewritten copy.
 
     The kubelet must see no request for the share, and the container runtime must see the cards.
     """
     if has_resources(spec) or share_in_annotations(pod["metadata"].get("annotations", {})):
-        _rewrite(pod := deepcopy(pod), spec)
+        _rewrite(pod := deepcopy(pod), spec, runtime_class)
     return pod
 
 
-def _rewrite(pod: Json, spec: PodSpec) -> None:
+def _rewrite(pod: Json, spec: PodSpec, runtime_class: str) -> None:
     notes = dict(pod["metadata"].get("annotations", {}))
     containers = [*pod["spec"].get("containers", ()), *pod["spec"].get("initContainers", ())]
     decoded = (*spec.containers, *spec.init_containers)
@@ -141,6 +143,12 @@ def _rewrite(pod: Json, spec: PodSpec) -> None:
     for container in users:
         others = [each for each in container.get("env", ()) if each.get("name") != _VISIBLE]
         container["env"] = [*others, {"name": _VISIBLE, "valueFrom": source}]
+    if runtime_class and not spec.runtime_class_name:
+        pod["spec"]["runtimeClassName"] = runtime_class
+    # Clouds taint their GPU nodes, and admission lets only the pods that request a GPU past that.
+    if TOLERATION not in spec.tolerations:
+        added = {"key": GPU, "operator": TOLERATION.operator, "effect": TOLERATION.effect}
+        pod["spec"]["tolerations"] = [*pod["spec"].get("tolerations", ()), added]
 
 
 def has_resources(spec: PodSpec) -> bool:

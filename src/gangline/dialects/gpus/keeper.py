@@ -5,7 +5,9 @@ from hashlib import sha256
 from typing import NamedTuple
 
 from gangline.dialects.core import keys
-from gangline.dialects.core.objects import Json, PodObject
+from gangline.dialects.core.objects import PRIORITY_CLASS, Json, PodObject, PriorityClassObject
+from gangline.dialects.core.store import Store
+from gangline.dialects.gpus.runtime import sharing_runtime
 from gangline.model.quantity import GPU
 
 # The kubelet gives a container the devices that an init container has finished with. So the init
@@ -15,6 +17,13 @@ _REPORT = (
     " > /dev/termination-log"
 )
 _STAY = "trap 'exit 0' TERM; while true; do sleep 3600 & wait; done"
+# A kubelet that is short of memory evicts last the pods that use less than they request.
+# A keeper comes after its sharer has been placed, so it must not take any of that pod's CPU.
+_RESOURCES = {
+    "requests": {"cpu": "0", "memory": "16Mi"},
+    "limits": {"cpu": "1", "memory": "256Mi", GPU: 1},
+}
+_HIGHEST_USER_PRIORITY = 10**9
 
 
 class Slot(NamedTuple):
@@ -28,14 +37,21 @@ class Slot(NamedTuple):
         return f"gangline-card-{sha256(self.node.encode()).hexdigest()[:16]}-{self.number}"
 
 
-def keeper_pod(slot: Slot, image: str) -> Json:
+def keeper_pod(slot: Slot, image: str, user: int, store: Store) -> Json:
+    """A keeper's manifest, which passes Pod Security's `restricted`. `user` must not be root."""
+
     def container(name: str, script: str) -> Json:
         return {
             "name": name,
             "image": image,
             "command": ["sh", "-c", script],
             "env": [{"name": "NVIDIA_DRIVER_CAPABILITIES", "value": "utility"}],
-            "resources": {"limits": {GPU: 1}},
+            "resources": _RESOURCES,
+            "securityContext": {
+                "allowPrivilegeEscalation": False,
+                "readOnlyRootFilesystem": True,
+                "capabilities": {"drop": ["ALL"]},
+            },
         }
 
     spec = {
@@ -45,9 +61,29 @@ def keeper_pod(slot: Slot, image: str) -> Json:
         "tolerations": [{"operator": "Exists"}],
         "automountServiceAccountToken": False,
         "terminationGracePeriodSeconds": 1,
+        "priorityClassName": _highest_class(store),
+        "runtimeClassName": sharing_runtime(store).class_name or None,
+        "securityContext": {
+            "runAsNonRoot": True,
+            "runAsUser": user,
+            "seccompProfile": {"type": "RuntimeDefault"},
+        },
     }
     meta = {"name": slot.keeper, "labels": {keys.KEEPER: str(slot.number)}}
     return {"metadata": meta, "spec": spec}
+
+
+def _highest_class(store: Store) -> str:
+    """The PriorityClass that no sharer outranks.
+
+    It is none of the system's, for which a kubelet would evict running pods to admit the keeper.
+    """
+    ranked = (
+        (each.value, each.metadata.name)
+        for each in store.all(PRIORITY_CLASS)
+        if isinstance(each, PriorityClassObject) and 0 < each.value <= _HIGHEST_USER_PRIORITY
+    )
+    return max(ranked, default=(0, ""))[1]
 
 
 def slot_of(pod: PodObject, namespace: str) -> Slot | None:

@@ -105,7 +105,10 @@ def _with_share(shape: Shape, pod: PodObject) -> Shape:
 
 
 def _node_rules(pod: PodObject, shape: Shape) -> NodeRules:
-    meta, rules = pod.metadata, constraints.node_rules(pod.spec)
+    meta, spec = pod.metadata, pod.spec
+    if shape.share and fractions.TOLERATION not in spec.tolerations:  # The webhook is to add it.
+        spec = replace(spec, tolerations=(*spec.tolerations, fractions.TOLERATION))
+    rules = constraints.node_rules(spec)
     has_slices = any(name.startswith(SLICE_RESOURCES) for name, _ in shape.requests)
     if not (shape.uses_gpus or has_slices or pod.spec.resource_claims):
         return rules

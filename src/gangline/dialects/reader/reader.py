@@ -32,6 +32,7 @@ from gangline.dialects.framework.hypernodes import HYPER_NODE
 from gangline.dialects.framework.queue import differs
 from gangline.dialects.framework.terms import RawTerms, queue_of
 from gangline.dialects.gpus.keeper import slot_of
+from gangline.dialects.gpus.runtime import CLUSTER_POLICY, refused_if_unserved
 from gangline.dialects.native.queue import NativeQueue
 from gangline.dialects.pods.pod import bare_pod, read_pod, stage_of
 from gangline.dialects.pods.shape import Shapes
@@ -51,6 +52,7 @@ from gangline.dialects.storage.volumes import CSI_NODE, STORAGE_CLASS
 from gangline.model import facts
 from gangline.model.facts import Fact, Stage
 from gangline.model.policy import DEFAULT_QUEUE
+from gangline.model.quantity import GPU
 from gangline.model.reasons import InternalError
 from gangline.model.shape import KEEPING, Shape
 
@@ -171,7 +173,8 @@ class Reader(Groups):
     def take(self) -> list[Fact]:
         """Read again whatever is stale, and return the facts that are new since the last call."""
         while self._unread:
-            if pod := self._volumes.pods.get(self._unread.pop()):
+            uid = self._unread.pop()
+            if pod := self._volumes.pods.get(uid) or self.unbound.get(uid):
                 self._read(pod)
         for pod in self._devices.unread():
             self._read(pod)
@@ -214,6 +217,8 @@ class Reader(Groups):
             self.nodes.touch(node)
         elif kind in (TEMPLATE, DEVICE_CLASS):
             self._devices.rules_changed(meta.namespace)
+        elif kind is CLUSTER_POLICY:
+            self._unread |= self.unbound.keys()
         elif kind is HYPER_NODE:
             self.nodes.touch_all()
         elif kind is BUDGET:
@@ -252,8 +257,9 @@ class Reader(Groups):
     def _read_in_full(self, item: PodObject) -> None:
         meta, bound = item.metadata, bool(item.spec.node_name)
         if (slot := slot_of(item, self._home)) and stage_of(item) < Stage.SUCCEEDED:
-            keeping = Shape(share=KEEPING)
-            self._facts.append(replace(read_pod(item), shape=keeping, devices=(slot.number,)))
+            keeper = read_pod(item)
+            rest = tuple(each for each in keeper.shape.requests if each[0] != GPU)
+            self._facts.append(replace(keeper, shape=Shape(rest, KEEPING), devices=(slot.number,)))
             return
         ours = not slot and self.serves(item.spec.scheduler_name)
         finished = stage_of(item) >= Stage.SUCCEEDED
@@ -275,6 +281,8 @@ class Reader(Groups):
             self.delete(POD, (meta.namespace, meta.name), meta.uid)
             return
         pod = read_pod(item, self._shapes)
+        if pod.shape.share:
+            pod = refused_if_unserved(pod, self.store)
         self.store.take_obstacle()
         pod = self._devices.constrain(self._volumes.constrain(pod, item), item)
         if (obstacle := self.store.take_obstacle()) and not bound:

@@ -11,6 +11,7 @@ from gangline.dialects.core import keys
 from gangline.dialects.core.objects import DEFAULT_SCHEDULER, Json, Metadata, Object, PodObject
 from gangline.dialects.core.store import Store
 from gangline.dialects.gpus import fractions
+from gangline.dialects.gpus.runtime import sharing_runtime
 from gangline.dialects.reader.owners import ancestors, is_child, is_queued
 from gangline.dialects.registry import JOB_KINDS, kind_of
 from gangline.dialects.schedulers.kueue.labels import DEFAULT_LOCAL_QUEUE, QUEUE_NAME
@@ -34,7 +35,7 @@ def mutated(data: Json, store: Store, names: Sequence[str]) -> Json:
             if HAMI in names and fractions.has_resources(spec):
                 _name_scheduler(item, HAMI)
             if item["spec"].get("schedulerName", DEFAULT_SCHEDULER) in names:
-                return fractions.prepared(item, spec)
+                return fractions.prepared(item, spec, sharing_runtime(store).class_name)
     return item
 
 

@@ -2,11 +2,13 @@
 
 import asyncio
 import logging
+import os
 from collections.abc import Callable
 from contextlib import suppress
 from http import HTTPStatus
 
 from gangline.dialects.core.objects import POD, PodObject
+from gangline.dialects.core.store import Store
 from gangline.dialects.gpus.keeper import Slot, keeper_pod, lacks_image, reported_card, slot_of
 from gangline.engine import Engine
 from gangline.errors import GanglineError
@@ -18,12 +20,16 @@ log = logging.getLogger(__name__)
 _POLL_SECONDS = 0.05
 _SWEEP_SECONDS = 0.5
 _START_SECONDS = 120.0
+_NOT_ROOT = 65532
 
 
 class Keepers:
     """Creates and deletes keeper pods, which take shared cards from the device plugin."""
 
-    def __init__(self, client: Client, engine: Engine, namespace: str, image: str) -> None:
+    def __init__(
+        self, client: Client, engine: Engine, store: Store, namespace: str, image: str
+    ) -> None:
+        self._store = store
         self._client, self._engine, self._namespace, self._image = client, engine, namespace, image
         self._pods: dict[Slot, PodObject] = {}
         self._slots: dict[str, Slot] = {}
@@ -73,8 +79,10 @@ class Keepers:
         return not pod.metadata.deletion_timestamp and pod.metadata.uid not in self._dismissed
 
     async def _create(self, slot: Slot) -> None:
+        # OpenShift allows each namespace only its own users, and keepers are in ours.
+        manifest = keeper_pod(slot, self._image, os.getuid() or _NOT_ROOT, self._store)
         try:
-            await self._client.post(POD.path(self._namespace), keeper_pod(slot, self._image))
+            await self._client.post(POD.path(self._namespace), manifest)
         except ApiError as error:
             if error.status != HTTPStatus.CONFLICT and not error.transient:
                 raise

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterable
 
 from gangline.dialects.gpus.keeper import Slot
+from gangline.dialects.gpus.runtime import Runtime, sharing_runtime
 from gangline.dialects.reader.reader import Reader
 from gangline.errors import GanglineError, first_error
 from gangline.live.bind.binder import Binder
@@ -74,6 +75,8 @@ class PreBinder:
 
     async def _prepare(self, bind: Bind, slots: dict[str, list[Slot]]) -> None:
         try:
+            runtime = sharing_runtime(self._reader.store)
+            self._check_runtime_class(slots, runtime)
             await self._provisioner.provide(bind.placements)
             async with asyncio.TaskGroup() as group:
                 wanted = {slot for own in slots.values() for slot in own}
@@ -86,8 +89,20 @@ class PreBinder:
             else:
                 self._give_back(bind, str(self._set_aside("bind", bind.gang, error)))
         else:
-            names = {uid: [cards[slot].result() for slot in own] for uid, own in slots.items()}
+            names = {
+                uid: [runtime.name_of(cards[slot].result()) for slot in own]
+                for uid, own in slots.items()
+            }
             self._binder.submit(bind, names)
+
+    def _check_runtime_class(self, sharers: Iterable[str], runtime: Runtime) -> None:
+        """Refuse a pod from before the cluster needed the class. It would run with no GPU."""
+        for pod in filter(None, map(self._reader.unbound.get, sharers)):
+            if runtime.class_name and not pod.spec.runtime_class_name:
+                raise GanglineError(
+                    f"pod {pod.metadata.name} lacks the runtime class {runtime.class_name}, "
+                    "which a part of a GPU now needs; create it again"
+                )
 
     def _give_back(self, bind: Bind, message: str) -> None:
         for each in bind.placements:

@@ -43,6 +43,7 @@ def surveyed(
     settings = (saved or SavedState()).settings
     names: Container[str] = settings.scheduler_names if saved else BatchSchedulers()
     reader = Reader(names, home, keep_quiet)
+    reader.store.sharing = settings.sharing
     reader.do_without(dict.fromkeys(unlisted, False))
     adapt = settings.confinement.seen if saved else adopted
     listing = {

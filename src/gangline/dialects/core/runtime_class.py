@@ -1,0 +1,46 @@
+"""RuntimeClasses, and the settings for the one under which pods share a GPU."""
+
+from msgspec import Struct, field
+
+from gangline.dialects.core.objects import Fields, Kind, Object, Quantities, TolerationSpec
+
+
+class Overhead(Fields):
+    """A RuntimeClass's `overhead`."""
+
+    pod_fixed: Quantities = {}
+
+
+class Scheduling(Fields):
+    """A RuntimeClass's `scheduling`."""
+
+    node_selector: dict[str, str] = {}
+    tolerations: tuple[TolerationSpec, ...] = ()
+
+
+class RuntimeClassObject(Object):
+    """A RuntimeClass."""
+
+    handler: str = ""
+    overhead: Overhead = field(default_factory=Overhead)
+    scheduling: Scheduling = field(default_factory=Scheduling)
+
+
+class SharingSettings(Struct, frozen=True):
+    """How a shared card reaches its container. What is None is found from the cluster."""
+
+    runtime_class: str | None = None
+    """The sharers' RuntimeClass. Empty means the nodes' default runtime."""
+    qualified: bool | None = None
+    """Whether cards get their full CDI names."""
+
+
+RUNTIME_CLASS = Kind(
+    "node.k8s.io/v1",
+    "RuntimeClass",
+    "runtimeclasses",
+    RuntimeClassObject,
+    namespaced=False,
+    optional=True,
+    is_extra=True,
+)
