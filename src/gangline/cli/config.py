@@ -35,6 +35,7 @@ class Config(Struct, rename="camel", forbid_unknown_fields=True):
     min_run_time: _Duration = None
     half_life: _Duration = None
     repair_deadline: _Duration = None
+    accelerators: list[str] | None = None
     growable: dict[str, Any] | None = None
     keeper_image: str | None = None
     sharing_runtime_class: str | None = None

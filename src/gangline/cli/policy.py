@@ -1,5 +1,6 @@
 """The flags that set the policy, which `serve`, `simulate` and `compare` share."""
 
+import re
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, NamedTuple
@@ -17,6 +18,26 @@ class OrderName(StrEnum):
     STRICT = "strict"
 
 
+def _name_accelerators(resources: list[str] | None) -> list[str] | None:
+    """Have the flag take effect at once, before the command reads any node or pod."""
+    from gangline.model.quantity import name_accelerators
+
+    for name in resources or ():
+        if not re.fullmatch(r"[a-z0-9][-a-z0-9.]{0,252}/[A-Za-z0-9][-A-Za-z0-9_.]{0,62}", name):
+            raise InputError(f"--accelerator is {name!r}; name a resource, like example.com/fpga")
+    name_accelerators(resources or ())
+    return resources
+
+
+Accelerators = Annotated[
+    list[str] | None,
+    Option(
+        "--accelerator",
+        help="Count this resource as GPUs are counted. Repeatable.",
+        metavar="NAME",
+        callback=_name_accelerators,
+    ),
+]
 Growable = Annotated[
     Path | None, Option(help="The node pools that an autoscaler may grow.", metavar="FILE")
 ]
@@ -52,6 +73,8 @@ class PolicyFlags(NamedTuple):
             help="How long a gang may stay below its minimum. [default: 5m]", metavar="DURATION"
         ),
     ] = None
+    accelerators: Accelerators = None
+    """These describe the cluster, and so are no part of `given`."""
 
     def given(self) -> dict[str, object]:
         """The flags that were given, as values for the fields of `Policy`."""

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from gangline.cli import printing
+from gangline.model.accelerators import unit_of
 from gangline.model.decisions import QueueStatus
 from gangline.model.quantity import CPU, GPU, format_number
 from gangline.model.quota import (
@@ -68,7 +69,8 @@ def _rows(status: QueueStatus, indent: str) -> Iterator[tuple[object, ...]]:
         f"{status.share:.0%}",
         f"{status.past_share:.0%}",
     )
-    for meter in sorted({*status.guarantee, *status.cap} - {GPU, JOBS}):
+    others = filter(unit_of, (*status.used, *status.waiting))
+    for meter in sorted({*status.guarantee, *status.cap, *others} - {GPU, JOBS}):
         yield (f"{indent}  ({model_of(meter) or meter})", "", "", *_amounts(status, meter))
 
 

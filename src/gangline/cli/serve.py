@@ -175,6 +175,7 @@ def serve(
         keeper_image,
         Confinement(node_taint, tuple(namespaces or ())),
         SharingSettings(sharing_runtime_class, qualified_devices),
+        tuple(flags.accelerators or ()),
     )
     options = ServeOptions(
         settings,

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterable
 from fractions import Fraction
 from functools import lru_cache
 
@@ -29,7 +30,10 @@ _DECIMAL = {
     letter: Fraction(1000) ** power
     for power, letter in enumerate(["n", "u", "m", None, "k", "M", "G", "T", "P", "E"], -3)
 }
-_ACCELERATOR = re.compile(r"gpu|/mig-|tpu|npu|mlu|dcu|xpu|neuron|gaudi|ascend")
+_ACCELERATOR = re.compile(
+    r"gpu|/mig-|(tpu|npu)(?!t\b)|mlu|dcu|xpu|neuron|gaudi|ascend|^amd\.com/[sdtqc]px_nps"
+)
+_named_accelerators: set[str] = set()
 _OF_SHARES = re.compile(r"/(?:v?gpu-(?:number|memory|cores)|gpumem|gpucores)(?:-percentage)?$")
 _LONGEST_DURATION = 200
 _SECONDS = {"d": 86400, "h": 3600, "ms": 0.001, "m": 60, "s": 1}
@@ -99,7 +103,21 @@ def counted(number: int, noun: str) -> str:
 @lru_cache(maxsize=1024)
 def is_accelerator(resource: str) -> bool:
     """Whether an extended resource is a GPU, a part of one, or another vendor's like of it."""
-    return "/" in resource and bool(_ACCELERATOR.search(resource.lower()))
+    is_known = "/" in resource and bool(_ACCELERATOR.search(resource.lower()))
+    return is_known or is_named_accelerator(resource)
+
+
+def is_named_accelerator(resource: str) -> bool:
+    return resource in _named_accelerators
+
+
+def name_accelerators(resources: Iterable[str]) -> None:
+    """Count these resources as accelerators too, in all of this process.
+
+    Call it before any node or pod is read, since what follows from a resource's name is cached.
+    """
+    _named_accelerators.update(resources)
+    is_accelerator.cache_clear()
 
 
 def measures_shares(resource: str) -> bool:

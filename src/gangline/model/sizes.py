@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from gangline.model import replace
+from gangline.model.accelerators import other_milli
 from gangline.model.facts import Gang, Node, Pod
 from gangline.model.quantity import GPU
 from gangline.model.shape import Shape
@@ -22,11 +23,12 @@ def declared_size(gang: Gang, pods: Iterable[Pod]) -> tuple[int, float]:
 
 
 def gpus_of(shape: Shape, node: Node | None = None) -> float:
-    """How many GPUs a pod counts as. Slices and shares in MiB count only if `node` is given."""
+    """A pod's accelerators of all kinds. Slices and shares in MiB count only given the `node`."""
     if shape.claims:
         return shape.claims.milli / 1000 + gpus_of(replace(shape, claims=None), node)
     if not (share := shape.share):
         units = {GPU: 1000, **dict(node.slices if node else ())}
-        return sum(shape.request(each) * milli for each, milli in units.items()) / 1000
+        others = other_milli(shape.requests, node.allocatable if node else {})
+        return (sum(shape.request(each) * milli for each, milli in units.items()) + others) / 1000
     is_known = share.mib and node and node.gpu_mib
     return share.cards * (share.mib / node.gpu_mib if node and is_known else share.milli / 1000)

@@ -44,6 +44,7 @@ _SORT_OF = {field: sort for sort, fields in _SORTS.items() for field in fields}
 # The fields that stay as they are, since they hold only the words of Kubernetes and of hardware.
 _KEPT = {
     "Pod.uid",
+    "Settings.accelerators",
     "Node.allocatable",
     "Node.gpu_model",
     "Node.slices",

@@ -18,3 +18,5 @@ class Settings(Struct, frozen=True):
     keeper_image: str = ""
     confinement: Confinement = Confinement()
     sharing: SharingSettings = SharingSettings()
+    accelerators: tuple[str, ...] = ()
+    """The resources that are accelerators, besides those that are known by their names."""

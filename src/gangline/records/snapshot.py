@@ -7,6 +7,7 @@ from msgspec import Struct
 from gangline.errors import InputError
 from gangline.inputs.text import read_text
 from gangline.model.memory import Memory
+from gangline.model.quantity import name_accelerators
 from gangline.records import codec
 from gangline.records.settings import Settings
 from gangline.records.state import Present, State
@@ -42,6 +43,7 @@ class Stored(Struct):
             check(part)
 
     def snapshot(self) -> Snapshot:
+        name_accelerators(self.settings.accelerators)
         records = list(State(codec.decode_records(self.records)))
         return Snapshot(self.at, records, self.settings, self.memory, self.foreign)
 

@@ -6,6 +6,7 @@ from statistics import median
 from msgspec import Struct
 
 from gangline.dialects.core.objects import timestamp
+from gangline.model.accelerators import other_cards, other_milli
 from gangline.model.decisions import CardState
 from gangline.model.facts import Gang, GangKey, Node, Pod, Tenure, Terms
 from gangline.model.quantity import CPU, GPU, MEMORY, MIB, PODS
@@ -42,6 +43,8 @@ class Model(Struct, frozen=True):
     """One GPU's share of its node's memory, in bytes."""
     sizes: list[Size] = []
     """What could start now, the widest pods first."""
+    resource: str = GPU
+    """The resource in which pods ask for this model."""
 
 
 class Free(Struct, frozen=True):
@@ -55,12 +58,16 @@ class Free(Struct, frozen=True):
 
 
 def free(view: View, namespace: str, terms: Terms | None) -> Free:
-    """What is free for a job on these terms, by GPU model. With no terms, no size is tried."""
-    nodes: defaultdict[str, list[Node]] = defaultdict(list)
+    """What is free for a job on these terms, by GPU model.
+
+    With no terms, no size is tried, and only the GPUs that `run` asks for are listed.
+    """
+    nodes: defaultdict[tuple[str, str], list[Node]] = defaultdict(list)
     taken = {resource: Counter[str]() for resource in (CPU, MEMORY)}
     for record in view.records:
-        if isinstance(record, Node) and record.allocatable.get(GPU) and record.shares_gpus:
-            nodes[record.gpu_model].append(record)
+        if isinstance(record, Node):
+            if (kind := _whole_cards_on(record)) and (terms or kind == GPU):
+                nodes[record.gpu_model, kind].append(record)
         elif isinstance(record, Pod) and record.node and _is_daemon(record):
             for resource, amounts in taken.items():
                 amounts[record.node] += record.shape.request(resource)
@@ -72,13 +79,22 @@ def free(view: View, namespace: str, terms: Terms | None) -> Free:
     }
     models = []
     gang = Gang(GangKey(namespace, ""), created=view.now, terms=terms or Terms())
-    for name, own in sorted(nodes.items()):
-        cards = [n.allocatable[GPU] for n in own]
+    for (name, kind), own in sorted(nodes.items()):
+        cards = [n.allocatable[kind] for n in own]
         spare = [idle.get(n.name, 0) for n in own]
-        cpu, memory = (_share(own, resource, taken[resource]) for resource in (CPU, MEMORY))
+        cpu, memory = (_share(own, kind, resource, taken[resource]) for resource in (CPU, MEMORY))
         cpu, memory = _rounded(cpu, 1000, 10), _rounded(memory, 1024 * MIB, MIB)
         model = Model(
-            name, len(own), sum(cards), sum(spare), max(cards), own[0].gpu_mib, cpu, memory, []
+            name,
+            len(own),
+            sum(cards),
+            sum(spare),
+            max(cards),
+            own[0].gpu_mib,
+            cpu,
+            memory,
+            [],
+            kind,
         )
         if terms:
             model.sizes.extend(_sizes(view, gang, model, spare))
@@ -87,17 +103,24 @@ def free(view: View, namespace: str, terms: Terms | None) -> Free:
     return Free(models, timestamp(view.now), view.foreign, str(refusal or ""))
 
 
+def _whole_cards_on(node: Node) -> str:
+    """The resource in which the node offers whole accelerators, if it does."""
+    if node.allocatable.get(GPU) and GPU not in dict(node.slices):
+        return GPU
+    return min(other_cards(node.allocatable), default="")
+
+
 def _is_daemon(pod: Pod) -> bool:
-    return not (pod.gang or pod.finished or pod.shape.uses_gpus)
+    return not (pod.gang or pod.finished or pod.shape.uses_gpus or other_milli(pod.shape.requests))
 
 
-def _share(nodes: list[Node], resource: str, taken: Counter[str]) -> float:
+def _share(nodes: list[Node], kind: str, resource: str, taken: Counter[str]) -> float:
     """One GPU's share of a resource, on the node that has least of it for each GPU.
 
     The daemons' median use is taken off, so that one node with a large service does not count.
     """
     usual = median(taken[node.name] for node in nodes)
-    least = min((n.allocatable.get(resource, 0) - usual) / n.allocatable[GPU] for n in nodes)
+    least = min((n.allocatable.get(resource, 0) - usual) / n.allocatable[kind] for n in nodes)
     return max(0, _PART_TAKEN * least)
 
 
@@ -109,13 +132,13 @@ def _rounded(amount: float, unit: int, fine: int) -> int:
 
 def _sizes(view: View, gang: Gang, model: Model, spare: list[int]) -> list[Size]:
     """The most pods that could start, for the widest pod and each power of two GPUs below it."""
-    widest = max(spare)
+    widest, kind = max(spare), model.resource
     sizes = []
     for gpus in sorted({widest, *(2**n for n in range(widest.bit_length()))} - {0}, reverse=True):
         shape = Shape(
-            resources({GPU: gpus, CPU: gpus * model.cpu, MEMORY: gpus * model.memory, PODS: 1}),
+            resources({kind: gpus, CPU: gpus * model.cpu, MEMORY: gpus * model.memory, PODS: 1}),
             nodes=NodeRules(
-                gpu_models=(model.model,), tolerations=(Toleration(GPU),), gpus=GpuChoice()
+                gpu_models=(model.model,), tolerations=(Toleration(kind),), gpus=GpuChoice()
             ),
         )
         pod = Pod("", gang.key.namespace, "", shape, gang=gang.key, tenure=Tenure(grace=_GRACE))

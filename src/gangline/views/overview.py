@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from gangline.dialects.core import keys
 from gangline.model import replace
+from gangline.model.accelerators import all_milli, bound_on_all, other_milli
 from gangline.model.decisions import CardState, NodeStatus, Phase, QueueStatus
 from gangline.model.facts import GangKey, Namespace, Node, Pod
 from gangline.model.policy import DEFAULT_QUEUE
@@ -140,8 +141,9 @@ def _queue_rows(statuses: list[QueueStatus]) -> Iterator[QueueRow]:
     depths: dict[str, int] = {}
     for each in statuses:
         depths[each.name] = depths.get(each.parent, -1) + 1
-        guarantee, cap = (b[GPU] / MILLI if GPU in b else None for b in (each.guarantee, each.cap))
-        used, waiting = (charge.get(GPU, 0) / MILLI for charge in (each.used, each.waiting))
+        bounds = bound_on_all(each.guarantee, {}), bound_on_all(each.cap, each.used)
+        guarantee, cap = (None if bound is None else bound / MILLI for bound in bounds)
+        used, waiting = (all_milli(charge) / MILLI for charge in (each.used, each.waiting))
         yield QueueRow(
             each.name,
             depths[each.name],
@@ -169,7 +171,10 @@ def _racks(view: View, nodes: list[NodeStatus], numbers: Mapping[str, int]) -> l
             shared |= own
             queue = queues.get(record.gang) if record.gang else homes.get(record.namespace)
             claimed = 1 if record.shape.claims else 0
-            cards = min(_MOST_CARDS, record.shape.request(GPU) or len(own) or claimed)
+            whole = record.shape.request(GPU) + math.ceil(
+                other_milli(record.shape.requests) / MILLI
+            )
+            cards = min(_MOST_CARDS, whole or len(own) or claimed)
             users[record.node] += [numbers.get(queue or DEFAULT_QUEUE, -1)] * cards
     racks: defaultdict[str, list[NodeRow]] = defaultdict(list)
     for node in nodes:

@@ -11,6 +11,7 @@ from gangline.dialects.core.parsing import choose
 from gangline.dialects.core.requests import foremost
 from gangline.dialects.gpus import clouds
 from gangline.errors import InputError
+from gangline.model.accelerators import other_cards
 from gangline.model.facts import Node
 from gangline.model.quantity import GPU, parse_amount
 from gangline.model.selectors import Effect, Labels, Taint
@@ -71,7 +72,12 @@ def _as_discovered(labels: Labels, allocatable: dict[str, int]) -> Labels:
     found = dict(labels)
     if not labels.get(GPU_PRODUCT):
         mib = max(label_number(labels, key) for key in clouds.MEMORY_LABELS)
-        if model := clouds.model_named_by(labels, mib):
+        model = clouds.model_named_by(labels, mib)
+        if not allocatable.get(GPU) and (others := other_cards(allocatable)):
+            model = (
+                clouds.other_model_named_by(labels) or model or clouds.KnownModel(min(others), 0)
+            )
+        if model:
             found = {GPU_MEMORY: str(model.mib), **found, GPU_PRODUCT: model.product}
         # Time slices that a node's image sets up have no label, and only outnumber the cards.
         if cards := max(label_number(labels, key) for key in clouds.COUNT_LABELS):

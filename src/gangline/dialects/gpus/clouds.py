@@ -1,4 +1,4 @@
-"""NVIDIA's GPUs as GKE, EKS, AKS and Karpenter label them, where no feature discovery runs."""
+"""Accelerators as GKE, EKS, AKS and Karpenter label them, where no feature discovery runs."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -17,6 +17,14 @@ _AZURE = "karpenter.azure.com/sku-"
 _NAMES = (*_BY_ACCELERATOR, *(f"{prefix}gpu-name" for prefix in (*_AWS, _AZURE)))
 _FAMILIES = tuple(f"{prefix}family" for prefix in _AWS)
 _TYPES = ("node.kubernetes.io/instance-type", "beta.kubernetes.io/instance-type", f"{_AZURE}name")
+
+_OTHER_NAMES = (
+    "amd.com/gpu.product-name",
+    "gpu.intel.com/product",
+    "habana.ai/product.name",
+    "cloud.google.com/gke-tpu-accelerator",
+    *(f"{prefix}accelerator-name" for prefix in _AWS),
+)
 
 MEMORY_LABELS = tuple(f"{prefix}gpu-memory" for prefix in _AWS)
 COUNT_LABELS = (f"{_GKE}-count", *(f"{prefix}gpu-count" for prefix in (*_AWS, _AZURE)))
@@ -130,6 +138,13 @@ def model_named_by(labels: Labels, mib: int) -> KnownModel | None:
     name = _first(labels, _NAMES)
     # AKS says only who made the GPU.
     return _model("" if name == "nvidia" else name, _first(labels, (*_TYPES, *_FAMILIES)), mib)
+
+
+def other_model_named_by(labels: Labels) -> KnownModel | None:
+    """The model of another vendor's accelerator, in the words of its labeller or of a cloud."""
+    name = next(filter(None, map(labels.get, _OTHER_NAMES)), "").replace("_", "-")
+    size = re.fullmatch("([0-9]{1,4})G", labels.get("amd.com/gpu.vram", ""))
+    return KnownModel(name, 1024 * int(size[1]) if size else 0) if name else None
 
 
 def _first(labels: Labels, keys: tuple[str, ...]) -> str:

@@ -11,7 +11,7 @@ from gangline.dialects.core.requests import host_ports, pod_requests, resizing, 
 from gangline.dialects.gpus import asks, fractions, models
 from gangline.dialects.pods import bounds
 from gangline.errors import InputError
-from gangline.model.quantity import GPU
+from gangline.model.quantity import GPU, is_accelerator
 from gangline.model.selectors import Operator, Requirement
 from gangline.model.shape import NodeRules, Shape, intern, resources
 
@@ -110,7 +110,9 @@ def _node_rules(pod: PodObject, shape: Shape) -> NodeRules:
         spec = replace(spec, tolerations=(*spec.tolerations, fractions.TOLERATION))
     rules = constraints.node_rules(spec)
     has_slices = any(name.startswith(SLICE_RESOURCES) for name, _ in shape.requests)
-    if not (shape.uses_gpus or has_slices or pod.spec.resource_claims):
+    is_choosy = not meta.annotations.keys().isdisjoint(models.ANNOTATIONS)
+    chooses_other = is_choosy and any(is_accelerator(name) for name, _ in shape.requests)
+    if not (shape.uses_gpus or has_slices or chooses_other or spec.resource_claims):
         return rules
     # A pod with no UID is a template, whose pods are yet to pass the webhook.
     is_unprepared = meta.uid and (

@@ -10,6 +10,7 @@ from gangline.dialects.schedulers.kueue.labels import QUEUE_NAME
 from gangline.dialects.schedulers.kueue.objects import PREFIX as KUEUE
 from gangline.dialects.schedulers.yunikorn.config import PREFIX as YUNIKORN
 from gangline.model import replace
+from gangline.model.quantity import is_accelerator
 
 
 class BatchSchedulers:
@@ -42,5 +43,7 @@ def adopted(kind: Kind, item: Object) -> Object:
 
 def _is_batch_work(pod: PodObject) -> bool:
     limits = (name for c in pod.spec.containers if c.resources for name in c.resources.limits)
-    uses_gpus = pod.spec.resource_claims or any(name.startswith("nvidia.com/") for name in limits)
+    uses_gpus = pod.spec.resource_claims or any(
+        name.startswith("nvidia.com/") or is_accelerator(name) for name in limits
+    )
     return bool(uses_gpus) or QUEUE_NAME in pod.metadata.labels or is_child(pod.metadata)

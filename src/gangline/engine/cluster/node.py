@@ -6,6 +6,7 @@ from itertools import filterfalse, islice
 from typing import TypeAlias
 
 from gangline.engine.cluster.device_usage import DeviceUsage
+from gangline.model.accelerators import other_cards, unit_of
 from gangline.model.devices import Claims, Grant
 from gangline.model.facts import GangKey, Node, Pod
 from gangline.model.quantity import GPU, MAX_AMOUNT
@@ -22,6 +23,7 @@ _NOMINAL_CARD_MIB = 1_000_000
 
 # Past this the count is of time slices or the like, and listing them would only cost time.
 _MAX_NAMED_CARDS = 1024
+_MOST_OTHER_CARDS = 2**30
 
 
 @dataclass(slots=True, eq=False)
@@ -50,6 +52,7 @@ class NodeState:
     __slots__ = (
         "_gaps",
         "_left",
+        "_other_units",
         "_ports",
         "_shared",
         "_whole",
@@ -59,6 +62,7 @@ class NodeState:
         "future",
         "gone_in_time",
         "name",
+        "other_cards",
         "row",
         "spec",
     )
@@ -74,6 +78,9 @@ class NodeState:
         self.gone_in_time: Container[Tenant] = ()
         """The tenants that will have left a reserved node when its holder starts."""
         self.cards = 0
+        self.other_cards = 0
+        """The accelerators that are not NVIDIA's GPUs."""
+        self._other_units: dict[str, int] = {}
         self.device_usage = DeviceUsage()
         self._left: dict[str, int] = {}
         """Allocatable less what is booked. A shared card counts as one booked GPU."""
@@ -89,6 +96,9 @@ class NodeState:
             for resource in each.allocatable:
                 self._left[resource] = self._left.get(resource, 0) + sign * self.capacity(resource)
         self.cards = self.capacity(GPU)
+        self.other_cards = min(sum(other_cards(spec.allocatable).values()), _MOST_OTHER_CARDS)
+        units = ((name, unit_of(name, spec.allocatable)) for name in spec.allocatable)
+        self._other_units = {name: unit for name, unit in units if unit}
         self.device_usage.forget_counts()
         for card in self._shared:
             self._measure(card)
@@ -232,6 +242,14 @@ class NodeState:
         if not self._shared:
             return whole
         return whole + 1000 * sum(self._spare().values()) // self._card_mib
+
+    def free_accelerator_milli(self) -> int:
+        """The `free_gpu_milli`, with the free thousandths of other accelerators."""
+        if not self.other_cards:
+            return self.free_gpu_milli()
+        units = self._other_units.items()
+        taken = sum((self.capacity(name) - self._left[name]) * unit for name, unit in units)
+        return self.free_gpu_milli() + max(0, 1000 * self.other_cards - taken)
 
     def gaps(self, share: Share) -> int:
         """How many such shares fit on the cards that are shared already."""

@@ -2,7 +2,7 @@
 
 Three things cost: the node's free GPUs, so the tightest fit wins; breaking into an untouched node;
 and stranding GPUs, by taking the CPU or memory that they would need. Once parts of GPUs are in
-demand, a `FragmentationScore` says what a pod costs.
+demand, a `FragmentationScore` says what a pod costs. Other accelerators count as GPUs.
 """
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from gangline.engine.cluster.cluster import Cluster
 from gangline.engine.cluster.node import NodeState
 from gangline.engine.cluster.table import Ints, Table
+from gangline.model.accelerators import other_milli
 from gangline.model.devices import Claims
 from gangline.model.quantity import CPU, GPU, MEMORY
 from gangline.model.shape import Shape
@@ -33,14 +34,15 @@ def cost(cluster: Cluster, shape: Shape, rows: Ints) -> Ints:
     if shape.claims and shape.claims.wanted:
         room = table.free(Claims(shape.claims.wanted))[rows]
         return (total + 1000 * _TIE_STEPS * room).clip(max=MAX_COST)
-    if cluster.fragmentation:
+    others = min(other_milli(shape.requests), MAX_COST)
+    if cluster.fragmentation and not others:
         loss = np.minimum(
             np.maximum(cluster.fragmentation.cost(shape, rows), 0), MAX_COST // _TIE_STEPS - 1
         )
         ties: Ints = np.minimum(total // (16 * _TIE_STEPS), _TIE_STEPS - 1)
         return _TIE_STEPS * loss.astype(np.int64, copy=False) + ties
-    taken = 1000 * shape.request(GPU)
-    usable = table.column(NodeState.free_gpu_milli)[rows]
+    taken = 1000 * shape.request(GPU) + others
+    usable = table.column(NodeState.free_accelerator_milli)[rows]
     usable_after = usable - taken
     for resource in (CPU, MEMORY):
         if request := shape.request(resource):
@@ -56,13 +58,13 @@ def cheap_slots(table: Table, shape: Shape, rows: Ints, slots: Ints) -> Ints:
     """Limit the pods for a node to those that fragment it no more than the first one does."""
     if shape.share:
         cheap = table.column(NodeState.gaps, shape.share)[rows]
-    elif shape.request(GPU):
+    elif shape.request(GPU) or other_milli(shape.requests):
         return slots
     else:
-        cheap = slots
+        cheap, free = slots, table.column(_free_cards)[rows]
         for resource in (CPU, MEMORY):
             if request := shape.request(resource):
-                kept = table.free(GPU)[rows] * _per_card(table, resource)[rows]
+                kept = free * _per_card(table, resource)[rows]
                 cheap = np.minimum(cheap, (table.free(resource)[rows] - kept) // request)
     return np.where(cheap > 0, np.minimum(cheap, slots), slots)
 
@@ -70,13 +72,16 @@ def cheap_slots(table: Table, shape: Shape, rows: Ints, slots: Ints) -> Ints:
 def usable_cards(node: NodeState) -> int:
     """How many GPUs the node has enough CPU and memory left for. Any more are stranded."""
     present = [each for each in (CPU, MEMORY) if node.capacity(each)]
-    return min(
-        (node.free(each) // _kept_per_card(node, each) for each in present), default=node.cards
-    )
+    cards = node.cards + node.other_cards
+    return min((node.free(each) // _kept_per_card(node, each) for each in present), default=cards)
+
+
+def _free_cards(node: NodeState) -> int:
+    return node.free_accelerator_milli() // 1000 if node.other_cards else node.free(GPU)
 
 
 def _base_cost(node: NodeState) -> int:
-    cards, free = node.cards, node.free_gpu_milli()
+    cards, free = node.cards + node.other_cards, node.free_accelerator_milli()
     milli = 2 * free if free == 1000 * cards else free
     # Among equals, spare the nodes with more cards, and then those with more CPU.
     cores = node.free(CPU) // 1000
@@ -89,4 +94,5 @@ def _per_card(table: Table, resource: str) -> Ints:
 
 
 def _kept_per_card(node: NodeState, resource: str) -> int:
-    return max(1, _KEPT_PERCENT * node.capacity(resource) // (100 * max(1, node.cards)))
+    cards = max(1, node.cards + node.other_cards)
+    return max(1, _KEPT_PERCENT * node.capacity(resource) // (100 * cards))

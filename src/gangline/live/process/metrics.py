@@ -4,7 +4,7 @@ from collections import Counter as Tally
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
-from gangline.model.quantity import GPU
+from gangline.model.accelerators import all_milli, bound_on_all
 from gangline.model.quota import MILLI
 from gangline.views.view import View
 
@@ -80,10 +80,10 @@ def measure(view: View) -> Samples:
     """Samples for the gauges that need a look at every node and gang. `show` publishes them."""
     cards = Tally((n.gpu_model, str(state)) for n in view.engine.nodes() for state in n.cards)
     queues = {
-        (queue.name, name): getattr(queue, name).get(GPU, 0) / MILLI
+        (queue.name, name): all_milli(getattr(queue, name)) / MILLI
         for queue in view.engine.queues()
         for name in ("used", "waiting", "guarantee", "cap")
-        if name != "cap" or GPU in queue.cap
+        if name != "cap" or bound_on_all(queue.cap, queue.used) is not None
     }
     waits: dict[tuple[str, ...], float] = {}
     for each in view.standings:

@@ -14,6 +14,7 @@ from gangline.dialects.registry import KINDS, OWNER_KINDS
 from gangline.kube.client import Client
 from gangline.live.persist.state import SavedState, StateStore
 from gangline.live.watch.lists import Listing, list_kinds
+from gangline.model.quantity import name_accelerators
 from gangline.records.snapshot import Snapshot
 from gangline.records.state import State, as_records
 from gangline.views.view import View
@@ -41,6 +42,7 @@ def surveyed(
 ) -> Survey:
     """Build a survey from listed objects. `home` is the namespace of Gangline's own objects."""
     settings = (saved or SavedState()).settings
+    name_accelerators(settings.accelerators)
     names: Container[str] = settings.scheduler_names if saved else BatchSchedulers()
     reader = Reader(names, home, keep_quiet)
     reader.store.sharing = settings.sharing
