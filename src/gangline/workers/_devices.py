@@ -10,10 +10,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from gangline.errors import ArgumentError
+from gangline.errors import ArgumentError, GanglineError
 
 VISIBLE = "CUDA_VISIBLE_DEVICES"
 
+_ADVICE = f"mend the driver, or set {VISIBLE}, to nothing for the CPUs"
 _NONE = ("", "none", "void", "nodevfiles")
 _DEVICE = re.compile(r"[0-9]{1,6}|(GPU|MIG)-[-/0-9A-Za-z]+")
 _CPU_QUOTAS = (("cpu.max",), ("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"))
@@ -33,7 +34,10 @@ def visible_gpus() -> list[str]:
             raise ArgumentError(f"{VISIBLE} has {name} twice; name each GPU once")
         found.append(name)
     highest = max((int(name) for name in found if name.isdecimal()), default=-1)
-    if highest >= 0 and (installed := _installed()) and highest >= len(installed):
+    installed: list[str] = []
+    with suppress(GanglineError):  # The variable is enough to go by, and this only checks it.
+        installed = _installed() if highest >= 0 else []
+    if installed and highest >= len(installed):
         raise ArgumentError(f"{VISIBLE} has {highest}, and the last GPU is {len(installed) - 1}")
     return found
 
@@ -76,10 +80,15 @@ def _installed() -> list[str]:
     """The GPUs that the driver lists. A card that is cut into MIG instances gives those instead."""
     try:
         listing = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True, timeout=60)
-    except (OSError, subprocess.TimeoutExpired):
+    except subprocess.TimeoutExpired:
+        raise GanglineError(f"nvidia-smi does not answer; {_ADVICE}") from None
+    except OSError:
         with _nvml() as nvml:
             return [str(index) for index in range(nvml.nvmlDeviceGetCount() if nvml else 0)]
         return []
+    said = " ".join(f"{listing.stdout} {listing.stderr}".split())
+    if listing.returncode and said != "No devices were found":
+        raise GanglineError(f"nvidia-smi failed: {said or listing.returncode}; {_ADVICE}")
     found: list[str] = []
     for index, card in enumerate(re.split(r"^GPU [0-9]+:", listing.stdout, flags=re.M)[1:]):
         found += re.findall(r"UUID: (MIG-[^)\s]+)", card) or [str(index)]
