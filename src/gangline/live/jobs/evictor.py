@@ -15,7 +15,7 @@ from gangline.dialects.reader.reader import Reader
 from gangline.kube.client import STRATEGIC_PATCH, ApiError, Client
 from gangline.live.jobs.suspender import Suspender
 from gangline.live.process import metrics
-from gangline.live.process.faults import SetAside
+from gangline.live.process.faults import SetAside, contained
 from gangline.model.decisions import Evict, Stop
 from gangline.model.facts import GangKey, Pod, StopRefused
 from gangline.model.reasons import TimeUp
@@ -23,6 +23,8 @@ from gangline.model.reasons import TimeUp
 log = logging.getLogger(__name__)
 
 _CONCURRENCY = 32
+_FIRST_PAUSE = 0.5
+_LONGEST_PAUSE = 30.0
 
 
 class Evictor:
@@ -45,6 +47,8 @@ class Evictor:
         self._suspender, self._set_aside = suspender, set_aside
         self._refused, self._stopped = refused, stopped
         self._slots = asyncio.Semaphore(_CONCURRENCY)
+        self._restoring: dict[str, asyncio.Task[None]] = {}
+        """The tasks that keep trying to undo a pod's marks, by its UID."""
 
     def submit(self, decision: Stop | Evict) -> None:
         if isinstance(decision, Evict):
@@ -66,7 +70,7 @@ class Evictor:
         Await this before any pod is stopped afresh.
         """
         pods = self._reader.half_evicted()
-        await asyncio.gather(*(self._mark(pod, None, tracking(counted=True)) for pod in pods))
+        await asyncio.gather(*(self._restore(pod, tracking(counted=True)) for pod in pods))
 
     async def _stop_all(self, stops: Sequence[Stop], preemptor: GangKey | None) -> None:
         """Carry out the stops only if all pass a dry run, so that none is made for nothing."""
@@ -140,30 +144,56 @@ class Evictor:
         """Evict one pod without its Job counting a failure. A refusal undoes the marks."""
         has_job = bool(self._reader.job_of(pod))
         untracked = tracking(counted=False) if has_job else {}
-        if (preemptor or has_job) and not await self._mark(pod, preemptor, untracked):
-            return False
-        if await self._evict(pod):
+        self._stop_restoring(pod)
+        is_marked = not (preemptor or has_job) or await self._mark(pod, preemptor, untracked)
+        if is_marked and await self._evict(pod):
             return True
-        await self._mark(pod, None, tracking(counted=True) if has_job else {})
+        # A mark that got no answer may have been made all the same.
+        await self._restore(pod, tracking(counted=True) if has_job else {})
         return False
 
+    async def _restore(self, pod: Pod, metadata: Json) -> None:
+        """Undo the marks of an eviction. If the server fails, go on trying without holding up more.
+
+        A Job never counts the end of a pod that is left without its finalizer.
+        """
+
+        async def is_settled() -> bool:
+            error = await self._request(
+                pod, "PATCH", "", _marks(pod, None, metadata), STRATEGIC_PATCH
+            )
+            return not (error and error.transient)
+
+        async def keep_trying() -> None:
+            with contained("stop", f"pod {pod.namespace}/{pod.name}"):
+                await asyncio.sleep(pause := _FIRST_PAUSE)
+                while not await is_settled():
+                    await asyncio.sleep(pause := min(2 * pause, _LONGEST_PAUSE))
+            del self._restoring[pod.uid]
+
+        if not await is_settled():
+            self._stop_restoring(pod)
+            self._restoring[pod.uid] = self._tasks.create_task(keep_trying())
+
+    def _stop_restoring(self, pod: Pod) -> None:
+        if task := self._restoring.pop(pod.uid, None):
+            task.cancel()
+
     async def _mark(self, pod: Pod, preemptor: GangKey | None, metadata: Json) -> bool:
-        """Annotate the pod with its preemptor, so that a restart knows whom the room is for."""
-        annotations = {keys.EVICTED_FOR: str(preemptor) if preemptor else None}
-        patch = {"metadata": {"uid": pod.uid, "annotations": annotations, **metadata}}
-        return await self._send(pod, "PATCH", "", patch, STRATEGIC_PATCH)
+        patch = _marks(pod, preemptor, metadata)
+        return not await self._request(pod, "PATCH", "", patch, STRATEGIC_PATCH)
 
     async def _evict(self, pod: Pod, *, dry_run: bool = False) -> bool:
-        return await self._send(pod, "POST", "/eviction", eviction(pod, dry_run=dry_run))
+        return not await self._request(pod, "POST", "/eviction", eviction(pod, dry_run=dry_run))
 
     async def _delete(self, pod: Pod) -> bool:
         """Delete the pod outright, so that no disruption budget can extend a time limit."""
-        return await self._send(pod, "DELETE", "", {"preconditions": {"uid": pod.uid}})
+        return not await self._request(pod, "DELETE", "", {"preconditions": {"uid": pod.uid}})
 
-    async def _send(
+    async def _request(
         self, pod: Pod, method: str, part: str, body: Json, content_type: str = "application/json"
-    ) -> bool:
-        """Make one request about the pod. Returns whether it succeeded or the pod is gone."""
+    ) -> ApiError | None:
+        """Make one request about the pod. Returns the refusal, unless the pod is gone."""
         path = POD.path(pod.namespace, pod.name) + part
         try:
             async with self._slots:
@@ -172,5 +202,11 @@ class Evictor:
             is_gone = error.status in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT)
             if not is_gone:
                 log.warning("cannot stop %s/%s: %s", pod.namespace, pod.name, error)
-                return False
-        return True
+                return error
+        return None
+
+
+def _marks(pod: Pod, preemptor: GangKey | None, metadata: Json) -> Json:
+    """A patch that names the pod's preemptor, so that a restart knows whom the room is for."""
+    annotations = {keys.EVICTED_FOR: str(preemptor) if preemptor else None}
+    return {"metadata": {"uid": pod.uid, "annotations": annotations, **metadata}}
