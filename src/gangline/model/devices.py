@@ -4,6 +4,9 @@ from typing import NamedTuple, Protocol, runtime_checkable
 
 from msgspec import Struct
 
+PLAIN = "@plain"
+"""A pod's name for the claim that meets its plain requests. No real claim can be called this."""
+
 
 class Device(Struct, frozen=True, cache_hash=True):
     """One device that a DRA driver offers on a node."""
@@ -16,6 +19,8 @@ class Device(Struct, frozen=True, cache_hash=True):
     capacity: tuple[tuple[str, int], ...] = ()
     milli: int = 0
     """How much of a GPU the device counts as, in thousandths."""
+    serves: tuple[str, ...] = ()
+    """The node's resources of which this device is one unit, for pods that have no claim."""
 
     @property
     def id(self) -> tuple[str, str, str]:
@@ -72,6 +77,8 @@ class Claims(Struct, frozen=True, cache_hash=True):
     """The thousandths of a GPU charged for the claims that only this pod uses."""
     shared: tuple[tuple[str, int], ...] = ()
     """The thousandths of a GPU for each claim that pods may share. A gang pays for it once."""
+    meets_plain: bool = False
+    """Whether `held` has the devices for the pod's plain requests."""
 
     @property
     def milli(self) -> int:

@@ -44,6 +44,8 @@ class Node(Struct, frozen=True):
     implied: tuple[str, ...] = ()
     """The keys of the `labels` that only follow from others. A kubelet would refuse a pod that
     selects its node by one, so they serve only to keep pods together."""
+    features: tuple[str, ...] = ()
+    """What the kubelet declares that it can do."""
 
 
 class GrowablePool(Struct, frozen=True):

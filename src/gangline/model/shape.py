@@ -124,6 +124,8 @@ class NodeRules(Struct, frozen=True, cache_hash=True):
 
     Only the engine sets it.
     """
+    features: tuple[str, ...] = ()
+    """What the node must declare that it can do."""
 
     def lasting(self) -> "NodeRules":
         """A copy of these rules that ignores temporary states: cordons, outages and drains."""

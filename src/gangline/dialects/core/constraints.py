@@ -6,6 +6,7 @@ from functools import lru_cache
 
 from msgspec.structs import replace
 
+from gangline.dialects.core.features import features_needed
 from gangline.dialects.core.objects import (
     AffinityTerm,
     Expression,
@@ -60,6 +61,7 @@ def node_rules(spec: PodSpec) -> NodeRules:
         selectors=tuple(selectors),
         tolerations=tuple(tolerations),
         preferences=tuple(preferences),
+        features=tuple(features_needed(spec)),
     )
 
 

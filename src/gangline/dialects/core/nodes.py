@@ -64,6 +64,7 @@ def read_node(node: NodeObject) -> Node:
         closes=_closing(node.metadata.annotations.get(keys.DRAIN_BY)),
         has_kubelet=bool(node.status.node_info.container_runtime_version) and not _is_fake(node),
         implied=tuple(implied),
+        features=node.status.declared_features,
     )
 
 

@@ -219,6 +219,12 @@ class ContainerPort(Fields):
     host_ip: str = field(default="", name="hostIP")
 
 
+class RestartRule(Fields):
+    """One of a container's `restartPolicyRules`."""
+
+    action: str = ""
+
+
 class Container(Fields):
     """One of a pod's `spec.containers` or `spec.initContainers`."""
 
@@ -229,10 +235,11 @@ class Container(Fields):
     resources: ResourceRequirements | None = None
     ports: tuple[ContainerPort, ...] = ()
     restart_policy: str = ""
+    restart_policy_rules: tuple[RestartRule, ...] = ()
 
 
 class ClaimReference(Named):
-    """One of a pod's `spec.resourceClaims` or `status.resourceClaimStatuses`."""
+    """One of a pod's `spec.resourceClaims` or the like of it in its `status`."""
 
     resource_claim_name: str = ""
     resource_claim_template_name: str = ""
@@ -283,6 +290,7 @@ class PodSpec(Fields):
     restart_policy: str = "Always"
     active_deadline_seconds: int | None = None
     host_network: bool = False
+    host_users: bool = True
     node_selector: dict[str, str] = {}
     affinity: Affinity | None = None
     tolerations: tuple[TolerationSpec, ...] = ()
@@ -363,6 +371,7 @@ class PodStatus(Fields):
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
     resource_claim_statuses: tuple[ClaimReference, ...] = ()
+    extended_resource_claim_status: ClaimReference | None = None
 
 
 class PodObject(Object):
@@ -400,6 +409,7 @@ class NodeStatus(Fields):
     allocatable: Quantities = {}
     capacity: Quantities = {}
     addresses: tuple[Fields, ...] = ()
+    declared_features: tuple[str, ...] = ()
 
 
 class NodeObject(Object):

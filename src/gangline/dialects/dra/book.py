@@ -10,9 +10,9 @@ from gangline.dialects.core.store import Name, Store
 from gangline.dialects.dra.claims import claim_names, devices_of, with_claims
 from gangline.dialects.dra.objects import RESOURCE_CLAIM, SLICE, ClaimObject, SliceObject
 from gangline.dialects.dra.slices import devices_in, part_of_gpu
-from gangline.model.devices import Claims, Device
+from gangline.model.devices import PLAIN, Claims, Device
 from gangline.model.facts import Pod, PodGone
-from gangline.model.shape import Shape
+from gangline.model.shape import Shape, intern
 
 
 class DeviceBook:
@@ -37,6 +37,8 @@ class DeviceBook:
     def track(self, pod: PodObject) -> None:
         uid = pod.metadata.uid
         old = self.pods.get(uid)
+        if old and claim_names(old).get(PLAIN) != claim_names(pod).get(PLAIN):
+            self.forget(uid)
         self.pods[uid] = pod
         for name in claim_names(pod).values():
             if uid not in self._users[name]:
@@ -99,10 +101,22 @@ class DeviceBook:
                 return 0
             return estimate or self._milli(name)
 
-        if not item.spec.resource_claims:
+        if item.spec.resource_claims:
+            anew = with_claims(pod, replace(item, status=PodStatus()), self._store, charge)
+            pod = replace(with_claims(pod, item, self._store, charge), heir=anew.shape)
+        if pod.node and item.status.extended_resource_claim_status:
+            return self._with_plain_devices(pod, claim_names(item).get(PLAIN, ("", "")))
+        return pod
+
+    def _with_plain_devices(self, pod: Pod, name: Name) -> Pod:
+        """The bound pod with the devices of its plain requests, which it pays for as requests."""
+        claim = self._store.get(RESOURCE_CLAIM, name, ClaimObject)
+        if not (held := devices_of(claim) if claim else []):
             return pod
-        anew = with_claims(pod, replace(item, status=PodStatus()), self._store, charge)
-        return replace(with_claims(pod, item, self._store, charge), heir=anew.shape)
+        claims = pod.shape.claims or Claims()
+        claims = replace(claims, held=(*claims.held, *held), meets_plain=True)
+        shape = intern(replace(pod.shape, claims=claims))
+        return replace(pod, shape=shape, heir=pod.heir or pod.shape)
 
     def unattended(self) -> Iterator[Pod | PodGone]:
         """Stand-in pods, which book the devices of allocated claims that no bound pod uses."""

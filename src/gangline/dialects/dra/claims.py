@@ -25,7 +25,7 @@ from gangline.dialects.dra.objects import (
 from gangline.dialects.dra.selectors import Selectors, check_cost, compiled, quantity
 from gangline.dialects.dra.slices import part_of_gpu
 from gangline.errors import InputError
-from gangline.model.devices import Claim, Claims, Grant, Want
+from gangline.model.devices import PLAIN, Claim, Claims, Grant, Want
 from gangline.model.facts import HOSTNAME, Pod
 from gangline.model.reasons import Blocker, Invalid, OwnerMissing, Unsupported
 from gangline.model.selectors import NodeSelector, Operator, PodSelector, Requirement, Scope
@@ -48,7 +48,13 @@ def claim_names(pod: PodObject) -> dict[str, Name]:
     """The pod's ResourceClaims, by its own name for each. One not yet made is left out."""
     made = {each.name: each.resource_claim_name for each in pod.status.resource_claim_statuses}
     names = {e.name: e.resource_claim_name or made.get(e.name) for e in pod.spec.resource_claims}
+    if plain := pod.status.extended_resource_claim_status:
+        names[PLAIN] = plain.resource_claim_name
     return {own: (pod.metadata.namespace, name) for own, name in names.items() if name}
+
+
+def uses_claims(pod: PodObject) -> bool:
+    return bool(pod.spec.resource_claims or pod.status.extended_resource_claim_status)
 
 
 def devices_of(claim: ClaimObject) -> list[tuple[str, str, str]]:

@@ -116,6 +116,7 @@ class ClassSpec(Fields):
 
     selectors: tuple[Selector, ...] = ()
     config: list[Json] = []
+    extended_resource_name: str = ""
 
 
 class ClassObject(Object):

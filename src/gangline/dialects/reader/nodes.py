@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from gangline.dialects.core import keys
 from gangline.dialects.core.store import Store
 from gangline.dialects.dra.book import DeviceBook
+from gangline.dialects.dra.plain import classes_by_resource, with_plain_resources
 from gangline.dialects.framework.hypernodes import Network
 from gangline.dialects.storage.volumes import AttachLimits
 from gangline.model.facts import Node
@@ -23,6 +24,8 @@ class Nodes:
         self._store, self._devices = store, devices
         self._nodes: dict[str, Node] = {}
         self._stale: dict[str, None] = {}
+        self.device_classes: dict[str, dict[str, str]] = {}
+        """For each node whose devices meet plain requests, the DeviceClass of each resource."""
 
     def put(self, node: Node) -> None:
         self._nodes[node.name] = node
@@ -34,6 +37,7 @@ class Nodes:
 
     def remove(self, name: str) -> None:
         self._nodes.pop(name, None)
+        self.device_classes.pop(name, None)
 
     def touch(self, name: str) -> None:
         self._stale[name] = None
@@ -52,12 +56,17 @@ class Nodes:
         if not self._stale:
             return
         network = cache(lambda: Network(self._store))
+        classes = cache(lambda: classes_by_resource(self._store))
         stale, self._stale = self._stale, {}
         for node in filter(None, map(self._nodes.get, stale)):
             try:
-                devices = self._devices.devices(node.name)
                 node = self._limits.given_to(node)
-                yield network().labelled(replace(node, devices=devices) if devices else node)
+                self.device_classes.pop(node.name, None)
+                if devices := self._devices.devices(node.name):
+                    node = with_plain_resources(replace(node, devices=devices), classes())
+                if served := {resource for each in node.devices for resource in each.serves}:
+                    self.device_classes[node.name] = {r: classes()[r].metadata.name for r in served}
+                yield network().labelled(node)
             except Exception as error:
                 self._store.contain(f"Node {node.name}", error)
                 yield _closed(node)

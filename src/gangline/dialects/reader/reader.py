@@ -26,6 +26,7 @@ from gangline.dialects.core.objects import (
 )
 from gangline.dialects.core.store import Name, Report, Store, reraise
 from gangline.dialects.dra.book import DeviceBook
+from gangline.dialects.dra.claims import uses_claims
 from gangline.dialects.dra.objects import DEVICE_CLASS, RESOURCE_CLAIM, SLICE, TEMPLATE
 from gangline.dialects.framework.group import Member
 from gangline.dialects.framework.hypernodes import HYPER_NODE
@@ -217,6 +218,8 @@ class Reader(Groups):
             self.nodes.touch(node)
         elif kind in (TEMPLATE, DEVICE_CLASS):
             self._devices.rules_changed(meta.namespace)
+            if kind is DEVICE_CLASS:
+                self.nodes.touch_all()
         elif kind is CLUSTER_POLICY:
             self._unread |= self.unbound.keys()
         elif kind is HYPER_NODE:
@@ -267,7 +270,7 @@ class Reader(Groups):
             self._volumes.track(item)
         else:
             self._volumes.forget(meta.uid)
-        if item.spec.resource_claims and not finished and (ours or bound):
+        if uses_claims(item) and not finished and (ours or bound):
             self._devices.track(item)
         else:
             self._devices.forget(meta.uid)

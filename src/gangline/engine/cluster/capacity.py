@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from gangline.engine.cluster.cluster import Cluster
 from gangline.engine.cluster.node import NodeState
 from gangline.engine.cluster.table import Table
+from gangline.model import replace
 from gangline.model.facts import GrowablePool, Node
 from gangline.model.quantity import GPU, measures_shares
 from gangline.model.quota import MILLI, REQUESTED_GPUS, counts_gpus, model_of, resource_and_flavor
@@ -57,11 +58,14 @@ class Capacity:
         return self._grown
 
     def _additions(self, nodes: list[Node]) -> Iterator[Node]:
+        features = tuple(sorted(self._cluster.table.features))
         for pool in self._pools.values():
             template = pool.template
             labels = {each for each in template.labels.items() if each[0] not in template.implied}
             existing = sum(labels <= node.labels.items() for node in nodes)
-            yield from map(pool.node, range(pool.most - existing))
+            # A new node is taken to declare what any node does.
+            like = replace(pool, template=replace(template, features=features))
+            yield from map(like.node, range(pool.most - existing))
 
     def _catch_up(self) -> None:
         if self._table is not self._cluster.table:

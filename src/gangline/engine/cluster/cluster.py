@@ -195,8 +195,8 @@ class Cluster:
         grants: tuple[Grant, ...] = (),
     ) -> Booking:
         """Take room without asking whether there is any: a bound pod is a fact."""
-        if (claims := pod.shape.claims) and claims.wanted and not grants:
-            grants = node.device_usage.choose(claims, node.spec.devices) or ()
+        if node.spec.devices and not grants:
+            grants = node.choose_grants(pod.shape)
         devices = node.choose_devices(pod) if devices is None else devices
         booking = Booking(pod, node, devices, grants)
         self._log.append((booking, True, self._add(booking)))

@@ -6,6 +6,7 @@ from itertools import filterfalse, islice
 from typing import TypeAlias
 
 from gangline.engine.cluster.device_usage import DeviceUsage
+from gangline.engine.cluster.plain_devices import PlainDevices
 from gangline.model.accelerators import other_cards, unit_of
 from gangline.model.devices import Claims, Grant
 from gangline.model.facts import GangKey, Node, Pod
@@ -24,6 +25,7 @@ _NOMINAL_CARD_MIB = 1_000_000
 # Past this the count is of time slices or the like, and listing them would only cost time.
 _MAX_NAMED_CARDS = 1024
 _MOST_OTHER_CARDS = 2**30
+_NO_CLAIMS = Claims()
 
 
 @dataclass(slots=True, eq=False)
@@ -53,6 +55,7 @@ class NodeState:
         "_gaps",
         "_left",
         "_other_units",
+        "_plain",
         "_ports",
         "_shared",
         "_whole",
@@ -82,6 +85,7 @@ class NodeState:
         """The accelerators that are not NVIDIA's GPUs."""
         self._other_units: dict[str, int] = {}
         self.device_usage = DeviceUsage()
+        self._plain: PlainDevices | None = None
         self._left: dict[str, int] = {}
         """Allocatable less what is booked. A shared card counts as one booked GPU."""
         self._ports: list[HostPort] = []
@@ -91,6 +95,8 @@ class NodeState:
         """Unbooked MiB on each shared card."""
 
     def set_node(self, spec: Node) -> None:
+        if self._plain:
+            self._plain.give_back(self._left)
         for sign, each in ((-1, self.spec), (1, spec)):
             self.spec = each
             for resource in each.allocatable:
@@ -100,6 +106,9 @@ class NodeState:
         units = ((name, unit_of(name, spec.allocatable)) for name in spec.allocatable)
         self._other_units = {name: unit for name, unit in units if unit}
         self.device_usage.forget_counts()
+        self._plain = PlainDevices(spec.devices) if any(d.serves for d in spec.devices) else None
+        if self._plain:
+            self._plain.deduct(self._left, self.device_usage)
         for card in self._shared:
             self._measure(card)
 
@@ -110,8 +119,10 @@ class NodeState:
             self.future.add(booking)
         for resource, amount in shape.requests:
             left[resource] = left.get(resource, 0) - amount
-        if shape.claims:
-            self.device_usage.add(shape.claims, booking.grants)
+        if shape.claims or booking.grants:
+            self.device_usage.add(shape.claims or _NO_CLAIMS, booking.grants)
+        if self._plain:
+            self._plain.deduct(left, self.device_usage)
         if shape.ports:
             self._ports += shape.ports
         if not shape.share:
@@ -129,8 +140,10 @@ class NodeState:
             self.future.remove(booking)
         for resource, amount in shape.requests:
             left[resource] += amount
-        if shape.claims:
-            self.device_usage.remove(shape.claims, booking.grants)
+        if shape.claims or booking.grants:
+            self.device_usage.remove(shape.claims or _NO_CLAIMS, booking.grants)
+        if self._plain:
+            self._plain.deduct(left, self.device_usage)
         for port in shape.ports:
             self._ports.remove(port)
         if not shape.share:
@@ -267,6 +280,12 @@ class NodeState:
 
     def part_of_card(self, share: Share) -> int:
         return share.part_of(self._card_mib)
+
+    def choose_grants(self, shape: Shape) -> tuple[Grant, ...]:
+        claims = self._plain.claims_of(shape) if self._plain else shape.claims
+        if not (claims and claims.wanted):
+            return ()
+        return self.device_usage.choose(claims, self.spec.devices) or ()
 
     def choose_devices(self, pod: Pod) -> tuple[int, ...]:
         if not (share := pod.shape.share):

@@ -26,6 +26,7 @@ _TAINT_WEIGHT = 3
 _NODE_AFFINITY_WEIGHT = 2
 
 _CACHE_SIZE = 2048
+_PLAIN_GPUS = "GPUs for pods with no claim, since no DeviceClass has their extendedResourceName"
 
 _Key = TypeVar("_Key")
 _Value = TypeVar("_Value")
@@ -78,6 +79,11 @@ class NodeFilters:
                 )
             if not choice.slices and GPU in table.thinnest_slices:
                 yield Check(Cause.SLICED, "", ~table.is_sliced)
+            if not choice.slices and table.offers_only_to_claims.any():
+                yield Check(Cause.RESOURCE, _PLAIN_GPUS, ~table.offers_only_to_claims)
+        # Where no node declares anything, the cluster is too old to say what its nodes can do.
+        for feature in rules.features if rules.features and table.features else ():
+            yield Check(Cause.RESOURCE, f"the declared feature {feature}", table.declares(feature))
         if rules.sharing:
             yield Check(Cause.UNPREPARED, "", self.selected(rules.sharing))
         if rules.devices:

@@ -187,6 +187,21 @@ class Table:
         return np.array(in_parts, np.bool_) | (self.capacity(GPU) > 0)
 
     @cached_property
+    def offers_only_to_claims(self) -> Mask:
+        """The nodes that have GPUs, but none for a plain request."""
+        named = [any(each.milli for each in node.spec.devices) for node in self.nodes]
+        only: Mask = np.array(named, np.bool_) & (self.capacity(GPU) == 0)
+        return only
+
+    @cached_property
+    def features(self) -> frozenset[str]:
+        """All that some node declares."""
+        return frozenset(each for node in self.nodes for each in node.spec.features)
+
+    def declares(self, feature: str) -> Mask:
+        return np.array([feature in node.spec.features for node in self.nodes], np.bool_)
+
+    @cached_property
     def cordoned(self) -> Mask:
         return np.array([node.spec.cordoned for node in self.nodes], np.bool_)
 

@@ -54,7 +54,7 @@ class PreBinder:
             if each.pod.shape.share and not self._reader.nodes.is_fake(each.node)
         }
         if slots or any(
-            p.pod.shape.claims or self._provisioner.is_needed(p) for p in bind.placements
+            self._allocator.is_needed(p) or self._provisioner.is_needed(p) for p in bind.placements
         ):
             self._tasks.create_task(self._prepare(bind, slots))
         else:
@@ -81,7 +81,7 @@ class PreBinder:
             async with asyncio.TaskGroup() as group:
                 wanted = {slot for own in slots.values() for slot in own}
                 cards = {slot: group.create_task(self._keepers.card(slot)) for slot in wanted}
-            await self._allocator.allocate([p for p in bind.placements if p.pod.shape.claims])
+            await self._allocator.allocate([*filter(self._allocator.is_needed, bind.placements)])
         except Exception as error:
             if isinstance(first := first_error(error), GanglineError):
                 log.warning("cannot prepare %s: %s", bind.gang, first, extra=about(bind.gang))

@@ -18,7 +18,9 @@ from gangline.dialects.reader.reader import Reader
 from gangline.errors import GanglineError
 from gangline.kube.client import ApiError, Client
 from gangline.kube.watch import decoded
+from gangline.live.bind.plain_claims import PlainClaims
 from gangline.model.decisions import Placement
+from gangline.model.devices import PLAIN
 from gangline.model.facts import Pod
 
 log = logging.getLogger(__name__)
@@ -50,14 +52,25 @@ class Allocator:
     def __init__(self, client: Client, reader: Reader) -> None:
         self._client, self._reader = client, reader
         self._writers = asyncio.Semaphore(32)
+        self._plain = PlainClaims(client, reader, self._writers)
         self._turns: WeakValueDictionary[Name, asyncio.Lock] = WeakValueDictionary()
+
+    def is_needed(self, placement: Placement) -> bool:
+        return bool(placement.pod.shape.claims) or self._plain.is_needed(placement)
 
     async def allocate(self, placements: list[Placement]) -> None:
         """Allocate and reserve the pods' claims, or undo what it can and raise GanglineError."""
         users: Users = {}
-        for placement in placements:
+        earlier = self.reserved_for(each.pod for each in placements)
+        await self.release({name: own for name, own in earlier.items() if own[0][0] == PLAIN})
+        async with asyncio.TaskGroup() as group:
+            made = [group.create_task(self._plain.make(each)) for each in placements]
+        for placement, task in zip(placements, made, strict=True):
             for own, name in (await self._claims_of(placement)).items():
                 users.setdefault(name, []).append((own, placement))
+            if plain := task.result():
+                name = placement.pod.namespace, plain.status["resourceClaimName"]
+                users[name] = [(PLAIN, replace(placement, grants=plain.grants))]
         writes = (self._write(name, each, undo=False) for name, each in users.items())
         if failure := next(filter(None, await asyncio.gather(*writes)), None):
             await self.release(users)
@@ -83,7 +96,8 @@ class Allocator:
         with suppress(TimeoutError):
             async with asyncio.timeout(_CREATION_SECONDS):
                 while pod := self._reader.unbound.get(placement.pod.uid):
-                    if len(names := claim_names(pod)) == len(pod.spec.resource_claims):
+                    names = {own: name for own, name in claim_names(pod).items() if own != PLAIN}
+                    if len(names) == len(pod.spec.resource_claims):
                         return names
                     await asyncio.sleep(_POLL_SECONDS)
         raise GanglineError(f"the claims of pod {placement.pod.name} have not been made")
