@@ -1,7 +1,11 @@
 """`serve`'s setting of accelerators reaches the commands that run the engine themselves."""
 
+import pytest
+
 from tests.dialects.gpus.test_other_accelerators import asking, offering
 from tests.support.commands import eventually, gangline, gangline_json
+
+pytestmark = pytest.mark.slow
 
 FPGA = "example.com/fpga"
 

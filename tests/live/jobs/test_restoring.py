@@ -1,7 +1,11 @@
 """A Job's pod gets its finalizer back, though the API server refuses that for a while."""
 
+import pytest
+
 from tests.support.commands import eventually
 from tests.support.manifests import job, node, resource
+
+pytestmark = pytest.mark.slow
 
 _ADMISSION = "admissionregistration.k8s.io/v1"
 
