@@ -281,6 +281,10 @@ class NodeState:
     def part_of_card(self, share: Share) -> int:
         return share.part_of(self._card_mib)
 
+    def claimed(self, resource: str) -> int:
+        """The units of a resource that claims have taken from plain requests."""
+        return self._plain.claimed.get(resource, 0) if self._plain else 0
+
     def choose_grants(self, shape: Shape) -> tuple[Grant, ...]:
         claims = self._plain.claims_of(shape) if self._plain else shape.claims
         if not (claims and claims.wanted):

@@ -22,14 +22,14 @@ class _Serving(NamedTuple):
 class PlainDevices:
     """One node's devices that serve plain requests, and how many of them claims have taken."""
 
-    __slots__ = ("_claimed", "_serving")
+    __slots__ = ("_serving", "claimed")
 
     def __init__(self, devices: Iterable[Device]) -> None:
         self._serving: dict[str, list[Device]] = {}
         for device in devices:
             for resource in device.serves:
                 self._serving.setdefault(resource, []).append(device)
-        self._claimed = dict.fromkeys(self._serving, 0)
+        self.claimed = dict.fromkeys(self._serving, 0)
 
     def claims_of(self, shape: Shape) -> Claims | None:
         """The pod's claims, and one more for those of its requests that devices must meet."""
@@ -45,11 +45,11 @@ class PlainDevices:
         self.give_back(left)
         for resource, devices in self._serving.items():
             untaken = sum(not usage.is_taken(each) for each in devices)
-            self._claimed[resource] = max(0, left.setdefault(resource, 0) - untaken)
-            left[resource] -= self._claimed[resource]
+            self.claimed[resource] = max(0, left.setdefault(resource, 0) - untaken)
+            left[resource] -= self.claimed[resource]
 
     def give_back(self, left: dict[str, int]) -> None:
         """Undo the last `deduct`."""
-        for resource, claimed in self._claimed.items():
+        for resource, claimed in self.claimed.items():
             left[resource] = left.get(resource, 0) + claimed
-            self._claimed[resource] = 0
+            self.claimed[resource] = 0
