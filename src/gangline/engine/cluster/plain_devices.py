@@ -3,9 +3,8 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
 from gangline.engine.cluster.device_usage import DeviceUsage
+from gangline.model import replace
 from gangline.model.devices import PLAIN, Claim, Claims, Device, Want
 from gangline.model.shape import Shape
 
