@@ -31,7 +31,7 @@ SIZES = {
     "kai/batch-external-podgroup-job": [(2, 2)],
     "kuberay/pytorch-resnet-image-classifier-ray-job.pytorch-image-classifier": [(6, 4)],
     "kuberay/samples-ray-cluster.autoscaler": [(1, 0)],
-    "kuberay/samples-ray-cluster.tpu-v6e-256-multihost": [(65, 0)],
+    "kuberay/samples-ray-cluster.tpu-v6e-256-multihost": [(65, 256)],
     "kuberay/samples-ray-job.sidecar-mode": [(2, 0)],
     "kuberay/samples-ray-service.text-summarizer": [(2, 1)],
     "kueue/jobs-sample-cronjob": [(3, 0)],

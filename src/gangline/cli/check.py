@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Exit
 
 from gangline.cli.options import Format, Output
+from gangline.cli.policy import Accelerators
 
 if TYPE_CHECKING:
     from gangline.sim.check import Findings
@@ -16,6 +17,7 @@ def check(
     files: Annotated[
         list[Path], Argument(help="Files or folders of manifests.", metavar="FILE...")
     ],
+    accelerators: Accelerators = None,
     output: Output = Format.TEXT,
 ) -> None:
     """Show the gangs and queues in manifests, and what in them is approximated or refused."""

@@ -12,6 +12,7 @@ from typing import NamedTuple, Protocol, cast
 
 from gangline.engine import Engine
 from gangline.model import replace
+from gangline.model.accelerators import all_cards
 from gangline.model.decisions import Admit, Bind, Decision, Evict, Placement, Stop, Wait
 from gangline.model.facts import (
     Admission,
@@ -26,7 +27,6 @@ from gangline.model.facts import (
 )
 from gangline.model.memory import Memory
 from gangline.model.policy import DEFAULT_QUEUE, Policy
-from gangline.model.quantity import GPU
 from gangline.model.reasons import Reason, ResourceQuotaRefusal, TimeUp
 from gangline.model.sizes import declared_size, gpus_of
 from gangline.sim.autoscaler import Autoscaler, NodeGroup
@@ -330,7 +330,7 @@ class Simulation:
         nodes, old, new = len(self._gpus), self._gpus.pop(fact.name, 0), 0
         if isinstance(fact, Node):
             self.nodes[fact.name] = fact
-            new = self._gpus[fact.name] = fact.allocatable.get(GPU, 0)
+            new = self._gpus[fact.name] = all_cards(fact.allocatable)
         if (len(self._gpus), new) != (nodes, old):
             self.resizes.append(Resize(self.now, len(self._gpus) - nodes, new - old))
 

@@ -51,6 +51,13 @@ def test_claims_and_plain_requests_draw_on_the_same_devices():
     assert world.decide(3) == {"c2": "dra"}
 
 
+def test_a_device_is_shown_once_whoever_has_it():
+    world = dra_world(device_slice("dra", *map(device, "abcd")), claimant("c", "one"), pod("p", 2))
+    world.decide()
+    world.decide(1)
+    assert world.engine.nodes()[0].cards == ["used"] * 3 + ["free"]
+
+
 def test_an_urgent_plain_request_evicts_a_claim():
     world = dra_world(priority_class("high", 9), claimant("low", "one"))
     world.decide()

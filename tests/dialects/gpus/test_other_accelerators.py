@@ -54,9 +54,21 @@ def test_a_pod_chooses_among_another_vendors_models():
     assert world.decide() == {"p": "b"}
 
 
+def test_nodes_jobs_and_queues_count_them_whoever_bound_the_pod():
+    foreign = asking("foreign", AMD, 1, nodeName="n", schedulerName="other")
+    world = World(offering("n", AMD), asking("p", AMD, 3), foreign)
+    world.decide()
+    world.decide(1)
+    assert world.engine.nodes()[0].cards == ["used"] * 4 + ["free"] * 4
+    assert [each.gpus for each in world.engine.standings()] == [3000]
+    assert world.used("default")[AMD] == 4
+
+
 def test_the_flag_names_another(files, tmp_path):
     fpga = "example.com/fpga"
     (cluster := tmp_path / "cluster.json").write_text(json.dumps(offering("n", fpga)))
     command = "simulate", files.write(asking("p", fpga, 3)), "--cluster", cluster
-    assert gangline_json(*command, "--accelerator", fpga)["jobs"][0]["gpus"] == 3
+    report = gangline_json(*command, "--accelerator", fpga)
+    assert (report["jobs"][0]["gpus"], report["gpus"]) == (3, 8)
+    assert gangline_json("check", command[1], "--accelerator", fpga)["gangs"][0]["gpus"] == 3
     assert "example.com/fpga" in one_line_error(gangline(*command, "--accelerator", "cpu"))

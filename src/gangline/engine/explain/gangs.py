@@ -12,9 +12,10 @@ from gangline.engine.gangs.states import Stopping
 from gangline.engine.quota.request import Request
 from gangline.engine.quota.usage import Charges, charge_for, cheapest
 from gangline.engine.state import EngineState
+from gangline.model.accelerators import all_milli
 from gangline.model.decisions import Phase, Standing
 from gangline.model.facts import GangKey
-from gangline.model.quantity import GPU, PODS
+from gangline.model.quantity import PODS
 from gangline.model.quota import Charge
 
 
@@ -58,7 +59,7 @@ def _standing(
         gang.reason,
         refused or gang.terms.account.name,
         charge.get(PODS, 0),
-        charge.get(GPU, 0),
+        all_milli(charge),
         position,
         gang.started,
         gang.ends,

@@ -18,6 +18,7 @@ from gangline.engine.quota.request import Request
 from gangline.engine.quota.usage import charge_key, pod_charge
 from gangline.engine.state import EngineState
 from gangline.model import replace
+from gangline.model.accelerators import all_milli
 from gangline.model.explanation import Explanation, Holder, QuotaUse
 from gangline.model.facts import GangKey
 from gangline.model.policy import Order
@@ -131,7 +132,7 @@ class _Explainer:
         pod = booking.pod
         if pod.gang:
             return self._state.ledger.gangs[pod.gang].terms.user_account
-        return self._state.queues.namespace_account(pod.namespace) if pod.shape.uses_gpus else None
+        return self._state.queues.namespace_account(pod.namespace) if _has_gpus(booking) else None
 
     def _largest(self, bookings: Iterable[Booking]) -> tuple[Holder, ...]:
         """The jobs that have the most GPUs among these bookings."""
@@ -143,7 +144,7 @@ class _Explainer:
                 gang = self._state.ledger.gangs[pod.gang]
                 protected = gang.is_protected
                 holder = replace(holder, name=pod.gang.name, ends=gang.ends, protected=protected)
-            gpus[holder] += pod_charge(charge_key(booking)).get(GPU, 0)
+            gpus[holder] += all_milli(pod_charge(charge_key(booking)))
         order = sorted(gpus, key=lambda each: (-gpus[each], each.ends, each.namespace, each.name))
         return tuple(replace(each, gpus=gpus[each]) for each in order[:_HOLDERS_SHOWN])
 

@@ -20,7 +20,7 @@ from gangline.engine.quota.usage import (
     pod_charge,
     unplaced,
 )
-from gangline.model.quantity import GPU
+from gangline.model.accelerators import all_milli
 from gangline.model.quota import JOBS, NO_CHARGE
 
 
@@ -59,7 +59,7 @@ class Billing:
                 self._by_namespace[old[0]][old[1]] -= 1
                 namespaces.add(old[0])
             booking = self._ledger.bookings.get(uid)
-            if booking and not booking.pod.gang and pod_charge(charge_key(booking)).get(GPU):
+            if booking and not booking.pod.gang and all_milli(pod_charge(charge_key(booking))):
                 namespace, key = self._foreign[uid] = booking.pod.namespace, charge_key(booking)
                 if namespace not in self._by_namespace:
                     self._by_namespace[namespace] = Counter()

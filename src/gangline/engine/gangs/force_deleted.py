@@ -4,6 +4,7 @@ import math
 
 from gangline.engine.gangs.ledger import Ledger
 from gangline.model import replace
+from gangline.model.accelerators import other_milli
 from gangline.model.facts import Stage
 
 # Seconds beyond the grace period, for the kubelet to hear of the deletion and to kill the pod.
@@ -30,7 +31,8 @@ class ForceDeleted:
         pod, booking = self._ledger.pods.get(uid), self._ledger.bookings.get(uid)
         is_running = pod and pod.stage in (Stage.RUNNING, Stage.READY)
         self._ledger.remove_pod(uid)
-        if pod and booking and is_running and pod.shape.uses_gpus and booking.node.spec.has_kubelet:
+        has_cards = pod and (pod.shape.uses_gpus or other_milli(pod.shape.requests))
+        if pod and booking and is_running and has_cards and booking.node.spec.has_kubelet:
             self._ledger.set_pod(replace(pod, gang=None, role="", terminating=True))
             self._due[uid] = None
 

@@ -10,7 +10,7 @@ from gangline.engine.gangs.gang import GangState
 from gangline.engine.placement.locality import localised
 from gangline.engine.quota.tree import Queues
 from gangline.model import replace
-from gangline.model.devices import Grant
+from gangline.model.devices import PLAIN, Grant
 from gangline.model.facts import BindFailed, Gang, GangKey, Node, Pod, Stage, undeclared
 from gangline.model.quantity import GPU
 
@@ -227,7 +227,10 @@ class Ledger:
         devices, grants = pod.devices, _NO_GRANTS
         if booking and booking.node.name == name:
             devices = devices or booking.devices
-            wanted = {each.name for each in pod.shape.claims.wanted} if pod.shape.claims else ()
+            claims = pod.shape.claims
+            wanted = {each.name for each in claims.wanted} if claims else set()
+            if not (claims and claims.meets_plain):
+                wanted.add(PLAIN)
             grants = tuple(each for each in booking.grants if each.claim in wanted)
             if devices == booking.devices and _takes_same_room(pod, booking.pod):
                 booking.pod = pod
