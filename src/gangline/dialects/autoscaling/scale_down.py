@@ -4,7 +4,8 @@ from gangline.dialects.core.objects import Json
 from gangline.model.selectors import Labels
 
 KEPT = "gangline.dev/kept"
-"""Lists the annotations that Gangline has set, so that it removes none of anyone else's."""
+"""The lease of the scheduler that keeps the node, and then the annotations that it has set. By
+this it removes nobody else's."""
 _FOR_AUTOSCALERS = (
     "cluster-autoscaler.kubernetes.io/scale-down-disabled",
     "karpenter.sh/do-not-disrupt",
@@ -15,10 +16,14 @@ def relevant(annotations: Labels) -> dict[str, str]:
     return {key: annotations[key] for key in (KEPT, *_FOR_AUTOSCALERS) if key in annotations}
 
 
-def keeping(annotations: Labels) -> Json:
+def keeper_of(annotations: Labels) -> str:
+    return annotations.get(KEPT, "").partition(",")[0]
+
+
+def keeping(annotations: Labels, lease: str) -> Json:
     """The change of annotations that keeps a node. One that an operator has set stays as it is."""
     ours = [key for key in _FOR_AUTOSCALERS if key not in annotations]
-    return {KEPT: ",".join(ours), **dict.fromkeys(ours, "true")}
+    return {KEPT: ",".join([lease, *ours]), **dict.fromkeys(ours, "true")}
 
 
 def releasing(annotations: Labels) -> Json:

@@ -51,6 +51,12 @@ def speaks_for_itself(pod: Pod) -> bool:
     return bool(pod.uid) and not (shape.share or shape.flavors or is_choosy or has_topology)
 
 
+def sharers_of_a_card(shape: Shape) -> int:
+    """How many such pods would surely share one card, of whatever size."""
+    is_free = not (shape.ports or shape.terms or shape.spreads)
+    return MILLI // shape.share.milli if is_free and shape.share and shape.share.milli else 1
+
+
 def pod_sets(pods: Sequence[Pod], models: ModelLabels, gang_label: str) -> list[PodSet]:
     """Templates for all of the pods, or none if some pod cannot be described.
 
@@ -95,8 +101,7 @@ def _required_terms(shape: Shape) -> list[PodTerm]:
 
 def _per_card(shape: Shape, count: int) -> Iterable[tuple[int, int]]:
     """How many pods one placeholder stands for, and how often. Pods that share a card have one."""
-    is_free = not (shape.ports or shape.terms or shape.spreads)
-    most = MILLI // shape.share.milli if is_free and shape.share and shape.share.milli else 1
+    most = sharers_of_a_card(shape)
     return [each for each in ((most, count // most), (count % most, 1)) if all(each)]
 
 

@@ -12,7 +12,7 @@ from gangline.engine import Engine
 from gangline.kube.client import ApiError, Client
 from gangline.live.autoscaling.kept_nodes import KeptNodes
 from gangline.live.autoscaling.objects import RequestObjects
-from gangline.live.autoscaling.signals import Signaller, Signals
+from gangline.live.autoscaling.signals import SETTLE_SECONDS, Signaller, Signals
 from gangline.live.options import ServeOptions
 from gangline.live.process.faults import contained
 from gangline.live.status.rate_limit import WriteLimiter
@@ -42,22 +42,21 @@ class Autoscaling:
         """`review` asks for a gang's pods' conditions to be written again."""
         self.stale = asyncio.Event()
         self.models = ModelLabels(options.settings.growable)
-        self.kept_nodes = KeptNodes(client, limiter)
         self._engine, self._review, self._is_on = engine, review, options.autoscaling
-        lease = options.lease_name[:63].rstrip("-.")
-        self._signaller = Signaller(self.models, lease, options.provision_seconds)
+        lease = options.lease_name[:63].rstrip("-.")  # It must do for a label.
+        self.kept_nodes = KeptNodes(client, limiter, lease)
+        self._signaller = Signaller(
+            self.models, lease, options.provision_seconds, may_create=self._is_on
+        )
         self._objects = RequestObjects(
-            client, limiter, options.state_namespace, lease, self._signaller.go_by_pods
+            client, limiter, options.state_namespace, lease, self._signaller.rule_out
         )
         self._signals = Signals()
         self._kept: set[str] = set()
         self._planned_at = self._looked_at = -math.inf
         self._awaiting_plan: set[GangKey] = set()
+        self._has_planned = asyncio.Event()
         self._is_withdrawn = False
-
-    @property
-    def _has_planned(self) -> bool:
-        return self._planned_at > -math.inf
 
     def unschedulable(self, gang: GangKey, waits_since: float) -> frozenset[str] | None:
         """The gang's pods that ask for nodes. With None, it is reviewed once that is known."""
@@ -105,31 +104,32 @@ class Autoscaling:
             with suppress(ApiError):
                 await objects.look_for_requests()
         began, before = time.monotonic(), self._signals.unschedulable
-        may_create = self._is_on and objects.may_create
-        self._signals = self._signaller.choose(
-            wanted, began, may_create=may_create, has_requests=objects.has_requests
-        )
+        self._signals = self._signaller.choose(wanted, began, has_requests=objects.has_requests)
         self._planned_at, after = now, self._signals.unschedulable
+        self._has_planned.set()
         changed = {key for key in (*before, *after) if before.get(key) != after.get(key)}
         for key in sorted(awaiting | changed):
             self._review(key)
         return work + time.monotonic() - began
 
     async def _keep_writing_objects(self, is_deciding: Callable[[], bool]) -> None:
+        # Until the signals have settled, an earlier leader's objects may all still be wanted.
+        await self._has_planned.wait()
+        await asyncio.sleep(SETTLE_SECONDS + _LOOK_SECONDS)
         written, listed_at = None, -math.inf
         while not self._is_withdrawn:
             wanted = {key: each for key, each in self._signals.objects.items() if each}
             is_old = self._objects.exist and time.monotonic() > listed_at + _RELIST_SECONDS
-            # Before the first plan, an earlier leader's objects may all still be wanted.
-            if is_deciding() and self._has_planned and (wanted != written or is_old):
+            if is_deciding() and (wanted != written or is_old):
                 written, listed_at = wanted, time.monotonic()
                 await _trying("ask for nodes", self._objects.reconcile(wanted))
             await asyncio.sleep(_LOOK_SECONDS / 4)
 
     async def _keep_annotating(self, is_deciding: Callable[[], bool]) -> None:
+        await self._has_planned.wait()
         earlier = self.kept_nodes.annotated
         while not self._is_withdrawn:
-            if is_deciding() and self._has_planned:
+            if is_deciding():
                 # A node that is kept only for a moment is in no danger.
                 lasting, earlier = self._kept & earlier, self._kept
                 await _trying("keep nodes from being removed", self.kept_nodes.reconcile(lasting))

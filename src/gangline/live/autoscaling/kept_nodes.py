@@ -14,14 +14,15 @@ from gangline.live.status.rate_limit import WriteLimiter
 class KeptNodes:
     """Follows the nodes' annotations, and patches those that differ from what is wanted."""
 
-    def __init__(self, client: Client, limiter: WriteLimiter) -> None:
-        self._client, self._limiter = client, limiter
+    def __init__(self, client: Client, limiter: WriteLimiter, lease: str) -> None:
+        self._client, self._limiter, self._lease = client, limiter, lease
         self._annotations: dict[str, dict[str, str]] = {}
         """The annotations on scaling down, for the nodes that have any."""
 
     @property
     def annotated(self) -> set[str]:
-        return {name for name, annotations in self._annotations.items() if KEPT in annotations}
+        nodes = self._annotations.items()
+        return {name for name, each in nodes if scale_down.keeper_of(each) == self._lease}
 
     def see(self, node: Object) -> None:
         """Take in a node as it is now. One that is gone has no annotations."""
@@ -33,12 +34,13 @@ class KeptNodes:
     async def reconcile(self, wanted: Set[str]) -> None:
         """Raises ApiError."""
         for name in sorted(wanted ^ self.annotated):
-            await self._limiter.spend()
             annotations = self._annotations.get(name, {})
-            if KEPT in annotations and name not in wanted:
+            if scale_down.keeper_of(annotations) == self._lease and name not in wanted:
+                await self._limiter.spend()
                 await self._patch(name, scale_down.releasing(annotations))
             elif KEPT not in annotations and name in wanted:
-                await self._patch(name, scale_down.keeping(annotations))
+                await self._limiter.spend()
+                await self._patch(name, scale_down.keeping(annotations, self._lease))
 
     async def release_all(self) -> None:
         changes = {name: scale_down.releasing(self._annotations[name]) for name in self.annotated}

@@ -2,10 +2,8 @@
 
 import asyncio
 import logging
-import math
 import time
 from collections.abc import Callable, Mapping
-from functools import lru_cache
 from http import HTTPStatus
 from typing import TypeAlias
 
@@ -31,7 +29,6 @@ log = logging.getLogger(__name__)
 _ANSWER_SECONDS = 60.0
 # A gang that still waits this long after its nodes came has lost them to another, and asks again.
 _RENEWAL_SECONDS = 120.0
-_RETRY_SECONDS = 60.0
 
 _Existing: TypeAlias = dict[tuple[Kind, str], RequestObject]
 
@@ -51,22 +48,19 @@ class RequestObjects:
         limiter: WriteLimiter,
         namespace: str,
         lease: str,
-        unanswered: Callable[[GangKey], None],
+        came_to_nothing: Callable[[GangKey, Kind], None],
     ) -> None:
+        """`came_to_nothing` hears that a gang cannot ask with objects of some kind."""
         self.has_requests = False
         """Whether the cluster let us list ProvisioningRequests, when it was last asked."""
         self.exist = True
         """False once it is known that there are no objects."""
         self._client, self._limiter, self._namespace = client, limiter, namespace
         self._ours = {"labelSelector": f"{OWNER}={lease}"}
-        self._unanswered = unanswered
+        self._came_to_nothing = came_to_nothing
         self._answers: dict[str, tuple[Answer, float]] = {}
         """Each request's answer by its UID, with the time since which it has stood."""
-        self._refused_at = -math.inf
-
-    @property
-    def may_create(self) -> bool:
-        return time.monotonic() > self._refused_at + _RETRY_SECONDS
+        self._is_closed = False
 
     async def look_for_requests(self) -> list[RequestObject]:
         """Our ProvisioningRequests. Raises ApiError if the server has failed."""
@@ -89,13 +83,15 @@ class RequestObjects:
         # Deleting comes first, or two signals for one gang could buy its nodes twice.
         for key in [key for key in existing if key not in manifests or key in spent]:
             await self._delete(key[0], existing.pop(key))
-        for key, manifest in manifests.items():
-            if key not in spent and self.may_create:
-                await self._create(manifest, existing.get(key))
+        for gang, own in wanted.items():
+            await self._create_all(
+                gang, [m for m in own if (m.kind, m.name) not in spent], existing
+            )
         self.exist = bool(manifests)
 
     async def delete_all(self) -> None:
         """Leave no signal behind, since none would be withdrawn if Gangline were removed."""
+        self._is_closed = True
         if self.exist:
             for kind in (POD, PROVISIONING_REQUEST, POD_TEMPLATE) if self.has_requests else (POD,):
                 await asyncio.gather(*(self._send_delete(kind, e) for e in await self._list(kind)))
@@ -124,7 +120,7 @@ class RequestObjects:
             )
             if answer is Answer.FAILED or (answer is Answer.NONE and now > since + _ANSWER_SECONDS):
                 log.info("%s asks for nodes by pods, since %s", gang, answer.value)
-                self._unanswered(gang)
+                self._came_to_nothing(gang, PROVISIONING_REQUEST)
                 spent.add(key)
             elif answer is Answer.PROVISIONED and now > since + _RENEWAL_SECONDS:
                 spent.add(key)
@@ -134,28 +130,35 @@ class RequestObjects:
         body = await self._client.get(kind.path(self._namespace), self._ours)
         return msgspec.json.decode(body, type=_Listing).items or []
 
+    async def _create_all(
+        self, gang: GangKey, manifests: list[Manifest], existing: _Existing
+    ) -> None:
+        for manifest in manifests:
+            try:
+                await self._create(manifest, existing.get((manifest.kind, manifest.name)))
+            except ApiError as error:
+                if error.transient:
+                    raise
+                if error.status != HTTPStatus.CONFLICT:  # Else it is there, or on its way out.
+                    log.warning(
+                        "%s cannot ask for nodes with a %s: %s", gang, manifest.kind.name, error
+                    )
+                    self._came_to_nothing(gang, manifest.kind)
+                    return
+
     async def _create(self, manifest: Manifest, existing: RequestObject | None) -> None:
         kind, name, body = manifest
-        try:
-            if not existing:
-                await self._limiter.spend()
-                await self._client.post(kind.path(self._namespace), body)
-            if kind is POD and not (existing and existing.status.conditions):
-                await self._limiter.spend()
-                patch = requests.unschedulable_patch(time.time())
-                path = f"{POD.path(self._namespace, name)}/status"
-                await self._client.patch(path, patch, STRATEGIC_PATCH)
-        except ApiError as error:
-            if error.transient:
-                raise
-            if error.status not in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
-                self._refuse(manifest, error)
-
-    def _refuse(self, manifest: Manifest, error: ApiError) -> None:
-        """An invalid object concerns its own gang. Any other refusal would meet all objects."""
-        _complain(manifest.body["metadata"]["annotations"][OWNER], manifest.kind.name, str(error))
-        if error.status != HTTPStatus.UNPROCESSABLE_ENTITY:
-            self._refused_at = time.monotonic()
+        if not existing:
+            await self._limiter.spend()
+            if self._is_closed:
+                return
+            await self._client.post(kind.path(self._namespace), body)
+        if kind is POD and not (existing and existing.status.conditions):
+            await self._limiter.spend()
+            path = f"{POD.path(self._namespace, name)}/status"
+            await self._client.patch(
+                path, requests.unschedulable_patch(time.time()), STRATEGIC_PATCH
+            )
 
     async def _delete(self, kind: Kind, item: RequestObject) -> None:
         await self._limiter.spend()
@@ -167,8 +170,3 @@ class RequestObjects:
         except ApiError as error:
             if error.status != HTTPStatus.NOT_FOUND:
                 raise
-
-
-@lru_cache(maxsize=1024)  # Each complaint is logged once.
-def _complain(gang: str, kind: str, problem: str) -> None:
-    log.warning("cannot ask for nodes for %s with a %s: %s", gang, kind, problem)
