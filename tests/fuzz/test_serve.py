@@ -1,5 +1,6 @@
 """Nothing that the API server accepts may end `serve`, make it fail on an object, or hold it up."""
 
+import math
 import os
 import re
 import sys
@@ -23,6 +24,10 @@ from tests.support.manifests import node, pod, priority_class, queue
 
 OBJECTS = int(os.environ.get("GANGLINE_TEST_FUZZ_OBJECTS", "400"))
 SEED = int(os.environ.get("GANGLINE_TEST_FUZZ_SEED", "1"))
+# The API server's memory grows by about a gigabyte for each thousand of these objects, so a long
+# run is made of rounds, each with a seed and an API server of its own.
+_OBJECTS_PER_ROUND = min(OBJECTS, 5000)
+_SEEDS = range(SEED, SEED + math.ceil(OBJECTS / _OBJECTS_PER_ROUND))
 _KEY = "fuzz"
 _FUZZERS = 6
 _STEPS_PER_BYSTANDER = 25
@@ -113,10 +118,11 @@ def take_steps(fuzzer):
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(400 + OBJECTS)
-def test_no_object_ends_serve_or_holds_it_up(cluster, serve):
+@pytest.mark.timeout(400 + _OBJECTS_PER_ROUND)
+@pytest.mark.parametrize("seed", _SEEDS)
+def test_no_object_ends_serve_or_holds_it_up(cluster, serve, seed):
     onlooker, api, began = Onlooker(cluster, serve), Live(cluster), time.monotonic()
-    fuzzers = [Fuzzer(SEED, api, 0.1, number, _FUZZERS) for number in range(_FUZZERS)]
+    fuzzers = [Fuzzer(seed, api, 0.1, number, _FUZZERS) for number in range(_FUZZERS)]
     cluster.each(Fuzzer.furnish, fuzzers)
     for turn in count(1):
         cluster.each(take_steps, fuzzers)
@@ -126,7 +132,7 @@ def test_no_object_ends_serve_or_holds_it_up(cluster, serve):
             for name in ("accepted", "edited", "refused")
         )
         assert not api.webhook_failures
-        is_over = accepted.total() >= OBJECTS
+        is_over = accepted.total() >= _OBJECTS_PER_ROUND
         if is_over or turn % _BYSTANDERS_PER_LOOK == 0:
             onlooker.ask_questions(fuzzers[0].chance, fuzzers[0].damaged_job())
             api.collect_garbage()
