@@ -3,6 +3,7 @@
 import asyncio
 import fcntl
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -12,14 +13,10 @@ from pathlib import Path
 from gangline.errors import GanglineError, InputError
 
 FOLDER_VARIABLE = "GANGLINE_BIN_DIR"
+VERSION_VARIABLE = "GANGLINE_KUBERNETES_VERSION"
 
 _PROGRAMS = ("etcd", "kube-apiserver", "kube-controller-manager", "kubectl")
-_KUBERNETES = "1.34"
-_PACKAGES = (
-    f"kubernetes-server {_KUBERNETES}.*",
-    f"kubernetes-client {_KUBERNETES}.*",
-    "etcd >=3.4.16",
-)
+_DEFAULT_VERSION = "1.34"
 _INSTALL_SECONDS = 900
 _SOLVE_SECONDS = 120
 
@@ -32,14 +29,17 @@ def find_binaries(folder: Path | None = None) -> Path:
         if missing := _missing(folder):
             raise InputError(f"{folder} lacks {', '.join(missing)}; name a folder that has them")
         return folder.resolve()
+    version = os.environ.get(VERSION_VARIABLE) or _DEFAULT_VERSION
+    if not re.fullmatch(r"1\.[0-9]+", version):
+        raise InputError(f"{VERSION_VARIABLE} is {version!r}; give a minor version, such as 1.30")
     cache = cache_folder()
-    prefix = cache / f"kubernetes-{_KUBERNETES}"
+    prefix = cache / f"kubernetes-{version}"
     try:
         cache.mkdir(parents=True, exist_ok=True)
         with (cache / "lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not (prefix / "installed").exists() or _missing(prefix / "bin"):
-                _install(prefix)
+                _install(prefix, version)
     except OSError as error:
         raise _unavailable(f"{error.filename or cache}: {error.strerror}") from error
     return prefix / "bin"
@@ -53,13 +53,14 @@ def _missing(folder: Path) -> list[str]:
     return [name for name in _PROGRAMS if not shutil.which(name, path=folder)]
 
 
-def _install(prefix: Path) -> None:
-    print(f"Installing Kubernetes {_KUBERNETES} and etcd into {prefix}, once.", file=sys.stderr)
+def _install(prefix: Path, version: str) -> None:
+    print(f"Installing Kubernetes {version} and etcd into {prefix}, once.", file=sys.stderr)
+    packages = f"kubernetes-server {version}.*", f"kubernetes-client {version}.*", "etcd >=3.4.16"
     shutil.rmtree(prefix, ignore_errors=True)
     # py-rattler can crash after doing its work, so it gets a process, and its work is checked.
     try:
         result = subprocess.run(
-            [sys.executable, "-P", "-m", __name__, prefix],
+            [sys.executable, "-P", "-m", __name__, prefix, *packages],
             stdout=subprocess.PIPE,
             text=True,
             timeout=_INSTALL_SECONDS,
@@ -98,7 +99,7 @@ async def _download(prefix: Path, specs: Sequence[str]) -> None:
 
 if __name__ == "__main__":
     try:
-        asyncio.run(_download(Path(sys.argv[1]), sys.argv[2:] or _PACKAGES))
+        asyncio.run(_download(Path(sys.argv[1]), sys.argv[2:]))
         print("done", flush=True)
     except (Exception, KeyboardInterrupt) as failure:
         print(str(failure) or "conda-forge does not answer", flush=True)
