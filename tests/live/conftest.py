@@ -33,6 +33,12 @@ def cluster(folder):
 
 
 @pytest.fixture
+def dra(cluster):
+    if not cluster.call("GET", "/apis/resource.k8s.io/v1", allow=[404]):
+        pytest.skip("this API server does not serve resource.k8s.io/v1")
+
+
+@pytest.fixture
 def serve(cluster, tmp_path):
     started = []
 

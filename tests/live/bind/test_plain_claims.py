@@ -1,5 +1,7 @@
 """Plain requests on a DRA node, against an API server that has their feature gate on."""
 
+import subprocess
+
 import pytest
 
 from gangline.sandbox import control_plane
@@ -15,6 +17,9 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture
 def cluster(binaries, tmp_path, monkeypatch):
+    flags = subprocess.check_output([binaries / "kube-apiserver", "--help"], text=True)
+    if "DRAExtendedResource" not in flags:
+        pytest.skip("this API server has no feature gate DRAExtendedResource")
     usual, gate = control_plane._api_server, "--feature-gates=DRAExtendedResource=true"
     monkeypatch.setattr(control_plane, "_api_server", lambda *given: [*usual(*given), gate])
     with api_server(Folder(tmp_path / "gated"), binaries) as cluster:

@@ -25,6 +25,8 @@ from tests.support.cluster import kubeconfig_as, scheduled
 from tests.support.commands import eventually
 from tests.support.manifests import gang, node
 
+pytestmark = pytest.mark.usefixtures("dra")
+
 SCHEDULERS = ("default-scheduler", "gangline")
 SELECTORS = (
     f"{OF}.type == 'gpu'",
