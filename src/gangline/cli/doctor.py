@@ -8,7 +8,8 @@ from gangline.cli.options import Connection, Format, Output
 def doctor(output: Output = Format.TEXT, connection: Connection = Connection()) -> None:
     """Look over the cluster, changing nothing. Exits 1 if it finds a problem."""
     from gangline.cli import printing
-    from gangline.client.doctor import Level, examine
+    from gangline.client.doctor.examine import examine
+    from gangline.client.doctor.findings import Level
 
     findings = connection.run(examine)
     if output is Format.JSON:

@@ -7,6 +7,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from contextlib import AsyncExitStack, suppress
 from http import HTTPStatus
 from typing import Self
+from urllib.parse import urlsplit
 
 import aiohttp
 import msgspec
@@ -18,6 +19,7 @@ from gangline.kube.http.dial import CONNECT_SECONDS, USER_AGENT
 from gangline.kube.http.pool import Pool
 from gangline.kube.http.request import Request
 from gangline.kube.http.response import Response
+from gangline.kube.proxies import proxy_for
 
 APPLY_PATCH = "application/apply-patch+yaml"
 MERGE_PATCH = "application/merge-patch+json"
@@ -279,14 +281,17 @@ def _refusal(response: Response, body: bytes) -> ApiError:
 
 async def first_contact(client: Client) -> None:
     """Fail early if the API server is not there, or refuses us. Later outages are waited out."""
+    advice = "check --kubeconfig and --context"
+    if (proxy := client.credentials.proxy) and proxy == proxy_for(client.server):
+        advice += f", or add {urlsplit(client.server).hostname} to NO_PROXY"
     try:
         async with asyncio.timeout(_FIRST_CONTACT_SECONDS):
             await client.get("/api")
     except TimeoutError:
         raise GanglineError(
-            f"the API server at {client.server} does not answer; check --kubeconfig and --context"
+            f"the API server at {client.server} does not answer; {advice}"
         ) from None
     except ApiError as error:
         if error.status in (0, 401, 403):
             refusal = f"the API server at {client.server} refused us: " if error.status else ""
-            raise GanglineError(f"{refusal}{error}; check --kubeconfig and --context") from error
+            raise GanglineError(f"{refusal}{error}; {advice}") from error

@@ -1,6 +1,7 @@
 """Which proxy the environment names for a URL, by the rules that kubectl follows."""
 
 import os
+from collections.abc import Mapping
 from contextlib import suppress
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 from urllib.parse import urlsplit
@@ -9,21 +10,21 @@ from gangline.kube.addresses import is_loopback
 from gangline.kube.http.request import Address
 
 
-def proxy_for(url: str) -> str | None:
+def proxy_for(url: str, variables: Mapping[str, str] = os.environ) -> str | None:
     """The URL of the proxy, or None to connect directly."""
     try:
         server = Address.of(url, "server")
     except OSError:
         return None  # Connecting will say what is wrong with the URL.
-    proxy = _variable("HTTPS_PROXY" if server.has_tls else "HTTP_PROXY")
-    exceptions = _variable("NO_PROXY").lower().split(",")
+    proxy = _variable(variables, "HTTPS_PROXY" if server.has_tls else "HTTP_PROXY")
+    exceptions = _variable(variables, "NO_PROXY").lower().split(",")
     if not proxy or is_loopback(server.host) or any(_covers(e.strip(), server) for e in exceptions):
         return None
     return proxy if "://" in proxy else f"http://{proxy}"
 
 
-def _variable(name: str) -> str:
-    return os.environ.get(name) or os.environ.get(name.lower(), "")
+def _variable(variables: Mapping[str, str], name: str) -> str:
+    return variables.get(name) or variables.get(name.lower(), "")
 
 
 def _covers(entry: str, server: Address) -> bool:

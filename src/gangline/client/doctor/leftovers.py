@@ -1,20 +1,22 @@
-"""Finds harmful leftovers of a stopped scheduler or a faulty operator, for `doctor`."""
+"""Finds harmful leftovers of a stopped scheduler or a faulty operator."""
 
 import time
 from collections import defaultdict
-from collections.abc import Container, Iterator
+from collections.abc import AsyncIterator, Container, Iterable, Iterator
+from contextlib import suppress
 
-import msgspec
-from msgspec import field
-
+from gangline.client.doctor.cluster import Cluster
+from gangline.client.doctor.findings import Verdict, ok, problem
+from gangline.client.doctor.hooks import configurations, is_answered
+from gangline.client.doctor.neighbours import alive, is_led, kueues_webhooks
 from gangline.dialects.core import keys
-from gangline.dialects.core.objects import POD, Fields, Object, PodObject
+from gangline.dialects.core.objects import POD, PodObject
 from gangline.dialects.core.store import Store
 from gangline.dialects.reader.owners import ancestors, named_group
 from gangline.dialects.registry import OWNER_KINDS
 from gangline.dialects.schedulers.kueue.objects import CONTROLLER as KUEUE
 from gangline.dialects.schedulers.volcano.spec import CONTROLLER as VOLCANO
-from gangline.kube.client import Client
+from gangline.kube.client import ApiError
 from gangline.live.watch.lists import Listing
 from gangline.model.explanation import listed
 
@@ -23,64 +25,48 @@ _OLD_ENOUGH = 600.0
 _FINALIZERS = {"kueue.x-k8s.io/": KUEUE, "volcano.sh/": VOLCANO, "kai.scheduler/": "kai-scheduler"}
 
 
-class _Service(Fields):
-    """The Service that a webhook calls."""
-
-    namespace: str
-    name: str
+async def groups(cluster: Cluster) -> AsyncIterator[Verdict]:
+    for each in _verdicts(_leaked(await cluster.listing())):
+        yield each
 
 
-class _Target(Fields):
-    """A webhook's `clientConfig`."""
-
-    service: _Service | None = None
-    url: str = ""
-
-
-class _Webhook(Fields):
-    """One webhook of a configuration."""
-
-    client_config: _Target
-    failure_policy: str = "Fail"
+async def finalizers(cluster: Cluster) -> AsyncIterator[Verdict]:
+    running = await alive(cluster)
+    with suppress(ApiError):  # Only its webhooks show a Kueue that is in an unusual namespace.
+        for _, service in await kueues_webhooks(cluster):
+            if await is_answered(cluster, service):
+                running.add(KUEUE)
+    for each in _verdicts(_stuck(await cluster.listing(), running)):
+        yield each
 
 
-class _Configuration(Object):
-    """A MutatingWebhookConfiguration or a ValidatingWebhookConfiguration."""
-
-    webhooks: list[_Webhook] = []
-
-
-class _Configurations(Fields):
-    """A list of webhook configurations."""
-
-    items: list[_Configuration] = []
+async def of_gangline(cluster: Cluster) -> AsyncIterator[Verdict]:
+    listing = await cluster.listing()
+    for each in _verdicts(() if await is_led(cluster) else _dependents(listing)):
+        yield each
 
 
-class _Readiness(Fields):
-    """An endpoint's `conditions`."""
-
-    ready: bool = True
-
-
-class _Endpoint(Fields):
-    """One endpoint of an EndpointSlice."""
-
-    conditions: _Readiness = field(default_factory=_Readiness)
-
-
-class _Slice(Fields):
-    """An EndpointSlice."""
-
-    endpoints: list[_Endpoint] | None = None
+async def webhooks(cluster: Cluster) -> AsyncIterator[Verdict]:
+    """Report the webhooks that fail closed, and whose Service has no ready endpoint."""
+    problems = []
+    for plural, item in await configurations(cluster):
+        closed = (each.client_config for each in item.webhooks if each.failure_policy == "Fail")
+        services = {str(each.service): each.service for each in closed if each.service}
+        problems += [
+            f"{item.metadata.name} refuses all that it matches, since nothing answers for "
+            f"{name}; `kubectl delete {plural} {item.metadata.name}`"
+            for name, service in sorted(services.items())
+            if not await is_answered(cluster, service)
+        ]
+    for each in _verdicts(problems):
+        yield each
 
 
-class _Slices(Fields):
-    """A list of EndpointSlices."""
-
-    items: list[_Slice] = []
+def _verdicts(problems: Iterable[str]) -> list[Verdict]:
+    return [*map(problem, problems)] or [ok("none is left behind")]
 
 
-def groups(listing: Listing) -> Iterator[str]:
+def _leaked(listing: Listing) -> Iterator[str]:
     """Report leaked PodGroups. Volcano counts a group against its queue as long as it exists."""
     store = Store()
     used = set()
@@ -104,14 +90,14 @@ def groups(listing: Listing) -> Iterator[str]:
         yield f"PodGroups with no pods, and no job to make any: {listed(leaked)}; delete them"
 
 
-def finalizers(listing: Listing, alive: Container[str]) -> Iterator[str]:
-    """Report the finalizers of other schedulers that are not `alive` to remove them."""
+def _stuck(listing: Listing, running: Container[str]) -> Iterator[str]:
+    """Report the finalizers of other schedulers that are not `running` to remove them."""
     holders: defaultdict[str, list[str]] = defaultdict(list)
     for kind, items in listing.items():
         for meta in (item.metadata for item in items):
             for finalizer in meta.finalizers:
                 owners = (name for part, name in _FINALIZERS.items() if part in finalizer)
-                if any(owner not in alive for owner in owners):
+                if any(owner not in running for owner in owners):
                     name = "/".join(filter(None, (meta.namespace, meta.name)))
                     holders[finalizer].append(f"{kind.name} {name}")
     for finalizer, names in sorted(holders.items()):
@@ -121,8 +107,8 @@ def finalizers(listing: Listing, alive: Container[str]) -> Iterator[str]:
         )
 
 
-def of_gangline(listing: Listing) -> Iterator[str]:
-    """Report the jobs and pods that depend on Gangline. Call it only while no Gangline runs."""
+def _dependents(listing: Listing) -> Iterator[str]:
+    """Report the jobs and pods that depend on Gangline."""
     found: defaultdict[str, list[str]] = defaultdict(list)
     for item in (each for items in listing.values() for each in items):
         meta, name = item.metadata, f"{item.metadata.namespace}/{item.metadata.name}"
@@ -138,28 +124,3 @@ def of_gangline(listing: Listing) -> Iterator[str]:
         ):
             found["{} wait for a Gangline; submit them again for another scheduler"].append(name)
     yield from (message.format(listed(names)) for message, names in found.items())
-
-
-async def webhooks(client: Client) -> list[str]:
-    """Report the webhooks that fail closed, and whose Service has no ready endpoint."""
-    problems = []
-    for sort in ("mutating", "validating"):
-        plural = f"{sort}webhookconfigurations"
-        body = await client.get(f"/apis/admissionregistration.k8s.io/v1/{plural}")
-        for item in msgspec.json.decode(body, type=_Configurations).items:
-            closed = (each.client_config for each in item.webhooks if each.failure_policy == "Fail")
-            services = {(s.namespace, s.name) for each in closed if (s := each.service)}
-            problems += [
-                f"{item.metadata.name} refuses all that it matches, since nothing answers for "
-                f"{namespace}/{name}; `kubectl delete {plural} {item.metadata.name}`"
-                for namespace, name in sorted(services)
-                if not await _is_answered(client, namespace, name)
-            ]
-    return problems
-
-
-async def _is_answered(client: Client, namespace: str, name: str) -> bool:
-    path = f"/apis/discovery.k8s.io/v1/namespaces/{namespace}/endpointslices"
-    body = await client.get(path, {"labelSelector": f"kubernetes.io/service-name={name}"})
-    slices = msgspec.json.decode(body, type=_Slices).items
-    return any(each.conditions.ready for part in slices for each in part.endpoints or ())
