@@ -8,7 +8,7 @@ import yaml
 from gangline.client.session import Session
 from gangline.dialects.native.server_address import ServerAddress
 from gangline.errors import GanglineError
-from gangline.kube.client import Client
+from gangline.kube.client import Client, first_contact
 from gangline.kube.credentials import Login
 from gangline.kube.proxies import proxy_for
 from tests.kube.wire import OK, Server, Tunnel, client_of, reply
@@ -97,3 +97,11 @@ async def test_serve_is_asked_through_the_proxy_which_sees_no_token(monkeypatch)
     (asked,) = proxy.heard
     assert asked.line == "CONNECT serve.test:443 HTTP/1.1"
     assert "X-Gangline-Token" not in asked.headers
+
+
+async def test_a_proxy_that_bars_the_api_server_is_met_with_advice(monkeypatch, tmp_path):
+    async with Server(reply(403)) as proxy:
+        monkeypatch.setenv("HTTPS_PROXY", proxy.url)
+        async with Client(login(tmp_path, server="https://api.test").load) as client:
+            with pytest.raises(GanglineError, match=r"add api\.test to NO_PROXY"):
+                await first_contact(client)

@@ -33,7 +33,9 @@ class Report(list):
 def doctor(cluster):
     def doctor(kubeconfig=cluster.folder.kubeconfig):
         access = Access(kubeconfig, namespace=cluster.namespace, state_namespace=cluster.namespace)
-        return Report(run_in(access, examine))
+        report = Report(run_in(access, examine))
+        print(*(f"{each.level} {each.topic}: {each.message}" for each in report), sep="\n")
+        return report
 
     return doctor
 
@@ -42,7 +44,7 @@ def taint(key, value=""):
     return {"key": key, "value": value, "effect": "NoSchedule"}
 
 
-def hook(name, **service):
+def hook(name, /, **service):
     target = {"clientConfig": {"service": service}, "failurePolicy": "Ignore"}
     return {"name": name, **target, "sideEffects": "None", "admissionReviewVersions": ["v1"]}
 
@@ -54,8 +56,7 @@ def secret(name, files):
 
 def test_it_tells_what_keeps_jobs_from_the_gpus(cluster, doctor, token, tmp_path):
     policy = resource("nvidia.com/v1", "ClusterPolicy", "gpus", spec={"cdi": {"enabled": True}})
-    path = "/validate-kueue-x-k8s-io-v1beta2-workload"
-    kueue = [hook("vworkload.kb.io", namespace="batch", name="queues", path=path)]
+    kueue = [hook("vclusterqueue.kb.io", namespace="batch", name="queues")]
     cluster.create(
         node("cloud", labels=H100, taints=[taint("sku", "gpu"), taint(GPU, "present")]),
         node("bare", gpus=2, taints=[taint("node.kubernetes.io/unreachable")]),
@@ -144,6 +145,7 @@ def test_it_says_which_of_the_chart_s_values_to_set(cluster, doctor, release):  
     cluster.add_namespace("nvidias")
     operator = pod("operator", containers=[container(image="nvcr.io/nvidia/gpu-operator:v25")])
     operator["metadata"]["namespace"] = "nvidias"
+    del operator["spec"]["schedulerName"]
     cluster.create(operator)
     proxied = {"envFrom": [{"configMapRef": {"name": "proxy"}}]}
     release(

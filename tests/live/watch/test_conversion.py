@@ -3,7 +3,7 @@
 import pytest
 import yaml
 
-from tests.support.commands import eventually, gangline_json
+from tests.support.commands import eventually, gangline, gangline_json
 from tests.support.jobs import cluster_queue, quota
 from tests.support.manifests import node, pod, resource
 
@@ -35,5 +35,7 @@ def test_the_stored_version_is_read_and_scheduling_goes_on(cluster, serve, unins
         assert "gangline_unlisted{" not in metrics
         queues = gangline_json("queues", "--kubeconfig", cluster.folder.kubeconfig)["queues"]
         assert "team" in [each["name"] for each in queues]
+        report = gangline("doctor", "--kubeconfig", cluster.folder.kubeconfig).stdout
+        assert "clusterqueues.kueue.x-k8s.io cannot be converted" in report
     finally:
         cluster.patch(CRD, {"spec": {"conversion": {"strategy": "None", "webhook": None}}})

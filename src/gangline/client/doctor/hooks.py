@@ -14,7 +14,6 @@ class Service(Fields):
 
     namespace: str
     name: str
-    path: str = ""
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}"
@@ -30,6 +29,7 @@ class Target(Fields):
 class Webhook(Fields):
     """One webhook of a configuration."""
 
+    name: str
     client_config: Target
     failure_policy: str = "Fail"
 

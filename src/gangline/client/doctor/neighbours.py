@@ -23,8 +23,8 @@ _OPERATORS = re.compile(
     "kuberay|mpi-operator|training-operator|trainer-controller|jobset|/lws|spark-operator|"
     "gpu-operator|k8s-device-plugin|dra-driver|/kueue|volcanosh/|yunikorn|kai-scheduler|hami"
 )
-# Kueue's webhooks have paths such as /validate-kueue-x-k8s-io-v1beta2-workload, under any name.
-_KUEUES_PATH = "-kueue-x-k8s-io-"
+# A chart's release gives a configuration its name, but not the webhooks in it.
+_KUEUES_WEBHOOKS = ("mclusterqueue.kb.io", "vclusterqueue.kb.io")
 
 
 async def alive(cluster: Cluster) -> set[str]:
@@ -62,7 +62,7 @@ async def kueues_webhooks(cluster: Cluster) -> list[tuple[str, Service]]:
         item.metadata.name: service
         for _, item in await configurations(cluster)
         for each in item.webhooks
-        if (service := each.client_config.service) and _KUEUES_PATH in service.path
+        if (service := each.client_config.service) and each.name in _KUEUES_WEBHOOKS
     }
     return list(found.items())
 

@@ -70,7 +70,7 @@ async def api_port(cluster: Cluster) -> AsyncIterator[Verdict]:
     except TimeoutError:
         yield await _unreached(cluster, "api", "there is no answer")
     except ApiError as error:
-        if error.status < HTTPStatus.INTERNAL_SERVER_ERROR:
+        if error.status != HTTPStatus.NOT_FOUND and error.status < HTTPStatus.INTERNAL_SERVER_ERROR:
             raise
         yield await _unreached(cluster, "api", str(error))
     else:
