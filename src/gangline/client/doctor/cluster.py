@@ -113,7 +113,7 @@ class Cluster:
     async def serves(self, *versions: str) -> bool:
         """Whether any of these API groups, or versions of one, is served."""
         for version in versions:
-            if version == "v1" or await self.find(f"/apis/{version}", Fields):
+            if version == "v1" or await self.find(f"/apis/{version}", Fields) is not None:
                 return True
         return False
 
