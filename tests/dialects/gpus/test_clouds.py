@@ -38,6 +38,13 @@ def read(labels, gpus=8):
         (AKS | {TYPE: "Standard_NC40ads_H100_v5"}, "NVIDIA-H100-NVL", 95830),
         (AKS | {TYPE: "Standard_ND96isr_H100_v5"}, H100, 81559),
         (AKS | {AZURE + "gpu-name": "T4"}, "Tesla-T4", 15360),
+        ({GKE + "accelerator": "nvidia-gb300"}, "NVIDIA-GB300", 284208),
+        ({TYPE: "g7.2xlarge"}, "NVIDIA-RTX-PRO-4500-Blackwell-Server-Edition", 32623),
+        (
+            {AWS + "gpu-name": "rtx-pro-server-6000"},
+            "NVIDIA-RTX-PRO-6000-Blackwell-Server-Edition",
+            97887,
+        ),
         (AKS, "", 0),
         ({TYPE: "m5.large"}, "", 0),
         ({GKE + "accelerator": "nvidia-z900-500gb"}, "NVIDIA-Z900-500GB", 476837),

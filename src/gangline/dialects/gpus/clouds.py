@@ -120,11 +120,14 @@ _TABLE = (
         "p6e-gb200",
         "a4x-highgpu-* standard_nd*_gb200_v6",
     ),
+    _Row("NVIDIA-GB300", 284208, "nvidia-gb300"),
+    _Row("NVIDIA-RTX-PRO-4500-Blackwell-Server-Edition", 32623, "", "rtx-pro-4500", "g7"),
     _Row(
         "NVIDIA-RTX-PRO-6000-Blackwell-Server-Edition",
         97887,
         "nvidia-rtx-pro-6000",
-        families="g7e",
+        "rtx-pro-server-6000",
+        "g7e",
     ),
 )
 
