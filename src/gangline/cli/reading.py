@@ -82,7 +82,8 @@ def free(
 ) -> None:
     """Show the largest job that could start now, by GPU model."""
     from gangline.cli import job_table, printing
-    from gangline.client import reading
+    from gangline.client import defaults, reading
+    from gangline.inputs.tolerations import read_tolerations
     from gangline.model.facts import Terms
     from gangline.views import free as room
 
@@ -90,10 +91,11 @@ def free(
     if limit == 0:
         raise InputError("--time leaves no time; write it like 2h")
     terms = Terms(queue, time_limit=limit, preemptible=preemptible or None)
+    taints = defaults.saved_tolerations()
     if view := _recorded(recording):
-        found = room.free(view, connection.namespace or "default", terms)
+        found = room.free(view, connection.namespace or "default", terms, read_tolerations(taints))
     else:
-        found = connection.run(lambda session: reading.free(session, terms))
+        found = connection.run(lambda session: reading.free(session, terms, taints))
     if output is Format.JSON:
         printing.print_json(found)
     else:

@@ -60,6 +60,10 @@ def spec_of(given: Mapping[str, Any], command: Sequence[str], *, alone: bool = F
     return JobSpec(fields.pop("image", ""), command, env=variables, **fields)
 
 
+def saved_tolerations() -> list[str]:
+    return list(_merged({}).get("tolerations", ()))
+
+
 def save(given: Mapping[str, Any]) -> Path:
     if given.get("name") or given.get("array"):
         raise InputError("--name and --array belong to one job, and cannot be saved")

@@ -7,12 +7,13 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from gangline.client.code import packed
-from gangline.client.spec import JobSpec, parse_array, parse_toleration
+from gangline.client.spec import JobSpec, parse_array
 from gangline.dialects.core import keys
 from gangline.dialects.core.objects import Json
 from gangline.dialects.framework.queue import quantity
 from gangline.dialects.gpus.fractions import parse_mib
 from gangline.errors import InputError
+from gangline.inputs.tolerations import parse_toleration
 from gangline.model.quantity import CPU, GPU, MEMORY, MIB, parse_amount, parse_span
 from gangline.model.shape import GpuChoice
 from gangline.views.free import Model

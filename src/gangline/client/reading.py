@@ -1,6 +1,6 @@
 """Puts questions about a cluster to `serve` or, if it does not answer, to a local engine."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import TypeVar
 
@@ -8,6 +8,7 @@ from gangline.client.finding import list_namespace
 from gangline.client.session import Session, Unanswered
 from gangline.client.why import as_stored
 from gangline.dialects.core.objects import Json, PodObject
+from gangline.inputs.tolerations import read_tolerations
 from gangline.live.watch.snapshot import surveyed
 from gangline.model import replace
 from gangline.model.facts import Terms
@@ -33,15 +34,21 @@ async def jobs(session: Session, namespace: str, recent: float) -> Jobs:
     return await _as_stored(session, namespace, recent)
 
 
-async def free(session: Session, terms: Terms | None) -> room.Free:
+async def free(session: Session, terms: Terms | None, taints: Sequence[str] = ()) -> room.Free:
+    """`taints` are those that the job would tolerate, spelled as for `run --toleration`."""
+    tolerations = read_tolerations(taints)
     params = {"sizes": "false"}
     if terms:
         params = {"queue": terms.queue, "preemptible": str(terms.preemptible).lower()}
         if terms.time_limit:
             params["time"] = f"{terms.time_limit:f}"
+        if taints:
+            params["tolerations"] = ",".join(taints)
     namespace = session.namespace
     route = f"namespaces/{namespace}/free"
-    return await _ask(session, route, room.Free, lambda v: room.free(v, namespace, terms), params)
+    return await _ask(
+        session, route, room.Free, lambda v: room.free(v, namespace, terms, tolerations), params
+    )
 
 
 async def preview(session: Session, job: Json, *, brief: bool) -> trial.Preview:

@@ -9,17 +9,12 @@ from typing import get_type_hints
 import msgspec
 
 from gangline.errors import ArgumentError, InputError
+from gangline.inputs.tolerations import parse_toleration
 from gangline.model.facts import MAX_GANG_PODS
 from gangline.model.quantity import parse_milli, parse_span
 
 _LABEL = re.compile("[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 _LONGEST_NAME = 52  # Each pod's host name adds its index.
-_WORD = "[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
-_TAINT = re.compile(
-    f"(?P<key>(?:[a-z0-9](?:[-a-z0-9.]{{0,251}}[a-z0-9])?/)?{_WORD})"
-    f"(?:=(?P<value>(?:{_WORD})?))?"
-    "(?::(?P<effect>NoSchedule|PreferNoSchedule|NoExecute))?"
-)
 _ARRAY_PART = re.compile(r"([0-9]{1,9})(?:-([0-9]{1,9})(?::([1-9][0-9]{0,8}))?)?")
 
 
@@ -139,16 +134,6 @@ def parse_array(text: str) -> tuple[list[int], int]:
         raise InputError(f"--array has over {MAX_GANG_PODS:,} tasks; split it")
     tasks = sorted({task for each in ranges for task in each})
     return tasks, min(int(limit or len(tasks)), len(tasks))
-
-
-def parse_toleration(text: str) -> dict[str, str]:
-    """A pod's toleration of a taint, which is spelled as for `kubectl taint`."""
-    if not (taint := _TAINT.fullmatch(text)):
-        raise InputError(
-            f"--toleration is {text!r}; write it like sku, sku=gpu or sku=gpu:NoSchedule"
-        )
-    parts = {name: part for name, part in taint.groupdict().items() if part is not None}
-    return parts | {"operator": "Equal" if "value" in parts else "Exists"}
 
 
 def checked_name(name: str, what: str) -> str:

@@ -57,7 +57,9 @@ class Free(Struct, frozen=True):
     """Why the queue would take no job at all."""
 
 
-def free(view: View, namespace: str, terms: Terms | None) -> Free:
+def free(
+    view: View, namespace: str, terms: Terms | None, tolerations: tuple[Toleration, ...] = ()
+) -> Free:
     """What is free for a job on these terms, by GPU model.
 
     With no terms, no size is tried, and only the GPUs that `run` asks for are listed.
@@ -97,7 +99,7 @@ def free(view: View, namespace: str, terms: Terms | None) -> Free:
             kind,
         )
         if terms:
-            model.sizes.extend(_sizes(view, gang, model, spare))
+            model.sizes.extend(_sizes(view, gang, model, spare, tolerations))
         models.append(model)
     refusal = view.engine.refusal(gang) if terms else None
     return Free(models, timestamp(view.now), view.foreign, str(refusal or ""))
@@ -130,7 +132,9 @@ def _rounded(amount: float, unit: int, fine: int) -> int:
     return int(amount // step * step)
 
 
-def _sizes(view: View, gang: Gang, model: Model, spare: list[int]) -> list[Size]:
+def _sizes(
+    view: View, gang: Gang, model: Model, spare: list[int], tolerations: tuple[Toleration, ...]
+) -> list[Size]:
     """The most pods that could start, for the widest pod and each power of two GPUs below it."""
     widest, kind = max(spare), model.resource
     sizes = []
@@ -138,7 +142,9 @@ def _sizes(view: View, gang: Gang, model: Model, spare: list[int]) -> list[Size]
         shape = Shape(
             resources({kind: gpus, CPU: gpus * model.cpu, MEMORY: gpus * model.memory, PODS: 1}),
             nodes=NodeRules(
-                gpu_models=(model.model,), tolerations=(Toleration(kind),), gpus=GpuChoice()
+                gpu_models=(model.model,),
+                tolerations=(Toleration(kind), *tolerations),
+                gpus=GpuChoice(),
             ),
         )
         pod = Pod("", gang.key.namespace, "", shape, gang=gang.key, tenure=Tenure(grace=_GRACE))

@@ -12,6 +12,7 @@ from aiohttp import web
 from gangline.dialects.core.objects import Json
 from gangline.dialects.framework.terms import parse_time_limit
 from gangline.errors import GanglineError, InputError, NotFoundError
+from gangline.inputs.tolerations import read_tolerations
 from gangline.live.process.fork import ChildFailedError, in_child
 from gangline.live.serve import Service
 from gangline.model import replace
@@ -110,7 +111,9 @@ class Api:
                 time_limit=parse_time_limit(query["time"]) if "time" in query else None,
                 preemptible=query.get("preemptible") == "true" or None,
             )
-            return free(view, namespace, None if query.get("sizes") == "false" else terms)
+            tolerations = read_tolerations(filter(None, query.get("tolerations", "").split(",")))
+            wants_sizes = query.get("sizes") != "false"
+            return free(view, namespace, terms if wants_sizes else None, tolerations)
 
         return await self._answer(question)
 
