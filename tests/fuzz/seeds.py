@@ -222,6 +222,10 @@ class Seeds:
         scheduling = {"nodeSelector": {RACK: "r0"}, "tolerations": [{"key": "a"}]}
         return {"handler": "runc", "overhead": {"podFixed": {"cpu": "1"}}, "scheduling": scheduling}
 
+    def LimitRange(self, name):
+        sizes = {"default": {"cpu": "2"}, "defaultRequest": {"cpu": "1"}, "min": {"memory": "1Mi"}}
+        return {"spec": {"limits": [{"type": "Container", "max": {"memory": "64Gi"}, **sizes}]}}
+
     def ClusterPolicy(self, name):
         cdi = {"enabled": self._any((True, False))} | self._maybe(0.2, nriPluginEnabled=True)
         return {"spec": {"cdi": cdi, "operator": {"runtimeClass": self._name()}}}

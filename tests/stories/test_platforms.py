@@ -1,5 +1,6 @@
 """The first day on each managed platform, in a sandbox that is like it."""
 
+import json
 import urllib.request
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ from gangline.sandbox.folder import Folder
 from tests.support.cluster import Cluster
 from tests.support.commands import eventually, gangline, gangline_json
 from tests.support.manifests import GPU, job, pod
+from tests.test_admission_cases import case
 
 pytestmark = pytest.mark.slow
 
@@ -61,3 +63,23 @@ def test_a_plain_gpu_job_runs_and_shows_on_its_cards(platform, box, lab):
     lab.create(job("train", 2, 8, template={"tolerations": platform.tolerations}))
     eventually(lambda: len(busy_cards()) == 16)
     assert 'modelName="NVIDIA H100 80GB HBM3"' in busy_cards()[0]
+
+
+def test_a_researcher_looks_submits_and_cancels(platform, lab, ann):
+    tolerations = [f"--toleration={each['key']}={each['value']}" for each in platform.tolerations]
+    assert "H100" in ann("free")
+    size = "--pods", "2", "--gpus", "8"
+    said = ann("run", "--image", "i", "--name", "train", *size, *tolerations, "--", "sleep", "999")
+    assert "It starts now" in said
+    eventually(lambda: json.loads(ann("jobs", "-o", "json"))["jobs"][0]["state"] == "running")
+    assert "deleted Job train" in ann("cancel", "train")
+
+
+def test_kueues_job_and_a_late_role_get_the_toleration_that_their_pods_will(platform, lab):
+    jobs, (group, leader) = case("added-toleration"), case("added-toleration-late-role")
+    worker = group["spec"]["leaderWorkerTemplate"]["workerTemplate"]
+    for template in (*(each["spec"]["template"] for each in jobs), worker, leader):
+        template["spec"]["tolerations"] = platform.tolerations
+    lab.create(*case("kueue-queues"), *jobs, group, leader)
+    eventually(lambda: {n.partition("-")[0] for n in lab.bound()} == {"plain", "queued", "model"})
+    assert eventually(lambda: "Admitted" in dict(lab.events("Job", "queued")))

@@ -27,6 +27,7 @@ class Config(Struct, rename="camel", forbid_unknown_fields=True):
     shadow: bool | None = None
     node_taint: str | None = None
     namespaces: list[_Name] | None = msgspec.field(default=None, name="onlyNamespaces")
+    kueue_jobs: Literal["auto", "take", "leave"] | None = None
     order: Literal["backfill", "greedy", "strict"] | None = None
     eviction: bool | None = None
     max_evictions: Annotated[int, Meta(ge=0)] | None = msgspec.field(
@@ -35,6 +36,7 @@ class Config(Struct, rename="camel", forbid_unknown_fields=True):
     min_run_time: _Duration = None
     half_life: _Duration = None
     repair_deadline: _Duration = None
+    failing_nodes: Literal["rest", "avoid", "ignore"] | None = None
     accelerators: list[str] | None = None
     growable: dict[str, Any] | None = None
     keeper_image: str | None = None

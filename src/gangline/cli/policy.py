@@ -18,6 +18,14 @@ class OrderName(StrEnum):
     STRICT = "strict"
 
 
+class FailingNodesName(StrEnum):
+    """The choices of `--failing-nodes`."""
+
+    AUTO = "auto"
+    REST = "rest"
+    IGNORE = "ignore"
+
+
 def _name_accelerators(resources: list[str] | None) -> list[str] | None:
     """Have the flag take effect at once, before the command reads any node or pod."""
     from gangline.model.quantity import name_accelerators
@@ -73,17 +81,22 @@ class PolicyFlags(NamedTuple):
             help="How long a gang may stay below its minimum. [default: 5m]", metavar="DURATION"
         ),
     ] = None
+    failing_nodes: Annotated[
+        FailingNodesName | None,
+        Option(help="What becomes of a node on which jobs keep failing. [default: auto]"),
+    ] = None
     accelerators: Accelerators = None
     """These describe the cluster, and so are no part of `given`."""
 
     def given(self) -> dict[str, object]:
         """The flags that were given, as values for the fields of `Policy`."""
-        from gangline.model.policy import Order
+        from gangline.model.policy import FailingNodes, Order
 
         fields: dict[str, object] = {
             "order": self.order and Order(self.order),
             "eviction": False if self.max_evictions == 0 else self.eviction,
             "evictions_per_hour": self.max_evictions,
+            "failing_nodes": self.failing_nodes and FailingNodes(self.failing_nodes),
         }
         for name in ("min_run_time", "half_life", "repair_deadline"):
             if (text := getattr(self, name)) is not None:

@@ -1,6 +1,7 @@
 """`gangline serve`."""
 
 import re
+from enum import StrEnum
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -16,6 +17,14 @@ if TYPE_CHECKING:
     from gangline.live.webhook import Route
 
 _DOMAIN_NAME = r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?"
+
+
+class KueueJobsName(StrEnum):
+    """The choices of `--kueue-jobs`."""
+
+    AUTO = "auto"
+    TAKE = "take"
+    LEAVE = "leave"
 
 
 def _load(context: CommandContext, path: Path | None) -> Path | None:
@@ -79,6 +88,10 @@ def serve(
         list[str] | None,
         Option("--only-namespace", help="Serve only these. Repeatable.", metavar="NAME"),
     ] = None,
+    kueue_jobs: Annotated[
+        KueueJobsName,
+        Option(help="Whether to admit Kueue's jobs. With auto, only if Kueue is not installed."),
+    ] = KueueJobsName.AUTO,
     lease_name: Annotated[
         str | None,
         Option(
@@ -143,6 +156,7 @@ def serve(
     from gangline.dialects.core.keys import SCHEDULER_NAME
     from gangline.dialects.core.runtime_class import SharingSettings
     from gangline.dialects.reader.confinement import Confinement
+    from gangline.dialects.reader.other_schedulers import KueueJobs
     from gangline.inputs.growable import read_growable
     from gangline.kube.credentials import Login
     from gangline.live import serve as live
@@ -191,6 +205,7 @@ def serve(
         recount_seconds=_at_least(1, "--recount-interval", recount_interval),
         autoscaling=autoscaling,
         provision_seconds=_at_least(1, "--provision-timeout", provision_timeout),
+        kueue_jobs=KueueJobs(kueue_jobs),
     )
     if check:
         print("The settings are sound.")

@@ -4,6 +4,7 @@ from typing import Any
 
 from gangline.dialects.core.apps import APPS
 from gangline.dialects.core.disruption_budget import BUDGET
+from gangline.dialects.core.limit_range import LIMIT_RANGE
 from gangline.dialects.core.objects import CLAIM, NAMESPACE, NODE, POD, PRIORITY_CLASS, VOLUME, Kind
 from gangline.dialects.core.resource_quota import RESOURCE_QUOTA
 from gangline.dialects.core.runtime_class import RUNTIME_CLASS
@@ -85,6 +86,7 @@ SETTING_KINDS = frozenset(
     [
         PRIORITY_CLASS,
         RUNTIME_CLASS,
+        LIMIT_RANGE,
         CLUSTER_POLICY,
         TEMPLATE,
         DEVICE_CLASS,

@@ -71,7 +71,7 @@ class EngineState:
         census = Census()
         self.rate_limit = EvictionRateLimit(policy.evictions_per_hour)
         self.cycle_breaker = CycleBreaker()
-        self.health = NodeHealth(cluster, ledger)
+        self.health = NodeHealth(cluster, ledger, policy.failing_nodes)
         self.force_deleted = ForceDeleted(ledger)
 
         # The planners.

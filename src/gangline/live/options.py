@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gangline.dialects.core.keys import SCHEDULER_NAME
+from gangline.dialects.reader.other_schedulers import KueueJobs
 from gangline.live.webhook import Route
 from gangline.records.settings import Settings
 
@@ -26,6 +27,7 @@ class ServeOptions(NamedTuple):
     autoscaling: bool = True
     """Whether to make objects that ask for nodes, and to annotate the nodes that must stay."""
     provision_seconds: float = 900.0
+    kueue_jobs: KueueJobs = KueueJobs.AUTO
 
 
 def default_lease(settings: Settings) -> str:

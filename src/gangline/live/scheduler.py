@@ -7,7 +7,10 @@ import time
 from collections.abc import Iterable
 from contextlib import suppress
 
-from gangline.dialects.core.objects import NODE, POD, Kind, Metadata, Object, PodObject
+from gangline.dialects.core.amendments import SavedAmendments
+from gangline.dialects.core.limit_range import LIMIT_RANGE
+from gangline.dialects.core.objects import NAMESPACE, NODE, POD, Kind, Metadata, Object, PodObject
+from gangline.dialects.core.runtime_class import RUNTIME_CLASS
 from gangline.dialects.framework.job import JobDialect
 from gangline.dialects.reader.notices import notices_on
 from gangline.dialects.reader.reader import Reader
@@ -25,12 +28,13 @@ from gangline.live.bind.keepers import Keepers
 from gangline.live.bind.prebind import PreBinder
 from gangline.live.bind.resource_claims import Allocator
 from gangline.live.bind.volumes import Provisioner
+from gangline.live.jobs.dry_runs import DryRuns
 from gangline.live.jobs.evictor import Evictor
 from gangline.live.jobs.suspender import Suspender
 from gangline.live.jobs.volcano_controller import VolcanoController
 from gangline.live.options import ServeOptions
 from gangline.live.persist.history import HistoryWriter
-from gangline.live.persist.state import SavedState, StateStore
+from gangline.live.persist.state import MOST_BYTES_OF_AMENDMENTS, SavedState, StateStore
 from gangline.live.process import faults, heap, metrics
 from gangline.live.process.log import DecisionLog
 from gangline.live.status.estimates import advise
@@ -128,11 +132,15 @@ class Scheduler:
         self._controller = VolcanoController(
             client, reader, engine, tasks, self._is_deciding, set_aside
         )
-        self._detector = SchedulerDetector(client, names, self._stand_aside_for)
+        self._dry_runs = DryRuns(client, reader, tasks, self.wake.set)
+        self._detector = SchedulerDetector(
+            client, names, options.kueue_jobs, self._stand_aside_for, self._dry_runs.doubt
+        )
         self._webhook = Webhook(client, reader, settings, options.route) if options.route else None
         self._has_decided = self._draining = False
         self._last_pass_at = time.monotonic()
         self._recalled: Memory | None = None
+        self._recalled_amendments: SavedAmendments = ()
         self._owners_seen: dict[GangKey, None] = {}
         """The jobs and pod groups to review after the next pass, as an ordered set."""
         self._noticed: set[str] = set()
@@ -244,6 +252,10 @@ class Scheduler:
                 self._controller.review(dialect.key(item))
         elif kind is NODE:
             self._autoscaling.kept_nodes.see(item)
+        elif kind is NAMESPACE:  # Webhooks and plugins go by its labels and annotations.
+            self._dry_runs.doubt(item.metadata.name)
+        elif kind in (LIMIT_RANGE, RUNTIME_CLASS):
+            self._dry_runs.doubt(item.metadata.namespace)
         elif kind is LOCAL_QUEUE and self._has_decided:
             self._register_webhook()
         if kind in QUEUE_KINDS and type(item) is kind.fields:
@@ -304,6 +316,8 @@ class Scheduler:
                     # Learn the pods listed so far while the API server prepares the next page.
                     self._feed_engine(self.cache.take()[0])
                 await self._next_change()
+            self._feed_engine(self.cache.take()[0])
+        await self._dry_runs.start(self._recalled_amendments)
         await self._evictor.undo_half_evictions()
         for kind, dialect in OWNER_KINDS.items():
             self._owners_seen |= dict.fromkeys(map(dialect.key, self._reader.store.all(kind)))
@@ -335,6 +349,7 @@ class Scheduler:
         with suppress(ApiError):
             saved = await self._state_store.load()
             self._recalled = saved.memory if saved else None
+            self._recalled_amendments = saved.amendments if saved else ()
             return True
         return False
 
@@ -347,8 +362,11 @@ class Scheduler:
     async def _save(self) -> None:
         if self._is_deciding():  # Before its first pass, the engine lacks what was saved.
             with faults.contained("report", "the saved state"):
-                memory = self.engine.memory(time.time())
-                await self._state_store.save(SavedState(self._settings, memory))
+                memory, store = self.engine.memory(time.time()), self._reader.store
+                self._decision_log.note_suspicions(memory)
+                amendments = store.amendments.saved(MOST_BYTES_OF_AMENDMENTS)
+                others = tuple(sorted(store.other_schedulers))
+                await self._state_store.save(SavedState(self._settings, memory, amendments, others))
 
     async def _next_change(self) -> None:
         pause = (self.engine.next_alarm or math.inf) - time.time()
@@ -379,6 +397,7 @@ class Scheduler:
     def _pass(self) -> None:
         facts, news = self.cache.take()
         self._feed_engine(facts)
+        self._dry_runs.review()
         now = time.time()
         self._last_pass_at = time.monotonic()
         if self._history_writer:

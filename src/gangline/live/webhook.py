@@ -128,7 +128,8 @@ class Webhook:
 
     async def _register(self, port: int) -> bool:
         """Apply the webhook configuration if it has changed. Returns whether it is in place."""
-        wanted = list(webhooks(self._reader.store, self._own_names, self._namespaces))
+        home = self._route.service[0] if self._route.service else ""
+        wanted = list(webhooks(self._reader.store, self._own_names, self._namespaces, home))
         if wanted == self._registered:
             return True
         target: Json = {"url": self._route.url or f"https://{LOOPBACK}:{port}"}

@@ -34,6 +34,16 @@ class State(StrEnum):
     DRAIN = "Drain"
 
 
+class FailingNodes(StrEnum):
+    """What becomes of a node on which one job after another fails."""
+
+    AUTO = "auto"
+    """It is the last choice, and rests once such jobs have succeeded elsewhere."""
+    REST = "rest"
+    """It rests at once, if the jobs have several submitters."""
+    IGNORE = "ignore"
+
+
 class Breakage(StrEnum):
     """Why a queue cannot be used."""
 
@@ -127,3 +137,4 @@ class Policy(Struct, frozen=True):
     """The time in which past usage loses half of its weight."""
     repair_deadline: float = 300.0
     """How long a started gang may stay short of pods before it is stopped."""
+    failing_nodes: FailingNodes = FailingNodes.AUTO

@@ -512,6 +512,13 @@ class Unsupported(Reason, frozen=True):
         return f"{self.subject} sets {self.constraint}, which Gangline cannot honour"
 
 
+class AwaitingDryRun(Reason, frozen=True):
+    """The API server has yet to say what admission will make of the gang's templates."""
+
+    def __str__(self) -> str:
+        return "the API server is being asked what its pods will be like"
+
+
 class KindUnlisted(Reason, frozen=True):
     """The API server does not list a kind of object on which the gang depends."""
 
@@ -628,5 +635,6 @@ Blocker: TypeAlias = (
     | NeverInResourceQuota
     | InternalError
     | KindUnlisted
+    | AwaitingDryRun
 )
 """The reasons that facts carry, since no amount of room would cure them."""

@@ -182,6 +182,16 @@ class Shape(Struct, frozen=True, cache_hash=True):
     """Resources, each with the flavor that it is taken from. Only the engine sets it."""
     claims: Claims | None = None
     asks: tuple[Ask, ...] = ()
+    uncharged: Resources = ()
+    """The part of `requests` that takes room on a node, and that no queue counts."""
+
+    @property
+    def charged(self) -> Resources:
+        """The requests that a queue counts."""
+        if not self.uncharged:
+            return self.requests
+        free = dict(self.uncharged)
+        return resources({name: amount - free.get(name, 0) for name, amount in self.requests})
 
     @property
     def flavor_names(self) -> tuple[str, ...]:

@@ -55,6 +55,7 @@ _KEPT = {
     "Shape.requests",
     "Shape.ports",
     "Shape.asks",
+    "Shape.uncharged",
     "NodeRules.gpu_models",
     "NodeRules.gpus",
     "Gang.floor",

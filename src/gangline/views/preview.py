@@ -6,9 +6,10 @@ import msgspec
 from msgspec import Struct
 
 from gangline.dialects.core import keys
-from gangline.dialects.core.objects import POD, Json, OwnerReference, PodObject, timestamp
+from gangline.dialects.core.objects import POD, Json, PodObject, timestamp
 from gangline.dialects.core.parsing import checked_size
 from gangline.dialects.jobs.job import JOB, JobObject
+from gangline.dialects.pods.templates import tolerating_its_resources
 from gangline.dialects.status.why import Answer
 from gangline.dialects.webhook.mutation import mutated
 from gangline.errors import InputError
@@ -95,6 +96,7 @@ def _submit(view: View, namespace: str, manifest: Json) -> str:
     """
     reader = view.reader
     assert reader
+    reader.store.amendments.is_asking = False  # No dry run is made for this job.
     try:
         given = msgspec.convert(manifest, JobObject).metadata
         common = {"namespace": namespace, "creationTimestamp": timestamp(view.now + 1)}
@@ -103,6 +105,8 @@ def _submit(view: View, namespace: str, manifest: Json) -> str:
         template = manifest["spec"]["template"]
         data = {"apiVersion": "v1", "kind": "Pod", "spec": template["spec"]}
         data["metadata"] = template.get("metadata", {}) | common
+        owner = {"apiVersion": JOB.api_version, "kind": JOB.name, "name": given.name, "uid": _UID}
+        data["metadata"]["ownerReferences"] = [owner | {"controller": True}]
         pod = msgspec.convert(mutated(data, reader.store, [keys.SCHEDULER_NAME]), PodObject)
     except (msgspec.ValidationError, KeyError, TypeError) as error:
         raise InputError(f"that is no Job: {error}") from error
@@ -111,18 +115,11 @@ def _submit(view: View, namespace: str, manifest: Json) -> str:
         raise InputError(
             f"there is no PriorityClass {class_name}; `kubectl get priorityclass` lists them"
         )
-    owner = OwnerReference(
-        api_version=JOB.api_version, kind=JOB.name, name=given.name, uid=_UID, controller=True
-    )
     reader.update(JOB, job)
-    spec = reader.store.admitted(pod.spec)
+    spec = reader.store.defaulted(reader.store.admitted(pod.spec), namespace)
+    spec = tolerating_its_resources(spec)
     is_sweep = given.annotations.get(keys.SWEEP) == "true"
     for index in range(1 if is_sweep else checked_size(job.spec.at_once)):
-        each = replace(
-            pod.metadata,
-            name=f"{given.name}-{index}",
-            uid=f"{_UID}-{index}",
-            owner_references=(owner,),
-        )
+        each = replace(pod.metadata, name=f"{given.name}-{index}", uid=f"{_UID}-{index}")
         reader.update(POD, PodObject(metadata=each, spec=spec))
     return given.name

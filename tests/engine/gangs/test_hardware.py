@@ -2,9 +2,12 @@
 
 import pytest
 
+from gangline.live.process.log import DecisionLog
 from gangline.model import replace
 from gangline.model.explanation import ShorterLimit
 from gangline.model.facts import Budget, Count, Ending, PodGone, Stage, Tenure
+from gangline.model.memory import Memory, Suspicion
+from gangline.model.policy import FailingNodes
 from gangline.model.reasons import Drained, GpuFailed, Misplaced
 from gangline.model.shape import Share
 from tests.support.facts import Scene, key, node, queue, shape
@@ -77,8 +80,45 @@ def test_a_node_that_fails_one_persons_jobs_becomes_the_last_choice():
     assert len(scene.decide(1)) == 2
 
 
-def test_a_node_that_fails_several_peoples_jobs_rests_even_over_a_restart():
+def test_jobs_that_fail_anywhere_take_no_node_out_of_service():
     scene = Scene(node("a"), node("b"))
+    for number in range(8):
+        fail(scene, f"j{number}", 0, submitter=str(number))
+    scene.gang("both", [shape(8)] * 2)
+    assert len(scene.decide(1)) == 2
+
+
+def test_a_node_rests_once_the_jobs_that_failed_on_it_have_succeeded_elsewhere():
+    scene = Scene(node("a"), node("b"))
+    for name in "xyz":
+        fail(scene, name, 0, submitter=name)
+    for name, rests in (("x", False), ("y", True)):
+        scene.pod(f"{name}-1", shape(1), name, created=1)
+        assert scene.decide(1) == {f"{name}-1": "b"}
+        scene.change(f"{name}-1", stage=Stage.SUCCEEDED, ending=Ending(1))
+        scene.decide(1)
+        assert [(s.node, s.rests) for s in scene.engine.memory(1).suspicions] == [("a", rests)]
+
+
+def test_failures_can_be_ignored():
+    scene = Scene(node("a"), node("b"), failing_nodes=FailingNodes.IGNORE)
+    assert {fail(scene, name, 0, submitter=name) for name in "vwxyz"} == {"a"}
+
+
+def test_the_log_tells_once_of_each_turn_in_a_nodes_standing(caplog):
+    caplog.set_level("INFO")
+    log = DecisionLog()
+    for rests in ([False], [False], [True], []):
+        log.note_suspicions(Memory(suspicions=tuple(Suspicion("a", 600, each) for each in rests)))
+    assert caplog.messages == [
+        "pods keep failing on node a, so it is the last choice for 10m",
+        "pods keep failing on node a, so it gets no pods for 10m",
+        "node a is used as any other again",
+    ]
+
+
+def test_a_node_that_fails_several_peoples_jobs_rests_even_over_a_restart():
+    scene = Scene(node("a"), node("b"), failing_nodes=FailingNodes.REST)
     for name in "xyz":
         fail(scene, name, 0, submitter=name)
     scene.gang("both", [shape(8)] * 2)
@@ -91,7 +131,7 @@ def test_a_node_that_fails_several_peoples_jobs_rests_even_over_a_restart():
 
 
 def test_failing_jobs_cannot_rest_the_whole_cluster_and_a_success_clears_the_record():
-    scene = Scene(node("a"), node("b"))
+    scene = Scene(node("a"), node("b"), failing_nodes=FailingNodes.REST)
     assert "".join(fail(scene, f"j{n}", 0, submitter=str(n)) for n in range(8)) == "aaabbbbb"
     scene = Scene(node("a"), node("b"))
     for number in range(6):

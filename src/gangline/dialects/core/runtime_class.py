@@ -1,8 +1,9 @@
 """RuntimeClasses, and the settings for the one under which pods share a GPU."""
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
-from gangline.dialects.core.objects import Fields, Kind, Object, Quantities, TolerationSpec
+from gangline.dialects.core.objects import Fields, Kind, Object, PodSpec, Quantities, TolerationSpec
 
 
 class Overhead(Fields):
@@ -24,6 +25,16 @@ class RuntimeClassObject(Object):
     handler: str = ""
     overhead: Overhead = field(default_factory=Overhead)
     scheduling: Scheduling = field(default_factory=Scheduling)
+
+    def applied_to(self, spec: PodSpec) -> PodSpec:
+        """The spec with the overhead and the rules that admission copies from the class."""
+        added = tuple(each for each in self.scheduling.tolerations if each not in spec.tolerations)
+        return replace(
+            spec,
+            overhead=self.overhead.pod_fixed or spec.overhead,
+            node_selector=spec.node_selector | self.scheduling.node_selector,
+            tolerations=spec.tolerations + added,
+        )
 
 
 class SharingSettings(Struct, frozen=True):

@@ -6,6 +6,8 @@ from typing import TypeAlias, TypeVar
 
 from msgspec.structs import replace
 
+from gangline.dialects.core.amendments import Amendments
+from gangline.dialects.core.limit_range import LIMIT_RANGE, LimitRangeObject, with_defaults
 from gangline.dialects.core.objects import (
     PRIORITY_CLASS,
     Kind,
@@ -14,7 +16,7 @@ from gangline.dialects.core.objects import (
     PodSpec,
     PriorityClassObject,
 )
-from gangline.dialects.core.runtime_class import SharingSettings
+from gangline.dialects.core.runtime_class import RUNTIME_CLASS, RuntimeClassObject, SharingSettings
 from gangline.model.reasons import InternalError, KindUnlisted
 
 Name: TypeAlias = tuple[str, str]
@@ -50,6 +52,8 @@ class Store:
         self.other_schedulers: frozenset[str] = frozenset()
         """The other schedulers and controllers that are alive, and whose work is left to them."""
         self.sharing = SharingSettings()
+        self.amendments = Amendments()
+        self._limit_ranges: defaultdict[str, dict[str, Object]] = defaultdict(dict)
 
     def put(self, kind: Kind, item: Object) -> Object | None:
         """Store the object, and return the one that it replaces."""
@@ -57,9 +61,13 @@ class Store:
         name = item.metadata.namespace, item.metadata.name
         old = objects.get(name)
         objects[name] = item
+        if kind is LIMIT_RANGE:
+            self._limit_ranges[name[0]][name[1]] = item
         return old
 
     def pop(self, kind: Kind, name: Name) -> Object | None:
+        if kind is LIMIT_RANGE:
+            self._limit_ranges[name[0]].pop(name[1], None)
         return self._objects[kind].pop(name, None)
 
     def get(self, kind: Kind, name: Name, fields: type[_Fields]) -> _Fields | None:
@@ -102,6 +110,14 @@ class Store:
         priority = chosen.value if spec.priority is None else spec.priority
         policy = chosen.preemption_policy or spec.preemption_policy
         return replace(spec, priority=priority, preemption_policy=policy)
+
+    def defaulted(self, spec: PodSpec, namespace: str) -> PodSpec:
+        """The spec with what the namespace's LimitRanges and its RuntimeClass would give it."""
+        if ranges := self._limit_ranges.get(namespace):
+            sound = (each for each in ranges.values() if isinstance(each, LimitRangeObject))
+            spec = with_defaults(spec, sound)
+        runtime = self.get(RUNTIME_CLASS, ("", spec.runtime_class_name), RuntimeClassObject)
+        return runtime.applied_to(spec) if runtime else spec
 
     def _default_priority_class(self) -> PriorityClassObject | None:
         """Of several classes that claim to be the default, the API server takes the lowest."""

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import ClassVar, NamedTuple
 
 from msgspec import Struct
@@ -25,9 +25,12 @@ from gangline.dialects.framework.group import Dialect, Member, Owner
 from gangline.dialects.framework.terms import in_queue, with_priority_class
 from gangline.dialects.gpus.runtime import refused_if_unserved
 from gangline.dialects.pods.pod import read_pod
+from gangline.dialects.pods.templates import charged_as, with_amended_rules, with_amended_size
 from gangline.errors import InputError
 from gangline.model.facts import Admission, Gang, GangKey, Late, Locality, Role, Stage
 from gangline.model.reasons import Blocker, Gated, Inactive, Invalid, Unsupported
+
+KAI_SCHEDULER, KAI_QUEUE = "kai-scheduler", "kai.scheduler/queue"
 
 _MOST_IN_ALL = 2**31
 
@@ -49,6 +52,8 @@ class PodSet(Struct, frozen=True):
     """The total number of pods, if more are made as these succeed."""
     is_late: bool = False
     """Whether the pods may be made at any time, whatever the other roles do."""
+    is_sketch: bool = False
+    """Whether the template only gives a size, and no pod is made from it."""
 
     @property
     def needed(self) -> int:
@@ -147,6 +152,14 @@ class JobDialect(Dialect[Owner]):
         return replace(gang, blocker=Inactive("suspended")) if is_off else gang
 
 
+def is_for_kai(job: Metadata, templates: Iterable[Template]) -> bool:
+    """Whether a job was written for KAI, which starts some kinds with fewer pods than others do."""
+    return KAI_QUEUE in job.labels or any(
+        each.spec.scheduler_name == KAI_SCHEDULER or KAI_QUEUE in each.metadata.labels
+        for each in templates
+    )
+
+
 def outlined(gang: Gang, outline: Outline, store: Store) -> Gang:
     """The gang with the outline's roles, minimum, queue and priority. May raise InputError."""
     subject = f"{gang.key.kind.partition('.')[0]} {gang.key.name}"
@@ -167,7 +180,7 @@ def outlined(gang: Gang, outline: Outline, store: Store) -> Gang:
         sequels = max(0, min(each.in_all or 0, _MOST_IN_ALL) - each.count)
         if minimums[each.role] and (gang.admission or each.after or each.is_late or sequels):
             after = [name for name in each.after if name in minimums]
-            late, problem = _late(each, gang.key, after, store)
+            late, problem = _late(each, gang, after, store)
             if isinstance(problem, Invalid | Unsupported):
                 problem = replace(problem, subject=subject)
             blocker = blocker or problem
@@ -197,13 +210,18 @@ def _minimums(sets: list[PodSet], total: int, *, is_admitted: bool) -> dict[str,
     return minimums
 
 
-def _late(
-    pods: PodSet, key: GangKey, after: list[str], store: Store
-) -> tuple[Late, Blocker | None]:
-    meta = replace(pods.template.metadata, name=key.name, namespace=key.namespace)
-    item = PodObject(metadata=meta, spec=pods.template.spec)
+def _late(pods: PodSet, gang: Gang, after: list[str], store: Store) -> tuple[Late, Blocker | None]:
+    """The pods that the template will become, and what would keep them from being placed."""
+    key, template = gang.key, pods.template
+    amendment = None if pods.is_sketch else store.amendments.of(key, pods.role, template)
+    meta = replace(template.metadata, name=key.name, namespace=key.namespace)
+    spec = with_amended_rules(store.defaulted(template.spec, key.namespace), amendment)
+    item = PodObject(metadata=meta, spec=spec)
     pod = refused_if_unserved(read_pod(item), store)
     if item.spec.resource_claims:
         pod = with_claims(pod, item, store)
-    late = Late(pod.shape, tuple(after), pods.stage, pod.labels, pod.tenure)
+    shape = with_amended_size(pod.shape, amendment)
+    if gang.admission:  # As under Kueue, what a webhook adds does not count against the quota.
+        shape = charged_as(shape, pod.shape.requests)
+    late = Late(shape, tuple(after), pods.stage, pod.labels, pod.tenure)
     return late, None if isinstance(pod.blocker, Gated) else pod.blocker

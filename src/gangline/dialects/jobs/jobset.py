@@ -301,10 +301,23 @@ def _sized(job: ReplicatedJob, runtime: RuntimeSpec, train: TrainSpec) -> Replic
         count = max(1, nodes - 1) if policy.mpi.run_launcher_as_node else nodes
         pods = replace(pods, parallelism=count, completions=count)
     if (is_node or is_trainer) and (size := train.trainer.resources_per_node):
-        sized = (replace(c, resources=size) if c.name == _NODE else c for c in spec.containers)
+        sized = (_resized(c, size) if c.name == _NODE else c for c in spec.containers)
         spec = replace(spec, containers=tuple(sized))
     template = reduce(_patched, _patches(job.name, train), replace(pods.template, spec=spec))
     return replace(job, template=replace(job.template, spec=replace(pods, template=template)))
+
+
+def _resized(container: Container, size: ResourceRequirements) -> Container:
+    """The runtime's container, which keeps each amount that the TrainJob does not give."""
+    own = container.resources or ResourceRequirements()
+    # An extended resource's request and limit must be equal, so either one replaces both.
+    extended = {name: n for name, n in (size.limits | size.requests).items() if "/" in name}
+    merged = ResourceRequirements(
+        requests=own.requests | size.requests | extended,
+        limits=own.limits | size.limits | extended,
+        claims=(*own.claims, *(each for each in size.claims if each not in own.claims)),
+    )
+    return replace(container, resources=merged)
 
 
 def _patches(name: str, train: TrainSpec) -> Iterator[Template]:

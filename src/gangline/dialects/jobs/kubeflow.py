@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from gangline.dialects.core.limits import MOST_ROLES, at_most
 from gangline.dialects.core.objects import Conditions, Fields, Kind, Metadata, Object, Template
 from gangline.dialects.core.store import Store
-from gangline.dialects.framework.job import JobDialect, Outline, PodSet
+from gangline.dialects.framework.job import JobDialect, Outline, PodSet, is_for_kai
 from gangline.dialects.framework.notice import Notice, approximated
 from gangline.dialects.framework.terms import unless_default
 from gangline.errors import InputError
@@ -43,6 +43,12 @@ class RunPolicy(Fields):
     scheduling_policy: SchedulingPolicy = field(default_factory=SchedulingPolicy)
 
 
+class ElasticPolicy(Fields):
+    """A PyTorchJob's `spec.elasticPolicy`."""
+
+    min_replicas: int | None = None
+
+
 class Spec(Fields):
     """The `spec` of any Kubeflow job. Each kind fills in only its own replica specs."""
 
@@ -53,6 +59,7 @@ class Spec(Fields):
     paddle_replica_specs: dict[str, Replicas] = {}
     jax_replica_specs: dict[str, Replicas] = {}
     run_policy: RunPolicy = field(default_factory=RunPolicy)
+    elastic_policy: ElasticPolicy = field(default_factory=ElasticPolicy)
     launcher_creation_policy: str = ""
 
 
@@ -79,6 +86,8 @@ class Training(JobDialect[TrainingObject]):
         at_most(MOST_ROLES, by_type, "roles")
         sets = [self._pod_set(job, name.lower(), each) for name, each in by_type.items()]
         asked = policy.min_available or 0
+        if not asked and is_for_kai(job.metadata, (each.template for each in sets)):
+            asked = job.spec.elastic_policy.min_replicas or 0
         if 0 < asked < sum(each.count for each in sets):
             # Users lower minAvailable to leave out a late launcher, but still need that launcher.
             others = sum(each.count for each in sets if each.role != _WORKER and not each.after)

@@ -20,7 +20,7 @@ from gangline.dialects.core.objects import (
 )
 from gangline.dialects.core.store import Store
 from gangline.dialects.framework.group import Member
-from gangline.dialects.framework.job import JobDialect, Outcome, Outline, PodSet
+from gangline.dialects.framework.job import JobDialect, Outcome, Outline, PodSet, is_for_kai
 from gangline.dialects.framework.notice import Notice
 from gangline.errors import InputError
 from gangline.model.facts import Gang
@@ -124,7 +124,7 @@ class RayCluster(JobDialect[ClusterObject]):
     role_label = _GROUP
 
     def outline(self, job: ClusterObject, store: Store) -> Outline:
-        return _outline(job.metadata, list(_pod_sets(job.spec)))
+        return _outline(job.metadata, list(_pod_sets(job.metadata, job.spec)))
 
     def counts(self, pod: Metadata) -> bool:
         return pod.labels.get(_TYPE) != "redis-cleanup"
@@ -156,7 +156,7 @@ class RayJob(JobDialect[JobObject]):
         name = job.metadata.namespace, job.status.ray_cluster_name
         if cluster and (made := store.get(RayCluster.kind, name, ClusterObject)):
             cluster = made.spec  # The cluster may have been scaled since it was made.
-        sets = list(_pod_sets(cluster)) if cluster else []
+        sets = list(_pod_sets(job.metadata, cluster)) if cluster else []
         submitter = spec.submitter_pod_template or Template(
             spec=PodSpec(containers=(_DEFAULT_SUBMITTER,))
         )
@@ -205,9 +205,13 @@ def _outline(meta: Metadata, sets: list[PodSet]) -> Outline:
     return Outline(tuple(sets), priority_class=meta.labels.get("ray.io/priority-class-name", ""))
 
 
-def _pod_sets(spec: ClusterSpec) -> Iterator[PodSet]:
-    """The head and each worker group. A cluster needs all its replicas, unless it autoscales."""
+def _pod_sets(job: Metadata, spec: ClusterSpec) -> Iterator[PodSet]:
+    """The head and each worker group. A cluster needs all its replicas, unless it autoscales.
+
+    KAI goes by a group's `minReplicas` in any case, if that is not 0.
+    """
     head, scales = spec.head_group_spec.template, spec.enable_in_tree_autoscaling
+    for_kai = is_for_kai(job, [head])
     if scales:
         size = spec.autoscaler_options.resources or _AUTOSCALER.resources
         head = _with(head, replace(_AUTOSCALER, resources=size))
@@ -224,9 +228,9 @@ def _pod_sets(spec: ClusterSpec) -> Iterator[PodSet]:
         )
         template = replace(group.template, spec=pods).labelled({_GROUP: name, _TYPE: "worker"})
         replicas = min(max(group.replicas, group.min_replicas), group.max_replicas)
-        yield PodSet(
-            name, template, replicas * hosts, group.min_replicas * hosts if scales else None
-        )
+        is_elastic = scales or (for_kai and group.min_replicas > 0)
+        fewest = group.min_replicas * hosts if is_elastic else None
+        yield PodSet(name, template, replicas * hosts, fewest)
 
 
 def _with(template: Template, sidecar: Container) -> Template:

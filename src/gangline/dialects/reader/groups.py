@@ -1,7 +1,7 @@
 """Sorts pods into groups by their gang's key, and sends the facts of the groups that are stale."""
 
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -36,6 +36,12 @@ from gangline.dialects.reader.owners import (
 from gangline.dialects.reader.quarantine import Quarantine
 from gangline.dialects.reader.queues import QueueBook
 from gangline.dialects.reader.quota_gate import QuotaGate
+from gangline.dialects.reader.real_pods import (
+    admitted_sizes,
+    as_admitted,
+    awaiting_dry_run,
+    learn_from,
+)
 from gangline.dialects.reader.replicas import followed, source_of
 from gangline.dialects.reader.vacancies import Vacancies
 from gangline.dialects.registry import DIALECTS, OWNER_KINDS
@@ -43,6 +49,7 @@ from gangline.model import facts
 from gangline.model.facts import Fact, GangKey
 from gangline.model.policy import DEFAULT_QUEUE
 from gangline.model.reasons import InternalError, KindUnlisted
+from gangline.model.shape import Resources
 
 _Source: TypeAlias = tuple[Kind, Name]
 
@@ -60,6 +67,8 @@ class _Group:
     is_sweep: bool = False
     sweep_terms: object = None
     """The raw terms and deadline of a sweep's Job, as they were last sent for its pods."""
+    sizes: dict[str, Resources] = field(default_factory=dict)
+    """What each role's pods are charged for, if the job is queued."""
 
 
 class Groups:
@@ -131,6 +140,15 @@ class Groups:
             self._quarantine.add(key, error)
             group = self._group(home)
             group.unsent |= group.members.keys() & {key.uid}
+
+    def amended(self, keys: Iterable[GangKey]) -> None:
+        """Read these gangs again, since more is known of what admission does to their pods."""
+        for key in keys:
+            if key in self._groups:
+                self._stale[key] = None
+            dialect = DIALECTS[key.kind]
+            if dialect.kind:
+                self.quota_gate.object_changed(dialect.kind, key.namespace, dialect.owner_name(key))
 
     def _source_changed(self, kind: Kind, item: Object) -> None:
         dependents = self._dependents.get((kind, (item.metadata.namespace, item.metadata.name)), ())
@@ -294,15 +312,16 @@ class Groups:
             if terms != group.sweep_terms:
                 group.sweep_terms = terms
                 group.unsent = set(group.members)
-        self._send_pods(key, group)
         exists = members or is_held
         is_gang, kind = is_ours and exists and not is_sweep, dialect.kind
         if is_gang and (owner or not kind):
-            self._declare(key, owner, members)
+            news = self._declare(key, owner, members)
         elif is_gang and kind and kind in self.store.unlisted:
-            self._facts.append(unread(key, members, KindUnlisted(kind.resource)))
+            news = [unread(key, members, KindUnlisted(kind.resource))]
         else:
-            self._facts.append(facts.GangGone(key))
+            news = [facts.GangGone(key)]
+        self._send_pods(key, group)
+        self._facts += news
         if not exists:
             self._dissolve(key)
 
@@ -332,8 +351,8 @@ class Groups:
                 continue
             if group.is_sweep:
                 pod = replace(pod, gang=_alone(pod))
-                self._declare(_alone(pod), None, [member], sweep=key)
-            self._facts.append(pod)
+                self._facts += self._declare(_alone(pod), None, [member], sweep=key)
+            self._facts.append(as_admitted(pod, group.sizes))
         group.unsent.clear()
 
     def _declare(
@@ -342,21 +361,27 @@ class Groups:
         owner: Object | None,
         members: list[Member],
         sweep: GangKey | None = None,
-    ) -> None:
+    ) -> list[Fact]:
+        group = self._groups[sweep or key]
         self.store.take_obstacle()
         try:
             gang, queues = declare(DIALECTS[key.kind], key, owner, members, self.store)
-            gang = self._vacancies.marked(gang)
+            if group.unsent and learn_from(members, key, self.store):
+                self.amended([key])
+                gang, queues = declare(DIALECTS[key.kind], key, owner, members, self.store)
+            gang = awaiting_dry_run(self._vacancies.marked(gang), members, self.store)
         except Exception as error:
             gang, queues = unread(key, members, self.store.contain(f"{key.kind} {key}", error)), []
-        self._facts += self._queues.imply(queues)
+        if gang.admission and gang.roles and (sizes := admitted_sizes(gang)) != group.sizes:
+            group.sizes, group.unsent = sizes, set(group.members)
+        implied = [*self._queues.imply(queues)]
         obstacle = self.store.take_obstacle()
         if self.store.unlisted:
-            obstacle = obstacle or self._unlisted_for(gang, self._groups[sweep or key], members)
+            obstacle = obstacle or self._unlisted_for(gang, group, members)
         gang = held_up(gang, obstacle)
         if not gang.blocker and (fault := self._quarantine.error(key, owner, members)):
             gang = replace(gang, blocker=fault)
-        self._facts += self.quota_gate.facts_for(replace(gang, sweep=sweep) if sweep else gang)
+        return [*implied, *self.quota_gate.facts_for(replace(gang, sweep=sweep) if sweep else gang)]
 
     def _unlisted_for(
         self, gang: facts.Gang, group: _Group, members: list[Member]

@@ -17,7 +17,7 @@ from gangline.dialects.core.resource_quota import (
     resource_of,
 )
 from gangline.dialects.core.store import Store
-from gangline.dialects.framework.job import JobDialect, Outline, outlined
+from gangline.dialects.framework.job import JobDialect, Outline, PodSet, outlined
 from gangline.dialects.jobs.job import JobObject
 from gangline.dialects.reader.gangs import declare
 from gangline.dialects.reader.owners import ancestors, is_queued
@@ -26,7 +26,7 @@ from gangline.dialects.schedulers.volcano import spec as volcano
 from gangline.dialects.schedulers.volcano.group import GroupObject, Volcano
 from gangline.errors import InputError
 from gangline.model.facts import Admission, Gang, GangKey, Role, Stage
-from gangline.model.quantity import PODS
+from gangline.model.quantity import CPU, PODS
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,7 +100,8 @@ def _of_job(
     together: Amounts = Counter()
     afterwards: Amounts = Counter()
     for pods in outline.sets:
-        part = Part(pods.role, charge_of(pods.template.spec, quotas), fewest[pods.role], pods.count)
+        each = charge_of(_as_made(pods, gang.key, store), quotas)
+        part = Part(pods.role, each, fewest[pods.role], pods.count)
         parts.append(part)
         if pods.after and pods.stage is Stage.SUCCEEDED:
             afterwards |= times(part.each, part.fewest)  # A pod that has ended is not counted.
@@ -110,6 +111,17 @@ def _of_job(
         return Need(gang, together | afterwards, (gang.key,))
     roles = outlined(replace(gang, admission=Admission.WANTED), outline, store).roles
     return Need(gang, together | afterwards, (gang.key,), parts, roles)
+
+
+def _as_made(pods: PodSet, key: GangKey, store: Store) -> PodSpec:
+    """The pods' spec with its defaults, and with what webhooks add as one more container."""
+    spec = store.defaulted(pods.template.spec, key.namespace)
+    amendment = store.amendments.of(key, pods.role, pods.template)
+    more = amendment.requests.items() if amendment else ()
+    if not (added := {name: f"{n}m" if name == CPU else n for name, n in more if n > 0}):
+        return spec
+    sidecar = Container(resources=ResourceRequirements(requests=added))
+    return replace(spec, containers=(*spec.containers, sidecar))
 
 
 def _fewest(outline: Outline) -> dict[str, int]:

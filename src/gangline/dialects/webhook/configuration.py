@@ -16,7 +16,7 @@ from gangline.dialects.schedulers.volcano.group import Volcano
 from gangline.dialects.schedulers.yunikorn import placement
 from gangline.dialects.schedulers.yunikorn.config import SCHEDULER as YUNIKORN
 from gangline.dialects.webhook import replicated
-from gangline.dialects.webhook.mutation import HAMI
+from gangline.dialects.webhook.mutation import HAMI, SPEAK_FOR_THEIR_OWN
 
 CONFIGURATION, POLICY, POLICY_BINDING = (
     Kind("admissionregistration.k8s.io/v1", name, plural, Object, namespaced=False)
@@ -32,6 +32,10 @@ _QUEUED = [(each.kind.group, each.kind.plural) for each in JOBS if each.can_be_q
 _REPLICATED = [(group, plural) for (group, _), plural in replicated.REPLICATED.items()]
 _WRAPPERS = [("ray.io", "rayservices"), *_REPLICATED]
 _NAMES_NO_SCHEDULER = f"object.spec.schedulerName == '{DEFAULT_SCHEDULER}'"
+_IS_ON_ITS_OWN = (
+    "!has(object.spec.nodeName) && !object.metadata.?ownerReferences.orValue([]).exists("
+    f"o, o.kind in {json.dumps(sorted({*SPEAK_FOR_THEIR_OWN, *(j.kind.name for j in JOBS)}))})"
+)
 _FIXED = (keys.CHARGED_TO, keys.STARTED, keys.FLAVORS, *fractions.ANNOTATIONS, *fractions.COUNTS)
 _NAMESPACE = "kubernetes.io/metadata.name"
 _HAS_RESOURCES = (
@@ -42,17 +46,20 @@ _HAS_RESOURCES = (
 
 
 def webhooks(
-    store: Store, names: Collection[str], namespaces: Collection[str] = ()
+    store: Store, names: Collection[str], namespaces: Collection[str] = (), home: str = ""
 ) -> Iterator[Json]:
-    """The webhooks for the scheduler `names` that are ours alone, without their clientConfig."""
-    for each in _webhooks(store, names):
+    """The webhooks for the scheduler `names` that are ours alone, without their clientConfig.
+
+    `home` is the namespace of our own pods, which must never need us in order to start.
+    """
+    for each in _webhooks(store, names, home):
         if namespaces:
             only = _in(namespaces)["namespaceSelector"]["matchExpressions"]
             each["namespaceSelector"]["matchExpressions"] += only
         yield each
 
 
-def _webhooks(store: Store, names: Collection[str]) -> Iterator[Json]:
+def _webhooks(store: Store, names: Collection[str], home: str) -> Iterator[Json]:
     if ours := sorted({Volcano.scheduler_name, KAI}.intersection(names)):
         is_ours = f"object.spec.template.spec.schedulerName in {json.dumps(ours)}"
         apps = [each for each in _REPLICATED if each[0] == "apps"]
@@ -70,6 +77,9 @@ def _webhooks(store: Store, names: Collection[str]) -> Iterator[Json]:
     queues = [each.metadata for each in store.all(LOCAL_QUEUE)]
     if homes := {meta.namespace for meta in queues if meta.name == DEFAULT_LOCAL_QUEUE}:
         yield _webhook("default-queue", _QUEUED) | _in(homes)
+    if homes := homes - {home}:
+        yield _webhook("default-queue-pods", _PODS, _IS_ON_ITS_OWN) | _in(homes)
+        yield _webhook("default-queue-owners", _WRAPPERS) | _in(homes)
     if queues:
         # Operators make some pods from no template of the job's. Nothing on such a pod says that
         # it is queued, so this webhook must fail open.

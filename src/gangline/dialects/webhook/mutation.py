@@ -23,6 +23,9 @@ from gangline.errors import InputError
 
 HAMI = "hami-scheduler"
 
+# What these owners make is queued by the owner's own label, or not at all.
+SPEAK_FOR_THEIR_OWN = ("DaemonSet", "LeaderWorkerSet", "ReplicaSet", "StatefulSet")
+
 
 def mutated(data: Json, store: Store, names: Sequence[str]) -> Json:
     """A copy of a new object, with our changes. An unreadable one is left for others to refuse.
@@ -47,8 +50,7 @@ def _taken_over(data: Json, store: Store, names: Sequence[str]) -> Json:
     except msgspec.ValidationError:
         return item
     group_kind = str(item.get("apiVersion", "")).rpartition("/")[0], str(item.get("kind"))
-    can_be_queued = group_kind in JOB_KINDS and JOB_KINDS[group_kind].can_be_queued
-    if can_be_queued and _takes_default_queue(meta, store):
+    if _can_be_queued(group_kind) and _takes_default_queue(item, meta, store):
         meta.labels = item["metadata"]["labels"] = meta.labels | {QUEUE_NAME: DEFAULT_LOCAL_QUEUE}
     above = ancestors(meta, store)
     is_labelled = bool(meta.labels.get(QUEUE_NAME)) and CONTROLLER not in store.other_schedulers
@@ -64,15 +66,28 @@ def _taken_over(data: Json, store: Store, names: Sequence[str]) -> Json:
     return item
 
 
-def _takes_default_queue(meta: Metadata, store: Store) -> bool:
-    if (
-        QUEUE_NAME in meta.labels
-        or keys.QUEUE in meta.labels
-        or is_child(meta)
-        or CONTROLLER in store.other_schedulers
-    ):
+def _can_be_queued(group_kind: tuple[str, str]) -> bool:
+    if job := JOB_KINDS.get(group_kind):
+        return job.can_be_queued
+    return group_kind in (("", "Pod"), ("ray.io", "RayService"), *REPLICATED)
+
+
+def _takes_default_queue(item: Json, meta: Metadata, store: Store) -> bool:
+    default = store.get(LOCAL_QUEUE, (meta.namespace, DEFAULT_LOCAL_QUEUE), Object)
+    if not default or CONTROLLER in store.other_schedulers or is_child(meta) or _names_queue(item):
         return False
-    return bool(store.get(LOCAL_QUEUE, (meta.namespace, DEFAULT_LOCAL_QUEUE), Object))
+    if (owner := meta.controller) and owner.kind in SPEAK_FOR_THEIR_OWN:
+        return False
+    if item.get("kind") == "Pod":
+        return not any(each["spec"].get("nodeName") for each in templates_in(item))
+    is_replicated = any(item.get("kind") == kind for _, kind in REPLICATED)
+    return not (is_replicated and any(map(_names_queue, templates_in(item.get("spec")))))
+
+
+def _names_queue(item: Json) -> bool:
+    meta = item.get("metadata")
+    labels = meta.get("labels") if isinstance(meta, dict) else None
+    return isinstance(labels, dict) and (QUEUE_NAME in labels or keys.QUEUE in labels)
 
 
 def _suspended(item: Json, group_kind: tuple[str, str], store: Store) -> Json:

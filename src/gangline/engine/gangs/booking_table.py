@@ -19,7 +19,7 @@ from gangline.engine.gangs.ledger import Ledger
 from gangline.engine.gangs.members import likeness, may_be_spare
 from gangline.engine.quota.account import Account
 from gangline.engine.quota.tree import Queues
-from gangline.engine.quota.usage import charge_key, pod_charge, unplaced
+from gangline.engine.quota.usage import charge_key, pod_charge, room_of
 from gangline.model.facts import GangKey, Pod, Protection
 from gangline.model.quantity import GPU, is_accelerator
 from gangline.model.quota import MILLI, Charge
@@ -292,7 +292,7 @@ def _amounts(resource: str) -> str:
 
 def _room(booking: Booking) -> Charge:
     # A slice frees a whole unit of its node's supply, so this is not the charge of a placed pod.
-    return pod_charge(unplaced(booking.pod.shape, booking.node.spec.gpu_mib))
+    return room_of(booking.pod.shape, booking.node.spec.gpu_mib)
 
 
 def _size(booking: Booking) -> int:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from gangline.engine.cluster.cluster import Cluster
 from gangline.engine.gangs.ledger import Ledger
@@ -10,6 +11,7 @@ from gangline.model import replace
 from gangline.model.decisions import Phase
 from gangline.model.facts import GangKey, Node, Pod, Stage
 from gangline.model.memory import Suspicion
+from gangline.model.policy import FailingNodes
 from gangline.model.selectors import FAILING, Effect, Taint
 
 _JOBS_IN_A_ROW = 3
@@ -20,20 +22,31 @@ _FIRST_REST, _FIRST_REST_AFTER_REJECTION, _LONGEST_REST = 600.0, 10.0, 3600.0
 _PART_THAT_MAY_REST = 0.1
 
 
+class _Failure(NamedTuple):
+    """A job's pod that failed on a node."""
+
+    pod: Pod
+    submitter: str
+    is_cleared: bool = False
+    """Whether the pod's replacement has succeeded elsewhere, so that the job was not at fault."""
+
+
 @dataclass(slots=True)
 class _Record:
     """What has gone wrong on one node since a pod last succeeded there."""
 
-    submitters: dict[GangKey, str] = field(default_factory=dict)
-    """The latest jobs that failed on the node, each with who submitted it."""
+    failures: dict[GangKey, _Failure] = field(default_factory=dict)
+    """The latest jobs that failed on the node."""
     rests: int = 0
 
 
 class NodeHealth:
     """Watches pods end, and taints the nodes that fail them for a while."""
 
-    def __init__(self, cluster: Cluster, ledger: Ledger) -> None:
-        self._cluster, self._ledger = cluster, ledger
+    def __init__(self, cluster: Cluster, ledger: Ledger, rule: FailingNodes) -> None:
+        self._cluster, self._ledger, self._rule = cluster, ledger, rule
+        self._failed_on: dict[GangKey, str] = {}
+        """The node on which each job in the records failed last."""
         self._records: dict[str, _Record] = {}
         self._suspicions: dict[str, Suspicion] = {}
         self._news: dict[str, bool] = {}
@@ -54,7 +67,8 @@ class NodeHealth:
         return replace(node, taints=(*node.taints, Taint(FAILING, "", effect)))
 
     def forget(self, name: str) -> None:
-        self._records.pop(name, None)
+        for job in self._records.pop(name, _Record()).failures:
+            self._drop(job, name)
 
     def see(self, pod: Pod) -> None:
         """Judge a pod's end, before the ledger learns it. Only a pod that we saw placed counts."""
@@ -63,19 +77,38 @@ class NodeHealth:
             return
         if pod.stage is Stage.SUCCEEDED:
             self.forget(pod.node)
+            self._clear(gang.key, pod)
         elif pod.ending.rejected and pod.tenure.queue:
             self._records.setdefault(pod.node, _Record())
             self._news[pod.node] = True
-        elif not (
+        elif self._rule is not FailingNodes.IGNORE and not (
             pod.terminating or gang.phase is Phase.STOPPING or pod.ending.cause in _OWN_FAULTS
         ):
             if any(each.stage is Stage.FAILED for each in gang.members.pods.values()):
                 return  # The pod may only have followed another rank.
-            jobs = self._records.setdefault(pod.node, _Record()).submitters
-            jobs[gang.spec.sweep or gang.key] = pod.namespace + gang.spec.terms.submitter
-            if len(jobs) > _JOBS_IN_A_ROW:
-                del jobs[next(iter(jobs))]
+            failures = self._records.setdefault(pod.node, _Record()).failures
+            job = gang.spec.sweep or gang.key
+            failures[job] = _Failure(pod, pod.namespace + gang.spec.terms.submitter)
+            self._failed_on[job] = pod.node
+            if len(failures) > _JOBS_IN_A_ROW:
+                del failures[oldest := next(iter(failures))]
+                self._drop(oldest, pod.node)
             self._news.setdefault(pod.node, False)
+
+    def _drop(self, job: GangKey, node: str) -> None:
+        if self._failed_on.get(job) == node:
+            del self._failed_on[job]
+
+    def _clear(self, job: GangKey, success: Pod) -> None:
+        """Lay a job's last failure on its node, if this success is the failed pod's replacement."""
+        if not (name := self._failed_on.get(job)):
+            return
+        failures = self._records[name].failures
+        failed = failures[job].pod
+        is_later = failed.ending and success.created >= failed.ending.at
+        if is_later and (success.role, success.rank) == (failed.role, failed.rank):
+            failures[job] = failures[job]._replace(is_cleared=True)
+            self._news.setdefault(name, False)
 
     def advance(self, now: float, recalled: Collection[Suspicion]) -> None:
         if not (recalled or self._news or self._suspicions):
@@ -95,9 +128,13 @@ class NodeHealth:
         resting = sum(each.rests for each in self._suspicions.values())
         nodes = self._cluster.table.size
         may_rest = nodes > 1 and resting < max(1, _PART_THAT_MAY_REST * nodes)
-        is_a_run = len(record.submitters) >= _JOBS_IN_A_ROW
-        # One person's jobs may well all be broken.
-        if was_rejection or (is_a_run and may_rest and len({*record.submitters.values()}) > 1):
+        is_a_run = len(record.failures) >= _JOBS_IN_A_ROW
+        # An exit code does not say whose fault it was, and one person's jobs may all be broken.
+        is_strict = self._rule is FailingNodes.REST
+        wronged = {
+            each.submitter for each in record.failures.values() if each.is_cleared or is_strict
+        }
+        if was_rejection or (is_a_run and may_rest and len(wronged) > 1):
             first = _FIRST_REST_AFTER_REJECTION if was_rejection else _FIRST_REST
             rest = min(first * 2 ** min(record.rests, 10), _LONGEST_REST)
             record.rests += 1

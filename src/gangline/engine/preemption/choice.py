@@ -27,7 +27,7 @@ from gangline.engine.preemption.reprieve import Fit
 from gangline.engine.preemption.search import clear
 from gangline.engine.quota.entitlement import resource_of
 from gangline.engine.quota.request import shortfalls
-from gangline.engine.quota.usage import charge_of, pod_charge, uncharged, unplaced
+from gangline.engine.quota.usage import charge_of, room_of, uncharged
 from gangline.model import replace
 from gangline.model.facts import GangKey
 from gangline.model.policy import Ground
@@ -228,7 +228,7 @@ class Choice:
     @cached_property
     def _size_wanted(self) -> int:
         mib = self._cluster.table.largest_card_mib
-        charges = ((pod_charge(unplaced(b.shape, mib)), len(b.pods)) for b in self._request.batches)
+        charges = ((room_of(b.shape, mib), len(b.pods)) for b in self._request.batches)
         return sum(size_of_charge(charge) * pods for charge, pods in charges)
 
     def _victims_at(self, entry: int) -> Iterator[Victim]:

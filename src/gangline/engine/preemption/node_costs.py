@@ -14,7 +14,7 @@ from gangline.engine.cluster.table import Ints, Mask
 from gangline.engine.gangs.booking_table import Columns, amounts
 from gangline.engine.placement import affinity
 from gangline.engine.placement.batch import UNLIMITED, Batch, count_slots
-from gangline.engine.quota.usage import pod_charge, unplaced
+from gangline.engine.quota.usage import room_of
 from gangline.model.quantity import GPU, PODS, is_accelerator
 from gangline.model.quota import MILLI
 from gangline.model.shape import Shape
@@ -80,7 +80,7 @@ def needs_of(cluster: Cluster, batch: Batch) -> Mapping[str, int]:
 
 @lru_cache(maxsize=4096)
 def _needs_of(shape: Shape, card_mib: int) -> Mapping[str, int]:
-    charge = pod_charge(unplaced(shape, card_mib))
+    charge = room_of(shape, card_mib)
     names = (GPU, *(name for name, _ in shape.requests if name != PODS))
     return {name: charge[name] for name in names if charge.get(name)}
 

@@ -162,7 +162,7 @@ def _requested(menu: Menu, shape: Shape) -> list[str]:
 
     GPUs that were asked for in sharing resources go by those, if the menu covers any of them.
     """
-    requested = [name for name, _ in shape.requests if not name.startswith(ATTACHMENTS)]
+    requested = [name for name, _ in shape.charged if not name.startswith(ATTACHMENTS)]
     asked = [ask.resource for ask in shape.asks if ask.requested]
     if covered := [name for name in asked if any(name in each.resources for each in menu.groups)]:
         return [*covered, *(name for name in requested if name != GPU)]

@@ -20,7 +20,7 @@ from gangline.engine.quota.usage import (
     cheapest,
     less,
     pod_charge,
-    unplaced,
+    room_of,
 )
 from gangline.model.facts import GangKey, Pod
 from gangline.model.quantity import GPU
@@ -142,9 +142,7 @@ class Request:
     def scarce_amount(self) -> int:
         """How much of the pool's scarce resource the pods would take on their nodes."""
         mib, scarce = self.cluster.table.largest_card_mib, self.pool.scarce
-        return sum(
-            pod_charge(unplaced(b.shape, mib)).get(scarce, 0) * len(b.pods) for b in self.batches
-        )
+        return sum(room_of(b.shape, mib).get(scarce, 0) * len(b.pods) for b in self.batches)
 
     @cached_property
     def charge(self) -> Charge:

@@ -149,7 +149,7 @@ def combined(*charges: Charge) -> dict[str, int]:
 @lru_cache(maxsize=8192)
 def pod_charge(key: ChargeKey) -> Charge:
     shape, model, card_mib, slices = key
-    charge = {each: n for each, n in shape.requests if not each.startswith(ATTACHMENTS)}
+    charge = {each: n for each, n in shape.charged if not each.startswith(ATTACHMENTS)}
     if share := shape.share:
         charge[GPU] = share.cards * share.part_of(card_mib)
     elif gpus := sum(
@@ -165,6 +165,13 @@ def pod_charge(key: ChargeKey) -> Charge:
     requested = charge | {ask.resource: ask.requested for ask in shape.asks} | {GPU: gpus}
     charge |= {ask.resource: ask.on(card_mib) for ask in shape.asks if ask.resource != GPU}
     return charge | {flavor_meter(r, flavor): requested.get(r, 0) for r, flavor in shape.flavors}
+
+
+def room_of(shape: Shape, card_mib: int) -> Charge:
+    """What a pod takes of a node, in the units of a charge."""
+    return pod_charge(
+        unplaced(replace(shape, uncharged=()) if shape.uncharged else shape, card_mib)
+    )
 
 
 def _requested_gpus(shape: Shape, card_mib: int) -> int:

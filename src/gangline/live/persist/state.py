@@ -9,6 +9,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import asdict
 
+from gangline.dialects.core.amendments import SavedAmendments
 from gangline.dialects.core.limits import LONGEST_NAME
 from gangline.kube.client import ApiError, Client
 from gangline.model import replace
@@ -26,14 +27,17 @@ _KEY = "v1.json"
 
 # A ConfigMap holds 1 MiB.
 _MOST_BYTES = 900_000
+MOST_BYTES_OF_AMENDMENTS = 60_000
 _MOST_ACCOUNTS = 4000
 
 
 class SavedState(Struct, frozen=True):
-    """What the ConfigMap holds: the leader's settings, and its engine's memory."""
+    """What the ConfigMap holds: the leader's settings, and what it and its engine have learnt."""
 
     settings: Settings = Settings()
     memory: Memory = Memory()
+    amendments: SavedAmendments = ()
+    other_schedulers: tuple[str, ...] = ()
 
 
 class _ConfigMap(Struct):

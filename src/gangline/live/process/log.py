@@ -7,7 +7,8 @@ from itertools import count
 
 from gangline.model.decisions import Admit, Bind, Decision, Evict, Stop, Wait
 from gangline.model.facts import GangKey
-from gangline.model.quantity import counted
+from gangline.model.memory import Memory
+from gangline.model.quantity import counted, format_duration
 
 log = logging.getLogger(__name__)
 
@@ -32,9 +33,24 @@ class DecisionLog:
     def __init__(self) -> None:
         self._numbers = count(1)
         self._reasons: dict[GangKey, str] = {}
+        self._rests: dict[str, bool] = {}
+        """Whether each node under suspicion rests, as it was last logged."""
 
     def forget(self, gang: GangKey) -> None:
         self._reasons.pop(gang, None)
+
+    def note_suspicions(self, memory: Memory) -> None:
+        """Log each node that is avoided or rested for its failures, and each that is no longer."""
+        before, self._rests = self._rests, {each.node: each.rests for each in memory.suspicions}
+        for each in memory.suspicions:
+            if before.pop(each.node, None) != each.rests:
+                effect = "gets no pods" if each.rests else "is the last choice"
+                left = format_duration(max(1, round(each.until - memory.at)))
+                log.warning(
+                    "pods keep failing on node %s, so it %s for %s", each.node, effect, left
+                )
+        for name in before:
+            log.info("node %s is used as any other again", name)
 
     def note(self, decision: Decision, term: int) -> None:
         if not log.isEnabledFor(logging.DEBUG) and not isinstance(decision, Stop | Evict):

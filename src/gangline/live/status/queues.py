@@ -18,6 +18,7 @@ from gangline.live.status.rate_limit import WriteLimiter
 log = logging.getLogger(__name__)
 
 _LEAST_PAUSE = 0.5
+_RETRY_SECONDS = 2.0
 _PAUSE_PER_SECOND_OF_WORK = 100
 
 
@@ -29,7 +30,8 @@ class QueueWriter:
     ) -> None:
         self.stale = asyncio.Event()
         self._client, self._limiter, self._reader, self._engine = client, limiter, reader, engine
-        self._complaint = ""
+        self._failing: dict[str, int] = {}
+        """The paths whose last write failed, each with the status that was logged."""
 
     async def run(self) -> None:
         while True:
@@ -39,12 +41,13 @@ class QueueWriter:
             patches = {}
             with contained("report", "the queues' status"):
                 patches = self._patches()
+            self._failing = {path: each for path, each in self._failing.items() if path in patches}
             pause = _PAUSE_PER_SECOND_OF_WORK * (time.monotonic() - began)
             for path, patch in patches.items():
                 await self._limiter.spend()
                 with contained("report", path):
                     await self._send(path, patch)
-            await asyncio.sleep(max(pause, _LEAST_PAUSE))
+            await asyncio.sleep(max(pause, _RETRY_SECONDS if self._failing else _LEAST_PAUSE))
 
     def _patches(self) -> dict[str, Json]:
         reader, now = self._reader, time.time()
@@ -81,6 +84,8 @@ class QueueWriter:
             if error.transient or error.status == HTTPStatus.CONFLICT:
                 self.stale.set()
             is_outdated = error.status in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT)
-            if not is_outdated and str(error) != self._complaint:
+            if not is_outdated and self._failing.get(path) != error.status:
                 log.warning("cannot write to %s: %s", path, error)
-            self._complaint = str(error)
+                self._failing[path] = error.status
+        else:
+            self._failing.pop(path, None)

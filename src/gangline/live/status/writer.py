@@ -20,6 +20,7 @@ from gangline.model.facts import GangKey
 log = logging.getLogger(__name__)
 
 _WRITERS = 4
+_MOST_FAILING = 10_000
 _SETTLE_SECONDS = 0.1
 _RETRY_SECONDS = 5.0
 _REFRESHED_PODS_PER_SECOND = 20
@@ -45,6 +46,8 @@ class StatusWriter:
         self._due: OrderedDict[GangKey, float] = OrderedDict()
         self._busy: set[GangKey] = set()
         self._more = asyncio.Event()
+        self._failing: dict[str, int] = {}
+        """The paths whose last write failed, each with the status that was logged."""
         metrics.REPORTS_DUE.set_function(lambda: len(self._due) + len(self._busy))
 
     def review(self, key: GangKey) -> None:
@@ -96,14 +99,23 @@ class StatusWriter:
         except ApiError as error:
             # A conflict means a newer version, and the watch will bring the gang back here.
             if error.status not in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT):
-                log.warning("cannot write to %s: %s", write.path, error)
+                self._complain(write.path, error)
             if error.transient:
                 self.gang_status.start_over(key)
                 asyncio.get_running_loop().call_later(_RETRY_SECONDS, self.review, key)
                 return False
         else:
+            self._failing.pop(write.path, None)
             metrics.REPORTS.inc()
         return True
+
+    def _complain(self, path: str, error: ApiError) -> None:
+        """Log a failure, unless the last write to the path failed alike."""
+        if self._failing.pop(path, None) != error.status:
+            log.warning("cannot write to %s: %s", path, error)
+        self._failing[path] = error.status
+        if len(self._failing) > _MOST_FAILING:
+            del self._failing[next(iter(self._failing))]
 
     async def _refresh(self) -> None:
         """Take waiting gangs in turn, and have their numbers counted again."""

@@ -1,7 +1,7 @@
 """Lists and watches of the kinds that the dialects read, in whichever version is served."""
 
 import asyncio
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from http import HTTPStatus
 
@@ -73,7 +73,11 @@ async def list_objects(
 
 
 def watch_of(
-    client: Client, kind: Kind, consumer: Consumer[Object], discovery: Discovery
+    client: Client,
+    kind: Kind,
+    consumer: Consumer[Object],
+    discovery: Discovery | None = None,
+    params: Mapping[str, str] | None = None,
 ) -> Watch[Object]:
     path, *others = _paths(kind, "")
     return Watch(
@@ -81,18 +85,50 @@ def watch_of(
         path,
         kind.fields,
         consumer,
-        params=kind.params,
+        params=params or kind.params,
         optional=kind.optional,
         vital=kind in VITAL,
         may_be_denied=bool(kind.only or kind.is_extra),
         often_denied=bool(kind.within),  # No Role can be made in a namespace that does not exist.
         fallbacks=others,
-        may_be_served=partial(discovery.may_serve, kind.versions) if kind.optional else None,
+        may_be_served=partial(discovery.may_serve, kind.versions)
+        if discovery and kind.optional
+        else None,
     )
 
 
 def _paths(kind: Kind, namespace: str) -> list[str]:
     return [kind.path(kind.within or namespace, "", version) for version in kind.versions]
+
+
+class Followed:
+    """The objects of one kind that no reader needs, as a watch of their own shows them."""
+
+    def __init__(
+        self,
+        client: Client,
+        kind: Kind,
+        changed: Callable[[], None],
+        params: Mapping[str, str] | None = None,
+    ) -> None:
+        self.items: dict[tuple[str, str], Object] = {}
+        self.is_known = False
+        """Whether the watch has ever been current."""
+        self.watch = watch_of(client, kind, self, params=params)
+        self._kind, self._changed = kind, changed
+
+    def update(self, item: Object) -> None:
+        self.items[item.metadata.namespace, item.metadata.name] = item
+
+    def malformed(self, identity: Identity, error: Exception, data: Json) -> None:
+        self.update(undecoded(self._kind, error, data))
+
+    def delete(self, identity: Identity) -> None:
+        self.items.pop((identity.namespace, identity.name), None)
+
+    def flush(self) -> None:
+        self.is_known |= self.watch.current
+        self._changed()
 
 
 class _Collector:

@@ -46,6 +46,9 @@ def surveyed(
     names: Container[str] = settings.scheduler_names if saved else BatchSchedulers()
     reader = Reader(names, home, keep_quiet)
     reader.store.sharing = settings.sharing
+    if saved:
+        reader.store.amendments.recall(saved.amendments)
+        reader.stand_aside_for(frozenset(saved.other_schedulers))
     reader.do_without(dict.fromkeys(unlisted, False))
     adapt = settings.confinement.seen if saved else adopted
     listing = {

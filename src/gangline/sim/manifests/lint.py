@@ -31,7 +31,6 @@ _UNREAD = {
     "Configuration": "a scheduler's own settings are not read",
     "DaemonSet": "its pods depend on the nodes",
     "ElasticQuota": "write it as a Queue",
-    "LimitRange": "its defaults reach a pod only on a cluster",
     "SchedulingShard": "a scheduler's own settings are not read",
     "Workload": "a gang is read from its job or its PodGroup",
 }

@@ -8,11 +8,12 @@ from dataclasses import replace as amended
 from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
-from msgspec import convert, field
+from msgspec import convert
 from msgspec.structs import replace
 
 from gangline.dialects.core.disruption_budget import BudgetObject, read_budget
 from gangline.dialects.core.keys import SCHEDULER_NAME
+from gangline.dialects.core.limit_range import LimitRangeObject
 from gangline.dialects.core.objects import (
     NODE,
     POD,
@@ -24,9 +25,7 @@ from gangline.dialects.core.objects import (
     Object,
     PodObject,
     PriorityClassObject,
-    Quantities,
     Template,
-    TolerationSpec,
 )
 from gangline.dialects.core.parsing import checked_size
 from gangline.dialects.core.resource_quota import QuotaObject, QuotaStatus
@@ -38,6 +37,7 @@ from gangline.dialects.framework.job import JobDialect, Outline, PodSet
 from gangline.dialects.framework.notice import Level, Notice
 from gangline.dialects.jobs.leader_worker_set import SetObject, group_outline
 from gangline.dialects.jobs.wrappers import unwrapped
+from gangline.dialects.pods.templates import tolerating_its_resources
 from gangline.dialects.reader.notices import notices_on, notices_on_template
 from gangline.dialects.reader.owners import is_queued
 from gangline.dialects.registry import OWNER_KINDS, QUEUES, kind_of
@@ -76,26 +76,6 @@ class _Replicated(Fields):
     replicas: int = 1
 
 
-class _Overhead(Fields):
-    """A RuntimeClass's `overhead`."""
-
-    pod_fixed: Quantities = {}
-
-
-class _Scheduling(Fields):
-    """A RuntimeClass's `scheduling`."""
-
-    node_selector: dict[str, str] = {}
-    tolerations: tuple[TolerationSpec, ...] = ()
-
-
-class _RuntimeClass(Object):
-    """The fields of a RuntimeClass that admission copies into pods."""
-
-    overhead: _Overhead = field(default_factory=_Overhead)
-    scheduling: _Scheduling = field(default_factory=_Scheduling)
-
-
 class LoadedManifests:
     """The objects that a set of manifests would create, an operator for each job, and notes."""
 
@@ -112,7 +92,6 @@ class LoadedManifests:
         self.store = Store()
         self._names: dict[tuple[str, str, str, str], str] = {}
         self._replaced: set[str] = set()
-        self._runtimes: dict[str, _RuntimeClass] = {}
         for name, value in _BUILT_IN.items():
             self._keep(
                 PRIORITY_CLASS, PriorityClassObject(metadata=Metadata(name=name), value=value)
@@ -159,10 +138,7 @@ class LoadedManifests:
             raise InputError("it needs an apiVersion and a kind")
         kind = kind_of(version, name, document.title.removeprefix(f"{name} "))
         kind = None if (version, name) in _REPLICATED else kind  # No file scales or edits these.
-        if name == "RuntimeClass":
-            runtime = document.convert(_RuntimeClass)
-            self._runtimes[runtime.metadata.name] = runtime
-        elif (version, name) == (DOMAIN.api_version, DOMAIN.name):
+        if (version, name) == (DOMAIN.api_version, DOMAIN.name):
             self.domains.append(self._identified(document, DOMAIN).convert(DomainObject))
         elif kind is NODE:
             if not self._goes_on:
@@ -186,6 +162,8 @@ class LoadedManifests:
         item = document.convert(kind.fields)
         if isinstance(item, BudgetObject):
             read_budget(item)
+        if isinstance(item, LimitRangeObject):
+            item.check()
         if isinstance(item, QuotaObject):
             item.read(item.spec.hard)
             item = replace(item, status=QuotaStatus())  # The pods that it counts are not here.
@@ -224,7 +202,8 @@ class LoadedManifests:
                 )
         if job and job.is_suspended(item) and not is_queued(item, self.store):
             notices.append(Notice("is suspended, so it makes no pods", "suspend", Level.NOTE))
-        operators = [FakeOperator(document, item, job, self._admitted(each)) for each in outlines]
+        admitted = (self._admitted(each, item.metadata.namespace) for each in outlines)
+        operators = [FakeOperator(document, item, job, each) for each in admitted]
         for notice in dict.fromkeys(notices):
             self.note(document, notice)
         if kind and kind is not POD:
@@ -245,12 +224,13 @@ class LoadedManifests:
             spec = document.convert(_Replicated, "spec")
             yield Outline((PodSet("", spec.template, spec.replicas),))
 
-    def _admitted(self, outline: Outline) -> Outline:
-        """Apply each pod's PriorityClass and RuntimeClass, as admission does."""
+    def _admitted(self, outline: Outline, namespace: str) -> Outline:
+        """Give each pod what admission would, as far as the files tell."""
         checked_size(sum(checked_size(each.count) for each in outline.sets))
         sets = []
         for pods in outline.sets:
-            spec = self.store.admitted(pods.template.spec)
+            spec = self.store.defaulted(self.store.admitted(pods.template.spec), namespace)
+            spec = tolerating_its_resources(spec)
             in_all = pods.in_all or pods.count
             if not spec.containers:
                 raise InputError("its pods have no containers; check the indentation")
@@ -261,13 +241,6 @@ class LoadedManifests:
                 raise InputError(f"its pods pass {MAX_LABELS:,} labels in all; use fewer")
             self._pods, self._labels = self._pods + in_all, labels
             lifetime(PodObject(metadata=pods.template.metadata, spec=spec))
-            if runtime := self._runtimes.get(spec.runtime_class_name):
-                spec = replace(
-                    spec,
-                    overhead=runtime.overhead.pod_fixed,
-                    node_selector=spec.node_selector | runtime.scheduling.node_selector,
-                    tolerations=spec.tolerations + runtime.scheduling.tolerations,
-                )
             sets.append(replace(pods, template=replace(pods.template, spec=spec)))
         return replace(outline, sets=tuple(sets))
 

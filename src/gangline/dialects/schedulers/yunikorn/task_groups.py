@@ -73,7 +73,8 @@ class TaskGroups(Dialect[Object]):
             sets = [each for each in sets if each.role != first.pod.role]
             sets.append(PodSet(first.pod.role, _template(TaskGroup("", 1, {})), 1))
         patience = _patience(first.meta.annotations.get(PREFIX + "schedulingPolicyParameters", ""))
-        return replace(outlined(gang, Outline(tuple(sets)), store), patience=patience)
+        outline = Outline(tuple(replace(each, is_sketch=True) for each in sets))
+        return replace(outlined(gang, outline, store), patience=patience)
 
 
 def _template(group: TaskGroup) -> Template:
