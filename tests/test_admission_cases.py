@@ -110,6 +110,18 @@ def test_a_resource_quota_counts_the_defaults():
     assert world.admitted == {"j": 2}
 
 
+def test_a_resource_quota_counts_a_sidecars_limit():
+    world = World(node("n"), *case("kueue-queues"), resource_quota({"limits.cpu": "3"}))
+    world.apply(suspended(kueue_job("j", 2)))
+    amendments = world.reader.store.amendments
+    amendments.is_asking = True
+    world.decide()
+    (digest,) = amendments.unasked
+    world.reader.amended(amendments.settle(digest, Amendment({"cpu": 100}, limits={"cpu": 2000})))
+    world.decide()
+    assert isinstance(world.reason("j"), NeverInResourceQuota)
+
+
 def resumed_with(*containers, cpu=64):
     """A world in which a job that fills its quota has been admitted, and has made larger pods."""
     (full,) = case("injected-sidecar")

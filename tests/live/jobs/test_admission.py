@@ -112,9 +112,7 @@ def test_defaults_count_and_no_toleration_is_assumed_that_admission_does_not_add
     assert "dry run" not in scheduler.log.read_text()
 
 
-def test_sidecars_take_room_but_no_quota_and_bad_webhooks_stop_no_job(
-    cluster, start, injector
-):
+def test_sidecars_take_room_but_no_quota_and_bad_webhooks_stop_no_job(cluster, start, injector):
     cluster.create(node("n", labels=FAKE, resources=DISK))
     start()
     slow, huge = injected("slow", "slowly"), injected("huge", "huge")

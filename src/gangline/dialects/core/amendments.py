@@ -16,6 +16,10 @@ from msgspec.structs import replace
 from gangline.dialects.core.objects import NodeAffinity, Template, TolerationSpec
 from gangline.model.facts import GangKey
 
+_FEW_GANGS = 256
+_DIGEST_BYTES = 8
+_SAVED_DIGEST_BYTES = 2 * _DIGEST_BYTES + len('"",')
+
 
 class Amendment(Struct, frozen=True, omit_defaults=True):
     """How a pod differs from its template. It is stored, so a field may only be added."""
@@ -25,6 +29,8 @@ class Amendment(Struct, frozen=True, omit_defaults=True):
     tolerations: tuple[TolerationSpec, ...] = ()
     node_selector: dict[str, str] = {}
     node_affinity: NodeAffinity | None = None
+    limits: dict[str, int] = {}
+    """How much higher the pod's limits are, which only a ResourceQuota counts."""
 
 
 SavedAmendments: TypeAlias = tuple[tuple[Amendment, tuple[str, ...]], ...]
@@ -57,6 +63,7 @@ class Amendments:
         self._awaited: set[str] = set()
         self._questions: dict[GangKey, dict[str, Question]] = {}
         self._askers: dict[str, dict[GangKey, Question]] = {}
+        self._gangs_kept = 0
 
     def of(self, gang: GangKey, role: str, template: Template) -> Amendment | None:
         """The amendment to a role's pods, if it is known. A new template is noted for a dry run."""
@@ -112,9 +119,15 @@ class Amendments:
                         corrected.append(question.gang)
         return corrected
 
+    @property
+    def is_untidy(self) -> bool:
+        """Whether so many gangs have come since `keep_only` that it is worth another call."""
+        return len(self._questions) > 2 * self._gangs_kept + _FEW_GANGS
+
     def keep_only(self, exists: Callable[[GangKey], bool]) -> None:
         """Forget all that no gang needs any longer."""
         self._questions = {gang: own for gang, own in self._questions.items() if exists(gang)}
+        self._gangs_kept = len(self._questions)
         used = [each for own in self._questions.values() for each in own.values()]
         self._askers = {}
         for each in used:
@@ -142,10 +155,6 @@ class Amendments:
         self._known |= {digest: amendment for amendment, digests in saved for digest in digests}
         self._awaited -= self._known.keys()
         return self._questions.keys()
-
-
-_DIGEST_BYTES = 8
-_SAVED_DIGEST_BYTES = 2 * _DIGEST_BYTES + len('"",')
 
 
 def _digest(*parts: object) -> str:

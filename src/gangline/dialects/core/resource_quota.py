@@ -98,6 +98,14 @@ def charge_of(pod: PodSpec, quotas: Iterable[QuotaObject]) -> Amounts:
     return Counter()
 
 
+def limits_of(pod: PodSpec) -> Counter[str]:
+    """The pod's limits that a quota can count. None, if they cannot be read."""
+    with suppress(InputError):
+        limits = pod_requests(PodObject(metadata=Metadata(), spec=_by_limits(pod)))
+        return Counter({name: amount for name, amount in limits if name in _STANDARD})
+    return Counter()
+
+
 def charge_for(
     requests: Mapping[str, int], limits: Mapping[str, int], quotas: Iterable[QuotaObject]
 ) -> Amounts:

@@ -13,6 +13,7 @@ from gangline.dialects.core.objects import (
     PodSpec,
     TolerationSpec,
 )
+from gangline.dialects.core.resource_quota import limits_of
 from gangline.dialects.pods.shape import Shapes
 from gangline.model.quantity import ATTACHMENTS, MAX_AMOUNT, is_accelerator
 from gangline.model.shape import Resources, Shape, intern, resources
@@ -79,6 +80,7 @@ def amendment_between(template: PodObject, pod: PodObject) -> Amendment | None:
         tuple(each for each in new.tolerations if each not in old.tolerations),
         dict(sorted(new.node_selector.items() - old.node_selector.items())),
         _node_affinity(new) if _node_affinity(new) != _node_affinity(old) else None,
+        dict(limits_of(new) - limits_of(old)),
     )
 
 

@@ -7,7 +7,14 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from gangline.dialects.core.objects import Container, Kind, Object, PodSpec, ResourceRequirements
+from gangline.dialects.core.objects import (
+    Container,
+    Kind,
+    Object,
+    PodSpec,
+    Quantities,
+    ResourceRequirements,
+)
 from gangline.dialects.core.requests import read_floor
 from gangline.dialects.core.resource_quota import (
     Amounts,
@@ -116,12 +123,16 @@ def _of_job(
 def _as_made(pods: PodSet, key: GangKey, store: Store) -> PodSpec:
     """The pods' spec with its defaults, and with what webhooks add as one more container."""
     spec = store.defaulted(pods.template.spec, key.namespace)
-    amendment = store.amendments.of(key, pods.role, pods.template)
-    more = amendment.requests.items() if amendment else ()
-    if not (added := {name: f"{n}m" if name == CPU else n for name, n in more if n > 0}):
+    if not (amendment := store.amendments.of(key, pods.role, pods.template)):
         return spec
-    sidecar = Container(resources=ResourceRequirements(requests=added))
+    limits = _quantities(amendment.limits)
+    requests = _quantities(dict.fromkeys(limits, 0) | amendment.requests)
+    sidecar = Container(resources=ResourceRequirements(requests=requests, limits=limits))
     return replace(spec, containers=(*spec.containers, sidecar))
+
+
+def _quantities(amounts: dict[str, int]) -> Quantities:
+    return {name: f"{max(0, n)}{'m' if name == CPU else ''}" for name, n in amounts.items()}
 
 
 def _fewest(outline: Outline) -> dict[str, int]:

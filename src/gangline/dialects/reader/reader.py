@@ -189,6 +189,8 @@ class Reader(Groups):
         self._facts += self._queues.changes()
         self._send_stale()
         self._facts += self._queues.drop_unnamed()
+        if self.store.amendments.is_untidy:
+            self.store.amendments.keep_only(self.declares)
         taken, self._facts = self._facts, []
         return taken
 

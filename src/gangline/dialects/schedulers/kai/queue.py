@@ -7,6 +7,7 @@ from msgspec import field
 
 from gangline.dialects.core.objects import Fields, Json, Kind
 from gangline.dialects.core.store import Store
+from gangline.dialects.framework.job import KAI_SCHEDULER
 from gangline.dialects.framework.notice import Notice, approximated
 from gangline.dialects.framework.queue import QueueDialect, WithStatus, quantities
 from gangline.model.decisions import QueueStatus
@@ -15,7 +16,7 @@ from gangline.model.policy import Queue, Reach
 from gangline.model.quantity import CPU, GPU, MAX_AMOUNT, MEMORY, parse_duration
 from gangline.model.quota import MILLI, by_request, flavor_meter
 
-SCHEDULER = "kai-scheduler"
+SCHEDULER = KAI_SCHEDULER
 
 _UNITS = {GPU: MILLI, CPU: 1, MEMORY: 10**6}
 
