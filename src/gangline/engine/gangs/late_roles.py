@@ -77,7 +77,8 @@ def _completed_before(name: str, roles: dict[str, Role]) -> set[str]:
 def _covers(old: Shape, new: Shape) -> bool:
     nodes = old.nodes if new.uses_gpus else replace(old.nodes, gpus=None)
     # Admission lets a pod onto the nodes that are tainted for a resource that it requests.
-    shared = (t for t in nodes.tolerations if t in new.nodes.tolerations or not old.request(t.key))
+    own = dict(old.requests)
+    shared = (t for t in nodes.tolerations if t in new.nodes.tolerations or t.key not in own)
     nodes = replace(nodes, tolerations=tuple(shared))
     same_rules = (nodes, old.share, old.ports) == (new.nodes, new.share, new.ports)
     is_smaller = all(old.request(resource) >= amount for resource, amount in new.requests)
