@@ -83,6 +83,8 @@ def test_a_limit_range_keeps_to_its_namespace_and_a_bad_one_is_named(tmp_path):
     assert Files(tmp_path).starts([node("n")], elsewhere, job("j", 1)) == {"j": 0}
     with pytest.raises(InputError, match=r"LimitRange l.*lots"):
         Files(tmp_path).starts(1, limit_range(default={"cpu": "lots"}))
+    with pytest.raises(InputError, match="type is 'container'"):
+        Files(tmp_path).starts(1, limit_range(type="container"))
 
 
 def test_a_template_has_its_runtime_classs_overhead_and_nodes():

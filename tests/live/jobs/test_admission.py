@@ -176,3 +176,23 @@ def test_a_setting_overrules_the_signs_of_kueue(cluster, serve, setting, is_inst
     cluster.create(job("bystander", 1))
     await_running(cluster, "bystander", 1)
     eventually(lambda: is_suspended(cluster, theirs) == (setting == "leave"))
+
+
+def test_a_status_that_can_never_be_written_is_logged_once(cluster, start):
+    version, name = "admissionregistration.k8s.io/v1", "no-status"
+    rule = {"apiGroups": ["kueue.x-k8s.io"], "apiVersions": ["*"], "operations": ["UPDATE"]}
+    rules = {"resourceRules": [rule | {"resources": ["*/status"]}]}
+    policy = {"matchConstraints": rules, "validations": [{"expression": "false"}]}
+    binding = {"policyName": name, "validationActions": ["Deny"]}
+    cluster.create(
+        node("n", labels=FAKE),
+        resource(version, "ValidatingAdmissionPolicy", name, spec=policy),
+        resource(version, "ValidatingAdmissionPolicyBinding", name, spec=binding),
+    )
+    scheduler = start()
+    cluster.create(kueue_job("first", 1))
+    eventually(lambda: scheduler.log.read_text().count("cannot write to") >= 2)
+    for name in ("second", "third"):  # Each changes both queues' status, and runs for a retry.
+        cluster.create(later := kueue_job(name, 1, duration="2s"))
+        cluster.await_status(later, succeeded=1)
+    assert scheduler.log.read_text().count("cannot write to") == 2

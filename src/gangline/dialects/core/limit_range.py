@@ -15,7 +15,10 @@ from gangline.dialects.core.objects import (
     Quantities,
     ResourceRequirements,
 )
+from gangline.errors import InputError
 from gangline.model.quantity import parse_milli
+
+_TYPES = ("Container", "Pod", "PersistentVolumeClaim")
 
 
 class Limit(Fields):
@@ -52,6 +55,10 @@ class LimitRangeObject(Object):
 
     def check(self) -> None:
         """Raise InputError unless the defaults can be read."""
+        for each in self.spec.limits:
+            if each.type not in _TYPES and "/" not in each.type:
+                problem = f"a limit's type is {each.type!r}; give one of {', '.join(_TYPES)}"
+                raise InputError(problem, value=each.type)
         defaults = self.defaults
         at_most(MOST_RESOURCES, defaults.requests, "resources")
         for quantity in (*defaults.requests.values(), *defaults.limits.values()):
