@@ -35,5 +35,7 @@ def test_the_stored_version_is_read_and_scheduling_goes_on(cluster, serve, unins
         assert "gangline_unlisted{" not in metrics
         queues = gangline_json("queues", "--kubeconfig", cluster.folder.kubeconfig)["queues"]
         assert "team" in [each["name"] for each in queues]
+        cluster.await_status(stored, pendingWorkloads=0)
+        assert "cannot write" not in scheduler.log.read_text()
     finally:
         cluster.patch(CRD, {"spec": {"conversion": {"strategy": "None", "webhook": None}}})
