@@ -37,5 +37,7 @@ def test_the_stored_version_is_read_and_scheduling_goes_on(cluster, serve, unins
         assert "team" in [each["name"] for each in queues]
         report = gangline("doctor", "--kubeconfig", cluster.folder.kubeconfig).stdout
         assert "clusterqueues.kueue.x-k8s.io cannot be converted" in report
+        cluster.await_status(stored, pendingWorkloads=0)
+        assert "cannot write" not in scheduler.log.read_text()
     finally:
         cluster.patch(CRD, {"spec": {"conversion": {"strategy": "None", "webhook": None}}})

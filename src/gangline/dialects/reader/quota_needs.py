@@ -7,7 +7,14 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from gangline.dialects.core.objects import Container, Kind, Object, PodSpec, ResourceRequirements
+from gangline.dialects.core.objects import (
+    Container,
+    Kind,
+    Object,
+    PodSpec,
+    Quantities,
+    ResourceRequirements,
+)
 from gangline.dialects.core.requests import read_floor
 from gangline.dialects.core.resource_quota import (
     Amounts,
@@ -17,7 +24,7 @@ from gangline.dialects.core.resource_quota import (
     resource_of,
 )
 from gangline.dialects.core.store import Store
-from gangline.dialects.framework.job import JobDialect, Outline, outlined
+from gangline.dialects.framework.job import JobDialect, Outline, PodSet, outlined
 from gangline.dialects.jobs.job import JobObject
 from gangline.dialects.reader.gangs import declare
 from gangline.dialects.reader.owners import ancestors, is_queued
@@ -26,7 +33,7 @@ from gangline.dialects.schedulers.volcano import spec as volcano
 from gangline.dialects.schedulers.volcano.group import GroupObject, Volcano
 from gangline.errors import InputError
 from gangline.model.facts import Admission, Gang, GangKey, Role, Stage
-from gangline.model.quantity import PODS
+from gangline.model.quantity import CPU, PODS
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,7 +107,8 @@ def _of_job(
     together: Amounts = Counter()
     afterwards: Amounts = Counter()
     for pods in outline.sets:
-        part = Part(pods.role, charge_of(pods.template.spec, quotas), fewest[pods.role], pods.count)
+        each = charge_of(_as_made(pods, gang.key, store), quotas)
+        part = Part(pods.role, each, fewest[pods.role], pods.count)
         parts.append(part)
         if pods.after and pods.stage is Stage.SUCCEEDED:
             afterwards |= times(part.each, part.fewest)  # A pod that has ended is not counted.
@@ -110,6 +118,21 @@ def _of_job(
         return Need(gang, together | afterwards, (gang.key,))
     roles = outlined(replace(gang, admission=Admission.WANTED), outline, store).roles
     return Need(gang, together | afterwards, (gang.key,), parts, roles)
+
+
+def _as_made(pods: PodSet, key: GangKey, store: Store) -> PodSpec:
+    """The pods' spec with its defaults, and with what webhooks add as one more container."""
+    spec = store.defaulted(pods.template.spec, key.namespace)
+    if not (amendment := store.amendments.of(key, pods.role, pods.template)):
+        return spec
+    limits = _quantities(amendment.limits)
+    requests = _quantities(dict.fromkeys(limits, 0) | amendment.requests)
+    sidecar = Container(resources=ResourceRequirements(requests=requests, limits=limits))
+    return replace(spec, containers=(*spec.containers, sidecar))
+
+
+def _quantities(amounts: dict[str, int]) -> Quantities:
+    return {name: f"{max(0, n)}{'m' if name == CPU else ''}" for name, n in amounts.items()}
 
 
 def _fewest(outline: Outline) -> dict[str, int]:
