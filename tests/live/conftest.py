@@ -30,6 +30,9 @@ def cluster(folder):
     cluster.add_namespace(cluster.namespace)
     yield cluster
     cluster.clean()
+    # A `serve` that is killed leaves its placeholders to the next.
+    ours = "labelSelector=gangline.dev/asks-nodes-for"
+    cluster.call("DELETE", f"/api/v1/namespaces/kube-system/pods?{ours}")
 
 
 @pytest.fixture

@@ -1,57 +1,13 @@
 """What an autoscaler would see. The tests play its part."""
 
-import pytest
-
 from bench.arena import open_crd
-from tests.support.cluster import scheduled
+from tests.live.autoscaling.asking import HOME, placeholders, reasons
 from tests.support.commands import eventually
 from tests.support.jobs import cluster_queue, flavor, kueue_job, quota
-from tests.support.manifests import GPU, gang, job, node, pod, queue
+from tests.support.manifests import GPU, gang, node, pod
 
-HOME = "namespaces/kube-system"
-OURS = "labelSelector=gangline.dev/asks-nodes-for"
 REQUESTS = f"/apis/autoscaling.x-k8s.io/v1/{HOME}/provisioningrequests"
 KEEPING = ("cluster-autoscaler.kubernetes.io/scale-down-disabled", "karpenter.sh/do-not-disrupt")
-
-
-@pytest.fixture(autouse=True)
-def _no_leftovers(cluster):
-    """A `serve` that is killed leaves its objects to its successor."""
-    cluster.call("DELETE", f"/api/v1/{HOME}/pods?{OURS}")
-
-
-def asking(pods):
-    return [each for each in pods if scheduled(each).get("reason") == "Unschedulable"]
-
-
-def placeholders(cluster):
-    return asking(cluster.call("GET", f"/api/v1/{HOME}/pods?{OURS}")["items"])
-
-
-def reasons(cluster, count):
-    """Each waiting pod's reason, once that many have one."""
-
-    def shown():
-        found = {name: scheduled(each) for name, each in cluster.list("pods").items()}
-        found = {name: c["reason"] for name, c in found.items() if c.get("status") == "False"}
-        return len(found) == count and found
-
-    return eventually(shown)
-
-
-def test_only_the_pods_that_the_quota_would_let_run_ask_for_nodes(cluster, serve):
-    cluster.create(node("n"), queue("capped", cap={GPU: 16}))
-    serve()
-    sweep = job("many", 12, 8, annotations={"gangline.dev/sweep": "true"}, queue="capped")
-    cluster.create(sweep, job("huge", 4, 8, queue="capped"))
-    eventually(lambda: sorted(reasons(cluster, 15).values()).count("NeverInQuota") == 4)
-    (first,) = eventually(lambda: asking(cluster.list("pods").values()))
-    assert first["metadata"]["name"].startswith("many")
-    cluster.create(node("added"))
-    eventually(
-        lambda: set(reasons(cluster, 14).values()) <= {"NeverInQuota", "OverQuota", "NoRoom"}
-    )
-    assert len(cluster.bound()) == 2
 
 
 def test_a_suspended_job_asks_by_placeholders_which_a_stopping_leader_takes_back(cluster, serve):

@@ -9,6 +9,7 @@ from gangline.client.doctor.findings import Verdict, note, ok, problem
 from gangline.client.doctor.hooks import Service, configurations, is_answered
 from gangline.dialects.core.objects import DEFAULT_SCHEDULER, POD, Object, PodObject
 from gangline.dialects.reader.other_schedulers import (
+    KUEUES_WEBHOOKS,
     LEASE,
     NOT_HEARTBEATS,
     holders,
@@ -23,8 +24,6 @@ _OPERATORS = re.compile(
     "kuberay|mpi-operator|training-operator|trainer-controller|jobset|/lws|spark-operator|"
     "gpu-operator|k8s-device-plugin|dra-driver|/kueue|volcanosh/|yunikorn|kai-scheduler|hami"
 )
-# A chart's release gives a configuration its name, but not the webhooks in it.
-_KUEUES_WEBHOOKS = ("mclusterqueue.kb.io", "vclusterqueue.kb.io")
 
 
 async def alive(cluster: Cluster) -> set[str]:
@@ -62,7 +61,7 @@ async def kueues_webhooks(cluster: Cluster) -> list[tuple[str, Service]]:
         item.metadata.name: service
         for _, item in await configurations(cluster)
         for each in item.webhooks
-        if (service := each.client_config.service) and each.name in _KUEUES_WEBHOOKS
+        if (service := each.client_config.service) and each.name in KUEUES_WEBHOOKS
     }
     return list(found.items())
 
@@ -73,7 +72,7 @@ async def kueue(cluster: Cluster) -> AsyncIterator[Verdict]:
         state = "answers" if await is_answered(cluster, service) else "does not answer"
         yield note(
             f"it is installed in {service.namespace}, and {state}; before Gangline takes its "
-            f"jobs, stop it and delete {listed([name for name, _ in found])}"
+            f"jobs, stop it and delete {listed([name for name, _ in found])}, or set kueueJobs"
         )
 
 

@@ -123,14 +123,14 @@ _KUEUES_CONFIGURATIONS = (
     "kueue-validating-webhook-configuration",
 )
 # A chart's release gives a configuration its name, but not the webhooks in it.
-_KUEUES_WEBHOOKS = ("mclusterqueue.kb.io", "vclusterqueue.kb.io")
+KUEUES_WEBHOOKS = ("mclusterqueue.kb.io", "vclusterqueue.kb.io")
 
 
 def is_kueues(configuration: Object) -> bool:
     """Whether Kueue installed these webhooks. They outlast its restarts, and take an admin."""
     webhooks = configuration.webhooks if isinstance(configuration, WebhooksObject) else ()
     has_its_name = configuration.metadata.name in _KUEUES_CONFIGURATIONS
-    return has_its_name or any(each.get("name") in _KUEUES_WEBHOOKS for each in webhooks)
+    return has_its_name or any(each.get("name") in KUEUES_WEBHOOKS for each in webhooks)
 
 
 def is_held(lease: Object, now: float) -> bool:
