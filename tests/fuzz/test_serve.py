@@ -24,8 +24,8 @@ from tests.support.manifests import node, pod, priority_class, queue
 
 OBJECTS = int(os.environ.get("GANGLINE_TEST_FUZZ_OBJECTS", "400"))
 SEED = int(os.environ.get("GANGLINE_TEST_FUZZ_SEED", "1"))
-# The API server's memory grows by about a gigabyte for each thousand of these objects, so a long
-# run is made of rounds, each with a seed and an API server of its own.
+# Now and then one of these objects has the API server itself run out of memory. So a long run is
+# made of rounds, each with a seed and an API server of its own.
 _OBJECTS_PER_ROUND = min(OBJECTS, 5000)
 _SEEDS = range(SEED, SEED + math.ceil(OBJECTS / _OBJECTS_PER_ROUND))
 _KEY = "fuzz"

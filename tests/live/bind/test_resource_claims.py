@@ -6,8 +6,10 @@ from collections import Counter
 import pytest
 import yaml
 
+from gangline.errors import GanglineError
 from gangline.inputs.cluster import pool_nodes
 from gangline.inputs.pools import Pool
+from gangline.live.bind.resource_claims import _whole
 from tests.support.claims import (
     DRIVER,
     OF,
@@ -91,6 +93,12 @@ def test_an_allocation_that_a_crash_left_on_a_closed_node_is_given_up(cluster, s
     cluster.patch(claim, {"status": allocated("a", "g0") | {"reservedFor": [user]}}, "/status")
     serve()
     assert eventually(cluster.bound) == {"p": "b"}
+
+
+def test_a_claim_that_was_replaced_by_a_very_deep_one_is_refused_with_a_reason():
+    body = b'{"spec": {"a": %b%b}}' % (b"[" * 2000, b"]" * 2000)
+    with pytest.raises(GanglineError, match="the ResourceClaim deep is nested too deeply"):
+        _whole(("default", "deep"), body)
 
 
 def generated(number, side):

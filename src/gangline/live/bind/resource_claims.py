@@ -122,7 +122,7 @@ class Allocator:
         path = RESOURCE_CLAIM.address(known) if known else RESOURCE_CLAIM.path(*name)
         body = await self._client.get(path)
         claim = decoded(body, ClaimObject)
-        raw = msgspec.json.decode(body, type=_RawClaim)
+        raw = _whole(name, body)
         pods = {each.pod.uid: each.pod.name for _, each in users}
         own, first = users[0]
         others = [each for each in claim.status.reserved_for if each.get("uid") not in pods]
@@ -156,6 +156,13 @@ class Allocator:
         # Opaque settings that were stored with spaces cannot be sent back unchanged in JSON.
         log.warning("the ResourceClaim %s cannot be given its finalizer", claim.metadata["name"])
         return claim
+
+
+def _whole(name: Name, body: bytes) -> _RawClaim:
+    try:
+        return msgspec.json.decode(body, type=_RawClaim)
+    except RecursionError:
+        raise GanglineError(f"the ResourceClaim {name[1]} is nested too deeply") from None
 
 
 def _is_retryable(error: GanglineError) -> bool:

@@ -18,6 +18,7 @@ from gangline.dialects.registry import DIALECTS
 from gangline.dialects.webhook.dry_run import trial_pod
 from gangline.errors import GanglineError
 from gangline.kube.client import ApiError, Client
+from gangline.kube.nesting import at_any_depth
 from gangline.live.process import faults
 
 log = logging.getLogger(__name__)
@@ -127,7 +128,7 @@ class DryRuns:
         listed = await self._client.get(
             path, {"fieldSelector": f"metadata.name={owner.metadata.name}"}
         )
-        if not (jobs := msgspec.json.decode(listed, type=_Listed).items):
+        if not (jobs := at_any_depth(msgspec.json.Decoder(_Listed).decode, listed).items):
             raise ApiError(HTTPStatus.NOT_FOUND, f"{question.gang} is gone")
         pod = trial_pod(question, dialect.kind, jobs[0])
         made = await self._client.request(
@@ -135,7 +136,9 @@ class DryRuns:
         )
         sent = msgspec.convert(pod, PodObject)
         expected = replace(sent, spec=self._reader.store.defaulted(sent.spec, namespace))
-        return amendment_between(expected, msgspec.json.decode(made, type=PodObject))
+        return amendment_between(
+            expected, at_any_depth(msgspec.json.Decoder(PodObject).decode, made)
+        )
 
 
 class _Listed(msgspec.Struct):
