@@ -1,10 +1,14 @@
 """What an autoscaler would see. The tests play its part."""
 
+import pytest
+
 from bench.arena import open_crd
 from tests.live.autoscaling.asking import HOME, placeholders, reasons
 from tests.support.commands import eventually
 from tests.support.jobs import cluster_queue, flavor, kueue_job, quota
 from tests.support.manifests import GPU, gang, node, pod
+
+pytestmark = pytest.mark.slow
 
 REQUESTS = f"/apis/autoscaling.x-k8s.io/v1/{HOME}/provisioningrequests"
 KEEPING = ("cluster-autoscaler.kubernetes.io/scale-down-disabled", "karpenter.sh/do-not-disrupt")
