@@ -15,11 +15,11 @@ from gangline.engine.state import EngineState
 from gangline.model import replace
 from gangline.model.decisions import Admit, Bind, Evict, Phase, Stop
 from gangline.model.facts import Admission, GangGone, GangKey, PodGone
-from gangline.model.reasons import TimeUp
+from gangline.model.reasons import Stopping, TimeUp
 
 _MOST_PASSES = 20_000
-# A job that is stopped this often, as one is whose pods never come, is left out from then on.
-_MOST_STOPS = 3
+# A job that is released this often, as one is whose pods never come, is left out from then on.
+_MOST_RELEASES = 3
 # Timers alone can ring for ever. After this many in a row, the forecast skips to the next ending.
 _MOST_TIMERS_IN_A_ROW = 16
 
@@ -40,7 +40,7 @@ class _Future:
         state.fault_retry_seconds = math.inf  # Or a lasting fault would use up all the passes.
         self._endings: list[tuple[float, int, Tenant]] = []
         self._numbers = count()
-        self._stops: Counter[GangKey] = Counter()
+        self._releases: Counter[GangKey] = Counter()
         self._timers_in_a_row = 0
         gangs = state.ledger.gangs
         not_remade_yet = {key for key, gang in gangs.items() if not gang.has_unplaced}
@@ -113,8 +113,8 @@ class _Future:
     def _stop(self, stops: Iterable[Stop]) -> None:
         for stop in stops:
             gang = self._state.ledger.gangs[stop.gang]
-            self._stops[stop.gang] += stop.whole
-            if self._stops[stop.gang] >= _MOST_STOPS:
+            self._releases[stop.gang] += isinstance(stop.reason, Stopping)
+            if self._releases[stop.gang] >= _MOST_RELEASES:
                 self._remove(gang)
                 continue
             is_suspended = stop.whole and gang.spec.admission
