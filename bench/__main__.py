@@ -12,12 +12,15 @@ from bench import (
     engine,
     inputs,
     live,
+    moves,
     orders,
     packing,
+    predictions,
     replay,
     sharing,
     topology,
     urgent,
+    workloads,
 )
 
 parser = argparse.ArgumentParser(prog="bench", description=__doc__)
@@ -28,14 +31,18 @@ parts = {
     "replay": replay.run,
     "year": replay.year,
     "orders": orders.run,
+    "predictions": predictions.run,
+    "moves": moves.run,
     "packing": packing.run,
     "topology": topology.run,
     "cliffs": cliffs.run,
     "inputs": inputs.run,
     "commands": commands.run,
+    "estimates": commands.estimates,
     "restarts": endurance.restarts,
     "memory": endurance.memory,
     "live": lambda: live.run(options.rounds),
+    "workloads": lambda: workloads.run(options.rounds),
     "urgent": urgent.run,
 }
 parser.add_argument("--only", choices=parts, action="append", help="run just this part")

@@ -11,7 +11,8 @@ from tempfile import TemporaryDirectory
 import msgspec
 import psutil
 
-from gangline.dialects.core.objects import NODE, POD
+from gangline.dialects.core.objects import NODE
+from gangline.dialects.core.pod_objects import POD
 from gangline.dialects.schedulers.volcano.group import Volcano
 from gangline.inputs.cluster import pool_nodes
 from gangline.inputs.pools import Pool
@@ -20,7 +21,7 @@ from gangline.kube.credentials import Login
 from gangline.kube.watch import Identity, Watch
 from gangline.sandbox import control_plane, crds
 from gangline.sandbox.binaries import find_binaries
-from gangline.sandbox.children import Children, free_port
+from gangline.sandbox.children import Children, reserve_port
 from gangline.sandbox.folder import Folder, Record
 
 GANG_SIZE = 8
@@ -122,7 +123,7 @@ class Arena:
 
     def serve_command(self):
         """With the address that it will answer at."""
-        address = f"127.0.0.1:{free_port()}"
+        address = f"127.0.0.1:{reserve_port()}"
         flags = [f"--kubeconfig={self.folder.kubeconfig}", f"--scheduler-name={SCHEDULER}"]
         return [sys.executable, "-m", "gangline", "serve", f"--listen={address}", *flags], address
 

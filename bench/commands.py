@@ -27,11 +27,13 @@ GANGLINE = Path(sys.executable).with_name("gangline")
 REDRAW = """
 const done = arguments[0];
 const headers = { "X-Gangline-Token": sessionStorage.getItem("token") };
-const answer = fetch("api/v1/overview", { headers }).then((response) => response.text());
-Promise.all([import("./static/overview.js"), answer])
-  .then(([{ showOverview }, text]) => {
+const answer = fetch("api/v1/overview?limit=10", { headers }).then((response) => response.text());
+const modules = ["dom", "pages/overview", "parts/map"].map((name) => import(`./static/${name}.js`));
+Promise.all([...modules, answer])
+  .then(([{ patch }, { overviewPage }, { paintMap }, text]) => {
     const began = performance.now();
-    showOverview(JSON.parse(text));
+    patch(document.getElementById("page"), overviewPage(JSON.parse(text)));
+    paintMap();
     document.body.offsetHeight;
     done(performance.now() - began);
   });
@@ -69,7 +71,7 @@ def _measure(folder, record):
     answer = _median(lambda: fetch(f"/api/v1/overview?find={next(finds)}"))
     with chromium() as browser:
         browser.get(record.dashboard)
-        eventually(lambda: browser.find_element("id", "overview").is_displayed())
+        eventually(lambda: browser.find_elements("id", "map"))
         drawn = statistics.median(browser.execute_async_script(REDRAW) for _ in range(5))
     yield Result("The dashboard", f"{answer:.2f} s to answer, {drawn:.0f} ms to draw")
 
@@ -94,3 +96,30 @@ def _median(work, times=5):
         work()
         seconds.append(time.perf_counter() - began)
     return statistics.median(seconds)
+
+
+def estimates():
+    """1,000 full nodes and 2,000 waiting jobs, none with a time limit."""
+    with TemporaryDirectory() as path:
+        folder = Folder(Path(path))
+        with sandbox(folder, find_binaries(), Plan(cluster_nodes(1000, None))) as record:
+
+            def shows(line):
+                return line in urllib.request.urlopen(f"{record.scheduler}/metrics").read()
+
+            asyncio.run(_submit_unlimited(folder))
+            eventually(lambda: shows(b'gangline_gangs{phase="waiting"} 2000.0'), 900, pause=1)
+            began = time.perf_counter()
+            eventually(lambda: shows(b"gangline_forecast_gangs 2000.0"), 900, pause=1)
+            seconds = time.perf_counter() - began
+            yield Result("2,000 estimates", f"{seconds:.1f} s", "under 30 s", seconds < 30)
+            why = "why", "job-2990", f"--kubeconfig={folder.kubeconfig}"
+            assert b"it will start between" in _command(*why)
+            seconds = _median(lambda: _command(*why))
+            yield Result("`why` for one of the last", f"{seconds:.2f} s", "under 2 s", seconds < 2)
+
+
+async def _submit_unlimited(folder):
+    async with Client(Login(folder.kubeconfig).load) as client:
+        jobs = (job(f"job-{n}", 1, 8, "9h") for n in range(3000))
+        await concurrently((client.post(JOB.path("default"), each) for each in jobs), 16)

@@ -17,7 +17,8 @@ import uvloop
 
 from bench.arena import GANG_SIZE, concurrently, fresh_arena
 from bench.results import Result
-from gangline.dialects.core.objects import NODE, POD
+from gangline.dialects.core.objects import NODE
+from gangline.dialects.core.pod_objects import POD
 from gangline.inputs.cluster import cluster_nodes
 from gangline.kube.client import Client
 from gangline.kube.credentials import Login

@@ -15,7 +15,7 @@ import uvloop
 from bench import versions, volcano
 from bench.arena import GANG_SIZE, SCHEDULER, concurrently, fresh_arena
 from bench.results import Result, latency
-from gangline.dialects.core.objects import POD
+from gangline.dialects.core.pod_objects import POD
 from gangline.dialects.schedulers.volcano.group import Volcano
 
 NODES, PODS = 5000, 10_000

@@ -3,18 +3,28 @@ image: gangline:0.1.0
 imagePullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# One leads, and the other stands by. A shadow is always one.
+# One replica is the leader, and the others stand by. With `shadow`, at most one runs.
 replicas: 2
 
-# Only watch and report, with no right to write.
+# Only watch and report, with no permission to write to the cluster.
 shadow: false
 
 # The settings of `serve`, as in docs/serve.md. The chart adds addresses and paths.
 config:
   schedulerNames: [gangline]
   logFormat: json
+  # To find idle GPUs, as in docs/idle.md:
+  # prometheus: http://prometheus-operated.monitoring:9090
+  # Stop users from posing as others, except the trusted users and `group:NAME`s; see docs/users.md.
+  # verifyUsers: true
+  # trustedSubmitters: ["system:serviceaccount:ci:runner"]
+  # Post each job's start, eviction and end, as in docs/stories.md.
+  # notifyUrl: https://hooks.example.com/gpus
+  # How many log lines to keep from each stopped pod. This grants permission to read pods' logs.
+  # 0 keeps none, and drops that permission.
+  # keptLogLines: 100
 
-# Run Volcano's Jobs, which takes the right to make pods, and to read and write Secrets.
+# Run Volcano's Jobs, which grants permission to create pods, and to read and write Secrets.
 # It is on whenever `volcano` is among the scheduler names.
 volcanoJobs: false
 
@@ -23,26 +33,28 @@ volcanoJobs: false
 volcanoSettings: false
 
 admission:
-  # Ask the API server what it would make of a job's pods. RBAC has no verb for a dry run, so this
-  # gives the right to create pods in every namespace that Gangline serves. Whoever can create a
+  # Dry-run a job's pods, to see what admission changes in them. RBAC has no verb for that, so this
+  # grants permission to create pods in every namespace that Gangline serves. Whoever can create a
   # pod can read that namespace's Secrets, so an admission policy refuses all but dry runs,
   # unless Gangline runs Volcano's Jobs.
   dryRun: true
 
 autoscaling:
-  # Ask a node autoscaler for what waiting jobs lack. This gives the right to patch nodes, and to
-  # make placeholder pods and ProvisioningRequests in Gangline's own namespace.
+  # Ask a node autoscaler for the nodes that waiting jobs need. This grants permission to patch
+  # nodes, and to create placeholder pods and ProvisioningRequests in Gangline's own namespace.
   enabled: true
 
+# Record the scheduling history on a volume, for `gangline usage` and replays.
 history:
   enabled: false
-  # Or else a claim is made, which outlives the release. Two replicas need ReadWriteMany.
+  # If empty, the chart creates a PersistentVolumeClaim that outlives the release.
+  # Two replicas need ReadWriteMany.
   existingClaim: ""
   size: 20Gi
   accessMode: ReadWriteMany
   storageClass: ""
 
-# Refuse the GPU pods that Gangline would not schedule.
+# Refuse GPU pods that would bypass the queues because Gangline does not schedule them.
 forbidBypass:
   enabled: false
   # Gangline's own namespace is always exempt.
@@ -54,7 +66,8 @@ forbidBypass:
     - nvidia-device-plugin
     - nvidia-dra-driver-gpu
     - dra-driver-nvidia-gpu
-  # Device plugins and drivers are DaemonSets. Whoever may make one can then bypass the queues.
+  # Device plugins and drivers are DaemonSets. If they are exempt, anyone who may create a
+  # DaemonSet can bypass the queues.
   exemptDaemonSets: true
 
 # The pods' ports, on both IPv4 and IPv6. The API server calls `api` and `webhook`.
@@ -62,23 +75,30 @@ ports:
   http: 8642
   api: 8643
   webhook: 9443
-# For an API server that cannot reach pods' addresses.
+# Turn this on if the API server cannot reach pod IPs.
 hostNetwork: false
 
-# The certificate of `api` and `webhook`. With neither of these, the first pod makes one.
+# The certificate for the `api` and `webhook` ports. Without `existingSecret` or `certManager`, the
+# first pod generates one.
 tls:
-  # It has tls.crt, tls.key and ca.crt, for the name gangline.NAMESPACE.svc.
+  # A Secret with tls.crt, tls.key and ca.crt, for the name gangline.NAMESPACE.svc.
   existingSecret: ""
   certManager:
     enabled: false
-    # Such as {kind: ClusterIssuer, name: internal}. Or else the chart makes an Issuer.
+    # Such as {kind: ClusterIssuer, name: internal}. If empty, the chart creates an Issuer.
     issuerRef: {}
 
-# Who may reach `serve` through the API server, as commands do. It still checks each one's token.
+# Who may reach `serve` through the API server, as the `gangline` commands do.
+# `serve` still checks each caller's token.
 callers:
   - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:authenticated"}
 
-# For the dashboard and its API.
+# Who may submit and manage jobs, and where. Each namespace must exist, and gets the Role
+# `gangline-researcher`. For example:
+#   - {namespace: vision, subjects: [{kind: Group, name: vision-team}]}
+researchers: []
+
+# An Ingress for the dashboard and its API.
 ingress:
   enabled: false
   host: ""
@@ -89,14 +109,14 @@ ingress:
   # The Service's port: `http`, or `api` if the controller is set to speak https to it.
   port: http
 
-# Keep the lease's requests from queueing behind binds at a busy API server.
+# Keep leader election's requests from queueing behind binds on a busy API server.
 flowSchema:
   enabled: true
 
-# For the Prometheus operator and Grafana's sidecar.
+# Create the objects for the Prometheus operator and Grafana's sidecar.
 monitoring:
   enabled: false
-  # For the ServiceMonitor and the PrometheusRule, if your Prometheus selects by label.
+  # Labels for the ServiceMonitor and the PrometheusRule, if your Prometheus selects by label.
   labels: {}
 
 # Give every node fake GPUs, for a cluster that has none.
@@ -105,9 +125,10 @@ fakeGpus:
   gpus: 8
   model: H100
 
-# Leave the user and the groups to OpenShift. It is on whenever Helm sees OpenShift's API.
+# Let OpenShift assign the user and group IDs. It is on whenever Helm sees OpenShift's API.
 openshift: false
-# These two are laid over what Pod Security's `restricted` asks for. Each id can be null.
+# These two security contexts are merged over the settings that Pod Security's `restricted`
+# requires. Each ID can be null.
 podSecurityContext:
   runAsUser: 65532
   runAsGroup: 65532
@@ -116,12 +137,16 @@ securityContext: {}
 
 resources:
   requests: {cpu: 500m, memory: 1Gi}
+# If empty, the chart creates the PriorityClass `gangline`, so that no job can preempt the scheduler.
+# An admission policy refuses that class to pods in other namespaces.
 priorityClassName: ""
+priorityClass:
+  create: true
 nodeSelector: {}
 tolerations: []
-# Or else the copies prefer different nodes.
+# If empty, the replicas prefer different nodes.
 affinity: {}
-# One with no labelSelector gets the pods' own labels.
+# A constraint with no labelSelector gets the pods' own labels.
 topologySpreadConstraints: []
 podLabels: {}
 podAnnotations: {}

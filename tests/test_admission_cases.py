@@ -11,12 +11,11 @@ from gangline.dialects.core.amendments import Amendment, Amendments, SavedAmendm
 from gangline.dialects.webhook.mutation import mutated
 from gangline.errors import InputError
 from gangline.inputs.cluster import cluster_nodes
-from gangline.model.reasons import AwaitingDryRun, NeverInResourceQuota
+from gangline.model.blockers import AwaitingDryRun, NeverInResourceQuota
 from gangline.sim.check import check
-from gangline.sim.run import simulate
 from tests.support.jobs import KUEUE, kueue_job
 from tests.support.manifests import GPU, container, job, node, pod, resource, resource_quota
-from tests.support.simulating import Files
+from tests.support.simulating import Files, simulate
 from tests.support.world import World
 
 CASES = Path(__file__).parent / "cases" / "admission"
@@ -29,7 +28,7 @@ def case(name):
 
 
 def starts(cluster, *names):
-    report = simulate(cluster_nodes(None, cluster, 0), [CASES / f"{n}.yaml" for n in names])
+    report = simulate(cluster_nodes(None, cluster), [CASES / f"{n}.yaml" for n in names])
     return {each.name: each.started for each in report.jobs}
 
 

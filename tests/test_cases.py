@@ -3,9 +3,10 @@
 import msgspec
 import pytest
 
-from gangline.dialects.core.objects import PodObject
+from gangline.dialects.core.pod_objects import PodObject
 from gangline.dialects.core.requests import pod_requests
-from gangline.model.reasons import ClaimMissing, NeverFits, PodsMissing, Scattered
+from gangline.model.blockers import ClaimMissing
+from gangline.model.reasons import NeverFits, PodsMissing, Scattered
 from tests.support import facts
 from tests.support.manifests import GPU, claim, container, gang, mounts, node, pod, volume
 from tests.support.world import World

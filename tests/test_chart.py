@@ -9,12 +9,15 @@ from gangline import __version__
 from gangline.cli.config import Config
 from gangline.cli.main import app
 from gangline.dialects.registry import JOBS, KINDS
+from gangline.live.persist.kept_logs import SHARDS as LOG_SHARDS
+from gangline.live.persist.stories import SHARDS as STORY_SHARDS
 from tests.support.chart import CHART, rendered
 from tests.support.commands import gangline, one_line_error
 
 pytestmark = pytest.mark.usefixtures("binaries")
 
 READING = {"get", "list", "watch"}
+ROLES = ("gangline", "gangline-jobs")
 
 
 def rules(objects):
@@ -32,8 +35,21 @@ def test_by_default_it_has_no_wildcard_and_no_secret_but_its_own():
     objects = rendered()
     assert "*" not in str(rules(objects))
     named = [rule.get("resourceNames") for rule in rules(objects) if "secrets" in rule["resources"]]
-    assert named == [["gangline-certificate"]]
+    assert named == [_names(LOG_SHARDS), ["gangline-certificate"]]
     assert f"appVersion: {__version__}" in (CHART / "Chart.yaml").read_text()
+
+
+def test_it_may_store_every_story_and_reads_logs_only_to_keep_them():
+    assert ["gangline-state", *_names(STORY_SHARDS)] in [
+        rule.get("resourceNames") for rule in rules(rendered())
+    ]
+    assert "pods/log" in str(rules(rendered(config={"keptLogLines": 5})))
+    of_serve = [e for e in rendered(config={"keptLogLines": 0}) if e["metadata"]["name"] in ROLES]
+    assert "log" not in str(rules(of_serve))
+
+
+def _names(shards):
+    return [f"{shards.prefix}-{number}" for number in range(shards.size)]
 
 
 def test_it_may_watch_every_kind_that_it_reads_and_write_its_reasons_on_every_job():
@@ -83,11 +99,12 @@ def test_serve_accepts_the_settings_that_the_chart_writes(tmp_path, shadow):
     [
         ("order: strict\nhalflife: 1h", ":2: "),
         ("order: strict\nhalfLife: soon", ":2: 'soon' is not a duration"),
-        ("order: random", "'random'; it can be backfill or greedy or strict"),
+        ("order: random", "'random'; it can be backfill or greedy or learned or strict"),
         ("listen: everywhere", ":1: an address"),
         ("version: 2", ":1: "),
         ("growable:\n  pools: [{maxNodes: 1}]", "labels"),
         ("leaseDuration: 1s", "from 2s"),
+        ("notifyUrl: hooks.example.com/secret", "--notify-url is no URL"),
     ],
 )
 def test_a_mistake_in_the_settings_is_one_line(tmp_path, text, words):

@@ -1,12 +1,17 @@
 """What a platform team can set in the chart. tests/live/test_chart_installed.py installs it."""
 
+import json
+import re
 import shutil
 from pathlib import Path
 
 import pytest
 import yaml
 
+from gangline.cli.config import Config
 from tests.support.chart import CHART, helm, rendered
+from tests.support.manifests import node, pod, priority_class, volcano_group, volcano_pod
+from tests.support.world import World
 
 pytestmark = pytest.mark.usefixtures("binaries")
 
@@ -74,6 +79,7 @@ def test_the_ports_follow_the_values_and_the_settings():
         ({"hostNetwork": True, "ports": {"webhook": 10250}}, "the kubelet's"),
         ({"tls": {"existingSecret": "a", "certManager": {"enabled": True}}}, "only one of"),
         ({"ingress": {"enabled": True}}, "needs an ingress.host"),
+        ({"config": {"halflife": "1h"}}, "halflife"),
     ],
 )
 def test_values_that_cannot_work_are_refused(values, words):
@@ -82,7 +88,7 @@ def test_values_that_cannot_work_are_refused(values, words):
 
 
 def test_an_existing_secret_is_mounted_and_nothing_is_made():
-    objects = rendered(tls={"existingSecret": "ours"})
+    objects = rendered(tls={"existingSecret": "ours"}, config={"keptLogLines": 0})
     assert {"name": "tls", "secret": {"secretName": "ours"}} in pod_of(objects)["volumes"]
     assert "initContainers" not in pod_of(objects)
     assert not of_kind(objects, "Secret")
@@ -131,3 +137,51 @@ def test_a_trial_may_bind_claims_which_kubernetes_checks_cluster_wide():
     objects = rendered(config={"onlyNamespaces": ["lab"]})
     assert ("gangline-cluster", "update", "resourceclaims/binding") in rights(objects)
     assert "gangline-cluster" in of_kind(objects, "ClusterRoleBinding")
+
+
+def test_the_researchers_role_is_the_manuals():
+    manual = (CHART.parent / "docs" / "run.md").read_text()
+    documented = yaml.safe_load(re.search(r"```yaml\n(.*?)```", manual, re.S)[1])
+    team = [{"kind": "Group", "name": "vision-team"}]
+    role, binding = (
+        each
+        for each in rendered(researchers=[{"namespace": "vision", "subjects": team}])
+        if each["metadata"].get("namespace") == "vision"
+    )
+    assert role == documented | {"metadata": documented["metadata"] | {"namespace": "vision"}}
+    assert (binding["roleRef"]["name"], binding["subjects"]) == (role["metadata"]["name"], team)
+
+
+def test_the_chart_knows_exactly_the_settings_that_serve_does():
+    schema = json.loads((CHART / "values.schema.json").read_text())
+    known = schema["properties"]["config"]["propertyNames"]["enum"]
+    assert sorted(known) == sorted(Config.__struct_encode_fields__)
+
+
+@pytest.mark.parametrize(
+    ("values", "named", "made"),
+    [
+        ({}, "gangline", ["gangline"]),
+        ({"priorityClassName": "ours"}, "ours", []),
+        ({"priorityClass": {"create": False}}, "", []),
+        ({"shadow": True}, "", []),
+    ],
+)
+def test_the_scheduler_gets_a_priority_class_unless_told_otherwise(values, named, made):
+    objects = rendered(**values)
+    assert pod_of(objects)["priorityClassName"] == named
+    assert [*of_kind(objects, "PriorityClass")] == made
+    is_guarded = "gangline-priority-class" in of_kind(objects, "ValidatingAdmissionPolicyBinding")
+    assert is_guarded == bool(made)
+
+
+def test_a_pod_group_that_names_the_charts_priority_class_gains_nothing():
+    charts = of_kind(rendered(), "PriorityClass")["gangline"]
+
+    def first_to_start(named):
+        group = volcano_group("late", minMember=1, priorityClassName="gangline")
+        late = volcano_pod("late-0", "late", gpus=8)
+        return [*World(node("a"), named, pod("early", 8), group, late).decide()]
+
+    assert first_to_start(charts) == ["early"]
+    assert first_to_start(priority_class("gangline", 100)) == ["late-0"]

@@ -4,13 +4,13 @@ import csv
 from pathlib import Path
 
 from gangline.inputs.cluster import cluster_nodes
-from gangline.sim.run import simulate
+from tests.support.simulating import simulate
 
 CASES = Path(__file__).parent / "cases" / "cloud-gpus"
 
 
 def starts(cluster, *manifests, **options):
-    nodes = cluster_nodes(None, CASES / f"{cluster}-cluster.yaml", 0)
+    nodes = cluster_nodes(None, CASES / f"{cluster}-cluster.yaml")
     report = simulate(nodes, [CASES / f"{name}.yaml" for name in manifests], **options)
     return {job.name: job.started for job in report.jobs}
 

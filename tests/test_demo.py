@@ -28,6 +28,7 @@ def test_the_demo_runs_from_a_built_wheel(binaries, tmp_path):
     )
     assert str(tmp_path / "site" / "gangline" / "examples") in output
     assert re.search("finetune waits: .*finetune runs with 2 pods", output, re.S)
+    assert re.search(r"\$ gangline why finetune\nfinetune ", output)
     assert all(f"{name} finished" in output for name in JOBS)
 
 

@@ -20,10 +20,10 @@ from gangline.live.persist.state import cut_to_fit
 from gangline.live.status.rate_limit import WriteLimiter
 from gangline.live.status.writer import StatusWriter
 from gangline.live.watch.cache import ClusterCache
+from gangline.model.blockers import Invalid
 from gangline.model.facts import GangKey
 from gangline.model.memory import Memory, PastUsage, ReservedRoom, ShortRun
 from gangline.model.quantity import GPU
-from gangline.model.reasons import Invalid
 from gangline.records import history
 from gangline.records.snapshot import Snapshot
 from tests.support.manifests import container, gang, node, pod, queue

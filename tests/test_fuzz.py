@@ -17,12 +17,12 @@ from gangline.model.quantity import parse_amount, parse_duration, parse_span
 from gangline.records.history import History
 from gangline.records.snapshot import read_snapshot
 from gangline.sim.recordings.split import take_apart
-from gangline.sim.run import simulate
 from gangline.sim.scenario import Scenario
 from gangline.views.overview import overview
 from gangline.views.usage import COLUMNS, usage
 from gangline.views.view import View
 from tests.support.manifests import gang, job
+from tests.support.simulating import simulate
 
 RELEASED = Path(__file__).parent / "fixtures" / "v1"
 ROUNDS = 10 * int(os.environ.get("GANGLINE_TEST_SEEDS", "30"))

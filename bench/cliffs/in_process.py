@@ -17,7 +17,7 @@ from gangline.dialects.reader.reader import Reader
 from gangline.engine import Engine
 from gangline.live.process.heap import relax_collector
 from gangline.model.decisions import Bind, Evict
-from gangline.model.reasons import Evicted
+from gangline.model.stops import Evicted
 
 _SLICE = 32
 _BYSTANDER = "bystander-"

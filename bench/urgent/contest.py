@@ -11,7 +11,8 @@ from bench.urgent.kubelets import Kubelets
 from bench.urgent.outcome import Outcome, judge
 from bench.urgent.usage import Usage
 from bench.urgent.workload import PRIORITIES
-from gangline.dialects.core.objects import POD, PRIORITY_CLASS
+from gangline.dialects.core.objects import PRIORITY_CLASS
+from gangline.dialects.core.pod_objects import POD
 
 _SETUP_SECONDS = 600
 _QUIET_SECONDS = 2

@@ -8,7 +8,7 @@ from http import HTTPStatus
 import msgspec
 
 from bench.urgent.workload import GPUS_PER_NODE
-from gangline.dialects.core.objects import POD
+from gangline.dialects.core.pod_objects import POD
 from gangline.kube.client import STRATEGIC_PATCH, ApiError
 from gangline.kube.watch import Identity, Watch
 

@@ -6,18 +6,18 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: No Gangline leads, so no job starts. Running jobs go on.
+          summary: No replica of Gangline holds the lease, so no job starts. Running jobs go on.
       - alert: GanglineBindsFail
         expr: sum(rate(gangline_bind_failures_total[10m])) > 0
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: The API server keeps refusing binds. The scheduler's log has its words.
+          summary: The API server keeps refusing binds. The scheduler's log has the errors.
       - alert: GanglineDrift
         expr: sum(increase(gangline_drift_total[1h])) > 0
         labels: {severity: warning}
         annotations:
-          summary: A recount found the scheduler's picture wrong, and repaired it. See its log.
+          summary: The scheduler's cache differed from a fresh listing, and was repaired. See its log.
       - alert: GanglineInternalError
         expr: sum by (stage) (increase(gangline_internal_errors_total[1h])) > 0
         labels: {severity: warning}

@@ -21,6 +21,13 @@
 {{- if ne (toString .) "false" }}true{{ end }}
 {{- end }}
 
+{{/* A shadow decides nothing, so it need not outrank anything. */}}
+{{- define "gangline.makesPriorityClass" -}}
+{{- if not (or .Values.priorityClassName (include "gangline.isShadow" .)) }}
+{{- include "gangline.isOn" (.Values.priorityClass).create }}
+{{- end }}
+{{- end }}
+
 {{- define "gangline.runsVolcanoJobs" -}}
 {{- if or .Values.volcanoJobs (has "volcano" (.Values.config.schedulerNames | default list)) }}true{{ end }}
 {{- end }}
@@ -50,6 +57,10 @@
 {{- end }}
 {{- if .Values.history.enabled }}{{ $_ = set $own "history" "/var/lib/gangline" }}{{ end }}
 {{- toYaml (mergeOverwrite (dict "keeperImage" .Values.image) (deepCopy .Values.config) $own) }}
+{{- end }}
+
+{{- define "gangline.keepsLogs" -}}
+{{- if ne (toString (dig "keptLogLines" 100 .Values.config)) "0" }}true{{ end }}
 {{- end }}
 
 {{/* The data of the Secret in which chart 0.1.0 put its certificate, if this release has one. */}}

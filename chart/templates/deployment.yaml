@@ -33,7 +33,7 @@ spec:
       annotations: {{ merge $checksum (.Values.podAnnotations | default dict) | toJson }}
     spec:
       serviceAccountName: gangline
-      priorityClassName: {{ .Values.priorityClassName | quote }}
+      priorityClassName: {{ ternary "gangline" .Values.priorityClassName (not (empty (include "gangline.makesPriorityClass" .))) | quote }}
       imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
       nodeSelector: {{ toJson .Values.nodeSelector }}
       tolerations: {{ toJson .Values.tolerations }}

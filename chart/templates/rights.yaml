@@ -19,7 +19,7 @@ rules:
     verbs: [list, watch]
   - apiGroups: [""]
     resources: [configmaps]
-    resourceNames: [volcano-scheduler-configmap, yunikorn-configs, yunikorn-defaults]
+    resourceNames: [kueue-manager-config, volcano-scheduler-configmap, yunikorn-configs, yunikorn-defaults]
     verbs: [list, watch]
   - apiGroups: [batch, policy, storage.k8s.io, coordination.k8s.io]
     resources: [jobs, poddisruptionbudgets, storageclasses, csinodes, leases]
@@ -40,12 +40,20 @@ rules:
     resources: [queues, podgroups, workloads, priorityclasses]
     verbs: [list, watch]
   - apiGroups: [kueue.x-k8s.io, kai.scheduler, topology.volcano.sh]
-    resources: [clusterqueues, localqueues, cohorts, resourceflavors, workloadpriorityclasses, topologies, hypernodes]
+    resources: [clusterqueues, localqueues, cohorts, resourceflavors, workloadpriorityclasses, topologies, hypernodes,
+      workloads, admissionchecks, provisioningrequestconfigs]
+    verbs: [list, watch]
+  - apiGroups: [autoscaling.x-k8s.io]
+    resources: [provisioningrequests]
     verbs: [list, watch]
   - apiGroups: [batch.volcano.sh, bus.volcano.sh, kubeflow.org, trainer.kubeflow.org, jobset.x-k8s.io,
-      leaderworkerset.x-k8s.io, ray.io]
+      leaderworkerset.x-k8s.io, ray.io, sparkoperator.k8s.io, workload.codeflare.dev]
     resources: [jobs, commands, mpijobs, pytorchjobs, tfjobs, xgboostjobs, paddlejobs, jaxjobs, trainjobs,
-      trainingruntimes, clustertrainingruntimes, jobsets, leaderworkersets, rayclusters, rayjobs]
+      trainingruntimes, clustertrainingruntimes, jobsets, leaderworkersets, rayclusters, rayjobs,
+      sparkapplications, appwrappers]
+    verbs: [list, watch]
+  - apiGroups: [batch.volcano.sh, flow.volcano.sh]
+    resources: [cronjobs, jobflows, jobtemplates]
     verbs: [list, watch]
 {{- include "gangline.binding" (list . "ClusterRole" "gangline-read" "") }}
 {{- if or .Values.volcanoSettings (lookup "v1" "Namespace" "" "volcano-system") }}
@@ -62,7 +70,7 @@ rules:
 {{- end }}
 {{- if not (include "gangline.isShadow" .) }}
 ---
-# In a trial, this is bound in its namespaces alone.
+# With `config.onlyNamespaces`, this is bound in those namespaces alone.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: gangline-jobs}
@@ -73,6 +81,11 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [get, patch, delete]
+  {{- if include "gangline.keepsLogs" . }}
+  - apiGroups: [""]
+    resources: [pods/log]
+    verbs: [get]
+  {{- end }}
   - apiGroups: ["", kueue.x-k8s.io]
     resources: [pods/status, persistentvolumeclaims, localqueues/status]
     verbs: [patch]
@@ -85,10 +98,27 @@ rules:
   - apiGroups: [scheduling.volcano.sh, scheduling.x-k8s.io, scheduling.run.ai, scheduling.k8s.io]
     resources: [podgroups, podgroups/status]
     verbs: [patch]
-  - apiGroups: [batch, batch.volcano.sh, kubeflow.org, trainer.kubeflow.org, jobset.x-k8s.io, ray.io]
+  - apiGroups: [batch, batch.volcano.sh, kubeflow.org, trainer.kubeflow.org, jobset.x-k8s.io, ray.io,
+      sparkoperator.k8s.io, workload.codeflare.dev]
     resources: [jobs, mpijobs, pytorchjobs, tfjobs, xgboostjobs, paddlejobs, jaxjobs, trainjobs, jobsets,
-      rayclusters, rayjobs]
+      rayclusters, rayjobs, sparkapplications, appwrappers]
+    verbs: [get, patch]
+  # Kueue's Workloads, what they copy their templates from, and its check that asks for nodes.
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [workloads]
+    verbs: [create, get, patch, delete]
+  - apiGroups: [kueue.x-k8s.io, batch]
+    resources: [workloads/status, jobs/status]
     verbs: [patch]
+  - apiGroups: [apps, leaderworkerset.x-k8s.io]
+    resources: [statefulsets, leaderworkersets]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [podtemplates]
+    verbs: [create, update]
+  - apiGroups: [autoscaling.x-k8s.io]
+    resources: [provisioningrequests]
+    verbs: [create, delete]
   {{- if include "gangline.isOn" (.Values.admission).dryRun }}
   - apiGroups: [""]
     resources: [pods]
@@ -98,15 +128,27 @@ rules:
   - apiGroups: [batch.volcano.sh, bus.volcano.sh]
     resources: [jobs, jobs/status, commands]
     verbs: [patch, delete]
-  - apiGroups: [batch.volcano.sh]
-    resources: [jobs/finalizers]
+  - apiGroups: [batch.volcano.sh, flow.volcano.sh]
+    resources: [jobs/finalizers, cronjobs/finalizers, jobflows/finalizers]
     verbs: [update]
+  - apiGroups: [batch.volcano.sh]
+    resources: [jobs]
+    verbs: [create]
+  - apiGroups: [batch.volcano.sh, flow.volcano.sh]
+    resources: [jobs, cronjobs, jobflows, jobtemplates]
+    verbs: [get]
+  - apiGroups: [batch.volcano.sh, flow.volcano.sh]
+    resources: [cronjobs/status, jobflows/status, jobtemplates/status]
+    verbs: [patch]
   - apiGroups: [""]
     resources: [pods, persistentvolumeclaims]
     verbs: [create]
   - apiGroups: ["", networking.k8s.io, scheduling.volcano.sh]
     resources: [configmaps, secrets, services, networkpolicies, podgroups]
     verbs: [create, get, patch]
+  - apiGroups: [scheduling.volcano.sh]
+    resources: [podgroups]
+    verbs: [delete]
   {{- end }}
 {{- range .Values.config.onlyNamespaces | default (list "") }}
 {{- include "gangline.binding" (list $ "ClusterRole" "gangline-jobs" .) }}
@@ -117,9 +159,16 @@ kind: ClusterRole
 metadata: {name: gangline-cluster}
 rules:
   - apiGroups: ["", gangline.dev, scheduling.volcano.sh, scheduling.run.ai, kueue.x-k8s.io]
-    resources: [persistentvolumes, queues/status, clusterqueues/status]
+    resources: [persistentvolumes, queues/status, clusterqueues/status, cohorts/status,
+      admissionchecks/status]
     verbs: [patch]
-  # From 1.36, allocating a claim takes this. It is checked cluster-wide, even in a trial.
+  {{- if include "gangline.runsVolcanoJobs" . }}
+  # A queue that was closed with its parent is marked, so that it is opened with it too.
+  - apiGroups: [scheduling.volcano.sh]
+    resources: [queues]
+    verbs: [patch]
+  {{- end }}
+  # From 1.36, allocating a claim takes this. It is checked cluster-wide, even with `onlyNamespaces`.
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims/binding]
     verbs: [update, patch]
@@ -130,7 +179,7 @@ rules:
   {{- end }}
   {{- if include "gangline.hasWebhook" . }}
   - apiGroups: [admissionregistration.k8s.io]
-    resources: [mutatingwebhookconfigurations]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
     resourceNames: [gangline]
     verbs: [patch]
   - apiGroups: [admissionregistration.k8s.io]
@@ -140,7 +189,7 @@ rules:
   {{- end }}
 {{- include "gangline.binding" (list . "ClusterRole" "gangline-cluster" "") }}
 ---
-# Its state, lease and certificate, the pods that keep shared cards, and its asks of autoscalers.
+# For its state, lease and certificate, the keeper pods of shared GPUs, and its requests for nodes.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {name: gangline, namespace: {{ .Release.Namespace | quote }} }
@@ -150,8 +199,14 @@ rules:
     verbs: [create]
   - apiGroups: [""]
     resources: [configmaps]
-    resourceNames: [gangline-state]
+    resourceNames: [gangline-state{{ range until 8 }}, gangline-stories-{{ . }}{{ end }}]
     verbs: [get, patch]
+  {{- if include "gangline.keepsLogs" . }}
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [gangline-logs-0{{ range untilStep 1 16 1 }}, gangline-logs-{{ . }}{{ end }}]
+    verbs: [get, create, patch]
+  {{- end }}
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [create, get, update]

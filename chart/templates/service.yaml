@@ -19,6 +19,12 @@ spec:
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata: {name: gangline}
+{{- if or (include "gangline.runsVolcanoJobs" .) .Values.config.verifyUsers }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata: {name: gangline}
+{{- end }}
 {{- end }}
 ---
 # Commands read this, and then reach the Service through the API server.

@@ -1,8 +1,12 @@
 """Private. Plain data, as JSON and YAML give it."""
 
-from typing import Any
+from typing import Any, overload
 
 
+@overload
+def without_nulls(data: dict[str, Any]) -> dict[str, Any]: ...
+@overload
+def without_nulls(data: Any) -> Any: ...
 def without_nulls(data: Any) -> Any:
     """A copy without null fields, which the API server treats as absent."""
     if isinstance(data, dict):

@@ -30,19 +30,19 @@ spec:
               default: {}
               properties:
                 parent:
-                  description: The queue above this one, whose limits bind it too.
+                  description: The parent queue, whose limits also apply to this one.
                   type: string
                 weight:
-                  description: Its fair share, relative to its siblings'.
+                  description: The queue's fair share, relative to the weights of its sibling queues.
                   type: integer
                   format: int32
                   minimum: 1
                 priority:
-                  description: Among siblings, the higher goes first whatever the shares.
+                  description: Among sibling queues, the higher priority goes first, regardless of fair share.
                   type: integer
                   format: int32
                 guarantee:
-                  description: What it may take back from other queues by eviction.
+                  description: The resources that the queue can always get, by evicting other queues' jobs if necessary.
                   type: object
                   additionalProperties: &quantity
                     x-kubernetes-int-or-string: true
@@ -50,19 +50,19 @@ spec:
                     minimum: 0
                     pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$
                 cap:
-                  description: The most that it may use.
+                  description: The most of each resource that the queue may use.
                   type: object
                   additionalProperties: *quantity
                 borrowingLimit:
-                  description: The most that it may use beyond its guarantee.
+                  description: The most that the queue may use beyond its guarantee.
                   type: object
                   additionalProperties: *quantity
                 lendingLimit:
-                  description: The most of its guarantee that others may use while it is idle.
+                  description: The most of this queue's unused guarantee that other queues may borrow.
                   type: object
                   additionalProperties: *quantity
                 gpuModels:
-                  description: The same four bounds in GPUs, by the node label nvidia.com/gpu.product.
+                  description: The guarantee, cap, borrowingLimit and lendingLimit for each GPU model, in GPUs. Keys are values of the node label nvidia.com/gpu.product.
                   type: object
                   additionalProperties:
                     type: object
@@ -72,11 +72,11 @@ spec:
                       borrowingLimit: *quantity
                       lendingLimit: *quantity
                 namespaces:
-                  description: Who may submit. With neither this nor namespaceSelector, anyone may.
+                  description: The namespaces that may submit jobs. With neither this nor namespaceSelector, anyone may.
                   type: array
                   items: {type: string}
                 namespaceSelector:
-                  description: Namespaces that may submit, besides those that are named.
+                  description: Selects namespaces that may submit jobs, in addition to those listed in namespaces.
                   type: object
                   properties:
                     matchLabels:
@@ -96,11 +96,11 @@ spec:
                   format: int32
                   minimum: 0
                 order:
-                  description: What may pass a job that is blocked.
+                  description: Which jobs may start ahead of a blocked job. Backfill allows those that do not delay it, Greedy any that fit, and Strict none that could use its nodes. Learned is Backfill with the jobs that are predicted to be short first.
                   type: string
-                  enum: [Backfill, Greedy, Strict]
+                  enum: [Backfill, Learned, Greedy, Strict]
                 state:
-                  description: Hold starts nothing. Drain also stops what runs.
+                  description: Open starts jobs. Hold starts no new jobs. Drain also stops the running ones.
                   type: string
                   enum: [Open, Hold, Drain]
                   default: Open
@@ -111,8 +111,58 @@ spec:
                 maxTimeLimit: *duration
                 minRunTime: *duration
                 preemptible:
-                  description: For the jobs that do not say.
+                  description: Whether the queue's jobs may be evicted, unless a job sets this itself.
                   type: boolean
+                movable:
+                  description: Whether the queue's jobs may be restarted on other nodes to make room, unless a job sets this itself.
+                  type: boolean
+                perUser:
+                  description: Limits for each user, across this queue and its descendants.
+                  type: object
+                  properties:
+                    cap:
+                      type: object
+                      additionalProperties: *quantity
+                    maxRunningJobs: {type: integer, format: int32, minimum: 0}
+                    budget: &budget
+                      description: The GPU-hours that may be used in each week or month, in UTC.
+                      type: object
+                      required: [gpuHours, period]
+                      properties:
+                        gpuHours: {type: number, minimum: 0}
+                        period: {type: string, enum: [Week, Month]}
+                        whenSpent:
+                          description: What new jobs do once the budget is spent. With Wait they wait for the next period. With Preemptible they run on idle GPUs, and are evicted first.
+                          type: string
+                          enum: [Wait, Preemptible]
+                budget: *budget
+                maxPriority:
+                  description: Jobs with a higher priority than this do not start.
+                  type: integer
+                  format: int32
+                protection:
+                  description: When a job that is marked as not preemptible is safe from eviction. Any means always, WithinGuarantee while the queue is within its guarantee, and None never.
+                  type: string
+                  enum: [Any, WithinGuarantee, None]
+                reservations:
+                  description: GPUs that are kept for this queue between two times.
+                  type: array
+                  maxItems: 64
+                  items:
+                    type: object
+                    required: [start, end, gpus]
+                    properties:
+                      start: {type: string, format: date-time}
+                      end: {type: string, format: date-time}
+                      gpus: {type: integer, format: int32, minimum: 1}
+                      gpuModel: {type: string}
+                idle:
+                  description: What to do with a job whose GPUs have been idle for `after`.
+                  type: object
+                  required: [after]
+                  properties:
+                    after: *duration
+                    action: {type: string, enum: [Report, Evict], default: Report}
             status:
               type: object
               properties:
@@ -127,3 +177,21 @@ spec:
                 runningJobs: {type: integer}
                 waitingJobs: {type: integer}
                 problem: {type: string}
+                budgets:
+                  description: The use of each budget. The entry with no user is the queue's own budget.
+                  type: array
+                  items:
+                    type: object
+                    properties:
+                      user: {type: string}
+                      gpuHoursUsed: {type: number}
+                      renews: {type: string}
+                reservations:
+                  type: array
+                  items:
+                    type: object
+                    properties:
+                      start: {type: string}
+                      end: {type: string}
+                      nodes: {type: array, items: {type: string}}
+                      problem: {type: string}

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import yaml
 
-from gangline.sandbox.children import free_port
+from gangline.sandbox.children import reserve_port
 from tests.support.commands import eventually
 from tests.support.manifests import GPU, node, resource
 
@@ -66,7 +66,7 @@ def cluster_autoscaler(cluster, *more_flags):
         "cluster-autoscaler",
         "--cloud-provider=kwok",
         f"--kubeconfig={cluster.folder.kubeconfig}",
-        f"--address=127.0.0.1:{free_port()}",
+        f"--address=127.0.0.1:{reserve_port()}",
         "--leader-elect=false",
         "--scan-interval=1s",
         "--scale-down-delay-after-add=3s",
@@ -119,7 +119,7 @@ def karpenter(cluster):
         cluster,
         "karpenter-kwok",
         "--disable-leader-election",
-        f"--metrics-port={free_port()}",
-        f"--health-probe-port={free_port()}",
+        f"--metrics-port={reserve_port()}",
+        f"--health-probe-port={reserve_port()}",
         f"--instance-types-file-path={machines}",
     )

@@ -99,7 +99,7 @@ def test_the_sandbox_makes_just_the_nodes_that_jobs_can_use(binaries, tmp_path):
     ]
     (described := tmp_path / "cluster.json").write_text(json.dumps({"pools": pools}))
     folder = Folder(tmp_path / "sandbox")
-    gangline_json("sandbox", "up", "--dir", folder.path, "--cluster", described)
+    gangline_json("sandbox", "up", "--instant", "--dir", folder.path, "--cluster", described)
     try:
         check_story(Cluster(folder))
     finally:

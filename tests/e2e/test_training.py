@@ -6,7 +6,16 @@ from pathlib import Path
 
 import pytest
 
-from tests.e2e.workloads import ALL_REDUCE, IMAGE, MPI_PROGRAM, SSHD, has_phase, log_of, template
+from tests.e2e.workloads import (
+    ALL_REDUCE,
+    IMAGE,
+    MPI_PROGRAM,
+    SBATCH,
+    SSHD,
+    has_phase,
+    log_of,
+    template,
+)
 from tests.support.commands import eventually, gangline
 from tests.support.manifests import resource
 
@@ -30,6 +39,17 @@ def test_run_finishes_a_torchrun_all_reduce(cluster, tmp_path):
         assert f"[{rank // 2}] rank {rank} of 4 has the sum 10" in output
     assert sorted(cluster.bound().values()) == ["n1", "n2"]
     assert "succeeded" in gangline("jobs", "-n", cluster.namespace).stdout
+
+
+def test_an_sbatch_script_finishes_an_all_reduce_on_two_nodes(cluster, tmp_path):
+    (tmp_path / "train.py").write_text(ALL_REDUCE)
+    (script := tmp_path / "train.sbatch").write_text(SBATCH)
+    flags = "-n", cluster.namespace, f"--image={IMAGE}", f"--code={tmp_path}"
+    submitted = gangline("run", *flags, "--wait", script)
+    assert submitted.returncode == 0, submitted.stdout + submitted.stderr
+    output = gangline("logs", "-n", cluster.namespace, "old").stdout
+    assert output.count("of 2 has the sum 3") == 2
+    assert sorted(cluster.bound().values()) == ["n1", "n2"]
 
 
 def test_torchx_finishes_a_ddp_job(cluster, tmp_path):

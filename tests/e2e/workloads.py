@@ -1,4 +1,4 @@
-"""What the containers run."""
+"""What the containers run, and how the tests look at them."""
 
 import subprocess
 
@@ -13,6 +13,13 @@ total = torch.tensor(dist.get_rank() + 1)
 dist.all_reduce(total)
 sys.stdout.write(f"rank {dist.get_rank()} of {dist.get_world_size()} has the sum {total}\\n")
 dist.destroy_process_group()
+"""
+SBATCH = """#!/bin/bash
+#SBATCH --job-name=old --nodes=2 --gres=gpu:2 --time=10
+head=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | head -n 1)
+address=$(srun --nodes=1 --ntasks=1 -w "$head" hostname --ip-address)
+srun torchrun --nnodes "$SLURM_NNODES" --nproc_per_node 1 --rdzv_id $RANDOM \\
+    --rdzv_backend c10d --rdzv_endpoint "$address:29500" train.py
 """
 SSHD = (
     "ssh-keygen -q -t ed25519 -N '' -f /tmp/key && "
@@ -49,3 +56,9 @@ def log_of(cluster, pod):
 
 def has_phase(job, phase):
     return job.get("status", {}).get("state", {}).get("phase") == phase
+
+
+def leader_of(system):
+    """The name of the pod that holds the Lease."""
+    leases = system.list("leases", "apis/coordination.k8s.io/v1")
+    return leases["gangline-leader"]["spec"]["holderIdentity"].partition("_")[0]

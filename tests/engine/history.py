@@ -7,9 +7,9 @@ from msgspec.structs import replace
 
 from gangline.dialects.dra.selectors import Selectors
 from gangline.model import facts
+from gangline.model.blockers import Gated
 from gangline.model.devices import Claim, Claims, Device, Want
 from gangline.model.facts import Gang, Late, Locality, Pod, Role, Stage
-from gangline.model.reasons import Gated
 from gangline.model.selectors import Effect, Taint, Toleration
 from gangline.model.shape import HostPort, NodeRules, Share, Spread
 from tests.support.facts import apart, key, near, node, selecting, shape

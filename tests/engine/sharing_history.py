@@ -101,7 +101,7 @@ class SharingHistory(History):
             | sometimes(0.2, model_meter("Y"), 0, 4000)
             | sometimes(0.1, JOBS, 2, 3),
             lending_limit=dict.fromkeys(guarantee, 2000) if draw.random() < 0.2 else {},
-            order=draw.choice([None] * 5 + [Order.STRICT, Order.GREEDY]),
+            order=draw.choice([None] * 4 + [Order.LEARNED, Order.STRICT, Order.GREEDY]),
             state=draw.choice([State.HOLD, State.DRAIN]) if draw.random() < closing else State.OPEN,
             min_run_time=draw.choice([None] * 5 + [100]),
         )

@@ -3,11 +3,12 @@
 from collections import Counter
 
 from gangline.engine import Engine
+from gangline.model.blockers import QueueClosed
 from gangline.model.decisions import Bind, Evict, Stop, Wait
 from gangline.model.facts import Stage
 from gangline.model.policy import Ground, Policy, State
 from gangline.model.quantity import GPU
-from gangline.model.reasons import Evicted, QueueClosed, TimeUp
+from gangline.model.stops import Evicted, TimeUp
 from tests.engine import recount
 from tests.engine.sharing_history import PARENTS, SharingHistory
 from tests.engine.trial import Trial

@@ -3,6 +3,7 @@
 from gangline.model.facts import GrowablePool
 from gangline.model.policy import Queue
 from gangline.model.quantity import GPU
+from gangline.model.queue_rules import ANY_USER, UserLimits
 from gangline.model.quota import model_meter
 from gangline.model.reasons import NeverInQuota
 from gangline.model.shape import GpuChoice, NodeRules, Shape, resources
@@ -32,6 +33,13 @@ def test_requests_go_in_line_order_as_far_as_the_quota_reaches():
         scene.gang(name, [shape(8)] * pods, queue="team")
     assert asked(scene) == [("a", 2), ("c", 1)]
     assert asked(scene, "a") == [("b", 2), ("c", 1)]
+
+
+def test_a_user_asks_only_as_far_as_their_own_limit_reaches():
+    scene = Scene(node("n"), queue("team", per_user={ANY_USER: UserLimits({GPU: 8000})}))
+    for name in ("a1", "a2", "b1", "b2"):
+        scene.gang(name, [shape(8)], queue="team", submitter=name[0])
+    assert asked(scene) == [("b1", 1)]
 
 
 def test_a_gang_that_is_larger_than_a_cap_is_told_so_and_asks_for_nothing():

@@ -8,7 +8,7 @@ from tests.support.facts import Scene, key, node, shape
 
 
 def test_a_job_that_is_admitted_and_released_again_and_again_is_left_out(monkeypatch):
-    monkeypatch.setattr(forecast._Future, "_make_late_pods", Mock())  # Its pods never come.
+    monkeypatch.setattr(forecast.Future, "_make_late_pods", Mock())  # Its pods never come.
     monkeypatch.setattr(forecast, "run_pass", passes := Mock(wraps=forecast.run_pass))
     scene = Scene(node("n"))
     roles = (Role("worker", 1, Late(shape(1))),)
@@ -16,5 +16,5 @@ def test_a_job_that_is_admitted_and_released_again_and_again_is_left_out(monkeyp
     scene.gang("endless", [shape(4)])
     scene.gang("behind", [shape(8)])
     scene.decide()
-    assert scene.engine.estimates([key("behind")]) == {}
+    assert scene.engine.forecasts([key("behind")])[key("behind")].by_limits is None
     assert 3 < passes.call_count < 30

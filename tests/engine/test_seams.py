@@ -1,21 +1,9 @@
-"""The two ways to add a policy that docs/contributing.md describes, each done in one place."""
+"""A new ground for eviction, added in one place as docs/contributing.md describes."""
 
 from gangline.engine.preemption import grounds, policy
-from gangline.engine.quota import tree
 from gangline.model.policy import Ground
-from gangline.model.reasons import Evicted
-from tests.support.facts import Scene, node, queue, shape
-
-
-def test_a_cap_in_the_rules_for_a_user_holds_that_user_alone(monkeypatch):
-    monkeypatch.setattr(tree, "_rules_for_user", lambda rules: queue(rules.name, cap=2))
-    scene = Scene(node("n"))
-    for name, user in (("first", "ann"), ("second", "ann"), ("other", "bob")):
-        scene.gang(name, [shape(2)], submitter=user)
-    assert set(scene.decide()) == {"first-0", "other-0"}
-    assert scene.reason("second").code == "OverQuota"
-    scene.finish("first")
-    assert set(scene.decide(now=1)) == {"second-0"}
+from gangline.model.stops import Evicted
+from tests.support.facts import Scene, node, shape
 
 
 class SeniorityRule(grounds.Rule):

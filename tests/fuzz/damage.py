@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from msgspec import inspect
 
-from gangline.dialects.core.objects import Metadata, Template
+from gangline.dialects.core.objects import Metadata
+from gangline.dialects.core.pod_objects import Template
 from gangline.dialects.schedulers.volcano.spec import Task
 from tests.fuzz import vocabulary as words
 

@@ -6,10 +6,12 @@ from collections import Counter
 from contextlib import suppress
 
 from gangline.dialects.core.apps import DEPLOYMENT, STATEFUL_SET
-from gangline.dialects.core.objects import NAMESPACE, NODE, POD, PRIORITY_CLASS
+from gangline.dialects.core.objects import NAMESPACE, NODE, PRIORITY_CLASS
+from gangline.dialects.core.pod_objects import POD
 from gangline.dialects.core.resource_quota import RESOURCE_QUOTA
 from gangline.dialects.jobs.job import JOB
 from gangline.dialects.registry import JOBS, KINDS, QUEUES, SETTING_KINDS
+from gangline.dialects.schedulers.volcano.flows.objects import FLOW_KINDS
 from gangline.dialects.schedulers.volcano.spec import COMMAND
 from gangline.dialects.schedulers.volcano.spec import JOB as VOLCANO_JOB
 from gangline.dialects.schedulers.yunikorn.config import KEY, File
@@ -17,7 +19,7 @@ from gangline.dialects.webhook.mutation import templates_in
 from tests.fuzz.damage import Damage, encoded
 from tests.fuzz.seeds import Seeds
 
-ALL_KINDS = (*KINDS, COMMAND)
+ALL_KINDS = (*KINDS, COMMAND, *FLOW_KINDS)
 WORK = ("one", "two")
 HOME = "volcano-system"
 NAMESPACES = (*WORK, HOME, "yunikorn")

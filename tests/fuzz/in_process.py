@@ -8,7 +8,8 @@ from types import SimpleNamespace
 import msgspec
 
 from gangline.data import merged
-from gangline.dialects.core.objects import CLAIM, NAMESPACE, NODE, POD, VOLUME, timestamp
+from gangline.dialects.core.objects import CLAIM, NAMESPACE, NODE, VOLUME, timestamp
+from gangline.dialects.core.pod_objects import POD
 from gangline.dialects.dra.objects import RESOURCE_CLAIM
 from gangline.dialects.pods.pod import binding
 from gangline.dialects.reader.notices import notices_on
@@ -31,6 +32,8 @@ from gangline.records import codec
 from gangline.records.validity import check
 from gangline.views.jobs import list_jobs
 from gangline.views.overview import overview
+from gangline.views.pages.nodes import node_list
+from gangline.views.pages.paging import FIRST_PAGES
 from gangline.views.view import View
 from tests.fuzz.damage import encoded
 from tests.fuzz.fuzzer import NAMESPACES
@@ -143,7 +146,7 @@ class InProcess:
                         self.delete(POD, pod.namespace, pod.name, None)
 
     def _correct(self, key):
-        suspender = Suspender(_NO_CLIENT, self.reader, self.engine, None, None)
+        suspender = Suspender(_NO_CLIENT, self.reader, self.engine, None, None, lambda key: False)
         if (found := suspender._find(key)) and (patch := suspender._correction(*found)):
             self.patch(DIALECTS[key.kind].kind, key.namespace, key.name, patch)
 
@@ -151,7 +154,7 @@ class InProcess:
         """Ask all that the dashboard, the metrics and the audit do."""
         self.run_pass()
         view = View(self.engine, self.now, list(self.cache.state), reader=self.reader)
-        msgspec.json.encode([overview(view), list_jobs(view)])
+        msgspec.json.encode([overview(view), list_jobs(view), node_list(view, FIRST_PAGES)])
         metrics.measure(view)
         msgspec.json.encode(QueueWriter(_NO_CLIENT, None, self.reader, self.engine)._patches())
         for explanation in self.engine.explain(self._status.waiting()):

@@ -7,7 +7,8 @@ from functools import partial
 
 import urllib3
 
-from gangline.dialects.core.objects import NAMESPACE, POD
+from gangline.dialects.core.objects import NAMESPACE
+from gangline.dialects.core.pod_objects import POD
 from gangline.dialects.schedulers.volcano.group import Volcano
 from gangline.dialects.schedulers.workload_api import PodGroupApi, WorkloadApi
 from gangline.kube.client import Client

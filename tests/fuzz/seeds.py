@@ -262,6 +262,23 @@ class Seeds:
         spec |= {"policies": [{"event": event, "action": action}], "queue": self._name()}
         return {"metadata": self.terms(), "spec": spec}
 
+    def volcano_CronJob(self, name):
+        spec = {"schedule": self._any(("* * * * *", "@every 1s")), "timeZone": "Asia/Tokyo"}
+        spec["concurrencyPolicy"] = self._any(("Allow", "Forbid", "Replace"))
+        return {"spec": spec | {"jobTemplate": self.volcano_Job(name)}}
+
+    def JobTemplate(self, name):
+        return self.volcano_Job(name)
+
+    def JobFlow(self, name):
+        first, second = self._chance.sample(NAMES, 2)
+        patch = {"jobSpec": {"tasks": [{"name": "worker", "replicas": self._few()}]}}
+        flows = [
+            {"name": first, "patch": patch},
+            {"name": second, "dependsOn": {"targets": [first]}},
+        ]
+        return {"spec": {"flows": flows, "jobRetainPolicy": self._any(("retain", "delete"))}}
+
     def Command(self, name):
         action = self._any(("AbortJob", "ResumeJob", "RestartJob", "CloseQueue", "OpenQueue"))
         return {"action": action, "target": {"name": self._name()}}
@@ -306,9 +323,26 @@ class Seeds:
         spec = {"rayClusterSpec": self.RayCluster(name)["spec"], "shutdownAfterJobFinishes": True}
         return {"metadata": self.terms(), "spec": spec}
 
+    def SparkApplication(self, name):
+        driver = {"cores": 1, "memory": "1g", "template": self._template()}
+        executor = driver | {"instances": self._few(), "template": self._template()}
+        spec = {"driver": driver, "executor": executor, "sparkConf": {"spark.executor.cores": "1"}}
+        spec |= self._maybe(0.3, dynamicAllocation={"enabled": True, "minExecutors": 1})
+        return {"metadata": self.terms(), "spec": spec}
+
+    def AppWrapper(self, name):
+        cluster = {"apiVersion": "ray.io/v1", "kind": "RayCluster"} | self.RayCluster(name)
+        other = {"apiVersion": "a.b/v1", "kind": "C", "spec": {"pods": [self._template()]}}
+        sets = [{"path": "template.spec.pods[0]", "replicas": self._few()}]
+        components = [{"template": cluster}, {"template": other, "podSets": sets}]
+        return {"metadata": self.terms(), "spec": {"components": components}}
+
     def volcano_PodGroup(self, name):
         spec = {"minMember": self._few(), "minTaskMember": {"a": 1}, "queue": self._name()}
         spec |= self._maybe(0.3, networkTopology={"highestTierAllowed": 1})
+        part = {"name": "a", "subGroupSize": self._few(), "minSubGroups": self._any((0, 1))}
+        part |= {"labelSelector": {"matchLabels": {}}, "matchLabelKeys": ["app"]}
+        spec |= self._maybe(0.4, subGroupPolicy=[part | {"networkTopology": {"mode": "soft"}}])
         return {"spec": spec | {"minResources": self._amounts(1, 8)}}
 
     def x_k8s_PodGroup(self, name):
@@ -332,6 +366,8 @@ class Seeds:
 
     def volcano_Queue(self, name):
         spec = {"deserved": self._amounts(0, 8), "capability": self._amounts(16, 48)}
+        groups = {_REQUIRED: [self._name()], _PREFERRED: [self._name()]}
+        spec |= self._maybe(0.3, affinity={"nodeGroupAntiAffinity": groups})
         return {"spec": spec | self._parent(name)}
 
     def run_Queue(self, name):
@@ -348,7 +384,16 @@ class Seeds:
     def ClusterQueue(self, name):
         rights = {"withinClusterQueue": "LowerPriority", "reclaimWithinCohort": "Any"}
         spec = {"namespaceSelector": {}, "preemption": rights, "cohortName": self._name()}
+        spec |= self._maybe(0.3, admissionChecksStrategy={"admissionChecks": [{"name": name}]})
         return {"spec": self.Cohort(name)["spec"] | spec}
+
+    def AdmissionCheck(self, name):
+        active = {"conditions": [{"type": "Active", "status": "True"}]}
+        return {"spec": {"controllerName": KUEUE + "provisioning-request"}, "status": active}
+
+    def kueue_Workload(self, name):
+        pods = {"count": self._few(), "template": self._template()}
+        return {"spec": {"queueName": self._name(), "podSets": [pods], "priority": self._few()}}
 
     def LocalQueue(self, name):
         return {"spec": {"clusterQueue": self._name()}}
@@ -367,6 +412,11 @@ class Seeds:
         return {"spec": {"tier": self._few(), "members": members}}
 
     def ConfigMap(self, name):
+        if name.startswith("kueue"):
+            rule = {"input": GPU, "outputs": {"cpu": 1}}
+            resources = {"excludeResourcePrefixes": ["memory"], "transformations": [rule]}
+            settings = {"resources": resources, "waitForPodsReady": {"timeout": "1m"}}
+            return {"data": {"controller_manager_config.yaml": yaml.safe_dump(settings)}}
         if not name.startswith("yunikorn"):
             settings = "actions: enqueue, preempt, reclaim\ntiers: [plugins: [name: proportion]]"
             return {"data": {"volcano-scheduler.conf": settings}}

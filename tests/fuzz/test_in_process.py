@@ -15,7 +15,7 @@ OBJECTS = int(os.environ.get("GANGLINE_TEST_FUZZ_OBJECTS", "200"))
 
 
 def test_the_fields_and_keys_are_found_in_the_source():
-    (job,) = (kind for kind in ALL_KINDS if kind.group == "batch.volcano.sh")
+    (job,) = (kind for kind in ALL_KINDS if kind.resource == "jobs.batch.volcano.sh")
     paths = {".".join(step.name for step in path) for path in paths_in(job.fields)}
     assert "spec.tasks.[].template.spec.topologySpreadConstraints.[].maxSkew" in paths
     assert {keys.TIME_LIMIT, "kueue.x-k8s.io/podset-slice-size", "volcano.sh/task-index"} <= {*KEYS}

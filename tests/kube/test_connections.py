@@ -1,8 +1,10 @@
 """Answers in every form, and connections that are kept, lost, silent or given up."""
 
 import asyncio
+import gc
 import gzip
 import socket
+import weakref
 from contextlib import aclosing
 
 import pytest
@@ -10,6 +12,7 @@ from aiohttp import web
 
 from gangline.kube.client import ApiError
 from gangline.kube.http import dial, pool
+from gangline.kube.http.response import Response
 from tests.kube.wire import (
     CHUNKED,
     HANG_UP,
@@ -268,3 +271,17 @@ async def test_a_container_s_streams_are_a_web_socket():
         assert await channel.receive_str() == "/exec?command=a&command=b t"
         await channel.close()
     await runner.cleanup()
+
+
+@pytest.mark.parametrize("pieces", [[], [OK[:9], OK[9:]]], ids=["unused", "complete"])
+def test_a_response_is_freed_without_the_collector(pieces):
+    response = Response()
+    for piece in pieces:
+        response.feed(piece)
+    alive = weakref.ref(response)
+    gc.disable()
+    try:
+        del response
+        assert alive() is None
+    finally:
+        gc.enable()

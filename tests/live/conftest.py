@@ -45,8 +45,9 @@ def dra(cluster):
 def serve(cluster, tmp_path):
     started = []
 
-    def start(*flags, kubeconfig=cluster.folder.kubeconfig):
-        started.append(Serve(kubeconfig, tmp_path / f"serve-{len(started)}.log", *flags))
+    def start(*flags, kubeconfig=cluster.folder.kubeconfig, address=None):
+        log = tmp_path / f"serve-{len(started)}.log"
+        started.append(Serve(kubeconfig, log, *flags, address=address))
         eventually(lambda: started[-1].fetch("/readyz"))
         return started[-1]
 
@@ -118,15 +119,14 @@ def kube_scheduler(cluster, binaries, tmp_path):
 
 @pytest.fixture
 def token(cluster):
-    path = f"/api/v1/namespaces/{cluster.namespace}/serviceaccounts/default/token"
-    return cluster.call("POST", path, {"spec": {}})["status"]["token"]
+    return cluster.token()
 
 
 @pytest.fixture
 def charts_rights(cluster, binaries):
     """For the namespace's own service account."""
     for each in rendered("kube-system", volcanoJobs=True):
-        if each["kind"] == "MutatingWebhookConfiguration":
+        if each["kind"].endswith("WebhookConfiguration"):
             cluster.create(each)
         elif each["kind"].endswith("Role") and not each["metadata"]["name"].endswith(
             ("finder", "caller")

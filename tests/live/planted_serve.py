@@ -12,8 +12,9 @@ from gangline.engine.actions import start
 from gangline.live import webhook
 from gangline.live.bind import binder
 from gangline.live.bind.volumes import Provisioner
-from gangline.live.jobs import evictor, suspender, volcano_controller
+from gangline.live.jobs import evictor, suspender
 from gangline.live.status import gangs
+from gangline.live.volcano import jobs as volcano_jobs
 from gangline.views import jobs
 from gangline.web import api
 
@@ -38,9 +39,9 @@ if __name__ == "__main__":
     plant(Provisioner, "provide", "bad-volume")
     plant(evictor, "eviction", "bad-stop")
     plant(suspender, "correction", "bad-resume")
-    plant(volcano_controller, "next_step", "bad-control")
+    plant(volcano_jobs, "next_step", "bad-control")
     plant(gangs.GangStatus, "_notices", "bad-report")
     plant(webhook, "mutated", "bad-webhook")
-    plant(jobs, "_live", "bad-row")
+    plant(jobs, "_live", "bad-row", lambda key, *rest: key)
     plant(api, "details", "bad-api")
     main()

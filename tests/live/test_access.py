@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from gangline.sandbox.children import free_port
+from gangline.sandbox.children import reserve_port
 from tests.support.cluster import kubeconfig_as
 from tests.support.commands import gangline, one_line_error
 from tests.support.manifests import node, pod
@@ -51,7 +51,7 @@ def test_missing_rights_are_named(cluster, token, tmp_path):
 
 
 def test_an_unreachable_cluster_is_one_line(cluster, tmp_path):
-    server, config = f"https://127.0.0.1:{free_port()}", tmp_path / "config"
+    server, config = f"https://127.0.0.1:{reserve_port()}", tmp_path / "config"
     config.write_text(cluster.folder.kubeconfig.read_text().replace(cluster.server, server))
     line = one_line_error(gangline("serve", "--kubeconfig", config), 1)
     assert f"cannot reach the API server at {server}" in line

@@ -2,6 +2,8 @@
 
 import socket
 import ssl
+import subprocess
+import time
 from base64 import b64decode
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -11,12 +13,13 @@ import pytest
 import urllib3
 import yaml
 
+from bench.versions import BASELINE, CURRENT, baseline
 from gangline.kube.credentials import Login
-from gangline.sandbox.children import free_port
+from gangline.sandbox.children import reserve_port
 from tests.support.chart import CHART, helm, rendered
 from tests.support.cluster import kubeconfig_as
 from tests.support.commands import eventually, gangline
-from tests.support.manifests import container, node, pod, resource
+from tests.support.manifests import container, job, node, pod, queue, resource
 
 pytestmark = pytest.mark.slow
 
@@ -69,7 +72,7 @@ def test_pods_that_start_together_share_a_certificate_which_upgrades_keep(
     kept = cluster.list("secrets")["gangline-certificate"]["data"]
     assert first == second == {name: b64decode(text) for name, text in kept.items()}
 
-    port = free_port()
+    port = reserve_port()
     flags = f"--certificates={tmp_path}/a", f"--listen-tls=127.0.0.1:{port}", "--no-webhook"
     scheduler = serve(*flags, f"--state-namespace={cluster.namespace}", kubeconfig=kubeconfig)
     trusting = ssl.create_default_context(cadata=second["ca.crt"].decode())
@@ -90,6 +93,61 @@ def test_an_upgrade_from_the_released_chart_keeps_its_certificate(cluster, relea
         assert spec["securityContext"]["runAsUser"] == 65532
 
 
+@pytest.fixture
+def first_release():
+    try:
+        return baseline()
+    except subprocess.CalledProcessError:
+        pytest.skip(f"this clone's history lacks {BASELINE}")
+
+
+def test_an_upgrade_from_the_first_release_restarts_no_pod_and_keeps_the_line(
+    cluster, release, serve, first_release, monkeypatch, tmp_path
+):
+    def apply_crd(version):
+        crd = yaml.safe_load((version.root / "chart" / "crds" / "queue.yaml").read_text())
+        cluster.patch(crd, {"spec": crd["spec"]})
+
+    def start(version):
+        monkeypatch.setenv("PYTHONPATH", version.env["PYTHONPATH"])
+        flags = f"--state-namespace={cluster.namespace}", "--no-webhook"
+        return serve(*flags, kubeconfig=own_kubeconfig(cluster, tmp_path))
+
+    def running():
+        pods = cluster.list("pods").values()
+        return {p["metadata"]["uid"]: p["metadata"]["name"] for p in pods if is_running(p)}
+
+    def is_running(pod):
+        return pod["status"]["phase"] == "Running" and "deletionTimestamp" not in pod["metadata"]
+
+    apply_crd(first_release)
+    release(first_release.root / "chart")
+    old = start(first_release)
+    assert "gangline_forecast_gangs" not in old.fetch("/metrics")
+    fake = {"gangline.dev/fake": "true"}
+    cluster.create(node("a", labels=fake), node("b", labels=fake), team := queue("team"))
+    cluster.create(job("runs", 2, 8, queue="team"))
+    before = eventually(lambda: len(found := running()) == 2 and found)
+    for name in ("waits", "also-waits"):
+        time.sleep(1)  # Ages, which decide the line, are in whole seconds.
+        cluster.create(job(name, 2, 8, queue="team"))
+    cluster.await_status(team, waitingJobs=2)
+
+    release(CHART, "--reuse-values")
+    apply_crd(CURRENT)
+    old.process.terminate()
+    old.process.wait()
+    new = start(CURRENT)
+    eventually(lambda: "gangline_forecast_gangs 2.0" in new.fetch("/metrics"), pause=0.5)
+    assert running() == before
+
+    cluster.each(cluster.finish, before.values())
+    after = eventually(lambda: len(found := running()) == 2 and found != before and found)
+    assert [name.split("-")[0] for name in after.values()] == ["waits"] * 2
+    cluster.patch(team, {"spec": {"order": "Learned"}})
+    assert "forbidden" not in new.log.read_text()
+
+
 def test_its_account_makes_only_dry_runs_elsewhere_and_its_lease_has_a_flow(
     cluster, release, tmp_path
 ):
@@ -103,6 +161,9 @@ def test_its_account_makes_only_dry_runs_elsewhere_and_its_lease_has_a_flow(
     placeholder = pod("placeholder", 8, schedulerName="gangline-placeholder")
     eventually(lambda: send("POST", f"{elsewhere}?dryRun=All", placeholder).status == 422)
     assert send("POST", cluster.path(placeholder), placeholder).status == 201
+    first = pod("first", priorityClassName="gangline")
+    eventually(lambda: b"own pods" in send("POST", f"{elsewhere}?dryRun=All", first).data)
+    assert send("POST", f"{cluster.path(first)}?dryRun=All", first).status == 201
 
     flow = cluster.call("GET", "/apis/flowcontrol.apiserver.k8s.io/v1/flowschemas/gangline-lease")
     lease = f"/apis/coordination.k8s.io/v1/namespaces/{cluster.namespace}/leases/gangline-leader"

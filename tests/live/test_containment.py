@@ -11,7 +11,7 @@ import urllib3
 
 from gangline.dialects.native.server_address import KEY_VARIABLE
 from gangline.sandbox import crds
-from gangline.sandbox.children import free_port
+from gangline.sandbox.children import reserve_port
 from tests.support import manifests as make
 from tests.support.cluster import Serve, kubeconfig_as
 from tests.support.commands import eventually, gangline_json
@@ -134,7 +134,7 @@ def test_a_dead_conversion_webhook_holds_up_its_own_jobs(cluster, serve):
     (crd,) = (each for each in crds.definitions() if each["spec"]["names"]["kind"] == "LocalQueue")
     versions = crd["spec"]["versions"]
     older = [each | {"storage": not each["storage"]} for each in versions]
-    dead = {"clientConfig": {"url": f"https://127.0.0.1:{free_port()}"}}
+    dead = {"clientConfig": {"url": f"https://127.0.0.1:{reserve_port()}"}}
     conversion = {"strategy": "Webhook", "webhook": dead | {"conversionReviewVersions": ["v1"]}}
 
     def store_an_older_one():

@@ -10,7 +10,7 @@ import pytest
 import urllib3
 import yaml
 
-from gangline.sandbox.children import free_port
+from gangline.sandbox.children import reserve_port
 from tests.support.chart import CHART
 from tests.support.commands import eventually, running_beside
 from tests.support.manifests import GPU, job, node, priority_class, queue
@@ -87,7 +87,7 @@ def scraped(serve, tmp_path):
     intervals = {"scrape_interval": "1s", "evaluation_interval": "1s"}
     config = {"global": intervals, "rule_files": [str(ALERTS)], "scrape_configs": [target]}
     (tmp_path / "prometheus.yaml").write_text(yaml.dump(config))
-    address = f"127.0.0.1:{free_port()}"
+    address = f"127.0.0.1:{reserve_port()}"
 
     def ask(route, **fields):
         with suppress(urllib3.exceptions.HTTPError):

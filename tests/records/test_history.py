@@ -7,6 +7,7 @@ from gangline.errors import InputError
 from gangline.live.persist import history as writing
 from gangline.model import replace
 from gangline.model.facts import Ending, Gang, GangKey, Node, Pod, PodGone, Stage, Tenure, Terms
+from gangline.model.predictions import Accuracy
 from gangline.model.quantity import GPU
 from gangline.model.shape import Shape, Share
 from gangline.records import history
@@ -100,7 +101,7 @@ async def test_files_are_rotated_and_compressed_with_nothing_lost(tmp_path, monk
     while len(list(tmp_path.glob("*.gz"))) < 3:
         await asyncio.sleep(0.002)
         told.append(pod(f"p{len(told)}", 1, 0))
-        writer.record(writing.time.time(), state.apply(told[-1:]))
+        writer.record(writing.time.time(), state.apply(told[-1:]), Accuracy())
     await writer.close()
     task.cancel()
     steps = list(History(tmp_path).steps())

@@ -17,6 +17,7 @@ class Node:
     zone: str
     room: dict
     closed: bool = False
+    reserved_for: str = ""
 
 
 @dataclass
@@ -25,6 +26,13 @@ class Queue:
     parent: str = ""
     guarantee: dict = field(default_factory=dict)
     cap: dict = field(default_factory=dict)
+    user_cap: dict = field(default_factory=dict)
+    """What each user may have of this queue and those below it."""
+    max_priority: int | None = None
+    protection: str = "Any"
+    when_spent: str = ""
+    """If set, the queue's budget is spent: "Wait" or "Preemptible"."""
+    evicts_idle: bool = False
 
 
 @dataclass(eq=False)
@@ -45,6 +53,14 @@ class Job:
     """The job's time limit, which is also how long it runs."""
     pods: list = field(default_factory=list)
     started: float | None = None
+    user: str = ""
+    is_idle: bool = False
+    was_evicted_as_idle: bool = False
+    """If so, the job evicts nobody until it has started again."""
+    movable: bool = False
+    moves: int = 0
+    is_moving: bool = False
+    """Whether the job was stopped for a move, and has not been bound since."""
 
     @property
     def running(self):
@@ -104,6 +120,33 @@ class Cluster:
 
     def use(self, queue, placed):
         return self.charge({p: n for p, n in placed.items() if queue in self.lineage(p.job.queue)})
+
+    def rules(self, job):
+        return [self.queues[name] for name in self.lineage(job.queue)]
+
+    def use_by_user(self, queue, user, placed):
+        return self.use(queue, {pod: node for pod, node in placed.items() if pod.job.user == user})
+
+    def is_open(self, node, job):
+        return not node.closed and node.reserved_for in ("", *self.lineage(job.queue))
+
+    def is_refused(self, job):
+        most = [queue.max_priority for queue in self.rules(job) if queue.max_priority is not None]
+        return "Wait" in self._spent(job) or any(job.priority > each for each in most)
+
+    def forfeit(self, job):
+        """The ground on which anybody may evict the job, if any. It then has none itself."""
+        if job.is_idle and job.running and any(queue.evicts_idle for queue in self.rules(job)):
+            return "idle"
+        return "budget" if self._spent(job) == {"Preemptible"} else None
+
+    def protection(self, job):
+        said = {queue.protection for queue in self.rules(job)}
+        return next((each for each in ("None", "WithinGuarantee") if each in said), "Any")
+
+    def _spent(self, job):
+        uses_gpus = any("gpu" in pod.asks for pod in job.pods)
+        return {queue.when_spent for queue in self.rules(job) if queue.when_spent and uses_gpus}
 
     def capacity(self, meter):
         resource, _, model = meter.partition(":")

@@ -5,6 +5,7 @@ from collections import Counter
 from copy import deepcopy
 
 from gangline.model.policy import Order, Policy
+from tests.referee import moves
 from tests.referee.play import Play
 from tests.referee.rules import Demand, Referee, demands
 
@@ -76,6 +77,17 @@ class Match:
         self._close(self._node(roll), closes=self.play.now)
         self.seen["drains"] += 1
 
+    def idle(self, roll):
+        if running := [job for job in self.cluster.jobs.values() if job.running]:
+            self.play.set_idle(_pick(running, roll))
+
+    def reserve(self, queue):
+        """One node's worth of GPUs is the queue's from now on, where all nodes are of one size."""
+        sizes = {node.room["gpu"] for node in self.cluster.nodes.values()}
+        if len(sizes) == 1 and self.play.form.name in ("whole GPUs", "claims", "another vendor"):
+            self.play.reserve(queue, *sizes)
+            self.seen["advance reservations"] += 1
+
     def fail_card(self, roll):
         """A card fails, and takes with it any pod that its node no longer has room for."""
         node = self._node(roll)
@@ -116,6 +128,7 @@ class Match:
             if not (damaged := list(filter(self._is_short, self.cluster.jobs.values()))):
                 break
             self._see_out(damaged)
+        self.check_arrivals()
         self.check_waits()
 
     def _is_short(self, job):
@@ -150,7 +163,7 @@ class Match:
                 getattr(self, f"check_{kind}")(job, what)
                 stopped |= (
                     {pod.job for pod in what}
-                    if kind == "evict"
+                    if kind in ("evict", "move")
                     else {job}
                     if kind == "stop"
                     else set()
@@ -174,11 +187,15 @@ class Match:
     def check_bind(self, job, placements):
         referee = Referee(self.cluster)
         after = referee.placed | placements
+        self.seen["moves completed"] += job.is_moving
+        job.is_moving = False
         for pod, name in placements.items():
             node = self.cluster.nodes[name]
             used = self.cluster.charge({p: n for p, n in after.items() if n == name})
             is_wrong = (
-                node.closed or job.model not in ("", node.model) or referee.repels(pod, node, after)
+                not self.cluster.is_open(node, job)
+                or job.model not in ("", node.model)
+                or referee.repels(pod, node, after)
             )
             if is_wrong or any(used[each] > node.room[each] for each in pod.asks):
                 self.fail("placement", f"{pod.name} does not belong on {name}")
@@ -187,6 +204,12 @@ class Match:
                 used, caps = self.cluster.use(name, after), self.cluster.queues[name].cap
                 if any(used[m] > caps[m] for m in self.cluster.charge(placements) if m in caps):
                     self.fail("cap", f"{job.name} takes {name} past it")
+                own = self.cluster.use_by_user(name, job.user, after)
+                caps = self.cluster.queues[name].user_cap
+                if any(own[m] > caps[m] for m in self.cluster.charge(placements) if m in caps):
+                    self.fail("user's cap", f"{job.name} takes {job.user} past it in {name}")
+            if self.cluster.is_refused(job):
+                self.fail("refusal", f"the budget or the priority of {job.name} forbids it")
         if len(job.running) + len(placements) < job.minimum:
             self.fail("gang", f"{job.name} is bound in part")
         lowest = min(pod.priority for pod in placements)
@@ -204,21 +227,52 @@ class Match:
             self._due = None
             self.seen["reservations kept"] += 1
 
+    def check_move(self, job, pods):
+        others = [each for each in self.cluster.jobs.values() if each is not job]
+        # Held room is not in the referee's books, so it counts spare moves only without any.
+        is_exact = not (self.scenario.victims_linger or self.scenario.backfills)
+        is_exact &= not any(self._is_short(each) or each.is_moving for each in others)
+        if fault := moves.fault(self.cluster, job, set(pods), is_exact=is_exact):
+            self.fail("move", fault)
+        for moved in {pod.job for pod in pods}:
+            moved.moves, moved.is_moving = moved.moves + 1, True
+        self.seen["moves"] += 1
+
+    def check_arrivals(self):
+        """Every moved job has started again, unless an eviction in the same pass undid that."""
+        for job in [job for job in self.cluster.jobs.values() if job.is_moving]:
+            is_outranked = any(each.priority > job.priority for each in self.cluster.jobs.values())
+            if not (is_outranked or any(each.guarantee for each in self.cluster.queues.values())):
+                self.fail("move", f"{job.name} has not started again")
+            job.is_moving = False
+
     def check_stop(self, job, code):
         is_drained = any(self.cluster.nodes[pod.node].closed for pod in job.running)
-        if not {"Drained": is_drained, "Stopping": self._is_short(job)}.get(code):
+        calls = {"Drained": is_drained, "Stopping": self._is_short(job)}
+        if not (calls | {"Overran": self._overruns(job, has_gpus=False)}).get(code):
             self.fail("stop", f"nothing calls for {code} of {job.name}")
+
+    def _overruns(self, job, *, has_gpus=True):
+        nodes = [
+            self.cluster.nodes[pod.node] for pod in job.running if "gpu" in pod.asks or not has_gpus
+        ]
+        return any(
+            node.reserved_for not in ("", *self.cluster.lineage(job.queue)) for node in nodes
+        )
 
     def check_evict(self, job, grounds):
         self.seen.update({f"evictions for {ground.value}" for ground in grounds.values()})
         for pod, ground in grounds.items():
+            if ground.value == self.cluster.forfeit(pod.job):
+                continue
             is_willing = pod.job.preemptible or ground.value in ("guarantee", "priority")
-            if pod.protected or pod.job.preemptible is False or not is_willing:
+            claims_it = pod.protected or pod.job.preemptible is False
+            if (claims_it and self.cluster.protection(pod.job) == "Any") or not is_willing:
                 self.fail("protection", f"{pod.name} is evicted for {ground.value}")
         # Held room is not in the referee's books, so it judges only while nobody else has any.
         others = [each for each in self.cluster.jobs.values() if each is not job]
         is_unsettled = any(map(self._is_short, others))
-        is_exact = {ground.value for ground in grounds.values()} <= {"guarantee", "priority"}
+        is_exact = {"fair-share", "reservation"}.isdisjoint(grounds.values())
         if self.scenario.victims_linger or is_unsettled or not is_exact:
             return
         referee, gone = Referee(self.cluster), set(grounds)
@@ -235,7 +289,8 @@ class Match:
         ):
             if all(_has_fewer(referee, want, gone) for want in wants):
                 self.fail("spared", f"{job.name} needs only some of {_shown(grounds)}")
-            self._check_chain(job, gone)
+            if not any(self.cluster.forfeit(pod.job) for pod in gone):
+                self._check_chain(job, gone)
             self._evictions.append(
                 (deepcopy((self.cluster, wants[-1], gone)), {p.job.name for p in gone})
             )
@@ -256,9 +311,17 @@ class Match:
         return any(each.waiting for each in self.cluster.jobs.values() if each is not job)
 
     def check_waits(self):
+        for job in filter(self._overruns, self.cluster.jobs.values()):
+            self.fail("overrun", f"{job.name} is still on a node that another queue has reserved")
         referee = Referee(self.cluster)
         wants = [want for job in self.cluster.jobs.values() for want in demands(job)]
-        ranks = {want: (referee.is_within_guarantee(want), want.priority) for want in wants}
+        ranks = {
+            want: (
+                referee.is_within_guarantee(want),
+                -1 if self.cluster.forfeit(want.job) else want.priority,
+            )
+            for want in wants
+        }
         for want in wants:
             may_defer = any(ranks[other] >= ranks[want] for other in wants if other != want)
             self.check_wait(referee, want, may_defer=self.scenario.backfills and may_defer)
@@ -276,6 +339,8 @@ class Match:
                 self.seen["cycles broken"] += 1
                 return
             self.fail("reclaim", f"{_shown(want.pods)} could evict {_shown(gone)}")
+        if not self.scenario.backfills and (mover := moves.missed(self.cluster, want)):
+            self.fail("move", f"{mover.name} could make room for {want.job.name}")
         self.seen["waits"] += 1
 
     def _check_reservation(self, referee, wants):

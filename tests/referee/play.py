@@ -8,8 +8,19 @@ from gangline.model.decisions import Admit, Bind, Evict, Stop
 from gangline.model.devices import Claims
 from gangline.model.facts import Admission, GangKey, Late, Role, Stage, Tenure, Terms
 from gangline.model.flavors import Flavor, FlavorGroup, Menu
-from gangline.model.policy import Queue
+from gangline.model.policy import Ground, Queue
 from gangline.model.quantity import GPU, PODS
+from gangline.model.queue_rules import (
+    ANY_USER,
+    AdvanceReservation,
+    AllowedProtection,
+    GpuBudget,
+    IdleAction,
+    IdleRule,
+    Period,
+    UserLimits,
+    WhenSpent,
+)
 from gangline.model.quota import flavor_meter, model_of
 from gangline.model.selectors import Operator, PodSelector, Requirement, Scope
 from gangline.model.shape import NodeRules, PodTerm, Shape, resources
@@ -25,6 +36,7 @@ class Play:
     def __init__(self, cluster, form, policy):
         self.cluster, self.form, self.now = cluster, form, 1000.0
         self.engine, self._facts, self._pods, self._uids = Engine(policy), {}, {}, count()
+        self._reserved = None
         for node in cluster.nodes.values():
             self.set_node(node)
         for age, queue in enumerate(cluster.queues.values()):
@@ -33,7 +45,9 @@ class Play:
     def restart(self):
         memory, self.engine = self.engine.memory(self.now), Engine(self.engine.policy)
         self.engine.recall(memory)
-        for fact in reversed(self._facts.values()):
+        # Idleness is told only of gangs that the engine knows.
+        known = list(reversed(self._facts.values()))
+        for fact in sorted(known, key=lambda fact: isinstance(fact, facts.GpusIdle)):
             self.engine.learn(fact)
 
     def set_node(self, node, **fields):
@@ -43,7 +57,10 @@ class Play:
 
     def submit(self, job):
         self.cluster.jobs[job.name] = job
-        terms = Terms(job.queue, time_limit=job.seconds, preemptible=job.preemptible)
+        terms = Terms(
+            job.queue, time_limit=job.seconds, preemptible=job.preemptible, submitter=job.user
+        )
+        terms = replace(terms, movable=job.movable or None)
         gang = facts.Gang(
             key_of(job), job.minimum, priority=job.priority, created=self.now, terms=terms
         )
@@ -55,6 +72,23 @@ class Play:
         self._learn(job, gang)
         if not job.suspended:
             self._make(job.pods)
+
+    def set_idle(self, job):
+        job.is_idle = True
+        self._learn(("idle", job), facts.GpusIdle(key_of(job), self.now))
+
+    def reserve(self, name, gpus):
+        """Reserve GPUs for a queue from now on. Which nodes they are on is the engine's choice."""
+        self._reserved = name
+        reservation = AdvanceReservation(self.now, self.now + 1e6, gpus)
+        self._learn(name, replace(self._facts[name], reservations=(reservation,)))
+
+    def _mark_reserved_nodes(self):
+        (status,) = (each for each in self.engine.queues() if each.name == self._reserved)
+        (reserved,) = status.reservations
+        assert len(reserved.nodes) == (not reserved.problem), reserved
+        for node in self.cluster.nodes.values():
+            node.reserved_for = self._reserved if node.name in reserved.nodes else ""
 
     def end(self, job):
         self._delete(job.pods)
@@ -69,7 +103,10 @@ class Play:
     def decide(self, turns):
         """Yields each bind and stop as (kind, job, what), before it is carried out."""
         self.has_news = False
-        for decision in self.engine.decide(self.now, limit=turns):
+        decisions = self.engine.decide(self.now, limit=turns)
+        if self._reserved:
+            self._mark_reserved_nodes()
+        for decision in decisions:
             job = self.cluster.jobs[decision.gang.name]
             match decision:
                 case Admit():
@@ -80,7 +117,10 @@ class Play:
                     self._bind(job, decision)
                 case Evict():
                     stops = decision.stops
-                    yield "evict", job, {p: s.reason.ground for s in stops for p in self._of(s)}
+                    if stops[0].reason.code == "Moved":
+                        yield "move", job, [pod for stop in stops for pod in self._of(stop)]
+                    else:
+                        yield "evict", job, {p: s.reason.ground for s in stops for p in self._of(s)}
                     for stop in stops:
                         self._stop(stop, str(decision.gang))
                 case Stop():
@@ -100,7 +140,8 @@ class Play:
         return [self._pods[pod.uid] for pod in stop.pods]
 
     def _bind(self, job, bind):
-        job.started = bind.started
+        job.started, job.is_idle, job.was_evicted_as_idle = bind.started, False, False
+        self._facts.pop(("idle", job), None)
         for each in bind.placements:
             pod, shape = self._pods[each.pod.uid], self._facts[self._pods[each.pod.uid]].shape
             pod.node = each.node
@@ -115,6 +156,8 @@ class Play:
 
     def _stop(self, stop, preemptor):
         job = self.cluster.jobs[stop.gang.name]
+        if stop.whole and getattr(stop.reason, "ground", None) is Ground.IDLE:
+            job.was_evicted_as_idle = True
         if job.suspended and stop.whole:
             self._set_admission(job, Admission.WANTED)
             self._delete([pod for pod in job.pods if not pod.node])
@@ -168,8 +211,19 @@ class Play:
             flavors = tuple(Flavor(model, (("model", model),)) for model in self.cluster.models)
             menu = Menu((FlavorGroup(frozenset({GPU}), flavors),), exhaustive=False)
             bounds = [{_as_flavor(meter): n for meter, n in each.items()} for each in bounds]
+        user_cap, spent = self.form.bounds(queue.user_cap), queue.when_spent
         return Queue(
-            queue.name, queue.parent, guarantee=bounds[0], cap=bounds[1], menu=menu, created=age
+            queue.name,
+            queue.parent,
+            guarantee=bounds[0],
+            cap=bounds[1],
+            menu=menu,
+            created=age,
+            per_user={ANY_USER: UserLimits(user_cap)} if user_cap else {},
+            budget=GpuBudget(0, Period.MONTH, WhenSpent(spent)) if spent else None,
+            max_priority=queue.max_priority,
+            protection=AllowedProtection(queue.protection),
+            idle=IdleRule(0, IdleAction.EVICT) if queue.evicts_idle else None,
         )
 
 

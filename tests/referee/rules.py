@@ -117,14 +117,16 @@ class Referee:
     def _has_quota(self, demand, model, staying, taken):
         asked = self._asked(demand, model if self._counts_models_whole else "any")
         for name in self.cluster.lineage(demand.job.queue):
-            used = Counter()
+            used, own = Counter(), Counter()
             for pod, node in staying.items():
                 if name in self.cluster.lineage(pod.job.queue):
                     used.update(taken[pod])
+                    own.update(taken[pod] if pod.job.user == demand.job.user else {})
                     used[f"gpu:{self.cluster.nodes[node].model}"] += taken[pod].get("gpu", 0)
-            caps = self.cluster.queues[name].cap
-            if any(asked[meter] and used[meter] + asked[meter] > caps[meter] for meter in caps):
-                return False
+            queue = self.cluster.queues[name]
+            for use, caps in ((used, queue.cap), (own, queue.user_cap)):
+                if any(asked[meter] and use[meter] + asked[meter] > caps[meter] for meter in caps):
+                    return False
         return True
 
     def _place(self, pods, models, free, neighbours):
@@ -134,7 +136,8 @@ class Referee:
         for node in self.cluster.nodes.values():
             has_room = all(free[node.name][r] >= amount for r, amount in pod.asks.items())
             is_suitable = node.model in models or not ("gpu" in pod.asks or pod.job.model)
-            if node.closed or not (has_room and is_suitable) or self.repels(pod, node, neighbours):
+            is_suitable &= self.cluster.is_open(node, pod.job)
+            if not (has_room and is_suitable) or self.repels(pod, node, neighbours):
                 continue
             free[node.name].subtract(pod.asks)
             found = self._place(rest, models, free, neighbours | {pod: node.name})
@@ -190,13 +193,32 @@ class Referee:
         )
 
     def is_within_guarantee(self, demand):
+        if self.cluster.forfeit(demand.job) == "budget":
+            return False
         return any(self.rights_of(demand, each).is_within for each in self.model_choices(demand))
 
     def permits(self, demand, models, victim, placed):
         """Each ground for evicting the victim, with the resources that it would not give."""
-        job, pods = victim.pods[0].job, victim.pods
-        if job is demand.job or job.preemptible is False or any(pod.protected for pod in pods):
+        job, cluster = victim.pods[0].job, self.cluster
+        if job is demand.job or cluster.forfeit(demand.job) or cluster.is_refused(demand.job):
             return {}
+        if demand.job.was_evicted_as_idle:
+            return {}
+        if ground := cluster.forfeit(job):
+            return {ground: frozenset()}
+        found, protection = self._grounds(demand, models, victim, placed), cluster.protection(job)
+        claims_it = job.preemptible is False or any(pod.protected for pod in victim.pods)
+        if not claims_it or protection == "None":
+            return found
+        if protection == "Any":
+            return {}
+        theirs = self._apart(demand.job, job)[1] or cluster.lineage(job.queue)
+        charge = cluster.charge({pod: placed[pod] for pod in victim.pods})
+        is_within = self.rights(theirs, charge, placed).is_within
+        return {each: found[each] for each in found if each == "guarantee" or not is_within}
+
+    def _grounds(self, demand, models, victim, placed):
+        job, pods = victim.pods[0].job, victim.pods
         is_lower = (job.priority if victim.whole else pods[0].priority) < demand.priority
         if victim.whole and demand.job.running and not demand.job.is_damaged:
             # A minimum that was let go ahead of these elastic pods is not evicted for them.
@@ -229,6 +251,8 @@ class Referee:
 
     def _could_reclaim(self, demand, models, victim, placed):
         """What a victim could take back after all the evictions. The demand must fit without it."""
+        if self.cluster.forfeit(victim.pods[0].job):
+            return frozenset()
         ours, theirs = self._apart(demand.job, victim.pods[0].job)
         charge = self.cluster.charge({pod: self.placed[pod] for pod in victim.pods})
         claim = self.rights_of(demand, models, ours)
@@ -354,4 +378,6 @@ class Referee:
         )
 
     def can_start(self, demand):
+        if self.cluster.is_refused(demand.job) and not demand.job.is_damaged:
+            return False
         return any(self.fits(demand, each) for each in self.model_choices(demand))

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 from tests.referee.cluster import Cluster, Job, Node, Pod, Queue
 
+_OUTAGES = ("lose pod", "drain", "cordon")
+
 
 @dataclass
 class Scenario:
@@ -65,6 +67,61 @@ class Author:
                     ("submit", self._job(number, leaves[-1] if is_early else draw.choice(leaves)))
                 )
         return Scenario(cluster, events, draw.random() < 0.4, draw.random() < 0.25)
+
+    def ruled(self):
+        """Queues that compete under a few of the rules of a shared cluster."""
+        draw = self.random
+        rules = draw.sample(["users", "priority", "protection", "budget", "idle", "reserve"], 2)
+        self.uses |= {"priorities"} if "priority" in rules else set()
+        self.uses |= {"protection"} if "protection" in rules else set()
+        scenario = self.sharing()
+        for queue in scenario.cluster.queues.values():
+            if "users" in rules and draw.random() < 0.6:
+                queue.user_cap = {"gpu": draw.randint(1, 5)}
+            if "priority" in rules and draw.random() < 0.4:
+                queue.max_priority = draw.randint(0, 1)
+            if "protection" in rules:
+                queue.protection = draw.choice(["Any", "WithinGuarantee", "None"])
+            if "budget" in rules and draw.random() < 0.4:
+                queue.when_spent = draw.choice(["Wait", "Preemptible", "Preemptible"])
+            queue.evicts_idle = "idle" in rules and draw.random() < 0.8
+        for job in scenario.jobs:
+            job.user = draw.choice(["ann", "bo"])
+        events = scenario.events
+        for _ in range(2 if "idle" in rules else 0):
+            events.insert(draw.randint(2, len(events)), ("idle", draw.random()))
+        if "reserve" in rules:
+            events[:] = [event for event in events if event[0] != "fail card"]
+            # The referee knows only whole nodes, and an outage can leave part of one reserved.
+            outages = [n for n, event in enumerate(events, 1) if event[0] in _OUTAGES]
+            moment = draw.randint(max(outages, default=0), len(events))
+            events.insert(moment, ("reserve", draw.choice("ab")))
+        return scenario
+
+    def fragments(self):
+        """Small jobs, most of them movable, leave gaps as they end. Then large ones come."""
+        draw = self.random
+        self.uses -= {"cpu", "memory"} if draw.random() < 0.7 else set()
+        scenario = self.sharing(nodes=3)
+        leaves = [name for name in scenario.cluster.queues if name != "org"]
+        small = [self._job(70 + number, draw.choice(leaves)) for number in range(7)]
+        for job in small:
+            job.movable = draw.random() < 0.8
+            job.pods[2:], job.minimum = [], min(job.minimum, 2)
+            gpus = draw.choice([1, 1, 2])
+            for pod in job.pods:
+                pod.asks = {**pod.asks, "gpu": gpus}
+        large = [
+            self._job(80 + n, draw.choice(leaves), elastic=False, large=True) for n in range(2)
+        ]
+        scenario.events[:] = [
+            *(("submit", job) for job in small),
+            *(("end", draw.random()) for _ in range(3)),
+            *(("submit", job) for job in large),
+            *scenario.events[:4],
+            ("end", draw.random()),
+        ]
+        return scenario
 
     def portable(self):
         """One node's whole GPUs, shared in ways that other schedulers' APIs can say too.

@@ -13,9 +13,10 @@ FIRST = int(os.environ.get("GANGLINE_TEST_FIRST_SCENARIO", "0"))
 SCENARIOS = int(os.environ.get("GANGLINE_TEST_SCENARIOS", "600"))
 
 
-def play(seed, seen):
+def play(seed, seen, *, with_rules=False):
     author = Author(seed)
-    scenario = {0: author.stream, 1: author.outage}.get(seed % 8, author.sharing)()
+    story = {0: author.stream, 1: author.outage}.get(seed % 8, author.sharing)
+    scenario = author.ruled() if with_rules else story()
     form = FORMS[seed % len(FORMS)]
     form = form if form.can_say(scenario) else WHOLE
     match = Match(scenario, form, seen)
@@ -46,12 +47,27 @@ def test_the_engine_does_what_the_rules_say():
     assert seen["cycles broken"] < SCENARIOS / 25
 
 
+@pytest.mark.slow
+@pytest.mark.timeout(400 + SCENARIOS)
+def test_the_engine_keeps_the_rules_of_a_shared_cluster():
+    seen = Counter()
+    for seed in range(FIRST, FIRST + (SCENARIOS + 1) // 2):
+        play(seed, seen, with_rules=True)
+    assert seen.keys() >= {"evictions for idle", "evictions for budget", "advance reservations"}
+
+
 @pytest.mark.parametrize("seed", [3409, 6412, 10693, 10809, 10885, 12949, 13129, 16272])
 def test_rare_scenarios_that_the_sample_lacks(seed):
     """Undone admissions, chains of evictions, a vacant reservation, and one set of victims only."""
     seen = Counter()
     play(seed, seen)
     assert seen["waits"]
+
+
+def test_a_minimum_that_borrows_only_beside_its_own_elastic_pods_is_reclaimed():
+    seen = Counter()
+    play(561, seen, with_rules=True)
+    assert seen["evictions for guarantee"]
 
 
 @pytest.mark.slow

@@ -23,7 +23,7 @@ KEEP = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
 def cluster(binaries, tmp_path_factory):
     path, pools = tmp_path_factory.mktemp("sandbox"), tmp_path_factory.mktemp("pools") / "c.json"
     pools.write_text(json.dumps({"pools": POOLS}))
-    gangline_json("sandbox", "up", "--dir", path, "--cluster", pools)
+    gangline_json("sandbox", "up", "--instant", "--dir", path, "--cluster", pools)
     yield Cluster(Folder(path))
     gangline("sandbox", "down", "--dir", path)
 

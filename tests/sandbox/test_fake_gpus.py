@@ -11,7 +11,7 @@ from collections import Counter
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from gangline.sandbox.children import free_port
+from gangline.sandbox.children import reserve_port
 from gangline.sandbox.folder import Folder
 from tests.support.claims import asks, claim_template, claimant
 from tests.support.cluster import Cluster
@@ -39,7 +39,7 @@ BUSY = "run.ai/simulated-gpu-utilization"
 def folder(binaries, tmp_path_factory):
     path, pools = tmp_path_factory.mktemp("sandbox"), tmp_path_factory.mktemp("pools") / "c.json"
     pools.write_text(json.dumps({"pools": POOLS}))
-    gangline_json("sandbox", "up", "--dir", path, "--cluster", pools)
+    gangline_json("sandbox", "up", "--instant", "--dir", path, "--cluster", pools)
     yield Folder(path)
     gangline("sandbox", "down", "--dir", path)
 
@@ -91,7 +91,7 @@ def test_slices_instances_and_claims_show_on_their_cards(cluster):
     ]
     listed = gangline_json("nodes", "--kubeconfig", cluster.folder.kubeconfig)["nodes"]
     used = {each["name"]: (each["cards"].count("used"), len(each["cards"])) for each in listed}
-    assert [used[name] for name in ("dra-0", "mig-0", "sliced-0")] == [(2, 2), (1, 3), (1, 8)]
+    assert [used[name] for name in ("dra-0", "mig-0", "sliced-0")] == [(2, 2), (1, 1), (1, 2)]
 
 
 def test_a_card_and_a_node_fail_and_come_back(cluster):
@@ -169,7 +169,7 @@ def test_under_churn_the_metrics_agree_with_the_pods_on_every_card(cluster):
 
 
 def test_joining_adds_tainted_nodes_and_leaves_the_others_alone(cluster, tmp_path):
-    address = f"127.0.0.1:{free_port()}"
+    address = f"127.0.0.1:{reserve_port()}"
     flags = [f"--kubeconfig={cluster.folder.kubeconfig}", f"--listen={address}", "--nodes=1"]
     cluster.create(real := node("h100-0"))
     assert "has a node h100-0" in one_line_error(gangline("sandbox", "join", *flags), 1)

@@ -13,7 +13,7 @@ from tests.support.manifests import container, node, pod
 @pytest.fixture(scope="module")
 def cluster(binaries, tmp_path_factory):
     path = tmp_path_factory.mktemp("sandbox")
-    gangline_json("sandbox", "up", "--dir", path, "--nodes", 10, "--no-scheduler")
+    gangline_json("sandbox", "up", "--instant", "--dir", path, "--nodes", 10, "--no-scheduler")
     yield Cluster(Folder(path))
     gangline("sandbox", "down", "--dir", path)
 

@@ -4,7 +4,8 @@ import msgspec
 import pytest
 
 from gangline.dialects.core.nodes import read_node
-from gangline.dialects.core.objects import NodeObject, PodObject
+from gangline.dialects.core.objects import NodeObject
+from gangline.dialects.core.pod_objects import PodObject
 from gangline.sandbox.scale_up import Rehearsal, Tenant
 from tests.support.manifests import container, node, pod
 

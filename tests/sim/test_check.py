@@ -10,16 +10,11 @@ from tests.support.commands import gangline, one_line_error
 from tests.support.jobs import cluster_queue, kueue_job, quota, task, volcano_job
 from tests.support.manifests import job, mounts, pod, queue, resource
 
-DOCS = (Path(__file__).parents[2] / "docs" / "compatibility.md").read_text()
+PAGES = ("compatibility.md", "kueue.md", "volcano.md")
+DOCS = "".join((Path(__file__).parents[2] / "docs" / page).read_text() for page in PAGES)
 
-# Each as docs/compatibility.md spells it.
+# Each as those pages spell it.
 REASONS = (
-    "AppWrapper",
-    "JobFlow",
-    "JobTemplate",
-    "SparkApplication",
-    "admission checks",
-    "needs a metadata.name",
     "resourceClaims",
     "use-gpuuuid",
 )
@@ -34,13 +29,17 @@ SIZES = {
     "kuberay/samples-ray-cluster.tpu-v6e-256-multihost": [(65, 256)],
     "kuberay/samples-ray-job.sidecar-mode": [(2, 0)],
     "kuberay/samples-ray-service.text-summarizer": [(2, 1)],
+    "kueue/appwrapper-deployment-sample": [(3, 0)],
+    "kueue/appwrapper-leaderworkerset-sample": [(5, 0)],
     "kueue/jobs-sample-cronjob": [(3, 0)],
     "kueue/jobs-sample-job-partial-admission": [(20, 0)],
+    "kueue/jobs-sample-sparkapplication": [(3, 0)],
     "kueue/pods-kueue-kueue-pod-group": [(2, 0)],
     "kueue/provisioning-sample-job": [(3, 3)],
     "kueue/serving-workloads-sample-statefulset": [(3, 0)],
     "lws/sample-lws": [(4, 0)] * 3,
     "mpi-operator/tensorflow-benchmarks-tensorflow-benchmarks": [(3, 2)],
+    "spark-operator/examples-spark-pi-volcano": [(3, 0)],
     "trainer/yaml-01-multi-node": [(3, 0)],
     "volcano/task-start-dependency-job": [(11, 0)],
     "yunikorn/tfjob-tf-job-mnist": [(6, 0)],
@@ -54,14 +53,18 @@ def corpus(shared):
     return {name: (kind, check([shared / "corpus" / name])) for name, kind in wanted}
 
 
-def test_few_real_examples_are_refused_and_only_for_documented_reasons(corpus):
+def test_real_examples_are_refused_only_for_documented_reasons(corpus):
     examples = [found for kind, found in corpus.values() if kind.startswith(("example:", "config"))]
     refusals = [
         [note.message for note in found.notes if note.level == "refused"] for found in examples
     ]
     for message in (message for messages in refusals for message in messages):
         assert any(reason in message and reason in DOCS for reason in REASONS), message
-    assert sum(map(bool, refusals)) <= 0.05 * len(examples)
+
+
+def test_at_most_one_real_example_in_fifty_is_refused(corpus):
+    examples = [found for kind, found in corpus.values() if kind.startswith(("example:", "config"))]
+    assert sum(found.refusals > 0 for found in examples) <= 0.02 * len(examples)
 
 
 def test_what_upstream_rejects_is_refused(corpus):
@@ -127,3 +130,30 @@ def test_queues_that_are_each_others_parents_are_refused(files):
 def test_a_field_that_is_approximated_is_reported(files):
     near = pod("p", annotations={"volcano.sh/task-topology-affinity": "a,b"})
     assert "task-topology-affinity, but" in files.said("approximated", near)
+
+
+def test_a_misspelt_scheduler_is_noted_and_another_is_not(files):
+    (note,) = check([Path(__file__).parents[1] / "cases/daily-use/misspelt-scheduler.yaml"]).notes
+    assert note.line == 7 and "did you mean gangline?" in note.message
+    assert not files.check(pod("p", schedulerName="default-scheduler")).notes
+
+
+@pytest.mark.parametrize(
+    "manifest",
+    [queue("q", gaurantee={}), queue("q") | {"specs": {}}, pod("p", nodeSelectors={"a": "b"})],
+)
+def test_a_field_that_kubectl_would_refuse_is_refused(files, manifest):
+    assert "did you mean" in files.said("refused", manifest)
+
+
+def test_a_refused_key_is_not_also_called_approximated(files):
+    notes = files.check(job("j", 1, 1, annotations={"gangline.dev/gpu-models": "H100"})).notes
+    assert [note.level for note in notes] == ["refused"]
+
+
+def test_a_key_in_the_wrong_map_is_noted(files):
+    labels = {"gangline.dev/time-limit": "1h", "gangline.dev/gpu-models": "H100"}
+    manifest = pod("p", 1, labels=labels, annotations={"gangline.dev/gang": "g"})
+    assert "time-limit as a label" in files.said("note", manifest)
+    ignored = files.said("approximated", manifest)
+    assert "gpu-models as a label" in ignored and "gang as an annotation" in ignored

@@ -10,10 +10,10 @@ from gangline.errors import InputError
 from gangline.inputs.cluster import read_cluster
 from gangline.sim.compare.compare import compare_period
 from gangline.sim.compare.what_if import Changes
-from gangline.sim.run import simulate
 from gangline.sim.scenario import scenario_of
 from tests.support.commands import gangline
 from tests.support.manifests import GPU, job, queue
+from tests.support.simulating import simulate
 
 POOL = {"maxNodes": 4, "scaleUpDelay": "6m", "scaleDownDelay": "24m"}
 

@@ -5,8 +5,8 @@ import pytest
 
 from gangline.errors import InputError
 from gangline.inputs.cluster import cluster_nodes
-from gangline.sim.run import simulate
 from tests.support.commands import gangline_json
+from tests.support.simulating import simulate
 
 OWN = "job,submit,duration,gpus,pods\na,0,100.5,8,1\nb,10,1m,0.5,2\n"
 
@@ -15,7 +15,7 @@ OWN = "job,submit,duration,gpus,pods\na,0,100.5,8,1\nb,10,1m,0.5,2\n"
 def replay(tmp_path):
     def run(text, nodes=1, **options):
         (tmp_path / "t.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
-        out, cluster = tmp_path / "out.csv", cluster_nodes(nodes, None, 0)
+        out, cluster = tmp_path / "out.csv", cluster_nodes(nodes, None)
         report = simulate(cluster, trace=tmp_path / "t.csv", placements=out, **options)
         return report, out.read_text().splitlines()[1:]
 
@@ -174,3 +174,17 @@ def test_alibaba_lists_keep_to_each_nodes_cpu_memory_model_and_cards(shared, tmp
     assert not any(
         still_fits(pods[each], *node) for each in refused[:200] for node in nodes.items()
     )
+
+
+@pytest.mark.parametrize("size", ["nodes", "maxNodes"])
+@pytest.mark.parametrize(("other", "runs"), [("H100-80GB-HBM3", True), ("H100-NVL", False)])
+def test_a_job_keeps_to_one_of_the_models_that_its_name_matches(tmp_path, size, other, runs):
+    trace, cluster = tmp_path / "trace.csv", tmp_path / "cluster.yaml"
+    trace.write_text("job,submit,duration,gpus,pods,gpu_model\nwide,0,1h,8,2,H100\n")
+    cluster.write_text(
+        "pools:\n"
+        "  - {name: a, nodes: 1, gpuModel: NVIDIA-H100-80GB-HBM3}\n"
+        f"  - {{name: b, {size}: 1, gpuModel: NVIDIA-{other}}}\n"
+    )
+    (job,) = gangline_json("simulate", "--trace", trace, "--cluster", cluster)["jobs"]
+    assert (job["started"] is not None) == runs

@@ -11,6 +11,7 @@ import yaml
 from gangline.inputs.cluster import cluster_nodes
 from gangline.sandbox.folder import Folder
 from gangline.sandbox.lifecycle import Plan, sandbox
+from tests.support.browser import chromium
 from tests.support.cluster import Cluster, kubeconfig_as
 from tests.support.commands import gangline
 
@@ -27,14 +28,19 @@ def box(request, binaries, tmp_path_factory):
         yield Cluster(folder)
 
 
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as browser:
+        yield browser
+
+
 @pytest.fixture
 def person(tmp_path):
     def person(cluster, *roles):
         """Returns the command, as run by someone with just these roles."""
         for role in roles:
             cluster.grant(role)
-        path = f"/api/v1/namespaces/{cluster.namespace}/serviceaccounts/default/token"
-        token = cluster.call("POST", path, {"spec": {}})["status"]["token"]
+        token = cluster.token()
         config = kubeconfig_as(cluster, tmp_path / f"config-{cluster.namespace}", {"token": token})
         environment = os.environ | {"KUBECONFIG": str(config), "XDG_CONFIG_HOME": str(tmp_path)}
 

@@ -26,6 +26,7 @@ ENDLESS = {
 }
 # One is what runs this, and tests/test_demo.py has the other.
 RECIPES = {"make test": "pytest", "make demo": "gangline demo"}
+SAVED_FILE = r"Save\s+this\s+as\s+`(\S+)`.*?```\w+\n(.*?)```"
 FILES = {
     "config.yaml": "order: greedy",
     "cluster.yaml": "pools: [{nodes: 8}]",
@@ -119,8 +120,9 @@ def test_every_command_works(page, lab, binaries, tmp_path):
     terminal = Terminal(tmp_path, lab, binaries)
     try:
         if page.name == "run.md":  # Its jobs need a scheduler.
-            terminal.run("gangline sandbox up")
-            terminal.run("kubectl apply -f queues.yaml")
+            terminal.run("gangline sandbox up --instant")
+        for name, text in re.findall(SAVED_FILE, page.read_text(), re.S):
+            (tmp_path / name).write_text(text)
         for command in commands_of(page):
             if command in RECIPES:
                 recipe = subprocess.check_output([*command.split(), "--dry-run"], cwd=ROOT)

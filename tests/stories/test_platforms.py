@@ -39,7 +39,7 @@ def platform(request):
 def box(platform, binaries, tmp_path_factory):
     """Like the other stories' sandbox, with four nodes of 8 GPUs."""
     path = tmp_path_factory.mktemp("sandbox")
-    gangline_json("sandbox", "up", "--dir", path, "--like", platform.name)
+    gangline_json("sandbox", "up", "--instant", "--dir", path, "--like", platform.name)
     yield Cluster(Folder(path))
     gangline("sandbox", "down", "--dir", path)
 

@@ -2,6 +2,8 @@
 
 import json
 import subprocess
+from dataclasses import replace
+from datetime import timedelta
 
 import pytest
 
@@ -199,3 +201,55 @@ def test_the_python_interface(lab, ann):
     assert [each.name for each in client.jobs()] == [second]
     with pytest.raises(api.NotFoundError):
         client.wait(first)
+
+
+def test_jobs_are_held_extended_and_run_again_from_python(box, lab, ann):
+    box.create(queue("brief", defaultTimeLimit="1h", maxTimeLimit="3h"))
+    client = api.Client(kubeconfig=ann.kubeconfig)
+    assert [each.free for each in client.free().models] == [32]
+    first = api.JobSpec("i", ["sleep", "999"], name="first", queue="brief", hold=True, retries=1)
+    with pytest.raises(api.ImpossibleError, match="no Secret token"):
+        client.submit(replace(first, secrets=["token"]))
+    with pytest.raises(api.ImpossibleError, match="job typo that it depends on does not exist"):
+        client.submit(replace(first, after="typo"))
+    with pytest.raises(api.ImpossibleError, match="would fit"):
+        client.submit(replace(first, pods=5, gpus=8))
+    client.submit(replace(first, pods=2, ports=[6006]))
+    client.submit(api.JobSpec("i", ["sleep", "0"], name="second", after="first"))
+    eventually(lambda: client.explain("first").reason == "Held")
+    with pytest.raises(api.GanglineError, match="a Job first already"):
+        client.submit(first)
+
+    assert client.extend("first", timedelta(minutes=90)) == timedelta(minutes=150)
+    with pytest.raises(api.GanglineError, match="is 2h30m, and queue brief allows 3h at most"):
+        client.extend("first", "1h")
+    client.release("first")
+    seen = set()
+
+    def next_try():
+        pods = eventually(lambda: len(new := {*running(lab, "first")} - seen) == 2 and new)
+        seen.update(pods)
+        return sorted(pods)
+
+    pods = next_try()
+    for refused in (client.hold, client.rerun):
+        with pytest.raises(api.GanglineError, match=r"first has (started|not ended)"):
+            refused("first")
+    lab.annotate(pods[0], "fake-fail", "true")
+    lab.annotate(next_try()[0], "fake-fail", "true")
+    assert client.wait("first", timeout=60).state is api.JobState.FAILED
+    with pytest.raises(api.ImpossibleError, match="needs first to succeed, and first has failed"):
+        client.wait("second", timeout=60)
+
+    client.rerun("first")
+    for pod in next_try():
+        lab.finish(pod)
+    assert client.wait("second", timeout=60).state is api.JobState.SUCCEEDED
+    job = lab.list("jobs", "apis/batch/v1")["first"]
+    owners = {
+        name: each["metadata"]["ownerReferences"][0]["uid"]
+        for name, each in lab.list("services").items()
+    }
+    assert owners["first"] == owners["first-first"] == job["metadata"]["uid"]
+    assert job["spec"]["backoffLimit"] > 0
+    assert job["metadata"]["annotations"]["gangline.dev/time-limit"] == "2h30m"

@@ -7,6 +7,8 @@ from contextlib import contextmanager
 import pytest
 from selenium import webdriver
 
+from tests.support.commands import eventually
+
 _FLAGS = (
     "headless",
     "disable-gpu",
@@ -39,7 +41,22 @@ def chromium():
 
 
 def text_of(browser, selector="body"):
-    return browser.execute_script("return document.querySelector(arguments[0]).innerText", selector)
+    script = "return document.querySelector(arguments[0])?.innerText ?? ''"
+    return browser.execute_script(script, selector)
+
+
+def shows(browser, words, selector="body"):
+    """Returns the element's text, once it has these words."""
+    return eventually(lambda: words in (text := text_of(browser, selector)) and text)
+
+
+def click(browser, selector):
+    browser.find_element("css selector", selector).click()
+
+
+def hurry(browser):
+    """Has the dashboard ask again now, as it does when its tab is returned to."""
+    browser.execute_script("document.dispatchEvent(new Event('visibilitychange'))")
 
 
 def set_scheme(browser, scheme):
@@ -47,13 +64,10 @@ def set_scheme(browser, scheme):
     browser.execute_cdp_cmd("Emulation.setEmulatedMedia", {"features": features})
 
 
+def set_width(browser, width):
+    size = {"width": width, "height": 900, "deviceScaleFactor": 1, "mobile": False}
+    browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", size)
+
+
 def errors_of(browser):
     return [entry["message"] for entry in browser.get_log("browser") if entry["level"] == "SEVERE"]
-
-
-def screenshot(browser, path):
-    height = browser.execute_script("return document.body.getBoundingClientRect().bottom")
-    size = {"width": 1360, "height": int(height) + 10, "deviceScaleFactor": 1, "mobile": False}
-    browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", size)
-    browser.save_screenshot(str(path))
-    browser.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})

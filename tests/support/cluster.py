@@ -14,16 +14,16 @@ from http.client import HTTPException
 import urllib3
 import yaml
 
-from gangline.dialects.registry import KINDS
 from gangline.kube.credentials import Login
-from gangline.sandbox.children import free_port
+from gangline.live.persist.stories import SHARDS
+from gangline.sandbox.children import reserve_port
 from tests.support.commands import GANGLINE, eventually
 from tests.support.manifests import pod
 
 WEBHOOK = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/gangline"
 _CLUSTER_WIDE = re.compile(
     "Node|Namespace|Queue|PersistentVolume$|.*Class|Cluster|Custom|Validating|ResourceFlavor|Cohort"
-    "|ResourceSlice|Mutating|CSINode"
+    "|ResourceSlice|Mutating|CSINode|AdmissionCheck|ProvisioningRequestConfig|Topology"
 )
 
 
@@ -127,6 +127,11 @@ class Cluster:
         del binding["rules"]
         self.create(role, binding | {"roleRef": reference})
 
+    def token(self):
+        """Of the namespace's own service account."""
+        path = f"/api/v1/namespaces/{self.namespace}/serviceaccounts/default/token"
+        return self.call("POST", path, {"spec": {}})["status"]["token"]
+
     def events(self, kind, name):
         return [
             (event["reason"], event["message"])
@@ -134,18 +139,10 @@ class Cluster:
             if (event["involvedObject"]["kind"], event["involvedObject"]["name"]) == (kind, name)
         ]
 
-    def history(self, since, job):
-        """Every change to the job's kind, and to the kinds that bear on it."""
-        wanted = ("Node", "Pod", "Job", "PodGroup", "RayCluster", job["kind"])
-        served = [
-            kind
-            for kind in KINDS
-            if (kind.name in wanted or kind.group == "kueue.x-k8s.io")
-            and not kind.group.endswith(".k8s.io")
-        ]
-        with ThreadPoolExecutor(8) as pool:
-            changes = pool.map(partial(self.changes, since=since), served)
-            return [event for events in changes for event in events]
+    def discovery(self):
+        """Every API group with its kinds, as Go's clients ask for them."""
+        wanted = {"Accept": "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList"}
+        return self._http.request("GET", f"{self.server}/apis", headers=wanted).json()["items"]
 
     def changes(self, kind, since):
         path = kind.path(self.namespace * kind.namespaced)
@@ -175,7 +172,10 @@ class Cluster:
         self.each(self.delete, self.made)
         self.call("DELETE", pods)
         self.call("DELETE", "/api/v1/namespaces/kube-system/configmaps/gangline-state", allow=[404])
-        self.call("DELETE", WEBHOOK, allow=[404])
+        stories = "/api/v1/namespaces/kube-system/configmaps/gangline-stories-{}".format
+        self.each(lambda n: self.call("DELETE", stories(n), allow=[404]), range(SHARDS.size))
+        for path in (WEBHOOK, WEBHOOK.replace("mutating", "validating")):
+            self.call("DELETE", path, allow=[404])
         self.call("DELETE", "/api/v1/namespaces/kube-system/pods?gracePeriodSeconds=0")
 
 
@@ -201,8 +201,8 @@ def scheduled(pod):
 class Serve:
     """A `gangline serve` process."""
 
-    def __init__(self, kubeconfig, log, *flags):
-        self.address, self.log = f"127.0.0.1:{free_port()}", log
+    def __init__(self, kubeconfig, log, *flags, address=None):
+        self.address, self.log = address or f"127.0.0.1:{reserve_port()}", log
         command = [*GANGLINE, "serve", f"--kubeconfig={kubeconfig}", f"--listen={self.address}"]
         with log.open("wb") as output:
             self.process = subprocess.Popen([*command, *flags], stderr=output)

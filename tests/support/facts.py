@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from gangline.engine import Engine
 from gangline.model.decisions import Bind, Evict, Stop
-from gangline.model.facts import Gang, GangKey, Node, Pod, PodGone, QueueGone, Stage, Tenure, Terms
+from gangline.model.facts import Gang, GangKey, Node, Pod, PodGone, QueueGone, Stage, Terms
 from gangline.model.policy import Policy, Queue
 from gangline.model.quantity import CPU, GPU, PODS
 from gangline.model.selectors import Operator, PodSelector, Requirement, Scope
@@ -127,7 +127,8 @@ class Scene:
             for each in decision.placements:
                 bound[each.pod.name] = each.node
                 if confirm:
-                    tenure = Tenure(decision.started, guest=decision.guest)
+                    marks = {"started": decision.started, "guest": decision.guest}
+                    tenure = replace(self.pods[each.pod.uid].tenure, **marks)
                     self.change(each.pod.uid, node=each.node, devices=each.devices, tenure=tenure)
         return bound
 

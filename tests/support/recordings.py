@@ -1,12 +1,26 @@
 """What real operators did on a real API server, kept as the changes to each object in turn."""
 
 import json
+import os
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 from gangline.data import difference, merged, without_nulls
+from gangline.dialects.core.apps import STATEFUL_SET
+from gangline.dialects.core.objects import NODE, PRIORITY_CLASS
+from gangline.dialects.core.pod_objects import POD
+from gangline.dialects.jobs.jobset import TrainJob
+from gangline.dialects.registry import OWNER_KINDS
+from gangline.dialects.schedulers.kueue.objects import CLUSTER_QUEUE, FLAVOR, LOCAL_QUEUE
 
 FOLDER = Path(__file__).parents[1] / "recordings"
 
+_KINDS = (
+    *(NODE, POD, PRIORITY_CLASS, STATEFUL_SET, CLUSTER_QUEUE, FLAVOR, LOCAL_QUEUE),
+    *TrainJob.runtimes,
+    *(kind for kind in OWNER_KINDS if kind.group != PRIORITY_CLASS.group),
+)
 # Scheduling reads none of these, and they are most of the bulk.
 _DROPPED = {
     "managedFields",
@@ -22,12 +36,43 @@ _DROPPED = {
     "initContainerStatuses",
     "resourceVersion",
     "message",
+    "observedGeneration",
+    "generation",
+    "daemonEndpoints",
+    "nodeInfo",
+    "hostIP",
+    "podIP",
+    "podIPs",
+    "lastHeartbeatTime",
+    *(
+        f"jobset.sigs.k8s.io/{name}"
+        for name in ("job-key", "jobset-uid", "global-replicas", "group-name", "group-replicas")
+    ),
+    "lastTransitionTime",
+    "lastProbeTime",
+    "lastUpdateTime",
+    "terminationMessagePath",
+    "terminationMessagePolicy",
+    "imagePullPolicy",
+    "dnsPolicy",
+    "enableServiceLinks",
+    "securityContext",
+    "serviceAccount",
+    "serviceAccountName",
+    "blockOwnerDeletion",
+    "uncountedTerminatedPods",
     "gangline.dev/why",
     "gangline.dev/why-fields",
 }
 
 
-def record(name, events):
+def record(name, cluster, since):
+    """Keep what has happened since that resource version, if GANGLINE_RECORD asks for it."""
+    if not os.environ.get("GANGLINE_RECORD"):
+        return
+    with ThreadPoolExecutor(8) as pool:
+        changes = pool.map(partial(cluster.changes, since=since), _KINDS)
+        events = [event for each in changes for event in each]
     lines, latest = [], {}
     for event in sorted(events, key=lambda e: int(e["object"]["metadata"]["resourceVersion"])):
         item = _trimmed(without_nulls(event["object"]))

@@ -2,10 +2,23 @@
 
 import csv
 import json
+from dataclasses import replace
 
-from gangline.inputs.cluster import cluster_nodes
+from gangline.inputs.cluster import FakeCluster, cluster_nodes
+from gangline.model.policy import Policy
 from gangline.sim.check import check
-from gangline.sim.run import simulate
+from gangline.sim.run import report_on
+from gangline.sim.scenario import Scenario
+
+
+def simulate(
+    nodes, manifests=(), trace=None, *, policy=None, fill=False, placements=None, **settings
+):
+    """`nodes` are Node manifests or a FakeCluster. `settings` are fields of the Scenario."""
+    cluster = nodes if isinstance(nodes, FakeCluster) else FakeCluster(nodes)
+    scenario = Scenario.of_files(cluster, manifests, trace, timed=not fill)
+    scenario = replace(scenario, policy=policy or Policy(), **settings)
+    return report_on(scenario, fill=fill, placements=placements)
 
 
 class Files:
@@ -18,7 +31,7 @@ class Files:
 
     def simulate(self, nodes, *manifests):
         """`nodes` is a number of them, or their manifests. Returns the jobs by name."""
-        nodes = cluster_nodes(nodes, None, 0) if isinstance(nodes, int) else nodes
+        nodes = cluster_nodes(nodes, None) if isinstance(nodes, int) else nodes
         return {job.name: job for job in simulate(nodes, [self.write(*manifests)]).jobs}
 
     def starts(self, nodes, *manifests):

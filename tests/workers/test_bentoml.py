@@ -7,7 +7,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from gangline.sandbox.children import free_port
+from gangline.sandbox.children import reserve_port
 from tests.support.commands import eventually
 
 ROOT = Path(__file__).parents[2]
@@ -56,7 +56,7 @@ def test_bentoml_starts_workers_with_their_own_gpus(tmp_path, code):
         "BENTOML_DO_NOT_TRACK": "True",
         "BENTOML_CONFIG_OPTIONS": "runners.workers_per_resource=0.5 api_server.workers=1",
     }
-    command = [BENTOML, "serve", "app:svc", "--host=127.0.0.1", f"--port={free_port()}"]
+    command = [BENTOML, "serve", "app:svc", "--host=127.0.0.1", f"--port={reserve_port()}"]
     with subprocess.Popen(command, env=os.environ | variables, cwd=tmp_path) as server:
         try:
             eventually(lambda: len([*tmp_path.glob("*=*")]) == 2 or server.poll() is not None)

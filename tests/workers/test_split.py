@@ -51,7 +51,7 @@ def test_the_split_and_its_warning(monkeypatch, caplog, gpus, per_gpu, expected)
         ("", {"gpus_per_worker": 1}, "there are 0"),
         ("0,1,2,3", {"workers_per_gpu": 0.75}, "ambiguous"),
         ("0,1", {"workers_per_gpu": 1.5}, "ambiguous"),
-        ("0", {"workers_per_gpu": float("nan")}, "cannot be"),
+        ("0", {"workers_per_gpu": float("nan")}, "out of range"),
         ("0", {"gpus_per_worker": 0}, "from 1 up"),
         ("0", {"gpus_per_worker": 1, "workers_per_gpu": 1}, "not both"),
         ("0,00", {}, "twice"),

@@ -10,16 +10,18 @@ from gangline.errors import InputError
 
 
 def certificate(
-    folder: Annotated[Path, Argument(metavar="DIR")],
-    host: Annotated[str, Option(help="The name that it is for.", metavar="NAME")],
+    folder: Annotated[Path, Argument(help="The folder to write the files to.", metavar="DIR")],
+    host: Annotated[str, Option(help="The certificate's host name.", metavar="NAME")],
     secret: Annotated[
         str | None,
-        Option(help="Take it from this Secret, or else keep it there.", metavar="NAME"),
+        Option(
+            help="Read the certificate from this Secret, or store a new one there.", metavar="NAME"
+        ),
     ] = None,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:
-    """Write the files for `serve --certificates`."""
+    """Write the TLS files for `serve --certificates`."""
     import asyncio
 
     from gangline.kube.certificates import new_secret

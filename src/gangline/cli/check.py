@@ -20,7 +20,7 @@ def check(
     accelerators: Accelerators = None,
     output: Output = Format.TEXT,
 ) -> None:
-    """Show the gangs and queues in manifests, and what in them is approximated or refused."""
+    """List the gangs and queues in manifests, and any fields that are approximated or refused."""
     from gangline.cli import printing
     from gangline.sim import check as checking
 

@@ -4,6 +4,8 @@ from gangline.cli import printing
 from gangline.model.quantity import counted, format_duration
 from gangline.sim.compare.compare import Group, Moment, Period
 
+_REASONS_LISTED = 10
+
 
 def print_moment(found: Moment) -> None:
     printing.say(f"With {'; '.join(found.changes)}:")
@@ -19,6 +21,24 @@ def print_moment(found: Moment) -> None:
 
 def print_period(found: Period) -> None:
     printing.say(f"With {'; '.join(found.changes)}:")
+    if found.never_ran:
+        _print_never_ran(found)
+    if not found.is_empty:
+        _print_figures(found)
+    for note in found.notes:
+        printing.say(f"\nNote: {note}")
+
+
+def _print_never_ran(found: Period) -> None:
+    print(f"\n{found.warning()}")
+    for each in found.never_ran[:_REASONS_LISTED]:
+        counts = f"{each.before:,} before and {each.after:,} after"
+        printing.say(f"  {counts}, such as {each.job}: {each.message}")
+    if others := found.never_ran[_REASONS_LISTED:]:
+        print(f"  and {counted(len(others), 'other reason')}; -o json gives them all")
+
+
+def _print_figures(found: Period) -> None:
     printing.print_table(("", "BEFORE", "AFTER"), found.headlines())
     for title, groups in (("TEAM", found.teams), ("JOB SIZE", found.sizes)):
         header = (
@@ -47,8 +67,6 @@ def print_period(found: Period) -> None:
         printing.print_table(("JOB", "TEAM", "GPUS", "WAIT", "AFTER"), rows, 2)
     else:
         print("\nNo job is worse off.")
-    for note in found.notes:
-        printing.say(f"\nNote: {note}")
 
 
 def _row(group: Group) -> tuple[str, ...]:

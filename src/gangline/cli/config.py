@@ -14,9 +14,16 @@ from gangline.model.quantity import parse_duration
 
 _Name = Annotated[str, Meta(pattern=r"^[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?$")]
 _Duration = str | int | None
-_DURATIONS = ("min_run_time", "half_life", "repair_deadline", "lease_duration", "recount_interval")
+_DURATIONS = (
+    "min_run_time",
+    "half_life",
+    "repair_deadline",
+    "lease_duration",
+    "recount_interval",
+    "idle_window",
+)
 _ADDRESSES = ("listen", "listen_tls", "webhook_listen")
-_PATHS = ("history", "certificates")
+_PATHS = ("history", "prime", "certificates", "prometheus_token", "prometheus_ca", "notify_token")
 
 
 class Config(Struct, rename="camel", forbid_unknown_fields=True):
@@ -28,7 +35,12 @@ class Config(Struct, rename="camel", forbid_unknown_fields=True):
     node_taint: str | None = None
     namespaces: list[_Name] | None = msgspec.field(default=None, name="onlyNamespaces")
     kueue_jobs: Literal["auto", "take", "leave"] | None = None
-    order: Literal["backfill", "greedy", "strict"] | None = None
+    kueue_metrics: bool | None = None
+    verify_users: bool | None = None
+    trusted: list[Annotated[str, Meta(min_length=1)]] | None = msgspec.field(
+        default=None, name="trustedSubmitters"
+    )
+    order: Literal["backfill", "learned", "greedy", "strict"] | None = None
     eviction: bool | None = None
     max_evictions: Annotated[int, Meta(ge=0)] | None = msgspec.field(
         default=None, name="maxEvictionsPerHour"
@@ -36,7 +48,7 @@ class Config(Struct, rename="camel", forbid_unknown_fields=True):
     min_run_time: _Duration = None
     half_life: _Duration = None
     repair_deadline: _Duration = None
-    failing_nodes: Literal["rest", "avoid", "ignore"] | None = None
+    failing_nodes: Literal["auto", "rest", "ignore"] | None = None
     accelerators: list[str] | None = None
     growable: dict[str, Any] | None = None
     keeper_image: str | None = None
@@ -44,6 +56,14 @@ class Config(Struct, rename="camel", forbid_unknown_fields=True):
     qualified_devices: bool | None = None
     history: str | None = None
     history_days: Annotated[int, Meta(ge=1)] | None = None
+    prime: str | None = None
+    prometheus: str | None = None
+    prometheus_token: str | None = None
+    prometheus_ca: str | None = None
+    idle_window: _Duration = None
+    kept_log_lines: Annotated[int, Meta(ge=0, le=1000)] | None = None
+    notify_url: str | None = None
+    notify_token: str | None = None
     listen: str | None = None
     listen_tls: str | None = None
     certificates: str | None = None

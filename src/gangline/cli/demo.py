@@ -1,6 +1,8 @@
 """`gangline demo`."""
 
 import select
+import shlex
+import shutil
 import sys
 import threading
 from contextlib import ExitStack, suppress
@@ -11,6 +13,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from gangline.cli.options import BinDir, Connection
+from gangline.cli.reading import why
 from gangline.cli.sandbox import treat_termination_as_interrupt
 from gangline.cli.simulate import simulate
 from gangline.cli.top import top
@@ -24,10 +27,12 @@ EXAMPLES = Path(__file__).parent.parent / "examples"
 
 
 def demo(
-    simulated: Annotated[bool, Option("--simulate", help="Use the simulator.")] = False,
+    simulated: Annotated[
+        bool, Option("--simulate", help="Use the simulator instead of starting a sandbox.")
+    ] = False,
     bin_dir: BinDir = None,
 ) -> None:
-    """Watch example jobs queue, start and finish on fake GPU nodes."""
+    """Watch example jobs queue, start and finish on fake GPU nodes, and see why one waits."""
     from gangline.inputs.cluster import DEFAULT_NODES, cluster_nodes
     from gangline.sandbox.binaries import find_binaries
     from gangline.sandbox.folder import Folder
@@ -60,12 +65,20 @@ def _show(kubectl: "Kubectl") -> None:
 
     connection = Connection(kubeconfig=kubectl.kubeconfig)
     print(f"Submitting the jobs in {EXAMPLES}.\n", flush=True)
-    for line in tour(kubectl, EXAMPLES):
-        if line is ALL_SUBMITTED:
-            print("\n$ gangline top")
+    has_asked = False
+    for news in tour(kubectl, EXAMPLES):
+        if news is ALL_SUBMITTED:
+            print("\n$ gangline top", flush=True)
             top(once=True, connection=connection)
-        print("" if line is ALL_SUBMITTED else line, flush=True)
-    print("\nAll jobs finished. For a cluster that stays up: gangline sandbox up")
+        print("" if news is ALL_SUBMITTED else news.line, flush=True)
+        if news.waiting and not has_asked:
+            has_asked = True
+            print(f"\n$ gangline why {news.waiting}", flush=True)
+            why(news.waiting, connection=connection)
+            print(flush=True)
+    # `make demo` runs a program that is not on the PATH.
+    program = "gangline" if shutil.which("gangline") else shlex.quote(sys.argv[0])
+    print(f"\nAll jobs finished. For a cluster that stays up: {program} sandbox up")
     if sys.stdin.isatty() and sys.stdout.isatty():
         print("Press Enter to go on watching, here and in the dashboard. Ctrl-C ends it.")
         with suppress(KeyboardInterrupt):

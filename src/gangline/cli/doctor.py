@@ -6,7 +6,7 @@ from gangline.cli.options import Connection, Format, Output
 
 
 def doctor(output: Output = Format.TEXT, connection: Connection = Connection()) -> None:
-    """Look over the cluster, changing nothing. Exits 1 if it finds a problem."""
+    """Check the cluster for problems, changing nothing. Exits 1 if it finds one."""
     from gangline.cli import printing
     from gangline.client.doctor.examine import examine
     from gangline.client.doctor.findings import Level

@@ -18,12 +18,22 @@ _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 
 def logs(
     job: JobName,
-    follow: Annotated[bool, Option("--follow", "-f", help="Go on until the job ends.")] = False,
-    rank: Annotated[int | None, Option(help="Only this rank's.", metavar="N", min=0)] = None,
-    tail: Annotated[int | None, Option(help="Each pod's last lines.", metavar="N", min=0)] = None,
+    follow: Annotated[
+        bool, Option("--follow", "-f", help="Stream the logs until the job ends.")
+    ] = False,
+    rank: Annotated[
+        int | None, Option(help="Show only the logs of this rank.", metavar="N", min=0)
+    ] = None,
+    tail: Annotated[
+        int | None, Option(help="Show only the last N lines of each pod.", metavar="N", min=0)
+    ] = None,
     connection: Connection = Connection(),
 ) -> None:
-    """Show the output of all of a job's ranks, and pick out the first that failed."""
+    """Show the output of all of a job's ranks, and name the first that failed.
+
+    Of pods that were evicted or stopped, it shows the last lines. It exits 0 even if the job
+    failed; `gangline wait` gives the outcome.
+    """
     from gangline.cli import printing
     from gangline.client.logs import Logs
 
@@ -31,9 +41,7 @@ def logs(
         printing.say(f"[{line.source}] {_readable(line.text)}")
 
     failure = connection.run(
-        lambda s: Logs(s.client, s.namespace, job, show, printing.notice).run(
-            follow=follow, tail=tail, rank=rank
-        )
+        lambda s: Logs(s, job, show, printing.notice).run(follow=follow, tail=tail, rank=rank)
     )
     if failure:
         pod = failure.pod
@@ -48,7 +56,7 @@ def logs(
 def cancel(
     jobs: JobNames, output: Output = Format.TEXT, connection: Connection = Connection()
 ) -> None:
-    """End jobs of any kind, and delete them."""
+    """Stop and delete jobs of any kind."""
     from gangline.cli import printing
     from gangline.client import cancelling
     from gangline.model.explanation import listed

@@ -29,11 +29,17 @@ class Format(StrEnum):
 Output = Annotated[Format, Option("--output", "-o", help="How to print the result.")]
 Nodes = Annotated[
     int | None,
-    Option("--nodes", help="This many nodes of 8 H100s. Four if not given.", metavar="N"),
+    Option(
+        "--nodes", help="The number of fake nodes, each with 8 H100s. [default: 4]", metavar="N"
+    ),
 ]
 Cluster = Annotated[
     Path | None,
-    Option("--cluster", help="Nodes from a file: pools, Node manifests or a CSV.", metavar="FILE"),
+    Option(
+        "--cluster",
+        help="Read the nodes from a file of pools, Node manifests or CSV.",
+        metavar="FILE",
+    ),
 ]
 BinDir = Annotated[
     Path | None,
@@ -44,30 +50,33 @@ BinDir = Annotated[
         metavar="DIR",
     ),
 ]
-Kubeconfig = Annotated[Path | None, Option(help="As for kubectl.", metavar="FILE")]
-Context = Annotated[str | None, Option(help="As for kubectl.", metavar="NAME")]
-Everywhere = Annotated[bool, Option("--all-namespaces", "-A", help="As for kubectl.")]
+Kubeconfig = Annotated[Path | None, Option(help="The kubeconfig file to use.", metavar="FILE")]
+Context = Annotated[str | None, Option(help="The kubeconfig context to use.", metavar="NAME")]
+Everywhere = Annotated[bool, Option("--all-namespaces", "-A", help="Include all namespaces.")]
 
 
 class Connection(NamedTuple):
     """The flags that say which cluster and namespace to use, and where its `serve` is."""
 
     namespace: Annotated[
-        str | None, Option("--namespace", "-n", help="As for kubectl.", metavar="NAME")
+        str | None, Option("--namespace", "-n", help="The namespace to use.", metavar="NAME")
     ] = None
     kubeconfig: Kubeconfig = None
     context: Context = None
     server: Annotated[
         str | None,
         Option(
-            help="Where `serve` answers, if the cluster does not say.",
+            help="The URL of `gangline serve`. [default: found from the cluster]",
             metavar="URL",
             envvar="GANGLINE_SERVER",
         ),
     ] = None
     state_namespace: Annotated[
         str | None,
-        Option(help="Where `serve` keeps its state, if the cluster does not say.", metavar="NAME"),
+        Option(
+            help="The namespace of the scheduler's state. [default: found from the cluster]",
+            metavar="NAME",
+        ),
     ] = None
 
     def run(self, work: "Callable[[Session], Awaitable[_Result]]") -> "_Result":
@@ -85,7 +94,10 @@ class Recording(NamedTuple):
         Option("--from", help="Read a snapshot or a history, not the cluster.", metavar="PATH"),
     ] = None
     at: Annotated[
-        str | None, Option(help="A time in that history: a date, or how long ago.", metavar="TIME")
+        str | None,
+        Option(
+            help="The time to read in the --from history: a date, or how long ago.", metavar="TIME"
+        ),
     ] = None
 
     def snapshot(self) -> "Snapshot | None":

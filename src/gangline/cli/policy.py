@@ -14,6 +14,7 @@ class OrderName(StrEnum):
     """The choices of `--order`."""
 
     BACKFILL = "backfill"
+    LEARNED = "learned"
     GREEDY = "greedy"
     STRICT = "strict"
 
@@ -41,13 +42,19 @@ Accelerators = Annotated[
     list[str] | None,
     Option(
         "--accelerator",
-        help="Count this resource as GPUs are counted. Repeatable.",
+        help="Count this extended resource like GPUs. Repeatable.",
         metavar="NAME",
         callback=_name_accelerators,
     ),
 ]
 Growable = Annotated[
-    Path | None, Option(help="The node pools that an autoscaler may grow.", metavar="FILE")
+    Path | None,
+    Option(help="A file of the node pools that an autoscaler may grow.", metavar="FILE"),
+]
+
+Prime = Annotated[
+    Path | None,
+    Option(help="Learn run times from this trace or history first.", metavar="PATH"),
 ]
 
 
@@ -56,14 +63,22 @@ class PolicyFlags(NamedTuple):
 
     order: Annotated[
         OrderName | None,
-        Option(help="What may pass a blocked job, in queues that do not say. [default: backfill]"),
+        Option(help="The scheduling order of queues that set none. [default: backfill]"),
     ] = None
     eviction: Annotated[
-        bool | None, Option("--eviction/--no-eviction", help="Whether jobs are evicted.")
+        bool | None,
+        Option(
+            "--eviction/--no-eviction", help="Whether jobs may be evicted to make room for others."
+        ),
     ] = None
     max_evictions: Annotated[
         int | None,
-        Option("--max-evictions-per-hour", min=0, metavar="JOBS", help="[default: no limit]"),
+        Option(
+            "--max-evictions-per-hour",
+            min=0,
+            metavar="JOBS",
+            help="The most jobs to evict in an hour. [default: no limit]",
+        ),
     ] = None
     min_run_time: Annotated[
         str | None,
@@ -73,17 +88,24 @@ class PolicyFlags(NamedTuple):
         ),
     ] = None
     half_life: Annotated[
-        str | None, Option(help="How fast past usage fades. [default: 24h]", metavar="DURATION")
+        str | None,
+        Option(
+            help="The half-life of past usage, for fair share. [default: 24h]", metavar="DURATION"
+        ),
     ] = None
     repair_deadline: Annotated[
         str | None,
         Option(
-            help="How long a gang may stay below its minimum. [default: 5m]", metavar="DURATION"
+            help="How long a gang may lack pods before it is requeued. [default: 5m]",
+            metavar="DURATION",
         ),
     ] = None
     failing_nodes: Annotated[
         FailingNodesName | None,
-        Option(help="What becomes of a node on which jobs keep failing. [default: auto]"),
+        Option(
+            help="Whether to suspend a node on which jobs keep failing: auto does if the failed "
+            "pods succeed elsewhere, rest does even if not, and ignore never does. [default: auto]"
+        ),
     ] = None
     accelerators: Accelerators = None
     """These describe the cluster, and so are no part of `given`."""

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from gangline.cli.options import Connection, Recording
+from gangline.cli.options import Connection, Everywhere, Recording
 from gangline.cli.simulate import refuse_to_overwrite
 from gangline.errors import InputError
 
@@ -28,12 +28,14 @@ class Form(StrEnum):
 
 
 def snapshot(
-    file: Annotated[Path, Argument(help="Where to save it.", metavar="FILE")],
-    anonymize: Annotated[bool, Option("--anonymize", help="Replace the names in it.")] = False,
+    file: Annotated[Path, Argument(help="The snapshot file to write.", metavar="FILE")],
+    anonymize: Annotated[
+        bool, Option("--anonymize", help="Replace the names of nodes, users, jobs and so on.")
+    ] = False,
     recording: Recording = Recording(),
     connection: Connection = Connection(),
 ) -> None:
-    """Save what scheduling needs to one file, with no secrets, commands or variables."""
+    """Save the cluster's scheduling state to a file, with no secrets, commands or variables."""
     from gangline.cli import printing
     from gangline.inputs.text import writing
     from gangline.model.facts import Gang, Node, Pod
@@ -59,46 +61,84 @@ def snapshot(
 
 def usage(
     history: Annotated[
-        Path, Argument(help="The folder that `serve --history` writes.", metavar="DIR")
-    ],
+        Path | None,
+        Argument(help="A folder that `serve --history` wrote. [default: ask serve]", metavar="DIR"),
+    ] = None,
     since: Annotated[
-        str | None, Option(help="A date, or how long ago. [default: its start]", metavar="TIME")
+        str | None,
+        Option(
+            help="Count from this date, or this long ago. [default: the history's start]",
+            metavar="TIME",
+        ),
     ] = None,
     until: Annotated[
-        str | None, Option(help="[default: now, or with no --since its end]", metavar="TIME")
+        str | None,
+        Option(
+            help="Count up to this date, or this long ago. "
+            "[default: now, or without --since the history's end]",
+            metavar="TIME",
+        ),
     ] = None,
-    by: Annotated[str, Option(help="The columns.", metavar="COLUMNS")] = "queue,namespace,model",
+    by: Annotated[
+        str,
+        Option(
+            help="Group by any of queue, namespace, model, user, job and month.", metavar="COLUMNS"
+        ),
+    ] = "queue,namespace,model",
+    everywhere: Everywhere = False,
     output: Annotated[Form, Option("--output", "-o", help="How to print the result.")] = Form.TEXT,
+    connection: Connection = Connection(),
 ) -> None:
-    """Add up GPU-hours by queue, namespace and model, from history."""
-    from gangline.cli import printing
+    """Report the GPU-hours used, and how many were idle, from the scheduler's history."""
     from gangline.inputs.moments import parse_moment
-    from gangline.inputs.tables import as_text
     from gangline.records.history import History
     from gangline.views import usage as meter
 
-    columns = list(dict.fromkeys(each.strip().lower() for each in by.split(",")))
-    now = time.time()
-    if not set(columns) <= set(meter.COLUMNS):
-        raise InputError(f"--by is {by!r}; choose among {','.join(meter.COLUMNS)}")
+    columns, now = meter.columns_in(by), time.time()
     start = parse_moment("--since", since, now) if since else None
     end = parse_moment("--until", until, now) if until else now if since else None
     if start is not None and end is not None and start >= end:
         raise InputError("--since is not before --until")
-    found = meter.usage(History(history), start, end, columns)
+    if history:
+        namespace = "" if everywhere else connection.namespace or ""
+        found = meter.usage(History(history), start, end, columns, namespace)
+    else:
+        from gangline.client.usage import usage as ask
+
+        found = connection.run(
+            lambda s: ask(s, "" if everywhere else s.namespace, start, end, columns)
+        )
+    _print_usage(found, columns, output)
+
+
+def _print_usage(found: "Usage", columns: list[str], output: Form) -> None:
+    from gangline.cli import printing
+    from gangline.inputs.tables import as_text
+
+    idle = found.idle_gpu_hours
+    figures = {"gpu_hours": "GPU-HOURS"} | ({} if idle is None else {"idle_gpu_hours": "IDLE"})
     if output is Form.JSON:
         printing.print_json(found)
     elif output is Form.CSV:
         rows = (
-            [*(as_text(str(r[c])) for c in columns), f"{r['gpu_hours']:.6f}"] for r in found.rows
+            [*(as_text(str(row[c])) for c in columns), *(f"{row[f]:.6f}" for f in figures)]
+            for row in found.rows
         )
-        csv.writer(sys.stdout, lineterminator="\n").writerows([[*columns, "gpu_hours"], *rows])
+        csv.writer(sys.stdout, lineterminator="\n").writerows([[*columns, *figures], *rows])
         for line in _caveats(found):
             printing.notice(line)
     else:
-        print(f"{found.gpu_hours:,.2f} GPU-hours from {found.since} to {found.until}.")
-        rows = ([*(str(r[c]) for c in columns), f"{r['gpu_hours']:,.2f}"] for r in found.rows)
-        printing.print_table([*map(str.upper, columns), "GPU-HOURS"], rows, len(columns))
+        where = f" in namespace {found.namespace}" if found.namespace else ""
+        wasted = "" if idle is None else f" Of those, {idle:,.2f} were idle."
+        period = f"from {found.since} to {found.until}"
+        print(printing.plain(f"{found.gpu_hours:,.2f} GPU-hours{where} {period}.{wasted}"))
+        rows = (
+            [*(str(row[c]) for c in columns), *(f"{row[f]:,.2f}" for f in figures)]
+            for row in found.rows
+        )
+        printing.print_table([*map(str.upper, columns), *figures.values()], rows, len(columns))
+        if found.estimates:
+            print(f"\nStart estimates in the whole cluster: {found.estimates}.")
         if caveats := _caveats(found):
             printing.say("\n".join(["", *caveats]))
 
@@ -112,7 +152,7 @@ def _caveats(found: "Usage") -> list[str]:
     longest = sorted(found.gaps, key=lambda gap: -gap.seconds)[:_GAPS_LISTED]
     return [
         f"Nothing was recorded for {total}, in {counted(len(found.gaps), 'gap')}. "
-        "Pods that were deleted in one count only until it began.",
+        "A pod that was deleted during a gap is counted up to the gap's start.",
         *(f"  {gap.start} to {gap.end}" for gap in found.gaps if gap in longest),
         *found.notes,
     ]

@@ -23,14 +23,25 @@ def print_report(report: Report, *, filled: bool) -> None:
             f"GPU allocation: {report.mean_allocation:.1%} on average, "
             f"{report.peak_allocation:.1%} at the peak, {report.gpu_hours:,.1f} GPU-hours."
         )
-    if evictions := sum(job.evictions for job in report.jobs):
+    stops = {
+        "eviction": sum(job.evictions for job in report.jobs),
+        "move": sum(job.moves for job in report.jobs),
+    }
+    if causes := " and ".join(counted(number, word) for word, number in stops.items() if number):
         lost = report.lost_gpu_hours
         part = f" ({lost / report.gpu_hours:.2%})" if report.gpu_hours else ""
-        print(f"{counted(evictions, 'eviction')} lost {lost:,.1f} of those GPU-hours{part}.")
+        print(f"{causes} lost {lost:,.1f} of those GPU-hours{part}.")
+    if report.idle_gpu_hours:
+        print(f"Jobs held GPUs and left them idle for {report.idle_gpu_hours:,.1f} GPU-hours.")
     if report.autoscaled:
         print(f"The cluster took {report.node_hours:,.1f} node-hours.")
     if late := sum(job.out_of_time for job in report.jobs):
         print(f"{counted(late, 'job')} ran out of time.")
+    if score := report.estimates:
+        print(
+            f"Estimates for {counted(score.jobs, 'job')}: coverage {score.coverage:.0%}, "
+            f"median width {score.width:.1f}x, median error {score.error:.2f}x."
+        )
     if report.waits:
         print_table(
             ("JOB SIZE", "JOBS", "MEAN WAIT", "MEDIAN", "P99", "LONGEST"),

@@ -26,7 +26,7 @@ from gangline.errors import InputError
 if TYPE_CHECKING:
     from gangline.sandbox.folder import Folder, Record
 
-app = Typer(no_args_is_help=True, help="A real Kubernetes control plane with fake GPU nodes.")
+app = Typer(no_args_is_help=True, help="Run a local Kubernetes control plane with fake GPU nodes.")
 
 Dir = Annotated[
     Path | None,
@@ -53,16 +53,31 @@ def up(
     nodes: Nodes = None,
     cluster: Cluster = None,
     like: Annotated[
-        Like | None, Option(help="Have this platform's labels, taints and admission plugins.")
+        Like | None, Option(help="Imitate this platform's labels, taints and admission plugins.")
     ] = None,
     no_scheduler: Annotated[bool, Option("--no-scheduler", help="Start no scheduler.")] = False,
+    instant: Annotated[
+        bool, Option("--instant", help="Start and stop pods with no delay.")
+    ] = False,
+    crds: Annotated[
+        list[Path] | None,
+        Option(help="Install the CRDs in this folder or file. Repeatable.", metavar="FOLDER"),
+    ] = None,
+    apply: Annotated[
+        list[Path] | None,
+        Option(
+            help="Apply these manifests before the scheduler starts. Repeatable.", metavar="PATH"
+        ),
+    ] = None,
     bin_dir: BinDir = None,
     output: Output = Format.TEXT,
 ) -> None:
     """Start a sandbox, and return when it is ready."""
     from gangline.inputs.cluster import fake_cluster
+    from gangline.inputs.documents import read_documents
     from gangline.inputs.platforms import PLAIN, PLATFORMS
     from gangline.sandbox.binaries import find_binaries
+    from gangline.sandbox.crds import read_definitions
     from gangline.sandbox.folder import Folder
     from gangline.sandbox.lifecycle import Plan, sandbox
 
@@ -75,7 +90,17 @@ def up(
                 f"{cluster}: the pool {pool.name} cannot have both dra and maxNodes in a sandbox, "
                 "whose autoscaler reads no claims; give it a number of nodes"
             )
-    plan = Plan(described.nodes, not no_scheduler, described.growing, like or "")
+    list(read_documents(apply or ()))  # A bad file is refused before anything starts.
+    plan = Plan(
+        described.nodes,
+        not no_scheduler,
+        described.growing,
+        like or "",
+        instant=instant,
+        moved_over=True,
+        crds=read_definitions(crds or ()),
+        manifests=[str(each.resolve()) for each in apply or ()],
+    )
     with sandbox(folder, find_binaries(bin_dir), plan, detach=True) as record:
         pass
     _describe(folder, record, output)
@@ -110,7 +135,7 @@ def join(
     nodes: Nodes = None,
     cluster: Cluster = None,
     kwok: Annotated[
-        bool, Option("--kwok", help="Add no node, and give the first pool's GPUs to KWOK's.")
+        bool, Option("--kwok", help="Give the first pool's GPUs to KWOK's nodes, and add no nodes.")
     ] = False,
     listen: Annotated[
         str, Option(help="Where to serve the GPUs' metrics.", metavar="HOST:PORT")
@@ -136,8 +161,8 @@ def join(
 @app.command()
 def device_plugin(
     node: Annotated[str, Option(help="This node's name.", metavar="NAME", envvar="NODE_NAME")],
-    gpus: Annotated[int, Option(min=1, max=64, metavar="N")] = 8,
-    model: Annotated[str, Option(help="A short name, such as A100.", metavar="NAME")] = "H100",
+    gpus: Annotated[int, Option(help="The number of fake GPUs.", min=1, max=64, metavar="N")] = 8,
+    model: Annotated[str, Option(help="The GPU model, such as A100.", metavar="NAME")] = "H100",
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:

@@ -9,11 +9,14 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from gangline.cli.job_table import state_of, time_of
+from gangline.cli.job_table import expected_of, reason_of, state_of, time_of
+from gangline.cli.node_table import SIGNS, legend
 from gangline.cli.printing import READING, plain
 from gangline.model.decisions import CardState
-from gangline.model.quantity import counted, format_duration
-from gangline.views.overview import Overview, QueueRow, Row
+from gangline.model.quantity import counted
+from gangline.views.overview import Overview
+from gangline.views.pages.job_lists import Row
+from gangline.views.pages.queues import QueueRow
 
 _COLOURS = (
     "dodger_blue2",
@@ -25,7 +28,6 @@ _COLOURS = (
     "gold3",
     "hot_pink",
 )
-_SIGNS = dict(zip(CardState, "#hrx.", strict=True))
 _LETTERS = "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
 _BAR = 24
 
@@ -38,12 +40,12 @@ def screen(
         Text("#" if coloured else letter, colour)
         for _, letter, colour in zip(found.queues, cycle(_LETTERS), cycle(_COLOURS), strict=False)
     ]
-    cards = ", ".join(
-        f"{n:,} {state} ({_SIGNS[state]})" for state, n in found.cards.items() if state != "used"
-    )
+    cards = legend(found.cards)
+    if found.idle_gpus:
+        cards += f"; idle jobs have wasted {found.idle_gpu_hours:,.1f} GPU-hours"
     total = sum(found.cards.values())
     moment = datetime.fromtimestamp(found.now)
-    used = found.cards[CardState.USED]
+    used = sum(found.cards.get(state, 0) for state in (CardState.USED, CardState.IDLE))
     parts: list[RenderableType] = [
         Text(f"{used:,} of {counted(total, 'GPU')} in use at {moment:%H:%M:%S}", "bold"),
         Text(cards, "dim"),
@@ -70,7 +72,7 @@ def _map(found: Overview, marks: list[Text], width: int, height: int) -> Iterato
     """The map of GPUs: a sign for each card if there is room, and else one for every few."""
 
     def sign(card: int | CardState) -> Text:
-        return Text(_SIGNS[card], "dim") if isinstance(card, CardState) else marks[card]
+        return Text(SIGNS[card], "dim") if isinstance(card, CardState) else marks[card]
 
     label = min(24, max((len(rack.name) for rack in found.racks), default=0))
     lines = []
@@ -116,16 +118,14 @@ def _bar(queue: QueueRow, most: float, mark: Text) -> Text:
 
 
 def _jobs(rows: list[Row], now: float) -> Table:
-    table = _table("JOB", "QUEUE", "STATE", ">GPUS", ">TIME", ">STARTS IN", "REASON")
+    table = _table("JOB", "QUEUE", "STATE", ">GPUS", ">TIME", "EXPECTED", "REASON")
     table.expand = True
     table.columns[-1].ratio = 1
     for row in rows:
         job = row.job
-        due = format_duration(max(0, row.estimate - now)) if row.estimate else ""
         cells = f"{job.namespace}/{job.name}", job.queue, state_of(job), f"{job.gpus:g}"
-        table.add_row(
-            *(Text(plain(cell)) for cell in (*cells, time_of(job, now), due, job.message))
-        )
+        told = time_of(job, now), expected_of(job, now), reason_of(job, now)
+        table.add_row(*(Text(plain(cell)) for cell in (*cells, *told)))
     return table
 
 

@@ -10,7 +10,7 @@ from typer import Context as CommandContext
 from typer import Option
 
 from gangline.cli.options import Context, Format, Kubeconfig, parse_address
-from gangline.cli.policy import Growable, PolicyFlags, seconds
+from gangline.cli.policy import Growable, PolicyFlags, Prime, seconds
 from gangline.errors import InputError
 
 if TYPE_CHECKING:
@@ -39,7 +39,12 @@ def _load(context: CommandContext, path: Path | None) -> Path | None:
 def serve(
     config: Annotated[
         Path | None,
-        Option(help="Settings for these flags.", metavar="FILE", is_eager=True, callback=_load),
+        Option(
+            help="Read settings from this YAML file. Flags override it.",
+            metavar="FILE",
+            is_eager=True,
+            callback=_load,
+        ),
     ] = None,
     scheduler_names: Annotated[
         list[str] | None,
@@ -58,74 +63,171 @@ def serve(
         ),
     ] = None,
     listen_tls: Annotated[
-        str | None, Option(help="The same over https, with --certificates.", metavar="HOST:PORT")
+        str | None,
+        Option(
+            help="Where to serve the dashboard and API over HTTPS. Needs --certificates.",
+            metavar="HOST:PORT",
+        ),
     ] = None,
     certificates: Annotated[
         Path | None,
-        Option(help="tls.crt, tls.key and ca.crt, for that and the webhook.", metavar="DIR"),
+        Option(
+            help="A folder with tls.crt, tls.key and ca.crt, for --listen-tls and the webhook.",
+            metavar="DIR",
+        ),
     ] = None,
     webhook: Annotated[
         bool, Option(help="Run the webhook that shared GPUs and Kueue's jobs need.")
     ] = True,
     webhook_listen: Annotated[
         str | None,
-        Option(help="[default: a free port on loopback]", metavar="HOST:PORT"),
+        Option(
+            help="Where the webhook listens. [default: a free port on loopback]",
+            metavar="HOST:PORT",
+        ),
     ] = None,
     webhook_url: Annotated[
-        str | None, Option(help="Where the API server reaches --webhook-listen.", metavar="URL")
+        str | None,
+        Option(help="The URL at which the API server reaches the webhook.", metavar="URL"),
     ] = None,
     webhook_service: Annotated[
         str | None,
-        Option(help="Or the Service whose port 443 leads there.", metavar="NAMESPACE/NAME"),
+        Option(
+            help="The Service whose port 443 leads to the webhook, instead of --webhook-url.",
+            metavar="NAMESPACE/NAME",
+        ),
     ] = None,
     node_taint: Annotated[
         str,
         Option(
-            help="Use only the nodes that this NoSchedule taint keeps others off.", metavar="KEY"
+            help="Use only the nodes that have a NoSchedule taint with this key.", metavar="KEY"
         ),
     ] = "",
     namespaces: Annotated[
         list[str] | None,
-        Option("--only-namespace", help="Serve only these. Repeatable.", metavar="NAME"),
+        Option(
+            "--only-namespace", help="Schedule only in this namespace. Repeatable.", metavar="NAME"
+        ),
     ] = None,
     kueue_jobs: Annotated[
         KueueJobsName,
         Option(help="Whether to admit Kueue's jobs. With auto, only if Kueue is not installed."),
     ] = KueueJobsName.AUTO,
+    kueue_metrics: Annotated[bool, Option(help="Also export Kueue's metrics at /metrics.")] = False,
+    verify_users: Annotated[
+        bool,
+        Option(
+            help="Stop users from posing as others, forging an admission, "
+            "or protecting a job that is already running."
+        ),
+    ] = False,
+    trusted: Annotated[
+        list[str] | None,
+        Option(
+            "--trusted-submitter",
+            help="A user, or group:NAME, exempt from --verify-users. Repeatable.",
+            metavar="NAME",
+        ),
+    ] = None,
     lease_name: Annotated[
         str | None,
         Option(
-            help="Copies with one lease elect a leader. [default: gangline-leader]", metavar="NAME"
+            help="The Lease for leader election. [default: gangline-leader, "
+            "with a suffix if no --scheduler-name is gangline]",
+            metavar="NAME",
         ),
     ] = None,
     lease_duration: Annotated[
-        str, Option(help="How long a standby waits for a silent leader.", metavar="DURATION")
+        str,
+        Option(
+            help="How long a standby replica waits for the leader to renew its Lease.",
+            metavar="DURATION",
+        ),
     ] = "15s",
     recount_interval: Annotated[
-        str, Option(help="How often all is checked against a fresh listing.", metavar="DURATION")
+        str,
+        Option(
+            help="How often to check the scheduler's state against a fresh listing.",
+            metavar="DURATION",
+        ),
     ] = "10m",
-    log_format: Annotated[Format, Option(help="JSON has every decision.")] = Format.TEXT,
-    check: Annotated[bool, Option("--check", help="Only check the settings.")] = False,
+    log_format: Annotated[
+        Format, Option(help="The log format. json logs every decision.")
+    ] = Format.TEXT,
+    check: Annotated[bool, Option("--check", help="Check the settings, and exit.")] = False,
     shadow: Annotated[
-        bool, Option("--shadow", help="Write nothing, and report the jobs that it would start.")
+        bool,
+        Option(
+            "--shadow",
+            help="Write nothing to the cluster, and only report the jobs that would start.",
+        ),
     ] = False,
     history: Annotated[
-        Path | None, Option(help="Record what happens, in this folder.", metavar="DIR")
+        Path | None, Option(help="Record the scheduling history in this folder.", metavar="DIR")
     ] = None,
     history_days: Annotated[
-        int | None, Option(help="Delete older history. [default: keep all]", metavar="N", min=1)
+        int | None,
+        Option(help="Delete history older than N days. [default: keep all]", metavar="N", min=1),
+    ] = None,
+    prometheus: Annotated[
+        str | None,
+        Option(
+            help="A Prometheus server with DCGM metrics, used to find idle GPUs.", metavar="URL"
+        ),
+    ] = None,
+    prometheus_token: Annotated[
+        Path | None, Option(help="A file with a bearer token for --prometheus.", metavar="FILE")
+    ] = None,
+    prometheus_ca: Annotated[
+        Path | None, Option(help="The CA certificate for --prometheus.", metavar="FILE")
+    ] = None,
+    idle_window: Annotated[
+        str,
+        Option(
+            help="How long a GPU must do nothing to be idle. "
+            "A GPU with no sample in this time counts as busy.",
+            metavar="DURATION",
+        ),
+    ] = "2m",
+    kept_log_lines: Annotated[
+        int,
+        Option(
+            help="How many of a stopped pod's last log lines to keep. 0 keeps none.",
+            metavar="N",
+            min=0,
+            max=1000,
+        ),
+    ] = 100,
+    notify_url: Annotated[
+        str | None,
+        Option(
+            help="Post each job's start, eviction and end to this URL, as JSON.",
+            metavar="URL",
+            envvar="GANGLINE_NOTIFY_URL",
+        ),
+    ] = None,
+    notify_token: Annotated[
+        Path | None, Option(help="A file with a bearer token for --notify-url.", metavar="FILE")
     ] = None,
     flags: PolicyFlags = PolicyFlags(),
     growable: Growable = None,
+    prime: Prime = None,
     autoscaling: Annotated[
         bool,
-        Option(help="Make placeholder pods and ProvisioningRequests, and annotate reserved nodes."),
+        Option(
+            help="Ask a node autoscaler for nodes, with placeholder pods and "
+            "ProvisioningRequests, and annotate reserved nodes."
+        ),
     ] = True,
     provision_timeout: Annotated[
-        str, Option(help="How long a job asks for nodes before it pauses.", metavar="DURATION")
+        str,
+        Option(
+            help="How long a job asks the autoscaler for nodes before it backs off.",
+            metavar="DURATION",
+        ),
     ] = "15m",
     keeper_image: Annotated[
-        str, Option(help="Any image with sh, for the pods that keep shared cards.", metavar="IMAGE")
+        str, Option(help="Any image with sh, for the pods that hold shared GPUs.", metavar="IMAGE")
     ] = "ubuntu:24.04",
     sharing_runtime_class: Annotated[
         str | None,
@@ -139,11 +241,14 @@ def serve(
         bool | None,
         Option(
             "--qualified-devices/--no-qualified-devices",
-            help="Give shared cards their CDI names. [default: as the cluster needs]",
+            help="Refer to shared GPUs by their CDI names. [default: as the cluster needs]",
         ),
     ] = None,
     state_namespace: Annotated[
-        str, Option(help="Where it keeps the ConfigMap gangline-state.", metavar="NAME")
+        str,
+        Option(
+            help="The namespace for the scheduler's Lease, ConfigMaps and Secrets.", metavar="NAME"
+        ),
     ] = "kube-system",
     kubeconfig: Kubeconfig = None,
     context: Context = None,
@@ -160,15 +265,26 @@ def serve(
     from gangline.inputs.growable import read_growable
     from gangline.kube.credentials import Login
     from gangline.live import serve as live
+    from gangline.live.idle.prometheus import Source
     from gangline.live.options import ServeOptions, default_lease
     from gangline.live.process.log import set_up_logging
+    from gangline.live.stories.notifier import checked_url
+    from gangline.live.users import Verification
     from gangline.model import replace
     from gangline.model.policy import Policy
     from gangline.records.settings import Settings
+    from gangline.sim.primer import read_primer
     from gangline.web.site import Secure, site
 
     if listen_tls and not certificates:
         raise InputError("--listen-tls needs --certificates")
+    if (prometheus_token or prometheus_ca) and not prometheus:
+        raise InputError("--prometheus-token and --prometheus-ca go with --prometheus")
+    if notify_token and not notify_url:
+        raise InputError("--notify-token goes with --notify-url")
+    if not 1 <= (window := seconds("--idle-window", idle_window)) <= 3600:
+        raise InputError(f"--idle-window is {idle_window}; give from 1s to 1h")
+    source = Source(prometheus, prometheus_token, prometheus_ca, window) if prometheus else None
     if sharing_runtime_class and not re.fullmatch(_DOMAIN_NAME, sharing_runtime_class):
         raise InputError(
             f"--sharing-runtime-class is {sharing_runtime_class!r}; "
@@ -181,6 +297,10 @@ def serve(
         else None
     )
     route = _route(webhook_listen, webhook_url, webhook_service)._replace(certificates=certificates)
+    if verify_users and not webhook:
+        raise InputError("--verify-users needs the webhook; leave out --no-webhook")
+    if verify_users:
+        route = route._replace(verification=Verification(tuple(trusted or ())))
     is_inline = config and growable == config  # The pools are under a key of the config file.
     settings = Settings(
         tuple(scheduler_names or [SCHEDULER_NAME]),
@@ -206,12 +326,19 @@ def serve(
         autoscaling=autoscaling,
         provision_seconds=_at_least(1, "--provision-timeout", provision_timeout),
         kueue_jobs=KueueJobs(kueue_jobs),
+        kueue_metrics=kueue_metrics,
+        prometheus=source.checked() if source else None,
+        primer=read_primer(prime),
+        kept_log_lines=kept_log_lines,
+        notify_url=checked_url(notify_url.strip(), notify_token) if notify_url else "",
+        notify_token=notify_token,
     )
     if check:
         print("The settings are sound.")
         return
     set_up_logging(as_json=log_format is Format.JSON, verbose=verbose)
-    uvloop.run(live.serve(Login(kubeconfig, context), options, partial(site, address, secure)))
+    own_site = partial(site, address, secure, history=history)
+    uvloop.run(live.serve(Login(kubeconfig, context), options, own_site))
 
 
 def _at_least(least: float, flag: str, text: str) -> float:

@@ -16,12 +16,14 @@ _PAUSE_PER_SECOND_OF_WORK = 5
 
 
 def top(
-    once: Annotated[bool, Option("--once", help="Print it once, as it does into a pipe.")] = False,
+    once: Annotated[
+        bool, Option("--once", help="Print once and exit. This is the default in a pipe.")
+    ] = False,
     output: Output = Format.TEXT,
     recording: Recording = Recording(),
     connection: Connection = Connection(),
 ) -> None:
-    """Watch the GPUs, the queues and the line, as the dashboard shows them."""
+    """Watch the GPUs, the queues and the waiting jobs, as the dashboard shows them."""
     from rich.console import Console
 
     from gangline.cli import printing

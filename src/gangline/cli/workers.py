@@ -7,19 +7,28 @@ from typer import Argument, Exit, Option
 
 
 def workers(
-    command: Annotated[list[str], Argument(help="After --.", metavar="COMMAND...")],
+    command: Annotated[
+        list[str], Argument(help="The command to run, after --.", metavar="COMMAND...")
+    ],
     gpus_per_worker: Annotated[
         int | None, Option(help="Give each worker this many GPUs.", metavar="K")
     ] = None,
     workers_per_gpu: Annotated[
         float | None,
-        Option(help="Put this many on each GPU, or on the CPUs. 0.5 is 2 GPUs each.", metavar="W"),
+        Option(
+            help="Run this many workers on each GPU, or in all if there is no GPU. "
+            "0.5 gives each worker 2 GPUs.",
+            metavar="W",
+        ),
     ] = None,
     grace: Annotated[
-        float, Option(help="Seconds for the rest to stop when one fails.", metavar="S", min=0)
+        float,
+        Option(
+            help="Seconds that the other workers get to stop when one fails.", metavar="S", min=0
+        ),
     ] = 10.0,
 ) -> None:
-    """Run a command once for each share of the GPUs that this process was given."""
+    """Run a command as several workers, and divide the available GPUs among them."""
     from gangline.workers import run
 
     logging.basicConfig(format="gangline: %(message)s")

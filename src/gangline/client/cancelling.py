@@ -2,8 +2,9 @@
 
 from http import HTTPStatus
 
-from gangline.client.finding import Found, find
-from gangline.dialects.core.objects import POD, Kind, Object, OwnerReference, PodObject
+from gangline.client.finding import Found, find_one
+from gangline.dialects.core.objects import Kind, Object, OwnerReference
+from gangline.dialects.core.pod_objects import POD, PodObject
 from gangline.dialects.reader.owners import ancestors
 from gangline.dialects.registry import OWNER_KINDS
 from gangline.errors import InputError
@@ -14,10 +15,7 @@ _Target = tuple[Kind, str]
 
 async def cancel(client: Client, namespace: str, name: str) -> list[str]:
     """Delete a job, and return the kind and name of each object that was deleted."""
-    job = await find(client, namespace, name)
-    if len(job.namesakes) > 1:
-        choices = " or ".join(f"{k.name.lower()}.{k.group}/{job.name}" for k in job.namesakes)
-        raise InputError(f"{name} is the name of several jobs; say {choices}")
+    job = await find_one(client, namespace, name)
     deleted = []
     for kind, own in dict.fromkeys(_targets(job)):
         try:

@@ -14,12 +14,15 @@ from gangline.inputs.documents import read_documents
 from gangline.inputs.text import writing
 from gangline.yaml_text import dump_yaml
 
-_LISTS = ("env", "secrets", "volumes", "tolerations")
+_LISTS = ("env", "secrets", "volumes", "tolerations", "node_selector")
+_OF_ONE_JOB = ("name", "array", "after", "after_any", "after_failure", "begin", "hold", "ports")
 _OF_A_GANG = ("pods", "min_pods", "topology", "prefer_topology", "retries")
 # A saved flag gives way to one that is given and contradicts it.
 _CONFLICTS = {
-    "gpus": ("gpu_memory",),
-    "gpu_memory": ("gpus",),
+    "gpus": ("gpu_memory", "mig", "slice"),
+    "gpu_memory": ("gpus", "mig", "slice"),
+    "mig": ("gpus", "gpu_memory", "slice"),
+    "slice": ("gpus", "gpu_memory", "mig"),
     "pods": ("min_pods",),
     "array": ("pods", "min_pods"),
 }
@@ -48,6 +51,9 @@ class _Saved(Struct, rename="kebab", forbid_unknown_fields=True, omit_defaults=T
     code: str | None = None
     retries: int | None = None
     tolerations: list[str] = []
+    node_selector: list[str] = []
+    mig: str | None = None
+    slice: bool | None = None
 
 
 def spec_of(given: Mapping[str, Any], command: Sequence[str], *, alone: bool = False) -> JobSpec:
@@ -57,7 +63,8 @@ def spec_of(given: Mapping[str, Any], command: Sequence[str], *, alone: bool = F
         for name in _OF_A_GANG:
             fields.pop(name, None)
     variables = dict(map(_variable, fields.pop("env", ())))
-    return JobSpec(fields.pop("image", ""), command, env=variables, **fields)
+    labels = _labels(fields.pop("node_selector", ()))
+    return JobSpec(fields.pop("image", ""), command, env=variables, node_selector=labels, **fields)
 
 
 def saved_tolerations() -> list[str]:
@@ -65,15 +72,17 @@ def saved_tolerations() -> list[str]:
 
 
 def save(given: Mapping[str, Any]) -> Path:
-    if given.get("name") or given.get("array"):
-        raise InputError("--name and --array belong to one job, and cannot be saved")
-    fields = _merged(given)
+    if own := next((name for name in _OF_ONE_JOB if given.get(name)), None):
+        flag = "port" if own == "ports" else own.replace("_", "-")
+        raise InputError(f"--{flag} belongs to one job, and cannot be saved")
+    fields = _merged({name: value for name, value in given.items() if name not in _OF_ONE_JOB})
     if "code" in fields:
         fields["code"] = str(Path(fields["code"]).resolve())
     # Making a JobSpec checks the flags, so that no bad value is saved.
-    JobSpec(
-        "any", **{name: value for name, value in fields.items() if name not in ("image", "env")}
-    )
+    plain = {
+        key: each for key, each in fields.items() if key not in ("image", "env", "node_selector")
+    }
+    JobSpec("any", node_selector=_labels(fields.get("node_selector", ())), **plain)
     path = _path()
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -96,6 +105,14 @@ def _merged(given: Mapping[str, Any]) -> dict[str, Any]:
     }
     fields |= {name: str(fields[name]) for name in ("cpu", "code") if fields[name] is not None}
     return {name: value for name, value in fields.items() if value not in (None, "", [])}
+
+
+def _labels(texts: Sequence[str]) -> dict[str, str]:
+    """The labels in texts such as `disk=ssd,zone=a`. Of two values for a key, the later counts."""
+    pairs = [each.strip().partition("=") for text in texts for each in text.split(",")]
+    if lone := next((pair for pair in pairs if not pair[1]), None):
+        raise InputError(f"--node-selector is {lone[0]!r}; write it like disk=ssd")
+    return {key: value for key, _, value in pairs}
 
 
 def _variable(text: str) -> tuple[str, str]:

@@ -4,10 +4,13 @@ import dataclasses
 from dataclasses import dataclass, field
 from typing import Any
 
-from gangline.dialects.core.objects import POD, Kind, Malformed, Object, PodObject
+from gangline.dialects.core.objects import Kind, Malformed, Object
+from gangline.dialects.core.pod_objects import POD, PodObject
 from gangline.dialects.core.resource_quota import RESOURCE_QUOTA
 from gangline.dialects.core.store import Store, keep_quiet
 from gangline.dialects.framework.job import JobDialect
+from gangline.dialects.pods.pod import read_pod
+from gangline.dialects.reader.outcomes import ending_of_job, ending_of_pods
 from gangline.dialects.reader.owners import ancestors, is_child
 from gangline.dialects.reader.reader import Reader
 from gangline.dialects.registry import DIALECTS, OWNER_KINDS
@@ -15,6 +18,7 @@ from gangline.errors import InputError, NotFoundError
 from gangline.kube.client import Client
 from gangline.live.watch.lists import Listing, list_kinds
 from gangline.model.facts import Admission, Gang, GangKey, Pod
+from gangline.model.start_conditions import JobEnding
 
 _OWNERS = tuple(OWNER_KINDS)
 _REPLICATED = dict.fromkeys(("deploy", "deployment", "replicaset", "rs"), "ReplicaSet")
@@ -50,6 +54,24 @@ class Found:
     @property
     def waits(self) -> bool:
         return self.awaits_admission or bool(self.waiting)
+
+    @property
+    def is_over(self) -> bool:
+        return self.ending is not None
+
+    @property
+    def ending(self) -> JobEnding | None:
+        """How the job has ended, or None if it has not."""
+        if self.dialect:
+            return ending_of_job(self.dialect, self.objects[0])
+        # The pods of a group may belong to jobs, which make them again if they fail.
+        members = (pod for pod in self.named if pod.metadata.name != self.name)
+        tops = (above[-1] for pod in members if (above := ancestors(pod.metadata, self.store)))
+        if not (endings := {ending_of_job(top.dialect, top.job) for top in tops if top.job}):
+            return ending_of_pods([*map(read_pod, self.named)])
+        if JobEnding.FAILED in endings:
+            return JobEnding.FAILED
+        return None if None in endings else JobEnding.SUCCEEDED
 
     @property
     def waiting(self) -> list[PodObject]:
@@ -122,6 +144,15 @@ async def find(client: Client, namespace: str, text: str) -> Found:
     return dataclasses.replace(
         job, objects=objects, pods=own if len(own) > 1 else members, gang=gang
     )
+
+
+async def find_one(client: Client, namespace: str, text: str) -> Found:
+    """Like `find`, for a command that changes the job, and so must not guess between kinds."""
+    job = await find(client, namespace, text)
+    if len(job.namesakes) > 1:
+        choices = " or ".join(f"{k.name.lower()}.{k.group}/{job.name}" for k in job.namesakes)
+        raise InputError(f"{text} is the name of several jobs; say {choices}")
+    return job
 
 
 def _preference(kind: Kind, item: Object) -> tuple[bool, bool]:

@@ -1,30 +1,33 @@
 """The objects that `gangline run` makes: an Indexed Job, its Service, and perhaps its code."""
 
+import math
 import re
 import secrets
+import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from gangline.client.code import packed
 from gangline.client.spec import JobSpec, parse_array
 from gangline.dialects.core import keys
-from gangline.dialects.core.objects import Json
+from gangline.dialects.core.objects import Json, timestamp
 from gangline.dialects.framework.queue import quantity
 from gangline.dialects.gpus.fractions import parse_mib
 from gangline.errors import InputError
+from gangline.inputs.begin import parse_begin
 from gangline.inputs.tolerations import parse_toleration
-from gangline.model.quantity import CPU, GPU, MEMORY, MIB, parse_amount, parse_span
+from gangline.model.quantity import CPU, GPU, MEMORY, MIB, parse_amount
 from gangline.model.shape import GpuChoice
 from gangline.views.free import Model
+from gangline.views.slices import SliceOffer
 
 CONTAINER = "main"
 _PORT = 29500
 _CODE = "/code"
 _ENDED_JOBS_STAY = 7 * 86400
-_INDEX = {
-    "fieldRef": {"fieldPath": "metadata.annotations['batch.kubernetes.io/job-completion-index']"}
-}
+_INDEX_KEY = "batch.kubernetes.io/job-completion-index"
+_INDEX = {"fieldRef": {"fieldPath": f"metadata.annotations['{_INDEX_KEY}']"}}
 _LAUNCHERS = {"python", "python3", "torchrun", "bash", "sh", "accelerate", "launch", "uv", "run"}
 # Kubernetes numbers a sweep's pods from 0, and has no arithmetic.
 _PICK_TASK = (
@@ -33,6 +36,8 @@ _PICK_TASK = (
 )
 _COUNT_TASK = 'export GANGLINE_TASK="$(({first} + {step} * JOB_COMPLETION_INDEX))"; exec "$@"'
 _MOST_LISTED_TASKS = 2000
+
+_OfModel = TypeVar("_OfModel", Model, SliceOffer)
 
 
 class Bundle(NamedTuple):
@@ -47,15 +52,20 @@ class Bundle(NamedTuple):
         return str(self.job["metadata"]["name"])
 
 
-def bundle(spec: JobSpec, namespace: str, models: Sequence[Model]) -> Bundle:
-    """The manifests for a spec. Default CPU and memory come from `models`, if there are any."""
+def bundle(
+    spec: JobSpec, namespace: str, models: Sequence[Model], offers: Sequence[SliceOffer] = ()
+) -> Bundle:
+    """The manifests for a spec.
+
+    Default CPU and memory come from `models` or, for slices, from the `offers` that it is to use.
+    """
     name = spec.name or made_up_name(_stem(spec))
     meta = _given({"name": name, "namespace": namespace})
     container: Json = {
         "name": CONTAINER,
         "image": spec.image,
         "env": [*_variables(spec, name)],
-        "resources": _resources(spec, models),
+        "resources": _resources(spec, models, offers),
         "volumeMounts": [{"name": "shm", "mountPath": "/dev/shm"}],
     }
     pod: Json = {
@@ -67,16 +77,27 @@ def bundle(spec: JobSpec, namespace: str, models: Sequence[Model]) -> Bundle:
     }
     if spec.command:
         container["command"] = [*map(_verbatim, [*_launcher(spec), *spec.command])]
-    if taints := [*([f"{GPU}:NoSchedule"] if spec.gpus else []), *spec.tolerations]:
+    of_gpus = [f"{each}:NoSchedule" for each in (GPU, _resource(spec, offers)) if spec.gpus]
+    if taints := [*of_gpus, *spec.tolerations]:
         pod["tolerations"] = [*map(parse_toleration, dict.fromkeys(taints))]
     if spec.priority:
         pod["priorityClassName"] = spec.priority
+    _choose_nodes(spec, offers, pod)
     _mount(spec, pod, container)
     selector = {"batch.kubernetes.io/job-name": name}
-    service = {"clusterIP": "None", "publishNotReadyAddresses": True, "selector": selector}
+    service: Json = {"clusterIP": "None", "publishNotReadyAddresses": True, "selector": selector}
     dependents: list[Json] = [
         {"apiVersion": "v1", "kind": "Service", "metadata": meta, "spec": service}
     ]
+    if spec.ports:
+        ports = list(dict.fromkeys(spec.ports))
+        container["ports"] = [{"containerPort": port} for port in ports]
+        service["ports"] = [{"name": f"port-{port}", "port": port} for port in ports]
+        if (first := port_service(spec, name)) != name:
+            only_first = service | {"selector": selector | {_INDEX_KEY: "0"}}
+            dependents.append(
+                dependents[0] | {"metadata": meta | {"name": first}, "spec": only_first}
+            )
     if spec.code:
         data, items = packed(Path(spec.code))
         code = meta | {"name": f"{name}-code"}
@@ -103,9 +124,14 @@ def bundle(spec: JobSpec, namespace: str, models: Sequence[Model]) -> Bundle:
     return Bundle(job, dependents)
 
 
-def matching(spec: JobSpec, models: Sequence[Model]) -> list[Model]:
-    """The GPU models that the spec's `gpu_model` allows."""
-    words = (word for word in (spec.gpu_model or "").upper().split(",") if word.strip())
+def port_service(spec: JobSpec, name: str) -> str:
+    """The name of the Service that leads to the job's first pod, and to no other."""
+    return f"{name}-first" if spec.pods > 1 or spec.array else name
+
+
+def matching(spec: JobSpec, models: Sequence[_OfModel]) -> list[_OfModel]:
+    """The GPU models, or their slices, that the spec's `gpu_model` allows."""
+    words = (word for word in spec.models.upper().split(",") if word.strip())
     choice = GpuChoice(tuple(f"-{'-'.join(word.split())}-" for word in words))
     return [each for each in models if choice.accepts(each.model)]
 
@@ -143,7 +169,10 @@ def _size(spec: JobSpec) -> Json:
 
 def _terms(spec: JobSpec) -> dict[str, str]:
     """Gangline's annotations for the Job."""
-    limit = spec.time and (spec.time if spec.time.isalnum() else f"{parse_span(spec.time):.0f}s")
+    limit = spec.time if isinstance(spec.time, str) and spec.time.isalnum() else None
+    if spec.seconds and not limit:
+        limit = f"{math.ceil(spec.seconds)}s"
+    begin = None if spec.begin is None else parse_begin(spec.begin, time.time())
     together = spec.pods > 1 and not spec.min_pods
     return _given(
         {
@@ -154,6 +183,9 @@ def _terms(spec: JobSpec) -> dict[str, str]:
             keys.RETRIES: spec.retries if together else None,
             keys.REQUIRED_TOPOLOGY: _level(spec.topology),
             keys.PREFERRED_TOPOLOGY: _level(spec.prefer_topology),
+            keys.BEGIN: begin and timestamp(math.ceil(begin)),
+            keys.HOLD: "true" if spec.hold else None,
+            **spec.prerequisites,
         }
     )
 
@@ -163,8 +195,9 @@ def _needs(spec: JobSpec) -> dict[str, str]:
     fraction = f"{spec.gpus:f}".rstrip("0") if 0 < spec.gpus < 1 else None
     return _given(
         {
-            keys.GPU_MODELS: spec.gpu_model,
+            keys.GPU_MODELS: spec.models,
             keys.GPU_MEMORY: spec.gpu_memory,
+            keys.GPU_SLICES: "true" if spec.is_sliced else None,
             keys.GPU_FRACTION: fraction,
         }
     )
@@ -179,11 +212,13 @@ def _level(name: str | None) -> str | None:
     return name and ",".join(short.get(each, each) for each in name.split(","))
 
 
-def _resources(spec: JobSpec, models: Sequence[Model]) -> Json:
+def _resources(spec: JobSpec, models: Sequence[Model], offers: Sequence[SliceOffer]) -> Json:
     usable = [each for each in matching(spec, models) if each.per_node >= spec.gpus]
     requests = {}
     for resource, asked, step in ((CPU, spec.cpu, 10), (MEMORY, spec.memory, MIB)):
-        shares = (getattr(each, resource) * _part(spec, each) for each in usable)
+        shares = [getattr(each, resource) * _part(spec, each) for each in usable]
+        if spec.is_sliced:
+            shares = [getattr(each, resource) * spec.gpus for each in offers]
         if asked:
             amount = parse_amount(resource, asked)
         else:
@@ -192,8 +227,29 @@ def _resources(spec: JobSpec, models: Sequence[Model]) -> Json:
             requests[resource] = quantity(resource, amount)
     limits = {MEMORY: requests[MEMORY]} if MEMORY in requests else {}
     if spec.gpus and not spec.is_share:
-        limits[GPU] = str(int(spec.gpus))
+        limits[_resource(spec, offers)] = str(int(spec.gpus))
     return {"requests": requests, "limits": limits}
+
+
+def _resource(spec: JobSpec, offers: Sequence[SliceOffer]) -> str:
+    """The resource in which the pods ask for their GPUs or slices."""
+    if offers:
+        return offers[0].resource
+    return f"nvidia.com/mig-{spec.mig.replace('+', '.')}" if spec.mig else GPU
+
+
+def _choose_nodes(spec: JobSpec, offers: Sequence[SliceOffer], pod: Json) -> None:
+    if spec.node_selector:
+        pod["nodeSelector"] = dict(spec.node_selector)
+    # Whole GPUs, and other slices, may go by the same resource on other nodes.
+    labels = [each.label for each in offers if each.label]
+    if labels and len(labels) == len(offers):
+        terms = [
+            {"matchExpressions": [{"key": key, "operator": "In", "values": [value]}]}
+            for key, value in dict.fromkeys(labels)
+        ]
+        required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}
+        pod["affinity"] = {"nodeAffinity": required}
 
 
 def _part(spec: JobSpec, model: Model) -> float:

@@ -1,22 +1,28 @@
 """Puts questions about a cluster to `serve` or, if it does not answer, to a local engine."""
 
+import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import TypeVar
+from urllib.parse import quote
 
 from gangline.client.finding import list_namespace
 from gangline.client.session import Session, Unanswered
 from gangline.client.why import as_stored
-from gangline.dialects.core.objects import Json, PodObject
+from gangline.dialects.core.objects import Json, timestamp
+from gangline.dialects.core.pod_objects import PodObject
 from gangline.inputs.tolerations import read_tolerations
 from gangline.live.watch.snapshot import surveyed
 from gangline.model import replace
 from gangline.model.facts import Terms
+from gangline.model.memory import TimeLimits
 from gangline.model.submission import JobState
 from gangline.views import free as room
+from gangline.views import lookups
 from gangline.views import overview as whole
 from gangline.views import preview as trial
 from gangline.views.jobs import Jobs, keyed_jobs, list_jobs
+from gangline.views.slices import SliceOffer, slice_offers
 from gangline.views.view import View
 
 _Answer = TypeVar("_Answer")
@@ -56,8 +62,25 @@ async def preview(session: Session, job: Json, *, brief: bool) -> trial.Preview:
         return trial.preview(view, session.namespace, job, discreet=False, zone=None, brief=brief)
 
     route = f"namespaces/{session.namespace}/preview"
-    params = {"brief": str(brief).lower()}
+    params = {"brief": str(brief).lower(), "utcOffset": str(time.localtime().tm_gmtoff)}
     return await _ask(session, route, trial.Preview, question, params, job)
+
+
+async def slices(session: Session) -> list[SliceOffer]:
+    route = f"namespaces/{session.namespace}/slices"
+    return await _ask(session, route, list[SliceOffer], slice_offers)
+
+
+async def outcome(session: Session, name: str) -> lookups.Outcome:
+    home = session.namespace
+    route = f"namespaces/{home}/outcomes/{quote(name, safe='')}"
+    return await _ask(session, route, lookups.Outcome, lambda v: lookups.outcome(v, home, name))
+
+
+async def time_limits(session: Session, name: str) -> TimeLimits:
+    home = session.namespace
+    route = f"namespaces/{home}/time-limits/{quote(name, safe='')}"
+    return await _ask(session, route, TimeLimits, lambda v: lookups.time_limits(v, home, name))
 
 
 async def overview(session: Session) -> whole.Overview:
@@ -93,9 +116,15 @@ async def _as_stored(session: Session, namespace: str, recent: float) -> Jobs:
             pods: list[PodObject] = [pod] if pod else []
             answer = as_stored(job.name, [*filter(None, [reader.owner(key)]), *pods], pods)
             message = answer.cause or answer.message
-            job = replace(job, reason=answer.reason, message=message, position=answer.position)
+            job = replace(
+                job,
+                reason=answer.reason,
+                message=message,
+                position=answer.position,
+                estimate=answer.estimate,
+            )
         listed.append(job)
     listed.sort(
         key=lambda job: (job.state.is_final, job.state is JobState.WAITING, job.position or 0)
     )
-    return replace(list_jobs(view, namespace, 0), jobs=listed, foreign=False)
+    return Jobs(listed, timestamp(view.now))

@@ -62,6 +62,8 @@ class Session:
     ) -> None:
         """With `insists`, a `serve` that does not answer is an error, and nothing else is tried."""
         self.client, self.namespace, self.server_address = client, namespace, found
+        self.access = Access()
+        """The flags that the user gave, which any command that they are told to run needs too."""
         self._insists = insists
 
     async def survey(self) -> Survey:
@@ -147,7 +149,9 @@ async def connected(access: Access) -> AsyncIterator[Session]:
             access.server or found.server, access.state_namespace or found.state_namespace
         )
         namespace = checked_name(access.namespace or login.namespace, "the namespace")
-        yield Session(client, namespace, found, insists=bool(access.server))
+        session = Session(client, namespace, found, insists=bool(access.server))
+        session.access = access
+        yield session
 
 
 def run_in(access: Access, work: Callable[[Session], Awaitable[_Answer]]) -> _Answer:

@@ -2,19 +2,28 @@
 
 import os
 import re
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import get_type_hints
+from datetime import datetime, timedelta
+from typing import get_args, get_type_hints
 
 import msgspec
 
+from gangline.dialects.core import keys
+from gangline.dialects.native.start_conditions import job_names, read_start_conditions
 from gangline.errors import ArgumentError, InputError
+from gangline.inputs.begin import parse_begin
 from gangline.inputs.tolerations import parse_toleration
 from gangline.model.facts import MAX_GANG_PODS
-from gangline.model.quantity import parse_milli, parse_span
+from gangline.model.quantity import LAST_MOMENT, parse_milli, parse_span
 
 _LABEL = re.compile("[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 _LONGEST_NAME = 52  # Each pod's host name adds its index.
+_LABEL_VALUE = re.compile(r"([A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?)?", re.ASCII)
+_LABEL_KEY = re.compile(rf"([-a-z0-9.]{{1,253}}/)?(?=.){_LABEL_VALUE.pattern}", re.ASCII)
+_MIG_PROFILE = re.compile(r"([1-7]c\.)?[1-7]g\.[0-9]{1,3}gb([.+-][a-z.]{1,10})?")
+_LAST_PORT = 65535
 _ARRAY_PART = re.compile(r"([0-9]{1,9})(?:-([0-9]{1,9})(?::([1-9][0-9]{0,8}))?)?")
 
 
@@ -31,10 +40,10 @@ class JobSpec:
     gpus: float = 1
     """The GPUs of each pod: a whole number, or a part of one GPU."""
     gpu_memory: str | None = None
-    gpu_model: str | None = None
+    gpu_model: str | Sequence[str] | None = None
     cpu: str | None = None
     memory: str | None = None
-    time: str | None = None
+    time: str | timedelta | None = None
     queue: str | None = None
     priority: str | None = None
     preemptible: bool = False
@@ -48,6 +57,22 @@ class JobSpec:
     code: str | os.PathLike[str] | None = None
     retries: int = 0
     array: str | None = None
+    after: str | Sequence[str] = ()
+    """The jobs that must succeed before this one starts."""
+    after_any: str | Sequence[str] = ()
+    """The jobs that must end, in whatever way."""
+    after_failure: str | Sequence[str] = ()
+    """The jobs that must fail."""
+    begin: str | datetime | timedelta | None = None
+    """The earliest start: a date in local time, a time of day, or a delay such as 2h or now+2h."""
+    hold: bool = False
+    node_selector: Mapping[str, str] = field(default_factory=dict)
+    mig: str | None = None
+    """A MIG profile, such as 1g.10gb. Then `gpus` counts instances of that."""
+    slice: bool = False
+    """Whether `gpus` counts time slices of GPUs."""
+    ports: Sequence[int] = ()
+    """The ports on which its first pod listens."""
 
     def __post_init__(self) -> None:
         try:
@@ -59,10 +84,44 @@ class JobSpec:
     def is_share(self) -> bool:
         return bool(self.gpu_memory) or 0 < self.gpus < 1
 
+    @property
+    def is_sliced(self) -> bool:
+        return bool(self.mig) or self.slice
+
+    @property
+    def seconds(self) -> float | None:
+        """Its time limit."""
+        return None if self.time is None else time_limit("--time", self.time)
+
+    @property
+    def models(self) -> str:
+        """The GPU models that will do, with commas between them."""
+        return _joined(self.gpu_model or "")
+
+    @property
+    def prerequisites(self) -> dict[str, str]:
+        """The annotations that name the jobs which it waits for."""
+        given = (
+            (keys.AFTER, "--after", self.after),
+            (keys.AFTER_ANY, "--after-any", self.after_any),
+            (keys.AFTER_FAILURE, "--after-failure", self.after_failure),
+        )
+        found = {}
+        for key, flag, jobs in given:
+            # An unset shell variable must not let the job start at once.
+            if not all(each.strip(", ") for each in ([jobs] if isinstance(jobs, str) else jobs)):
+                raise InputError(f"{flag} is empty; give the name of a job")
+            if jobs:
+                found[key] = ",".join(job_names(_joined(jobs), flag))
+        return found
+
     def _check(self) -> None:
         for name, wanted in get_type_hints(JobSpec).items():
             if name not in ("_", "code"):
                 _check_type(name, getattr(self, name), wanted)
+        for name in ("memory", "gpu_memory"):
+            if given := getattr(self, name):
+                object.__setattr__(self, name, _as_quantity(given))
         if not self.image or re.search(r"\s", self.image):
             raise InputError("give an --image, such as pytorch/pytorch")
         for text in self.secrets:
@@ -96,10 +155,11 @@ class JobSpec:
                     f"--{flag} is {size}; write it like {'4' if least == 1 else '16Gi'}"
                 )
         if self.time is not None:
-            if re.fullmatch("[0-9.]+", self.time):  # Slurm would read minutes, and we seconds.
-                raise InputError(f"--time is {self.time}; give it a unit, as in {self.time}m")
-            if not _flag("time", parse_span, self.time):
-                raise InputError("--time leaves no time; write it like 12h")
+            time_limit("--time", self.time)
+        if self.begin is not None and not 0 <= parse_begin(self.begin, time.time()) <= LAST_MOMENT:
+            raise InputError(f"--begin is {self.begin}, which is out of range")
+        read_start_conditions(self.prerequisites)
+        self._check_placement()
         if not 0 <= self.retries <= 100:
             raise InputError(f"--retries is {self.retries}; give a number from 0 to 100")
         for name in self.env:
@@ -117,6 +177,46 @@ class JobSpec:
             raise InputError("--gpu-memory asks for part of one GPU; leave out --gpus")
         if self.array is not None and parse_array(self.array) and self.pods > 1:
             raise InputError("each task of an --array is one pod; leave out --pods")
+
+    def _check_placement(self) -> None:
+        for key, value in self.node_selector.items():
+            if not (_LABEL_KEY.fullmatch(key) and _LABEL_VALUE.fullmatch(value)):
+                raise InputError(f"--node-selector is '{key}={value}'; write it like disk=ssd")
+        if self.mig is not None and not _MIG_PROFILE.fullmatch(self.mig):
+            raise InputError(f"--mig is {self.mig!r}; give a profile like 1g.10gb")
+        if self.mig and self.slice:
+            raise InputError("give either --mig or --slice")
+        if self.is_sliced and (self.is_share or not self.gpus):
+            raise InputError(
+                "with --mig or --slice, --gpus is a whole number of slices; leave out --gpu-memory"
+            )
+        for port in self.ports:
+            if not 1 <= port <= _LAST_PORT:
+                raise InputError(f"--port is {port}; give a number from 1 to {_LAST_PORT}")
+
+
+def time_limit(what: str, given: str | timedelta) -> float:
+    """A time limit, or an addition to one, in seconds."""
+    if isinstance(given, timedelta):
+        given = f"{max(0, given.total_seconds()):f}s"
+    if re.fullmatch("[0-9.]+", given):  # Slurm would read minutes, and we seconds.
+        raise InputError(f"{what} is {given}; give it a unit, as in {given}m")
+    try:
+        seconds = parse_span(given)
+    except InputError as error:
+        raise InputError(f"{what}: {error}") from error
+    if not seconds:
+        raise InputError(f"{what} leaves no time; write it like 12h")
+    return seconds
+
+
+def _as_quantity(size: str) -> str:
+    """A size such as `64GB` as Kubernetes spells it. Memory is sold and meant in powers of 1024."""
+    spelled = re.fullmatch(r"\s*([0-9.]+) ?(?:([KMGT])i?B|([GT])i?)\s*", size, re.IGNORECASE)
+    is_valid = size.strip().endswith(("G", "T")) and " " not in size.strip()
+    return (
+        f"{spelled[1]}{(spelled[2] or spelled[3]).upper()}i" if spelled and not is_valid else size
+    )
 
 
 def parse_array(text: str) -> tuple[list[int], int]:
@@ -142,7 +242,15 @@ def checked_name(name: str, what: str) -> str:
     return name
 
 
+def _joined(words: str | Sequence[str]) -> str:
+    return words if isinstance(words, str) else ",".join(words)
+
+
 def _check_type(name: str, value: object, wanted: type) -> None:
+    if timedelta in (choices := get_args(wanted)):  # msgspec takes no union of text and times.
+        if not isinstance(value, choices):
+            raise InputError(f"{name} has the wrong type: {type(value).__name__}")
+        return
     try:
         msgspec.convert(value, wanted)
     except msgspec.ValidationError as error:

@@ -16,7 +16,7 @@ import msgspec
 
 from gangline.client.finding import find
 from gangline.client.manifest import CONTAINER
-from gangline.dialects.core.objects import POD, PodObject
+from gangline.dialects.core.pod_objects import POD, PodObject
 from gangline.dialects.status.conditions import shown_message
 from gangline.errors import GanglineError
 from gangline.kube.client import ApiError, Client

@@ -5,7 +5,7 @@ clock. The caller hands each changed object to a `reader.reader.Reader`, which h
 
 A sub-package may import those to its right, and those joined by `|` may not import each other:
 
-webhook > reader > registry > jobs | schedulers > native
+webhook > reader > registry > jobs | schedulers > native > autoscaling
 > framework | status | fake > pods > gpus | dra | storage > core
 
 The members of `schedulers` do not import each other either. import-linter enforces all of this.

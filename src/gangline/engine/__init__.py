@@ -9,7 +9,8 @@ the record in `changes.py`, from which `pending/wakeups.py` tells which gangs to
 `explain/` and `autoscaling/` answer questions between passes, and `state.py` wires all together.
 
 A package imports only those after it in this list: explain, cycle, state, actions, pending,
-backfill, preemption, gangs, quota, placement, cluster.
+moves, backfill and advance_reservations, preemption, gangs, quota and predictions, placement,
+cluster.
 
 docs/glossary.md has the engine's words. The commonest: a *booking* is room taken on a node, and an
 *entry* is its index in the booking table. A *batch* is a gang's equal pods, its *footprint* is what

@@ -61,6 +61,8 @@ class Changes:
     """The reservations whose holders should look at them again, in order."""
     reservation_activated: bool = False
     """Whether a reservation has become active, and so may keep out more gangs."""
+    warned: set[GangKey] = field(default_factory=set)
+    """The running gangs that may have a new warning. It is the driver that acts on them."""
     victims: bool = False
     """Whether something besides room has changed that bears on who can be preempted."""
 

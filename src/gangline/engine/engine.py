@@ -1,7 +1,7 @@
 """The engine, as its drivers see it."""
 
 import math
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Self
 
 from gangline.engine.autoscaling.requests import kept_nodes, node_requests
@@ -9,10 +9,14 @@ from gangline.engine.autoscaling.sizing import nodes_to_add
 from gangline.engine.cycle.facts import learn
 from gangline.engine.cycle.preload import preload
 from gangline.engine.cycle.run import run_pass
-from gangline.engine.explain import audit, forecast, gangs, nodes, queues, why
+from gangline.engine.explain import audit, estimates, gangs, nodes, queues, why
+from gangline.engine.explain.progress import assignment_of, progress_of
 from gangline.engine.explain.suggestions import Suggester
+from gangline.engine.explain.warnings import warning_of
+from gangline.engine.placement.packing import removal_costs
 from gangline.engine.state import EngineState, OnError
 from gangline.model.decisions import (
+    Assignment,
     Decision,
     NodeRequest,
     NodeStatus,
@@ -22,8 +26,9 @@ from gangline.model.decisions import (
 )
 from gangline.model.explanation import Explanation
 from gangline.model.facts import Fact, Gang, GangKey, Node, Pod, PodGone
-from gangline.model.memory import Memory
+from gangline.model.memory import Memory, TimeLimits
 from gangline.model.policy import Policy
+from gangline.model.predictions import Accuracy, EndedRun, Estimate, Forecast
 from gangline.model.quantity import GPU
 from gangline.model.reasons import Reason
 
@@ -34,9 +39,14 @@ class Engine:
     A pod in a `Bind` stays booked until a fact says that it is bound, gone or refused.
     """
 
-    def __init__(self, policy: Policy | None = None, on_error: OnError | None = None) -> None:
-        """With `on_error`, an unexpected error sets its gang aside, and is not raised."""
-        self._state = EngineState(policy or Policy(), on_error)
+    def __init__(
+        self, policy: Policy | None = None, on_error: OnError | None = None, *, epoch: float = 0.0
+    ) -> None:
+        """With `on_error`, an unexpected error sets its gang aside, and is not raised.
+
+        `epoch` is the date of time 0, if that is not the start of 1970.
+        """
+        self._state = EngineState(policy or Policy(), on_error, epoch)
         self._is_sliced = False
 
     @classmethod
@@ -46,9 +56,11 @@ class Engine:
         facts: Iterable[Fact],
         memory: Memory | None = None,
         on_error: OnError | None = None,
+        *,
+        epoch: float = 0.0,
     ) -> Self:
         """An engine for a cluster that exists already, with what an earlier engine remembered."""
-        engine = cls(policy, on_error)
+        engine = cls(policy, on_error, epoch=epoch)
         engine.recall(memory)
         for fact in facts:
             engine.learn(fact)
@@ -94,7 +106,12 @@ class Engine:
 
     def progress(self, key: GangKey) -> Progress | None:
         gang = self._state.ledger.gangs.get(key)
-        return gang.progress() if gang else None
+        return progress_of(gang) if gang else None
+
+    def assignment(self, key: GangKey) -> Assignment | None:
+        """The quota and the room that a started gang has."""
+        gang = self._state.ledger.gangs.get(key)
+        return assignment_of(gang, self._state.ledger) if gang else None
 
     def at_risk(self, name: str) -> set[GangKey]:
         """The gangs on a node that has fewer GPUs than are booked."""
@@ -103,7 +120,12 @@ class Engine:
 
     def risk(self, key: GangKey) -> Reason | None:
         gang = self._state.ledger.gangs.get(key)
-        return why.gpus_lost(self._state.ledger, gang) if gang else None
+        return warning_of(self._state, gang) if gang else None
+
+    def take_warned(self) -> set[GangKey]:
+        """The running gangs whose `risk` may have changed since the last call."""
+        warned, self._state.changes.warned = self._state.changes.warned, set()
+        return warned
 
     def audit(self, pods: Iterable[Pod]) -> list[str]:
         """How the engine's books differ from these pods, which are all, or do not add up."""
@@ -114,6 +136,14 @@ class Engine:
 
     def has_sharers(self, node: str, card: int) -> bool:
         return self._state.cluster.has_sharers(node, card)
+
+    def services_on(self, node: str) -> set[str]:
+        bookings = self._state.cluster.node(node).bookings
+        return {each.pod.replica.service for each in bookings if each.pod.replica}
+
+    def removal_costs(self, service: str) -> dict[str, int]:
+        """By UID, the order in which a service that picks freely should give up its pods."""
+        return removal_costs(self._state.cluster, service)
 
     def node_requests(self, passed_over: Collection[GangKey] = ()) -> list[NodeRequest]:
         """The pods that have quota and lack only nodes, in line order."""
@@ -129,11 +159,12 @@ class Engine:
         return kept_nodes(self._state)
 
     def queues(self) -> list[QueueStatus]:
-        state = self._state
-        return queues.statuses(state.ledger, state.queues, state.capacity, state.cluster.table)
+        return queues.statuses(self._state)
 
     def nodes(self) -> list[NodeStatus]:
-        return list(nodes.statuses(self._state.cluster))
+        state = self._state
+        idle = {key for key, gang in state.ledger.gangs.items() if gang.idle_since is not None}
+        return list(nodes.statuses(state.cluster, state.calendar.in_force(), idle))
 
     def standings(self) -> list[Standing]:
         """Every gang that runs or waits. The gangs in line come first, in their order."""
@@ -143,13 +174,45 @@ class Engine:
         """Why a new gang's queue would not take it, whatever its size."""
         return self._state.queues.terms_of(gang).refusal
 
+    def time_limits(self, gang: Gang) -> TimeLimits:
+        """The default and the longest time limit of the gang's queue."""
+        queues = self._state.queues
+        name = gang.terms.queue or queues.home(gang.key.namespace)
+        return queues.time_limits.get(name, TimeLimits(name))
+
     def most_that_start(self, gang: Gang, pod: Pod, most: int) -> int:
         """How many pods like this one a new gang could start with now. It changes nothing."""
         return Suggester(self._state.admission, self._state.queues).most_that_start(gang, pod, most)
 
-    def estimates(self, keys: Collection[GangKey]) -> dict[GangKey, float]:
-        """When waiting gangs should start. Like `explain`, this is slow."""
-        return forecast.starts(self._state, keys)
+    def lack_of_quota(self, gang: Gang, pod: Pod, count: int) -> Reason | None:
+        """The limit, if any, that keeps a new gang from starting with this many such pods."""
+        return Suggester(self._state.admission, self._state.queues).lack_of_quota(gang, pod, count)
+
+    def forecasts(
+        self, keys: Collection[GangKey], most_work: float = math.inf
+    ) -> dict[GangKey, Forecast]:
+        """When waiting gangs should start. Like `explain`, this is slow.
+
+        The gangs that about `most_work` milliseconds do not reach are left out.
+        """
+        return estimates.forecasts(self._state, keys, most_work)
+
+    def likely_ends(self) -> dict[GangKey, Estimate]:
+        return estimates.likely_ends(self._state)
+
+    def keep_score(self, forecasts: Iterable[Forecast]) -> None:
+        """Have these forecasts, which people are shown, checked against the starts to come."""
+        self._state.runs.keep_score(each.prediction for each in forecasts if each.prediction)
+
+    @property
+    def accuracy(self) -> Accuracy:
+        return self._state.calibration.accuracy
+
+    def prime(self, runs: Iterable[EndedRun]) -> None:
+        """Learn earlier runs, the oldest first. Call it before the first pass."""
+        for run in runs:
+            self._state.run_times.learn(run)
+            self._state.runs.known_until = run.ended
 
     def memory(self, now: float) -> Memory:
         """What a later engine should recall, since the cluster's objects do not tell it."""
@@ -168,8 +231,20 @@ class Engine:
             tuple(filter(None, (gang.short_run() for gang in gangs if gang.run))),
             state.cycle_breaker.remembered(),
             tuple(state.queues.time_limits.values()),
+            tuple(state.queues.spending.remembered()),
+            state.calendar.remembered(),
+            state.forfeits.remembered(gangs),
+            moved=tuple(state.transits.remembered()),
+            past_runs=state.run_times.remembered(),
+            expectations=state.expectations.remembered(),
+            predictions=state.calibration.remembered(),
+            accuracy=state.calibration.accuracy,
         )
 
-    def explain(self, keys: Collection[GangKey]) -> Iterator[Explanation]:
+    def explain(
+        self, keys: Collection[GangKey], forecasts: Mapping[GangKey, Forecast] | None = None
+    ) -> Iterator[Explanation]:
         """Explain these gangs in full, after a finished pass. Too slow for a serving loop."""
-        return why.explain(self._state, keys, self.estimates(keys))
+        return why.explain(
+            self._state, keys, self.forecasts(keys) if forecasts is None else forecasts
+        )

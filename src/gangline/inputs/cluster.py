@@ -50,9 +50,9 @@ class FakeCluster(Struct):
         return [node for name, node in possible if name not in present]
 
 
-def cluster_nodes(count: int | None, path: Path | None, default: int = DEFAULT_NODES) -> list[Json]:
+def cluster_nodes(count: int | None, path: Path | None) -> list[Json]:
     """The nodes that `--nodes` or `--cluster` asks to start with."""
-    return fake_cluster(default if count is None and not path else count, path).nodes
+    return fake_cluster(count, path).nodes
 
 
 def fake_cluster(count: int | None, path: Path | None, like: Platform = PLAIN) -> FakeCluster:

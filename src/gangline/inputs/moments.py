@@ -13,6 +13,7 @@ from gangline.model.quantity import parse_duration
 
 _DAY_AND_MONTH = re.compile(r"(?<![0-9:/.-])([0-9]{1,2})([./-])([0-9]{1,2})\2[0-9]{2,4}")
 _DATE = re.compile(r"[0-9]+([./-])[0-9]+\1[0-9]|[A-Za-z]{3}.*[0-9]{2}|[0-9]{8}T")
+_PLAIN_ISO = re.compile(r"20[0-9]{2}-[0-9]{2}-[0-9]{2}[T ][0-9]{2}:[0-9]{2}:[0-9]{2}")
 _DAY_OF_2000, _DAY_OF_2100 = 36_526, 73_051
 _YEARS = range(1970, 2300)
 
@@ -44,6 +45,9 @@ def day_comes_first(texts: Iterable[str]) -> bool | None:
 
 def parse_date(text: str, day_first: bool | None = None) -> datetime:
     """Read a date. The result has a time zone only if the text names one."""
+    if _PLAIN_ISO.fullmatch(text):  # Long traces have these, and dateutil is slow.
+        with suppress(ValueError):
+            return datetime.fromisoformat(text)
     numbers = _DAY_AND_MONTH.search(text)
     if numbers and day_first is None and (day_first := day_comes_first([text])) is None:
         if int(numbers[1]) != int(numbers[3]):

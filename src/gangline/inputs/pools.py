@@ -9,8 +9,8 @@ from msgspec import Meta, Struct, field
 from gangline.dialects.core import keys
 from gangline.dialects.core.nodes import GPU_MEMORY, GPU_PRODUCT
 from gangline.dialects.core.objects import Fields, Quantities, TaintSpec
-from gangline.dialects.fake.gpus import MIG
 from gangline.errors import InputError
+from gangline.model.accelerators import MIG_PREFIX
 from gangline.model.quantity import GPU, parse_duration, parse_milli
 
 MAX_NODES = 100_000
@@ -109,7 +109,7 @@ class Pool(Struct, rename="camel", forbid_unknown_fields=True):
         if mib == 0:
             raise InputError("gpuMemory is under 1Mi; write it like 80Gi", value=self.gpu_memory)
         if self.replicas > 1 and (self.mig or self.dra):
-            raise InputError("replicas goes with neither mig nor dra", value="replicas")
+            raise InputError("replicas cannot be combined with mig or dra", value="replicas")
         is_marked_shared = self.replicas > 1 and not self.rename
         labels = {
             f"{GPU}.present": "true",
@@ -131,7 +131,9 @@ class Pool(Struct, rename="camel", forbid_unknown_fields=True):
             raise InputError("mig needs profiles like 1g.10gb, of 7g at most in all", value="mig")
         labels = {"nvidia.com/mig.strategy": self.mig_strategy}
         if self.mig_strategy == "mixed":
-            return labels | {f"{MIG}{p}.count": str(self.gpus * n) for p, n in self.mig.items()}
+            return labels | {
+                f"{MIG_PREFIX}{p}.count": str(self.gpus * n) for p, n in self.mig.items()
+            }
         (profile, count), *others = self.mig.items()
         if others:
             raise InputError("the single strategy has one profile", value="migStrategy")

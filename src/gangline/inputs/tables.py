@@ -5,7 +5,7 @@ import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
 from itertools import islice
@@ -81,10 +81,25 @@ class Table:
     """The header's number among the records."""
     layout: Collection[str]
     """The columns by which the header was found."""
+    quoting: bool = True
+    free_text: str | None = None
+    """In a file that quotes nothing, the column to which a row's surplus separators belong."""
+
+    def unquoted(self, free_text: Collection[str]) -> "Table":
+        """The table as a program wrote it that quotes nothing, unless its header is quoted.
+
+        `free_text` are the columns that can hold the separator. If the table has several of them,
+        a row with too many fields is still an error.
+        """
+        line, _ = next(islice(self._records(), self.header, None))
+        if '"' in next(islice(_LINE.finditer(self.text), line - 1, None))[0]:
+            return self
+        found = [name for name in self.names if name.replace("_", "") in free_text]
+        return replace(self, quoting=False, free_text=found[0] if len(found) == 1 else None)
 
     def rows(self) -> Iterator[Row]:
         """The rows under the header. Title lines above it, and blank rows, are passed over."""
-        path, names = self.path, self._names
+        path, names = self.path, self.names
         for line, record in self._body():
             cells = [cell.strip() for cell in record]
             if not any(cells):
@@ -100,13 +115,13 @@ class Table:
 
     def cells(self, column: str | None) -> Iterator[tuple[int, str]]:
         """Each row's line and its cell in the column, or "". Far quicker than `rows`."""
-        at = self._names.index(column) if column in self._names else MAX_FIELDS
+        at = self.names.index(column) if column in self.names else MAX_FIELDS
         for line, record in self._body():
             if (cell := record[at].strip() if at < len(record) else "") or "".join(record).strip():
                 yield line, cell
 
     @cached_property
-    def _names(self) -> list[str]:
+    def names(self) -> list[str]:
         line, record = next(islice(self._records(), self.header, None))
         while not record[-1].strip():
             record.pop()
@@ -117,13 +132,24 @@ class Table:
 
     @cached_property
     def _columns(self) -> "_Columns":
-        return _Columns(record[: len(self._names)] for _, record in self._body())
+        return _Columns(record[: len(self.names)] for _, record in self._body())
 
     def _body(self) -> Iterator[tuple[int, list[str]]]:
-        return islice(self._records(), self.header + 1, None)
+        body = islice(self._records(), self.header + 1, None)
+        return self._rejoined(body, self.names.index(self.free_text)) if self.free_text else body
+
+    def _rejoined(
+        self, body: Iterator[tuple[int, list[str]]], column: int
+    ) -> Iterator[tuple[int, list[str]]]:
+        width = len(next(islice(self._records(), self.header, None))[1])
+        for line, record in body:
+            if len(record) > width:
+                parts = slice(column, column + len(record) - width + 1)
+                record[parts] = [self.separator.join(record[parts])]
+            yield line, record
 
     def _records(self) -> Iterator[tuple[int, list[str]]]:
-        return _records(self.path, self.text, self.separator)
+        return _records(self.path, self.text, self.separator, quoting=self.quoting)
 
 
 class Calendar:
@@ -212,7 +238,9 @@ def find_table(path: Path, text: str, layouts: Sequence[Collection[str]]) -> Tab
     return None
 
 
-def _records(path: Path, text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
+def _records(
+    path: Path, text: str, separator: str, *, quoting: bool = True
+) -> Iterator[tuple[int, list[str]]]:
     """Each record, with the line that it starts on."""
     line, separators = 1, 0
 
@@ -223,7 +251,12 @@ def _records(path: Path, text: str, separator: str) -> Iterator[tuple[int, list[
                 raise InputError(f"{path}:{line}: this row has over {MAX_FIELDS:,} fields")
             yield each
 
-    reader = csv.reader(lines(), delimiter=separator, skipinitialspace=True)
+    reader = csv.reader(
+        lines(),
+        delimiter=separator,
+        skipinitialspace=True,
+        quoting=csv.QUOTE_MINIMAL if quoting else csv.QUOTE_NONE,
+    )
     try:
         for record in reader:
             yield line, record

@@ -22,6 +22,7 @@ from gangline.kube.http.response import Response
 from gangline.kube.proxies import proxy_for
 
 APPLY_PATCH = "application/apply-patch+yaml"
+JSON_PATCH = "application/json-patch+json"
 MERGE_PATCH = "application/merge-patch+json"
 STRATEGIC_PATCH = "application/strategic-merge-patch+json"
 
@@ -55,6 +56,11 @@ class ApiError(GanglineError):
     @property
     def transient(self) -> bool:
         return self.status in (0, 401, 408) or self.is_servers_trouble
+
+    @property
+    def is_namespace_ending(self) -> bool:
+        """Whether nothing can be made in the namespace, since that is being deleted."""
+        return self.status == HTTPStatus.FORBIDDEN and "because it is being terminated" in str(self)
 
     @property
     def is_servers_trouble(self) -> bool:
@@ -186,9 +192,7 @@ class Client:
                 credentials.server + path,
                 params=params,
                 protocols=("v5.channel.k8s.io", "v4.channel.k8s.io"),
-                headers={"Authorization": credentials.authorization}
-                if credentials.authorization
-                else {},
+                headers=credentials.identity,
                 ssl=credentials.tls,
                 server_hostname=credentials.server_name,
                 proxy=credentials.proxy,
@@ -205,13 +209,14 @@ class Client:
         self, pool: Pool, request: Request, patience: float, waits: bool = True
     ) -> Connection:
         """Send a request, retrying what the server did not act on: a 401 once, and a 429."""
-        guard = None if request.method == "GET" else self.guard
+        changes_nothing = request.method == "GET" or "dryRun" in (request.params or ())
+        guard = None if changes_nothing else self.guard
         renewed, tries = False, 0
         while True:
             credentials = self._credentials
             if not credentials or credentials.renew_at <= time.time():
                 credentials = await self._renew(credentials)
-            signed = request.signed(credentials.authorization)
+            signed = request.signed(credentials.identity)
             connection = await pool.send(credentials.route, signed, patience, guard)
             response = connection.response
             if response.status < _FIRST_REFUSAL:

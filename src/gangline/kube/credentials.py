@@ -10,6 +10,7 @@ from datetime import datetime
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import msgspec
 
@@ -34,6 +35,13 @@ class Credentials:
     renew_at: float = math.inf
     faceless_tls: ssl.SSLContext | None = None
     """A TLS context with no client certificate, so that someone else's token decides who calls."""
+    impersonation: tuple[tuple[str, str], ...] = ()
+    """The headers for a kubeconfig's `as` and `as-groups`."""
+
+    @property
+    def identity(self) -> tuple[tuple[str, str], ...]:
+        own = (("Authorization", self.authorization),) if self.authorization else ()
+        return own + self.impersonation
 
     @property
     def route(self) -> Route:
@@ -55,6 +63,7 @@ class Login:
         paths = [kubeconfig] if kubeconfig else [Path(p) for p in listed.split(os.pathsep) if p]
         self._paths = [path.expanduser() for path in paths if path.expanduser().is_file()]
         self._context = context
+        self._impersonation: tuple[tuple[str, str], ...] = ()
         self.namespace = "default"
         """The namespace of the context or of the service account, once `load` has run."""
         if not self._paths and (kubeconfig or "KUBERNETES_SERVICE_HOST" not in os.environ):
@@ -97,6 +106,7 @@ class Login:
             found.proxy or proxy_for(found.host),
             renew_at,
             faceless,
+            self._impersonation,
         )
 
     def _load_kubeconfig(self, found: Any) -> float:
@@ -119,6 +129,7 @@ class Login:
         loader = KubeConfigLoader(merger.config, self._context, config_base_path=None)
         self.namespace = loader.current_context["context"].get("namespace") or self.namespace
         user = loader._user.value if loader._user else {}
+        self._impersonation = _impersonation(user)
         # As in kubectl, a token that is given comes before a plugin.
         has_plugin = user.get("exec") and not (user.get("token") or user.get("tokenFile"))
         expiry = self._run_plugin(loader) if has_plugin else None
@@ -164,6 +175,13 @@ class _PluginAnswer(msgspec.Struct, rename="camel"):
         if not user:
             raise ValueError("it gave neither a token nor a certificate with its key")
         return user
+
+
+def _impersonation(user: dict[str, Any]) -> tuple[tuple[str, str], ...]:
+    names = {"User": [user.get("as")], "Uid": [user.get("as-uid")], "Group": user.get("as-groups")}
+    extra = user.get("as-user-extra") or {}
+    names |= {f"Extra-{quote(key, safe='')}": values for key, values in extra.items()}
+    return tuple((f"Impersonate-{n}", str(v)) for n in names for v in names[n] or () if v)
 
 
 def _base64(text: str) -> str:

@@ -30,6 +30,7 @@ class Right(NamedTuple):
     group: str
     resource: str
     namespace: str = ""
+    name: str = ""
 
 
 async def may(

@@ -157,6 +157,16 @@ class Watch(Generic[Item]):
         self._lapse: asyncio.TimerHandle | None = None
         """Between two streams, the timer that ends `current`."""
 
+    @property
+    def path(self) -> str:
+        """The path of the version that was last listed."""
+        return self._path
+
+    @property
+    def is_served(self) -> bool:
+        """Whether the server has listed the kind, and has not denied or dropped it since."""
+        return bool(self._version)
+
     async def run(self) -> None:
         """List and watch for ever. Raises only if a `vital` kind's first list is refused."""
         try:

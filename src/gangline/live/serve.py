@@ -13,6 +13,7 @@ from gangline.kube.addresses import is_local
 from gangline.kube.client import ApiError, Client, first_contact
 from gangline.kube.credentials import Login
 from gangline.kube.lease import Elector
+from gangline.live.idle.watcher import IdleWatcher
 from gangline.live.options import ServeOptions
 from gangline.live.persist.history import HistoryWriter
 from gangline.live.process import heap
@@ -49,9 +50,13 @@ def _service(
     client: Client, login: Login, options: ServeOptions, history_writer: HistoryWriter | None
 ) -> Service:
     if options.shadow:
-        return Shadow(client, options.settings, history_writer)
+        source = options.prometheus
+        idle = IdleWatcher(source, options.state_namespace) if source else None
+        return Shadow(client, options.settings, history_writer, idle, options.primer)
     route = options.route
     if route and route.is_local and not is_local(client.server):
+        if route.verification:
+            raise GanglineError("--verify-users needs --webhook-url or --webhook-service")
         log.info("there is no webhook, which Kueue's and YuniKorn's jobs need; see docs/serve.md")
         options = options._replace(route=None)
     elector = Elector(

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from collections import deque
+from collections.abc import Iterable
 from contextlib import suppress
 
 from gangline.dialects.reader.reader import Reader
@@ -12,13 +13,16 @@ from gangline.dialects.registry import KINDS
 from gangline.engine import Engine
 from gangline.errors import GanglineError
 from gangline.kube.client import ApiError, Client
+from gangline.live.idle.watcher import IdleWatcher
 from gangline.live.persist.history import HistoryWriter
 from gangline.live.process import faults, metrics
 from gangline.live.process.fork import in_child
+from gangline.live.status.estimates import Forecaster
 from gangline.live.watch.cache import ClusterCache
 from gangline.model import replace
 from gangline.model.decisions import Admit, Bind
-from gangline.model.facts import GangKey
+from gangline.model.facts import Admission, Gang, GangKey, Pod
+from gangline.model.predictions import EndedRun
 from gangline.model.quantity import format_duration
 from gangline.model.quota import MILLI
 from gangline.records.settings import Settings
@@ -46,18 +50,26 @@ class Shadow:
     """
 
     stands_by = False
+    chronicle = None
 
     def __init__(
-        self, client: Client, settings: Settings, history_writer: HistoryWriter | None
+        self,
+        client: Client,
+        settings: Settings,
+        history_writer: HistoryWriter | None,
+        idle: IdleWatcher | None = None,
+        primer: Iterable[EndedRun] = (),
     ) -> None:
         client.guard = forbid_writes
         metrics.SHADOW.set(1)
         self.engine = Engine.restore(
             settings.policy, settings.growable, on_error=faults.report_undecided
         )
+        self.engine.prime(primer)
+        self._forecaster = Forecaster(self.engine, lambda: self.ready)
         reader = Reader(BatchSchedulers(), report=faults.report_unread)
         reader.store.sharing = settings.sharing
-        self.cache = ClusterCache(client, reader, KINDS, adapt=adopted)
+        self.cache, self._idle = ClusterCache(client, reader, KINDS, idle, adopted), idle
         self._settings, self._history_writer = settings, history_writer
         self._has_caught_up = False
         self._startable: dict[GangKey, Missed] = {}
@@ -74,6 +86,9 @@ class Shadow:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self.cache.run())
             tasks.create_task(self._keep_looking())
+            tasks.create_task(self._forecaster.run())
+            if self._idle:
+                tasks.create_task(self._idle.run(self.cache))
             if self._history_writer:
                 tasks.create_task(self._history_writer.run(self._snapshot, lambda: self.ready))
             while True:
@@ -90,7 +105,8 @@ class Shadow:
     def view(self) -> View:
         """The cluster after a pass. Call it only in a child process, since the pass books room."""
         self.engine.decide(now := time.time())
-        return View(self.engine, now, list(self.cache.state), True, self.cache.reader)
+        known = self._forecaster.for_questions
+        return View(self.engine, now, list(self.cache.state), True, self.cache.reader, known)
 
     def missed(self) -> list[Missed]:
         present = (each for each in self._startable.values() if each.seconds >= _GRACE_SECONDS)
@@ -105,9 +121,13 @@ class Shadow:
         now = time.time()
         for fact in facts:
             self.engine.learn(fact)
+            if isinstance(fact, Gang) and fact.admission is Admission.WANTED:
+                self._forecaster.note_wait(fact.key)
+            elif isinstance(fact, Pod) and fact.gang and not fact.node:
+                self._forecaster.note_wait(fact.gang)
         self.engine.decide(now, limit=0)
         if self._history_writer:
-            self._history_writer.record(now, news)
+            self._history_writer.record(now, news, self.engine.accuracy)
         self._has_caught_up = True
 
     async def _keep_looking(self) -> None:

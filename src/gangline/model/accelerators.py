@@ -1,13 +1,16 @@
 """Counts the accelerators that are not NVIDIA's GPUs, so that each is shown and packed as one."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping
 
 from gangline.model.quantity import GPU, is_accelerator, is_named_accelerator
-from gangline.model.quota import MILLI, Charge
+from gangline.model.quota import MILLI, Charge, model_of, resource_and_flavor
 
 # Neuron's device plugin offers each chip three times: under two names, and by its cores.
 _NEURON, _NEURON_CORE = "aws.amazon.com/neuron", "aws.amazon.com/neuroncore"
+MIG_PREFIX = "nvidia.com/mig-"
+"""How the resources for MIG profiles begin."""
 _NEURON_ALIASES = ("aws.amazon.com/neurondevice", _NEURON_CORE)
 _USUAL_NEURON_CORES = 2
 _MEASURE = re.compile(r"/.*(mem|core|tiles|monitoring|ratio|percent|number|shared)")
@@ -24,7 +27,7 @@ def unit_of(resource: str, allocatable: Mapping[str, int] = _NO_NODE) -> int:
         return (
             max(1, MILLI * chips // cores) if 0 < chips <= cores else MILLI // _USUAL_NEURON_CORES
         )
-    if resource in _COUNTED_AS_GPUS or resource.startswith("nvidia.com/mig-"):
+    if resource in _COUNTED_AS_GPUS or resource.startswith(MIG_PREFIX):
         return 0
     if is_named_accelerator(resource):
         return MILLI
@@ -60,6 +63,24 @@ def all_milli(charge: Charge) -> int:
 
 def bound_on_all(bounds: Charge, used: Charge) -> int | None:
     """The sum of a queue's bounds on accelerators, unless it uses a kind that has none."""
+    bounds = _over_flavors(bounds)
     bounded = {meter for meter in bounds if meter == GPU or unit_of(meter)}
     in_use = {meter for meter, n in used.items() if n and (meter == GPU or unit_of(meter))}
     return all_milli(bounds) if bounded and in_use <= bounded else None
+
+
+def guarantee_on_all(guarantee: Charge) -> int | None:
+    """The accelerators that a queue is guaranteed in all, be it by flavor or by GPU model."""
+    if by_model := [amount for meter, amount in guarantee.items() if model_of(meter)]:
+        guarantee = {**guarantee, GPU: max(guarantee.get(GPU, 0), sum(by_model))}
+    return bound_on_all(guarantee, {})
+
+
+def _over_flavors(bounds: Charge) -> Charge:
+    """The bounds, with one on each resource that is bounded only flavor by flavor, as in Kueue."""
+    sums = Counter[str]()
+    for meter, amount in bounds.items():
+        resource, flavor = resource_and_flavor(meter)
+        if flavor:
+            sums[resource] += amount
+    return {**sums, **bounds}

@@ -21,6 +21,8 @@ class Device(Struct, frozen=True, cache_hash=True):
     """How much of a GPU the device counts as, in thousandths."""
     serves: tuple[str, ...] = ()
     """The node's resources of which this device is one unit, for pods that have no claim."""
+    parent: str = ""
+    """For a MIG instance, a name for the card that it is a part of."""
 
     @property
     def id(self) -> tuple[str, str, str]:

@@ -8,9 +8,11 @@ from msgspec import Struct
 
 from gangline.model.decisions import Phase
 from gangline.model.facts import GangKey
+from gangline.model.predictions import Estimate, Forecast
 from gangline.model.quantity import GPU, counted, format_duration
 from gangline.model.quota import format_meter, format_part
 from gangline.model.reasons import Reason
+from gangline.model.start_conditions import DependencyNeverSatisfied
 
 _NAMES_SHOWN = 4
 
@@ -33,8 +35,9 @@ class Restraint(StrEnum):
 
     BUDGET = "a disruption budget forbids it"
     BUDGETS_UNLISTED = "the scheduler cannot list poddisruptionbudgets.policy at the moment"
-    CEILING = "the hourly ceiling on evictions has been reached"
+    CEILING = "the hourly limit on evictions has been reached"
     NOT_PREEMPTIBLE = "it is not preemptible"
+    PROTECTED_REPLICA = "it is one of its service's protected replicas"
     TOO_YOUNG = "it has not run for its queue's minimum run time"
     NOT_RECLAIMABLE = "its queue is not reclaimable"
     OUT_OF_REACH = "the rules of this job's queue do not let it evict that one"
@@ -90,7 +93,21 @@ class Preemptible(Struct, frozen=True, tag=True):
         return "as a preemptible job"
 
 
-Suggestion = FewerPods | OtherModel | ShorterLimit | Preemptible
+class MovableJobs(Struct, frozen=True, tag=True):
+    """A suggestion: the gang would start now if these jobs could be moved to other nodes."""
+
+    names: tuple[str, ...]
+    others: int = 0
+    """How many more there are in other namespaces."""
+
+    def __str__(self) -> str:
+        jobs = [listed(self.names)] if self.names else []
+        if self.others:
+            jobs.append(f"{counted(self.others, 'job')} outside its namespace")
+        return f"if {' and '.join(jobs)}, which would fit elsewhere, were marked movable"
+
+
+Suggestion = FewerPods | OtherModel | ShorterLimit | Preemptible | MovableJobs
 
 
 class Explanation(Struct, frozen=True):
@@ -113,17 +130,30 @@ class Explanation(Struct, frozen=True):
     is_within_guarantee: bool = False
     protected: tuple[tuple[Holder, Restraint], ...] = ()
     """The borrowers that the gang could evict to get its guarantee, and what protects each."""
-    estimated_start: float | None = None
+    forecast: Forecast | None = None
+    """None if it has not been worked out."""
+    predicted_seconds: float | None = None
+    """The run time that gives the gang its place in line, in the order `Learned`."""
     suggestions: tuple[Suggestion, ...] = ()
     ends: float = math.inf
     """When a running gang will be stopped."""
+    likely_end: Estimate | None = None
     mistake: Reason | None = None
     """What is wrong with a running gang, or with its queue."""
     risk: Reason | None = None
-    """What may be wrong with a running gang's hardware."""
+    """What a running gang is warned of: failed hardware, or a stop to come."""
+    protection: str = ""
+    """Whether a running replica is protected, if its service protects some. It is a sentence."""
+
+    @property
+    def estimated_start(self) -> float | None:
+        """The start if nothing more arrives and every job runs until its time limit."""
+        return self.forecast.by_limits if self.forecast else None
 
     def details(self, clock: Callable[[float], str], *, discreet: bool) -> Iterator[str]:
         """The sentences that follow the reason. `discreet` names no other namespace's job."""
+        if isinstance(reason := self.reason, DependencyNeverSatisfied) and reason.ending:
+            yield f"It waits until {reason.job} is run again, or until you cancel it."
         if quota := self.quota:
             use = format_part(quota.meter, quota.would_use, quota.limit)
             yield f"Quota is fine: {quota.queue} would use {use}."
@@ -140,18 +170,35 @@ class Explanation(Struct, frozen=True):
         if self.position:
             place = "first" if self.position == 1 else f"number {self.position:,}"
             yield f"It is {place} in line.{self._reservation(clock)}"
-        if self.estimated_start is not None:
-            yield f"It should start by {clock(self.estimated_start)}."
-        elif self.position:
-            yield "There is no basis for an estimate: time limits do not tell when there is room."
+        if self.position and self.predicted_seconds and self.predicted_seconds < math.inf:
+            predicted = format_duration(self.predicted_seconds)
+            yield f"Its queue takes short jobs first, and it is predicted to run for {predicted}."
+        yield from self._start(clock)
         if self.suggestions:
             yield f"It would start now {', or '.join(map(str, self.suggestions))}."
+
+    def _start(self, clock: Callable[[float], str]) -> Iterator[str]:
+        estimate, start = self.forecast and self.forecast.estimate, self.estimated_start
+        if estimate and estimate.earlier_jobs is not None:
+            yield estimate.sentence("start", clock)
+            if start is not None:
+                yield f"If every job ran until its time limit, it would start at {clock(start)}."
+        elif start is not None:
+            yield f"It should start by {clock(start)}."
+        elif self.position and self.forecast:
+            yield "There is no estimate of its start, as what it waits for is not expected to end."
+        elif self.position:
+            yield "The line is long, and its start has not been estimated yet."
 
     def _reservation(self, clock: Callable[[float], str]) -> str:
         if not self.reserved:
             return ""
         verb = "is" if len(self.reserved) == 1 else "are"
-        free = f", and free by {clock(self.free_by)}" if self.free_by < math.inf else ""
+        free_by, start = self.free_by, self.estimated_start or math.inf
+        free = f", and free by {clock(free_by)}" if free_by < math.inf else ""
+        # `free_by` allows for grace periods, and so can come after the estimated start.
+        if free and start < free_by and clock(start) != clock(free_by):
+            free += " even if their pods are slow to stop"
         return f" {listed(self.reserved)} {verb} reserved for it{free}."
 
     def _name(self, holder: Holder, discreet: bool) -> str:

@@ -6,16 +6,19 @@ a field may be added with a default, and never renamed or given another default.
 
 import math
 from enum import IntEnum, StrEnum, auto
+from hashlib import sha256
 from typing import NamedTuple, TypeAlias
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from gangline.model.blockers import AwaitingChecks, AwaitingJob, Blocker, OwnerMissing
 from gangline.model.devices import Device
 from gangline.model.policy import ALL_GROUNDS, Ground, Queue
-from gangline.model.reasons import Blocker, OwnerMissing
+from gangline.model.replicas import Replica
 from gangline.model.selectors import Labels, Selector, Taint
 from gangline.model.shape import Resources, Shape
+from gangline.model.start_conditions import Begin
 
 MAX_GANG_PODS = 100_000
 HOSTNAME = "kubernetes.io/hostname"
@@ -46,6 +49,12 @@ class Node(Struct, frozen=True):
     selects its node by one, so they serve only to keep pods together."""
     features: tuple[str, ...] = ()
     """What the kubelet declares that it can do."""
+    cards: int = 0
+    """How many physical NVIDIA GPUs the labels say that the node has, or 0 if they do not say."""
+    unhealthy: Resources = ()
+    """The units of accelerators that are in the node's capacity, and are not allocatable."""
+    mig_profile: str = ""
+    """The MIG profile that a pod gets for `nvidia.com/gpu`, under the `single` strategy."""
 
 
 class GrowablePool(Struct, frozen=True):
@@ -79,6 +88,21 @@ class GangKey(NamedTuple):
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}"
 
+    @property
+    def digest(self) -> str:
+        """Stands for the gang on objects whose readers may not learn its name."""
+        return sha256(ascii(tuple(self)).encode()).hexdigest()[:32]
+
+    def mark_in(self, namespace: str) -> str:
+        """How an annotation in this namespace refers to the gang."""
+        return str(self) if namespace == self.namespace else self.digest
+
+    def name_in(self, namespace: str, queue: str) -> str:
+        """How a message in this namespace refers to the gang, which is in `queue`."""
+        if namespace == self.namespace:
+            return str(self)
+        return f"a job of queue {queue}" if queue else "a job of another namespace"
+
 
 class Stage(IntEnum):
     """How far a pod has come."""
@@ -103,7 +127,7 @@ class Tenure(Struct, frozen=True, gc=False):
     guest: bool = False
     """Whether the pod was let onto reserved nodes because it may be evicted."""
     evicted_for: str = ""
-    """The preemptor that the pod was stopped for, as `namespace/name`."""
+    """The preemptor that the pod was stopped for, as `GangKey.mark_in` gives it."""
     due_out: float | None = None
     """When the pod's grace period ends, if it is terminating."""
     flavors: tuple[str, ...] = ()
@@ -168,6 +192,8 @@ class Pod(Struct, frozen=True, gc=False):
     leads: bool = False
     """Whether the job ends without this pod, as without a driver or a master. It is never spare."""
     protection: Protection = Protection.NONE
+    replica: Replica | None = None
+    """The pod's part in its service, if it is in one."""
 
     @property
     def finished(self) -> bool:
@@ -223,6 +249,10 @@ class Terms(Struct, frozen=True):
     """The grounds on which the job may evict others."""
     refusal: Blocker | None = None
     """Why the job cannot reach its queue: what it names on the way is missing or closed."""
+    movable: bool | None = None
+    """Whether the job may be stopped and started elsewhere, so that a blocked gang can start."""
+    groups: tuple[str, ...] = ()
+    """The submitter's groups, where a queue has rules for groups."""
 
 
 class Admission(StrEnum):
@@ -259,6 +289,15 @@ class Locality(Struct, frozen=True):
         return self.roles, self.size, self.gpus_only
 
 
+class Bundle(Struct, frozen=True):
+    """A role whose pods past the gang's minimum start only if `size` of them then run."""
+
+    role: str
+    size: int
+    by_rank: bool = False
+    """Whether the role is split by rank into groups of that size, each of which starts whole."""
+
+
 class Gang(Struct, frozen=True):
     """Pods that start together: `minimum` in all, and each role's own minimum among them."""
 
@@ -288,6 +327,25 @@ class Gang(Struct, frozen=True):
     """Whether its owner is replacing pods that ran, so that it keeps its room with none left."""
     is_successor: bool = False
     """Whether it replaces a gang that ran, and so has its turn before the gangs in line."""
+    quota_only: AwaitingChecks | AwaitingJob | None = None
+    """If set, the gang may take quota and no room, and this is why."""
+    flavors: tuple[tuple[str, tuple[str, ...]], ...] = ()
+    """Roles, each with the flavors that it must get, since it has been given them already."""
+    repair_deadline: float | None = None
+    """How long the gang may stay short of pods, if not as long as any other."""
+    waiting_time: float = math.inf
+    """How long it should wait at most. Of equal priorities, the gang that is due first leads."""
+    grows_by_priority: bool = True
+    """Whether its priority is a ground for its elastic pods too, and not only for its minimum."""
+    bundles: tuple[Bundle, ...] = ()
+    comes_back: bool = True
+    """Whether, after a stop, its pods are made again and may start at once."""
+    lineage: str = ""
+    """For a gang of one pod: what the gang of that pod's replacement will have here too."""
+    family: str | None = None
+    """What its job's name has in common with earlier runs' names, if its key does not tell."""
+    begin: Begin | None = None
+    """The earliest that it may start."""
 
 
 class Count(Struct, frozen=True):
@@ -367,10 +425,17 @@ class BindFailed(Struct, frozen=True):
     at: float
 
 
+class GpusIdle(Struct, frozen=True):
+    """Since when no GPU of a running gang has done any work. None if one has, or may have."""
+
+    gang: GangKey
+    since: float | None = None
+
+
 Fact: TypeAlias = (
     (Node | GrowablePool | Namespace | Queue | Budget | Pod | Gang)
     | (NodeGone | NamespaceGone | QueueGone | BudgetGone | PodGone | GangGone)
-    | (BindFailed | StopRefused)
+    | (BindFailed | StopRefused | GpusIdle)
 )
 
 

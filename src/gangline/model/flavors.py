@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from gangline.model.selectors import Taint, Toleration
+from gangline.model.selectors import Selector, Taint, Toleration
 
 
 class Flavor(Struct, frozen=True):
@@ -26,6 +26,17 @@ class FlavorGroup(Struct, frozen=True):
     flavors: tuple[Flavor, ...]
 
 
+class Conversion(Struct, frozen=True):
+    """An amount of the resource `output` that a queue counts for each unit of another."""
+
+    input: str
+    output: str
+    numerator: int
+    denominator: int = 1
+    times: str = ""
+    """A third resource, by whose amount the result is multiplied if the pod requests it."""
+
+
 class Menu(Struct, frozen=True, cache_hash=True):
     """The flavors that a queue offers, by group of resources."""
 
@@ -34,3 +45,12 @@ class Menu(Struct, frozen=True, cache_hash=True):
     """Whether a pod is refused if it requests a resource that is in no group."""
     protected_only: bool = False
     """Whether the menu applies only to jobs that are marked as not preemptible."""
+    ignored: tuple[str, ...] = ()
+    """The prefixes of the resources that the queue does not count."""
+    conversions: tuple[Conversion, ...] = ()
+    replaced: frozenset[str] = frozenset()
+    """The resources that count only as what they are converted to."""
+    nodes: Selector = ()
+    """The only nodes that the queue's pods may use, whatever their flavors."""
+    preferences: tuple[tuple[int, Selector], ...] = ()
+    """Weights that are added to those of the pods' own preferred nodes."""

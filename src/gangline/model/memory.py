@@ -5,6 +5,9 @@ import math
 from msgspec import Struct
 
 from gangline.model.facts import GangKey
+from gangline.model.moves import MovedGang
+from gangline.model.predictions import Accuracy, Expectation, PastRuns, Prediction
+from gangline.model.queue_rules import Period
 
 
 class PastUsage(Struct, frozen=True):
@@ -64,6 +67,36 @@ class Preemptions(Struct, frozen=True):
     rounds: int = 0
 
 
+class Spent(Struct, frozen=True):
+    """What a queue, or one submitter in it, has used of its budget in the present period."""
+
+    queue: str
+    submitter: str
+    period: Period
+    gpu_hours: float
+    spent_at: float | None = None
+    """When the budget ran out, if it has."""
+
+
+class ReservedNodes(Struct, frozen=True):
+    """The nodes that were chosen for a queue's reservation."""
+
+    queue: str
+    start: float
+    end: float
+    gpus: int
+    nodes: tuple[str, ...]
+    replacements: tuple[str, ...] = ()
+    """Those of the nodes that were chosen after the start, in the place of lost ones."""
+
+
+class IdleEviction(Struct, frozen=True):
+    """A job that was evicted for leaving its GPUs idle, and has not started again."""
+
+    job: GangKey
+    at: float
+
+
 class Memory(Struct, frozen=True):
     """What the engine keeps over a restart.
 
@@ -80,3 +113,12 @@ class Memory(Struct, frozen=True):
     short_runs: tuple[ShortRun, ...] = ()
     preemptors: tuple[Preemptions, ...] = ()
     time_limits: tuple[TimeLimits, ...] = ()
+    spent: tuple[Spent, ...] = ()
+    reserved_nodes: tuple[ReservedNodes, ...] = ()
+    idle_evictions: tuple[IdleEviction, ...] = ()
+    moved: tuple[MovedGang, ...] = ()
+    past_runs: tuple[PastRuns, ...] = ()
+    """The most recently used first."""
+    expectations: tuple[Expectation, ...] = ()
+    predictions: tuple[Prediction, ...] = ()
+    accuracy: Accuracy = Accuracy()

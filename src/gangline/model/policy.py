@@ -7,6 +7,13 @@ from enum import StrEnum
 from msgspec import Struct
 
 from gangline.model.flavors import Menu
+from gangline.model.queue_rules import (
+    AdvanceReservation,
+    AllowedProtection,
+    GpuBudget,
+    IdleRule,
+    UserLimits,
+)
 from gangline.model.quota import Charge
 from gangline.model.selectors import Scope
 
@@ -18,12 +25,18 @@ class Order(StrEnum):
 
     BACKFILL = "backfill"
     """Any gang that does not delay the blocked one."""
+    LEARNED = "learned"
+    """The same, in a line that puts the gangs with the least predicted GPU time first."""
     GREEDY = "greedy"
     """Any gang that fits."""
     STRICT = "strict"
     """Only gangs that have no node in common with the blocked one."""
     SINGLE_FILE = "single-file"
     """No gang. This is what other schedulers mean by FIFO."""
+
+    @property
+    def keeps_order(self) -> bool:
+        return self in (Order.STRICT, Order.SINGLE_FILE)
 
 
 class State(StrEnum):
@@ -49,6 +62,8 @@ class Breakage(StrEnum):
 
     INVALID = "invalid"
     FLAVOR_MISSING = "flavor-missing"
+    CHECK_MISSING = "check-missing"
+    CHECK_INACTIVE = "check-inactive"
     PARENT_MISSING = "parent-missing"
     PARENT_BROKEN = "parent-broken"
 
@@ -60,6 +75,8 @@ class Ground(StrEnum):
     GUARANTEE = "guarantee"
     PRIORITY = "priority"
     FAIR_SHARE = "fair-share"
+    IDLE = "idle"
+    BUDGET = "budget"
 
     @property
     def phrase(self) -> str:
@@ -68,10 +85,14 @@ class Ground(StrEnum):
             Ground.GUARANTEE: "is within its queue's guarantee",
             Ground.PRIORITY: "has a higher priority",
             Ground.FAIR_SHARE: "is owed a fair share",
+            Ground.IDLE: "needs the GPUs that this job left idle",
+            Ground.BUDGET: "needs the GPUs that this job had beyond its budget",
         }[self]
 
 
-ALL_GROUNDS = frozenset(Ground)
+ALL_GROUNDS = frozenset({Ground.RESERVATION, Ground.GUARANTEE, Ground.PRIORITY, Ground.FAIR_SHARE})
+"""The grounds that a gang may have of its own. Its victim gives it the others."""
+FORFEITS = frozenset(Ground) - ALL_GROUNDS
 
 
 class Reach(Struct, frozen=True):
@@ -123,6 +144,17 @@ class Queue(Struct, frozen=True):
     yields_share: bool = False
     """Whether a queue with a smaller share may evict this queue's jobs at once, whatever its past
     usage, and though they are not marked preemptible."""
+    per_user: dict[str, UserLimits] = {}
+    """The limits of single users by name, and of each other user under `ANY_USER`.
+
+    A key that begins with `GROUP` has the limits that a group's members share.
+    """
+    budget: GpuBudget | None = None
+    max_priority: int | None = None
+    protection: AllowedProtection = AllowedProtection.ANY
+    reservations: tuple[AdvanceReservation, ...] = ()
+    idle: IdleRule | None = None
+    movable: bool | None = None
 
 
 class Policy(Struct, frozen=True):

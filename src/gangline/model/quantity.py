@@ -155,3 +155,12 @@ def format_duration(seconds: float) -> str:
             tail = rest // int(_SECONDS[small])
             return f"{head}{large}{tail}{small}" if tail else f"{head}{large}"
     return f"{whole}s"
+
+
+def exact_duration(seconds: float) -> str:
+    """A duration to the second, such as `3h20m5s`, which `parse_duration` reads back."""
+    left, parts = math.ceil(seconds), []
+    for unit in "dhms":
+        count, left = divmod(left, int(_SECONDS[unit]))
+        parts += [f"{count}{unit}"] if count else []
+    return "".join(parts) or "0s"

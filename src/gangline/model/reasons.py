@@ -1,13 +1,11 @@
 """Why a gang waits. Tests compare the fields, metrics count the types, people read the sentence."""
 
-from abc import abstractmethod
 from enum import StrEnum
-from typing import ClassVar, TypeAlias
+from typing import ClassVar
 
 from msgspec import Struct
 
-from gangline.model.policy import Ground, State
-from gangline.model.quantity import CPU, counted, format_amount, format_duration, format_number
+from gangline.model.quantity import counted, format_amount, format_duration
 from gangline.model.quota import JOBS, format_meter, format_part
 from gangline.model.selectors import CLUSTER_WIDE
 from gangline.model.shape import Shape
@@ -16,25 +14,30 @@ from gangline.model.shape import Shape
 class Cause(StrEnum):
     """What keeps pods off a node. The value labels a count of nodes."""
 
+    NOT_READY = "not ready"
+    UNWELL = "not ready ({})"
     CORDON = "cordoned"
+    REMOVAL = "draining for an autoscaler"
     TAINT = "with the untolerated taint {}"
-    FAILING = "resting, after pods kept failing there"
-    DRAINING = "to be drained before its time would be up"
+    FAILING = "suspended because pods kept failing there"
+    DRAINING = "to be drained before the job would end"
+    RESERVED = "in a reservation of queue {}"
     SELECTOR = "outside the node selector or affinity"
+    QUEUE = "outside its queue's affinity ({})"
     VOLUME = "out of reach of a volume"
     DEVICE = "out of reach of a device that it has been allocated"
     GPU_MODEL = "without GPU model {}"
     GPU_MEMORY = "with under {} MiB on each GPU"
     SLICED = "with slices in place of whole GPUs"
     SHARING = "unable to share GPUs"
-    UNPREPARED = "on which a share needs Gangline's webhook, which this pod has missed"
+    UNPREPARED = "where sharing a GPU needs Gangline's webhook, which did not see this pod"
     RESOURCE = "short of {}"
     PORT = "with {} in use"
     AFFINITY = "ruled out by pod affinity on {}"
     ANTI_AFFINITY = "ruled out by pod anti-affinity on {}"
     REPELLED = "ruled out by another pod's anti-affinity on {}"
     TOPOLOGY = "without the topology label {}"
-    DOMAIN = "outside the one {} that its pods keep to"
+    DOMAIN = "outside the one {} that its pods must stay in"
     ONE_DOMAIN = "limited to one value of {}"
     ONE_EACH = "limited by anti-affinity to one pod per {}"
     SPREAD = "ruled out by topology spread on {}"
@@ -192,7 +195,7 @@ class NotLent(Reason, frozen=True):
 
     def __str__(self) -> str:
         needed, left = (format_meter(self.meter, amount) for amount in (self.needed, self.left))
-        return f"it needs {needed}, and beside what other queues keep idle there is room for {left}"
+        return f"it needs {needed}, and other queues' lending limits leave only {left}"
 
 
 class NeverInQuota(Reason, frozen=True):
@@ -210,47 +213,6 @@ class NeverInQuota(Reason, frozen=True):
         )
 
 
-class ResourceQuotaRefusal(Reason, frozen=True):
-    """The base of the reasons that a job gets no pods: Kubernetes would refuse some of them."""
-
-    quota: str
-    resource: str
-    """The key in the ResourceQuota's `hard`, such as `requests.cpu`."""
-    needed: int
-    limit: int
-
-    def _amount(self, amount: int) -> str:
-        name = self.resource.removeprefix("requests.").removeprefix("limits.")
-        return f"{amount / 1000:g}" if name == CPU else format_number(name, amount)
-
-
-class OverResourceQuota(ResourceQuotaRefusal, frozen=True):
-    """The job's pods do not fit in what is left of its namespace's ResourceQuota."""
-
-    numbers_drift: ClassVar[bool] = True
-
-    used: int
-    promised: int
-    """What is kept for the pods that jobs ahead of this one have yet to make."""
-
-    def __str__(self) -> str:
-        kept = f", and {self._amount(self.promised)} kept for jobs ahead" if self.promised else ""
-        return (
-            f"it needs {self._amount(self.needed)} of {self.resource}, and ResourceQuota "
-            f"{self.quota} has {self._amount(self.used)} of {self._amount(self.limit)} in use{kept}"
-        )
-
-
-class NeverInResourceQuota(ResourceQuotaRefusal, frozen=True):
-    """The job alone needs more than its namespace's ResourceQuota allows."""
-
-    def __str__(self) -> str:
-        return (
-            f"it can never fit its namespace: it needs {self._amount(self.needed)} of "
-            f"{self.resource}, and ResourceQuota {self.quota} allows {self._amount(self.limit)}"
-        )
-
-
 class Reserved(Reason, frozen=True):
     """The gang would fit, but the room is reserved for `rival`, a gang ahead of it."""
 
@@ -262,7 +224,7 @@ class Reserved(Reason, frozen=True):
 
     def __str__(self) -> str:
         return (
-            f"it is not its turn: the room that it would fit, on {counted(self.nodes, 'node')}, "
+            f"it is not its turn: the room that it needs, on {counted(self.nodes, 'node')}, "
             f"is reserved for {self.rival}"
         )
 
@@ -308,37 +270,6 @@ class AwaitingExits(Reason, frozen=True):
         return f"room is held for it, and {counted(self.pods, 'pod')} there must exit first"
 
 
-class ObjectMissing(Reason, frozen=True):
-    """The base of the reasons that say that the job names an object which does not exist."""
-
-    @property
-    @abstractmethod
-    def missing_name(self) -> str: ...
-
-    @property
-    @abstractmethod
-    def missing_object(self) -> str:
-        """The object's kind and name, as the subject of a sentence."""
-
-    def __str__(self) -> str:
-        return f"{self.missing_object} does not exist"
-
-
-class QueueMissing(ObjectMissing, frozen=True):
-    """The job names a queue that does not exist."""
-
-    queue: str
-    kind: str = "queue"
-
-    @property
-    def missing_name(self) -> str:
-        return self.queue
-
-    @property
-    def missing_object(self) -> str:
-        return f"its {self.kind} {self.queue}"
-
-
 class QueueBroken(Reason, frozen=True):
     """The gang's queue cannot be used, because of a problem with it or with an ancestor."""
 
@@ -357,16 +288,6 @@ class QueueForbidden(Reason, frozen=True):
 
     def __str__(self) -> str:
         return f"namespace {self.namespace} may not submit to queue {self.queue}"
-
-
-class QueueClosed(Reason, frozen=True):
-    """The gang's queue is on hold or being drained, and so starts no jobs."""
-
-    queue: str
-    state: State
-
-    def __str__(self) -> str:
-        return f"queue {self.queue} is {'on hold' if self.state is State.HOLD else 'being drained'}"
 
 
 class NoFlavor(Reason, frozen=True):
@@ -432,118 +353,6 @@ class PodsMissing(Reason, frozen=True):
         )
 
 
-class OwnerMissing(ObjectMissing, frozen=True):
-    """The object that should declare the gang, such as its PodGroup, does not exist."""
-
-    kind: str
-    name: str
-
-    @property
-    def missing_name(self) -> str:
-        return self.name
-
-    @property
-    def missing_object(self) -> str:
-        return f"its {self.kind} {self.name}"
-
-
-class Gated(Reason, frozen=True):
-    """One of the gang's pods has scheduling gates."""
-
-    pod: str
-    gates: tuple[str, ...]
-
-    def __str__(self) -> str:
-        return f"pod {self.pod} is held by the scheduling gate {', '.join(self.gates)}"
-
-
-class ClaimMissing(ObjectMissing, frozen=True):
-    """A pod names a PersistentVolumeClaim that does not exist."""
-
-    claim: str
-
-    @property
-    def missing_name(self) -> str:
-        return self.claim
-
-    @property
-    def missing_object(self) -> str:
-        return f"the volume claim {self.claim}"
-
-
-class ClaimUnusable(Reason, frozen=True):
-    """A pod's PersistentVolumeClaim exists, but cannot be used as it stands."""
-
-    claim: str
-    problem: str
-
-    def __str__(self) -> str:
-        return f"the volume claim {self.claim} {self.problem}"
-
-
-class Inactive(Reason, frozen=True):
-    """The job is suspended or over, and its controller is about to remove the pods."""
-
-    state: str
-
-    def __str__(self) -> str:
-        return f"it is {self.state}"
-
-
-class Invalid(Reason, frozen=True):
-    """A field of the job cannot be read. `value` is the offending text."""
-
-    subject: str
-    problem: str
-    value: str = ""
-
-    def __str__(self) -> str:
-        return f"{self.subject}: {self.problem}"
-
-
-class Unsupported(Reason, frozen=True):
-    """A hard constraint that Gangline cannot honour, and so must not ignore."""
-
-    subject: str
-    constraint: str
-    """The name of the field or annotation."""
-
-    def __str__(self) -> str:
-        return f"{self.subject} sets {self.constraint}, which Gangline cannot honour"
-
-
-class AwaitingDryRun(Reason, frozen=True):
-    """The API server has yet to say what admission will make of the gang's templates."""
-
-    def __str__(self) -> str:
-        return "the API server is being asked what its pods will be like"
-
-
-class KindUnlisted(Reason, frozen=True):
-    """The API server does not list a kind of object on which the gang depends."""
-
-    kind: str
-    """The kind's plural and group, as kubectl takes them."""
-
-    def __str__(self) -> str:
-        return f"it depends on {self.kind}, which the scheduler cannot list at the moment"
-
-
-class InternalError(Reason, frozen=True):
-    """A fault in Gangline itself. The gang is set aside, so that the fault harms no other."""
-
-    error: str
-    """The error's type. Its message is only logged, since it may name other people's jobs."""
-    subject: str = "it"
-    """The object that could not be handled, if that is not the job itself."""
-
-    def __str__(self) -> str:
-        return (
-            f"Gangline failed on {self.subject} with an internal error ({self.error}), and will "
-            "try again when that changes; the scheduler's log has the details"
-        )
-
-
 class BindRefused(Reason, frozen=True):
     """Preparing or binding a pod failed. The pod is tried again after a pause."""
 
@@ -552,89 +361,3 @@ class BindRefused(Reason, frozen=True):
 
     def __str__(self) -> str:
         return f"pod {self.pod} could not be bound, and will be tried again: {self.message}"
-
-
-class Evicted(Reason, frozen=True):
-    """The pods are stopped to make room for the preemptor, `rival`."""
-
-    rival: str
-    ground: Ground | None = None
-
-    def __str__(self) -> str:
-        ground = f", which {self.ground.phrase}" if self.ground else ""
-        return f"it makes room for {self.rival}{ground}"
-
-
-class Drained(Reason, frozen=True):
-    """The pods are stopped because their node is being drained."""
-
-    node: str
-
-    def __str__(self) -> str:
-        return f"node {self.node} is being drained"
-
-
-class GpuFailed(Reason, frozen=True):
-    """The gang is stopped because a GPU of one of its pods has failed."""
-
-    pod: str
-
-    def __str__(self) -> str:
-        return f"a GPU of pod {self.pod} has failed, so it will wait in line again"
-
-
-class GpusLost(Reason, frozen=True):
-    """A warning that the gang's node has lost a GPU. Kubernetes does not say which pod has it."""
-
-    node: str
-
-    def __str__(self) -> str:
-        return (
-            f"node {self.node} has fewer working GPUs than its pods hold, and one may be this job's"
-        )
-
-
-class Misplaced(Reason, frozen=True):
-    """The gang is stopped because an earlier leader's late bind overbooked a node or a queue."""
-
-    pod: str
-
-    def __str__(self) -> str:
-        return f"an earlier leader bound pod {self.pod} late, into room or quota that others have"
-
-
-class TimeUp(Reason, frozen=True):
-    """The gang is stopped because it has reached its time limit."""
-
-    limit: float
-
-    def __str__(self) -> str:
-        return f"it has reached its time limit of {format_duration(self.limit)}"
-
-
-class Stopping(Reason, frozen=True):
-    """The gang is stopped because it stayed short of pods for `deadline` seconds."""
-
-    placed: int
-    needed: int
-    deadline: float
-
-    def __str__(self) -> str:
-        return (
-            f"it had {self.placed:,} of the {counted(self.needed, 'pod')} it needs for "
-            f"{format_duration(self.deadline)}, so it will wait in line again"
-        )
-
-
-Blocker: TypeAlias = (
-    Invalid | Unsupported | Inactive | Gated | OwnerMissing | ClaimMissing | ClaimUnusable
-) | (
-    QueueMissing
-    | QueueClosed
-    | OverResourceQuota
-    | NeverInResourceQuota
-    | InternalError
-    | KindUnlisted
-    | AwaitingDryRun
-)
-"""The reasons that facts carry, since no amount of room would cure them."""

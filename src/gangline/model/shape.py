@@ -9,7 +9,14 @@ from msgspec.structs import replace
 
 from gangline.model.devices import Claims
 from gangline.model.quantity import GPU, PODS, format_amount
-from gangline.model.selectors import FAILING, NodeSelector, PodSelector, Selector, Toleration
+from gangline.model.selectors import (
+    FAILING,
+    NodeSelector,
+    PodSelector,
+    Requirement,
+    Selector,
+    Toleration,
+)
 
 Resources: TypeAlias = tuple[tuple[str, int], ...]
 """Positive amounts, sorted by resource name."""
@@ -19,7 +26,15 @@ ANY_ADDRESS = "0.0.0.0"
 # The prefix of the labels that the engine itself gives to pods. No real key can begin like this.
 MARK = "@gang/"
 
-_OUTAGES = ("unschedulable", "not-ready", "unreachable")
+_OUTAGES = (
+    "unschedulable",
+    "not-ready",
+    "unreachable",
+    "out-of-service",
+    "network-unavailable",
+    "disk-pressure",
+    "pid-pressure",
+)
 _PASSING = (*(Toleration(f"node.kubernetes.io/{each}") for each in _OUTAGES), Toleration(FAILING))
 
 
@@ -126,9 +141,13 @@ class NodeRules(Struct, frozen=True, cache_hash=True):
     """
     features: tuple[str, ...] = ()
     """What the node must declare that it can do."""
+    offered: Selector = ()
+    """The nodes that the pod's queue may use. Only the engine sets it."""
+    reserved: tuple[tuple[str, Requirement], ...] = ()
+    """Other queues, each with what keeps the pod off its reservation. Only the engine sets it."""
 
     def lasting(self) -> "NodeRules":
-        """A copy of these rules that ignores temporary states: cordons, outages and drains."""
+        """A copy of these rules that ignores temporary states, such as cordons and drains."""
         return _lasting(self)
 
     def among(self, gpu_models: tuple[str, ...]) -> "NodeRules":
@@ -137,7 +156,8 @@ class NodeRules(Struct, frozen=True, cache_hash=True):
 
 @lru_cache(maxsize=4096)
 def _lasting(rules: NodeRules) -> NodeRules:
-    return replace(rules, tolerations=(*rules.tolerations, *_PASSING), gone_by=-math.inf)
+    tolerations = (*rules.tolerations, *_PASSING)
+    return replace(rules, tolerations=tolerations, gone_by=-math.inf, reserved=())
 
 
 class PodTerm(Struct, frozen=True, cache_hash=True):
@@ -184,6 +204,8 @@ class Shape(Struct, frozen=True, cache_hash=True):
     asks: tuple[Ask, ...] = ()
     uncharged: Resources = ()
     """The part of `requests` that takes room on a node, and that no queue counts."""
+    quota_of: "Shape | None" = None
+    """If set, this shape takes no room, and is charged as that one is. Only the engine sets it."""
 
     @property
     def charged(self) -> Resources:
@@ -212,6 +234,12 @@ class Shape(Struct, frozen=True, cache_hash=True):
         parts = [format_amount(*request) for request in ordered if request[0] != PODS]
         named = (str(each) for each in (self.share, self.claims) if each)
         return ", ".join(filter(None, (*named, *parts))) or "no resources"
+
+
+def quota_only(shape: Shape) -> Shape:
+    """A shape that takes this one's quota, and that any node has room for."""
+    anywhere = NodeRules(tolerations=(Toleration(),), gone_by=-math.inf)
+    return intern(Shape((), nodes=anywhere, flavors=shape.flavors, quota_of=shape))
 
 
 def resources(amounts: dict[str, int]) -> Resources:

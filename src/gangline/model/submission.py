@@ -41,6 +41,12 @@ class Submission(Struct, frozen=True):
     """Why the job failed: `OUT_OF_TIME`, or the reason in its operator's condition."""
     grouped: bool = False
     """Whether the job's pods name a pod group, and so belong to that group's gang."""
+    submitter: str = ""
+    """The user that the object or its templates name."""
+    gpus: int = 0
+    """The thousandths of a GPU that its templates ask for, if it is over or suspended."""
+    scheduler: str = ""
+    """The misspelt name that its pods give for their scheduler, so that none will place them."""
 
 
 class SubmissionGone(Struct, frozen=True):

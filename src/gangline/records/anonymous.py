@@ -2,25 +2,37 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from msgspec import Struct
 
 from gangline.model import replace
+from gangline.model.blockers import Gated, Invalid, Unsupported
 from gangline.model.devices import Claims, Device
-from gangline.model.facts import GangKey, Pod, Tenure
+from gangline.model.facts import Gang, GangKey, Pod, Tenure
 from gangline.model.flavors import Flavor
 from gangline.model.policy import DEFAULT_QUEUE
-from gangline.model.reasons import Gated, Invalid, Unsupported
+from gangline.model.predictions import family_of_gang
+from gangline.model.queue_rules import GROUP
 from gangline.model.selectors import CLUSTER_WIDE, NODE_NAME, Operator, Requirement
 from gangline.records.snapshot import Snapshot
+from gangline.records.state import Present
 
 _Rename = Callable[[str, str], str]
 
 # What the names in each field are names of. Any text that is not here, or kept, becomes "name".
 _SORTS = {
-    "node": ("Node.name", "Pod.node", "Device.pool", "Suspicion.node", "ReservedRoom.nodes"),
+    "node": (
+        "Node.name",
+        "Pod.node",
+        "Device.pool",
+        "Suspicion.node",
+        "ReservedRoom.nodes",
+        "ReservedNodes.nodes",
+        "ReservedNodes.replacements",
+        "Place.node",
+    ),
     "team": ("Namespace.name", "Pod.namespace", "Budget.namespace", "Scope.names"),
     "queue": (
         "Queue.name",
@@ -30,13 +42,26 @@ _SORTS = {
         "Reach.within",
         "Tenure.queue",
         "PastUsage.queue",
+        "Move.queue",
         "TimeLimits.queue",
+        "Spent.queue",
+        "ReservedNodes.queue",
         "Submission.queue",
         "QueueMissing.queue",
         "QueueClosed.queue",
+        "UserForbidden.queue",
     ),
     "pod": ("Pod.name",),
-    "role": ("Pod.role", "Role.name", "Late.after", "Locality.roles"),
+    "job": (
+        "Gang.lineage",
+        "Move.lineage",
+        "Dependency.job",
+        "DependencyMissing.job",
+        "DependencyNeverSatisfied.job",
+        "DependencyCycle.jobs",
+    ),
+    "family": ("Gang.family", "Lookalikes.family"),
+    "role": ("Pod.role", "Role.name", "Late.after", "Locality.roles", "Bundle.role", "Place.role"),
     "key": ("Taint.key", "Toleration.key", "PodTerm.key", "Spread.key", "Locality.key"),
     "value": ("Taint.value", "Toleration.value"),
 }
@@ -48,11 +73,15 @@ _KEPT = {
     "Node.allocatable",
     "Node.gpu_model",
     "Node.slices",
+    "Node.unhealthy",
+    "Node.mig_profile",
     "Node.implied",
     "Node.features",
     "NodeRules.features",
     "Device.serves",
     "Shape.requests",
+    "Place.requests",
+    "Move.awaited",
     "Shape.ports",
     "Shape.asks",
     "Shape.uncharged",
@@ -65,8 +94,15 @@ _KEPT = {
     "Queue.borrowing_limit",
     "Queue.lending_limit",
     "PastUsage.amounts",
+    "UserLimits.cap",
+    "AdvanceReservation.gpu_model",
     "FlavorGroup.resources",
     "Flavor.name",
+    "Menu.ignored",
+    "Menu.replaced",
+    "Conversion.input",
+    "Conversion.output",
+    "Conversion.times",
     "Tenure.flavors",
     "Device.driver",
     "Device.name",
@@ -89,6 +125,7 @@ _WITHHELD = "(withheld)"
 
 
 def anonymised(snapshot: Snapshot) -> Snapshot:
+    snapshot = replace(snapshot, records=[*_with_preemptors_named(snapshot.records)])
     seen: defaultdict[str, set[str]] = defaultdict(set)
 
     def note(sort: str, name: str) -> str:
@@ -101,6 +138,17 @@ def anonymised(snapshot: Snapshot) -> Snapshot:
     aliases["job"] = {name: f"job{alias}" for name, alias in _aliases("", seen["job"]).items()}
     renamed: Snapshot = _Walk(lambda sort, name: aliases[sort][name], numbers).value(snapshot)
     return renamed
+
+
+def _with_preemptors_named(records: list[Present]) -> Iterator[Present]:
+    """A digest would match no gang once those are renamed, so it becomes the gang's name."""
+    names = {each.key.digest: str(each.key) for each in records if isinstance(each, Gang)}
+    for each in records:
+        if isinstance(each, Pod) and each.tenure.evicted_for in names:
+            tenure = replace(each.tenure, evicted_for=names[each.tenure.evicted_for])
+            yield replace(each, tenure=tenure)
+        else:
+            yield each
 
 
 def _aliases(sort: str, names: set[str]) -> dict[str, str]:
@@ -126,6 +174,8 @@ class _Walk:
             return value
         if field.endswith((".labels", ".submitter")) and not field.startswith("PodSelector"):
             return self._submitter(value) if isinstance(value, str) else self._labels(value)
+        if field == "Queue.per_user":
+            return {self._submitter(name): self.value(each) for name, each in value.items()}
         match value:
             case GangKey(namespace, name):
                 return value._replace(
@@ -166,6 +216,8 @@ class _Walk:
                 return Unsupported("it", f"a constraint {_WITHHELD}")
             case Gated():
                 return Gated(self._name("pod", value.pod), (_WITHHELD,))
+            case Gang(family=None):  # Its new name would tell nothing of its family.
+                value = replace(value, family=family_of_gang(value))
         kind = type(value).__name__
         fields = {n: self.value(getattr(value, n), f"{kind}.{n}") for n in value.__struct_fields__}
         if isinstance(value, Tenure) and value.evicted_for:
@@ -191,6 +243,8 @@ class _Walk:
         )
 
     def _submitter(self, name: str) -> str:
+        if name.startswith(GROUP):
+            return GROUP + self._name("name", name.removeprefix(GROUP))
         return "/".join(self._name("team", part) for part in name.split("/"))
 
     def _name(self, sort: str, name: str) -> str:

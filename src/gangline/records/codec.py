@@ -90,7 +90,7 @@ def check_format(data: bytes | str, name: str, newest: int) -> None:
 
 def plain(value: Any) -> Any:
     """The value as built-in types, without the fields that have their defaults."""
-    if value is None or isinstance(value, str | int):
+    if value is None or isinstance(value, str | int | bytes):
         return value
     if isinstance(value, float):
         return value if math.isfinite(value) else str(value)

@@ -16,6 +16,8 @@ from typing import NamedTuple
 
 from gangline.errors import InputError
 from gangline.model import replace
+from gangline.model.predictions import Accuracy
+from gangline.model.quantity import LAST_MOMENT
 from gangline.records import codec
 from gangline.records.snapshot import Snapshot, Stored, heading
 from gangline.records.state import Record, State
@@ -52,7 +54,9 @@ def first_line(snapshot: Snapshot, *, follows_on: bool) -> bytes:
     return codec.encode(stamp | heading(snapshot) | records) + b"\n"
 
 
-def next_line(at: float, changes: Sequence[Record]) -> bytes:
+def next_line(at: float, changes: Sequence[Record] | Accuracy) -> bytes:
+    if isinstance(changes, Accuracy):
+        return codec.encode({"at": at, "accuracy": changes}) + b"\n"
     return codec.encode({"at": at, "records": codec.labelled(changes)}) + b"\n"
 
 
@@ -80,12 +84,17 @@ class History:
         self.first = self.latest = Snapshot(0.0, [])
         """The snapshots with which the first and the last of the files read so far began."""
         self.state = State()
+        self.accuracy = Accuracy()
+        """The score of the start estimates as of the last step."""
 
-    def steps(self) -> Iterator[Step]:
-        """Each step in order of time. The first one's changes are the whole cluster."""
+    def steps(self, since: float | None = None) -> Iterator[Step]:
+        """Each step in order of time. The first one's changes are the whole cluster.
+
+        With `since`, the files that only lead up to that time are left unread.
+        """
         self.state = State()
         last = None
-        for path in self._files:
+        for path in self._files[self._file_at(since or 0) :]:
             for number, stored in self._read(path):
                 at = max(stored.at, last or 0)  # A clock may be set back.
                 try:
@@ -120,7 +129,18 @@ class History:
             raise InputError(f"{self.path} has nothing between {last:%Y-%m-%d %H:%M:%S} and then")
         return replace(found, records=list(state))
 
+    def _file_at(self, time: float) -> int:
+        """The index of the last file but one that began before this time, or else 0.
+
+        The one to spare tells of a gap before the next, and stands in for it if that is damaged.
+        """
+        name = file_name(min(max(0, time), LAST_MOMENT))
+        return max(0, sum(path.name < name for path in self._files) - 2)
+
     def _take_in(self, stored: Stored, *, is_first: bool) -> list[Record]:
+        self.accuracy = (
+            stored.memory.accuracy if stored.memory else stored.accuracy or self.accuracy
+        )
         if not isinstance(stored, _First):
             return self.state.apply(codec.decode_records(stored.records))
         self.latest = stored.snapshot()

@@ -7,6 +7,7 @@ from msgspec import Struct
 from gangline.errors import InputError
 from gangline.inputs.text import read_text
 from gangline.model.memory import Memory
+from gangline.model.predictions import Accuracy
 from gangline.model.quantity import name_accelerators
 from gangline.records import codec
 from gangline.records.settings import Settings
@@ -35,11 +36,13 @@ class Stored(Struct):
     settings: Settings = Settings()
     memory: Memory | None = None
     foreign: bool = False
+    accuracy: Accuracy | None = None
+    """In a line of history: the score of the start estimates, if that has changed."""
 
     def __post_init__(self) -> None:
         if not is_moment(self.at):
             raise InputError("it is damaged: its time is impossible")
-        for part in (self.memory, self.settings.policy, *self.settings.growable):
+        for part in (self.memory, self.accuracy, self.settings.policy, *self.settings.growable):
             check(part)
 
     def snapshot(self) -> Snapshot:

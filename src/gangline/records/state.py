@@ -1,19 +1,20 @@
 """The latest record about each thing in a cluster."""
 
-from collections.abc import Hashable, Iterable, Iterator
-from typing import Any, TypeAlias, cast
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from typing import Any, TypeAlias, TypeVar, cast
 
 from gangline.model import facts
 from gangline.model.policy import Queue
 from gangline.model.submission import Submission, SubmissionGone
 
-Present: TypeAlias = (
-    facts.Node | facts.Namespace | Queue | facts.Budget | facts.Pod | facts.Gang | Submission
+Present: TypeAlias = (facts.Node | facts.Namespace | Queue | facts.Budget) | (
+    facts.Pod | facts.Gang | facts.GpusIdle | Submission
 )
 Gone: TypeAlias = (facts.NodeGone | facts.NamespaceGone | facts.QueueGone | facts.BudgetGone) | (
-    facts.PodGone | facts.GangGone | SubmissionGone
+    facts.PodGone | facts.GangGone | facts.GpusIdle | SubmissionGone
 )
 Record: TypeAlias = Present | Gone
+_Present = TypeVar("_Present", bound=Present)
 
 _ABOUT: tuple[tuple[type[Present], type[Gone]], ...] = (
     (facts.Node, facts.NodeGone),
@@ -22,9 +23,10 @@ _ABOUT: tuple[tuple[type[Present], type[Gone]], ...] = (
     (facts.Budget, facts.BudgetGone),
     (facts.Pod, facts.PodGone),
     (facts.Gang, facts.GangGone),
+    (facts.GpusIdle, facts.GpusIdle),  # With no time, it says that the gang is idle no longer.
     (Submission, SubmissionGone),
 )
-KINDS = tuple(kind for pair in _ABOUT for kind in pair)
+KINDS = tuple(dict.fromkeys(kind for pair in _ABOUT for kind in pair))
 _PRESENT: dict[type, type[Present]] = {kind: pair[0] for pair in _ABOUT for kind in pair}
 _GONE = dict(_ABOUT)
 
@@ -40,8 +42,9 @@ class State:
         for latest in self._latest.values():
             yield from latest.values()
 
-    def submissions(self) -> list[Submission]:
-        return [each for each in self._latest[Submission].values() if isinstance(each, Submission)]
+    def of_kind(self, kind: type[_Present]) -> Mapping[Any, _Present]:
+        """The records of one kind, by name, UID or key."""
+        return cast("Mapping[Any, _Present]", self._latest[kind])
 
     def apply(self, records: Iterable[Record]) -> list[Record]:
         """Take in the records, and return those that changed something."""
@@ -50,7 +53,8 @@ class State:
             kind, subject = _PRESENT[type(record)], _subject(record)
             latest = self._latest[kind]
             old = latest.get(subject)
-            if isinstance(record, kind):
+            is_busy = isinstance(record, facts.GpusIdle) and record.since is None
+            if isinstance(record, kind) and not is_busy:
                 latest[subject] = record
             elif old:
                 del latest[subject]
@@ -86,6 +90,8 @@ def _subject(record: Record) -> Hashable:
             return record.uid
         case facts.Gang() | facts.GangGone() | Submission() | SubmissionGone():
             return record.key
+        case facts.GpusIdle():
+            return record.gang
         case facts.Budget() | facts.BudgetGone():
             return record.namespace, record.name
         case _:

@@ -4,11 +4,14 @@ import math
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
+from msgspec.structs import astuple
+
 from gangline.dialects.dra.selectors import Selectors, compiled
 from gangline.errors import InputError
-from gangline.model.facts import MAX_GANG_PODS, Gang, GrowablePool, Node, Pod, Tenure
+from gangline.model.facts import MAX_GANG_PODS, Gang, GpusIdle, GrowablePool, Node, Pod, Tenure
 from gangline.model.memory import Memory
 from gangline.model.policy import Policy, Queue
+from gangline.model.predictions import Accuracy
 from gangline.model.quantity import LAST_MOMENT, MAX_AMOUNT, MAX_SECONDS
 from gangline.model.shape import Shape
 from gangline.model.submission import Submission
@@ -42,10 +45,14 @@ def _tests(value: object) -> Iterator[tuple[str, bool]]:
             yield "role", all(_is_shape(each.shape) and _is_tenure(each.tenure) for each in late)
             yield "priority", abs(value.priority) <= _MOST_PRIORITY
             yield "time", is_moment(value.created) and _are_spans(terms.time_limit, terms.deadline)
+            yield "begin", not value.begin or is_moment(value.begin.seconds)
+            yield "waiting time", _are_spans(value.waiting_time)
             yield "patience", not value.patience or _are_spans(value.patience.seconds)
+            yield "deadline", _are_spans(value.repair_deadline)
             yield "floor", _within(dict(value.floor).values(), MAX_AMOUNT)
         case Node():
             yield "amount", _within((*value.allocatable.values(), value.gpu_mib), MAX_AMOUNT)
+            yield "amount", _within((*dict(value.unhealthy).values(), value.cards), MAX_AMOUNT)
             yield "time", value.closes == math.inf or is_moment(value.closes)
             yield "slice", _within((milli - 1 for _, milli in value.slices), 999)
             yield "device", _within((each.milli for each in value.devices), 1000)
@@ -57,7 +64,16 @@ def _tests(value: object) -> Iterator[tuple[str, bool]]:
             yield "amount", all(_within(each.values(), math.inf) for each in bounds)
             yield "weight", 1 <= value.weight < 2**62
             limits = value.default_time_limit, value.max_time_limit, value.min_run_time
-            yield "time", _are_spans(*limits)
+            yield "time", _are_spans(*limits, value.idle.after if value.idle else None)
+            users = value.per_user.values()
+            yield "amount", all(_within(each.cap.values(), math.inf) for each in users)
+            budgets = filter(None, (value.budget, *(each.budget for each in users)))
+            yield "budget", _within((each.gpu_hours for each in budgets), math.inf)
+            for each in value.reservations:
+                yield "time", is_moment(each.start, each.end)
+                yield "amount", 1 <= each.gpus < 2**31
+        case GpusIdle():
+            yield "time", is_moment(value.since)
         case Submission():
             yield "time", is_moment(value.created, value.ended)
         case Policy():
@@ -71,7 +87,25 @@ def _tests(value: object) -> Iterator[tuple[str, bool]]:
             )
             damaged = (each.damaged_since for each in value.short_runs)
             yield "time", is_moment(*damaged, *(each.last for each in value.preemptors))
+            for move in filter(None, (each.move for each in value.moved)):
+                yield "time", is_moment(move.deadline)
+                yield "shape", all(_is_shape(Shape(p.requests, p.share)) for p in move.places)
+                yield "number", all(_within((p.claimed, *p.cards), 10**9) for p in move.places)
             yield "usage", all(_within(each.amounts.values(), 1e30) for each in value.usage)
+            yield "usage", _within((each.gpu_hours for each in value.spent), 1e30)
+            yield "time", is_moment(*(each.spent_at for each in value.spent))
+            for expected in value.expectations:
+                seconds = expected.typical, expected.likely or 1
+                yield "expectation", _within(seconds, 1e30) and _are_spans(expected.limit)
+            for told in value.predictions:
+                times = told.made, told.start, told.earliest, told.latest, told.started or 0
+                yield (
+                    "prediction",
+                    _within(times, 1e30) and (not told.doubt or 1 <= told.doubt < 1e3),
+                )
+            yield from _tests(value.accuracy)
+        case Accuracy():
+            yield "count", _within(astuple(value), 2**62)
 
 
 @lru_cache(maxsize=4096)

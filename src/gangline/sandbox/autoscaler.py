@@ -8,16 +8,8 @@ from collections.abc import Sequence
 import msgspec
 
 from gangline.dialects.core.nodes import read_node
-from gangline.dialects.core.objects import (
-    NAMESPACE,
-    NODE,
-    POD,
-    Json,
-    NodeObject,
-    Object,
-    PodObject,
-    find_condition,
-)
+from gangline.dialects.core.objects import NAMESPACE, NODE, Json, NodeObject, Object, find_condition
+from gangline.dialects.core.pod_objects import POD, PodObject
 from gangline.inputs.cluster import GrowingPool
 from gangline.kube.client import ApiError, Client
 from gangline.sandbox import statuses

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from gangline.dialects.core import keys
-from gangline.dialects.core.objects import Container, PodObject
+from gangline.dialects.core.pod_objects import Container, PodObject
 from gangline.dialects.core.store import Name
 from gangline.dialects.dra.claims import claim_names, devices_of
 from gangline.dialects.dra.objects import ClaimObject

@@ -76,10 +76,20 @@ class Children:
             self._running.popitem()[1].wait()
 
 
-def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind((LOOPBACK, 0))
-        return int(probe.getsockname()[1])
+def reserve_port() -> int:
+    """A loopback port for a child to listen on, which is kept for it until this process ends.
+
+    A port that was only found free could go to another program before the child binds it, or
+    while the child restarts. Linux hands out no port that a socket is bound to, and still lets a
+    server ask for it by number if both set `SO_REUSEADDR`. Other systems refuse that.
+    """
+    with socket.socket() as holder:
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind((LOOPBACK, 0))
+        port = int(holder.getsockname()[1])
+        if sys.platform == "linux":
+            holder.detach()
+        return port
 
 
 def _die_with_parent() -> Callable[[], object] | None:

@@ -13,7 +13,7 @@ from gangline.inputs.platforms import Platform
 from gangline.kube.addresses import LOOPBACK
 from gangline.kube.certificates import Authority, Pair, key_bytes, new_key
 from gangline.kube.client import ApiError, Client
-from gangline.sandbox.children import Children, free_port
+from gangline.sandbox.children import Children, reserve_port
 from gangline.sandbox.folder import Folder, write_private
 
 _NAME = "gangline-sandbox"
@@ -29,6 +29,7 @@ _CONTROLLERS = (
     "daemonset",
     "deployment",
     "disruption",
+    "endpoints",
     "endpointslice",
     "ephemeral-volume",
     "garbage-collector",
@@ -39,6 +40,7 @@ _CONTROLLERS = (
     "persistentvolumeclaim-protection",
     "pod-garbage-collector",
     "replicaset",
+    "replicationcontroller",
     "resourceclaim",
     "resourcequota",
     "root-ca-certificate-publisher",
@@ -51,7 +53,7 @@ _CONTROLLERS = (
 def write_credentials(folder: Folder) -> tuple[str, int]:
     """Write the certificates, keys and kubeconfig, and return the API server's URL and port."""
     authority = Authority(_NAME)
-    port = free_port()
+    port = reserve_port()
     server, admin = authority.server(LOOPBACK, "localhost"), authority.administrator()
     token = secrets.token_urlsafe()  # A certificate cannot be shown to `serve`.
     files = {

@@ -1,30 +1,34 @@
 """DCGM's metrics for the fake cards."""
 
+import math
 import random
 import re
+import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 from aiohttp import web
 from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from gangline.dialects.fake.activity import idle_after, utilisation
 from gangline.dialects.fake.gpus import FakeGpus, Unit
-from gangline.errors import GanglineError
+from gangline.dialects.pods.uptime import up_since
+from gangline.errors import GanglineError, InputError
 from gangline.kube.addresses import LOOPBACK
 from gangline.sandbox.cards import Use
 
 _Usage = Callable[[], Iterable[tuple[FakeGpus, list[Use]]]]
 
-_UTILISATION = "run.ai/simulated-gpu-utilization"
 _FALLEN_OFF_THE_BUS = 79
 _METRICS = {
     "DCGM_FI_DEV_GPU_UTIL": "Fake: the percentage of the time in use.",
     "DCGM_FI_DEV_FB_USED": "Fake: the MiB in use.",
     "DCGM_FI_DEV_FB_FREE": "Fake: the MiB that are free.",
     "DCGM_FI_DEV_XID_ERRORS": "Fake: the last error, or 0.",
+    "DCGM_FI_PROF_GR_ENGINE_ACTIVE": "Fake: the part of the time in use, from 0 to 1.",
 }
 
 
@@ -66,7 +70,7 @@ class _Dcgm(Collector):
         return families
 
 
-def _series(gpus: FakeGpus, uses: list[Use]) -> Iterator[tuple[dict[str, str], tuple[int, ...]]]:
+def _series(gpus: FakeGpus, uses: list[Use]) -> Iterator[tuple[dict[str, str], tuple[float, ...]]]:
     """A node's series, as labels and values: one for each container on a card, or on none.
 
     All of a card's series have the whole card's values.
@@ -85,18 +89,19 @@ def _series(gpus: FakeGpus, uses: list[Use]) -> Iterator[tuple[dict[str, str], t
         busy = sum(map(_utilisation, {use.pod.metadata.uid: use for use in own}.values()))
         used = round(mib * min(1, sum(use.part for use in own)))
         xid = _FALLEN_OFF_THE_BUS if card in gpus.failed else 0
-        values = min(100, busy), used, mib - used, xid
+        values = min(100, busy), used, mib - used, xid, min(100, busy) / 100
         users = {(u.pod.metadata.namespace, u.pod.metadata.name, u.container) for u in own}
         for user in sorted(users) or [("", "", "")]:
             yield labels | dict(zip(("namespace", "pod", "container"), user, strict=True)), values
 
 
 def _utilisation(use: Use) -> int:
-    """The percentage in the pod's annotation: `40`, or `10-30` for a number from 10 to 29."""
-    if use.pod.status.phase != "Running":
+    """The percentage at which the pod works now."""
+    pod = use.pod
+    if pod.status.phase != "Running":
         return 0
-    text = use.pod.metadata.annotations.get(_UTILISATION, "")
-    if not (bounds := re.fullmatch(r"\s*([0-9]{1,3})(?:\s*-\s*([0-9]{1,3}))?\s*", text)):
-        return 100
-    least = int(bounds[1])
-    return random.randrange(least, max(int(bounds[2] or 0), least + 1))
+    with suppress(InputError):  # A pod with an unreadable annotation stays busy.
+        after = idle_after(pod.metadata.annotations)
+        if after < math.inf and time.time() >= up_since(pod) + after:
+            return 0
+    return random.choice(utilisation(pod.metadata.annotations))

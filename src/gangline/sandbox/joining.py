@@ -90,7 +90,7 @@ async def _add(client: Client, present: list[NodeObject], nodes: list[Json], own
     for old in filter(None, map(known.get, names)):
         if old.metadata.labels.get(keys.FAKE) != "true" or is_kwoks(old):
             raise GanglineError(
-                f"the cluster has a node {old.metadata.name}; name the pool otherwise"
+                f"the cluster already has a node {old.metadata.name}; rename the pool"
             )
     for name, node in zip(names, nodes, strict=True):
         if name not in known:

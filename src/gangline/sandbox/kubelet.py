@@ -7,7 +7,6 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from functools import partial
 from http import HTTPStatus
 from ipaddress import IPv4Address
 from itertools import count
@@ -15,11 +14,12 @@ from typing import Any, Generic, TypeVar
 
 from gangline.dialects.core import keys
 from gangline.dialects.core.nodes import read_node
-from gangline.dialects.core.objects import NODE, POD, Json, NodeObject, PodObject
+from gangline.dialects.core.objects import NODE, Json, NodeObject, parse_timestamp
+from gangline.dialects.core.pod_objects import POD, PodObject
 from gangline.dialects.core.store import Name
 from gangline.dialects.dra.objects import RESOURCE_CLAIM, ClaimObject
 from gangline.dialects.fake.gpus import FakeGpus
-from gangline.dialects.fake.pods import Lifetime, lifetime
+from gangline.dialects.fake.pods import lifetime
 from gangline.dialects.pods.pod import read_pod
 from gangline.errors import InputError
 from gangline.kube.client import APPLY_PATCH, STRATEGIC_PATCH, ApiError, Client
@@ -29,6 +29,7 @@ from gangline.model.shape import Shape
 from gangline.sandbox import statuses
 from gangline.sandbox.admission import refusal
 from gangline.sandbox.cards import Cards, Use
+from gangline.sandbox.course import INSTANT, Moment, Pace, Stint, moment_of
 from gangline.sandbox.hardware import corrections, has_failed
 
 log = logging.getLogger(__name__)
@@ -38,7 +39,6 @@ _Item = TypeVar("_Item")
 _KWOK_NODE = "kwok.x-k8s.io/node"
 _KWOK_GROUP = "cluster-autoscaler.kwok.nodegroup/name"
 _WRITERS = 16
-_KILLED = 143
 _POD_NETWORK = IPv4Address("10.128.0.1")
 
 
@@ -48,10 +48,15 @@ class FakePod:
 
     item: PodObject
     started: float | None = None
+    """When it was admitted."""
+    address: str = ""
+    moment: Moment | None = None
+    """Its state as last written."""
     outcome: str = ""
     """How the pod ended, in words. Empty until it has."""
     ended: asyncio.Event = field(default_factory=asyncio.Event)
-    deleting: bool = False
+    told_to_stop: float | None = None
+    is_removed: bool = False
     timer: asyncio.TimerHandle | None = None
     writing: asyncio.Lock = field(default_factory=asyncio.Lock)
 
@@ -67,9 +72,12 @@ def is_fake(node: NodeObject) -> bool:
 class Kubelet:
     """Admits, starts and ends the pods of fake nodes, by writing their status."""
 
-    def __init__(self, client: Client, runs: Callable[[NodeObject], bool] = is_fake) -> None:
+    def __init__(
+        self, client: Client, runs: Callable[[NodeObject], bool] = is_fake, pace: Pace = INSTANT
+    ) -> None:
         """`runs` picks the nodes to play. The cards of KWOK's nodes are followed in any case."""
         self._runs = runs
+        self._pace = pace
         self._cards: dict[str, Cards] = {}
         self._claims: dict[Name, ClaimObject] = {}
         self._down: set[str] = set()
@@ -167,6 +175,7 @@ class Kubelet:
 
     def _pod_deleted(self, identity: Identity) -> None:
         if pod := self.pods.pop((identity.namespace, identity.name), None):
+            pod.is_removed = True
             self._finish(pod, "deleted", None)
 
     def _step(self, pod: FakePod) -> None:
@@ -177,17 +186,17 @@ class Kubelet:
         if item.status.phase in ("Succeeded", "Failed"):
             self._finish(pod, item.status.phase.lower(), None)
         if item.metadata.deletion_timestamp:
-            self._delete(pod)
+            self._stop(pod, now)
         elif not pod.outcome:
             try:
-                plan = lifetime(item)
+                lifetime(item)
             except InputError as error:
                 self._finish(
                     pod, "rejected", statuses.rejected("InvalidFakeAnnotation", str(error))
                 )
                 return
             if pod.started or self._admit(pod, node, now):
-                self._set_timer(pod, plan, now)
+                self._advance(pod, now)
 
     def _admit(self, pod: FakePod, node: Node, now: float) -> bool:
         shape = read_pod(pod.item).shape
@@ -197,33 +206,56 @@ class Kubelet:
             return False
         admitted[pod] = shape
         pod.started = now
-        address = str(_POD_NETWORK + next(self._addresses) % 2**22)
-        self._write_status(pod, statuses.running(pod.item, now, address))
+        pod.address = str(_POD_NETWORK + next(self._addresses) % 2**22)
         return True
 
-    def _set_timer(self, pod: FakePod, plan: Lifetime, now: float) -> None:
-        """Time the pod's end, again at each change so that a running pod can be told to fail."""
+    def _advance(self, pod: FakePod, now: float) -> None:
+        """Show the pod's state, and time the next. A change to the pod may bring that forward."""
         assert pod.started
+        moment, change = moment_of(pod.item, pod.started, now, self._pace)
+        self._show(pod, moment, now)
+        self._set_timer(pod, change, lambda: self._advance(pod, max(change, time.time())))
+
+    def _set_timer(self, pod: FakePod, when: float, action: Callable[[], None]) -> None:
         if pod.timer:
             pod.timer.cancel()
-        seconds, end = plan.seconds, partial(self._exit, pod, plan.exit_code)
-        if (deadline := pod.item.spec.active_deadline_seconds) and deadline < seconds:
-            seconds, end = deadline, partial(self._exit, pod, _KILLED, "DeadlineExceeded")
-        if seconds < math.inf:
-            pod.timer = asyncio.get_running_loop().call_later(pod.started + seconds - now, end)
+        if when < math.inf:
+            pod.timer = asyncio.get_running_loop().call_later(when - time.time(), action)
 
-    def _exit(self, pod: FakePod, exit_code: int, reason: str = "") -> None:
-        now = time.time()
-        status = statuses.ended(pod.item, pod.started or now, now, exit_code, reason)
-        self._finish(pod, f"exited with code {exit_code}", status)
-
-    def _delete(self, pod: FakePod) -> None:
-        meta = pod.item.metadata
-        if pod.deleting:
+    def _show(self, pod: FakePod, moment: Moment, now: float) -> None:
+        if pod.outcome or moment == pod.moment:
             return
-        pod.deleting = True
-        if meta.job:  # The Job controller waits for a last phase.
-            self._exit(pod, _KILLED)
+        pod.moment = moment
+        status = statuses.of_pod(pod.item, moment, pod.started or now, now, pod.address)
+        if moment.is_over:
+            self._finish(pod, f"exited with code {moment.exit_code}", status)
+        else:
+            self._write_status(pod, status)
+
+    def _exit(self, pod: FakePod, exit_code: int | None = None, reason: str = "") -> None:
+        now, spec = time.time(), pod.item.spec
+        inits, mains = ((Stint(),) * len(each) for each in (spec.init_containers, spec.containers))
+        moment = pod.moment or Moment("Pending", inits, mains)
+        self._show(pod, moment.stopped(now, exit_code, reason), now)
+
+    def _stop(self, pod: FakePod, now: float) -> None:
+        """Remove a deleted pod once its containers have stopped, or its grace period is over."""
+        pod.told_to_stop = pod.told_to_stop or now
+        seconds = pod.moment.seconds_to_stop(self._pace) if pod.moment and not pod.outcome else 0
+        deadline = parse_timestamp(pod.item.metadata.deletion_timestamp) or math.inf
+        if (when := min(pod.told_to_stop + seconds, deadline)) <= now:
+            self._remove(pod)
+        else:
+            self._set_timer(pod, when, lambda: self._remove(pod))
+
+    def _remove(self, pod: FakePod) -> None:
+        meta = pod.item.metadata
+        if pod.is_removed:
+            return
+        pod.is_removed = True
+        # An instant kubelet saves this write, unless the Job controller waits for a last phase.
+        if meta.job or self._pace != INSTANT:
+            self._exit(pod)
         self._finish(pod, "deleted", None)
         options = {"gracePeriodSeconds": 0, "preconditions": {"uid": meta.uid}}
         self._write(pod, "DELETE", POD.path(meta.namespace, meta.name), options)

@@ -10,10 +10,11 @@ from pathlib import Path
 import msgspec
 import psutil
 
+from gangline.dialects.core.nodes import read_node
 from gangline.dialects.core.objects import Json, NodeObject
-from gangline.dialects.fake.gpus import FakeGpus
 from gangline.errors import GanglineError
 from gangline.inputs.cluster import GrowingPool
+from gangline.model.cards import cards_on
 from gangline.sandbox.folder import Folder, Process, Record
 
 READY = "ready"
@@ -31,6 +32,14 @@ class Plan(msgspec.Struct):
     growing: list[GrowingPool] = []
     like: str = ""
     """The name of the platform whose admission it has, if any."""
+    instant: bool = True
+    """Whether pods start and stop in no time."""
+    moved_over: bool = False
+    """Whether it has Volcano's first queues, and Volcano's and Kueue's defaults and limits."""
+    crds: list[Json] = []
+    """CRDs to install, in the place of any of ours that have their names."""
+    manifests: list[str] = []
+    """The absolute paths of files and folders to apply before the scheduler starts."""
 
 
 @contextmanager
@@ -39,9 +48,11 @@ def sandbox(
 ) -> Iterator[Record]:
     """Run a sandbox for the block or, with `detach`, until `down`."""
     if running(folder):
-        raise GanglineError(f"a sandbox runs in {folder.path} already; stop it with `sandbox down`")
+        raise GanglineError(
+            f"a sandbox runs in {folder.path} already; stop it with `gangline sandbox down`"
+        )
     down(folder)  # A crash or a reboot may have left files and processes.
-    gpus = sum(FakeGpus.of(msgspec.convert(node, NodeObject)).cards for node in plan.nodes)
+    gpus = sum(cards_on(read_node(msgspec.convert(node, NodeObject))).total for node in plan.nodes)
     record = Record(str(binaries), len(plan.nodes), gpus, like=plan.like or None)
     record.pools = {pool.name: (pool.least, len(pool.nodes)) for pool in plan.growing}
     folder.create(record)

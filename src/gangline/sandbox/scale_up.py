@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from gangline.dialects.core import constraints
-from gangline.dialects.core.objects import PodObject
+from gangline.dialects.core.pod_objects import PodObject
 from gangline.dialects.core.requests import host_ports, pod_requests, rough_requests
 from gangline.errors import InputError
 from gangline.model.facts import Node

@@ -3,9 +3,11 @@
 import time
 
 from gangline import __version__
-from gangline.dialects.core.objects import Container, Json, PodObject, timestamp
+from gangline.dialects.core.objects import Json, timestamp
+from gangline.dialects.core.pod_objects import Container, PodObject
 from gangline.dialects.core.requests import is_sidecar
 from gangline.kube.addresses import LOOPBACK
+from gangline.sandbox.course import Moment, Stint
 
 
 def node_ready(log_port: int, now: float) -> Json:
@@ -30,53 +32,58 @@ def readiness(is_ready: bool, now: float) -> Json:
     return _condition("Ready", is_ready, now) | details
 
 
-def running(pod: PodObject, started: float, address: str) -> Json:
-    state = {"running": {"startedAt": timestamp(started)}}
-    addresses = {"hostIP": LOOPBACK, "podIP": LOOPBACK if pod.spec.host_network else address}
-    return {"phase": "Running", **addresses, **_containers(pod, state, started, started)}
-
-
-def ended(pod: PodObject, started: float, now: float, exit_code: int, reason: str = "") -> Json:
-    state = _terminated(exit_code, started, now)
-    status = {"phase": "Failed" if exit_code else "Succeeded"} | _containers(
-        pod, state, started, now
-    )
-    return status | {"reason": reason} if reason else status
+def of_pod(pod: PodObject, moment: Moment, admitted: float, now: float, address: str) -> Json:
+    inits = list(zip(pod.spec.init_containers, moment.inits, strict=True))
+    mains = list(zip(pod.spec.containers, moment.mains, strict=True))
+    starts = [each.began for each in moment.mains if each.began is not None]
+    is_ready = all(each.is_running for each in moment.mains)
+    waiting = "PodInitializing" if inits else "ContainerCreating"
+    status = {
+        "phase": moment.phase,
+        "startTime": timestamp(admitted),
+        "hostIP": LOOPBACK,
+        "conditions": [
+            _condition("Initialized", bool(starts) or not inits, admitted),
+            *(_condition(kind, is_ready, now) for kind in ("ContainersReady", "Ready")),
+        ],
+        "containerStatuses": [_container(*each, waiting) for each in mains],
+        "initContainerStatuses": [
+            _container(each, stint, waiting) | ({} if is_sidecar(each) else _done(stint))
+            for each, stint in inits
+        ],
+    }
+    if starts or any(each.began for each in moment.inits):
+        status["podIP"] = LOOPBACK if pod.spec.host_network else address
+    return status | {"reason": moment.reason} if moment.reason else status
 
 
 def rejected(reason: str, message: str) -> Json:
     return {"phase": "Failed", "reason": reason, "message": f"Pod was rejected: {message}"}
 
 
-def _containers(pod: PodObject, state: Json, started: float, now: float) -> Json:
-    live = "running" in state
-    initialised = _terminated(0, started, started)
-    return {
-        "startTime": timestamp(started),
-        "conditions": [
-            _condition("Initialized", True, started),
-            *(_condition(kind, live, now) for kind in ("ContainersReady", "Ready")),
-        ],
-        "containerStatuses": [_container(each, state) for each in pod.spec.containers],
-        "initContainerStatuses": [
-            _container(each, state if is_sidecar(each) else initialised)
-            for each in pod.spec.init_containers
-        ],
-    }
-
-
-def _container(container: Container, state: Json) -> Json:
-    live = "running" in state
-    return {
+def _container(container: Container, stint: Stint, waiting: str) -> Json:
+    status = {
         "name": container.name,
         "image": container.image,
         "imageID": "",
-        "containerID": f"fake://{container.name}",
-        "state": state,
-        "ready": live,
-        "started": live,
-        "restartCount": 0,
+        "ready": stint.is_running,
+        "started": stint.is_running,
+        "restartCount": stint.restarts,
     }
+    if stint.began is None:
+        return status | {"state": {"waiting": {"reason": waiting}}}
+    status["containerID"] = f"fake://{container.name}"
+    if stint.ended is None:
+        return status | {"state": {"running": {"startedAt": timestamp(stint.began)}}}
+    ended = _terminated(stint.exit_code, stint.began, stint.ended)
+    if stint.will_restart:
+        return status | {"state": {"waiting": {"reason": "CrashLoopBackOff"}}, "lastState": ended}
+    return status | {"state": ended}
+
+
+def _done(stint: Stint) -> Json:
+    """An init container is ready once it has succeeded."""
+    return {"ready": stint.is_over and not stint.exit_code}
 
 
 def _terminated(exit_code: int, started: float, now: float) -> Json:

@@ -17,26 +17,26 @@ import aiohttp
 import msgspec
 import uvloop
 
-from gangline.dialects.core.objects import NODE, PRIORITY_CLASS, Json
+from gangline.dialects.core.objects import NODE, Json
 from gangline.dialects.native.server_address import KEY_VARIABLE, ServerAddress, publishing_objects
-from gangline.dialects.schedulers.kai.priorities import CLASSES
 from gangline.errors import GanglineError, first_error
 from gangline.inputs.cluster import GrowingPool
 from gangline.inputs.growable import as_growable
 from gangline.inputs.platforms import PLAIN, PLATFORMS
 from gangline.kube.addresses import LOOPBACK
-from gangline.kube.client import APPLY_PATCH, ApiError, Client
+from gangline.kube.client import ApiError, Client
 from gangline.kube.credentials import Login
-from gangline.sandbox import control_plane, crds, statuses
+from gangline.sandbox import control_plane, crds, furnishing, statuses
 from gangline.sandbox.autoscaler import Autoscaler
-from gangline.sandbox.children import Children, free_port
+from gangline.sandbox.children import Children, reserve_port
+from gangline.sandbox.course import INSTANT, LIFELIKE
 from gangline.sandbox.domains import DomainController
 from gangline.sandbox.exporter import exporting
 from gangline.sandbox.folder import Folder, Record
-from gangline.sandbox.joining import install_device_classes
 from gangline.sandbox.kubelet import Kubelet
 from gangline.sandbox.lifecycle import DETACH, READY, Plan
 from gangline.sandbox.logs import serving_logs
+from gangline.sandbox.tour import Kubectl
 
 # With no kube-scheduler here, even the default name is free to take.
 _SCHEDULER_NAMES = (
@@ -57,7 +57,7 @@ async def _run(folder: Folder, record: Record, plan: Plan, children: Children) -
     record.server, port = control_plane.write_credentials(folder)
     flags = control_plane.write_admission(folder, PLATFORMS.get(plan.like, PLAIN))
     async with Client(Login(folder.kubeconfig).load) as client:
-        kubelet = Kubelet(client)
+        kubelet = Kubelet(client, pace=INSTANT if plan.instant else LIFELIKE)
         async with (
             serving_logs(kubelet, folder.state) as log_port,
             exporting(kubelet.usage, LOOPBACK) as record.metrics,
@@ -67,11 +67,18 @@ async def _run(folder: Folder, record: Record, plan: Plan, children: Children) -
             try:
                 async with asyncio.timeout(_START_SECONDS + len(plan.nodes) / 50):
                     await control_plane.start_api_server(children, binaries, port, client, flags)
-                    await _install_kinds(client)  # The garbage collector looks only every 30 s.
+                    # Kinds come first, since the garbage collector looks only every 30 s.
+                    own = crds.definitions(checked=plan.moved_over)
+                    await furnishing.install_kinds(client, [*own, *plan.crds])
                     await control_plane.start_controllers(children, binaries, folder, client)
                     await _create_nodes(client, plan.nodes, log_port)
                     tasks.create_task(kubelet.run(log_port))
                     tasks.create_task(DomainController(client).run())
+                    if plan.moved_over:
+                        await furnishing.add_volcano_queues(client)
+                    kubectl = Kubectl(binaries / "kubectl", folder.kubeconfig)
+                    for path in plan.manifests:
+                        await furnishing.apply(kubectl, Path(path))
                     if plan.growing:
                         await _try_out(client, plan.growing)
                         folder.growable.write_bytes(msgspec.json.encode(as_growable(plan.growing)))
@@ -90,21 +97,6 @@ async def _run(folder: Folder, record: Record, plan: Plan, children: Children) -
             record.ready = True
             folder.save(record)
             print(READY, flush=True)
-
-
-async def _install_kinds(client: Client) -> None:
-    # With this field manager, `kubectl apply --server-side` can replace a CRD with upstream's.
-    params = {"fieldManager": "kubectl"}
-    paths = {f"{crds.PATH}/{each['metadata']['name']}": each for each in crds.definitions()}
-    await asyncio.gather(
-        *(client.request("PATCH", path, crd, APPLY_PATCH, params) for path, crd in paths.items())
-    )
-    await install_device_classes(client)
-    for name, value in CLASSES.items():
-        await client.post(PRIORITY_CLASS.path(), {"metadata": {"name": name}, "value": value})
-    await asyncio.gather(
-        *(control_plane.until_served(client, k.path()) for k in crds.custom_kinds())
-    )
 
 
 async def _create_nodes(client: Client, nodes: list[Json], log_port: int) -> None:
@@ -134,7 +126,7 @@ async def _try_out(client: Client, pools: list[GrowingPool]) -> None:
 
 
 async def _start_scheduler(children: Children, folder: Folder) -> str:
-    address = f"{LOOPBACK}:{free_port()}"
+    address = f"{LOOPBACK}:{reserve_port()}"
     command = [sys.executable, "-P", "-m", "gangline", "serve", f"--listen={address}"]
     command += [f"--kubeconfig={folder.kubeconfig}", f"--history={folder.history}"]
     command += [f"--scheduler-name={name}" for name in _SCHEDULER_NAMES]

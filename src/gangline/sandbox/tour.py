@@ -10,12 +10,11 @@ from typing import NamedTuple
 import msgspec
 
 from gangline.dialects.core import keys
-from gangline.dialects.core.objects import PodObject
+from gangline.dialects.core.pod_objects import PodObject
 from gangline.dialects.status.conditions import shown_message
 from gangline.errors import GanglineError
 from gangline.model.quantity import counted
 
-ALL_SUBMITTED = "All are submitted."
 _PATIENCE_SECONDS = 120
 
 
@@ -23,6 +22,17 @@ class _Pods(msgspec.Struct):
     """A list of Pods."""
 
     items: list[PodObject]
+
+
+class News(NamedTuple):
+    """One line of the tour."""
+
+    line: str
+    waiting: str = ""
+    """The job that the line is about, if it says that the job waits."""
+
+
+ALL_SUBMITTED = News("All are submitted.")
 
 
 class Kubectl(NamedTuple):
@@ -48,7 +58,7 @@ def keep_busy(run: Kubectl, manifests: Path) -> None:
             list(tour(run, manifests))
 
 
-def tour(run: Kubectl, manifests: Path) -> Iterator[str]:
+def tour(run: Kubectl, manifests: Path) -> Iterator[News]:
     """Apply the manifests one by one, and yield a line for each change until all pods succeed."""
     began = time.monotonic()
     told: dict[str, str] = {}
@@ -68,7 +78,8 @@ def tour(run: Kubectl, manifests: Path) -> Iterator[str]:
         for name, state, line in sorted(news, key=lambda each: each[1] != "finished"):
             if line and told.get(name) != state:
                 told[name] = state
-                yield f"{time.monotonic() - began:5.1f}s  {line}"
+                stamped = f"{time.monotonic() - began:5.1f}s  {line}"
+                yield News(stamped, name if state == "waiting" else "")
         if is_last:
             yield ALL_SUBMITTED
         if not unsent and all(state == "finished" for _, state, _ in news):

@@ -7,5 +7,6 @@ which uses up its sources, so each run builds a new scenario.
 Imports run one way. `check`, `compare` and `run` serve the commands, and may use `scenario`, which
 puts jobs and a cluster together. Below that are `report` and the three kinds of source:
 `manifests`, `recordings` and `traces`. These four do not import each other. At the bottom is
-`simulation`, with the `autoscaler` that adds and removes its nodes.
+`simulation`, with the `autoscaler` that adds and removes its nodes, and `restarts`, which says
+what a stop costs a job.
 """

@@ -1,5 +1,6 @@
 """What Gangline would see in a set of manifests, and what in them it would not honour."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -13,23 +14,28 @@ from gangline.dialects.reader.gangs import declare
 from gangline.dialects.registry import OWNER_KINDS, QUEUES
 from gangline.engine import Engine
 from gangline.inputs.documents import Document, read_documents
-from gangline.model import reasons
+from gangline.model import blockers, reasons
 from gangline.model.facts import Fact, Gang, GangKey, Namespace, Pod
 from gangline.model.policy import DEFAULT_QUEUE, Breakage, Policy, Queue
 from gangline.model.quantity import GPU
 from gangline.model.quota import format_meter
 from gangline.model.reasons import Reason
 from gangline.model.sizes import declared_size
+from gangline.model.start_conditions import IMPOSSIBLE, Held
 from gangline.sim.manifests.load import LoadedManifests, Note
 from gangline.sim.manifests.source import Manifests
 
+_OUR_KEY = re.compile(r"gangline\.dev/[a-z-]+")
 _NOTED = (
-    reasons.NeverInResourceQuota,
-    reasons.Gated,
+    blockers.NeverInResourceQuota,
+    blockers.Gated,
     reasons.NoFlavor,
     reasons.QueueForbidden,
     reasons.LimitTooLong,
-    reasons.QueueClosed,
+    blockers.QueueClosed,
+    blockers.UserForbidden,
+    Held,
+    *IMPOSSIBLE,
 )
 
 
@@ -83,8 +89,22 @@ def check(paths: Iterable[Path]) -> Findings:
                 document, Notice(f"cannot be used as it stands: {status.problem}", "", level)
             )
     queues = [_queue_seen(fact) for fact in facts if isinstance(fact, Queue)]
-    notes = sorted(dict.fromkeys(loaded.notes), key=lambda note: (note.file, note.line))
+    notes = sorted(_without_echoes(loaded.notes), key=lambda note: (note.file, note.line))
     return Findings(gangs, sorted(queues, key=lambda queue: queue.name), notes)
+
+
+def _without_echoes(notes: list[Note]) -> list[Note]:
+    """Each note once. Where one of our keys is refused, nothing milder is said of it."""
+
+    def subjects(note: Note) -> set[tuple[str, int, str]]:
+        return {(note.file, note.line, key) for key in _OUR_KEY.findall(note.message)}
+
+    refused = {each for note in notes if note.level is Level.REFUSED for each in subjects(note)}
+    return [
+        note
+        for note in dict.fromkeys(notes)
+        if note.level is Level.REFUSED or refused.isdisjoint(subjects(note))
+    ]
 
 
 def _gangs(
@@ -115,9 +135,9 @@ def _empty_groups(loaded: LoadedManifests, seen: set[tuple[str, str, str]]) -> I
         dialect, meta = OWNER_KINDS.get(kind), item.metadata
         is_group = dialect and kind.name == "PodGroup" and not isinstance(dialect, JobDialect)
         if dialect and is_group and (dialect.name, meta.namespace, meta.name) not in seen:
-            gang, _ = declare(dialect, dialect.key(item), item, [], Store())
+            gang = declare(dialect, dialect.key(item), item, [], Store()).gang
             document = loaded.documents[meta.uid]
-            if isinstance(gang.blocker, reasons.Invalid):
+            if isinstance(gang.blocker, blockers.Invalid):
                 loaded.note(
                     document, Notice(gang.blocker.problem, gang.blocker.value, Level.REFUSED)
                 )
@@ -136,10 +156,10 @@ def _seen(gang: Gang, queue: str, pods: int, gpus: float) -> GangSeen:
 
 def _note(loaded: LoadedManifests, document: Document, reason: Reason | None) -> None:
     """Note the reason against the document, if it is one that the manifests themselves cause."""
-    if isinstance(reason, reasons.Unsupported):
+    if isinstance(reason, blockers.Unsupported):
         message = f"sets {reason.constraint}, which Gangline cannot honour"
         loaded.note(document, Notice(message, reason.constraint, Level.REFUSED))
-    elif isinstance(reason, reasons.ObjectMissing):
+    elif isinstance(reason, blockers.ObjectMissing):
         message = f"needs more: {reason.missing_object} is not in the files"
         loaded.note(document, Notice(message, reason.missing_name, Level.NOTE))
     elif isinstance(reason, _NOTED):

@@ -8,6 +8,7 @@ import numpy as np
 from msgspec import Struct
 
 from gangline.inputs.tables import as_text
+from gangline.sim.estimates import JobEstimate, Score, score
 from gangline.sim.simulation import Job, Outcome, Run, Simulation
 
 SIZES = (
@@ -29,7 +30,7 @@ _OUTCOMES = {
 
 
 class Waits(Struct):
-    """Seconds from submission to the last start, of the jobs of one size that started."""
+    """The waits, in seconds, of the jobs of one size that started."""
 
     size: str
     jobs: int
@@ -54,6 +55,8 @@ class JobResult(Struct):
     waiting_pods: int
     reason: str | None
     message: str | None
+    moves: int = 0
+    estimate: JobEstimate | None = None
 
 
 class Report(Struct):
@@ -67,7 +70,7 @@ class Report(Struct):
     node_hours: float
     gpu_hours: float
     lost_gpu_hours: float
-    """The part of `gpu_hours` that was used by pods which were then evicted."""
+    """The part of `gpu_hours` that evictions and moves undid, or that restarting took."""
     mean_allocation: float
     peak_allocation: float
     final_allocation: float
@@ -75,6 +78,9 @@ class Report(Struct):
     jobs: list[JobResult]
     notes: list[str]
     autoscaled: bool
+    idle_gpu_hours: float = 0.0
+    """The part of `gpu_hours` in which a gang held its GPUs and used none."""
+    estimates: Score | None = None
 
 
 def summarise(simulation: Simulation, notes: list[str], *, filled: bool) -> Report:
@@ -89,31 +95,30 @@ def summarise(simulation: Simulation, notes: list[str], *, filled: bool) -> Repo
     seconds = 0.0 if filled else end - min((job.submitted for job in jobs), default=end)
     offered = sum(each.gpus * min(seconds, end - each.time) for each in resizes)
     busy = sum(_gpu_seconds(run, end) for run in runs)
-    evicted = [run for run in runs if run.outcome is Outcome.EVICTED]
     final = sum(run.gpus for run in runs if run.end is None) / max(final_capacity, 1)
     placed = {run.placement.pod.uid for run in runs}
+    results = _results(simulation, placed)
     return Report(
         nodes=nodes,
         gpus=capacity,
         seconds=seconds,
         node_hours=sum(each.nodes * min(seconds, end - each.time) for each in resizes) / 3600,
         gpu_hours=0.0 if filled else busy / 3600,
-        lost_gpu_hours=sum(_gpu_seconds(run, end) for run in evicted) / 3600,
+        lost_gpu_hours=sum(run.gpus * run.lost(end) for run in runs) / 3600,
         mean_allocation=busy / offered if offered else final,
         peak_allocation=min(1.0, _peak(runs) / max(capacity, 1)),
         final_allocation=final,
         waits=[] if filled else _waits(jobs),
-        jobs=[
-            _result(
-                job,
-                simulation.origin,
-                job.pods if job.awaits_admission else len(job.unfinished - placed),
-            )
-            for job in jobs
-        ],
+        jobs=results,
         notes=notes
         + [f"queue {q.name}: {q.problem}" for q in simulation.engine.queues() if q.problem],
         autoscaled=simulation.autoscaler is not None,
+        idle_gpu_hours=0.0 if filled else simulation.idle.gpu_seconds(end) / 3600,
+        estimates=score(
+            (job.submitted, job.started, job.estimate)
+            for job in results
+            if job.estimate and job.started is not None
+        ),
     )
 
 
@@ -142,6 +147,17 @@ def _seconds(time: float) -> str:
     return f"{time:.6f}".rstrip("0").rstrip(".")
 
 
+def _results(simulation: Simulation, placed: set[str]) -> list[JobResult]:
+    estimates = simulation.sampler.estimates if simulation.sampler else {}
+    results = []
+    for key, job in simulation.jobs.items():
+        waiting_pods = job.pods if job.awaits_admission else len(job.unfinished - placed)
+        results.append(result := _result(job, simulation.origin, waiting_pods))
+        if key in estimates:
+            result.estimate = JobEstimate.of(estimates[key], simulation.origin)
+    return results
+
+
 def _result(job: Job, origin: float, waiting_pods: int) -> JobResult:
     reason = job.reason if waiting_pods and not job.withdrawn else None
     return JobResult(
@@ -157,6 +173,7 @@ def _result(job: Job, origin: float, waiting_pods: int) -> JobResult:
         waiting_pods,
         reason.code if reason else None,
         str(reason) if reason else _WITHDRAWN if waiting_pods and job.withdrawn else None,
+        job.moves,
     )
 
 

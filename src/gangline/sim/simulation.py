@@ -2,17 +2,18 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
 from heapq import heappop, heappush
-from itertools import count
+from itertools import count, islice
 from typing import NamedTuple, Protocol, cast
 
 from gangline.engine import Engine
 from gangline.model import replace
-from gangline.model.accelerators import all_cards
+from gangline.model.blockers import ResourceQuotaRefusal
+from gangline.model.cards import cards_on
 from gangline.model.decisions import Admit, Bind, Decision, Evict, Placement, Stop, Wait
 from gangline.model.facts import (
     Admission,
@@ -26,13 +27,20 @@ from gangline.model.facts import (
     PodGone,
 )
 from gangline.model.memory import Memory
+from gangline.model.moves import Moved
 from gangline.model.policy import DEFAULT_QUEUE, Policy
-from gangline.model.reasons import Reason, ResourceQuotaRefusal, TimeUp
+from gangline.model.reasons import Reason
 from gangline.model.sizes import declared_size, gpus_of
+from gangline.model.stops import TimeUp
 from gangline.sim.autoscaler import Autoscaler, NodeGroup
+from gangline.sim.estimates import Sampler
+from gangline.sim.idle import IdleGpus, Spells, is_for_idleness
+from gangline.sim.restarts import FROM_NOTHING, Attempt, Restarts, SavedWork
 
 TRACE = "trace"
-"""The namespace of a trace's jobs."""
+"""The namespace of a trace's jobs that name none."""
+# A service can spend a budget in period after period, and the engine then has alarms for ever.
+_LONGEST_LULL = 10 * 365 * 86400
 
 
 class Outcome(StrEnum):
@@ -65,16 +73,23 @@ class Feed(Protocol):
 class Source(Feed, Protocol):
     """A feed that makes pods, and alone knows how long they will run."""
 
+    @property
+    def checkpoint(self) -> float | None:
+        """The seconds of work between its pods' checkpoints, if it knows."""
+
     def admit(self, admit: Admit, now: float) -> None: ...
 
     def stop(self, stop: Stop, now: float) -> list[Pod]:
         """Hear of a stop. If that suspends the job, returns all its live pods, and else none."""
 
     def start(self, placement: Placement, now: float) -> float:
-        """Start a placed pod. Returns the seconds until it ends."""
+        """Start a placed pod. Returns the seconds that all of its work takes."""
 
     def end(self, pod: Pod, now: float, outcome: Outcome) -> list[Pod]:
         """End a pod. Returns the other pods that end with it."""
+
+    def idle_spells(self, pod: Pod) -> Spells:
+        """When a pod that has just started leaves its GPUs idle."""
 
     def job_name(self, pod: Pod) -> str: ...
 
@@ -95,7 +110,10 @@ class Job:
     started: float | None = None
     last_started: float | None = None
     ended: float | None = None
+    head_start: float = 0.0
+    """The saved work with which the gang last started, less the time that restarting took."""
     evictions: int = 0
+    moves: int = 0
     out_of_time: bool = False
     reason: Reason | None = None
     unfinished: set[str] = field(default_factory=set)
@@ -122,12 +140,18 @@ class Job:
 
     @property
     def has_queued(self) -> bool:
-        return not self.was_running or self.evictions > 0
+        return not self.was_running or self.was_stopped
+
+    @property
+    def was_stopped(self) -> bool:
+        return bool(self.evictions or self.moves)
 
     @property
     def wait(self) -> float | None:
-        """Seconds from submission to the last start, so work lost to eviction counts as waiting."""
-        return None if self.last_started is None else self.last_started - self.submitted
+        """Seconds from submission to the last start, less saved work: lost work is waiting."""
+        if self.last_started is None:
+            return None
+        return self.last_started - self.head_start - self.submitted
 
 
 @dataclass(slots=True)
@@ -138,8 +162,18 @@ class Run:
     placement: Placement
     gpus: float
     start: float
+    attempt: Attempt
     end: float | None = None
     outcome: Outcome | None = None
+    ended_idle: bool = False
+    """Whether it was evicted for being idle, which undoes no work."""
+
+    def lost(self, now: float) -> float:
+        """The seconds of the stay that went on restarting, or on work that a stop undid."""
+        seconds = (now if self.end is None else self.end) - self.start
+        if self.outcome is Outcome.EVICTED and not self.ended_idle:
+            return seconds - self.attempt.saves(seconds)
+        return min(seconds, self.attempt.delay)
 
 
 class Resize(NamedTuple):
@@ -159,20 +193,26 @@ class Simulation:
         policy: Policy,
         memory: Memory | None = None,
         *,
-        preemptible: bool = False,
+        marks: Collection[str] = (),
+        restarts: Restarts = FROM_NOTHING,
         origin: float = 0.0,
+        epoch: float = 0.0,
         groups: Sequence[NodeGroup] = (),
+        estimate_every: int | None = None,
     ) -> None:
-        """`preemptible` marks every job as preemptible. Reports count time from `origin`."""
+        """Every job gets the terms in `marks`, such as movable. Times count from `origin`."""
         pools = (pool for group in groups for pool in group.as_facts())
-        self.engine = Engine.restore(policy, [*pools, *facts], memory)
+        self.engine = Engine.restore(policy, [*pools, *facts], memory, epoch=epoch)
+        self.sampler = Sampler(self.engine, estimate_every) if estimate_every else None
         self.nodes: dict[str, Node] = {}
         self.jobs: dict[GangKey, Job] = {}
         self.runs: list[Run] = []
         self.resizes: list[Resize] = []
+        self.idle = IdleGpus()
         self.now = self.origin = origin
         self._gpus: dict[str, int] = {}
-        self._preemptible = preemptible
+        self._marks = dict.fromkeys(marks, True)
+        self._saved_work = SavedWork(restarts)
         self._sources: dict[GangKey, Source] = {}
         self._seen: set[str] = set()
         self._changed: dict[Feed, None] = {}
@@ -197,24 +237,26 @@ class Simulation:
         `progress` is told what part of the sources has arrived.
         """
         arrivals = sorted(sources, key=lambda source: source.submitted)[::-1]
-        total = max(len(arrivals), 1)
+        total, last_event = max(len(arrivals), 1), self.now
         while True:
             while self._endings and self._endings[0][2].end is not None:
                 heappop(self._endings)  # That run was ended early.
             while self._deadlines and self._deadlines[0][0] != self._deadlines[0][2].deadline:
                 heappop(self._deadlines)  # The feed's deadline has moved.
-            now = min(
+            event = min(
                 self._deadlines[0][0] if self._deadlines else math.inf,
                 arrivals[-1].submitted if arrivals else math.inf,
                 self._endings[0][0] if self._endings else math.inf,
-                math.inf if (alarm := self.engine.next_alarm) is None else alarm,
                 self.autoscaler.deadline if self.autoscaler else math.inf,
+                self.idle.deadline,
             )
-            if now == math.inf:
+            now = event if (alarm := self.engine.next_alarm) is None else min(event, alarm)
+            if now == math.inf or (event == math.inf and now > last_event + _LONGEST_LULL):
                 break
             if now > until:
                 return
-            self.now = now
+            self.now, runs = now, (len(self.runs), len(self._running))
+            known_jobs = len(self.jobs)
             while self._endings and self._endings[0][0] == now:
                 self._end(heappop(self._endings)[2], Outcome.FINISHED)
             while self._deadlines and self._deadlines[0][0] == now:
@@ -223,10 +265,16 @@ class Simulation:
                 self._changed[arrivals.pop()] = None
             self._settle()
             self._autoscale()
+            if self.sampler:
+                new = [*islice(reversed(self.jobs), len(self.jobs) - known_jobs)]
+                self.sampler.see(key for key in new[::-1] if self.jobs[key].last_started is None)
+            if now == event or runs != (len(self.runs), len(self._running)):
+                last_event = now
             if progress:
                 progress(1 - len(arrivals) / total)
         self.engine.reconsider(self.engine.reasons())
         self._settle()
+        self.now = last_event  # Alarms after that, as for a budget's renewal, changed nothing.
 
     def fill(self, sources: Iterable[Source]) -> None:
         """Offer each request once, in the order given. Nothing ends, and nothing is tried again."""
@@ -262,6 +310,8 @@ class Simulation:
                 self._learn(source, source.changes())
                 if source.deadline < math.inf:
                     heappush(self._deadlines, (source.deadline, next(self._order), source))
+            for fact in self.idle.changes(self.now):
+                self.engine.learn(fact)
             decisions = self.engine.decide(self.now)
             if not decisions and not self._changed:
                 return
@@ -288,9 +338,14 @@ class Simulation:
                     self._carry_out(stop)
             case Stop(_, pods, reason, whole):
                 outcome = Outcome.OUT_OF_TIME if isinstance(reason, TimeUp) else Outcome.EVICTED
-                if outcome is Outcome.EVICTED:
+                if isinstance(reason, Moved):
+                    job.moves += 1
+                elif outcome is Outcome.EVICTED:
                     job.evictions += 1
-                job.is_waiting = whole and outcome is Outcome.EVICTED
+                is_idle = is_for_idleness(decision)
+                job.is_waiting = whole and outcome is Outcome.EVICTED and not is_idle
+                for run in filter(None, (self._running.get(pod.uid) for pod in pods)):
+                    run.ended_idle = is_idle
                 self._changed[source] = None
                 self._end_all(source.stop(decision, self.now) or pods, outcome)
 
@@ -299,8 +354,8 @@ class Simulation:
         declared: dict[GangKey, Gang] = {}
         new: defaultdict[GangKey, list[Pod]] = defaultdict(list)
         for fact in facts:
-            if isinstance(fact, Gang) and self._preemptible:
-                fact = replace(fact, terms=replace(fact.terms, preemptible=True))
+            if isinstance(fact, Gang) and self._marks:
+                fact = replace(fact, terms=replace(fact.terms, **self._marks))
             self.engine.learn(fact)
             if isinstance(fact, Node | NodeGone):
                 self._count_node(fact)
@@ -330,7 +385,7 @@ class Simulation:
         nodes, old, new = len(self._gpus), self._gpus.pop(fact.name, 0), 0
         if isinstance(fact, Node):
             self.nodes[fact.name] = fact
-            new = self._gpus[fact.name] = all_cards(fact.allocatable)
+            new = self._gpus[fact.name] = cards_on(fact).total
         if (len(self._gpus), new) != (nodes, old):
             self.resizes.append(Resize(self.now, len(self._gpus) - nodes, new - old))
 
@@ -360,12 +415,19 @@ class Simulation:
         if job.started is None:
             job.started = job.last_started = self.now
         gpus = gpus_of(pod.shape, self.nodes.get(placement.node))
-        run = self._running[pod.uid] = Run(source.job_name(pod), placement, gpus, self.now)
+        name = source.job_name(pod)
+        attempt = self._saved_work.resume(_task(name, pod), source.checkpoint)
+        if job.was_stopped and job.last_started == self.now:
+            job.head_start = attempt.saved - attempt.delay
+        run = self._running[pod.uid] = Run(name, placement, gpus, self.now, attempt)
         self.runs.append(run)
         self._pods_on[placement.node] += 1
         self._changed[source] = None
         if (seconds := source.start(placement, self.now)) < math.inf:
-            heappush(self._endings, (self.now + seconds, next(self._order), run))
+            left = attempt.delay + max(0.0, seconds - attempt.saved)
+            heappush(self._endings, (self.now + left, next(self._order), run))
+        began = self.now + attempt.delay - attempt.saved
+        self.idle.start(pod, gpus, source.idle_spells(pod), began, self.now)
 
     def _end_all(self, pods: Iterable[Pod], outcome: Outcome) -> None:
         for pod in pods:
@@ -377,8 +439,12 @@ class Simulation:
     def _end(self, run: Run, outcome: Outcome) -> None:
         if run.end is None:
             run.end, run.outcome = self.now, outcome
+            self.idle.end(run.placement.pod, self.now)
             del self._running[run.placement.pod.uid]
             self._pods_on[run.placement.node] -= 1
+            if outcome is Outcome.EVICTED:
+                saved = run.attempt.saved + run.attempt.saves(self.now - run.start)
+                self._saved_work.keep(_task(run.job, run.placement.pod), saved)
             self._remove(run.placement.pod, outcome)
 
     def _remove(self, pod: Pod, outcome: Outcome) -> None:
@@ -390,6 +456,11 @@ class Simulation:
         self._changed[source] = None
         if not job.unfinished:
             job.ended = self.now
+
+
+def _task(job: str, pod: Pod) -> Hashable:
+    """What a pod has in common with its replacement, which may have another name and gang."""
+    return job, pod.role, pod.rank if pod.rank >= 0 else pod.name
 
 
 def qualified(namespace: str, name: str) -> str:

@@ -1,4 +1,4 @@
-"""Job traces: Gangline's own CSV, Alibaba's pod lists and Microsoft's job lists."""
+"""Job traces: Gangline's own CSV, Slurm's sacct, Alibaba's pod lists and Microsoft's job lists."""
 
 import math
 import re
@@ -9,11 +9,15 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from gangline.dialects.core import keys
 from gangline.dialects.core.parsing import checked_size
-from gangline.dialects.framework.terms import parse_preemptible, parse_time_limit
+from gangline.dialects.framework.terms import parse_movable, parse_preemptible, parse_time_limit
 from gangline.dialects.framework.topology import on_one_gpu_model
+from gangline.dialects.gpus.models import read_choice
 from gangline.errors import InputError
+from gangline.inputs import sacct
 from gangline.inputs.moments import could_be_day_numbers
+from gangline.inputs.slurm import mig_profile
 from gangline.inputs.tables import Calendar, Row, Table, find_table, plain_number
 from gangline.inputs.text import read_text
 from gangline.model.decisions import Admit, Placement, Stop
@@ -28,6 +32,7 @@ from gangline.model.facts import (
     Stage,
     Terms,
 )
+from gangline.model.predictions import family_of
 from gangline.model.quantity import (
     CPU,
     GPU,
@@ -38,12 +43,16 @@ from gangline.model.quantity import (
     parse_amount,
     parse_span,
 )
-from gangline.model.shape import GpuChoice, NodeRules, Shape, Share, intern, resources
+from gangline.model.shape import NodeRules, Shape, Share, intern, resources
+from gangline.sim.idle import Spells, idle_from, is_for_idleness
 from gangline.sim.simulation import TRACE, Outcome
 
 MAX_PODS = 5_000_000
 _GPUS_PER_POD = 8
 _COUNT_AFTER = 10_000
+_PARTS_OF_A_MIG_CARD = 7
+_NAMESPACE = re.compile("[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
+_SPELLINGS = dict.fromkeys(("yes", "y", "1"), "true") | dict.fromkeys(("no", "n", "0"), "false")
 _OWN_COLUMNS = {
     "",
     "job",
@@ -57,9 +66,13 @@ _OWN_COLUMNS = {
     "gpu_model",
     "priority",
     "queue",
+    "namespace",
     "user",
     "time_limit",
     "preemptible",
+    "movable",
+    "checkpoint",
+    "idle_after",
 }
 
 
@@ -76,7 +89,20 @@ class TraceJob:
     minimum: int = 0
     """The fewest pods that the job can start with. 0 means all of them."""
     terms: Terms = field(default_factory=Terms)
+    idle_after: float = math.inf
+    """How long after its start a pod has done its work, and only holds its GPUs."""
     deadline: float = math.inf
+    checkpoint: float | None = None
+    epoch: float | None = None
+    """The date from which `submitted` counts, if the trace has dates."""
+    namespace: str = TRACE
+    title: str | None = None
+    """What its user called it, if `name` is only an ID."""
+    is_complete: bool = True
+    """Whether `duration` is how long its work took, and not only how long it was seen to run."""
+    cluster_models: Collection[str] = ()
+    """Every GPU model that the simulated cluster has, or may come to have."""
+    _done_when_evicted: frozenset[str] = frozenset()
     _unfinished: int = 0
     _ended: list[str] = field(default_factory=list)
     _facts: list[Fact] | None = None
@@ -94,10 +120,13 @@ class TraceJob:
         self._emit(replace(placement.pod, node=placement.node, stage=Stage.READY))
         return self.duration
 
+    def idle_spells(self, pod: Pod) -> Spells:
+        return idle_from(self.idle_after)
+
     def end(self, pod: Pod, now: float, outcome: Outcome) -> list[Pod]:
-        """End a pod. An evicted one is made again, and starts its work from nothing."""
+        """End a pod. An evicted one is made again."""
         assert pod.gang
-        if outcome is Outcome.EVICTED:
+        if outcome is Outcome.EVICTED and pod.uid not in self._done_when_evicted:
             self._emit(PodGone(pod.uid), pod.remade(f"{pod.uid}+"))
             return []
         self._ended.append(pod.uid)
@@ -111,6 +140,8 @@ class TraceJob:
         """Do nothing: a trace's job is never suspended."""
 
     def stop(self, stop: Stop, now: float) -> list[Pod]:
+        if is_for_idleness(stop):  # The job has no work left.
+            self._done_when_evicted = frozenset(pod.uid for pod in stop.pods)
         return []
 
     def job_name(self, pod: Pod) -> str:
@@ -122,18 +153,31 @@ class TraceJob:
     def expire(self, now: float) -> list[str]:
         return []
 
-    def _submit(self) -> Iterator[Fact]:
+    def gang(self) -> Gang:
         # Jobs submitted in the same second keep the order of the file.
-        key = GangKey(TRACE, f"{self.line:09}")
-        self._unfinished = self.size
-        gang = Gang(
-            key, self.minimum or self.size, (), self.priority, self.submitted, terms=self.terms
+        key = GangKey(self.namespace, f"{self.line:09}")
+        return Gang(
+            key,
+            self.minimum or self.size,
+            (),
+            self.priority,
+            self.submitted,
+            terms=self.terms,
+            family=family_of(self.name if self.title is None else self.title),
         )
-        has_choice = self.size > 1 and len(self.pods[0][0].nodes.gpu_models) > 1
-        yield on_one_gpu_model(gang) if has_choice else gang
+
+    def _submit(self) -> Iterator[Fact]:
+        gang, self._unfinished = self.gang(), self.size
+        yield on_one_gpu_model(gang) if self.size > 1 and self._has_choice_of_model() else gang
         shapes = (shape for shape, count in self.pods for _ in range(count))
         for index, shape in enumerate(shapes):
-            yield Pod(f"{self.line}.{index}", TRACE, f"{self.name}-{index}", shape, gang=key)
+            uid, name = f"{self.line}.{index}", f"{self.name}-{index}"
+            yield Pod(uid, self.namespace, name, shape, gang=gang.key)
+
+    def _has_choice_of_model(self) -> bool:
+        """Keeping pods to one model is a pod affinity, which is slow, so it must be needed."""
+        choice = self.pods[0][0].nodes.gpus
+        return bool(choice and choice.wanted and sum(map(choice.accepts, self.cluster_models)) > 1)
 
     def _emit(self, *facts: Fact) -> None:
         assert self._facts is not None
@@ -142,19 +186,23 @@ class TraceJob:
 
 def read_trace(path: Path, notes: list[str], *, timed: bool) -> list[TraceJob]:
     """The jobs of a trace, with warnings added to `notes`. Unless `timed`, it may lack times."""
-    table = find_table(path, read_text(path), [_OWN, *_PUBLISHED])
+    table = find_table(path, read_text(path), [_OWN, *_PUBLISHED, *sacct.LAYOUTS])
     if not table:
         raise InputError(
             f"{path}:1: no header of a known trace; use the columns job,submit,duration,gpus, "
-            "or an Alibaba pod list or a Microsoft ITP job list"
+            "the output of Slurm's sacct -P, an Alibaba pod list or a Microsoft ITP job list"
         )
     calendar = Calendar(table, "submit") if table.layout is _OWN else None
-    read = partial(_own, calendar) if calendar else _PUBLISHED[table.layout]
+    if is_slurms := table.layout in sacct.LAYOUTS:
+        read = ((each.row, _slurm(each)) for each in sacct.read_sacct(table, notes))
+    else:
+        convert = partial(_own, calendar) if calendar else _PUBLISHED[table.layout]
+        read = ((row, convert(row)) for row in table.rows())
     jobs = []
     lines: dict[str, int] = {}
     pods = 0
-    for row in table.rows():
-        job = read(row)
+    for row, job in read:
+        _read_added_columns(row, job)
         if timed and job.duration == math.inf:
             raise row.error("this list has no times to replay; add --fill")
         if (first := lines.setdefault(job.name, row.line)) != row.line:
@@ -162,15 +210,16 @@ def read_trace(path: Path, notes: list[str], *, timed: bool) -> list[TraceJob]:
         if (pods := pods + job.size) > MAX_PODS:
             raise _too_long(path, row.line)
         jobs.append(job)
-        if len(jobs) == _COUNT_AFTER:  # Not before, so that an early mistake is told at once.
+        # Not before, so that an early mistake is told at once.
+        if len(jobs) == _COUNT_AFTER and not is_slurms:
             _count_ahead(table)
     if not jobs:
         raise InputError(f"{path}: there is no job under the header")
-    if calendar and calendar.has_dates:
+    if is_slurms or (calendar and calendar.has_dates):
         origin = min(job.submitted for job in jobs)
         for job in jobs:
-            job.submitted -= origin
-    if calendar and (unread := sorted(row.cells.keys() - _OWN_COLUMNS)):
+            job.submitted, job.epoch = job.submitted - origin, origin
+    if calendar and (unread := sorted(set(table.names) - _OWN_COLUMNS)):
         notes.append(f"{path}: the columns {', '.join(unread)} are not read")
     if calendar and could_be_day_numbers(job.submitted for job in jobs):
         notes.append(
@@ -212,7 +261,7 @@ def _own(calendar: Calendar, row: Row) -> TraceJob:
     amounts = {r: row.parse(r, partial(parse_amount, r)) for r in (CPU, MEMORY) if cells.get(r)}
     priority = row.parse("priority", _integer) if cells.get("priority") else 0
     milli = max(round(1000 * gpus), 1) if gpus > 0 else 0
-    shape = _shape(amounts, milli, cells.get("gpu_model", ""))
+    shape = _shape(amounts, milli, models=cells.get("gpu_model", ""))
     submit, duration = calendar.seconds(row), row.parse("duration", parse_span)
     terms = Terms(
         cells.get("queue", ""),
@@ -220,11 +269,47 @@ def _own(calendar: Calendar, row: Row) -> TraceJob:
         row.parse("time_limit", lambda text: parse_time_limit(str(parse_span(text))))
         if cells.get("time_limit")
         else None,
-        preemptible=row.parse("preemptible", _truth) if cells.get("preemptible") else None,
+        preemptible=_truth(row, "preemptible", parse_preemptible),
     )
-    return TraceJob(
+    job = TraceJob(
         row.text("job"), row.line, submit, duration, [(shape, pods)], priority, minimum, terms
     )
+    if cells.get("idle_after"):
+        job.idle_after = row.parse("idle_after", parse_span)
+    return job
+
+
+def _slurm(job: sacct.SlurmJob) -> TraceJob:
+    """A pod for each of the job's nodes. GPUs that do not divide evenly go to the first pods."""
+    nodes, gpus, cpus, memory = job.allocation
+    amounts = {CPU: 1000 * cpus // _checked(job.row, nodes), MEMORY: memory // nodes}
+    each, rest = divmod(gpus.number, nodes)
+    pods = [
+        (_slurm_shape(amounts, number, gpus.type), count)
+        for number, count in ((each + 1, rest), (each, nodes - rest))
+        if count
+    ]
+    return TraceJob(
+        job.id,
+        job.row.line,
+        job.submitted,
+        job.duration,
+        pods,
+        terms=Terms(job.queue, job.user, job.limit),
+        title=job.name,
+        is_complete=job.is_complete,
+    )
+
+
+def _slurm_shape(amounts: dict[str, int], gpus: int, gpu_type: str) -> Shape:
+    milli = 1000 * gpus
+    if profile := mig_profile(gpu_type):
+        milli = milli * int(profile[0]) // _PARTS_OF_A_MIG_CARD
+        milli = milli if milli < 1000 else 1000 * math.ceil(milli / 1000)
+    # Each site names its own types, such as a100_80gb, so only the model in a name is kept.
+    words = re.split("[-_]", gpu_type.lower().removesuffix(profile))
+    model = next((word for word in words if re.fullmatch("[a-z]{1,2}[0-9]+[a-z]?", word)), "")
+    return _shape(amounts, milli, models=model or " ".join(words))
 
 
 def _alibaba(row: Row) -> TraceJob:
@@ -232,7 +317,7 @@ def _alibaba(row: Row) -> TraceJob:
     if gpus and (not 0 < milli <= 1000 or (gpus > 1 and milli < 1000)):
         raise row.error(f"gpu_milli is {milli}; give 1 to 1000, and 1000 for several GPUs")
     amounts = {CPU: row.whole("cpu_milli"), MEMORY: row.whole("memory_mib") * MIB}
-    shape = _shape(amounts, gpus * milli, row.cells.get("gpu_spec", ""))
+    shape = _shape(amounts, gpus * milli, products=row.cells.get("gpu_spec", ""))
     submit, duration = 0.0, math.inf
     if "creation_time" in row.cells:
         submit = row.number("creation_time")
@@ -261,15 +346,19 @@ _PUBLISHED: dict[Collection[str], Callable[[Row], TraceJob]] = {
 }
 
 
-def _shape(amounts: dict[str, int], gpu_milli: int, models: str = "") -> Shape:
+def _shape(
+    amounts: dict[str, int], gpu_milli: int, *, models: str = "", products: str = ""
+) -> Shape:
+    """`models` are names as `run --gpu-model` takes them, and `products` are whole labels."""
     gpus, part = divmod(gpu_milli, 1000)
     amounts = {name: min(amount, MAX_AMOUNT) for name, amount in amounts.items()}
-    wanted = tuple(sorted({model.strip() for model in models.split("|")} - {""}))
+    exact = tuple(sorted({product.strip() for product in products.split("|")} - {""}))
+    choice = read_choice({keys.GPU_MODELS: models.replace("|", ",")} if models else {}, ())
     return intern(
         Shape(
             resources(amounts | {GPU: gpus, PODS: 1}),
             share=Share(milli=part) if part else None,
-            nodes=NodeRules(gpu_models=wanted, gpus=GpuChoice()) if gpu_milli else NodeRules(),
+            nodes=NodeRules(gpu_models=exact, gpus=choice) if gpu_milli else NodeRules(),
         )
     )
 
@@ -281,9 +370,24 @@ def _checked(row: Row, pods: int) -> int:
         raise row.error(str(error)) from error
 
 
-def _truth(text: str) -> bool:
-    spellings = dict.fromkeys(("yes", "y", "1"), "true") | dict.fromkeys(("no", "n", "0"), "false")
-    return parse_preemptible(spellings.get(text.lower(), text))
+def _read_added_columns(row: Row, job: TraceJob) -> None:
+    """Read the columns that may be added to a trace of any format."""
+    if namespace := row.cells.get("namespace"):
+        if not _NAMESPACE.fullmatch(namespace):
+            raise row.error(
+                f"namespace is {namespace!r}; use lower-case letters, digits and dashes"
+            )
+        job.namespace = namespace
+    if (movable := _truth(row, "movable", parse_movable)) is not None:
+        job.terms = replace(job.terms, movable=movable)
+    if row.cells.get("checkpoint"):
+        job.checkpoint = row.parse("checkpoint", parse_span)
+
+
+def _truth(row: Row, column: str, parse: Callable[[str], bool]) -> bool | None:
+    if not row.cells.get(column):
+        return None
+    return row.parse(column, lambda text: parse(_SPELLINGS.get(text.lower(), text)))
 
 
 def _integer(text: str) -> int:

@@ -6,17 +6,20 @@ import msgspec
 from msgspec import Struct
 
 from gangline.dialects.core import keys
-from gangline.dialects.core.objects import POD, Json, PodObject, timestamp
+from gangline.dialects.core.objects import PRIORITY_CLASS, Json, timestamp
 from gangline.dialects.core.parsing import checked_size
+from gangline.dialects.core.pod_objects import POD, PodObject, PodSpec
 from gangline.dialects.jobs.job import JOB, JobObject
 from gangline.dialects.pods.templates import tolerating_its_resources
-from gangline.dialects.status.why import Answer
+from gangline.dialects.status.why import Answer, StartEstimate
 from gangline.dialects.webhook.mutation import mutated
 from gangline.errors import InputError
-from gangline.model import reasons, replace
+from gangline.model import blockers, reasons, replace
 from gangline.model.decisions import Bind, Evict
-from gangline.model.facts import Gang
+from gangline.model.facts import Gang, GangKey
 from gangline.model.quantity import counted
+from gangline.model.start_conditions import IMPOSSIBLE
+from gangline.views.pod_refusals import likely_refusals, over_quota
 from gangline.views.view import View
 from gangline.views.why import waiting_answer
 
@@ -28,10 +31,14 @@ _HOPELESS = (
     reasons.NeverInQuota,
     reasons.LimitTooLong,
     reasons.NoFlavor,
-    reasons.Invalid,
-    reasons.Unsupported,
-    reasons.QueueMissing,
+    blockers.Invalid,
+    blockers.Unsupported,
+    blockers.QueueMissing,
+    blockers.UserForbidden,
     reasons.QueueForbidden,
+    blockers.DependencyMissing,
+    blockers.NeverInResourceQuota,
+    *IMPOSSIBLE,
 )
 
 
@@ -43,6 +50,8 @@ class Preview(Struct, frozen=True):
     """Whether the job could never start, however long it waited."""
     outlook: str = ""
     """What to say once the job is submitted, as in "It starts now." If empty, say the message."""
+    refusals: tuple[str, ...] = ()
+    """Why Kubernetes would refuse its pods, unless a webhook amends them."""
 
 
 def preview(
@@ -52,14 +61,26 @@ def preview(
 
     With `brief` there is no estimate and no suggestion, which take long in a large cluster.
     """
-    name = _submit(view, namespace, manifest)
+    name, pod = _submit(view, namespace, manifest)
     assert view.reader
+    store, written = view.reader.store, manifest["spec"]["template"]["spec"]
     facts = view.reader.take()
     for fact in facts:
         view.engine.learn(fact)
     own = [f.key for f in facts if isinstance(f, Gang) and (f.sweep or f.key).uid == _UID]
     if not own:
         raise InputError("the scheduler does not answer to the name that this job's pods give")
+    minimum = max(f.minimum for f in facts if isinstance(f, Gang) and f.key in own)
+    if over := over_quota(pod, minimum, namespace, store):
+        answer = Answer(name, over.code, f"{name} would wait: {over}.", cause=str(over))
+        return Preview(answer, impossible=True, outlook=f"It waits: {over}.")
+    found = _after_a_pass(view, own, name, discreet=discreet, zone=zone, brief=brief)
+    return replace(found, refusals=tuple(likely_refusals(pod, written, namespace, store)))
+
+
+def _after_a_pass(
+    view: View, own: list[GangKey], name: str, *, discreet: bool, zone: tzinfo | None, brief: bool
+) -> Preview:
     now = timestamp(view.now)
     for decision in view.engine.decide(view.now):
         if isinstance(decision, Bind | Evict) and decision.gang in own:
@@ -73,6 +94,7 @@ def preview(
                 estimated_start=now,
                 as_of=now,
                 foreign=view.foreign,
+                estimate=StartEstimate.at_once(view.now),
             )
             return Preview(answer, outlook=f"It starts now{how}.")
     progress = view.engine.progress(own[0])
@@ -89,8 +111,8 @@ def preview(
     )
 
 
-def _submit(view: View, namespace: str, manifest: Json) -> str:
-    """Give the view's reader the Job and its pods, and return the Job's name.
+def _submit(view: View, namespace: str, manifest: Json) -> tuple[str, PodSpec]:
+    """Give the view's reader the Job and its pods, and return the Job's name and a pod's spec.
 
     They are as the API server, the webhook and the Job controller would make them.
     """
@@ -112,9 +134,11 @@ def _submit(view: View, namespace: str, manifest: Json) -> str:
         raise InputError(f"that is no Job: {error}") from error
     class_name = pod.spec.priority_class_name
     if class_name and not reader.store.priority_class(class_name):
-        raise InputError(
-            f"there is no PriorityClass {class_name}; `kubectl get priorityclass` lists them"
-        )
+        names = (each.metadata.name for each in reader.store.all(PRIORITY_CLASS))
+        known = filter(reader.store.priority_class, names)
+        usable = sorted(name for name in known if not name.startswith("system-"))
+        others = f"choose from {', '.join(usable)}" if usable else "the cluster has none for jobs"
+        raise InputError(f"there is no PriorityClass {class_name}; {others}")
     reader.update(JOB, job)
     spec = reader.store.defaulted(reader.store.admitted(pod.spec), namespace)
     spec = tolerating_its_resources(spec)
@@ -122,4 +146,4 @@ def _submit(view: View, namespace: str, manifest: Json) -> str:
     for index in range(1 if is_sweep else checked_size(job.spec.at_once)):
         each = replace(pod.metadata, name=f"{given.name}-{index}", uid=f"{_UID}-{index}")
         reader.update(POD, PodObject(metadata=each, spec=spec))
-    return given.name
+    return given.name, spec

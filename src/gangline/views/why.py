@@ -3,19 +3,29 @@
 import math
 from collections.abc import Iterator
 from datetime import UTC, tzinfo
+from functools import partial
 
 from msgspec import Struct
 
 from gangline.dialects.core.objects import timestamp
-from gangline.dialects.status.why import Answer, answer_from, clock, naming_unlisted
+from gangline.dialects.status.why import (
+    Answer,
+    EndEstimate,
+    StartEstimate,
+    answer_from,
+    clock,
+    naming_unlisted,
+)
 from gangline.errors import InputError, NotFoundError
 from gangline.model import replace
 from gangline.model.decisions import Phase
 from gangline.model.explanation import Explanation, listed
 from gangline.model.facts import Gang, GangKey, Pod
 from gangline.model.quantity import counted
+from gangline.model.story import WARNINGS
 from gangline.model.submission import JobState
-from gangline.views.jobs import Job, keyed_jobs
+from gangline.views.jobs import BETWEEN_PODS, Job, keyed_jobs
+from gangline.views.story import with_story
 from gangline.views.view import View
 
 NO_SUCH_JOB_HEADER = "X-Gangline-No-Such-Job"
@@ -39,6 +49,8 @@ class Details(Struct, frozen=True):
     job: Job
     answer: Answer
     pods: list[PodRow]
+    discreet: bool = False
+    """Whether the answer may leave out the names of other namespaces' jobs."""
 
 
 def details(
@@ -57,18 +69,29 @@ def details(
         and not job.state.is_final
     ):
         answer = waiting_answer(view, gang.gang.key, job.name, discreet=discreet, zone=zone)
+        job = replace(job, estimate=answer.estimate)
     else:
-        explanation = next(view.engine.explain([key]), None)
-        lines = (_summary(job), *outlook(explanation, view.now, zone))
+        explanation = view.explain(key)
+        job = replace(
+            job, likely_end=EndEstimate.of(explanation.likely_end if explanation else None)
+        )
+        lines = (summary(job), *outlook(explanation, view.now, zone))
         answer = Answer(job.name, job.reason, "\n".join(lines), as_of=timestamp(view.now))
-    return Details(job, replace(answer, foreign=view.foreign), [*map(_row, pods[:_MOST_PODS])])
+        if job.state is JobState.WAITING:
+            answer = replace(answer, cause=job.message)
+    return Details(
+        job,
+        with_story(replace(answer, foreign=view.foreign), job.story, view.now, zone),
+        [*map(_row, pods[:_MOST_PODS])],
+        discreet and _has_neighbours(view, key.namespace),
+    )
 
 
 def waiting_answer(
     view: View, gang: GangKey, name: str, *, discreet: bool, zone: tzinfo | None, opening: str = ""
 ) -> Answer:
     """Why a gang waits, told under its job's name. `opening` replaces "NAME waits: "."""
-    explanation = next(view.engine.explain([gang]), None)
+    explanation = view.explain(gang)
     now = timestamp(view.now)
     if explanation and explanation.reason:
         if view.reader:
@@ -79,17 +102,42 @@ def waiting_answer(
     message = (
         f"Nothing is in {name}'s way. {'Gangline would start it now.' if view.foreign else then}"
     )
-    return Answer(name, "Starting", message, 1, estimated_start=now, as_of=now)
+    return Answer(
+        name,
+        "Starting",
+        message,
+        1,
+        estimated_start=now,
+        as_of=now,
+        estimate=StartEstimate.at_once(view.now),
+    )
 
 
 def outlook(explanation: Explanation | None, now: float, zone: tzinfo | None) -> Iterator[str]:
     """Sentences on a running job: when its time is up, and what is wrong with it or its GPUs."""
-    if explanation and explanation.ends < math.inf:
-        yield f"Its time is up at {clock(now, zone, explanation.ends)}."
-    if explanation and explanation.risk:
-        yield f"Beware: {explanation.risk}."
-    if explanation and explanation.mistake:
-        yield f"It would not start now: {explanation.mistake}."
+    if not explanation:
+        return
+    risk, likely_end = explanation.risk, explanation.likely_end
+    is_cut_short = risk and risk.code in WARNINGS
+    if risk:
+        yield f"Beware: {risk}."
+    if likely_end and not likely_end.is_guess and not is_cut_short:
+        yield likely_end.sentence("end", partial(clock, now, zone))
+    if explanation.ends < math.inf:
+        ends = clock(now, zone, explanation.ends)
+        yield (
+            f"That is before its time limit, at {ends}."
+            if is_cut_short
+            else f"Its time is up at {ends}."
+        )
+    if explanation.protection:
+        yield explanation.protection
+    if explanation.mistake:
+        yield f"It keeps running, but could not start again after a stop: {explanation.mistake}."
+
+
+def _has_neighbours(view: View, namespace: str) -> bool:
+    return any(each.gang.key.namespace != namespace for each in view.standings)
 
 
 def _find(view: View, namespace: str, text: str) -> tuple[GangKey, Job]:
@@ -112,12 +160,15 @@ def _find(view: View, namespace: str, text: str) -> tuple[GangKey, Job]:
     return named[0], jobs[named[0]]
 
 
-def _summary(job: Job) -> str:
+def summary(job: Job) -> str:
+    if job.message == BETWEEN_PODS:
+        return f"{job.name} has no pod that runs: {job.message}."
     if job.state is JobState.RUNNING:
-        return f"{job.name} runs with {counted(job.pods, 'pod')}."
-    verb = "has" if job.state.is_final else "is"
+        idle = f": {job.message}" if job.idle_gpus else ""  # `outlook` tells of any warning.
+        return f"{job.name} runs with {counted(job.pods, 'pod')}{idle}."
+    verb = f"{'has' if job.state.is_final else 'is'} {job.state}"
     detail = f": {job.message}" if job.message else ""
-    return f"{job.name} {verb} {job.state}{detail}."
+    return f"{job.name} {'waits' if job.state is JobState.WAITING else verb}{detail}."
 
 
 def _row(pod: Pod) -> PodRow:

@@ -11,7 +11,8 @@ from http import HTTPStatus
 
 from aiohttp import web
 
-from gangline.dialects.core.objects import NODE, POD, Kind
+from gangline.dialects.core.objects import NODE, Kind
+from gangline.dialects.core.pod_objects import POD
 from gangline.dialects.native.server_address import TOKEN_HEADER
 from gangline.dialects.registry import QUEUES
 from gangline.kube.client import ApiError, Client
@@ -41,6 +42,11 @@ class Authorizer:
         if not await self._may_list(request, [NODE]):
             raise web.HTTPForbidden(text="you may not list nodes")
 
+    async def admit_to_logs(self, request: web.Request, namespace: str) -> None:
+        """Raise 403 unless the caller may read the namespace's logs. The key does not open them."""
+        if not await self._ask(_token_of(request), "get", [("", "pods/log")], namespace):
+            raise web.HTTPForbidden(text=f"you may not read the logs of namespace {namespace}")
+
     async def sees_all_jobs(self, request: web.Request) -> bool:
         return await self._may_list(request, [POD])
 
@@ -52,28 +58,29 @@ class Authorizer:
         self, request: web.Request, kinds: Sequence[Kind], namespace: str = ""
     ) -> bool:
         """Whether the caller may list at least one of the kinds. Raises 401 for a bad token."""
-        bearer = request.headers.get("Authorization", "").removeprefix("Bearer ")
-        token = (request.headers.get(TOKEN_HEADER) or bearer).strip()
-        if not token or not token.isascii() or not token.isprintable():
-            raise web.HTTPUnauthorized(text="give a Kubernetes token")
+        token = _token_of(request)
         if self._key and hmac.compare_digest(token, self._key):
             return True
         question = sha256(token.encode()).digest(), tuple(kinds), namespace
         now = time.monotonic()
         until, verdict = self._verdicts.get(question, (0.0, False))
         if now >= until:
-            verdict = await self._ask(token, kinds, namespace)
+            verdict = await self._ask(
+                token, "list", [(k.group, k.plural) for k in kinds], namespace
+            )
             if len(self._verdicts) >= _MOST_REMEMBERED:
                 self._verdicts.clear()
             self._verdicts[question] = now + _TRUSTED_SECONDS, verdict
         return verdict
 
-    async def _ask(self, token: str, kinds: Sequence[Kind], namespace: str) -> bool:
+    async def _ask(
+        self, token: str, verb: str, resources: Sequence[tuple[str, str]], namespace: str
+    ) -> bool:
         theirs = self._client.credentials.of_bearer(token)
         try:
             async with Client(lambda: theirs) as client:
-                for kind in kinds:
-                    if await may(client, "list", kind.group, kind.plural, namespace):
+                for group, resource in resources:
+                    if await may(client, verb, group, resource, namespace):
                         return True
         except ApiError as error:
             if error.status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
@@ -82,3 +89,11 @@ class Authorizer:
                 text="the API server cannot be asked who you are"
             ) from error
         return False
+
+
+def _token_of(request: web.Request) -> str:
+    bearer = request.headers.get("Authorization", "").removeprefix("Bearer ")
+    token = (request.headers.get(TOKEN_HEADER) or bearer).strip()
+    if not token or not token.isascii() or not token.isprintable():
+        raise web.HTTPUnauthorized(text="give a Kubernetes token")
+    return token

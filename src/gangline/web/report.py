@@ -1,11 +1,12 @@
 """A comparison as one HTML file, which needs no script and loads nothing."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from gangline.model.quantity import format_duration
+from gangline.model.quantity import counted, format_duration
 from gangline.sim.compare.compare import Moment, Period
 
 WIDTH, HEIGHT = 860, 200
@@ -20,7 +21,8 @@ class Tick(NamedTuple):
     label: str
 
 
-def report_page(found: Moment | Period) -> str:
+def report_page(found: Moment | Period, sources: Sequence[Path] = ()) -> str:
+    """`sources` are the files that the jobs and nodes came from. With none, a cluster was read."""
     pages = Environment(
         loader=PackageLoader(__package__),
         autoescape=True,
@@ -28,9 +30,14 @@ def report_page(found: Moment | Period) -> str:
         trim_blocks=True,
     )
     pages.filters["duration"] = format_duration
+    pages.filters["counted"] = counted
     chart = _chart(found) if isinstance(found, Period) else None
     return pages.get_template("report.html").render(
-        found=found, chart=chart, width=WIDTH, height=HEIGHT
+        found=found,
+        sources=[each.resolve().name for each in sources],
+        chart=chart,
+        width=WIDTH,
+        height=HEIGHT,
     )
 
 

@@ -22,7 +22,9 @@ from gangline.kube.client import Client
 from gangline.live.process import faults, metrics
 from gangline.live.serve import Service
 from gangline.web.access import Authorizer
-from gangline.web.api import Api, Oracle
+from gangline.web.api import Api
+from gangline.web.oracle import Oracle
+from gangline.web.stories import story_routes
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +50,11 @@ class Secure(NamedTuple):
 
 @asynccontextmanager
 async def site(
-    address: tuple[str, int] | None, secure: Secure | None, service: Service, client: Client
+    address: tuple[str, int] | None,
+    secure: Secure | None,
+    service: Service,
+    client: Client,
+    history: Path | None = None,
 ) -> AsyncIterator[str]:
     """Serve HTTP while the block runs, and yield the URL."""
     given = os.environ.get(KEY_VARIABLE)
@@ -56,7 +62,7 @@ async def site(
         secrets.token_urlsafe(16) if is_loopback((address or DEFAULT_ADDRESS)[0]) else None
     )
     runner = web.AppRunner(
-        _application(service, Authorizer(client, key)), access_log=None, shutdown_timeout=1
+        _application(service, Authorizer(client, key), history), access_log=None, shutdown_timeout=1
     )
     await runner.setup()
     try:
@@ -69,7 +75,7 @@ async def site(
         await runner.cleanup()
 
 
-def _application(service: Service, authorizer: Authorizer) -> web.Application:
+def _application(service: Service, authorizer: Authorizer, history: Path | None) -> web.Application:
     oracle = Oracle(service)
     export = make_aiohttp_handler(metrics.REGISTRY)
     measuring: asyncio.Task[None] | None = None
@@ -108,10 +114,11 @@ def _application(service: Service, authorizer: Authorizer) -> web.Application:
     app.on_response_prepare.append(protect)
     app.add_routes(
         [
+            *story_routes(service, authorizer),
             web.get("/healthz", healthz),
             web.get("/readyz", readyz),
             web.get("/metrics", show_metrics),
-            *Api(service, oracle, authorizer).routes(),
+            *Api(service, oracle, authorizer, history).routes(),
             web.get("/", page),
             web.static("/static", _STATIC),
         ]

@@ -43,12 +43,14 @@ class Ratio(NamedTuple):
                 raise ArgumentError("give GPUs per worker or workers per GPU, not both")
             if gpus_per_worker < 1 or gpus_per_worker % 1:
                 raise ArgumentError(
-                    f"{gpus_per_worker} GPUs per worker is no whole number from 1 up"
+                    f"{gpus_per_worker} GPUs per worker is not a whole number from 1 up"
                 )
             return cls(1, int(gpus_per_worker), needs_gpus=True)
         number = 1 if workers_per_gpu is None else workers_per_gpu
         if not 1 / _MOST_WORKERS <= number <= _MOST_WORKERS:
-            raise ArgumentError(f"{number} workers per GPU cannot be; give a number like 2 or 0.5")
+            raise ArgumentError(
+                f"{number} workers per GPU is out of range; give a number like 2 or 0.5"
+            )
         if not number % 1:
             return cls(int(number))
         if (gpus := round(1 / number)) <= 1:

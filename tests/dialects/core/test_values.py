@@ -3,7 +3,7 @@ import math
 import msgspec
 import pytest
 
-from gangline.dialects.core.objects import PodObject
+from gangline.dialects.core.pod_objects import PodObject
 from gangline.dialects.core.requests import pod_requests
 from gangline.dialects.fake.pods import DEFAULT_SECONDS, lifetime
 from gangline.errors import InputError

@@ -3,7 +3,7 @@
 import msgspec
 import pytest
 
-from gangline.dialects.core.objects import PodObject
+from gangline.dialects.core.pod_objects import PodObject
 from gangline.dialects.dra.plain import claim_for
 from gangline.model.devices import PLAIN, Grant
 from tests.support.claims import (

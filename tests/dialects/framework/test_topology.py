@@ -1,8 +1,8 @@
 import pytest
 
-from gangline.sim.run import simulate
 from tests.support.jobs import KUEUE, job_set, labelled, replicated_job, task, volcano_job
 from tests.support.manifests import job, node, resource, volcano_group, volcano_pod
+from tests.support.simulating import simulate
 from tests.support.world import World
 
 # Packing alone would take a0, and then the next two.

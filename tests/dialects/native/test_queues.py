@@ -7,10 +7,10 @@ import yaml
 
 from gangline.crd import QUEUE_CRD
 from gangline.dialects.native.queue import QueueSpec
+from gangline.model.blockers import Invalid
 from gangline.model.facts import Gang, Terms
 from gangline.model.policy import Ground, Order, Queue, Reach, State
 from gangline.model.quota import REQUESTED_GPUS, model_meter
-from gangline.model.reasons import Invalid
 from gangline.model.selectors import Scope
 from tests.support.manifests import (
     GPU,
@@ -88,6 +88,7 @@ def test_a_queue_that_cannot_be_read_says_so():
     [
         ('"enqueue, allocate, backfill"  # preempt', set()),
         ('"allocate, preempt"', {Ground.PRIORITY}),
+        (">-\n  enqueue, allocate,\n  preempt", {Ground.PRIORITY}),
         ("allocate, reclaim", {Ground.GUARANTEE, Ground.FAIR_SHARE}),
     ],
 )

@@ -4,7 +4,7 @@ from itertools import permutations
 
 import msgspec
 
-from gangline.dialects.core.objects import PodObject
+from gangline.dialects.core.pod_objects import PodObject
 from gangline.dialects.pods.shape import Shapes
 from tests.support.manifests import pod
 

@@ -3,7 +3,8 @@
 import pytest
 
 from gangline.dialects.core.disruption_budget import BUDGET
-from gangline.dialects.core.objects import CLAIM, NAMESPACE, POD, PRIORITY_CLASS, VOLUME
+from gangline.dialects.core.objects import CLAIM, NAMESPACE, PRIORITY_CLASS, VOLUME
+from gangline.dialects.core.pod_objects import POD
 from gangline.dialects.core.resource_quota import RESOURCE_QUOTA
 from gangline.dialects.core.salvage import stand_in
 from gangline.dialects.dra.objects import SLICE
@@ -18,9 +19,10 @@ from gangline.dialects.schedulers.volcano.queue import VolcanoQueue
 from gangline.dialects.status.why import naming_unlisted
 from gangline.dialects.storage.claims import Volumes
 from gangline.dialects.storage.volumes import CSI_NODE
+from gangline.model.blockers import InternalError, Invalid, KindUnlisted
 from gangline.model.explanation import Restraint
 from gangline.model.facts import GangKey
-from gangline.model.reasons import InternalError, Invalid, KindUnlisted, NoRoom
+from gangline.model.reasons import NoRoom
 from tests.support import claims as dra
 from tests.support import manifests as make
 from tests.support.jobs import cluster_queue, flavor, queued, quota

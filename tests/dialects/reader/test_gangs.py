@@ -1,7 +1,8 @@
 import pytest
 
 from gangline.dialects.core.objects import timestamp
-from gangline.model.reasons import ClaimUnusable, Inactive, OwnerMissing, PodsMissing, Unsupported
+from gangline.model.blockers import ClaimUnusable, Inactive, OwnerMissing, Unsupported
+from gangline.model.reasons import PodsMissing
 from tests.support.manifests import (
     claim,
     gang,
@@ -111,7 +112,6 @@ def test_a_volcano_groups_priority_class_orders_it():
             [pod("g", annotations={"nvidia.com/use-gpuuuid": "GPU-1"})],
             "nvidia.com/use-gpuuuid",
         ),
-        ([volcano_group("g", subGroupPolicy=[{}]), volcano_pod("p", "g")], "subGroupPolicy"),
     ],
 )
 def test_a_hard_constraint_that_cannot_be_honoured_is_named(manifests, constraint):

@@ -6,7 +6,8 @@ import pytest
 
 from gangline.dialects.core.objects import timestamp
 from gangline.dialects.webhook.mutation import mutated
-from gangline.model.reasons import PodsMissing, QueueMissing
+from gangline.model.blockers import QueueMissing
+from gangline.model.reasons import PodsMissing
 from tests.support.jobs import KUEUE, cluster_queue, flavor, labelled, queued, quota
 from tests.support.manifests import GPU, node, pod, pod_spec, queue, resource, volcano_group
 from tests.support.world import World

@@ -5,8 +5,8 @@ import pytest
 from gangline.dialects.schedulers.volcano.group import Volcano
 from gangline.dialects.schedulers.volcano.job import VolcanoJob
 from gangline.dialects.schedulers.volcano.lifecycle import News, next_step
+from gangline.model.blockers import NeverInResourceQuota, OverResourceQuota
 from gangline.model.decisions import Progress
-from gangline.model.reasons import NeverInResourceQuota, OverResourceQuota
 from tests.support.jobs import (
     cluster_queue,
     flavor,

@@ -5,7 +5,8 @@ import json
 import msgspec
 import pytest
 
-from gangline.dialects.core.objects import PodObject, timestamp
+from gangline.dialects.core.objects import timestamp
+from gangline.dialects.core.pod_objects import PodObject
 from gangline.dialects.schedulers.volcano.lifecycle import News, next_step
 from gangline.dialects.schedulers.volcano.plugins import Plugins
 from gangline.dialects.schedulers.volcano.pods import claims
@@ -21,6 +22,7 @@ class Run:
         self.pods = {}
         self.now = 0
         self.made = []
+        self.shown = []
         self.settle()
 
     def settle(self, now=None):
@@ -29,6 +31,7 @@ class Run:
             pods = [msgspec.convert(pod, PodObject) for pod in self.pods.values()]
             self.step = next_step(self.job, pods, News(), self.now)
             self.job.status = self.step.status
+            self.shown.append((self.job.phase, self.job.count("terminating")))
             for pod in self.step.delete:
                 del self.pods[pod.metadata.name]
             for each in self.step.create:
@@ -95,6 +98,30 @@ def test_a_restart_makes_just_its_target_again_and_spends_one_retry(action, agai
     run = Run(task("a", 1), task("b", 4, partitionPolicy=parts), policies=on(action))
     assert run.set("Failed", "b-1") == "Pending"
     assert (run.made, run.job.status["retryCount"]) == (again, 1)
+
+
+@pytest.mark.parametrize(
+    ("action", "phases"),
+    [
+        ("RestartPod", [("Restarting", 1), ("Pending", 0)]),
+        ("CompleteJob", [("Completing", 2), ("Completed", 0)]),
+    ],
+)
+def test_the_write_that_takes_an_action_counts_the_pods_that_it_deletes(action, phases):
+    run = Run(task("a", 3), policies=on(action))
+    run.shown.clear()
+    run.set("Failed", "a-0")
+    assert run.shown[:2] == phases
+
+
+def test_plugins_name_their_volumes_after_the_job_and_stop_reading_at_an_unknown_flag(files):
+    plugins = {"svc": [], "ssh": ["--ssh-key-file-path=/a", "--no-root", "--ssh-key-file-path=/b"]}
+    spec = Run(task("a", 1), plugins=plugins).pods["j-a-0"]["spec"]
+    mounts = {each["name"]: each["mountPath"] for each in spec["containers"][0]["volumeMounts"]}
+    assert mounts == {"j-svc": "/etc/volcano", "j-ssh": "/a"}
+    assert "--no-root" in files.said(
+        "approximated", volcano_job("j", task("a", 1), plugins=plugins)
+    )
 
 
 def test_a_tasks_policy_comes_first_and_may_go_by_exit_code():

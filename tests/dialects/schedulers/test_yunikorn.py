@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from gangline.model.reasons import QueueMissing
+from gangline.model.blockers import QueueMissing
 from tests.support.dialects import yunikorn_config
 from tests.support.manifests import GPU, node, pod, resource
 from tests.support.world import World

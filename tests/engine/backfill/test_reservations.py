@@ -2,7 +2,8 @@ from collections import Counter
 
 from gangline.model.facts import Tenure
 from gangline.model.policy import Ground
-from gangline.model.reasons import Evicted, QuotaReserved, Reserved
+from gangline.model.reasons import QuotaReserved, Reserved
+from gangline.model.stops import Evicted
 from tests.support.facts import Scene, node, queue, shape
 
 DAY = 86400

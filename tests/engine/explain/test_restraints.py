@@ -85,7 +85,7 @@ def test_a_disruption_budget_and_the_hourly_ceiling_are_named(minimum):
     ask(capped, minimum)
     could = "It could start by evicting other jobs, but "
     assert said(budgeted) == [could + "a disruption budget forbids it."]
-    assert said(capped) == [could + "the hourly ceiling on evictions has been reached."]
+    assert said(capped) == [could + "the hourly limit on evictions has been reached."]
 
 
 def test_room_that_nobody_borrowed_is_not_said_to_be_protected():

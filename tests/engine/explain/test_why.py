@@ -2,9 +2,11 @@ import random
 
 import pytest
 
+from gangline.model import replace
 from gangline.model.explanation import FewerPods, OtherModel, Preemptible, ShorterLimit
 from gangline.model.facts import Tenure, Terms
 from gangline.model.policy import Policy
+from gangline.model.predictions import Estimate
 from gangline.sim.simulation import Simulation
 from gangline.sim.traces import TraceJob
 from tests.support.facts import Scene, node, queue, shape
@@ -48,14 +50,14 @@ def test_each_suggestion_is_true_and_asking_changes_nothing():
         assert list(scene.decide()) == ["later-0"]
 
 
-def test_without_time_limits_there_is_no_estimate():
+def test_without_time_limits_or_a_past_the_estimate_is_called_a_guess():
     scene = Scene(node("n"))
     for name in "ab":
         scene.gang(name, [shape(8)])
     scene.decide()
     explanation = scene.explain("b")
     assert (explanation.estimated_start, explanation.suggestions) == (None, ())
-    assert "no basis for an estimate" in " ".join(explanation.details(str, discreet=True))
+    assert "too little to go by" in " ".join(explanation.details(str, discreet=True))
 
 
 @pytest.mark.slow
@@ -78,7 +80,10 @@ def test_with_exact_limits_and_no_later_arrivals_the_estimate_is_the_simulated_s
             )
         simulation.replay(jobs, until=400)
         waiting = [key for key, job in simulation.jobs.items() if job.started is None]
-        estimates = {each.gang: each.estimated_start for each in simulation.engine.explain(waiting)}
+        forecasts = simulation.engine.forecasts(waiting)
+        estimates = {key: each.by_limits for key, each in forecasts.items()}
+        for each in forecasts.values():
+            assert each.estimate == (each.by_limits and Estimate(*[each.by_limits] * 3))
 
         simulation.replay([])
 
@@ -122,3 +127,9 @@ def test_an_estimate_counts_an_evicted_job_while_its_pod_terminates():
     scene.change("victim-0", terminating=True, tenure=tenure)
     scene.decide(10)
     assert scene.explain("waiter").estimated_start == 7210
+
+
+def test_it_says_why_reserved_nodes_may_come_free_after_the_estimated_start():
+    explanation = replace(busy().explain("train"), free_by=3 * 3600)
+    said = " ".join(explanation.details(lambda time: f"{time / 3600:g}:00", discreet=False))
+    assert "free by 3:00 even if their pods are slow to stop. It should start by 2:00." in said

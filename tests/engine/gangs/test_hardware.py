@@ -8,8 +8,8 @@ from gangline.model.explanation import ShorterLimit
 from gangline.model.facts import Budget, Count, Ending, PodGone, Stage, Tenure
 from gangline.model.memory import Memory, Suspicion
 from gangline.model.policy import FailingNodes
-from gangline.model.reasons import Drained, GpuFailed, Misplaced
 from gangline.model.shape import Share
+from gangline.model.stops import Drained, GpuFailed, Misplaced
 from tests.support.facts import Scene, key, node, queue, shape
 
 OURS = Tenure(queue="default")
@@ -24,7 +24,7 @@ def test_a_draining_node_backfills_until_its_deadline_and_is_then_emptied():
     scene.gang("long", [shape(2)], time_limit=991)
     scene.gang("short", [shape(2)], time_limit=990)
     assert scene.decide(10).keys() == {"short-0"}
-    assert "1 node to be drained before its time would be up" in str(scene.reason("long"))
+    assert "1 node to be drained before the job would end" in str(scene.reason("long"))
     assert next(scene.engine.explain([key("long")])).suggestions == (ShorterLimit(960),)
     scene.finish("short")
     scene.decide(999)
@@ -66,10 +66,10 @@ def test_a_replacement_may_use_a_draining_node_that_outlasts_its_gang():
     assert scene.decide(800) == {"g-2": "n"}
 
 
-def fail(scene, name, now, **terms):
+def fail(scene, name, now, code=1, **terms):
     scene.gang(name, [shape(1)], **terms)
     (where,) = scene.decide(now).values()
-    scene.change(f"{name}-0", stage=Stage.FAILED, ending=Ending(now, 1), tenure=OURS)
+    scene.change(f"{name}-0", stage=Stage.FAILED, ending=Ending(now, code), tenure=OURS)
     return where
 
 
@@ -100,6 +100,11 @@ def test_a_node_rests_once_the_jobs_that_failed_on_it_have_succeeded_elsewhere()
         assert [(s.node, s.rests) for s in scene.engine.memory(1).suspicions] == [("a", rests)]
 
 
+def test_a_command_that_cannot_be_run_is_not_held_against_its_node():
+    scene = Scene(node("a"), node("b"), failing_nodes=FailingNodes.REST)
+    assert {fail(scene, f"j{n}", 0, 126 + n % 2, submitter=str(n)) for n in range(8)} == {"a"}
+
+
 def test_failures_can_be_ignored():
     scene = Scene(node("a"), node("b"), failing_nodes=FailingNodes.IGNORE)
     assert {fail(scene, name, 0, submitter=name) for name in "vwxyz"} == {"a"}
@@ -125,7 +130,7 @@ def test_a_node_that_fails_several_peoples_jobs_rests_even_over_a_restart():
     scene.decide(0)
     scene.restart(1)
     assert scene.decide(1) == {}
-    assert "1 node resting, after pods kept failing there" in str(scene.reason("both"))
+    assert "1 node suspended because pods kept failing there" in str(scene.reason("both"))
     assert scene.engine.next_alarm <= 600
     assert len(scene.decide(600)) == 2
 

@@ -1,5 +1,6 @@
+from gangline.model.blockers import OwnerMissing
 from gangline.model.facts import NodeGone, Stage
-from gangline.model.reasons import NeverFits, NoRoom, OwnerMissing, TooLarge
+from gangline.model.reasons import NeverFits, NoRoom, TooLarge
 from tests.support.facts import Scene, node, shape
 
 

@@ -17,8 +17,9 @@ from gangline.model.facts import (
 )
 from gangline.model.policy import Ground, Order, Policy
 from gangline.model.quota import JOBS
-from gangline.model.reasons import AwaitingExits, Evicted, NoRoom
+from gangline.model.reasons import AwaitingExits, NoRoom
 from gangline.model.shape import HostPort
+from gangline.model.stops import Evicted
 from gangline.sim.simulation import Simulation
 from gangline.sim.traces import TraceJob
 from tests.engine import recount

@@ -51,7 +51,9 @@ def test_the_first_position_is_the_first_by_the_rule(has_inner_users):
             user, kind = draw.choice(users), draw.random()
             if kind < 0.45:
                 order = -(draw.random() < 0.2), draw.random() < 0.1, draw.randrange(5)
-                counting.append(QueuePosition(Step.START, *order, key(f"g{step}"), user))
+                counting.append(
+                    QueuePosition(Step.START, *order[:2], 0, *order[2:], 0, key(f"g{step}"), user)
+                )
                 heap.push(counting[-1])
             elif kind < 0.6:
                 user.add({GPU: 1000}, -1 if user.used[GPU] and draw.random() < 0.6 else 1)
@@ -73,7 +75,7 @@ def test_a_turn_looks_at_few_positions_however_many_queues_are_tied():
         root = Account(Queue(""), None, scale, {})
         for name in map(str, range(queues)):
             user = Account(Queue(name), Account(Queue(name), root, scale, {}), scale, {}, "ann")
-            heap.push(QueuePosition(Step.START, 0, False, 0, key(name), user))
+            heap.push(QueuePosition(Step.START, 0, False, 0, 0, 0, key(name), user))
 
         def counts(position):
             looked.append(position)
@@ -94,7 +96,7 @@ def test_a_queue_wins_a_tie_once_its_losing_position_stops_counting():
     for name, parent, gpus, priority in [("a", org, 0, 0), ("b", org, 1, 2), ("c", root, 1, 1)]:
         user = Account(Queue(name), Account(Queue(name), parent, scale, {}), scale, {}, "ann")
         user.add({GPU: 1000 * gpus})
-        positions.append(QueuePosition(Step.START, -priority, False, 0, key(name), user))
+        positions.append(QueuePosition(Step.START, -priority, False, 0, 0, 0, key(name), user))
         heap.push(positions[-1])
     assert heap.first(positions.__contains__).gang == key("c")
     assert heap.first(positions[1:].__contains__).gang == key("b")

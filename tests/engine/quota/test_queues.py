@@ -2,6 +2,7 @@ from collections import Counter
 
 import pytest
 
+from gangline.model.blockers import QueueClosed, QueueMissing
 from gangline.model.facts import GrowablePool, Namespace, QueueGone
 from gangline.model.policy import Order, State
 from gangline.model.quantity import CPU, GPU
@@ -15,13 +16,11 @@ from gangline.model.reasons import (
     NotLent,
     OverQuota,
     QueueBroken,
-    QueueClosed,
     QueueForbidden,
-    QueueMissing,
-    TimeUp,
 )
 from gangline.model.selectors import Scope
 from gangline.model.shape import Share
+from gangline.model.stops import TimeUp
 from tests.support.facts import Scene, node, queue, shape
 
 

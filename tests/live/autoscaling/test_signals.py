@@ -1,7 +1,7 @@
 """The choice of signals, with no API server."""
 
 from gangline.dialects.autoscaling.models import ModelLabels
-from gangline.dialects.core.objects import POD
+from gangline.dialects.core.pod_objects import POD
 from gangline.live.autoscaling.signals import SETTLE_SECONDS, Signaller
 from tests.support.manifests import pod
 from tests.support.world import World

@@ -9,10 +9,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from gangline.kube.certificates import Authority
-from tests.live.jobs.test_kueue import FAKE, await_running, await_webhook, await_why, is_suspended
 from tests.support.cluster import kubeconfig_as
 from tests.support.commands import eventually, gangline_json
 from tests.support.jobs import KUEUE, kueue_job
+from tests.support.kueue import FAKE, await_running, await_webhook, await_why, is_suspended
 from tests.support.manifests import GPU, container, job, node, pod, resource
 from tests.test_admission_cases import SIDECAR, case
 

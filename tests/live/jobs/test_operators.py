@@ -1,32 +1,39 @@
 """The real operators, under their own CRDs. Two jobs each need the whole cluster."""
 
-import os
 import socket
-import subprocess
-from pathlib import Path
 
 import pytest
 
-from gangline.kube.certificates import Authority
 from tests.support.commands import eventually
+from tests.support.family import (
+    app_wrapper,
+    leader_worker_set,
+    spark_application,
+    train_job,
+    training_runtime,
+)
 from tests.support.jobs import (
     cluster_queue,
     flavor,
+    job_set,
+    kueue_job,
     labelled,
     mpi_job,
     pytorch_job,
     queued,
     quota,
     ray_job,
+    replicated_job,
     template,
 )
-from tests.support.manifests import GPU, node, resource
+from tests.support.manifests import GPU, job, node, priority_class, resource
+from tests.support.operators import FOLDER, Operators
 from tests.support.recordings import record
 
-FOLDER = os.environ.get("GANGLINE_OPERATORS_DIR")
 NAMES = ("gangline", "volcano", "yunikorn", "scheduler-plugins-scheduler")
 VOLCANO = "volcano/scheduling.volcano.sh_podgroups.yaml"
 RAY = [f"kuberay/ray.io_{name}.yaml" for name in ("rayclusters", "rayjobs", "rayservices")]
+IMAGE = "/spec/leaderWorkerTemplate/workerTemplate/spec/containers/0/image"
 
 pytestmark = [
     pytest.mark.skipif(not FOLDER, reason="GANGLINE_OPERATORS_DIR names no folder of operators"),
@@ -39,77 +46,115 @@ pytestmark = [
 
 
 @pytest.fixture
-def operator(cluster, tmp_path):
-    started = []
-
-    def start(name, *flags):
-        environment = {
-            "KUBECONFIG": str(cluster.folder.kubeconfig),
-            "MY_POD_NAMESPACE": cluster.namespace,
-        }
-        with (tmp_path / f"{name}.log").open("wb") as log:
-            command = [Path(FOLDER, name), *flags]
-            started.append(subprocess.Popen(command, env=environment, stdout=log, stderr=log))
-
-    yield start
-    for process in started:
-        process.kill()
-        process.wait()
+def operators(cluster, install, tmp_path):
+    operators = Operators(cluster, install, tmp_path)
+    yield operators
+    operators.stop()
 
 
 @pytest.fixture
-def take_turns(cluster, serve, request):
-    def take_turns(make, pods, end, *, kueue=False):
-        """`end` is given a job, and the names of its pods, once all of those run."""
+def start(cluster, serve, request):
+    def start(kueue, **queue):
+        """Start `serve` on two nodes. Returns a function that records all that follows."""
         since = cluster.call("GET", "/api/v1/nodes")["metadata"]["resourceVersion"]
         serve(*(f"--scheduler-name={name}" for name in NAMES))
         cluster.create(
             *(node(name, labels={"gangline.dev/fake": "true"}) for name in ("n-1", "n-2"))
         )
-        jobs = {name: make(name) for name in ("one", "two")}
         if kueue:
-            cluster.create(
-                flavor("any"), *cluster_queue("team", quota({"any": "1Ti"}, (GPU, "cpu", "memory")))
-            )
-            jobs = {name: queued(job) for name, job in jobs.items()}
+            bounds = quota({"any": "1Ti"}, (GPU, "cpu", "memory"))
+            bounds["flavors"][0]["resources"][0]["nominalQuota"] = 16
+            cluster.create(flavor("any"), *cluster_queue("team", bounds, **queue))
+            probe = kueue_job("probe", 1)
+            eventually(lambda: cluster.admits(probe)["spec"]["suspend"])
+        return lambda: record(request.node.callspec.id, cluster, since)
+
+    return start
+
+
+def running(cluster):
+    """The UID of each pod that runs, by its name, under the first three letters of its job's."""
+    found = {}
+    for name, pod in cluster.list("pods").items():
+        if pod["status"]["phase"] == "Running" and "deletionTimestamp" not in pod["metadata"]:
+            found.setdefault(name[:3], {})[name] = pod["metadata"]["uid"]
+    return found
+
+
+def await_turn(cluster, jobs, pods, meanwhile=lambda: None):
+    """The one of the jobs whose pods all run, and those pods. No other has a pod bound."""
+
+    def whole():
+        meanwhile()
+        found = running(cluster)
+        return next(((job, found[job]) for job in jobs if len(found.get(job, ())) == pods), None)
+
+    name, own = eventually(whole, seconds=180, pause=0.3)
+    assert not [pod for pod in cluster.bound() if pod[:3] in jobs and pod[:3] != name]
+    return name, own
+
+
+@pytest.fixture
+def take_turns(cluster, start):
+    def take_turns(make, pods, end, meanwhile=lambda: None, *, kueue=False):
+        """`end` is given a job, and the names of its pods, once all of those run."""
+        keep = start(kueue)
+        jobs = {name: queued(make(name)) if kueue else make(name) for name in ("one", "two")}
         cluster.create(*jobs.values())
-
-        def running():
-            found = {}
-            for name, pod in cluster.list("pods").items():
-                if pod["status"]["phase"] == "Running" and not pod["metadata"].get(
-                    "deletionTimestamp"
-                ):
-                    found.setdefault(name[:3], []).append(name)
-            return next(
-                ((job, own) for job, own in found.items() if len(own) == pods and job in jobs), None
-            )
-
         while jobs:
-            name, own = eventually(running, seconds=120)
-            waiting = [job for job in jobs if job != name]
-            assert not [pod for pod in cluster.bound() if pod[:3] in waiting]
-            assert not (kueue and [pod for pod in cluster.list("pods") if pod[:3] in waiting])
-            end(jobs.pop(name), own)
-        if os.environ.get("GANGLINE_RECORD"):
-            record(request.node.callspec.id, cluster.history(since, make("any")))
+            name, own = await_turn(cluster, jobs, pods, meanwhile)
+            job = jobs.pop(name)
+            assert not (kueue and [pod for pod in cluster.list("pods") if pod[:3] in jobs])
+            end(job, own)
+        keep()
 
     return take_turns
 
 
-def has_succeeded(cluster, job):
+@pytest.fixture
+def survive(cluster, start):
+    def survive(make, pods, end, mode, meanwhile=lambda: None):
+        """An urgent job evicts the first of two. Then both have their turn, and come to an end."""
+        kueue = mode.endswith("kueue")
+        keep = start(kueue, preemption={"withinClusterQueue": "LowerPriority"})
+        cluster.create(priority_class("urgent", 1000))
+        one, two = (make(name, None if kueue else "gangline") for name in ("one", "two"))
+        urgent = job("urgent", 2, 8, template={"priorityClassName": "urgent"})
+        if kueue:
+            one, two, urgent = map(queued, (one, two, urgent))
+
+        cluster.create(one)
+        _, evicted = await_turn(cluster, ["one"], pods, meanwhile)
+        cluster.create(two, urgent)
+        _, takers = await_turn(cluster, ["urg"], 2, meanwhile)
+        assert cluster.bound().keys() == takers.keys()
+        cluster.each(cluster.finish, takers)
+
+        jobs = {"one": one, "two": two}
+        while jobs:
+            name, own = await_turn(cluster, jobs, pods, meanwhile)
+            assert not set(own.values()) & set(evicted.values())
+            end(jobs.pop(name), own)
+        keep()
+
+    return survive
+
+
+def has_succeeded(cluster, job, condition="Succeeded"):
     conditions = cluster.get(job).get("status", {}).get("conditions", ())
-    return any(each["type"] == "Succeeded" for each in conditions)
+    return any(each["type"] == condition for each in conditions)
 
 
 @pytest.mark.parametrize("mode", ["mpi-alone", "mpi-volcano", "mpi-kueue"])
 def test_mpi_jobs_whose_launchers_wait_for_their_workers(
-    cluster, install, operator, take_turns, mode
+    cluster, install, operators, take_turns, mode
 ):
     install("mpi-operator/kubeflow.org_mpijobs.yaml")
     install(VOLCANO)
     gangs = ["--gang-scheduling=volcano"] if mode == "mpi-volcano" else []
-    operator("mpi-operator", f"--lock-namespace={cluster.namespace}", "--kube-api-qps=99", *gangs)
+    operators.run(
+        "mpi-operator", f"--lock-namespace={cluster.namespace}", "--kube-api-qps=99", *gangs
+    )
 
     def make(name):
         scheduler = "gangline" if mode == "mpi-alone" else None
@@ -125,21 +170,16 @@ def test_mpi_jobs_whose_launchers_wait_for_their_workers(
 @pytest.mark.parametrize(
     "mode", ["pytorch-alone", "pytorch-volcano", "pytorch-plugins", "pytorch-kueue"]
 )
-def test_pytorch_jobs(cluster, install, operator, take_turns, mode):
+def test_pytorch_jobs(cluster, install, operators, take_turns, mode):
     install("trainer/kubeflow.org_pytorchjobs.yaml")
     install(VOLCANO)
     install("scheduler-plugins/scheduling.x-k8s.io_podgroups.yaml")
     # It starts only once its own webhook has a certificate, at a path that cannot be changed.
-    certificates = Path("/tmp/k8s-webhook-server/serving-certs")
-    certificates.mkdir(parents=True, exist_ok=True)
-    for name, content in zip(
-        ("tls.crt", "tls.key"), Authority("test").server("localhost"), strict=True
-    ):
-        (certificates / name).write_bytes(content)
+    operators.write_certificate()
     cluster.create(resource("v1", "Secret", "training-operator-webhook-cert"))
     gangs = {"pytorch-volcano": "volcano", "pytorch-plugins": NAMES[-1]}.get(mode, "")
     quiet = "--metrics-bind-address=0", "--health-probe-bind-address=0"
-    operator(
+    operators.run(
         "training-operator", "--enable-scheme=pytorchjob", f"--gang-scheduler-name={gangs}", *quiet
     )
 
@@ -155,13 +195,13 @@ def test_pytorch_jobs(cluster, install, operator, take_turns, mode):
 
 
 @pytest.mark.parametrize("mode", ["ray-alone", "ray-yunikorn", "ray-volcano", "ray-kueue"])
-def test_ray_jobs_with_their_submitters(cluster, install, operator, take_turns, mode):
+def test_ray_jobs_with_their_submitters(cluster, install, operators, take_turns, mode):
     for crd in (*RAY, VOLCANO):
         install(crd)
     scheduler = mode.removeprefix("ray-")
     gangs = [f"--batch-scheduler={scheduler}"] if scheduler in NAMES else []
     quiet = "--metrics-addr=0", "--health-probe-bind-address=0", "--enable-leader-election=false"
-    operator("kuberay-operator", *quiet, *gangs)
+    operators.run("kuberay-operator", *quiet, *gangs)
 
     def make(name):
         job = ray_job(name, 2, scheduler="gangline" if mode == "ray-alone" else None)
@@ -183,3 +223,118 @@ def test_ray_jobs_with_their_submitters(cluster, install, operator, take_turns, 
         eventually(lambda: not cluster.get(job))
 
     take_turns(make, 4, end, kueue=mode == "ray-kueue")
+
+
+def finishing(cluster, condition):
+    """An `end` by which all of a job's pods succeed, and its operator says so."""
+
+    def end(job, pods):
+        cluster.each(cluster.finish, pods)
+        eventually(lambda: has_succeeded(cluster, job, condition))
+
+    return end
+
+
+@pytest.mark.parametrize("mode", ["jobset-alone", "jobset-kueue"])
+def test_job_sets_whose_workers_depend_on_a_leader(cluster, operators, survive, mode):
+    operators.deploy("jobset")
+
+    def make(name, scheduler):
+        parts = replicated_job("a", 1, 8), replicated_job("b", 2, 4, after={"a": "Ready"})
+        del parts[0]["dependsOn"]
+        for each in parts:
+            each["template"]["spec"]["template"]["spec"]["schedulerName"] = scheduler
+        return job_set(name, *parts)
+
+    survive(make, 3, finishing(cluster, "Completed"), mode)
+
+
+@pytest.mark.parametrize("mode", ["trainer-alone", "trainer-kueue"])
+def test_train_jobs(cluster, operators, survive, mode):
+    operators.deploy("jobset")
+    operators.deploy("trainer")
+
+    def make(name, scheduler):
+        cluster.create(training_runtime(name, scheduler))
+        made = train_job(name, name, 2)
+        eventually(lambda: cluster.admits(made))  # The operator's webhook looks for the runtime.
+        return made
+
+    survive(make, 2, finishing(cluster, "Complete"), mode)
+
+
+@pytest.mark.parametrize("mode", ["lws-alone", "lws-kueue"])
+def test_leader_worker_sets(cluster, operators, survive, mode):
+    operators.deploy("lws")
+
+    def end(job, pods):
+        cluster.call("DELETE", cluster.address(job), {"propagationPolicy": "Background"})
+        eventually(lambda: not cluster.list("pods").keys() & pods.keys())
+
+    survive(lambda name, scheduler: leader_worker_set(name, 1, 2, 8, scheduler), 2, end, mode)
+
+
+@pytest.mark.parametrize("mode", ["rolling-alone", "rolling-kueue"])
+def test_a_leader_worker_set_rolls_on_a_full_cluster_and_keeps_its_room(
+    cluster, operators, start, mode
+):
+    operators.deploy("lws")
+    keep = start(kueue := mode.endswith("kueue"))
+    rival, served = job("two", 2, 4), leader_worker_set("one", 2, 2, 4)
+    if kueue:
+        rival, served = queued(rival), queued(leader_worker_set("one", 2, 2, 4, scheduler=None))
+    cluster.create(served)
+    _, old = await_turn(cluster, ["one"], 4)
+    cluster.create(rival)
+
+    change = [{"op": "replace", "path": IMAGE, "value": "newer"}]
+    cluster.call("PATCH", cluster.address(served), change, "application/json-patch+json")
+
+    def has_rolled():
+        assert not [pod for pod in cluster.bound() if pod.startswith("two")]
+        new = set(running(cluster).get("one", {}).values())
+        return len(new - set(old.values())) == 4
+
+    eventually(has_rolled, pause=0.2)
+    cluster.await_status(served, updatedReplicas=2, readyReplicas=2)
+    keep()
+
+
+@pytest.mark.parametrize("mode", ["spark-alone", "spark-kueue", "spark-volcano", "spark-yunikorn"])
+def test_spark_applications_whose_drivers_make_their_executors(
+    cluster, operators, survive, take_turns, mode
+):
+    operators.deploy("spark-operator")
+    batch = {"batchScheduler": name} if (name := mode.removeprefix("spark-")) in NAMES else {}
+
+    def make(name, scheduler=None):
+        lasting = {"annotations": {"gangline.dev/fake-duration": "1h"}}
+        return spark_application(name, scheduler=scheduler, executor=lasting, **batch)
+
+    def end(job, pods):
+        sizes = {name: cluster.list("pods")[name]["spec"]["containers"][0] for name in pods}
+        assert {each["resources"]["requests"]["memory"] for each in sizes.values()} == {"1433Mi"}
+        cluster.finish(f"{job['metadata']['name']}-driver")
+        cluster.await_status(job, applicationState={"state": "COMPLETED"})
+
+    if batch:
+        take_turns(make, 3, end, operators.run_spark_drivers)
+    else:
+        survive(make, 3, end, mode, operators.run_spark_drivers)
+
+
+@pytest.mark.parametrize("mode", ["appwrapper-alone", "appwrapper-kueue"])
+def test_app_wrappers_of_a_job_and_a_pod(cluster, operators, survive, mode):
+    operators.deploy("appwrapper")
+
+    def make(name, scheduler):
+        pods = template(8, scheduler=scheduler, restartPolicy="Never")
+        lone = resource("v1", "Pod", f"{name}-pod", spec=pods["spec"])
+        lone["metadata"] |= pods["metadata"]
+        return app_wrapper(name, job(name, 2, 4, template={"schedulerName": scheduler}), lone)
+
+    def end(job, pods):
+        cluster.each(cluster.finish, pods)
+        cluster.await_status(job, phase="Succeeded")
+
+    survive(make, 3, end, mode)

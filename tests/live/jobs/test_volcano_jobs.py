@@ -55,9 +55,14 @@ def test_an_mpi_job_gets_its_objects_runs_in_stages_completes_and_expires(
     done = [{"event": "TaskCompleted", "action": "CompleteJob"}]
     master = task("master", 1, dependsOn={"name": ["worker"]}, policies=done)
     job = volcano_job("pi", master, task("worker", 2, 8), plugins={"mpi": [], "env": []})
+    job["spec"]["ttlSecondsAfterFinished"] = 3
     cluster.create(node("n-1", labels=FAKE), job)
     await_phase(cluster, job, "Pending", pending=2, minAvailable=3)
     cluster.await_message("pi-worker-0", "it can never fit")
+    (group,) = cluster.list("podgroups", "apis/scheduling.volcano.sh/v1beta1").values()
+    eventually(
+        lambda: "Unschedulable" in dict(cluster.events("PodGroup", group["metadata"]["name"]))
+    )
 
     cluster.create(node("n-2", labels=FAKE))
     status = await_phase(cluster, job, "Running", running=3)
@@ -74,13 +79,12 @@ def test_an_mpi_job_gets_its_objects_runs_in_stages_completes_and_expires(
     assert base64.b64decode(
         cluster.list("secrets")["pi-ssh"]["data"]["authorized_keys"]
     ).startswith(b"ssh-rsa ")
-    (group,) = cluster.list("podgroups", "apis/scheduling.volcano.sh/v1beta1").values()
     cluster.await_status(group, phase="Running", running=3)
 
     cluster.finish("pi-master-0")
     await_phase(cluster, job, "Completed", succeeded=1)
     eventually(lambda: list(uids(cluster)) == ["pi-master-0"])
-    cluster.patch(job, {"spec": {"ttlSecondsAfterFinished": 1}})
+    eventually(lambda: not cluster.get(group))
     eventually(lambda: not cluster.get(job))
     assert "forbidden" not in scheduler.log.read_text()
 
@@ -125,6 +129,8 @@ def test_commands_suspend_and_resume_a_job_and_close_a_queue(cluster, serve):
     await_phase(cluster, job, "Running", running=2)
     command(cluster, "AbortJob", "Job", "train")
     await_phase(cluster, job, "Aborted")
+    said = "ExecuteAction", "AbortJob is carried out: a Command asked for it"
+    eventually(lambda: said in cluster.events("Job", "train"))
     command(cluster, "CloseQueue", "Queue", "q")
     cluster.await_status(queue, state="Closed")
     command(cluster, "ResumeJob", "Job", "train")
@@ -154,14 +160,18 @@ def test_a_status_that_was_on_its_way_does_not_reopen_a_queue(cluster, serve, tm
 
 
 def test_a_job_that_cannot_run_says_so_in_its_status(cluster, serve):
-    serve(AS_VOLCANO)
+    serve(AS_VOLCANO, "--no-webhook")
     imageless = task("w", 1)
     del imageless["template"]["spec"]["containers"][0]["image"]
     jobs = {
         "minAvailable is 5": volcano_job("large", task("w", 2), minAvailable=5),
         "image: Required value": volcano_job("imageless", imageless),
         "replicas": volcano_job("garbled", task("w", "two")),
+        "queues below it": volcano_job("lofty", task("w", 1), queue="top"),
+        "queue is root": volcano_job("rooted", task("w", 1), queue="root"),
     }
+    cluster.create(volcano_queue("top"), leaf := volcano_queue("leaf", parent="top"))
+    cluster.await_status(leaf, state="Open")
     cluster.create(*jobs.values())
     for words, job in jobs.items():
         assert words in await_phase(cluster, job, "Failed")["state"]["message"]
@@ -195,7 +205,7 @@ def test_the_controller_stands_down_for_volcanos_own_and_then_adopts_its_jobs(cl
 
 
 def test_scaling_down_rewrites_the_hosts_and_a_bad_template_fails_only_its_job(cluster, serve):
-    serve(AS_VOLCANO)
+    serve(AS_VOLCANO, "--no-webhook")
     job = volcano_job("big", task("w", 4), plugins={"svc": []})
     bad = volcano_job("bad", task("w", 1), plugins={"env": []})
     bad["spec"]["tasks"][0]["template"]["spec"]["containers"][0]["env"] = {"NCCL_DEBUG": "INFO"}

@@ -48,7 +48,7 @@ def test_kubectl_and_queues_show_use_and_problems(cluster, serve):
     assert table.splitlines()[1].split() == ["vision", "Open", "1", "1", "4", "2", "4"]
     shown = gangline("queues", "--kubeconfig", kubeconfig).stdout
     row = next(line.split() for line in shown.splitlines() if line.startswith("vision"))
-    assert row[:10] == ["vision", "Open", "1", "2", "6", "4", "2", "4", "1", "1"]
+    assert row[:11] == ["vision", "Open", "1", "0", "2", "6", "4", "2", "4", "1", "1"]
     assert "loop: its parents form a cycle" in shown
 
 

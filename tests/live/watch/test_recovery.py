@@ -129,7 +129,8 @@ def test_a_released_job_spends_no_retries_and_runs_again_whole(cluster, serve):
     eventually(lambda: cluster.get(train)["status"].get("ready") == 4)
     assert not cluster.bound().keys() & first_run.keys()
     assert cluster.get(train)["status"]["failed"] == 1
-    assert not cluster.get(train)["metadata"].get("annotations")
+    left = cluster.get(train)["metadata"].get("annotations", {})
+    assert left.keys() <= {"gangline.dev/user", "gangline.dev/groups"}
 
 
 def test_a_stop_signal_leaves_no_gang_half_bound(cluster, serve):

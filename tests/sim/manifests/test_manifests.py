@@ -6,7 +6,6 @@ import yaml
 from gangline.errors import InputError
 from gangline.inputs.cluster import cluster_nodes, read_cluster
 from gangline.inputs.documents import read_documents
-from gangline.sim.run import simulate
 from tests.support.commands import gangline, one_line_error
 from tests.support.manifests import (
     claim,
@@ -19,13 +18,14 @@ from tests.support.manifests import (
     volcano_group,
     volcano_pod,
 )
+from tests.support.simulating import simulate
 
 
 @pytest.fixture
 def run(tmp_path):
     def run(*manifests, nodes=1):
         (tmp_path / "m.yaml").write_text(yaml.safe_dump_all(manifests))
-        return simulate(cluster_nodes(nodes, None, 0), [tmp_path / "m.yaml"])
+        return simulate(cluster_nodes(nodes, None), [tmp_path / "m.yaml"])
 
     return run
 
@@ -68,9 +68,9 @@ def test_what_never_ran_is_reported_with_its_reason(run):
 
 
 def test_a_kind_that_is_not_read_is_noted_and_a_service_is_not(run):
-    mpi = resource("workload.codeflare.dev/v1beta2", "AppWrapper", "m", spec={"worker": pod("w")})
-    (note,) = run(pod("p"), resource("v1", "Service", "s"), mpi).notes
-    assert "AppWrapper m is left out" in note
+    other = resource("example.com/v1", "Experiment", "m", spec={"worker": pod("w")})
+    (note,) = run(pod("p"), resource("v1", "Service", "s"), other).notes
+    assert "Experiment m is left out" in note
 
 
 POD = """\
@@ -139,15 +139,14 @@ def test_a_cluster_file_gives_pools_or_real_nodes(tmp_path):
 
 
 def test_every_example_in_the_corpus_is_simulated_or_plainly_refused(shared):
-    nodes, simulated = cluster_nodes(4, None, 0), 0
+    nodes, simulated = cluster_nodes(4, None), 0
     for path in sorted((shared / "corpus" / "manifests").glob("*/*.yaml")):
         kinds = {(d.data.get("apiVersion"), d.data.get("kind")) for d in read_documents([path])}
         try:
             assert simulate(nodes, [path]).jobs
             simulated += 1
         except InputError as error:
-            # Spark's pod templates are fragments that kubectl refuses too.
-            excused = re.search("is suspended|spark-.*needs a metadata.name", str(error))
+            excused = re.search("is suspended|only part of a pod", str(error))
             assert excused or not kinds & {("v1", "Pod"), ("batch/v1", "Job")}
     assert simulated > 80
 

@@ -12,14 +12,13 @@ from gangline.client.doctor.release import installed
 from gangline.dialects.core.constraints import label_selector
 from gangline.dialects.core.objects import (
     NODE,
-    POD,
     Fields,
     LabelSelector,
     Named,
     Object,
-    PodObject,
     find_condition,
 )
+from gangline.dialects.core.pod_objects import POD, PodObject
 from gangline.model.explanation import listed
 from gangline.model.quantity import counted
 from gangline.model.selectors import matches

@@ -10,7 +10,8 @@ import msgspec
 from gangline.client.doctor.findings import Unchecked
 from gangline.client.session import Session
 from gangline.dialects.core.keys import SCHEDULER_NAME
-from gangline.dialects.core.objects import POD, Fields, Json, Kind, PodObject
+from gangline.dialects.core.objects import Fields, Json, Kind
+from gangline.dialects.core.pod_objects import POD, PodObject
 from gangline.dialects.core.store import Store
 from gangline.dialects.registry import KINDS
 from gangline.kube.client import ApiError

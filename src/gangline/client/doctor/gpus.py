@@ -1,7 +1,8 @@
 """The cluster's accelerators, and whether jobs can get at them."""
 
 from collections import Counter, defaultdict
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
+from contextlib import suppress
 
 from gangline.client.doctor.cluster import Cluster
 from gangline.client.doctor.findings import Unchecked, Verdict, note, ok, problem
@@ -14,7 +15,11 @@ from gangline.dialects.dra.plain import classes_by_resource
 from gangline.dialects.dra.slices import devices_in
 from gangline.dialects.gpus.runtime import CLUSTER_POLICY, sharing_runtime
 from gangline.kube.client import ApiError
-from gangline.model.accelerators import all_cards, other_cards
+from gangline.model import replace
+from gangline.model.accelerators import other_cards
+from gangline.model.cards import cards_on, outage_of
+from gangline.model.decisions import CardState
+from gangline.model.devices import Device
 from gangline.model.explanation import listed
 from gangline.model.facts import Node
 from gangline.model.quantity import GPU, counted
@@ -30,18 +35,31 @@ _PASSING_TAINTS = (
 
 
 async def nodes_with_cards(cluster: Cluster) -> list[Node]:
+    """The nodes on which a device plugin offers accelerators."""
     nodes = map(read_node, await cluster.all(NODE, NodeObject))
-    return [node for node in nodes if all_cards(node.allocatable) or node.slices]
+    return [node for node in nodes if cards_on(node).working]
+
+
+async def _devices_by_node(cluster: Cluster) -> dict[str, tuple[Device, ...]]:
+    by_node: defaultdict[str, list[SliceObject]] = defaultdict(list)
+    for each in await cluster.all(SLICE, SliceObject):
+        by_node[each.spec.node_name].append(each)
+    return {name: devices_in(slices) for name, slices in sorted(by_node.items()) if name}
 
 
 async def cards(cluster: Cluster) -> AsyncIterator[Verdict]:
-    nodes = await nodes_with_cards(cluster)
+    devices = {}
+    with suppress(ApiError, Unchecked):  # The check of DRA says that these cannot be read.
+        devices = await _devices_by_node(cluster)
+    read = map(read_node, await cluster.all(NODE, NodeObject))
+    every = (replace(node, devices=devices.get(node.name, ())) for node in read)
+    nodes = [node for node in every if cards_on(node).total]
     by_model: Counter[str] = Counter()
     for node in nodes:
-        by_model[node.gpu_model or "of no known model"] += all_cards(node.allocatable)
+        by_model[node.gpu_model or "of no known model"] += cards_on(node).total
     totals = ", ".join(f"{count:,} {model}" for model, count in sorted(by_model.items()))
     if nodes:
-        yield ok(f"{totals}, on {counted(len(nodes), 'node')}")
+        yield ok(f"{counted(by_model.total(), 'GPU')}: {totals}, on {counted(len(nodes), 'node')}")
     else:
         yield note(f"no node offers {GPU}, or another accelerator")
     cure = "run NVIDIA's feature discovery, or set the label"
@@ -50,25 +68,33 @@ async def cards(cluster: Cluster) -> AsyncIterator[Verdict]:
     nvidias = (node for node in nodes if node.allocatable.get(GPU) or node.slices)
     if sizeless := [node.name for node in nvidias if not node.gpu_mib]:
         yield note(f"no job can ask for GPU memory on {listed(sizeless)}; {cure} {GPU_MEMORY}")
-    for item in await cluster.all(NODE, NodeObject):
-        status = item.status
-        for resource in (GPU, *other_cards(dict.fromkeys(status.capacity, 1))):
-            has, offers = (
-                str(part.get(resource, 0)) for part in (status.capacity, status.allocatable)
+    for verdict in _out_of_service(nodes):
+        yield verdict
+
+
+def _out_of_service(nodes: list[Node]) -> Iterator[Verdict]:
+    by_outage: defaultdict[CardState, list[Node]] = defaultdict(list)
+    for node in nodes:
+        if (found := cards_on(node)).failed:
+            # Only the kubelet's word is sure. A label may be stale, or a driver still starting.
+            level = problem if node.unhealthy else note
+            yield level(
+                f"{node.name} offers {found.working} of its {found.total} GPUs, "
+                f"so {found.failed} failed; see the log of its device plugin or driver"
             )
-            if status.allocatable and has != offers:
-                yield problem(f"{item.metadata.name} offers {offers} of its {has} GPUs")
+        if outage := outage_of(node):
+            by_outage[outage].append(node)
+    for outage, own in sorted(by_outage.items()):
+        gpus = counted(sum(cards_on(node).working for node in own), "GPU")
+        yield note(f"{outage}: {listed([node.name for node in own])}, with {gpus}")
 
 
 async def plain_requests(cluster: Cluster) -> AsyncIterator[Verdict]:
-    by_node: defaultdict[str, list[SliceObject]] = defaultdict(list)
-    for each in await cluster.all(SLICE, SliceObject):
-        by_node[each.spec.node_name].append(each)
     with_plugin = {node.name for node in await nodes_with_cards(cluster)}
     names = [
         name
-        for name, slices in sorted(by_node.items())
-        if name and name not in with_plugin and any(each.milli for each in devices_in(slices))
+        for name, devices in (await _devices_by_node(cluster)).items()
+        if name not in with_plugin and any(each.milli for each in devices)
     ]
     if not names:
         return

@@ -10,17 +10,22 @@ from gangline.client.doctor.findings import Verdict, ok, problem
 from gangline.client.doctor.hooks import configurations, is_answered
 from gangline.client.doctor.neighbours import alive, is_led, kueues_webhooks
 from gangline.dialects.core import keys
-from gangline.dialects.core.objects import POD, PodObject
+from gangline.dialects.core.pod_objects import POD, PodObject
 from gangline.dialects.core.store import Store
 from gangline.dialects.reader.owners import ancestors, named_group
 from gangline.dialects.registry import OWNER_KINDS
 from gangline.dialects.schedulers.kueue.objects import CONTROLLER as KUEUE
+from gangline.dialects.schedulers.volcano.group import FOR_PLAIN_PODS
 from gangline.dialects.schedulers.volcano.spec import CONTROLLER as VOLCANO
 from gangline.kube.client import ApiError
 from gangline.live.watch.lists import Listing
 from gangline.model.explanation import listed
 
 _OURS_AND_UNBOUND = keys.SCHEDULER_NAME, ""
+_AWAIT_GANGLINE = (
+    "{} wait for Gangline, which is not running; start it, or if you have removed it, "
+    "submit them again for another scheduler"
+)
 _OLD_ENOUGH = 600.0
 _FINALIZERS = {"kueue.x-k8s.io/": KUEUE, "volcano.sh/": VOLCANO, "kai.scheduler/": "kai-scheduler"}
 
@@ -80,7 +85,7 @@ def _leaked(listing: Listing) -> Iterator[str]:
             used.add(found[0][:2])
     for kind in (kind for kind in OWNER_KINDS if kind.name == "PodGroup"):
         for meta in (item.metadata for item in listing[kind]):
-            if (meta.namespace, meta.name) in used:
+            if (meta.namespace, meta.name) in used or FOR_PLAIN_PODS in meta.labels:
                 continue
             job = next(iter(ancestors(meta, store)), None)
             is_old = meta.created < time.time() - _OLD_ENOUGH
@@ -122,5 +127,5 @@ def _dependents(listing: Listing) -> Iterator[str]:
             isinstance(item, PodObject)
             and (item.spec.scheduler_name, item.spec.node_name) == _OURS_AND_UNBOUND
         ):
-            found["{} wait for a Gangline; submit them again for another scheduler"].append(name)
+            found[_AWAIT_GANGLINE].append(name)
     yield from (message.format(listed(names)) for message, names in found.items())

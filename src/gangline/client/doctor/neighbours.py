@@ -7,7 +7,8 @@ from collections.abc import AsyncIterator
 from gangline.client.doctor.cluster import Cluster
 from gangline.client.doctor.findings import Verdict, note, ok, problem
 from gangline.client.doctor.hooks import Service, configurations, is_answered
-from gangline.dialects.core.objects import DEFAULT_SCHEDULER, POD, Object, PodObject
+from gangline.dialects.core.objects import DEFAULT_SCHEDULER, Object
+from gangline.dialects.core.pod_objects import POD, PodObject
 from gangline.dialects.reader.other_schedulers import (
     KUEUES_WEBHOOKS,
     LEASE,

@@ -8,7 +8,8 @@ from msgspec import field
 
 from gangline.client.doctor.cluster import Cluster
 from gangline.client.doctor.findings import Unchecked
-from gangline.dialects.core.objects import POD, Conditions, ConfigMapObject, Fields, Named
+from gangline.dialects.core.objects import Conditions, ConfigMapObject, Fields, Named
+from gangline.dialects.core.pod_objects import POD
 from gangline.errors import InputError
 from gangline.yaml_text import parse_yaml
 
@@ -115,6 +116,7 @@ class Config(Fields):
     shadow: bool = False
     webhook: bool = True
     autoscaling: bool = True
+    scheduler_names: tuple[str, ...] | None = None
 
 
 class Release(NamedTuple):

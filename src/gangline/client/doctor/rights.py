@@ -9,6 +9,8 @@ from gangline.dialects.core.runtime_class import RUNTIME_CLASS
 from gangline.dialects.dra.objects import RESOURCE_CLAIM
 from gangline.dialects.gpus.runtime import CLUSTER_POLICY
 from gangline.dialects.registry import KINDS
+from gangline.dialects.schedulers.volcano.group import Volcano
+from gangline.dialects.webhook.volcano import VALIDATING
 from gangline.kube.rights import Right
 
 _TO_SUBMIT = (
@@ -33,6 +35,7 @@ _TO_SERVE = (
 )
 _TO_ALLOCATE = Right("update", RESOURCE_CLAIM.group, "resourceclaims/binding")
 _ALLOCATING_IS_GUARDED_FROM = 36
+_TO_VALIDATE = Right("patch", VALIDATING.group, VALIDATING.plural, name=NAME)
 # `serve` goes on without these kinds. Each has its API version, and what is then lost.
 _EXTRAS = (
     (RUNTIME_CLASS.api_version, RUNTIME_CLASS.plural, "shares may get no runtime class"),
@@ -72,6 +75,10 @@ async def of_serve(cluster: Cluster) -> AsyncIterator[Verdict]:
         if await cluster.serves(version) and (lacking := await cluster.lacking(wanted, account)):
             message = f"{who} may not {spelled(lacking)}, so {loss}; {cure}"
             yield problem(message) if release else note(message)
+    names = release.config.scheduler_names if release and release.has_webhook else ()
+    if Volcano.scheduler_name in (names or ()) and await cluster.lacking([_TO_VALIDATE], account):
+        loss = "invalid Volcano Jobs and Queues are not refused"
+        yield problem(f"{who} may not {spelled([_TO_VALIDATE])}, so {loss}; {cure}")
     allocates = await cluster.serves(*RESOURCE_CLAIM.versions)
     if release and release.config.shadow:
         allocates = False

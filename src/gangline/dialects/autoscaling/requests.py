@@ -8,7 +8,8 @@ from typing import NamedTuple
 import msgspec
 
 from gangline.dialects.autoscaling.templates import PodSet
-from gangline.dialects.core.objects import POD, Conditions, Json, Kind, Object, timestamp
+from gangline.dialects.core.objects import Conditions, Json, Kind, Object, timestamp
+from gangline.dialects.core.pod_objects import POD
 from gangline.dialects.status.conditions import UNSCHEDULABLE
 from gangline.model.facts import GangKey
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from gangline.dialects.autoscaling.models import ModelLabels
 from gangline.dialects.core.nodes import GPU_PRODUCT
 from gangline.dialects.core.objects import Json
+from gangline.dialects.core.pod_objects import RESTRICTED
 from gangline.model.facts import Pod
 from gangline.model.quantity import CPU, GPU, MEMORY
 from gangline.model.quota import MILLI
@@ -28,12 +29,6 @@ SCHEDULER = "gangline-placeholder"
 _SELECTED_BY = "gangline.dev/selected-by-"
 # Terms that are left out only narrow the choice of nodes.
 _MOST_NODE_TERMS = 64
-_RESTRICTED = {
-    "allowPrivilegeEscalation": False,
-    "capabilities": {"drop": ["ALL"]},
-    "runAsNonRoot": True,
-    "seccompProfile": {"type": "RuntimeDefault"},
-}
 
 
 class PodSet(NamedTuple):
@@ -121,7 +116,7 @@ def _spec(
             | ({} if each.address == ANY_ADDRESS else {"hostIP": each.address})
             for each in shape.ports
         ],
-        "securityContext": _RESTRICTED,
+        "securityContext": RESTRICTED,
     }
     spreads = {
         each.key: {
@@ -172,7 +167,7 @@ def _affinity(shape: Shape, node_terms: list[Selector], labels: dict[PodSelector
 def _node_terms(rules: NodeRules, models: ModelLabels) -> list[Selector]:
     """The rules as one list of alternatives. It is empty if no node could meet them."""
     selectors: list[NodeSelector] = [*rules.selectors, *rules.volumes, *rules.devices]
-    selectors.append(models.selector_for(rules))
+    selectors += (models.selector_for(rules), (rules.offered,))
     possible = ([term for term in each if all(r.key for r in term)] for each in selectors)
     return [sum(terms, ()) for terms in islice(product(*possible), _MOST_NODE_TERMS)]
 

@@ -13,7 +13,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gangline.dialects.core.objects import NodeAffinity, Template, TolerationSpec
+from gangline.dialects.core.pod_objects import NodeAffinity, Template, TolerationSpec
 from gangline.model.facts import GangKey
 
 _FEW_GANGS = 256

@@ -8,16 +8,14 @@ from msgspec.structs import replace
 
 from gangline.dialects.core.features import features_needed
 from gangline.dialects.core.objects import (
-    AffinityTerm,
     Expression,
     LabelSelector,
     Metadata,
     NodeSelectorTerm,
     NodeSelectorTerms,
-    PodObject,
-    PodSpec,
 )
 from gangline.dialects.core.parsing import choose
+from gangline.dialects.core.pod_objects import AffinityTerm, PodObject, PodSpec
 from gangline.model.selectors import (
     NODE_NAME,
     NOTHING,

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from gangline.dialects.core.objects import PodSpec
+from gangline.dialects.core.pod_objects import PodSpec
 
 
 def features_needed(spec: PodSpec) -> Iterator[str]:

@@ -6,15 +6,8 @@ from msgspec import field
 from msgspec.structs import replace
 
 from gangline.dialects.core.limits import MOST_RESOURCES, Few, at_most
-from gangline.dialects.core.objects import (
-    Container,
-    Fields,
-    Kind,
-    Object,
-    PodSpec,
-    Quantities,
-    ResourceRequirements,
-)
+from gangline.dialects.core.objects import Fields, Kind, Object, Quantities, ResourceRequirements
+from gangline.dialects.core.pod_objects import Container, PodSpec
 from gangline.errors import InputError
 from gangline.model.quantity import parse_milli
 

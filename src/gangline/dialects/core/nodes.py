@@ -6,12 +6,18 @@ from contextlib import suppress
 from sys import intern
 
 from gangline.dialects.core import keys
-from gangline.dialects.core.objects import NodeObject, TaintSpec, parse_timestamp
+from gangline.dialects.core.objects import (
+    NodeObject,
+    NodeStatus,
+    Quantities,
+    TaintSpec,
+    parse_timestamp,
+)
 from gangline.dialects.core.parsing import choose
 from gangline.dialects.core.requests import foremost
 from gangline.dialects.gpus import clouds
 from gangline.errors import InputError
-from gangline.model.accelerators import other_cards
+from gangline.model.accelerators import MIG_PREFIX, other_cards, unit_of
 from gangline.model.facts import Node
 from gangline.model.quantity import GPU, parse_amount
 from gangline.model.selectors import Effect, Labels, Taint
@@ -37,20 +43,19 @@ _MIG_MIB_PER_GB = 972.8
 _MOST_RESOURCES = 1024
 _RENAMED = ".shared"
 _REPLICAS = "nvidia.com/gpu.replicas"
-SLICE_RESOURCES = GPU + _RENAMED, "nvidia.com/mig-"
+_COUNT = "nvidia.com/gpu.count"
+SLICE_RESOURCES = GPU + _RENAMED, MIG_PREFIX
 
 
 def read_node(node: NodeObject) -> Node:
     labels = {intern(key): intern(value) for key, value in node.metadata.labels.items()}
-    allocatable = {}
-    offered = node.status.allocatable or node.status.capacity
-    for resource in foremost(offered, _MOST_RESOURCES):
-        with suppress(InputError):  # An amount that cannot be read offers nothing.
-            allocatable[intern(resource)] = parse_amount(resource, offered[resource])
-    told = _as_discovered(labels, allocatable)
+    allocatable = _amounts(node.status.allocatable or node.status.capacity)
+    unhealthy = _unhealthy(node.status, allocatable)
+    installed = allocatable | {name: allocatable.get(name, 0) + n for name, n in unhealthy.items()}
+    told = _as_discovered(labels, installed)
     product = intern(told.get(GPU_PRODUCT, ""))
     implied = {GPU_PRODUCT: product} if product and GPU_PRODUCT not in labels else {}
-    slices = {name: part for name in allocatable if (part := _part_of_card(name, told))}
+    slices = {name: part for name in installed if (part := _part_of_card(name, told))}
     return Node(
         node.metadata.name,
         allocatable,
@@ -65,7 +70,53 @@ def read_node(node: NodeObject) -> Node:
         has_kubelet=bool(node.status.node_info.container_runtime_version) and not _is_fake(node),
         implied=tuple(implied),
         features=node.status.declared_features,
+        cards=_labelled_cards(told, installed),
+        unhealthy=resources(unhealthy),
+        mig_profile=intern(product.partition("-MIG-")[2].removesuffix("-SHARED")),
     )
+
+
+def _amounts(quantities: Quantities) -> dict[str, int]:
+    amounts = {}
+    for resource in foremost(quantities, _MOST_RESOURCES):
+        with suppress(InputError):  # An amount that cannot be read offers nothing.
+            amounts[intern(resource)] = parse_amount(resource, quantities[resource])
+    return amounts
+
+
+def _unhealthy(status: NodeStatus, allocatable: dict[str, int]) -> dict[str, int]:
+    """A kubelet keeps a failed device in the node's capacity, and takes it out of allocatable."""
+    differing = {
+        name: amount
+        for name, amount in status.capacity.items()
+        if status.allocatable.get(name) != amount and (_is_nvidias(name) or unit_of(name))
+    }
+    lacking = ((name, n - allocatable.get(name, 0)) for name, n in _amounts(differing).items())
+    return {name: count for name, count in lacking if count > 0}
+
+
+def _is_nvidias(resource: str) -> bool:
+    return resource == GPU or resource.startswith(SLICE_RESOURCES)
+
+
+def _labelled_cards(labels: Labels, installed: dict[str, int]) -> int:
+    """The node's physical NVIDIA GPUs, by its labels. 0 if they do not tell."""
+    if not any(n and _is_nvidias(name) for name, n in installed.items()) and other_cards(installed):
+        return 0  # A cloud's label counts other vendors' GPUs too.
+    if cards := max(label_number(labels, key) for key in (keys.FAKE_CARDS, *clouds.COUNT_LABELS)):
+        return cards
+    product, replicas = labels.get(GPU_PRODUCT, ""), max(1, label_number(labels, _REPLICAS))
+    units = installed.get(GPU + _RENAMED) or installed.get(GPU, 0)
+    # Under MIG's `single` strategy, feature discovery counts instances in the place of cards.
+    if size := re.search(r"-MIG-([1-7])g\.([1-9][0-9]{0,2})gb", product):
+        per_card = _mig_parts(product) // int(size[1])
+        card_mib = clouds.mib_of(model_in(product))
+        # Memory can run out before compute does: 80 GB holds only four of `1g.20gb`.
+        per_card = min(per_card, round(card_mib / 1024 / int(size[2])) or per_card)
+        return math.ceil(units / replicas / max(1, per_card))
+    has_mig = any(name.startswith(MIG_PREFIX) for name in installed)
+    by_replicas = math.ceil(units / replicas) if replicas > 1 and not has_mig else 0
+    return label_number(labels, _COUNT) or by_replicas
 
 
 def _as_discovered(labels: Labels, allocatable: dict[str, int]) -> Labels:
@@ -120,14 +171,18 @@ def _part_of_card(resource: str, labels: Labels) -> int:
     """The thousandths of a card in one unit of the resource: 0 for a whole GPU, or for no GPU."""
     name = resource.removesuffix(_RENAMED)
     product = labels.get(GPU_PRODUCT, "")
-    if resource != GPU and not resource.startswith(SLICE_RESOURCES):
+    if not _is_nvidias(resource):
         return 0
     replicas = max(1, label_number(labels, f"{name}.replicas"))
     mig = re.search(r"mig-(?:[0-9]c\.)?([1-7])g\.", product if name == GPU else name, re.I)
     if not mig and replicas == 1 and name == resource:
         return 0
-    whole = 4 if "A30" in product or "RTX" in product else 7
+    whole = _mig_parts(product)
     return max(1, (1000 * min(int(mig[1]), whole) // whole if mig else 1000) // replicas)
+
+
+def _mig_parts(product: str) -> int:
+    return 4 if "A30" in product or "RTX" in product else 7
 
 
 def label_number(labels: Labels, key: str) -> int:

@@ -1,9 +1,12 @@
-"""Sizes, switches and enumerations, as labels, annotations and fields spell them."""
+"""Sizes, switches, enumerations and structs, as labels, annotations and fields spell them."""
 
 from collections.abc import Mapping
 from enum import StrEnum
 from typing import TypeVar
 
+import msgspec
+
+from gangline.data import without_nulls
 from gangline.dialects.core import keys
 from gangline.errors import InputError
 from gangline.model.facts import MAX_GANG_PODS
@@ -30,6 +33,15 @@ def checked_size(pods: int) -> int:
 _Choice = TypeVar("_Choice", bound=StrEnum)
 
 _Meaning = TypeVar("_Meaning")
+_Form = TypeVar("_Form")
+
+
+def read_as(data: object, form: type[_Form], context: str = "") -> _Form:
+    """Plain data in this form, with null fields as absent. `context` begins any InputError."""
+    try:
+        return msgspec.convert(without_nulls(data), form)
+    except msgspec.ValidationError as error:
+        raise InputError(context + str(error).replace("`", "")) from error
 
 
 def one_of(meanings: Mapping[str, _Meaning], text: str) -> _Meaning:

@@ -7,15 +7,13 @@ from typing import TypeAlias
 
 from gangline.dialects.core import keys
 from gangline.dialects.core.limits import MOST_RESOURCES, at_most
-from gangline.dialects.core.objects import (
+from gangline.dialects.core.objects import Quantities, ResourceRequirements, find_condition
+from gangline.dialects.core.pod_objects import (
     Container,
     ContainerStatus,
     PodObject,
     PodSpec,
     PodStatus,
-    Quantities,
-    ResourceRequirements,
-    find_condition,
 )
 from gangline.errors import InputError
 from gangline.model.quantity import CPU, GPU, MEMORY, PODS, parse_milli, to_amount

@@ -9,16 +9,14 @@ from msgspec import field
 from msgspec.structs import replace
 
 from gangline.dialects.core.objects import (
-    Container,
     Fields,
     Kind,
     Metadata,
     Object,
-    PodObject,
-    PodSpec,
     Quantities,
     ResourceRequirements,
 )
+from gangline.dialects.core.pod_objects import Container, PodObject, PodSpec
 from gangline.dialects.core.requests import pod_requests
 from gangline.errors import InputError
 from gangline.model.quantity import CPU, MEMORY, PODS, parse_amount
@@ -99,7 +97,7 @@ def charge_of(pod: PodSpec, quotas: Iterable[QuotaObject]) -> Amounts:
 
 
 def limits_of(pod: PodSpec) -> Counter[str]:
-    """The pod's limits that a quota can count. None, if they cannot be read."""
+    """The pod's limits that a quota can count. Empty, if they cannot be read."""
     with suppress(InputError):
         limits = pod_requests(PodObject(metadata=Metadata(), spec=_by_limits(pod)))
         return Counter({name: amount for name, amount in limits if name in _STANDARD})

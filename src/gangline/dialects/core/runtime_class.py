@@ -3,7 +3,8 @@
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from gangline.dialects.core.objects import Fields, Kind, Object, PodSpec, Quantities, TolerationSpec
+from gangline.dialects.core.objects import Fields, Kind, Object, Quantities
+from gangline.dialects.core.pod_objects import PodSpec, TolerationSpec
 
 
 class Overhead(Fields):

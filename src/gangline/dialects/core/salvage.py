@@ -7,15 +7,8 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import asdict, fields
 
-from gangline.dialects.core.objects import (
-    POD,
-    Json,
-    Kind,
-    Malformed,
-    MalformedPod,
-    Object,
-    PodObject,
-)
+from gangline.dialects.core.objects import Json, Kind, Malformed, Object
+from gangline.dialects.core.pod_objects import POD, MalformedPod, PodObject
 
 _Fields = TypeVar("_Fields", bound=Struct)
 

@@ -12,12 +12,13 @@ from gangline.dialects.core.objects import (
     PRIORITY_CLASS,
     Kind,
     Malformed,
+    Metadata,
     Object,
-    PodSpec,
     PriorityClassObject,
 )
+from gangline.dialects.core.pod_objects import PodSpec
 from gangline.dialects.core.runtime_class import RUNTIME_CLASS, RuntimeClassObject, SharingSettings
-from gangline.model.reasons import InternalError, KindUnlisted
+from gangline.model.blockers import InternalError, KindUnlisted
 
 Name: TypeAlias = tuple[str, str]
 """A namespace, which is empty for cluster-wide kinds, and a name."""
@@ -53,14 +54,19 @@ class Store:
         """The other schedulers and controllers that are alive, and whose work is left to them."""
         self.sharing = SharingSettings()
         self.amendments = Amendments()
+        self.has_workloads = False
+        """Whether somebody writes Kueue's Workloads. In a simulation, nobody does."""
+        self._owned: dict[tuple[Kind, str], dict[Name, Object]] = {}
         self._limit_ranges: defaultdict[str, dict[str, Object]] = defaultdict(dict)
 
     def put(self, kind: Kind, item: Object) -> Object | None:
         """Store the object, and return the one that it replaces."""
         objects = self._objects[kind]
         name = item.metadata.namespace, item.metadata.name
-        old = objects.get(name)
+        old = self.pop(kind, name) if kind.by_owner else objects.get(name)
         objects[name] = item
+        if kind.by_owner and (owner := item.metadata.controller):
+            self._owned.setdefault((kind, owner.uid), {})[name] = item
         if kind is LIMIT_RANGE:
             self._limit_ranges[name[0]][name[1]] = item
         return old
@@ -68,7 +74,17 @@ class Store:
     def pop(self, kind: Kind, name: Name) -> Object | None:
         if kind is LIMIT_RANGE:
             self._limit_ranges[name[0]].pop(name[1], None)
-        return self._objects[kind].pop(name, None)
+        item = self._objects[kind].pop(name, None)
+        if item and kind.by_owner and (owner := item.metadata.controller):
+            del self._owned[kind, owner.uid][name]
+            if not self._owned[kind, owner.uid]:
+                del self._owned[kind, owner.uid]
+        return item
+
+    def owned_by(self, kind: Kind, owner: Metadata) -> list[Object]:
+        """The objects of a kind with `by_owner` that the owner controls."""
+        found = self._owned.get((kind, owner.uid), {})
+        return [item for (namespace, _), item in found.items() if namespace == owner.namespace]
 
     def get(self, kind: Kind, name: Name, fields: type[_Fields]) -> _Fields | None:
         """The object, or None if it is missing or did not decode as `fields`."""
@@ -100,7 +116,10 @@ class Store:
         return InternalError(type(error).__name__)
 
     def priority_class(self, name: str) -> PriorityClassObject | None:
-        return self.get(PRIORITY_CLASS, ("", name), PriorityClassObject)
+        """The class, unless it is the one that the chart makes for Gangline's own pods."""
+        found = self.get(PRIORITY_CLASS, ("", name), PriorityClassObject)
+        maker = found.metadata.labels.get("app.kubernetes.io/name") if found else None
+        return None if name == maker == "gangline" else found
 
     def admitted(self, spec: PodSpec) -> PodSpec:
         """The spec with the priority and preemption policy that the API server would fill in."""

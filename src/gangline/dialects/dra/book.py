@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from gangline.dialects.core.objects import Object, PodObject, PodStatus
+from gangline.dialects.core.objects import Object
+from gangline.dialects.core.pod_objects import PodObject, PodStatus
 from gangline.dialects.core.store import Name, Store
 from gangline.dialects.dra.claims import claim_names, devices_of, with_claims
 from gangline.dialects.dra.objects import RESOURCE_CLAIM, SLICE, ClaimObject, SliceObject

@@ -8,8 +8,9 @@ from msgspec.structs import replace
 
 from gangline.dialects.core.constraints import node_selector
 from gangline.dialects.core.limits import MOST_DEVICE_CLAIMS, check_depth
-from gangline.dialects.core.objects import ClaimReference, Json, PodObject
+from gangline.dialects.core.objects import Json
 from gangline.dialects.core.parsing import one_of
+from gangline.dialects.core.pod_objects import ClaimReference, PodObject
 from gangline.dialects.core.store import Name, Store
 from gangline.dialects.dra.objects import (
     DEVICE_CLASS,
@@ -25,9 +26,9 @@ from gangline.dialects.dra.objects import (
 from gangline.dialects.dra.selectors import Selectors, check_cost, compiled, quantity
 from gangline.dialects.dra.slices import part_of_gpu
 from gangline.errors import InputError
+from gangline.model.blockers import Blocker, Invalid, OwnerMissing, Unsupported
 from gangline.model.devices import PLAIN, Claim, Claims, Grant, Want
 from gangline.model.facts import HOSTNAME, Pod
-from gangline.model.reasons import Blocker, Invalid, OwnerMissing, Unsupported
 from gangline.model.selectors import NodeSelector, Operator, PodSelector, Requirement, Scope
 from gangline.model.shape import PodTerm, intern
 

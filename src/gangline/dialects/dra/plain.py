@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from gangline.dialects.core.objects import Container, Json, PodObject, PodSpec
+from gangline.dialects.core.objects import Json
+from gangline.dialects.core.pod_objects import Container, PodObject, PodSpec
 from gangline.dialects.core.requests import is_sidecar
 from gangline.dialects.core.store import Store
 from gangline.dialects.dra.objects import DEVICE_CLASS, ClassObject

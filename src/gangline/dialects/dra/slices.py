@@ -50,4 +50,5 @@ def _device(spec: SliceSpec, device: DeviceSpec) -> Device:
     capacity = {qualified(name, driver): quantity(n.value) for name, n in traits.capacity.items()}
     pairs, amounts = tuple(sorted(attributes.items())), tuple(sorted(capacity.items()))
     milli = part_of_gpu(driver, str(attributes.get(f"{driver}/profile", "")))
-    return Device(driver, spec.pool.name, device.name, pairs, amounts, milli)
+    parent = str(attributes.get(f"{driver}/parentUUID", "")) if 0 < milli < MILLI else ""
+    return Device(driver, spec.pool.name, device.name, pairs, amounts, milli, parent=parent)

@@ -8,10 +8,10 @@ from uuid import UUID, uuid5
 from gangline.dialects.core import keys
 from gangline.dialects.core.nodes import GPU_MEMORY, GPU_PRODUCT, label_number, model_in
 from gangline.dialects.core.objects import Json, Metadata, NodeObject
+from gangline.model.accelerators import MIG_PREFIX
 from gangline.model.quantity import GPU
 
 DRIVER = "gpu.nvidia.com"
-MIG = "nvidia.com/mig-"
 UNDISCOVERED = "gangline.dev/fake-gpus"
 """The annotation of a node that has no feature discovery: the labels that it would have given."""
 
@@ -77,9 +77,9 @@ class FakeGpus:
         single = labels.get(GPU_PRODUCT, "").partition("-MIG-")[2]
         instances = [(GPU, single)] * (count // max(self.cards, 1)) if single else []
         for key in sorted(labels):
-            if key.startswith(MIG) and (resource := key.removesuffix(".count")) != key:
+            if key.startswith(MIG_PREFIX) and (resource := key.removesuffix(".count")) != key:
                 each = label_number(labels, key) // max(self.cards, 1)
-                instances += [(resource, resource.removeprefix(MIG))] * min(each, 7)
+                instances += [(resource, resource.removeprefix(MIG_PREFIX))] * min(each, 7)
         replicas = min(max(1, label_number(labels, f"{GPU}.replicas")), 64)
         is_renamed = replicas > 1 and not labels.get(GPU_PRODUCT, "").endswith("-SHARED")
         # Time slices are listed across the cards in turn, since the device plugin spreads them.

@@ -4,7 +4,8 @@ from abc import ABC
 from collections.abc import Collection, Iterable
 from typing import ClassVar, Generic, NamedTuple, TypeVar
 
-from gangline.dialects.core.objects import Json, Kind, Metadata, Object, PodSpec
+from gangline.dialects.core.objects import Json, Kind, Metadata, Object
+from gangline.dialects.core.pod_objects import PodSpec
 from gangline.dialects.core.store import Store
 from gangline.dialects.framework.notice import Notice
 from gangline.dialects.framework.terms import RawTerms
@@ -44,6 +45,10 @@ class Dialect(ABC, Generic[Owner]):
         """The gang and role that the pod names, if it uses this dialect."""
         return None
 
+    def part(self, owner: Owner, pod: Metadata) -> str:
+        """The role that the owner gives one of its pods, in place of the one that the pod names."""
+        return ""
+
     def declare(self, gang: Gang, owner: Owner, members: Collection[Member], store: Store) -> Gang:
         """Complete the gang, which has its key, priority, age and terms. May raise InputError."""
         return gang
@@ -54,7 +59,7 @@ class Dialect(ABC, Generic[Owner]):
     def owner_name(self, key: GangKey) -> str:
         return key.name
 
-    def is_sweep(self, owner: Owner, store: Store) -> bool:
+    def is_sweep(self, owner: Owner) -> bool:
         """Whether the pods are independent, each a gang of one."""
         return False
 

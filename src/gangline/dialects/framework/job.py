@@ -8,27 +8,20 @@ from typing import ClassVar, NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gangline.dialects.core.objects import (
-    Conditions,
-    Json,
-    Kind,
-    Metadata,
-    Object,
-    PodObject,
-    Template,
-    parse_timestamp,
-)
+from gangline.dialects.core.objects import Conditions, Json, Kind, Metadata, Object, parse_timestamp
 from gangline.dialects.core.parsing import checked_size
+from gangline.dialects.core.pod_objects import PodObject, Template
 from gangline.dialects.core.store import Store
 from gangline.dialects.dra.claims import with_claims
 from gangline.dialects.framework.group import Dialect, Member, Owner
 from gangline.dialects.framework.terms import in_queue, with_priority_class
 from gangline.dialects.gpus.runtime import refused_if_unserved
+from gangline.dialects.pods.marks import as_submitted
 from gangline.dialects.pods.pod import read_pod
 from gangline.dialects.pods.templates import charged_as, with_amended_rules, with_amended_size
 from gangline.errors import InputError
-from gangline.model.facts import Admission, Gang, GangKey, Late, Locality, Role, Stage
-from gangline.model.reasons import Blocker, Gated, Inactive, Invalid, Unsupported
+from gangline.model.blockers import Blocker, Gated, Inactive, Invalid, Unsupported
+from gangline.model.facts import Admission, Bundle, Gang, GangKey, Late, Locality, Role, Stage
 
 KAI_SCHEDULER, KAI_QUEUE = "kai-scheduler", "kai.scheduler/queue"
 
@@ -54,6 +47,8 @@ class PodSet(Struct, frozen=True):
     """Whether the pods may be made at any time, whatever the other roles do."""
     is_sketch: bool = False
     """Whether the template only gives a size, and no pod is made from it."""
+    is_server: bool = False
+    """Whether the pods run until the job ends, though they are never restarted."""
 
     @property
     def needed(self) -> int:
@@ -78,6 +73,7 @@ class Outline(Struct, frozen=True):
     enough_successes: int = 0
     """If set, the job is also over once this many pods have succeeded."""
     localities: tuple[Locality, ...] = ()
+    bundles: tuple[Bundle, ...] = ()
 
 
 class Outcome(NamedTuple):
@@ -93,9 +89,15 @@ class JobDialect(Dialect[Owner]):
 
     kind: ClassVar[Kind]
     role_label: ClassVar[str] = ""
+    name_label: ClassVar[str] = ""
+    """A label that names the job on each of its pods, if their owners may not lead to it."""
     switch: ClassVar[tuple[str, ...]] = ("spec", "suspend")
     """The path of the field that suspends a job."""
     can_be_queued: ClassVar[bool] = True
+    takes_marks: ClassVar[bool] = True
+    """Whether the job has pod templates that may be edited while it is suspended."""
+    can_be_busy: ClassVar[bool] = False
+    """Whether `is_busy` is ever true, so that a write must name the version that it is for."""
 
     @abstractmethod
     def outline(self, job: Owner, store: Store) -> Outline:
@@ -127,6 +129,10 @@ class JobDialect(Dialect[Owner]):
     def can_suspend(self, job: Owner, store: Store) -> bool:
         return True
 
+    def is_busy(self, job: Owner) -> bool:
+        """Whether the job's operator is in a step that any write to the job would make fail."""
+        return False
+
     def switched(self, job: Owner, *, suspend: bool, pods: int = 0) -> Json:
         """The merge patch that suspends or resumes the job. `pods` is its admitted size."""
         patch: Json = {self.switch[-1]: suspend}
@@ -136,6 +142,13 @@ class JobDialect(Dialect[Owner]):
 
     def role(self, pod: Metadata) -> str:
         return pod.labels.get(self.role_label, "")
+
+    def role_in(self, job: Owner, pod: Metadata, store: Store) -> str:
+        """The pod's role, for a kind whose pods do not tell it by themselves."""
+        return self.role(pod)
+
+    def name_scheduler(self, job: Owner, data: Json, scheduler: str) -> None:
+        """Name the scheduler in a new job's `data`, for the pods that have no template there."""
 
     def counts(self, pod: Metadata) -> bool:
         """Whether the pod is in the job's gang, and not one that its operator runs apart."""
@@ -195,6 +208,7 @@ def outlined(gang: Gang, outline: Outline, store: Store) -> Gang:
         roles=tuple(roles),
         blocker=blocker,
         localities=outline.localities,
+        bundles=outline.bundles,
     )
 
 
@@ -212,7 +226,7 @@ def _minimums(sets: list[PodSet], total: int, *, is_admitted: bool) -> dict[str,
 
 def _late(pods: PodSet, gang: Gang, after: list[str], store: Store) -> tuple[Late, Blocker | None]:
     """The pods that the template will become, and what would keep them from being placed."""
-    key, template = gang.key, pods.template
+    key, template = gang.key, as_submitted(pods.template)
     amendment = None if pods.is_sketch else store.amendments.of(key, pods.role, template)
     meta = replace(template.metadata, name=key.name, namespace=key.namespace)
     spec = with_amended_rules(store.defaulted(template.spec, key.namespace), amendment)

@@ -7,7 +7,7 @@ from gangline.dialects.core.objects import Json, Object, parse_timestamp, timest
 from gangline.dialects.framework.job import JobDialect
 from gangline.dialects.framework.terms import seconds_used
 from gangline.model.decisions import Phase, Progress
-from gangline.model.reasons import TimeUp
+from gangline.model.stops import TimeUp
 
 
 def suspension(
@@ -43,7 +43,7 @@ def correction(
     if progress.phase is Phase.STOPPING and keys.ADMITTED in job.metadata.annotations:
         for_good = isinstance(progress.reason, TimeUp)
         return suspension(dialect, job, now, is_queued=is_queued, for_good=for_good)
-    if mark and not is_suspended:
+    if mark and not is_suspended and not dialect.is_busy(job):
         return _patch(job, {keys.SUSPENDED: None}, {})
     if mark == keys.FOR_NOW and not is_queued and dialect.has_stopped(job):
         return _patch(job, {keys.SUSPENDED: None}, dialect.switched(job, suspend=False))

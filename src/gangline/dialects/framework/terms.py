@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from gangline.dialects.core import keys
 from gangline.dialects.core.limits import shortened
 from gangline.dialects.core.objects import Metadata, PriorityClassObject
+from gangline.dialects.core.users import user_of
 from gangline.dialects.pods.standing import preemptible_mark
 from gangline.errors import InputError
 from gangline.model.facts import Gang, Pod, Protection, Terms
@@ -30,6 +31,7 @@ class RawTerms(NamedTuple):
     preemptible: str = ""
     priority_class: str = ""
     never_preempts: bool = False
+    movable: str = ""
 
 
 _NO_TERMS = RawTerms()
@@ -41,11 +43,12 @@ def raw_terms_of(
     written = meta.labels | meta.annotations
     raw_terms = RawTerms(
         queue_of(meta),
-        shortened(written.get(keys.USER, "")),
+        user_of(meta),
         written.get(keys.TIME_LIMIT, ""),
         preemptible_mark(meta),
         priority_class,
         never_preempts,
+        written.get(keys.MOVABLE, ""),
     )
     return _NO_TERMS if raw_terms == _NO_TERMS else raw_terms
 
@@ -78,6 +81,8 @@ def read_terms(*levels: frozenset[RawTerms]) -> Terms:
         parse_time_limit(text)
     for text in _values(levels, "preemptible"):
         parse_preemptible(text)
+    for text in _values(levels, "movable"):
+        parse_movable(text)
     return readable_terms(*levels)
 
 
@@ -91,6 +96,7 @@ def readable_terms(*levels: frozenset[RawTerms]) -> Terms:
         time_limit=max(_parsed(parse_time_limit, _values(levels, "time_limit")), default=None),
         preemptible=_preemptible(levels),
         grounds=frozenset() if never_preempts else ALL_GROUNDS,
+        movable=min(_parsed(parse_movable, _values(levels, "movable")), default=None),
     )
 
 
@@ -128,9 +134,17 @@ def parse_time_limit(text: str) -> float:
 
 
 def parse_preemptible(text: str) -> bool:
+    return _whether("preemptible", text)
+
+
+def parse_movable(text: str) -> bool:
+    return _whether("movable", text)
+
+
+def _whether(quality: str, text: str) -> bool:
     if (word := text.strip().lower()) not in ("true", "false"):
         raise InputError(
-            f'{text!r} does not say if it is preemptible; write "true" or "false"', value=text
+            f'{text!r} does not say if it is {quality}; write "true" or "false"', value=text
         )
     return word == "true"
 

@@ -7,7 +7,7 @@ from typing import Annotated, TypeAlias
 import msgspec
 
 from gangline.dialects.core import keys
-from gangline.dialects.core.objects import Container, PodSpec
+from gangline.dialects.core.pod_objects import Container, PodSpec
 from gangline.dialects.core.requests import is_sidecar
 from gangline.model.quantity import GPU, MAX_AMOUNT, measures_shares, parse_amount
 from gangline.model.shape import Ask

@@ -136,6 +136,11 @@ def known_models() -> Iterable[KnownModel]:
     return [KnownModel(row.product, row.mib, tuple(_labels_of(row))) for row in _TABLE]
 
 
+def mib_of(product: str) -> int:
+    """The memory of a whole card of this model, or 0 if it is not in the table."""
+    return next((row.mib for row in _TABLE if product and row.product.endswith(product)), 0)
+
+
 def model_named_by(labels: Labels, mib: int) -> KnownModel | None:
     """The model that a cloud's labels name. `mib` is the memory that they give, if any."""
     name = _first(labels, _NAMES)

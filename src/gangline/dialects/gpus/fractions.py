@@ -10,8 +10,9 @@ from typing import NamedTuple
 from msgspec import convert
 
 from gangline.dialects.core import keys
-from gangline.dialects.core.objects import Container, Json, PodSpec, TolerationSpec
+from gangline.dialects.core.objects import Json
 from gangline.dialects.core.parsing import parse_size
+from gangline.dialects.core.pod_objects import Container, PodSpec, TolerationSpec
 from gangline.dialects.core.requests import is_sidecar
 from gangline.dialects.gpus import asks
 from gangline.errors import InputError

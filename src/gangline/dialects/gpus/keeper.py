@@ -5,7 +5,8 @@ from hashlib import sha256
 from typing import NamedTuple
 
 from gangline.dialects.core import keys
-from gangline.dialects.core.objects import PRIORITY_CLASS, Json, PodObject, PriorityClassObject
+from gangline.dialects.core.objects import PRIORITY_CLASS, Json, PriorityClassObject
+from gangline.dialects.core.pod_objects import PodObject
 from gangline.dialects.core.store import Store
 from gangline.dialects.gpus.runtime import sharing_runtime
 from gangline.model.quantity import GPU

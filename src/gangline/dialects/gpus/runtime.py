@@ -12,8 +12,8 @@ from msgspec.structs import replace
 from gangline.dialects.core.objects import Fields, Kind, Object
 from gangline.dialects.core.runtime_class import RUNTIME_CLASS, RuntimeClassObject
 from gangline.dialects.core.store import Store
+from gangline.model.blockers import Unsupported
 from gangline.model.facts import Pod
-from gangline.model.reasons import Unsupported
 
 _USUAL_CLASS = "nvidia"
 # The operator makes this class only while CDI is on.

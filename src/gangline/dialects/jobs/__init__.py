@@ -6,6 +6,8 @@ A kind's size is read in its `outline` method, or in the helper named here:
 - Kubeflow's kinds: each replica spec's replicas, in `kubeflow.Training._pod_set`.
 - RayCluster and RayJob: a head, and each group's replicas times numOfHosts, in `ray._pod_sets`.
 - LeaderWorkerSet: the size of one group, in `leader_worker_set.group_outline`.
+- SparkApplication: a driver and its first executors, in `spark._executors`; a pod, in `spark_pods`.
+- AppWrapper: each component by its own dialect, or else by its podSets, in `AppWrapper._parts`.
 
 Volcano's Job is in `schedulers.volcano`. This package keeps nothing: the `Reader` asks for a new
 outline when a job or one of its pods changes.

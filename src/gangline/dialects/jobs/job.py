@@ -8,23 +8,16 @@ from msgspec import field
 from msgspec.structs import replace
 
 from gangline.dialects.core import keys
-from gangline.dialects.core.objects import (
-    Conditions,
-    Fields,
-    Json,
-    Kind,
-    Object,
-    Template,
-    parse_timestamp,
-)
+from gangline.dialects.core.objects import Conditions, Fields, Json, Kind, Object, parse_timestamp
 from gangline.dialects.core.parsing import checked_size, parse_size
+from gangline.dialects.core.pod_objects import Template
 from gangline.dialects.core.store import Store
 from gangline.dialects.framework.group import Member
 from gangline.dialects.framework.job import JobDialect, Outline, PodSet, outlined
 from gangline.errors import InputError
+from gangline.model.blockers import Inactive
 from gangline.model.facts import Gang, Stage
 from gangline.model.quantity import bounded_deadline
-from gangline.model.reasons import Inactive
 
 _TRACKING = "batch.kubernetes.io/job-tracking"
 _FEWEST = "kueue.x-k8s.io/job-min-parallelism"
@@ -102,11 +95,11 @@ class BatchJob(JobDialect[JobObject]):
     def is_over(self, job: JobObject) -> bool:
         return job.status.is_("Complete", "Failed", "FailureTarget", "SuccessCriteriaMet")
 
-    def is_sweep(self, owner: JobObject, store: Store) -> bool:
+    def is_sweep(self, owner: JobObject) -> bool:
         if owner.metadata.annotations.get(keys.SWEEP) == "true":
             return True
         more_to_come = (owner.spec.completions or 0) > owner.spec.parallelism
-        notes = owner.spec.template.metadata.annotations.keys() & _TOGETHER
+        notes = owner.spec.template.metadata.annotations.keys() & {keys.MIN_PODS, *_TOGETHER}
         return more_to_come and not (
             notes or owner.metadata.annotations.keys() & {*_MINIMUMS, *_TOGETHER}
         )
@@ -119,8 +112,8 @@ class BatchJob(JobDialect[JobObject]):
         notes = job.metadata.annotations
         spec: dict[str, int] = {"suspend": suspend}
         asked = notes.get(keys.PARALLELISM, "")
-        if suspend and asked.isdecimal() and len(asked) < 10:
-            size, note = int(asked), None
+        if suspend and asked:
+            size, note = whole_parallelism(job), None
         elif _FEWEST in notes and 0 < pods < _left(job, job.status.succeeded):
             size, note = pods, asked or str(job.spec.parallelism)
         else:
@@ -194,12 +187,20 @@ def _queued(gang: Gang, job: JobObject, members: Collection[Member], store: Stor
     if not (left := _left(job, max(succeeded, job.status.succeeded))):
         return replace(gang, blocker=Inactive("finished"), admission=None)
     gang = outlined(gang, Outline((PodSet("", job.spec.template, left),)), store)
+    fewest = fewest_pods(job, left) if job.spec.suspend else 0
+    return replace(gang, counts_since=math.inf, fewest=fewest)
+
+
+def fewest_pods(job: JobObject, most: int) -> int:
+    """How few pods the Job may be admitted with, or 0 if it needs all. May raise InputError."""
     fewest = job.metadata.annotations.get(_FEWEST)
-    return replace(
-        gang,
-        counts_since=math.inf,
-        fewest=min(left, parse_size(fewest, _FEWEST)) if fewest and job.spec.suspend else 0,
-    )
+    return min(most, parse_size(fewest, _FEWEST)) if fewest else 0
+
+
+def whole_parallelism(job: JobObject) -> int:
+    """The parallelism that the Job was submitted with, though it be admitted in part."""
+    asked = job.metadata.annotations.get(keys.PARALLELISM, "")
+    return int(asked) if asked.isdecimal() and len(asked) < 10 else job.spec.parallelism
 
 
 def _left(job: JobObject, succeeded: int) -> int:

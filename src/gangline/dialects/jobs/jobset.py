@@ -9,15 +9,17 @@ from msgspec.structs import replace
 
 from gangline.dialects.core.limits import Few, Roles
 from gangline.dialects.core.objects import (
-    Affinity,
     Conditions,
-    Container,
     Fields,
     Kind,
     Metadata,
     Object,
-    PodSpec,
     ResourceRequirements,
+)
+from gangline.dialects.core.pod_objects import (
+    Affinity,
+    Container,
+    PodSpec,
     Template,
     TolerationSpec,
 )
@@ -27,8 +29,8 @@ from gangline.dialects.framework.job import JobDialect, Outline, PodSet
 from gangline.dialects.framework.topology import checked_label
 from gangline.dialects.jobs.job import JobSpec
 from gangline.errors import InputError
+from gangline.model.blockers import OwnerMissing
 from gangline.model.facts import Locality, Stage
-from gangline.model.reasons import OwnerMissing
 
 _ROLE = "jobset.sigs.k8s.io/replicatedjob-name"
 _EXCLUSIVE = "alpha.jobset.sigs.k8s.io/exclusive-topology"
@@ -217,6 +219,7 @@ class TrainJob(_Sets[TrainObject]):
     """Reads a TrainJob from its JobSet or, until that is made, from its runtime."""
 
     name = "TrainJob"
+    takes_marks = False
     kind = _trainer_kind(name, TrainObject)
     runtimes = (
         _trainer_kind("ClusterTrainingRuntime", RuntimeObject, namespaced=False),

@@ -7,7 +7,8 @@ from msgspec import field
 from msgspec.structs import replace
 
 from gangline.dialects.core.limits import MOST_ROLES, at_most
-from gangline.dialects.core.objects import Conditions, Fields, Kind, Metadata, Object, Template
+from gangline.dialects.core.objects import Conditions, Fields, Kind, Metadata, Object
+from gangline.dialects.core.pod_objects import Template
 from gangline.dialects.core.store import Store
 from gangline.dialects.framework.job import JobDialect, Outline, PodSet, is_for_kai
 from gangline.dialects.framework.notice import Notice, approximated

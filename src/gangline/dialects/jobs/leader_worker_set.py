@@ -2,14 +2,15 @@
 
 from collections.abc import Collection
 
-from gangline.dialects.core.objects import Fields, Kind, Metadata, Object, Template
+from gangline.dialects.core.objects import Fields, Kind, Metadata, Object
 from gangline.dialects.core.parsing import parse_size
+from gangline.dialects.core.pod_objects import Template
 from gangline.dialects.core.store import Store
 from gangline.dialects.framework.group import Dialect, Member, current
 from gangline.dialects.framework.job import Outline, PodSet, outlined
 from gangline.dialects.framework.topology import checked_label
+from gangline.model.blockers import Unsupported
 from gangline.model.facts import Gang, GangKey, Locality
-from gangline.model.reasons import Unsupported
 
 _PREFIX = "leaderworkerset.sigs.k8s.io/"
 _NAME, _GROUP, _INDEX = (_PREFIX + each for each in ("name", "group-index", "worker-index"))
@@ -49,7 +50,7 @@ class LeaderWorkerSet(Dialect[SetObject]):
         if _NAME not in pod.labels or not (group := pod.labels.get(_GROUP, "")).isdecimal():
             return None
         key = GangKey(pod.namespace, f"{pod.labels[_NAME]}-{group}", self.name)
-        return key, "leader" if pod.labels.get(_INDEX) == "0" else "worker"
+        return key, "leader" if is_leader(pod) else "worker"
 
     def owner_name(self, key: GangKey) -> str:
         return key.name.rpartition("-")[0]
@@ -62,6 +63,10 @@ class LeaderWorkerSet(Dialect[SetObject]):
         sizes = [text for each in staying if (text := each.meta.annotations.get(_SIZE))]
         size = parse_size(min(sizes), _SIZE) if sizes else None
         return outlined(gang, group_outline(owner, gang.key.name.rpartition("-")[2], size), store)
+
+
+def is_leader(pod: Metadata) -> bool:
+    return pod.labels.get(_INDEX) == "0"
 
 
 def is_wanted(key: GangKey, store: Store) -> bool:

@@ -8,16 +8,14 @@ from msgspec.structs import replace
 from gangline.dialects.core.limits import Roles
 from gangline.dialects.core.objects import (
     Conditions,
-    Container,
     Fields,
     Kind,
     Metadata,
     Object,
-    PodSpec,
     ResourceRequirements,
-    Template,
     parse_timestamp,
 )
+from gangline.dialects.core.pod_objects import Container, PodSpec, Template
 from gangline.dialects.core.store import Store
 from gangline.dialects.framework.group import Member
 from gangline.dialects.framework.job import JobDialect, Outcome, Outline, PodSet, is_for_kai
@@ -27,6 +25,7 @@ from gangline.model.facts import Gang
 
 _GROUP, _TYPE = "ray.io/group", "ray.io/node-type"
 _HEAD, _SUBMITTER = "headgroup", "ray.io/submitter"
+_OLDER = ("v1alpha1",)
 
 
 def _container(name: str, cpu: str, memory: str) -> Container:
@@ -120,7 +119,7 @@ class RayCluster(JobDialect[ClusterObject]):
     """Reads a RayCluster as one gang, with a role for its head and for each worker group."""
 
     name = "RayCluster"
-    kind = Kind("ray.io/v1", name, "rayclusters", ClusterObject, optional=True)
+    kind = Kind("ray.io/v1", name, "rayclusters", ClusterObject, optional=True, also=_OLDER)
     role_label = _GROUP
 
     def outline(self, job: ClusterObject, store: Store) -> Outline:
@@ -146,7 +145,7 @@ class RayJob(JobDialect[JobObject]):
     """Reads a RayJob as one gang: its cluster, and the submitter that follows the cluster."""
 
     name = "RayJob"
-    kind = Kind("ray.io/v1", name, "rayjobs", JobObject, optional=True)
+    kind = Kind("ray.io/v1", name, "rayjobs", JobObject, optional=True, also=_OLDER)
 
     def outline(self, job: JobObject, store: Store) -> Outline:
         spec = job.spec

@@ -2,11 +2,16 @@
 
 from gangline.dialects.core.objects import Json
 
+_SPARK = "sparkoperator.k8s.io"
+
 # The kind that is made, where its spec is, and whether that is under a `spec` of its own.
 _WRAPPERS = {
     ("batch/v1", "CronJob"): ("Job", "jobTemplate", True),
     ("ray.io/v1", "RayCronJob"): ("RayJob", "jobTemplate", False),
     ("ray.io/v1", "RayService"): ("RayCluster", "rayClusterConfig", False),
+    ("ray.io/v1alpha1", "RayService"): ("RayCluster", "rayClusterConfig", False),
+    (f"{_SPARK}/v1beta2", "ScheduledSparkApplication"): ("SparkApplication", "template", False),
+    (f"{_SPARK}/v1beta1", "ScheduledSparkApplication"): ("SparkApplication", "template", False),
 }
 
 

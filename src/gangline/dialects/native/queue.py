@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from msgspec import field
 
 from gangline.dialects.core.constraints import label_selector
-from gangline.dialects.core.limits import MOST_RESOURCES, at_most
+from gangline.dialects.core.limits import MOST_RESOURCES, Few, at_most
 from gangline.dialects.core.objects import (
     Fields,
     Json,
@@ -25,10 +25,18 @@ from gangline.dialects.framework.queue import (
     read_amounts,
 )
 from gangline.dialects.framework.terms import parse_time_limit
+from gangline.dialects.native.rules import (
+    BudgetSpec,
+    IdleSpec,
+    PerUserSpec,
+    ReservationSpec,
+    rules_status,
+)
 from gangline.errors import InputError
 from gangline.model.decisions import QueueStatus
 from gangline.model.policy import Order, Queue, State
 from gangline.model.quantity import GPU, parse_duration, parse_milli
+from gangline.model.queue_rules import ANY_USER, AllowedProtection
 from gangline.model.quota import (
     JOBS,
     model_meter,
@@ -36,7 +44,12 @@ from gangline.model.quota import (
 )
 from gangline.model.selectors import Scope
 
-_ORDERS = {"Backfill": Order.BACKFILL, "Greedy": Order.GREEDY, "Strict": Order.STRICT}
+_ORDERS = {
+    "Backfill": Order.BACKFILL,
+    "Learned": Order.LEARNED,
+    "Greedy": Order.GREEDY,
+    "Strict": Order.STRICT,
+}
 
 _BOUNDS = ("guarantee", "cap", "borrowing_limit", "lending_limit")
 
@@ -70,6 +83,13 @@ class QueueSpec(Fields):
     max_time_limit: str = ""
     min_run_time: str = ""
     preemptible: bool | None = None
+    movable: bool | None = None
+    per_user: PerUserSpec | None = None
+    budget: BudgetSpec | None = None
+    max_priority: int | None = None
+    protection: str = AllowedProtection.ANY.value
+    reservations: Few[ReservationSpec] = ()
+    idle: IdleSpec | None = None
 
 
 class QueueObject(WithStatus):
@@ -110,6 +130,13 @@ class NativeQueue(QueueDialect[QueueObject]):
             min_run_time=parse_duration(spec.min_run_time) if spec.min_run_time else None,
             preemptible=spec.preemptible,
             created=item.metadata.created,
+            per_user={ANY_USER: spec.per_user.read()} if spec.per_user else {},
+            budget=spec.budget.read() if spec.budget else None,
+            max_priority=spec.max_priority,
+            protection=choose(AllowedProtection, spec.protection),
+            reservations=tuple(each.read() for each in spec.reservations),
+            idle=spec.idle.read() if spec.idle else None,
+            movable=spec.movable,
         )
 
     def status(self, item: QueueObject, status: QueueStatus, now: float) -> Json:
@@ -127,6 +154,7 @@ class NativeQueue(QueueDialect[QueueObject]):
             "runningJobs": status.running_jobs,
             "waitingJobs": status.waiting_jobs,
             "problem": status.problem,
+            **rules_status(status),
         }
 
 

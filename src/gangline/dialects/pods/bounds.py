@@ -8,7 +8,7 @@ from gangline.dialects.core.limits import (
     MOST_VOLUME_CLAIMS,
     at_most,
 )
-from gangline.dialects.core.objects import PodSpec
+from gangline.dialects.core.pod_objects import PodSpec
 from gangline.errors import InputError
 from gangline.model.selectors import Selector
 from gangline.model.shape import Shape

@@ -9,23 +9,17 @@ from msgspec.structs import replace
 
 from gangline.dialects.core import keys
 from gangline.dialects.core.limits import as_priority, shortened
-from gangline.dialects.core.objects import (
-    Json,
-    MalformedPod,
-    PodObject,
-    find_condition,
-    parse_timestamp,
-    timestamp,
-)
+from gangline.dialects.core.objects import Json, find_condition, parse_timestamp, timestamp
+from gangline.dialects.core.pod_objects import MalformedPod, PodObject
 from gangline.dialects.core.requests import rough_requests
 from gangline.dialects.pods import bounds
 from gangline.dialects.pods.shape import Shapes
 from gangline.dialects.pods.standing import leads, protection_of
 from gangline.errors import InputError
+from gangline.model.blockers import Blocker, Gated, InternalError, Invalid, Unsupported
 from gangline.model.decisions import Bind, Placement
 from gangline.model.facts import Ending, Pod, Stage, Tenure
 from gangline.model.quantity import LAST_MOMENT, MAX_SECONDS, bounded_deadline
-from gangline.model.reasons import Blocker, Gated, InternalError, Invalid, Unsupported
 from gangline.model.shape import Shape
 
 _STAGES = {"Running": Stage.RUNNING, "Succeeded": Stage.SUCCEEDED, "Failed": Stage.FAILED}

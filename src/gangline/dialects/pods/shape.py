@@ -6,7 +6,8 @@ from msgspec.structs import replace
 
 from gangline.dialects.core import constraints, keys
 from gangline.dialects.core.nodes import SLICE_RESOURCES
-from gangline.dialects.core.objects import Metadata, PodObject
+from gangline.dialects.core.objects import Metadata
+from gangline.dialects.core.pod_objects import PodObject
 from gangline.dialects.core.requests import host_ports, pod_requests, resizing, rough_requests
 from gangline.dialects.gpus import asks, fractions, models
 from gangline.dialects.pods import bounds

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from gangline.dialects.core.amendments import Amendment
 from gangline.dialects.core.nodes import SLICE_RESOURCES
-from gangline.dialects.core.objects import (
+from gangline.dialects.core.pod_objects import (
     Affinity,
     NodeAffinity,
     PodObject,

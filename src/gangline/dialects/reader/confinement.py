@@ -2,14 +2,16 @@
 
 from msgspec import Struct
 
-from gangline.dialects.core.objects import Kind, NodeObject, Object, PodObject
+from gangline.dialects.core.objects import Kind, NodeObject, Object
+from gangline.dialects.core.pod_objects import PodObject
 from gangline.dialects.registry import OWNER_KINDS
 from gangline.dialects.schedulers.kueue.objects import LOCAL_QUEUE
+from gangline.dialects.schedulers.kueue.workload import WORKLOAD
 from gangline.dialects.schedulers.volcano.spec import COMMAND
 from gangline.model import replace
 
 _NO_SCHEDULER = "(outside the trial)"
-_WORK = frozenset([*OWNER_KINDS, LOCAL_QUEUE, COMMAND])
+_WORK = frozenset([*OWNER_KINDS, LOCAL_QUEUE, WORKLOAD, COMMAND])
 
 
 class Confinement(Struct, frozen=True):

@@ -9,8 +9,9 @@ from msgspec.structs import replace
 
 from gangline.dialects.core import keys
 from gangline.dialects.core.limits import LONGEST_NAME, MOST_ROLES, as_priority, at_most, shortened
-from gangline.dialects.core.objects import Malformed, Metadata, Object, PodObject
+from gangline.dialects.core.objects import Malformed, Metadata, Object
 from gangline.dialects.core.parsing import checked_size
+from gangline.dialects.core.pod_objects import PodObject
 from gangline.dialects.core.store import Obstacle, Store
 from gangline.dialects.framework.convention import JobMetadata
 from gangline.dialects.framework.group import Dialect, Member, current, eldest
@@ -24,14 +25,26 @@ from gangline.dialects.framework.terms import (
     readable_terms,
 )
 from gangline.dialects.jobs.job import JOB, JobObject
+from gangline.dialects.native.start_conditions import (
+    NO_CONDITIONS,
+    StartConditions,
+    read_start_conditions,
+)
 from gangline.dialects.pods.pod import read_pod
 from gangline.dialects.reader.owners import is_queued
+from gangline.dialects.reader.queue_names import through_local_queue
+from gangline.dialects.reader.remaking import with_remaking
+from gangline.dialects.reader.users import inherited_stamp
+from gangline.dialects.reader.workloads import queued_job
 from gangline.dialects.registry import CONVENTIONS
+from gangline.dialects.schedulers.kueue.admission import obeying
+from gangline.dialects.schedulers.kueue.labels import QUEUE_NAME
+from gangline.dialects.schedulers.kueue.workload import QueuedJob
 from gangline.errors import InputError
+from gangline.model.blockers import Inactive, InternalError, Invalid, UserForbidden
 from gangline.model.facts import Admission, Gang, GangKey, Pod, Terms
 from gangline.model.policy import Queue
 from gangline.model.quantity import MAX_SECONDS
-from gangline.model.reasons import Inactive, InternalError, Invalid
 
 _MOST_TOPOLOGY_KEYS = 16
 _NO_OWNER = Object(metadata=Metadata())
@@ -43,6 +56,8 @@ class Declared(NamedTuple):
     gang: Gang
     queues: list[Queue]
     """The queues that exist only because the gang names them."""
+    job: QueuedJob | None = None
+    conditions: StartConditions = NO_CONDITIONS
 
 
 def declare(
@@ -78,6 +93,9 @@ def declare(
         priority = max((member.pod.priority for member in speakers), default=0)
         gang = replace(gang, priority=priority, admission=admission)
         terms = read_terms(*levels)
+        if not terms.submitter and (stamp := inherited_stamp(speakers, store)):
+            terms = replace(terms, submitter=stamp[keys.USER])
+            above.append(Metadata(annotations=stamp))
         if (deadline := max((job.deadline for job in jobs), default=math.inf)) < math.inf:
             terms = replace(terms, deadline=deadline)
         gang = dialect.declare(replace(gang, terms=terms), owner or _NO_OWNER, members, store)
@@ -90,17 +108,29 @@ def declare(
         for convention in CONVENTIONS:
             queues += convention.implied_queues(metadata, store)
             gang = convention.amend(gang, metadata, store)
+        if gang.terms.queue == terms.queue and QUEUE_NAME not in metadata.labels:
+            gang = through_local_queue(gang, store)
         gang = heeding_marks(gang, terms, (member.pod for member in speakers))
-        gang = _as_charged(_bounded(gang), members)
-        return Declared(gang, [each for each in queues if gang.terms.queue.startswith(each.name)])
+        gang = with_remaking(_as_charged(gang, members), dialect, members)
+        if job := queued_job(dialect, gang, owner, members, metadata, store):
+            gang = obeying(gang, job, store, has_started=_has_started(gang, dialect, members))
+        implied = [each for each in queues if gang.terms.queue.startswith(each.name)]
+        return Declared(_bounded(gang), implied, job, read_start_conditions(metadata.annotations))
     except InputError as error:
         terms = readable_terms(*levels)  # A slip in one annotation must not void the others.
         blocker = Invalid(subject, str(error), error.value)
         gang = replace(gang, terms=terms, blocker=blocker)
         with suppress(InputError):
             return Declared(_as_charged(_bounded(gang), members), [])
-        gang = _bounded(replace(gang, minimum=1, roles=(), localities=()))
+        gang = _bounded(replace(gang, minimum=1, roles=(), localities=(), bundles=()))
         return Declared(_as_charged(gang, members), [])
+
+
+def _has_started(gang: Gang, dialect: Dialect[Any], members: Collection[Member]) -> bool:
+    if isinstance(dialect, JobDialect):
+        return gang.admission is not Admission.WANTED
+    pods = (member.pod for member in members)
+    return any(pod.node and not (pod.finished or pod.terminating) for pod in pods)
 
 
 def unread(key: GangKey, members: Collection[Member], obstacle: Obstacle) -> Gang:
@@ -114,7 +144,7 @@ def unread(key: GangKey, members: Collection[Member], obstacle: Obstacle) -> Gan
     return held_up(_as_charged(gang, members), obstacle)
 
 
-def held_up(gang: Gang, obstacle: Obstacle | None) -> Gang:
+def held_up(gang: Gang, obstacle: Obstacle | Invalid | None) -> Gang:
     """The gang waiting for the obstacle. Its rights are unknown, so it is not evicted."""
     if not obstacle or isinstance(gang.blocker, Inactive):
         return gang
@@ -145,7 +175,9 @@ def _as_charged(gang: Gang, members: Collection[Member]) -> Gang:
     """The gang in the queue that its running pods were bound in, so that no edit moves it out."""
     pods = (member.pod for member in members if member.pod.tenure.queue)
     queue = min((p.tenure.queue for p in pods if not (p.finished or p.terminating)), default="")
-    if not queue or queue == gang.terms.queue:
+    # An ACL says who may start a job, and one that runs may still mend itself.
+    is_forbidden = isinstance(gang.terms.refusal, UserForbidden)
+    if not queue or (queue == gang.terms.queue and not is_forbidden):
         return gang
     return replace(gang, terms=replace(gang.terms, queue=queue, refusal=None))
 

@@ -10,12 +10,13 @@ from msgspec.structs import replace
 from gangline.dialects.core.objects import (
     DEFAULT_SCHEDULER,
     NAMESPACE,
-    POD,
     Kind,
     Malformed,
+    Metadata,
     Object,
     named,
 )
+from gangline.dialects.core.pod_objects import POD
 from gangline.dialects.core.store import Name, Obstacle, Store
 from gangline.dialects.framework.group import Member
 from gangline.dialects.framework.job import JobDialect
@@ -23,6 +24,8 @@ from gangline.dialects.framework.terms import queue_of, raw_terms_of
 from gangline.dialects.framework.topology import rank_of
 from gangline.dialects.jobs.job import JobObject, runs_uncounted
 from gangline.dialects.native.pods import Lone
+from gangline.dialects.native.start_conditions import ANNOTATIONS
+from gangline.dialects.reader.dependencies import Dependencies
 from gangline.dialects.reader.gangs import declare, held_up, job_of, unread
 from gangline.dialects.reader.owners import (
     Ancestor,
@@ -43,13 +46,20 @@ from gangline.dialects.reader.real_pods import (
     learn_from,
 )
 from gangline.dialects.reader.replicas import followed, source_of
+from gangline.dialects.reader.services import Services
 from gangline.dialects.reader.vacancies import Vacancies
-from gangline.dialects.registry import DIALECTS, OWNER_KINDS
+from gangline.dialects.reader.workloads import is_alone
+from gangline.dialects.registry import DIALECTS, JOB_KINDS, OWNER_KINDS
+from gangline.dialects.schedulers.kueue.admission import LoneWorkloads
+from gangline.dialects.schedulers.kueue.objects import CONTROLLER
+from gangline.dialects.schedulers.kueue.pods import LEFT_BY_KUEUE
+from gangline.dialects.schedulers.kueue.workload import WORKLOAD, QueuedJob
 from gangline.model import facts
+from gangline.model.blockers import InternalError, KindUnlisted
 from gangline.model.facts import Fact, GangKey
 from gangline.model.policy import DEFAULT_QUEUE
-from gangline.model.reasons import InternalError, KindUnlisted
 from gangline.model.shape import Resources
+from gangline.model.start_conditions import JobEnding
 
 _Source: TypeAlias = tuple[Kind, Name]
 
@@ -66,9 +76,10 @@ class _Group:
     is_ours: bool = True
     is_sweep: bool = False
     sweep_terms: object = None
-    """The raw terms and deadline of a sweep's Job, as they were last sent for its pods."""
+    """The terms, deadline and start conditions of a sweep's Job, as last sent for its pods."""
     sizes: dict[str, Resources] = field(default_factory=dict)
     """What each role's pods are charged for, if the job is queued."""
+    job: QueuedJob | None = None
 
 
 class Groups:
@@ -77,6 +88,8 @@ class Groups:
     def __init__(self, store: Store, scheduler_names: Container[str] | None) -> None:
         self.store = store
         self.quota_gate = QuotaGate(store, self.serves)
+        self.services = Services(store)
+        self.dependencies = Dependencies()
         self._names = scheduler_names
         self._owners = Owners(store)
         self._vacancies = Vacancies(store)
@@ -89,6 +102,8 @@ class Groups:
         self._facts: list[Fact] = []
 
     def serves(self, scheduler_name: str) -> bool:
+        if scheduler_name == LEFT_BY_KUEUE:
+            return CONTROLLER not in self.store.other_schedulers
         is_named = self._names is None or scheduler_name in self._names
         is_taken = (
             scheduler_name == DEFAULT_SCHEDULER and scheduler_name in self.store.other_schedulers
@@ -118,9 +133,32 @@ class Groups:
         return above[-1] if above else None
 
     def pods_of(self, key: GangKey) -> list[facts.Pod]:
-        return (
-            [each.pod for each in self._groups[key].members.values()] if key in self._groups else []
-        )
+        return [each.pod for each in self.members_of(key)]
+
+    def members_of(self, key: GangKey) -> list[Member]:
+        return [*self._groups[key].members.values()] if key in self._groups else []
+
+    def members_by(self, kind: Kind, meta: Metadata) -> list[Member]:
+        """The pods of our gangs that are read by this object or, for a pod, that it is one of."""
+        keys: Iterable[GangKey] = self._dependents.get((kind, (meta.namespace, meta.name)), ())
+        if kind is POD and meta.uid in self._gang_of:
+            keys = [self._gang_of[meta.uid]]
+        return [each for key in keys if self.declares(key) for each in self.members_of(key)]
+
+    def queued(self, key: GangKey) -> QueuedJob | None:
+        """The gang as a job in one of Kueue's LocalQueues, if it was one at the last `take`."""
+        return self._groups[key].job if key in self._groups else None
+
+    def queued_jobs(self) -> list[GangKey]:
+        return [key for key, group in self._groups.items() if group.job]
+
+    def followers(self, workload: Metadata) -> list[GangKey]:
+        """The gangs that have this Workload, or would if it existed."""
+        found = set(self._dependents.get((WORKLOAD, (workload.namespace, workload.name)), ()))
+        if (owner := workload.controller) and (dialect := JOB_KINDS.get(owner.type)):
+            key = GangKey(workload.namespace, owner.name, dialect.name, owner.uid)
+            found.update([key] if key in self._groups else [])
+        return sorted(found)
 
     def half_evicted(self) -> list[facts.Pod]:
         """The pods that were marked for eviction and lost their Job's finalizer, but still run."""
@@ -153,8 +191,14 @@ class Groups:
     def _source_changed(self, kind: Kind, item: Object) -> None:
         dependents = self._dependents.get((kind, (item.metadata.namespace, item.metadata.name)), ())
         self._stale |= dict.fromkeys(sorted(dependents))
+        self.services.owner_changed((kind, (item.metadata.namespace, item.metadata.name)))
         if isinstance(dialect := OWNER_KINDS.get(kind), JobDialect) and is_queued(item, self.store):
             self._group(dialect.key(item))
+
+    def _workload_changed(self, workload: Object) -> None:
+        self._stale |= dict.fromkeys(self.followers(workload.metadata))
+        if is_alone(workload, self.store):
+            self._group(LoneWorkloads().key(workload))
 
     def _read_again(self, is_concerned: Callable[[str], bool]) -> None:
         """Mark as stale every gang of the namespaces that a change of settings concerns."""
@@ -170,6 +214,9 @@ class Groups:
         for key, group in groups.items():
             self._stale[key] = None
             group.sweep_terms = None
+        for workload in self.store.all(WORKLOAD):
+            if is_concerned(workload.metadata.namespace):
+                self._workload_changed(workload)
         for kind, dialect in OWNER_KINDS.items():
             if isinstance(dialect, JobDialect):
                 for job in self.store.all(kind):
@@ -203,6 +250,7 @@ class Groups:
         old = group.members.get(uid)
         group.members[uid] = Member(pod, *member[1:])
         self.quota_gate.see(pod, group.members[uid])
+        self.services.see(group.members[uid])
         if pod.terminating and (not old or _stays(old.pod)):
             self._vacancies.note_leaving(found.key, group.members[uid])
         group.unsent.add(uid)
@@ -230,6 +278,7 @@ class Groups:
             group = self._group(key)
             member = group.members.pop(uid)
             group.unsent.discard(uid)
+            self.services.forget(uid)
             if group.is_sweep:
                 self._facts.append(facts.GangGone(_alone(member.pod)))
                 self._quarantine.forget(_alone(member.pod))
@@ -263,14 +312,25 @@ class Groups:
             self._pair_successors()
         except Exception as error:  # The new pods then wait in line, as any others do.
             self.store.contain("the successors of services' pods", error)
+        try:
+            for pod in self.services.changes():
+                self._group(self._gang_of[pod.uid]).unsent.add(pod.uid)
+        except Exception as error:  # The pods then stay what they were to their service.
+            self.store.contain("the replicas of a service", error)
         for key in self.quota_gate.changes():
             self._group(key)
-        for key in self._stale:
-            try:
-                self._send(key)
-            except Exception as error:
-                self._send_unread(key, self.store.contain(f"{key.kind} {key}", error))
-        self._stale.clear()
+        while True:
+            for key in self._stale:
+                try:
+                    self._send(key)
+                except Exception as error:
+                    self._send_unread(key, self.store.contain(f"{key.kind} {key}", error))
+            self._stale.clear()
+            # What was just read may have ended a job, or told what a gang depends on.
+            for key in self.dependencies.changes():
+                self._group(key).sweep_terms = None
+            if not self._stale:
+                break
         self.quota_gate.note_sent()
 
     def _pair_successors(self) -> None:
@@ -295,12 +355,14 @@ class Groups:
                 self._depend(key, source)
         schedulers = {member.scheduler for member in members}
         is_set_aside = bool(not members and owner and self._quarantine.error(key, owner, ()))
-        is_held = queued or is_set_aside or self.quota_gate.has_say_over(key)
+        is_held = queued or is_set_aside or is_alone(owner, self.store)
+        is_held = is_held or self.quota_gate.has_say_over(key)
+        group.job = None
         is_ours = is_held or any(map(self.serves, schedulers))
         # A sweep's pods may outlive its owner, and then stay independent.
         is_sweep = group.is_sweep
         if owner and not isinstance(owner, Malformed):
-            is_sweep = not queued and dialect.is_sweep(owner, self.store)
+            is_sweep = not queued and dialect.is_sweep(owner)
         if (is_ours, is_ours and is_sweep) != (group.is_ours, group.is_sweep):
             group.unsent = set(group.members)
             group.sweep_terms = None
@@ -308,7 +370,8 @@ class Groups:
                 self._facts += [facts.GangGone(_alone(m.pod)) for m in group.members.values()]
             group.is_ours, group.is_sweep = is_ours, is_ours and is_sweep
         if group.is_sweep and isinstance(owner, JobObject):
-            terms = raw_terms_of(owner.metadata), owner.deadline
+            conditions = [*map(owner.metadata.annotations.get, ANNOTATIONS)]
+            terms = raw_terms_of(owner.metadata), owner.deadline, conditions
             if terms != group.sweep_terms:
                 group.sweep_terms = terms
                 group.unsent = set(group.members)
@@ -320,6 +383,8 @@ class Groups:
             news = [unread(key, members, KindUnlisted(kind.resource))]
         else:
             news = [facts.GangGone(key)]
+            if not (group.is_sweep and owner):
+                self.dependencies.want(key, ())
         self._send_pods(key, group)
         self._facts += news
         if not exists:
@@ -352,7 +417,7 @@ class Groups:
             if group.is_sweep:
                 pod = replace(pod, gang=_alone(pod))
                 self._facts += self._declare(_alone(pod), None, [member], sweep=key)
-            self._facts.append(as_admitted(pod, group.sizes))
+            self._facts.append(as_admitted(self.services.marked_pod(pod), group.sizes))
         group.unsent.clear()
 
     def _declare(
@@ -365,11 +430,19 @@ class Groups:
         group = self._groups[sweep or key]
         self.store.take_obstacle()
         try:
-            gang, queues = declare(DIALECTS[key.kind], key, owner, members, self.store)
+            dialect = DIALECTS[key.kind]
+            gang, queues, job, conditions = declare(dialect, key, owner, members, self.store)
             if group.unsent and learn_from(members, key, self.store):
                 self.amended([key])
-                gang, queues = declare(DIALECTS[key.kind], key, owner, members, self.store)
-            gang = awaiting_dry_run(self._vacancies.marked(gang), members, self.store)
+                gang, queues, job, conditions = declare(dialect, key, owner, members, self.store)
+            if not (sweep or isinstance(dialect, JobDialect)):
+                self.dependencies.see_pods(gang, members)
+            gang = self.dependencies.applied(gang, conditions, members, sweep)
+            if job and not sweep:
+                group.job = job
+                self._depend(key, (WORKLOAD, (job.namespace, job.workload)))
+            gang = self.services.marked(self._vacancies.marked(gang), members)
+            gang = awaiting_dry_run(gang, members, self.store)
         except Exception as error:
             gang, queues = unread(key, members, self.store.contain(f"{key.kind} {key}", error)), []
         if gang.admission and gang.roles and (sizes := admitted_sizes(gang)) != group.sizes:
@@ -395,6 +468,9 @@ class Groups:
     def _dissolve(self, key: GangKey) -> None:
         self._quarantine.forget(key)
         self._vacancies.forget(key)
+        self.dependencies.want(key, ())
+        if not isinstance(DIALECTS[key.kind], JobDialect):
+            self.dependencies.outcomes.gone(key, JobEnding.CANCELLED)
         for source in self._groups.pop(key).sources:
             self._dependents[source].discard(key)
             if not self._dependents[source]:

@@ -3,10 +3,12 @@
 from collections.abc import Iterator
 from contextlib import suppress
 
-from gangline.dialects.core.objects import Kind, Malformed, Metadata, Object, Template
+from gangline.dialects.core.objects import Kind, Malformed, Metadata, Object
+from gangline.dialects.core.pod_objects import Template
 from gangline.dialects.framework.notice import Notice, approximated
 from gangline.dialects.gpus import fractions
 from gangline.dialects.registry import CONVENTIONS, OWNER_KINDS, QUEUES
+from gangline.dialects.schedulers.kueue.configuration import CONFIGURATION, configuration_notices
 from gangline.dialects.schedulers.kueue.objects import FlavorObject
 from gangline.dialects.schedulers.kueue.queues import flavor_notices
 from gangline.dialects.schedulers.yunikorn.config import PREFIX
@@ -33,6 +35,8 @@ def notices_on(kind: Kind | None, item: Object) -> list[Notice]:
             found += dialect.notices(item)
     elif isinstance(item, FlavorObject):
         found += flavor_notices(item)
+    elif kind is CONFIGURATION:
+        found += configuration_notices(item)
     return list(dict.fromkeys(found))
 
 

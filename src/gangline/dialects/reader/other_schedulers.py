@@ -7,15 +7,9 @@ from typing import NamedTuple
 
 from msgspec import field
 
-from gangline.dialects.core.objects import (
-    DEFAULT_SCHEDULER,
-    Fields,
-    Json,
-    Kind,
-    Object,
-    PodObject,
-    is_home,
-)
+from gangline.dialects.core.objects import DEFAULT_SCHEDULER, Fields, Json, Kind, Object, is_home
+from gangline.dialects.core.pod_objects import PodObject
+from gangline.dialects.schedulers.kueue.configuration import OPENSHIFT_HOME
 from gangline.dialects.schedulers.kueue.objects import CONTROLLER as KUEUE
 from gangline.dialects.schedulers.volcano.spec import CONTROLLER as VOLCANO_CONTROLLER
 
@@ -52,7 +46,7 @@ KUEUE_CONTROLLER = OtherScheduler(
     ("c1f6bfd2.kueue.x-k8s.io",),
     ("app.kubernetes.io/name", "kueue"),
     "the jobs that have its label are left to it",
-    ("openshift-kueue-operator",),
+    (OPENSHIFT_HOME,),
 )
 
 

@@ -8,7 +8,7 @@ from gangline.dialects.core.store import Name, Store
 from gangline.dialects.framework.job import JobDialect
 from gangline.dialects.jobs.job import JOB
 from gangline.dialects.native.pods import Lone
-from gangline.dialects.registry import GROUPS, JOB_KINDS, JOBS
+from gangline.dialects.registry import DIALECTS, GROUPS, JOB_KINDS, JOB_LABELS, JOBS
 from gangline.dialects.schedulers.kueue.labels import PARENT_WORKLOAD, local_queue_of, parent_names
 from gangline.dialects.schedulers.workload_api import with_group
 from gangline.errors import InputError
@@ -38,6 +38,9 @@ class Belonging(NamedTuple):
         """The jobs above the pod, and those that would be if they existed."""
         found = [(each.dialect.kind, (pod.namespace, each.key.name)) for each in self.ancestors]
         top = next((each.job.metadata for each in reversed(self.ancestors) if each.job), pod)
+        for label, dialect in JOB_LABELS.items():
+            if label in top.labels:
+                found.append((dialect.kind, (pod.namespace, top.labels[label])))
         if PARENT_WORKLOAD in top.annotations:
             for kind in (dialect.kind for dialect in JOBS):
                 found += ((kind, (pod.namespace, name)) for name in parent_names(top, kind))
@@ -48,8 +51,10 @@ class Belonging(NamedTuple):
 
         If that gang's job is still on the way up, the missing job has just not been seen yet.
         """
+        if not self.ancestors:  # A label, unlike an owner, leads nowhere once its job is gone.
+            return any(each.name == gang.kind for each in JOB_LABELS.values())
         is_below = any(each.key == gang for each in self.ancestors[:-1])
-        return bool(self.ancestors) and not self.ancestors[-1].job and not is_below
+        return not self.ancestors[-1].job and not is_below
 
 
 def ancestors(meta: Metadata, store: Store) -> list[Ancestor]:
@@ -65,7 +70,14 @@ def ancestors(meta: Metadata, store: Store) -> list[Ancestor]:
 
 def is_child(meta: Metadata) -> bool:
     owner = meta.controller
-    return PARENT_WORKLOAD in meta.annotations or bool(owner and owner.type in JOB_KINDS)
+    names_job = PARENT_WORKLOAD in meta.annotations or any(key in meta.labels for key in JOB_LABELS)
+    return names_job or bool(owner and owner.type in JOB_KINDS)
+
+
+def is_busy(kind: Kind, item: Object) -> bool:
+    """Whether the object is a job that must not be written to just now, if that can wait."""
+    dialect = JOB_KINDS.get((kind.group, kind.name))
+    return bool(dialect and not isinstance(item, Malformed) and dialect.is_busy(item))
 
 
 def is_queued(job: Object | None, store: Store) -> bool:
@@ -91,28 +103,37 @@ class Owners:
         group = named_group(pod)
         if not all(each.dialect.counts(pod) for each in above):
             above, group = [], None
-        if above and (not group or self._outranks_groups(above[-1])):
-            return Belonging(above[-1].key, shortened(above[-1].dialect.role(pod)), above)
+        if above and self._is_in(top := above[-1], names_group=bool(group)):
+            role = top.dialect.role(pod)
+            if top.job and not isinstance(top.job, Malformed):
+                role = top.dialect.role_in(top.job, pod, self._store)
+            return Belonging(top.key, shortened(role), above)
         key, role = group or (Lone().key(Object(metadata=pod)), "")
+        dialect = DIALECTS[key.kind]
+        if group and (kind := dialect.kind):
+            owner = self._store.get(kind, (key.namespace, dialect.owner_name(key)), kind.fields)
+            role = (owner and dialect.part(owner, pod)) or role
         return Belonging(key, role, above)
 
-    def _outranks_groups(self, top: Ancestor) -> bool:
-        """Whether the top job is the gang, rather than the pod group that its pods name.
+    def _is_in(self, top: Ancestor, *, names_group: bool) -> bool:
+        """Whether the top job is a pod's gang, rather than the pod group that its pods name.
 
         A group that an operator makes knows less than its job does. A user's own group is honoured,
-        unless the job is queued.
+        unless the job is queued. The pods that such a group leaves out are then on their own.
         """
         if not top.job or isinstance(top.job, Malformed):
-            return False
+            return not names_group
         if is_queued(top.job, self._store):
             return True
+        if top.dialect.kind is JOB:
+            return not names_group
         if top.key.uid not in self._grouped_by_hand:
             try:
                 templates = [s.template for s in top.dialect.outline(top.job, self._store).sets]
             except InputError:
-                return False
+                return not names_group
             named = (named_group(with_group(each.metadata, each.spec)) for each in templates)
-            self._grouped_by_hand[top.key.uid] = top.dialect.kind is JOB or any(named)
+            self._grouped_by_hand[top.key.uid] = any(named)
         return not self._grouped_by_hand[top.key.uid]
 
 
@@ -126,12 +147,22 @@ def named_group(pod: Metadata) -> tuple[GangKey, str] | None:
     return None
 
 
+def _may_be_made_by(job: Metadata, meta: Metadata) -> bool:
+    """An object that is older than the job is left over from an earlier job of that name."""
+    return job.uid != meta.uid and not (meta.creation_timestamp and meta.created < job.created)
+
+
 def _parent(meta: Metadata, store: Store) -> Ancestor | None:
     owner = meta.controller
     if owner and (dialect := JOB_KINDS.get(owner.type)):
         job = store.get(dialect.kind, (meta.namespace, owner.name), Object)
         key = GangKey(meta.namespace, shortened(owner.name), dialect.name, shortened(owner.uid))
         return Ancestor(dialect, key, job if job and job.metadata.uid == owner.uid else None)
+    for label, dialect in JOB_LABELS.items():
+        if label in meta.labels:
+            job = store.get(dialect.kind, (meta.namespace, meta.labels[label]), Object)
+            if job and _may_be_made_by(job.metadata, meta):
+                return Ancestor(dialect, dialect.key(job), job)
     if PARENT_WORKLOAD not in meta.annotations:
         return None
     for dialect in JOBS:

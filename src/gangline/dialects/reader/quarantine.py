@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from gangline.dialects.core import keys
 from gangline.dialects.core.objects import Metadata, Object
 from gangline.dialects.framework.group import Member
+from gangline.model.blockers import InternalError
 from gangline.model.facts import GangKey
-from gangline.model.reasons import InternalError
 
 _OUR_NOTES = (keys.WHY, keys.WHY_FIELDS, keys.EVICTED_FOR)
 

@@ -64,7 +64,9 @@ class QuotaGate:
             return
         home.owners.pop((kind, name), None)
         # A PodGroup's need depends on the job above it.
-        groups = [each for each in home.needs if each[0] is Volcano.kind is not kind]
+        groups = [
+            each for each in home.needs if each[0] is Volcano.kind and kind is not Volcano.kind
+        ]
         for each in ((kind, name), *groups):
             home.needs.pop(each, None)
         if item:

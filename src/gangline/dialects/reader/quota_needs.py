@@ -7,14 +7,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from gangline.dialects.core.objects import (
-    Container,
-    Kind,
-    Object,
-    PodSpec,
-    Quantities,
-    ResourceRequirements,
-)
+from gangline.dialects.core.objects import Kind, Object, Quantities, ResourceRequirements
+from gangline.dialects.core.pod_objects import Container, PodSpec
 from gangline.dialects.core.requests import read_floor
 from gangline.dialects.core.resource_quota import (
     Amounts,
@@ -154,7 +148,7 @@ def _of_group(
     serves: Callable[[str], bool],
 ) -> Need | None:
     keys = [gang.key]
-    if group.status.phase == "Completed":
+    if group.status.phase == "Completed" or group.is_for_plain_pods:
         return None
     if (above := ancestors(group.metadata, store)) and (job := above[-1].job):
         top = above[-1]

@@ -9,13 +9,13 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from gangline.dialects.core.objects import PodSpec
+from gangline.dialects.core.pod_objects import PodSpec
 from gangline.dialects.core.resource_quota import Amounts, QuotaObject, charge_for, charge_of
 from gangline.dialects.framework.group import Member
 from gangline.dialects.reader.quota_needs import Need, times
 from gangline.errors import InputError
+from gangline.model.blockers import NeverInResourceQuota, OverResourceQuota
 from gangline.model.facts import Admission, GangKey, Pod, Role, Stage
-from gangline.model.reasons import NeverInResourceQuota, OverResourceQuota
 from gangline.model.shape import Resources
 
 Refusal = OverResourceQuota | NeverInResourceQuota

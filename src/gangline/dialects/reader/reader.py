@@ -13,23 +13,23 @@ from gangline.dialects.core.objects import (
     CLAIM,
     NAMESPACE,
     NODE,
-    POD,
     VOLUME,
     Kind,
     Malformed,
     Metadata,
     NodeObject,
     Object,
-    PodObject,
     is_home,
     named,
 )
+from gangline.dialects.core.pod_objects import POD, PodObject
 from gangline.dialects.core.store import Name, Report, Store, reraise
 from gangline.dialects.dra.book import DeviceBook
 from gangline.dialects.dra.claims import uses_claims
 from gangline.dialects.dra.objects import DEVICE_CLASS, RESOURCE_CLAIM, SLICE, TEMPLATE
 from gangline.dialects.framework.group import Member
 from gangline.dialects.framework.hypernodes import HYPER_NODE
+from gangline.dialects.framework.job import JobDialect
 from gangline.dialects.framework.queue import differs
 from gangline.dialects.framework.terms import RawTerms, queue_of
 from gangline.dialects.gpus.keeper import slot_of
@@ -43,19 +43,31 @@ from gangline.dialects.reader.nodes import Nodes
 from gangline.dialects.reader.owners import (
     is_child,
 )
+from gangline.dialects.reader.queue_names import namespaces_with_alias
 from gangline.dialects.reader.replicas import what_pods_follow
 from gangline.dialects.registry import OWNER_KINDS, QUEUE_KINDS, SETTING_KINDS
-from gangline.dialects.schedulers.volcano.group import Volcano
+from gangline.dialects.schedulers.kueue.admission import what_gangs_follow
+from gangline.dialects.schedulers.kueue.configuration import is_trusted
+from gangline.dialects.schedulers.kueue.objects import ClusterQueueObject
+from gangline.dialects.schedulers.kueue.pods import (
+    LEFT_BY_KUEUE,
+    is_gated,
+    ungated,
+    was_queued_by_kueue,
+)
+from gangline.dialects.schedulers.kueue.workload import WORKLOAD
+from gangline.dialects.schedulers.volcano.group import GroupObject, Volcano
 from gangline.dialects.schedulers.workload_api import with_group
 from gangline.dialects.schedulers.yunikorn.config import SCHEDULER as YUNIKORN
 from gangline.dialects.storage.claims import Volumes
 from gangline.dialects.storage.volumes import CSI_NODE, STORAGE_CLASS
 from gangline.model import facts
+from gangline.model.blockers import InternalError
 from gangline.model.facts import Fact, Stage
 from gangline.model.policy import DEFAULT_QUEUE
 from gangline.model.quantity import GPU
-from gangline.model.reasons import InternalError
 from gangline.model.shape import KEEPING, Shape
+from gangline.model.start_conditions import JobEnding
 
 # No real budget can have this name.
 _UNLISTED_BUDGETS = "@unlisted"
@@ -76,6 +88,7 @@ class Reader(Groups):
         """
         self._home = home
         super().__init__(Store(report), scheduler_names)
+        self.store.has_workloads = scheduler_names is not None
         self.unbound: dict[str, PodObject] = {}
         """Our pods that have no node yet, by UID."""
         self._shapes = Shapes()
@@ -133,6 +146,10 @@ class Reader(Groups):
             self.delete(kind, (meta.namespace, meta.name), meta.uid)
         else:
             old = self.store.put(kind, item)
+            if isinstance(dialect := OWNER_KINDS.get(kind), JobDialect):
+                if old and old.metadata.uid != meta.uid:
+                    self.dependencies.outcomes.gone(dialect.key(old), None)
+                self.dependencies.see_job(dialect, item)
             if kind is NAMESPACE:
                 self._facts.append(facts.Namespace(meta.name, meta.labels, queue_of(meta)))
                 self._settings_changed |= _settings_of(item) != _settings_of(old)
@@ -141,7 +158,11 @@ class Reader(Groups):
             elif kind in APPS:
                 if what_pods_follow(old) != what_pods_follow(item):
                     self._rejoin((kind, (meta.namespace, meta.name)))
+            elif kind is WORKLOAD:
+                if what_gangs_follow(old) != what_gangs_follow(item):
+                    self._workload_changed(item)
             elif kind not in QUEUE_KINDS or differs(old, item):
+                self._settings_changed |= _checks_of(old) != _checks_of(item)
                 self._changed(kind, item)
             if kind in OWNER_KINDS and (not old or _ties(old) != _ties(item)):
                 self._rejoin((kind, (meta.namespace, meta.name)))
@@ -157,19 +178,27 @@ class Reader(Groups):
             self._facts.append(facts.NodeGone(name[1]))
         elif item := self.store.pop(kind, name):
             self._owners.forget(uid)
+            if isinstance(dialect := OWNER_KINDS.get(kind), JobDialect):
+                # A job that vanished while the watch was broken may have finished first.
+                fate = JobEnding.CANCELLED if just_now else JobEnding.UNKNOWN
+                self.dependencies.outcomes.gone(dialect.key(item), fate)
             if kind is NAMESPACE:
+                self.dependencies.outcomes.forget_namespace(name[1])
                 self._facts.append(facts.NamespaceGone(name[1]))
                 self._settings_changed |= _settings_of(item) != _settings_of(None)
                 if BUDGET in self.store.unlisted:
                     self._send_unlisted_budgets(name[1], may_exist=False)
             elif kind in APPS:
                 self._rejoin((kind, name))
+            elif kind is WORKLOAD:
+                self._stale |= dict.fromkeys(self.followers(item.metadata))
             self._changed(kind, item)
 
     def stand_aside_for(self, other_schedulers: frozenset[str]) -> None:
         if other_schedulers != self.store.other_schedulers:
             self.store.other_schedulers = other_schedulers
-            self._settings_changed = True
+            self._settings_changed = self._queues.is_stale = True
+            self._unread.update(uid for uid, pod in self.unbound.items() if is_gated(pod.spec))
 
     def take(self) -> list[Fact]:
         """Read again whatever is stale, and return the facts that are new since the last call."""
@@ -230,6 +259,8 @@ class Reader(Groups):
             self._facts.append(budget_fact(meta.namespace, meta.name, self.store))
         self.quota_gate.object_changed(kind, meta.namespace, meta.name)
         self._queues.is_stale |= kind in QUEUE_KINDS
+        if kind in QUEUE_KINDS:
+            self._changed_namespaces |= namespaces_with_alias(kind, meta.name, self.store)
         is_default = kind is NativeQueue.kind and meta.name == DEFAULT_QUEUE
         if kind in SETTING_KINDS and kind.namespaced and not kind.only:
             self._changed_namespaces.add(meta.namespace)
@@ -266,7 +297,10 @@ class Reader(Groups):
             rest = tuple(each for each in keeper.shape.requests if each[0] != GPU)
             self._facts.append(replace(keeper, shape=Shape(rest, KEEPING), devices=(slot.number,)))
             return
-        ours = not slot and self.serves(item.spec.scheduler_name)
+        scheduler = item.spec.scheduler_name
+        if was_queued_by_kueue(item) and not self.serves(scheduler):
+            scheduler = LEFT_BY_KUEUE  # It is followed even while Kueue is alive, for a move.
+        ours = not slot and (scheduler == LEFT_BY_KUEUE or self.serves(scheduler))
         finished = stage_of(item) >= Stage.SUCCEEDED
         if (ours or bound) and not finished:
             self._volumes.track(item)
@@ -285,7 +319,9 @@ class Reader(Groups):
         if not may_join and (finished or not bound):
             self.delete(POD, (meta.namespace, meta.name), meta.uid)
             return
-        pod = read_pod(item, self._shapes)
+        is_held = item.spec.scheduling_gates
+        free = ungated(item, self.store, is_child=is_child(meta)) if is_held else item
+        pod = read_pod(free, self._shapes)
         if pod.shape.share:
             pod = refused_if_unserved(pod, self.store)
         self.store.take_obstacle()
@@ -298,11 +334,16 @@ class Reader(Groups):
             self._facts.append(pod)
             return
         self._send_ending(meta.uid)
-        self._join(member_of(pod, item, with_group(meta, item.spec)))
+        self._join(member_of(pod, item, with_group(meta, item.spec))._replace(scheduler=scheduler))
 
 
 def _may_have_settings(namespace: str) -> bool:
-    return is_home(namespace, YUNIKORN) or is_home(namespace, Volcano.scheduler_name)
+    projects = YUNIKORN, Volcano.scheduler_name
+    return is_trusted(namespace) or any(is_home(namespace, each) for each in projects)
+
+
+def _checks_of(queue: Object | None) -> object:
+    return queue.spec.checks if isinstance(queue, ClusterQueueObject) else ()
 
 
 def _settings_of(namespace: Object | None) -> object:
@@ -312,6 +353,7 @@ def _settings_of(namespace: Object | None) -> object:
 
 
 def _ties(owner: Object) -> object:
-    """The parts of an owner that decide which gang its pods are in."""
+    """The parts of an owner that decide which gang its pods are in, and in which role."""
     meta = owner.metadata
-    return type(owner), meta.uid, meta.controller, meta.labels
+    subgroups = owner.spec.sub_group_policy if isinstance(owner, GroupObject) else ()
+    return type(owner), meta.uid, meta.controller, meta.labels, subgroups

@@ -5,12 +5,13 @@ from collections.abc import Iterable, Mapping
 from msgspec.structs import replace
 
 from gangline.dialects.core.amendments import Amendment
-from gangline.dialects.core.objects import PodObject
+from gangline.dialects.core.pod_objects import PodObject, Template
 from gangline.dialects.core.store import Store
 from gangline.dialects.framework.group import Member, eldest
+from gangline.dialects.pods.marks import as_submitted
 from gangline.dialects.pods.templates import amendment_between, charged_as, with_amended_rules
+from gangline.model.blockers import AwaitingDryRun
 from gangline.model.facts import Admission, Gang, GangKey, Pod
-from gangline.model.reasons import AwaitingDryRun
 from gangline.model.shape import Resources
 
 # An operator sends such a pod after its leader, to a domain that is no rule for the next run.
@@ -27,14 +28,15 @@ def learn_from(members: Iterable[Member], key: GangKey, store: Store) -> bool:
     waiting = [m for m in members if not (m.pod.node or m.pod.terminating or m.pod.finished)]
     is_news = False
     for role in sorted(questions.keys() & {each.pod.role for each in waiting}):
-        question, real = questions[role], eldest(m for m in waiting if m.pod.role == role)
+        question, first = questions[role], eldest(m for m in waiting if m.pod.role == role)
+        real = as_submitted(Template(metadata=first.meta, spec=first.spec))
         spec = store.defaulted(question.template.spec, key.namespace)
         template = PodObject(metadata=question.template.metadata, spec=spec)
         answer = store.amendments.answer_to(question)
         if not answer and real.spec == with_amended_rules(spec, None):
             continue
-        seen = amendment_between(template, PodObject(metadata=real.meta, spec=real.spec))
-        if seen and any(each in real.meta.annotations for each in _EXCLUSIVE):
+        seen = amendment_between(template, PodObject(metadata=real.metadata, spec=real.spec))
+        if seen and any(each in real.metadata.annotations for each in _EXCLUSIVE):
             seen = replace(seen, node_selector=(answer or Amendment()).node_selector)
         if seen and seen != answer:
             store.amendments.correct(question, seen)

@@ -30,9 +30,11 @@ _FROM_TEMPLATE = (
     *(keys.QUEUE, keys.MIN_PODS, kueue.SIZE, "volcano.sh/queue-name"),
     *("yunikorn.apache.org/queue", "queue"),
 )
-_REVISION = "pod-template-hash"
+REVISION = "pod-template-hash"
 _OF_STATEFUL_SET = "statefulset.kubernetes.io/pod-name"
 _GROUPS = LeaderWorkerSet()
+FOLLOWED = frozenset(_FROM_TEMPLATE)
+"""The keys of a template whose edit reaches the pods that run."""
 
 
 def passed_on(owner: Metadata, size: int, *, for_kueue: bool) -> Metadata:
@@ -56,8 +58,8 @@ def source_of(pod: Metadata) -> tuple[Kind, Name] | None:
         return None  # A LeaderWorkerSet's pods follow it, and not the StatefulSets that it makes.
     if owner.kind == STATEFUL_SET.name:
         return STATEFUL_SET, (pod.namespace, owner.name)
-    if owner.kind == "ReplicaSet" and _REVISION in pod.labels:
-        return DEPLOYMENT, (pod.namespace, owner.name.removesuffix(f"-{pod.labels[_REVISION]}"))
+    if owner.kind == "ReplicaSet" and REVISION in pod.labels:
+        return DEPLOYMENT, (pod.namespace, owner.name.removesuffix(f"-{pod.labels[REVISION]}"))
     return None
 
 

@@ -2,7 +2,8 @@
 
 from gangline.dialects.core import keys
 from gangline.dialects.core.keys import SCHEDULER_NAME
-from gangline.dialects.core.objects import DEFAULT_SCHEDULER, Kind, Object, PodObject
+from gangline.dialects.core.objects import DEFAULT_SCHEDULER, Kind, Object
+from gangline.dialects.core.pod_objects import PodObject
 from gangline.dialects.gpus import fractions
 from gangline.dialects.gpus.fractions import has_resources
 from gangline.dialects.reader.owners import is_child

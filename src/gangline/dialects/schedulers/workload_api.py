@@ -13,19 +13,19 @@ from gangline.dialects.core.objects import (
     Kind,
     Metadata,
     Object,
-    PodSpec,
     find_condition,
     timestamp,
 )
 from gangline.dialects.core.parsing import checked_size
+from gangline.dialects.core.pod_objects import PodSpec
 from gangline.dialects.core.store import Store
 from gangline.dialects.framework.group import Dialect, Member
 from gangline.dialects.framework.terms import with_priority_class
 from gangline.dialects.framework.topology import located
 from gangline.errors import InputError
+from gangline.model.blockers import Unsupported
 from gangline.model.decisions import Phase, Progress
 from gangline.model.facts import Gang, GangKey, Locality
-from gangline.model.reasons import Unsupported
 
 # Pods name these groups in their spec, but dialects see only metadata. So the name is copied to
 # an annotation, under a key that no real annotation can have.
@@ -120,7 +120,7 @@ class PodGroupApi(Dialect[GroupObject]):
         group = pod.annotations.get(_GROUP)
         return (GangKey(pod.namespace, group, self.name), "") if group else None
 
-    def is_sweep(self, owner: GroupObject, store: Store) -> bool:
+    def is_sweep(self, owner: GroupObject) -> bool:
         spec = owner.spec
         return not (
             spec.scheduling_policy.gang

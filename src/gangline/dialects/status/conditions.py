@@ -1,27 +1,26 @@
 """How a gang's state is shown on its pods, and as events."""
 
 from typing import NamedTuple
+from zlib import crc32
 
 from gangline.dialects.core import keys
-from gangline.dialects.core.objects import (
-    Condition,
-    Json,
-    Kind,
-    PodObject,
-    find_condition,
-    timestamp,
-)
+from gangline.dialects.core.objects import Condition, Json, Kind, find_condition, timestamp
+from gangline.dialects.core.pod_objects import PodObject
 from gangline.model.decisions import Phase, Stop
 from gangline.model.facts import GangKey
+from gangline.model.moves import Moved
 from gangline.model.quantity import counted
-from gangline.model.reasons import Drained, GpuFailed, Misplaced, Reason, Stopping, TimeUp
+from gangline.model.reasons import Reason
+from gangline.model.stops import Drained, GpuFailed, Misplaced, Stopping, TimeUp
 
 UNSCHEDULABLE = "Unschedulable"
 """The reason of a PodScheduled condition for which autoscalers add nodes."""
 
 _AS_OF = " (as of "
 _MAX_MESSAGE = 1000
-_STOP_WORDS: dict[type, str] = {TimeUp: "TimeUp", Drained: "Drained"}
+_MAX_EVENT_PREFIX = 230
+_NORMAL = ("Admitted", "Scheduled", "Evicting", "Moving")
+_STOP_WORDS: dict[type, str] = {TimeUp: "TimeUp", Drained: "Drained", Moved: "Moved"}
 _STOP_WORDS |= dict.fromkeys((Stopping, GpuFailed, Misplaced), "Released")
 
 
@@ -87,10 +86,13 @@ def waiting_patch(pod: PodObject, code: str, message: str, now: float) -> Json:
     }
 
 
-def event(subject: Subject, reason: str, message: str, now: float) -> Json:
+def event(subject: Subject, reason: str, message: str, now: float, *, event_type: str = "") -> Json:
+    """An Event. With no `event_type`, it is a Warning unless the reason is one of our good news."""
     kind, namespace, name, uid = subject
+    # vcctl finds an object's events by its whole name and a dot, which `generateName` would cut.
+    suffix = f"{int(now * 1000):x}{crc32(ascii((uid, reason, message)).encode()):08x}"
     return {
-        "metadata": {"generateName": f"{name[:57].rstrip('.-')}-"},
+        "metadata": {"name": f"{name[:_MAX_EVENT_PREFIX].rstrip('.-')}.{suffix}"},
         "involvedObject": {
             "apiVersion": kind.api_version,
             "kind": kind.name,
@@ -98,9 +100,9 @@ def event(subject: Subject, reason: str, message: str, now: float) -> Json:
             "name": name,
             "uid": uid,
         },
-        "type": "Normal" if reason in ("Admitted", "Scheduled", "Evicting") else "Warning",
+        "type": event_type or ("Normal" if reason in _NORMAL else "Warning"),
         "reason": reason,
-        "message": message,
+        "message": message[:_MAX_MESSAGE],
         "source": {"component": keys.SCHEDULER_NAME},
         "reportingComponent": keys.SCHEDULER_NAME,
         "firstTimestamp": timestamp(now),

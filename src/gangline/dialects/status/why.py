@@ -1,5 +1,6 @@
 """The answer to "why does it wait?", as `why` prints it and as objects carry it."""
 
+from collections.abc import Iterator
 from datetime import UTC, datetime, tzinfo
 from functools import partial
 
@@ -13,7 +14,45 @@ from gangline.dialects.core.store import Store
 from gangline.dialects.status.conditions import clause, sentence
 from gangline.model.decisions import Phase
 from gangline.model.explanation import Explanation, Restraint
+from gangline.model.predictions import Estimate, Forecast
 from gangline.model.quantity import LAST_MOMENT
+from gangline.model.story import JobEvent
+
+
+class StartEstimate(Struct, frozen=True):
+    """When a job should start. About four in five start between `earliest` and `latest`."""
+
+    start: str
+    earliest: str
+    latest: str
+    basis: str
+    """What it rests on, in words."""
+
+    @classmethod
+    def of(cls, forecast: Forecast | None) -> "StartEstimate | None":
+        return cls(*_shown(forecast.estimate)) if forecast and forecast.estimate else None
+
+    @classmethod
+    def at_once(cls, now: float) -> "StartEstimate":
+        return cls(timestamp(now), timestamp(now), timestamp(now), "nothing is in its way")
+
+
+class EndEstimate(Struct, frozen=True):
+    """When a running job should end, going by how long jobs like it have run."""
+
+    end: str
+    earliest: str
+    latest: str
+    basis: str
+
+    @classmethod
+    def of(cls, estimate: Estimate | None) -> "EndEstimate | None":
+        return cls(*_shown(estimate)) if estimate else None
+
+
+def _shown(estimate: Estimate) -> Iterator[str]:
+    yield from map(timestamp, (estimate.likely, estimate.earliest, estimate.latest))
+    yield estimate.basis
 
 
 class Answer(Struct, frozen=True):
@@ -30,6 +69,8 @@ class Answer(Struct, frozen=True):
     """Whether another scheduler is in charge, so that this is only Gangline's reading."""
     cause: str = ""
     """The reason in words, without the rest of the message. Empty unless the job waits."""
+    estimate: StartEstimate | None = None
+    story: tuple[JobEvent, ...] = ()
 
 
 def answer_from(
@@ -54,6 +95,7 @@ def answer_from(
         tuple(f"It would start now {each}." for each in explanation.suggestions),
         timestamp(now),
         cause=cause if explanation.phase is Phase.WAITING else "",
+        estimate=StartEstimate.of(explanation.forecast),
     )
 
 

@@ -5,18 +5,12 @@ from collections import Counter
 from msgspec.structs import replace
 
 from gangline.dialects.core.limits import MOST_VOLUME_CLAIMS
-from gangline.dialects.core.objects import (
-    CLAIM,
-    VOLUME,
-    ClaimObject,
-    Object,
-    PodObject,
-    VolumeObject,
-)
+from gangline.dialects.core.objects import CLAIM, VOLUME, ClaimObject, Object, VolumeObject
+from gangline.dialects.core.pod_objects import PodObject
 from gangline.dialects.core.store import Name, Store
 from gangline.dialects.storage.volumes import AttachLimits, awaits_consumer, places_for, reach_of
+from gangline.model.blockers import ClaimMissing, ClaimUnusable
 from gangline.model.facts import Pod
-from gangline.model.reasons import ClaimMissing, ClaimUnusable
 from gangline.model.selectors import (
     CLUSTER_WIDE,
     NodeSelector,

@@ -1,20 +1,16 @@
 """The pod with which the API server is asked what it would make of a template."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 
 import msgspec
 
 from gangline.data import without_nulls
 from gangline.dialects.core.amendments import Question
-from gangline.dialects.core.objects import Json, Kind, Template
+from gangline.dialects.core.objects import Json, Kind
+from gangline.dialects.core.pod_objects import RESTRICTED, Template
+from gangline.dialects.pods.marks import as_submitted, set_marks
 from gangline.dialects.webhook.mutation import templates_in
-
-_RESTRICTED = {
-    "allowPrivilegeEscalation": False,
-    "capabilities": {"drop": ["ALL"]},
-    "runAsNonRoot": True,
-    "seccompProfile": {"type": "RuntimeDefault"},
-}
 
 
 def trial_pod(question: Question, kind: Kind, job: Json) -> Json:
@@ -24,7 +20,7 @@ def trial_pod(question: Question, kind: Kind, job: Json) -> Json:
     So the template is looked up in the whole job.
     """
     template, own = question.template, job["metadata"]
-    whole = next((t for t in templates_in(without_nulls(job["spec"])) if _is(t, template)), None)
+    (whole,) = whole_templates(without_nulls(job), [template])
     owner = {"apiVersion": job.get("apiVersion", kind.api_version), "kind": kind.name}
     owner |= {"name": own["name"], "uid": own["uid"], "controller": True}
     meta = {
@@ -34,14 +30,26 @@ def trial_pod(question: Question, kind: Kind, job: Json) -> Json:
         "annotations": template.metadata.annotations,
         "ownerReferences": [owner],
     }
-    spec = whole["spec"] if whole else _sketch(template)
+    if whole:
+        set_marks(whole, None)
+    spec = whole["spec"] if whole else sketch(template)
     return {"apiVersion": "v1", "kind": "Pod", "metadata": meta, "spec": spec}
+
+
+def whole_templates(job: Json, templates: Iterable[Template]) -> list[Json | None]:
+    """The part of the job that each template was read from, if any. Equal ones pair up in order."""
+    spare = list(templates_in(job["spec"]))
+    found = []
+    for template in templates:
+        index = next((i for i, each in enumerate(spare) if _is(each, as_submitted(template))), None)
+        found.append(None if index is None else spare.pop(index))
+    return found
 
 
 def _is(whole: Json, template: Template) -> bool:
     """Whether the template was read from `whole`. A dialect may have added to what it read."""
     with suppress(msgspec.ValidationError):
-        found = msgspec.convert(whole, Template)
+        found = as_submitted(msgspec.convert(whole, Template))
         meta, spec = found.metadata, found.spec
         return (
             spec.containers == template.spec.containers[: len(spec.containers)]
@@ -54,7 +62,7 @@ def _is(whole: Json, template: Template) -> bool:
     return False
 
 
-def _sketch(template: Template) -> Json:
+def sketch(template: Template) -> Json:
     """A spec for a template that the job does not hold, as a TrainJob holds none."""
     spec = template.spec
     containers = [
@@ -62,7 +70,7 @@ def _sketch(template: Template) -> Json:
             "name": each.name,
             "image": each.image or "unknown",
             "resources": msgspec.to_builtins(each.resources),
-            "securityContext": _RESTRICTED,
+            "securityContext": RESTRICTED,
         }
         for each in spec.containers
     ]

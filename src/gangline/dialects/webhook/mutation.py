@@ -8,18 +8,23 @@ import msgspec
 
 from gangline.data import without_nulls
 from gangline.dialects.core import keys
-from gangline.dialects.core.objects import DEFAULT_SCHEDULER, Json, Metadata, Object, PodObject
+from gangline.dialects.core.constraints import label_selector
+from gangline.dialects.core.objects import DEFAULT_SCHEDULER, NAMESPACE, Json, Metadata, Object
+from gangline.dialects.core.pod_objects import PodObject
 from gangline.dialects.core.store import Store
 from gangline.dialects.gpus import fractions
 from gangline.dialects.gpus.runtime import sharing_runtime
 from gangline.dialects.reader.owners import ancestors, is_child, is_queued
 from gangline.dialects.registry import JOB_KINDS, kind_of
+from gangline.dialects.schedulers.kueue.configuration import configuration
 from gangline.dialects.schedulers.kueue.labels import DEFAULT_LOCAL_QUEUE, QUEUE_NAME
 from gangline.dialects.schedulers.kueue.objects import CONTROLLER, LOCAL_QUEUE
+from gangline.dialects.schedulers.kueue.pods import gate, is_gated
 from gangline.dialects.schedulers.yunikorn import placement
 from gangline.dialects.schedulers.yunikorn.config import SCHEDULER as YUNIKORN
 from gangline.dialects.webhook.replicated import REPLICATED, pass_on
 from gangline.errors import InputError
+from gangline.model.selectors import matches
 
 HAMI = "hami-scheduler"
 
@@ -60,10 +65,32 @@ def _taken_over(data: Json, store: Store, names: Sequence[str]) -> Json:
     if is_labelled or (above and is_queued(above[-1].job, store)):
         for template in templates_in(item):
             _name_scheduler(template, names[0])
+        if group_kind == ("", "Pod") and is_labelled and not is_child(meta):
+            _gate(item, names)
+        if dialect := JOB_KINDS.get(group_kind):
+            with suppress(msgspec.ValidationError):
+                dialect.name_scheduler(msgspec.convert(item, dialect.kind.fields), item, names[0])
         return _suspended(item, group_kind, store) if is_labelled and not is_child(meta) else item
-    if YUNIKORN in names and group_kind == ("", "Pod") and _is_for_yunikorn(meta):
+    if group_kind == ("", "Pod") and _has_kueues_gate(item, store):
+        _name_scheduler(item, names[0])  # Its maker will name its queue later.
+        _gate(item, names)
+    if YUNIKORN in names and group_kind == ("", "Pod") and placement.has_its_keys(meta):
         _name_scheduler(item, YUNIKORN)
     return item
+
+
+def _gate(pod: Json, names: Sequence[str]) -> None:
+    with suppress(msgspec.ValidationError):
+        read = msgspec.convert(pod, PodObject)
+        if read.spec.scheduler_name in names and not read.spec.node_name:
+            gate(pod, read)
+
+
+def _has_kueues_gate(pod: Json, store: Store) -> bool:
+    with suppress(msgspec.ValidationError):
+        spec = msgspec.convert(pod, PodObject).spec
+        return is_gated(spec) and CONTROLLER not in store.other_schedulers
+    return False
 
 
 def _can_be_queued(group_kind: tuple[str, str]) -> bool:
@@ -74,7 +101,9 @@ def _can_be_queued(group_kind: tuple[str, str]) -> bool:
 
 def _takes_default_queue(item: Json, meta: Metadata, store: Store) -> bool:
     default = store.get(LOCAL_QUEUE, (meta.namespace, DEFAULT_LOCAL_QUEUE), Object)
-    if not default or CONTROLLER in store.other_schedulers or is_child(meta) or _names_queue(item):
+    if not (default or _must_be_queued(item, meta, store)):
+        return False
+    if CONTROLLER in store.other_schedulers or is_child(meta) or _names_queue(item):
         return False
     if (owner := meta.controller) and owner.kind in SPEAK_FOR_THEIR_OWN:
         return False
@@ -82,6 +111,16 @@ def _takes_default_queue(item: Json, meta: Metadata, store: Store) -> bool:
         return not any(each["spec"].get("nodeName") for each in templates_in(item))
     is_replicated = any(item.get("kind") == kind for _, kind in REPLICATED)
     return not (is_replicated and any(map(_names_queue, templates_in(item.get("spec")))))
+
+
+def _must_be_queued(item: Json, meta: Metadata, store: Store) -> bool:
+    """Whether Kueue's `manageJobsWithoutQueueName` keeps the job from running outside a queue."""
+    settings, group = configuration(store), str(item.get("apiVersion", "")).rpartition("/")[0]
+    if not settings.queues_unlabelled(group, str(item.get("kind"))):
+        return False
+    home = store.get(NAMESPACE, ("", meta.namespace), Object)
+    labels = home.metadata.labels if home else {"kubernetes.io/metadata.name": meta.namespace}
+    return matches(label_selector(settings.managed_namespaces), labels)
 
 
 def _names_queue(item: Json) -> bool:
@@ -107,11 +146,6 @@ def _suspended(item: Json, group_kind: tuple[str, str], store: Store) -> Json:
         for key in (keys.ADMITTED, keys.SECONDS_USED, keys.SUSPENDED):
             item["metadata"].get("annotations", {}).pop(key, None)
     return item
-
-
-def _is_for_yunikorn(meta: Metadata) -> bool:
-    has_label = any(key in meta.labels for key in placement.LABELS)
-    return has_label or any(key in meta.annotations for key in placement.ANNOTATIONS)
 
 
 def _name_scheduler(template: Json, scheduler: str) -> None:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from gangline.engine.advance_reservations.calendar import Calendar
 from gangline.engine.backfill.book import Reservations
 from gangline.engine.backfill.head_of_line import HeadOfLine, IsNext, name_for
 from gangline.engine.backfill.reservation import Limit, ReservationScope
@@ -23,13 +24,15 @@ from gangline.engine.pending.conditions import (
 from gangline.engine.pending.queue import NEVER, Event, Gain, RequeueWhen, Signal
 from gangline.engine.pending.wakeups import WakeUps
 from gangline.engine.placement import affinity
-from gangline.engine.placement.batch import Batch
+from gangline.engine.placement.batch import Batch, batches_of
 from gangline.engine.placement.diagnosis import hopeless, obstacle
 from gangline.engine.placement.search import place
+from gangline.engine.quota.account import Allowance
 from gangline.engine.quota.fair_share import QueuePosition
 from gangline.engine.quota.request import BackfillProfile, Request, Shortfall, Verdict, shortfalls
-from gangline.engine.quota.tree import EffectiveTerms
+from gangline.engine.quota.terms import EffectiveTerms
 from gangline.engine.quota.usage import charge_of, floor_of
+from gangline.model import replace
 from gangline.model.facts import Gang, Pod
 from gangline.model.policy import Policy
 from gangline.model.reasons import (
@@ -41,6 +44,8 @@ from gangline.model.reasons import (
     Reason,
     Reserved,
 )
+from gangline.model.rule_reasons import ReservedInAdvance
+from gangline.model.shape import intern
 
 _NODES_CHANGE = RequeueWhen((Signal.NODES,))
 
@@ -65,6 +70,11 @@ class Refusal(NamedTuple):
     """How much of a limit the gang needs."""
 
     @property
+    def is_by_own_limit(self) -> bool:
+        """Whether the gang waits for its user's own limit, and so holds up no other user."""
+        return isinstance(self.scope, Limit) and isinstance(self.scope.account, Allowance)
+
+    @property
     def may_end(self) -> bool:
         """Whether other gangs are all that is in the way, so that preempting could help."""
         return bool(self.scope) or isinstance(self.reason, Behind | QuotaReserved)
@@ -78,6 +88,7 @@ class Admission:
     capacity: Capacity
     reservations: Reservations
     head_of_line: HeadOfLine
+    calendar: Calendar
     budgets: DisruptionBudgets
     conditions: Conditions
     wake_ups: WakeUps
@@ -85,20 +96,30 @@ class Admission:
     clock: Clock
 
     def request_to_start(
-        self, position: QueuePosition, spec: Gang, terms: EffectiveTerms, pods: list[Pod]
+        self,
+        position: QueuePosition,
+        spec: Gang,
+        terms: EffectiveTerms,
+        pods: list[Pod],
+        likely_seconds: float,
     ) -> Request:
+        tenures = {pod.tenure for pod in pods} if len(pods) > 1 else [pods[0].tenure]
+        seconds = min(terms.time_limit, max([tenure.deadline for tenure in tenures]))
+        if self.calendar.allotments and not spec.quota_only:
+            ends = min(self.clock.now + seconds, spec.terms.deadline)
+            pods = self.calendar.kept_off(pods, terms, ends, is_running=False)
         request = Request.of(self.cluster, position, terms, pods, starts=True)
         request.floor = floor_of(spec)
-        tenures = {pod.tenure for pod in pods} if len(pods) > 1 else [pods[0].tenure]
         can_leave = bool(terms.preemptible and not terms.min_run_time and self.policy.eviction)
         can_leave = can_leave and not any(is_protected(spec, pod) for pod in pods)
         request.profile = BackfillProfile(
             request.is_within_guarantee,
-            spec.priority,
-            seconds=min(terms.time_limit, max([tenure.deadline for tenure in tenures])),
+            position.priority,
+            seconds=seconds,
             deadline=spec.terms.deadline,
             grace=max([tenure.grace for tenure in tenures]),
             guest=can_leave and not (self.budgets and any(map(self.budgets.selecting, pods))),
+            likely_seconds=min(likely_seconds, seconds),
         )
         return request
 
@@ -137,6 +158,8 @@ class Admission:
             return Refusal(never, _NODES_CHANGE | self.when_there_is_room(request))
         if over and isinstance(over.reason, NeverInQuota):
             return over._replace(scope=None)
+        if over and over.is_by_own_limit:
+            return over
         if ahead:
             when = RequeueWhen((Signal.NODES,), (IsNext.of(request),))
             return Refusal(ahead, when | self.when_within_guarantee(request))
@@ -146,7 +169,7 @@ class Admission:
         if verdict.shortfalls:
             when |= _when_there_is_quota(request, verdict)
         scope = self.reservations.scope_for(request.pool)
-        reason = self._lack_of_room(request, verdict)
+        reason = self._advance_reservation(request) or self._lack_of_room(request, verdict)
         if isinstance(reason, Reserved):
             when |= self.when_within_guarantee(request)
         # The totals of room know neither whom a holder repels, nor of inactive reservations.
@@ -192,6 +215,26 @@ class Admission:
         reason = hopeless(grown, batches)
         return BeyondPools(reason) if reason else NeedsNodes(sum(len(b.pods) for b in batches))
 
+    def _advance_reservation(self, request: Request) -> ReservedInAdvance | None:
+        """Blame another queue's reservation if the gang would fit without it."""
+        if not (reserved := request.batches[0].shape.nodes.reserved):
+            return None
+        pods: list[Pod] = []
+        for batch in request.batches:
+            shape = intern(replace(batch.shape, nodes=replace(batch.shape.nodes, reserved=())))
+            pods += (replace(pod, shape=shape) for pod in batch.pods)
+        with self.cluster.trial():
+            bookings = place(self.cluster, batches_of(self.cluster, pods)) or []
+        for each in self.calendar.allotments:
+            barred = {
+                name for queue, off in reserved if queue == each.owner.name for name in off.values
+            }
+            if nodes := barred & each.gpus.keys() & {booking.node.name for booking in bookings}:
+                return ReservedInAdvance(
+                    each.owner.name, len(nodes), each.asked.start, each.asked.end
+                )
+        return None
+
     def _lack_of_room(self, request: Request, verdict: Verdict) -> Reason:
         """Blame a reservation or a model's quota if the gang fits without it, or else the room."""
         cluster, room, account = self.cluster, self.conditions.room, request.user_account
@@ -232,17 +275,17 @@ def quota_conditions(request: Request, lacking: tuple[Shortfall, ...]) -> tuple[
 
 
 def _is_overdrawn(request: Request, bookings: list[Booking]) -> bool:
-    """Judge the quota again: the cost of a slice, or a share in MiB, depends on its card."""
+    """Whole cards cost what the verdict took them to, so only parts are judged again."""
     if not request.user_account.limited:
         return False
     has_parts = any(batch.shape.share or batch.shape.claims for batch in request.batches)
     may_cost_more = has_parts or request.cluster.table.thinnest_slices
-    return bool(may_cost_more and shortfalls(request.user_account, charge_of(bookings)))
+    return bool(may_cost_more) and request.is_overdrawn_by(bookings)
 
 
 def _exceeds_a_cap(request: Request) -> bool:
     account = request.user_account
-    caps = (cap for each in account.path for cap in each.queue.cap.items())
+    caps = (cap for each in account.bounds for cap in each.queue.cap.items())
     return bool(account.limited) and any(request.charge.get(m, 0) > most for m, most in caps)
 
 

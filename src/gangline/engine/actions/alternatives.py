@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections import Counter
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from gangline.engine.actions.admit import Admission
@@ -14,6 +15,8 @@ from gangline.engine.placement.counting import fitting
 from gangline.engine.quota.fair_share import Step
 from gangline.engine.quota.flavors import (
     MOST_MIXES,
+    Choice,
+    Names,
     choices,
     flavored,
     has_too_many_mixes,
@@ -59,14 +62,22 @@ def alternatives(
 
 
 def request_for(admission: Admission, gang: GangState, pods: list[Pod]) -> Request:
-    return admission.request_to_start(gang.position(Step.START), gang.spec, gang.terms, pods)
+    return admission.request_to_start(
+        gang.position(Step.START), gang.spec, gang.terms, pods, gang.outlook.likely_seconds
+    )
 
 
 def in_each_flavor(cluster: Cluster, gang: GangState, pods: list[Pod]) -> list[list[Pod]]:
     if not (menu := gang.terms.menu):
-        return [pods]
+        return [gang.as_booked(pods)]
     ways = [] if lacking_flavor(gang, pods) else choices(menu, pods, cluster.node_filters)
-    return [[flavored(menu, pod, choice[pod.role]) for pod in pods] for choice in ways]
+    if given := gang.spec.flavors:
+        ways = [way for way in ways if _agrees(way, given)] or ways
+    return [gang.as_booked([flavored(menu, pod, way[pod.role]) for pod in pods]) for way in ways]
+
+
+def _agrees(choice: Choice, given: Iterable[tuple[str, Names]]) -> bool:
+    return all(set(choice[role]) <= set(names) for role, names in given if role in choice)
 
 
 def lacking_flavor(gang: GangState, pods: list[Pod]) -> NoFlavor | None:

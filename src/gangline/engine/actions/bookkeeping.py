@@ -11,6 +11,8 @@ from gangline.engine.gangs.billing import Billing
 from gangline.engine.gangs.booking_table import BookingTable
 from gangline.engine.gangs.gang import GangState
 from gangline.engine.gangs.ledger import Ledger
+from gangline.engine.gangs.runs import Runs
+from gangline.engine.moves.retries import MoveRetries
 from gangline.engine.pending.outcomes import Refused
 from gangline.engine.pending.queue import RequeueWhen
 from gangline.engine.preemption.census import Census
@@ -30,6 +32,8 @@ class Bookkeeper:
     billing: Billing
     charges: Charges
     census: Census
+    runs: Runs
+    move_retries: MoveRetries
     booking_table: BookingTable
     changes: Changes
     clock: Clock
@@ -56,6 +60,9 @@ class Bookkeeper:
         """Bring up to date all that is derived from a gang's bookings and terms."""
         self.billing.bill_gang(gang)
         self.census.count(gang)
+        self.runs.follow(gang)
+        if gang.terms.movable or self.move_retries.movable:
+            self.move_retries.count(gang)
         self.booking_table.touch(gang.key, exists=self.charges.bill(gang.key) is not None)
 
     def recount_foreign_pods(self) -> None:
@@ -73,6 +80,8 @@ class Bookkeeper:
         """Have the pods of these bookings bound. Bookings for stand-ins are passed over."""
         if bookings := [booking for booking in bookings if booking.pod.uid]:
             self.ledger.adopt(bookings)
+            if gang.last_busy is not None:  # Its terms may be those of an idle gang.
+                self.ledger.touch([gang.key])
             run = gang.place(booking.pod for booking in bookings)
             placements = tuple(Placement(b.pod, b.node.name, b.devices, b.grants) for b in bookings)
             queue = gang.terms.account.name
@@ -98,13 +107,14 @@ class Bookkeeper:
         self, gang: GangState, planned: list[Booking], awaited: set[str], deadline: float
     ) -> None:
         """Hold the planned room for a preemptor. The holds overbook it until the victims leave."""
-        holds = []
-        for each in planned:
-            # The whole cards that a pod will get still bear the victims' names.
-            devices = each.devices if each.pod.shape.share else ()
-            holds.append(self.cluster.book(each.pod, each.node, devices, each.grants))
-        gang.nominate(holds, awaited, deadline)
+        gang.nominate([*map(self.hold, planned)], awaited, deadline)
         self.recount(gang)
+
+    def hold(self, planned: Booking) -> Booking:
+        """Book planned room that other pods have yet to leave. The caller recounts its gang."""
+        # The whole cards that a pod will get still bear the names of those pods.
+        devices = planned.devices if planned.pod.shape.share else ()
+        return self.cluster.book(planned.pod, planned.node, devices, planned.grants)
 
     def awaiting_victims(self, gang: GangState) -> Refused | None:
         """The outcome for a running gang whose victims are still there, and are not overdue."""

@@ -3,11 +3,22 @@
 import math
 from bisect import bisect_left
 
+from gangline.engine.advance_reservations.calendar import Calendar
 from gangline.engine.cluster.cluster import Cluster
 from gangline.engine.gangs.gang import GangState
 from gangline.model import replace
 from gangline.model.facts import Pod
 from gangline.model.shape import intern
+
+
+def for_run(
+    cluster: Cluster, calendar: Calendar, gang: GangState, pods: list[Pod], now: float
+) -> list[Pod]:
+    """A running gang's further pods in its flavors, and kept to the nodes that it may use."""
+    pods = in_time(cluster, gang, gang.all_flavored(pods), now)
+    if gang.spec.quota_only:
+        return pods
+    return calendar.kept_off(pods, gang.terms, gang.ends, is_running=True)
 
 
 def in_time(cluster: Cluster, gang: GangState, pods: list[Pod], now: float) -> list[Pod]:

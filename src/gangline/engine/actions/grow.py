@@ -11,13 +11,13 @@ from itertools import groupby
 
 from gangline.engine.actions.admit import Admission, Denial, Refusal
 from gangline.engine.actions.bookkeeping import Bookkeeper
-from gangline.engine.actions.draining import in_time
+from gangline.engine.actions.draining import for_run
 from gangline.engine.actions.preempt import Preemption, PreemptionTries
 from gangline.engine.actions.reserve import Reserver
 from gangline.engine.backfill.book import Reservations
 from gangline.engine.clock import Clock
 from gangline.engine.cluster.cluster import Cluster
-from gangline.engine.cluster.node import Booking
+from gangline.engine.gangs.bundles import Together, bundled, least
 from gangline.engine.gangs.gang import GangState
 from gangline.engine.gangs.holds import Holds
 from gangline.engine.gangs.ledger import Ledger
@@ -26,9 +26,10 @@ from gangline.engine.pending.queue import NEVER, RequeueWhen, Signal
 from gangline.engine.placement.batch import batches_of
 from gangline.engine.placement.fill import fill
 from gangline.engine.quota.fair_share import Step
-from gangline.engine.quota.request import BackfillProfile, Request, shortfalls
+from gangline.engine.quota.request import BackfillProfile, Request
 from gangline.engine.quota.usage import charge_of, floor_of, less
 from gangline.model.facts import Pod
+from gangline.model.policy import Ground
 from gangline.model.quota import NO_CHARGE, Charge
 
 
@@ -58,7 +59,7 @@ class Grower:
         tries = PreemptionTries(self.preemption, gang)
         if outcome := self._grow_or_preempt(gang, owed, tries):
             return outcome
-        self._reserve(gang, self._request(gang, owed[0][:1]))
+        self._reserve(gang, self._request(gang, least(owed[0])))
         return Deferred(tries.retry_at)
 
     def grow(self, gang: GangState) -> Outcome:
@@ -66,8 +67,9 @@ class Grower:
         if reason := gang.terms.refusal:
             return Refused(reason)
         if not (groups := self._groups(gang)):
-            return Refused(gang.members.blocker(self.clock.now))
-        requests = [self._request(gang, pods[:1]) for pods in groups]
+            lack = bundled(gang.spec, gang.members, self._placeable(gang)).lack
+            return Refused(gang.members.blocker(self.clock.now) or lack)
+        requests = [self._request(gang, least(pods)) for pods in groups]
         tries = PreemptionTries(self.preemption, gang)
         if outcome := self._grow_or_preempt(gang, groups, tries):
             return outcome
@@ -100,7 +102,7 @@ class Grower:
             self.cluster,
             pods,
             by_rank=bool(gang.spec.localities),
-            accepts=lambda found: not _overdraws(request, found),
+            accepts=lambda found: not request.is_overdrawn_by(found),
         )
         holds.release(self.cluster)
         if bookings:
@@ -149,12 +151,14 @@ class Grower:
         return self._prepared(gang, gang.placeable(self.clock.now))
 
     def _prepared(self, gang: GangState, pods: list[Pod]) -> list[Pod]:
-        return in_time(self.cluster, gang, gang.all_flavored(pods), self.clock.now)
+        return for_run(self.cluster, self.admission.calendar, gang, pods, self.clock.now)
 
     def _groups(self, gang: GangState) -> list[list[Pod]]:
-        """The waiting pods in groups of equal ones, the highest priority first."""
-        by_priority = groupby(self._placeable(gang), key=lambda pod: pod.priority)
-        return [batch.pods for _, pods in by_priority for batch in batches_of(self.cluster, pods)]
+        """The waiting pods in bundles, and then in groups of equal ones by falling priority."""
+        loose, whole, _ = bundled(gang.spec, gang.members, self._placeable(gang))
+        by_priority = groupby(loose, key=lambda pod: pod.priority)
+        equal = (batch.pods for _, pods in by_priority for batch in batches_of(self.cluster, pods))
+        return [*whole, *equal]
 
     def _guaranteed(self, gang: GangState, pods: list[Pod]) -> list[Pod]:
         """As many of these equal pods as the gang's guarantee has room for."""
@@ -162,8 +166,10 @@ class Grower:
         def is_beyond(count: int) -> bool:
             return not self._request(gang, pods[:count]).profile.within_guarantee
 
-        if is_beyond(1):
+        if is_beyond(len(least(pods))):
             return []
+        if isinstance(pods, Together):
+            return pods
         return pods[: bisect_left(range(1, len(pods) + 1), True, key=is_beyond)]
 
     def _grow_or_preempt(
@@ -172,29 +178,36 @@ class Grower:
         for pods in groups:
             if self._grow_by(gang, pods):
                 return Grew()
-            may_try = self.preemption.may_try(self._request(gang, pods[:1]))
+            may_try = self.preemption.may_try(self._request(gang, least(pods)))
             if may_try and self._preempt_for_most(gang, pods, tries):
                 return Preempted(tries.retry_at)
         return None
 
     def _preempt_for_most(self, gang: GangState, pods: list[Pod], tries: PreemptionTries) -> bool:
         """Preempt for as many of these equal pods as one plan can make room for."""
-        if not (plan := tries.plan(self._request(gang, pods[:1]))):
+        if not (plan := tries.plan(self._request(gang, least(pods)))):
             return False
-        least, most = 1, len(pods)
+        fewest, most = len(least(pods)), len(pods)
         count = most
-        while least < most:
+        while fewest < most:
             if larger := tries.plan(self._request(gang, pods[:count])):
-                plan, least = larger, count
+                plan, fewest = larger, count
             else:
                 most = count - 1
-            count = (least + most + 1) // 2
+            count = (fewest + most + 1) // 2
         self.preemption.carry_out(gang, plan)
         return True
 
     def _grow_by(self, gang: GangState, pods: list[Pod]) -> bool:
         """Book as many of these equal pods as fit, or at least some."""
         cluster, now, count = self.cluster, self.clock.now, len(pods)
+        if isinstance(pods, Together):
+            request = self._request(gang, pods)
+            if isinstance(answer := self.admission.admit(request), Denial):
+                return False
+            self.reservations.record_backfill(request, answer, now)
+            self.books.bind(gang, answer, starts=False)
+            return True
         while count:
             request = self._request(gang, pods[:count])
             _, verdict, ahead = self.admission.screen(request)
@@ -205,7 +218,7 @@ class Grower:
                 fence = self.reservations.fence_for(request, avoided, verdict.barred)
                 with cluster.trial() as trial, cluster.fenced(fence):
                     bookings = fill(cluster, request.batches[0])
-                    if bookings and not _overdraws(request, bookings):
+                    if bookings and not request.is_overdrawn_by(bookings):
                         trial.keep()
                         self.reservations.record_backfill(request, bookings, now)
                         self.books.bind(gang, bookings, starts=False)
@@ -218,7 +231,10 @@ class Grower:
     def _request(self, gang: GangState, pods: list[Pod]) -> Request:
         priority = max(map(gang.priorities(), pods))
         position = gang.position(Step.START)._replace(negative_priority=-priority)
-        request = Request.of(self.cluster, position, gang.terms, pods, starts=False)
+        terms = gang.terms
+        if position.is_growth and not gang.spec.grows_by_priority:
+            terms = terms._replace(grounds=terms.grounds - {Ground.PRIORITY})
+        request = Request.of(self.cluster, position, terms, pods, starts=False)
         request.prepaid = prepaid(self.ledger, gang)
         if position.is_growth:
             youngest = max(pod.created for pod in gang.members.unplaced.values())
@@ -234,8 +250,3 @@ def prepaid(ledger: Ledger, gang: GangState) -> Charge:
     if not gang.spec.floor or not gang.members.placed:
         return NO_CHARGE
     return less(floor_of(gang.spec), charge_of([*ledger.bookings_of(gang), *gang.held]))
-
-
-def _overdraws(request: Request, bookings: list[Booking]) -> bool:
-    account = request.user_account
-    return bool(account.limited and shortfalls(account, charge_of(bookings), request.prepaid))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from gangline.engine.actions.bookkeeping import Bookkeeper
+from gangline.engine.actions.packing import Packer
 from gangline.engine.backfill.book import Reservations
 from gangline.engine.clock import Clock
 from gangline.engine.gangs.gang import GangState
@@ -12,11 +13,13 @@ from gangline.engine.pending.preemption_retries import PreemptionRetries
 from gangline.engine.pending.wakeups import WakeUps
 from gangline.engine.preemption.choice import Plan, Victim
 from gangline.engine.preemption.cycle_breaker import CycleBreaker
+from gangline.engine.preemption.forfeits import Forfeits
 from gangline.engine.preemption.policy import has_ground
 from gangline.engine.preemption.victims import VictimPlanner
 from gangline.engine.quota.request import Request
 from gangline.model.decisions import Evict, Stop
-from gangline.model.reasons import Evicted
+from gangline.model.policy import Ground
+from gangline.model.stops import Evicted
 
 
 @dataclass(frozen=True)
@@ -27,8 +30,10 @@ class Preemption:
     reservations: Reservations
     retries: PreemptionRetries
     cycle_breaker: CycleBreaker
+    forfeits: Forfeits
     books: Bookkeeper
     wake_ups: WakeUps
+    packer: Packer
     clock: Clock
 
     def has_firm_ground(self, request: Request) -> bool:
@@ -47,8 +52,7 @@ class Preemption:
         """A plan that has victims, and when time alone may give the gang more of them."""
         self.wake_ups.commit()
         reservations, now = self.reservations, self.clock.now
-        # Evicting its way in as a guest would only get the gang evicted in turn.
-        avoided = reservations.barring(request, now) + reservations.hosting(request, now)
+        avoided = reservations.barring_or_hosting(request, now)
         work = request.cluster.work
         before = work.steps
         plan, retry = self.planner.plan(
@@ -58,7 +62,7 @@ class Preemption:
             holds_reservation=bool(reservations.nodes_of(gang.key)),
         )
         if plan and plan.victims:
-            return plan, retry
+            return self.packer.instead_of_plan(gang, request, plan), retry
         self.retries.back_off(request.key, work.steps - before, now)
         return None, retry
 
@@ -84,16 +88,20 @@ class Preemption:
         grace = max((pod.tenure.grace for pod in leaving), default=0)
         deadline = now + grace + self.planner.policy.repair_deadline
         self.books.nominate(preemptor, plan.bookings, uids - unbound, deadline)
+        self.packer.note_nomination(preemptor, plan)
 
     def _stop(
         self, gang: GangState, victims: list[Victim], preemptor: GangState, unbound: set[str]
     ) -> Stop | None:
         """Stop one gang's victims. There is no stop if this pass had only just placed them."""
-        reason = Evicted(str(preemptor.key), max(victims, key=lambda each: each.whole).ground)
+        rival = preemptor.key.name_in(gang.key.namespace, preemptor.terms.account.name)
+        reason = Evicted(rival, max(victims, key=lambda each: each.whole).ground)
         if not any(victim.whole for victim in victims):
             pods = [booking.pod for victim in victims for booking in victim.bookings]
             bound = tuple(pod for pod in pods if pod.uid not in unbound)
             return self.books.shed(gang, bound, reason) if bound else None
+        if reason.ground is Ground.IDLE:
+            self.forfeits.note_idle_eviction(gang)
         if gang.run:
             return self.books.stop(gang, reason)
         self.books.release_holds(gang)

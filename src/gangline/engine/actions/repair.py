@@ -6,10 +6,11 @@ from dataclasses import dataclass
 
 from gangline.engine.actions.admit import events_that_make_room, quota_conditions
 from gangline.engine.actions.bookkeeping import Bookkeeper
-from gangline.engine.actions.draining import in_time
+from gangline.engine.actions.draining import for_run
 from gangline.engine.actions.grow import prepaid
 from gangline.engine.actions.preempt import Preemption, PreemptionTries
 from gangline.engine.actions.stop import Stopper
+from gangline.engine.advance_reservations.calendar import Calendar
 from gangline.engine.backfill.book import Reservations
 from gangline.engine.clock import Clock
 from gangline.engine.cluster.cluster import Cluster
@@ -24,9 +25,11 @@ from gangline.engine.placement.diagnosis import diagnose
 from gangline.engine.quota.fair_share import Step
 from gangline.engine.quota.request import BackfillProfile, Request, Verdict
 from gangline.engine.quota.usage import Charges, charge_for, charge_key, combined, unplaced
+from gangline.model.decisions import Admit
 from gangline.model.facts import Pod
 from gangline.model.policy import Policy
-from gangline.model.reasons import Reason, Stopping
+from gangline.model.reasons import Reason
+from gangline.model.stops import Stopping
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,7 @@ class Repairer:
     ledger: Ledger
     charges: Charges
     reservations: Reservations
+    calendar: Calendar
     stopper: Stopper
     preemption: Preemption
     books: Bookkeeper
@@ -44,8 +48,13 @@ class Repairer:
     clock: Clock
 
     def repair(self, gang: GangState) -> Outcome:
+        has_passed_checks = gang.start_after_checks(self.clock.now)
         if self.stopper.enforce(gang):
             return Stopped()
+        if has_passed_checks:
+            self.books.release_holds(gang)  # They have only quota, which is taken again below.
+            if gang.spec.admission:
+                self.books.decisions.append(Admit(gang.key, gang.admitted))
         if blocker := gang.spec.blocker:
             self.books.release_holds(gang)
             gang.settle()
@@ -60,11 +69,11 @@ class Repairer:
         missing = gang.missing(_replacements_first(gang, gang.placeable(now)), now)
         refused = None
         if missing or holds.on_nodes or holds.in_quota:
-            missing.rewrite(lambda pods: in_time(self.cluster, gang, gang.all_flavored(pods), now))
+            missing.rewrite(lambda pods: for_run(self.cluster, self.calendar, gang, pods, now))
             refused = self._make_good(gang, missing)
         if not (refused or missing.unknown or missing.overdue):
             gang.settle()
-            return Whole()
+            return Refused(gang.spec.quota_only) if gang.spec.quota_only else Whole()
         # Pods that were never seen may have succeeded and been cleaned up, so their absence alone
         # is no ground for stopping the rest.
         if (missing.present or missing.overdue or refused) and not gang.spec.patience:
@@ -75,7 +84,7 @@ class Repairer:
             and (preempted := self._preempt(gang, refused, was_nominated))
         ):
             return preempted
-        deadline = self.policy.repair_deadline
+        deadline = gang.spec.repair_deadline or self.policy.repair_deadline
         if gang.damaged_since is None or now < gang.damaged_since + deadline:
             return refused or Refused(missing.unknown or missing.overdue)
         if gang.admitted and missing.overdue:  # Else it would take the room again, for no pods.
@@ -116,7 +125,7 @@ class Repairer:
 
     def _request(self, gang: GangState, missing: MissingPods, pods: list[Pod]) -> Request | None:
         """What to preempt for. Nothing is evicted for a gang that would still not be whole."""
-        if missing.unknown or missing.overdue or gang.terms.refusal:
+        if missing.unknown or missing.overdue or not gang.terms.may_be_mended:
             return None
         request = Request.of(self.cluster, gang.position(Step.REPAIR), gang.terms, pods, False)
         request.prepaid = prepaid(self.ledger, gang)

@@ -1,10 +1,12 @@
 """A waiting gang's turn: start it, or preempt for it, or reserve for it, and say why it waits."""
 
+import math
 from dataclasses import dataclass
 
 from gangline.engine.actions.admit import Admission, Denial, Refusal, events_that_make_room
 from gangline.engine.actions.alternatives import alternatives, lacking_flavor, request_for
 from gangline.engine.actions.bookkeeping import Bookkeeper
+from gangline.engine.actions.move import Mover
 from gangline.engine.actions.preempt import Preemption, PreemptionTries
 from gangline.engine.actions.reserve import Reserver
 from gangline.engine.backfill.book import Reservations
@@ -16,10 +18,12 @@ from gangline.engine.gangs.missing_pods import MissingPods
 from gangline.engine.gangs.states import Nominated, Timer
 from gangline.engine.pending.outcomes import Outcome, Preempted, Refused, Started
 from gangline.engine.pending.queue import RequeueWhen, Signal
-from gangline.engine.quota.request import Request, shortfalls
-from gangline.engine.quota.usage import Charges, charge_of
+from gangline.engine.placement.pools import Pool
+from gangline.engine.predictions.learned_order import SMALL_GANGS_RESERVE_AFTER
+from gangline.engine.quota.request import Request
+from gangline.engine.quota.usage import Charges
 from gangline.model.decisions import Admit
-from gangline.model.policy import Order
+from gangline.model.policy import FORFEITS
 from gangline.model.reasons import AwaitingExits, QuotaReserved
 
 
@@ -28,6 +32,7 @@ class Starter:
     """Takes the turns of pending and nominated gangs."""
 
     admission: Admission
+    mover: Mover
     preemption: Preemption
     reserver: Reserver
     reservations: Reservations
@@ -53,6 +58,8 @@ class Starter:
             return Refused(reason)
 
         lasting, brief, choice = alternatives(self.admission, gang, candidates, missing)
+        if candidates and candidates[0].replica and self._packs_by_waiting(gang, lasting[0]):
+            return Preempted(math.inf)
         denials = {}
         for request in (*brief, *lasting):
             answer = self.admission.admit(request)
@@ -61,6 +68,10 @@ class Starter:
             denials[request] = answer
         refusals = {each: self.admission.explain(denials[each]) for each in (*lasting, *brief)}
 
+        if self.mover.retries.movable and not was_nominated:
+            lack_room = [each for each in lasting if isinstance(refusals[each].scope, Pool)]
+            if lack_room and self._makes_room_gently(gang, lack_room):
+                return Preempted(math.inf)
         tries = PreemptionTries(self.preemption, gang)
         curable = [each for each in lasting if refusals[each].scope] or lasting[:1]
         if len(curable) > 1 and gang.terms.menu:  # Any flavor may be the one that has victims.
@@ -81,9 +92,11 @@ class Starter:
 
     def start_out_of_turn(self, gang: GangState) -> Started | None:
         """Start a pending gang in free room, unless its queue keeps order. Or change nothing."""
-        if gang.run or gang.terms.order not in (Order.BACKFILL, Order.GREEDY):
+        if gang.run or gang.terms.order.keeps_order:
             return None
         candidates = gang.placeable(self.clock.now)
+        if candidates and candidates[0].replica:
+            return None  # Only a full turn can wait for the room that packs its service.
         if not gang.can_start_with(missing := gang.missing(candidates, self.clock.now)):
             return None
         for request in alternatives(self.admission, gang, candidates, missing).lasting:
@@ -137,6 +150,29 @@ class Starter:
                 break
         self.admission.wake_ups.commit()
 
+    def _makes_room_gently(self, gang: GangState, requests: list[Request]) -> bool:
+        """Evict only gangs that have forfeited their room, or else move some.
+
+        Both come before other evictions, since they cost no working job its turn.
+        """
+        for request in requests if self.preemption.planner.census.forfeited else ():
+            plan, _ = self.preemption.plan(gang, request)
+            if plan and all(each.ground in (None, *FORFEITS) for each in plan.victims):
+                self.preemption.carry_out(gang, plan)
+                return True
+        return self.mover.makes_room(gang, requests)
+
+    def _packs_by_waiting(self, gang: GangState, request: Request) -> bool:
+        """Nominate a replica that has room, if other room would pack its service better."""
+        self.admission.wake_ups.commit()
+        with self.admission.cluster.trial():
+            if isinstance(answer := self.admission.admit(request), Denial):
+                return False
+        nodes = [booking.node for booking in answer]
+        if plan := self.preemption.packer.instead_of_room(gang, request, nodes):
+            self.preemption.carry_out(gang, plan)
+        return bool(plan)
+
     def _book_nominated(
         self, gang: GangState, request: Request, missing: MissingPods
     ) -> list[Booking] | None:
@@ -148,12 +184,13 @@ class Starter:
                 return None
             # A pod whose hold is lost goes elsewhere, and there the quota must bear it too. This
             # is the plan's own test: a stricter one would have the gang plan again without end.
-            return gang.holds.redeem(
-                self.admission.cluster,
-                missing.pods,
-                by_rank=bool(gang.spec.localities),
-                accepts=lambda found: not shortfalls(request.user_account, charge_of(found)),
-            )
+            with self.preemption.packer.ahead_of_other_nominees(gang):
+                return gang.holds.redeem(
+                    self.admission.cluster,
+                    missing.pods,
+                    by_rank=bool(gang.spec.localities),
+                    accepts=lambda found: not request.is_overdrawn_by(found),
+                )
 
     def _book_elsewhere(self, gang: GangState, request: Request) -> list[Booking] | None:
         """Book a nominated gang in free room. Its holds must not count as its pods' neighbours."""
@@ -164,6 +201,8 @@ class Starter:
                 cluster.release(hold)
             if isinstance(answer := self.admission.admit(request), Denial):
                 return None
+            if self.preemption.packer.keeps_to_holds(gang, request, answer):
+                return None
             trial.keep()
             if has_rules:
                 gang.forget_holds()
@@ -172,7 +211,7 @@ class Starter:
     def _begin(self, gang: GangState, request: Request, bookings: list[Booking]) -> Started:
         now = self.clock.now
         gang.start(bookings, now, guest=self.reservations.record_backfill(request, bookings, now))
-        if gang.spec.admission:
+        if gang.spec.admission and not gang.spec.quota_only:
             self.books.decisions.append(Admit(gang.key, gang.admitted))
         self.books.bind(gang, bookings, starts=True)
         gang.settle()
@@ -198,7 +237,11 @@ class Starter:
             return refused
         if (was_nominated or self.preemption.may_try(request)) and tries.succeeds(request):
             return None
-        refused.request, refused.holds_up_others = request, True
+        refused.request = request
+        if not (was_nominated or self.reserver.may_hold_up_others(gang, request)):
+            gang.set_timer(Timer.RESERVATION, gang.spec.created + SMALL_GANGS_RESERVE_AFTER)
+            return refused
+        refused.holds_up_others = True
         if not self.reserver.hold_up_others(gang, request, refusal, is_active=was_nominated):
             refused.requeue_when |= RequeueWhen((Signal.NODES, Signal.SERVICES))
             return refused

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Container, Iterator
 from functools import cached_property
 
+from gangline.engine.cluster.capacity import ENDLESS
 from gangline.engine.gangs.gang import GangState
 from gangline.engine.quota.account import Account
 from gangline.engine.quota.fair_share import Step, place_in_line
@@ -19,8 +20,6 @@ from gangline.model.quota import Charge, model_meter, model_of
 from gangline.model.reasons import NeedsNodes, NeverFits, NeverInQuota, OverQuota, TooLarge
 from gangline.model.shape import intern
 
-_ENDLESS = 2**80
-
 
 def node_requests(state: EngineState, passed_over: Container[GangKey]) -> list[NodeRequest]:
     """Replacements come first, then waiting gangs, and elastic pods last."""
@@ -33,14 +32,16 @@ def node_requests(state: EngineState, passed_over: Container[GangKey]) -> list[N
 
 def kept_nodes(state: EngineState) -> set[str]:
     """The names of the nodes with room that is held, or is reserved and free already."""
-    held = (hold.node for gang in state.ledger.gangs.values() for hold in gang.held)
+    gangs = (gang for gang in state.ledger.gangs.values() if not gang.spec.quota_only)
+    held = (hold.node for gang in gangs for hold in gang.held)
     active = (each for each in state.reservations.of_nodes.values() if each.is_active)
-    return {node.name for node in (*held, *(node for each in active for node in each.nodes))}
+    nodes = (*held, *(node for each in active for node in each.nodes))
+    return {node.name for node in nodes}.union(*(each.gpus for each in state.calendar.allotments))
 
 
 def _may_lack_nodes(gang: GangState) -> bool:
     """A limit may be in the way only because the cluster is too small for a guarantee."""
-    if not (reason := gang.reason) or gang.fault:
+    if not (reason := gang.reason) or gang.fault or gang.spec.quota_only:
         return False
     return reason.more_nodes_would_help or isinstance(reason, OverQuota | NeverInQuota)
 
@@ -109,13 +110,13 @@ class _QuotaLeft:
                 return None
             charge = {**charge, model_meter(model): gpus}
         for meter in account.limited.intersection(charge):
-            self._asked.update({(each, meter): charge[meter] for each in account.path})
+            self._asked.update({(each, meter): charge[meter] for each in account.bounds})
         return full
 
     def _has_room(self, user_account: Account, charge: Charge) -> bool:
         return all(
             account.load(meter) + self._asked[account, meter] + charge[meter] <= limit
-            for account in user_account.path[:-1]
+            for account in user_account.bounds[:-1]
             for meter, limit in self._limits_of(account).items()
             if meter in charge
         )
@@ -139,4 +140,4 @@ class _QuotaLeft:
     @cached_property
     def _whole_guarantees(self) -> dict[str, Charge]:
         """The guarantees as they are declared, and not cut down to the nodes that exist."""
-        return ValidatedTree(self._state.queues.declared, lambda _: _ENDLESS).guarantees
+        return ValidatedTree(self._state.queues.declared, lambda _: ENDLESS).guarantees

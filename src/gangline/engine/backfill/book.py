@@ -84,6 +84,10 @@ class Reservations:
         others = self.of_others(request.key) if request.profile.guest else ()
         return [each for each in others if each.has_guest(request.profile, now)]
 
+    def barring_or_hosting(self, request: Request, now: float) -> list[Reservation]:
+        """What a gang that stops others keeps off. As a guest it would only be evicted in turn."""
+        return self.barring(request, now) + self.hosting(request, now)
+
     def active_holders(self) -> list[GangKey]:
         return sorted(key for key, held in self._by_gang.items() if any(r.is_active for r in held))
 
@@ -187,9 +191,9 @@ class Reservations:
 
     def record_backfill(self, request: Request, bookings: list[Booking], now: float) -> bool:
         """Note what a gang has taken of others' reserved room. Returns whether it is a guest."""
-        for account in request.user_account.path:
+        for account in request.user_account.bounds:
             for meter, held in self.of_limits.get(account, {}).items():
-                if not request.profile.is_gone_by(held.timing.horizon, now):
+                if not held.is_in_time(request.profile, now):
                     taken = {**request.charge, **charge_of(bookings)}.get(meter, 0)
                     held.spare -= taken
                     if taken and held.spare < 0:  # The holder will be due later now.
@@ -206,7 +210,7 @@ class Reservations:
                 continue
             if as_guest:
                 reservation.guests.add(request.key)
-            if as_guest or request.profile.is_gone_by(reservation.timing.horizon, now):
+            if as_guest or reservation.is_in_time(request.profile, now):
                 reservation.gone_in_time.add(request.key)
                 self._cluster.drop_from_future(booking)
             is_guest |= as_guest

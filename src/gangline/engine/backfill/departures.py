@@ -8,36 +8,40 @@ import numpy as np
 from gangline.engine.backfill.reservation import Reservation, Timing
 from gangline.engine.cluster.cluster import Cluster
 from gangline.engine.cluster.node import Booking, NodeState, tenant_of
-from gangline.engine.cluster.table import Ints, Mask
+from gangline.engine.cluster.table import Floats, Ints, Mask
 from gangline.engine.gangs.booking_table import TIE_STEPS, BookingTable, Columns, amounts
 from gangline.engine.placement.affinity import repulsion_checks
 from gangline.engine.placement.batch import count_slots
 from gangline.engine.placement.counting import is_countable, might_fit, most_pods
 from gangline.engine.placement.fill import narrow
 from gangline.engine.placement.search import place
+from gangline.engine.predictions.learned_order import (
+    CHANCE_OF_BEING_GONE,
+    LONGEST_PUT_OFF,
+    SHORTEST_REVIEW,
+)
+from gangline.engine.predictions.run_times import OLD_AGE
 from gangline.engine.preemption.grounds import guests_of
 from gangline.engine.preemption.node_costs import PricedEntries, needs_of, resources_of, usable
 from gangline.engine.preemption.policy import overdue
 from gangline.engine.preemption.search import in_reach
 from gangline.engine.quota.request import Request
 from gangline.engine.quota.tree import Queues
-from gangline.model.policy import Policy
+from gangline.model.policy import Order, Policy
 from gangline.model.quantity import PODS
 
 _DAY = 86400.0
 
-# Nodes that wait for jobs with no limit may idle for days, and the more of them the longer. So such
-# a reservation binds only once its gang has waited this many times the running pods' mean age, and
-# far less if it needs a small part of the pool. docs/performance.md has the evidence.
+# Nodes that wait for jobs with no limit may idle for days, and the more of them the longer. So in
+# the default order such a reservation binds only once its gang has waited this many times the
+# running pods' mean age, and far less if it needs a small part of the pool. Predicted ends would
+# help large jobs here only at the cost of small ones; docs/performance.md has the evidence.
 _PATIENCE_IN_AGES = 12
 _SHORTEST_PATIENCE = 10.0
 _LONGEST_PATIENCE = 4 * _DAY
 
-# A job with no limit that has run this long is taken for a service.
-_OLD_AGE = 30 * _DAY
-
-_UNKNOWN = 1e15
 _COST_OF_AN_UNKNOWN = 2**31
+_UNKNOWN = 1e15
 
 # How many pods that will be gone anyway are looked at, for each pod of the gang.
 _SURPLUS_SOUGHT = 8
@@ -67,24 +71,37 @@ class Departures:
         self.columns = columns
         self.guests = guests_of(request, queues, columns)
         self.ends = np.where(columns["leaving"] | self.guests, -math.inf, columns["gone_by"])
-        self._ages = np.minimum(np.maximum(now - columns["started"], 0), _OLD_AGE)
-        is_service = np.isnan(self.ends) | ((self.ends == math.inf) & (self._ages == _OLD_AGE))
+        self._ages = np.minimum(np.maximum(now - columns["started"], 0), OLD_AGE)
+        is_service = np.isnan(self.ends) | ((self.ends == math.inf) & (self._ages == OLD_AGE))
         self.will_end: Mask = (columns["row"] >= 0) & ~is_service & ~overdue(columns, policy, now)
         """The bookings that are expected to end at all: no services, and no stuck pods."""
         self._open = self.will_end.copy()
         self._taken: list[int] = []
+        self._predicts = request.terms.order is Order.LEARNED
+        self._left = np.full(self.ends.size if self._predicts else 0, math.nan)
 
     def candidates(self, on: Mask) -> PricedEntries:
-        """The bookings that end soonest or, where no limit tells, the fewest and youngest."""
+        """The bookings that end soonest or, where no limit tells, are likeliest to."""
         return self._priced((self._open & on[self.columns["row"]]).nonzero()[0])
 
     def _priced(self, entries: Ints) -> PricedEntries:
         ends = self.ends[entries]
-        cost = np.where(ends == math.inf, _COST_OF_AN_UNKNOWN, 0) + self._ages[entries].astype(
-            np.int64
-        )
+        cost = self._ages[entries].astype(np.int64)
+        unknown = ends == math.inf
+        if self._predicts:
+            cost[unknown] = self._time_left(entries[unknown])
+        else:  # The fewest and youngest.
+            cost += _COST_OF_AN_UNKNOWN * unknown
         tier = np.minimum(np.maximum(ends, -_UNKNOWN), _UNKNOWN)
         return PricedEntries(entries, tier, cost * TIE_STEPS + self.columns["tie"][entries])
+
+    def _time_left(self, entries: Ints) -> Floats:
+        """How much longer these entries, which have no limit, are predicted to stay."""
+        if (new := entries[np.isnan(self._left[entries])]).size:
+            jobs, ages = self.columns["lookalikes"][new], np.maximum(self._ages[new], 1)
+            lengths = self._table.likely_run_times(jobs, ages, CHANCE_OF_BEING_GONE)
+            self._left[new] = np.minimum(np.maximum(lengths - ages, 1), OLD_AGE)
+        return self._left[entries]
 
     def take(self, entries: list[int]) -> bool:
         for entry in entries:
@@ -194,13 +211,19 @@ class Departures:
         lapses = last + max(self._policy.repair_deadline, 1)
         if needed and not unknown.size:
             return Timing(max(now, horizon), horizon, lapses=lapses)
+        created, started = self._request.position.created, self.columns["started"][unknown]
+        lapses = min(lapses, float(started.min(initial=math.inf)) + OLD_AGE + 1)
+        if self._predicts:
+            counted = unknown[started <= created + LONGEST_PUT_OFF]
+            if not (left := float(self._time_left(counted).max(initial=0))):
+                return Timing(math.inf, horizon, lapses=lapses)
+            review = now + max(left / 2, SHORTEST_REVIEW)
+            return Timing(math.inf, horizon, lapses=min(lapses, review), predicted=now + left)
         ages = self._ages[among & self.will_end]
         patience = _PATIENCE_IN_AGES * min(1, 2 * part) ** 2 * ages.sum() / max(ages.size, 1)
         patience = round(min(max(patience, _SHORTEST_PATIENCE), _LONGEST_PATIENCE))
-        if (firm_from := self._request.position.created + patience) <= now:
+        if (firm_from := created + patience) <= now:
             firm_from = -math.inf
-        if unknown.size:
-            lapses = min(lapses, float(self.columns["started"][unknown].min()) + _OLD_AGE + 1)
         return Timing(math.inf, horizon, firm_from, lapses)
 
     def _horizon(self, needed: list[int]) -> float:

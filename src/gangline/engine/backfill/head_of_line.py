@@ -68,7 +68,7 @@ class HeadOfLine:
         if ahead := [head for head in heads if self._blocks(head, wish.pool, position)]:
             first = min(ahead, key=lambda head: head.position)
             return Behind(queue.name, name_for(first, position.gang))
-        for account in wish.account.path:
+        for account in wish.account.bounds:
             reserved = self._reservations.of_limits.get(account, {})
             for meter, amount in wish.charge:
                 if not (held := reserved.get(meter)) or not held.bars(wish.profile, now):

@@ -14,6 +14,7 @@ from gangline.engine.quota.account import Account
 from gangline.engine.quota.request import BackfillProfile, Request
 from gangline.model.facts import Pod
 from gangline.model.memory import ReservedRoom
+from gangline.model.policy import Order
 
 
 class Limit(NamedTuple):
@@ -40,7 +41,10 @@ class Timing(NamedTuple):
     The time depends on the ages of pods, so it is worked out again when it comes.
     """
     lapses: float = math.inf
-    """When a pod that the reservation counts on, if still there, is no longer expected to go."""
+    """When to choose again, since a pod that is still there then has not gone as was expected."""
+    predicted: float = -math.inf
+    """When the room is predicted to be free, if it waits for jobs with no limit and the holder's
+    order is `Learned`."""
 
 
 @dataclass(slots=True, eq=False)
@@ -100,7 +104,12 @@ class Reservation:
         ours = self.request
         if request.profile.precedence != ours.profile.precedence:
             return request.profile.outranks(ours.profile)
-        return request.user_account is ours.user_account and request.position < ours.position
+        return request.user_account is ours.user_account and self._is_behind(request)
+
+    def _is_behind(self, request: Request) -> bool:
+        if self.is_active and request.terms.order is Order.LEARNED:
+            return False  # Or each shorter job that came would undo what has been gathered.
+        return request.position < self.request.position
 
     def concerns(self, profile: BackfillProfile, now: float) -> bool:
         """Whether a gang with this profile could delay the holder, and has no right to."""
@@ -118,7 +127,16 @@ class Reservation:
         return not self._lets_pass(request.profile, now) and self.is_senior_to(request)
 
     def _lets_pass(self, profile: BackfillProfile, now: float) -> bool:
-        return profile.is_gone_by(self.timing.horizon, now) | profile.outranks(self.request.profile)
+        return self.is_in_time(profile, now) | profile.outranks(self.request.profile)
+
+    def is_in_time(self, profile: BackfillProfile, now: float) -> bool:
+        """Whether such a gang will be gone when the holder is due, or is predicted to be.
+
+        A gang that can be a guest stays one, since it can then be evicted if it runs on.
+        """
+        is_likely = now + profile.likely_seconds + profile.grace <= self.timing.predicted
+        is_welcome = (profile.guest != 0) & self.takes_guests
+        return profile.is_gone_by(self.timing.horizon, now) | (is_likely & _negated(is_welcome))
 
     def has_guest(self, profile: BackfillProfile, now: float) -> bool:
         """Whether such a gang would be a guest on the reserved room."""

@@ -10,7 +10,7 @@ from gangline.model.facts import GrowablePool, Node
 from gangline.model.quantity import GPU, measures_shares
 from gangline.model.quota import MILLI, REQUESTED_GPUS, counts_gpus, model_of, resource_and_flavor
 
-_ENDLESS = 2**80
+ENDLESS = 2**80
 
 
 class Capacity:
@@ -37,7 +37,7 @@ class Capacity:
     def possible(self, meter: str) -> int:
         """How much of a meter the nodes would have with every pool at its largest."""
         if resource_and_flavor(meter)[1]:  # Flavors may overlap, so only their quota bounds them.
-            return _ENDLESS
+            return ENDLESS
         if not (grown := self.grown()):
             return self.present(meter)
         if (meter, True) not in self._totals:
@@ -78,7 +78,7 @@ def _total(table: Table, meter: str) -> int:
     if measures_shares(meter):
         # Cards bound their memory. Nothing bounds how many pods share them, or ask for their cores.
         is_mib = meter.endswith(("mem", "memory"))
-        return (is_mib and sum(table.constant(_gpu_mib).tolist())) or _ENDLESS
+        return (is_mib and sum(table.constant(_gpu_mib).tolist())) or ENDLESS
     if not counts_gpus(meter):
         return sum(table.capacity(meter).tolist())
     milli, model = table.constant(_gpu_milli), model_of(meter)

@@ -14,6 +14,7 @@ from gangline.engine.cluster.fragmentation import FragmentationScore
 from gangline.engine.cluster.node import Booking, Need, NodeState, Tenant
 from gangline.engine.cluster.node_filters import NodeFilters
 from gangline.engine.cluster.pod_index import PodIndex, SelectorCounts
+from gangline.engine.cluster.services import ServiceIndex
 from gangline.engine.cluster.table import Ints, Mask, Table
 from gangline.engine.work import Work
 from gangline.model.devices import Claims, Grant
@@ -51,6 +52,7 @@ class Cluster:
 
     def __init__(self, changes: Changes | None = None) -> None:
         self.pod_index = PodIndex()
+        self.services = ServiceIndex()
         self.fence: Fence | None = None
         self.demand = Demand()
         self.work = Work()
@@ -249,6 +251,8 @@ class Cluster:
     def _add(self, booking: Booking) -> frozenset[SelectorCounts]:
         self.work.steps += 1
         booking.node.add(booking)
+        if booking.pod.replica:
+            self.services.add(booking)
         if claims := booking.pod.shape.claims:
             self._shared_claims.update(claims.shared_names)
         if self._built:
@@ -258,6 +262,8 @@ class Cluster:
     def _remove(self, booking: Booking) -> frozenset[SelectorCounts]:
         self.work.steps += 1
         booking.node.remove(booking)
+        if booking.pod.replica:
+            self.services.remove(booking)
         for name in claims.shared_names if (claims := booking.pod.shape.claims) else ():
             self._shared_claims[name] -= 1
             if not self._shared_claims[name]:

@@ -7,19 +7,16 @@ cards, less if CPU or memory would run out first. docs/performance.md has the ev
 
 from collections import Counter
 from collections.abc import Mapping
-from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gangline.engine.cluster.node import NodeState
 from gangline.engine.cluster.node_filters import NodeFilters
-from gangline.engine.cluster.table import Ints, Table
+from gangline.engine.cluster.table import Floats, Ints, Table
 from gangline.model.quantity import CPU, GPU, MEMORY
 from gangline.model.quota import MILLI
 from gangline.model.shape import Shape, resources
-
-Floats: TypeAlias = NDArray[np.float64]
 
 # A node's state: a hash of the rest, free cards, CPU and memory, and the gaps on its shared cards.
 _HASH, _CARDS, _CPU, _MEMORY, _GAPS = range(5)

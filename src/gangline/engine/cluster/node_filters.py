@@ -6,16 +6,18 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from gangline.engine.cluster.table import Domains, Ints, Mask, Table
+from gangline.model.cards import OUTAGES
+from gangline.model.decisions import CardState
 from gangline.model.quantity import GPU
 from gangline.model.reasons import Cause
 from gangline.model.selectors import (
     CORDON,
-    FAILING,
     Effect,
     NodeSelector,
     Operator,
     Requirement,
     Selector,
+    Taint,
     Toleration,
     tolerates,
 )
@@ -26,7 +28,18 @@ _TAINT_WEIGHT = 3
 _NODE_AFFINITY_WEIGHT = 2
 
 _CACHE_SIZE = 2048
+_VALUES_SHOWN = 8
 _PLAIN_GPUS = "GPUs for pods with no claim, since no DeviceClass has their extendedResourceName"
+
+_CAUSES = {
+    CardState.NOT_READY: Cause.UNWELL,
+    CardState.FAILED: Cause.FAILING,
+    CardState.CORDONED: Cause.CORDON,
+    CardState.DRAINING: Cause.REMOVAL,
+}
+# A reason names any other taint that makes a node not ready, as kubectl may show it as Ready.
+_PLAINLY_NOT_READY = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
+_GRAVER_THAN_A_CORDON = (Cause.NOT_READY, Cause.UNWELL, Cause.FAILING)
 
 _Key = TypeVar("_Key")
 _Value = TypeVar("_Value")
@@ -66,6 +79,12 @@ class NodeFilters:
         table = self._table
         if rules.selectors:
             yield Check(Cause.SELECTOR, "", self.selected(rules.selectors))
+        for each in rules.offered:
+            values = ", ".join(each.values[:_VALUES_SHOWN]) + "..." * bool(
+                each.values[_VALUES_SHOWN:]
+            )
+            rule = f"{each.key} {each.operator} {values}".strip()
+            yield Check(Cause.QUEUE, rule, self._matching((each,)))
         if rules.gpu_models:
             models = rules.gpu_models
             yield Check(Cause.GPU_MODEL, " or ".join(models), table.has_model(models))
@@ -90,20 +109,22 @@ class NodeFilters:
             yield Check(Cause.DEVICE, "", self.selected(rules.devices))
         if rules.volumes:
             yield Check(Cause.VOLUME, "", self.selected(rules.volumes))
+        tainted = list(self.taint_checks(rules.tolerations))
+        yield from (check for check in tainted if check.cause in _GRAVER_THAN_A_CORDON)
         if not tolerates(rules.tolerations, CORDON):
             yield Check(Cause.CORDON, "", ~table.cordoned)
         if table.closings:
             yield Check(Cause.DRAINING, "", table.closes >= rules.gone_by)
-        yield from self.taint_checks(rules.tolerations)
+        for queue, requirement in rules.reserved:
+            yield Check(Cause.RESERVED, queue, self._matching((requirement,)))
+        yield from (check for check in tainted if check.cause not in _GRAVER_THAN_A_CORDON)
 
     def taint_checks(self, tolerations: tuple[Toleration, ...]) -> Iterator[Check]:
         for taint, rows in self._table.taints:
             if taint.effect is not Effect.PREFER_NO_SCHEDULE and not tolerates(tolerations, taint):
                 passes = self._table.everywhere()
                 passes[rows] = False
-                yield Check(
-                    Cause.FAILING if taint.key == FAILING else Cause.TAINT, str(taint), passes
-                )
+                yield Check(*_cause_of(taint), passes)
 
     def selected(self, selectors: tuple[NodeSelector, ...]) -> Mask:
         mask = self._table.everywhere()
@@ -155,6 +176,15 @@ def percent(scores: Ints) -> Ints:
         return scores
     lifted: Ints = scores - scores.min()
     return 100 * lifted // max(int(lifted.max()), 1)
+
+
+def _cause_of(taint: Taint) -> tuple[Cause, str]:
+    """A taint that stands for an outage goes by the node's state, as `gangline nodes` shows it."""
+    if not (state := OUTAGES.get(taint.key)):
+        return Cause.TAINT, str(taint)
+    if taint.key in _PLAINLY_NOT_READY:
+        return Cause.NOT_READY, ""
+    return _CAUSES[state], taint.key if state is CardState.NOT_READY else ""
 
 
 def _cached(cache: dict[_Key, _Value], key: _Key, find: Callable[[_Key], _Value]) -> _Value:

@@ -12,11 +12,13 @@ from numpy.typing import NDArray
 from gangline.engine.cluster.device_usage import nameless
 from gangline.engine.cluster.node import Need, NodeState
 from gangline.engine.work import Work
+from gangline.model.cards import OUTAGES
 from gangline.model.devices import Claims
 from gangline.model.quantity import GPU, is_accelerator
 from gangline.model.selectors import CLUSTER_WIDE, NODE_NAME, Taint
 
 Ints: TypeAlias = NDArray[np.int64]
+Floats: TypeAlias = NDArray[np.float64]
 Mask: TypeAlias = NDArray[np.bool_]
 Rows: TypeAlias = Ints | list[int]
 
@@ -206,7 +208,7 @@ class Table:
         return np.array([node.spec.cordoned for node in self.nodes], np.bool_)
 
     @cached_property
-    def closes(self) -> NDArray[np.float64]:
+    def closes(self) -> Floats:
         return np.array([node.spec.closes for node in self.nodes], np.float64)
 
     @cached_property
@@ -220,12 +222,14 @@ class Table:
 
     @cached_property
     def taints(self) -> list[tuple[Taint, Ints]]:
-        """Each distinct taint, with the rows that carry it."""
+        """Each distinct taint, with the rows that carry it. The gravest outages come first."""
         rows: dict[Taint, list[int]] = {}
         for node in self.nodes:
             for taint in node.spec.taints:
                 rows.setdefault(taint, []).append(node.row)
-        return [(taint, np.array(rows[taint], np.int64)) for taint in sorted(rows)]
+        ranks = {key: rank for rank, key in enumerate(OUTAGES)}
+        in_order = sorted(rows, key=lambda taint: (ranks.get(taint.key, len(ranks)), taint))
+        return [(taint, np.array(rows[taint], np.int64)) for taint in in_order]
 
     def everywhere(self) -> Mask:
         return np.ones(self.size, np.bool_)

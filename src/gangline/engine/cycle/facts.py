@@ -41,6 +41,8 @@ def _hand_over(state: EngineState, fact: Fact) -> None:
             ledger.unbind(fact)
         case facts.StopRefused(uids, at, gang):
             ledger.cancel_stop(uids, [gang] if gang else [], until=at + RETRY_SECONDS)
+        case facts.GpusIdle(key, since):
+            ledger.set_idle(key, since)
         case facts.Node():
             ledger.set_node(state.health.marked(fact))
         case facts.NodeGone(name):

@@ -9,9 +9,9 @@ from collections.abc import Iterable
 from gangline.engine.cluster.node import Booking
 from gangline.engine.gangs.gang import GangState
 from gangline.engine.state import EngineState
+from gangline.model.blockers import InternalError
 from gangline.model.decisions import Bind
 from gangline.model.facts import Fact, Gang, GangKey, Pod
-from gangline.model.reasons import InternalError
 
 
 def contain_fact(state: EngineState, fact: Fact, error: Exception) -> None:
@@ -44,6 +44,7 @@ def contain(state: EngineState, gang: GangState, error: Exception) -> None:
 def keep_aside(state: EngineState, gang: GangState) -> None:
     """Have a gang with a fault take no turn, hold no room and hold up nobody."""
     gang.release_holds(state.cluster)
+    state.transits.end(gang)
     state.books.report(gang, gang.fault)
     state.wake_ups.set_aside(gang)
     try:

@@ -7,7 +7,9 @@ from gangline.engine.cycle.faults import contain, undo_turn
 from gangline.engine.cycle.refresh import (
     refresh_budgets,
     refresh_gangs,
+    refresh_gangs_and_predictions,
     refresh_queues,
+    refresh_rules,
     restore_reservations,
 )
 from gangline.engine.gangs.gang import GangState
@@ -50,10 +52,14 @@ def _follow_facts(state: EngineState, now: float) -> None:
     now = state.clock.now
     state.ledger.touch(state.timers.take_due(now))
     state.force_deleted.advance(now)
+    if state.transits.under_way:
+        state.transits.advance(now)
     state.health.advance(now, state.memory.suspicions if state.memory else ())
     refresh_queues(state)
     refresh_budgets(state)
-    refresh_gangs(state)
+    refresh_gangs_and_predictions(state)
+    if state.queues.has_dated_rules:
+        refresh_rules(state)
     if arrivals:
         gangs = filter(None, map(state.ledger.gangs.get, arrivals))
         state.newcomers.add(gang.position(Step.START) for gang in gangs if not gang.run)
@@ -101,7 +107,7 @@ def _contained(
 
 def _let_ahead(state: EngineState, gang: GangState) -> None:
     """Start a newcomer if it can start at once. If not, it keeps its turn in the line."""
-    if started := state.starter.start_out_of_turn(gang):
+    if not state.transits.moved_for(gang) and (started := state.starter.start_out_of_turn(gang)):
         state.pending.remove(gang.key)
         _end_turn(state, gang, Step.START, started)
 
@@ -116,6 +122,8 @@ def _give_turn(state: EngineState, gang: GangState, step: Step) -> None:
     state.pending.remove(gang.key)
     outcome: Outcome
     match step:
+        case _ if state.transits.under_way and (moved := state.transits.moved_for(gang)):
+            outcome = state.mover.arrive(gang, moved)
         case Step.NOMINATED:
             outcome = state.starter.start_nominated(gang)
         case Step.REPAIR:

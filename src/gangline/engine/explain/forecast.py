@@ -1,9 +1,9 @@
-"""When gangs will start, if nothing more arrives and every job runs until its time limit."""
+"""Runs a copy of the engine forward, with no arrivals, to see when gangs start."""
 
 import math
 import pickle
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable, Mapping
 from heapq import heappop, heappush
 from itertools import count
 
@@ -12,31 +12,31 @@ from gangline.engine.cycle.facts import learn
 from gangline.engine.cycle.run import run_pass
 from gangline.engine.gangs.gang import GangState
 from gangline.engine.state import EngineState
+from gangline.engine.work import MILLISECOND
 from gangline.model import replace
 from gangline.model.decisions import Admit, Bind, Evict, Phase, Stop
 from gangline.model.facts import Admission, GangGone, GangKey, PodGone
-from gangline.model.reasons import Stopping, TimeUp
+from gangline.model.stops import Stopping, TimeUp
 
 _MOST_PASSES = 20_000
 # A job that is released this often, as one is whose pods never come, is left out from then on.
 _MOST_RELEASES = 3
 # Timers alone can ring for ever. After this many in a row, the forecast skips to the next ending.
 _MOST_TIMERS_IN_A_ROW = 16
+_STEPS_IN_A_RUN = 4
 
 
-def starts(state: EngineState, keys: Collection[GangKey]) -> dict[GangKey, float]:
-    """When each of these gangs would start. One that waits for a job with no limit is left out."""
-    gangs = state.ledger.gangs
-    waiting = {key for key in keys if key in gangs and gangs[key].has_unplaced}
-    waiting = {key for key in waiting if not (gangs[key].run or gangs[key].spec.blocker)}
-    return _Future(pickle.loads(pickle.dumps(state))).run(waiting) if waiting else {}
-
-
-class _Future:
+class Future:
     """Plays the cluster's part for a copy of the engine. Stopped pods exit at once."""
 
-    def __init__(self, state: EngineState) -> None:
-        self._state, self._now = state, state.clock.now
+    def __init__(self, pickled: bytes, lengths: Mapping[Tenant, float]) -> None:
+        """A job runs for its time in `lengths`, or else until its time limit."""
+        state: EngineState = pickle.loads(pickled)
+        self._state, self._now, self._lengths = state, state.clock.now, lengths
+        self._ends: dict[GangKey, float] = {}
+        self.work = 0.0
+        """About how many milliseconds the run has taken, by a count that needs no clock."""
+        state.runs.learns = False
         state.fault_retry_seconds = math.inf  # Or a lasting fault would use up all the passes.
         self._endings: list[tuple[float, int, Tenant]] = []
         self._numbers = count()
@@ -57,22 +57,30 @@ class _Future:
                 ):
                     learn(state, pod.remade(f"{pod.uid}+"))
             elif not pod.gang:
-                self._expect((pod.tenure.started or pod.created) + pod.tenure.deadline, uid)
+                started = pod.tenure.started or pod.created
+                self._expect(
+                    min(started + pod.tenure.deadline, self._likely_end(uid, started)), uid
+                )
         for gang in list(gangs.values()):
-            self._expect(_end_of(gang), gang.key)
+            self._expect_end_of(gang)
             if gang.phase is Phase.STOPPING and gang.spec.admission:
                 self._suspend(gang)
             elif gang.phase not in (Phase.WAITING, Phase.DONE):
                 self._make_late_pods(gang)
 
-    def run(self, waiting: set[GangKey]) -> dict[GangKey, float]:
-        state, found = self._state, {}
+    def starts(self, keys: Iterable[GangKey], most_work: float) -> dict[GangKey, float]:
+        """When each gang starts. One that waits for ever, or beyond `most_work`, is left out."""
+        state, waiting, found = self._state, set(keys), {}
         for _ in range(_MOST_PASSES):
+            if self.work > most_work:
+                break
+            before = state.cluster.work.steps
             decisions = run_pass(state, self._now)
+            self.work += 1 + len(decisions) + (state.cluster.work.steps - before) / MILLISECOND
             for decision in decisions:
                 if isinstance(decision, Admit) or (isinstance(decision, Bind) and decision.starts):
                     gang = state.ledger.gangs[decision.gang]
-                    self._expect(_end_of(gang), decision.gang)
+                    self._expect_end_of(gang)
                     self._make_late_pods(gang)
                     if decision.gang in waiting:
                         waiting.remove(decision.gang)
@@ -97,7 +105,7 @@ class _Future:
             tenant = heappop(self._endings)[2]
             if not isinstance(tenant, GangKey):
                 learn(state, PodGone(tenant))
-            elif (gang := state.ledger.gangs.get(tenant)) and _end_of(gang) <= self._now:
+            elif (gang := state.ledger.gangs.get(tenant)) and self._end_of(gang) <= self._now:
                 self._remove(gang)
         return True
 
@@ -105,6 +113,23 @@ class _Future:
         for uid in list(gang.members.pods):
             learn(self._state, PodGone(uid))
         learn(self._state, GangGone(gang.key))
+
+    def _end_of(self, gang: GangState) -> float:
+        likely = self._ends.get(gang.key, math.inf) if gang.run else math.inf
+        return min(gang.ends, gang.spec.terms.deadline, likely)
+
+    def _expect_end_of(self, gang: GangState) -> None:
+        if gang.run:
+            self._ends[gang.key] = self._likely_end(gang.key, gang.run.started)
+        self._expect(self._end_of(gang), gang.key)
+
+    def _likely_end(self, tenant: Tenant, started: float) -> float:
+        if tenant not in self._lengths:
+            return math.inf
+        # Rounding makes many jobs end together, and one pass then serves them all.
+        left = max(started + self._lengths[tenant] - self._now, 1)
+        step: float = 2 ** math.floor(math.log2(left / _STEPS_IN_A_RUN))
+        return round((self._now + left) / step) * step
 
     def _expect(self, time: float, tenant: Tenant) -> None:
         if time < math.inf:
@@ -137,7 +162,3 @@ class _Future:
         for pod in absent:
             if pod.role in late:
                 learn(self._state, replace(pod, uid=f"+{next(self._numbers)}"))
-
-
-def _end_of(gang: GangState) -> float:
-    return min(gang.ends, gang.spec.terms.deadline)

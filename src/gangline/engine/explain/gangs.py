@@ -65,4 +65,6 @@ def _standing(
         gang.ends,
         tuple(sorted(node.name for node in held.nodes)) if held else (),
         held.timing.due if held else math.inf,
+        gang.idle_since,
+        gang.terms.idle_rule,
     )

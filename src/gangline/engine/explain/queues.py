@@ -3,26 +3,31 @@
 from collections import Counter, defaultdict
 
 from gangline.engine.cluster.capacity import Capacity
-from gangline.engine.cluster.table import Table
 from gangline.engine.explain.units import as_shown
-from gangline.engine.gangs.ledger import Ledger
+from gangline.engine.gangs.gang import GangState
 from gangline.engine.gangs.states import Stopping
 from gangline.engine.quota.account import Account
 from gangline.engine.quota.tree import Queues
-from gangline.engine.quota.usage import charge_for, cheapest
+from gangline.engine.quota.usage import Bill, charge_for, cheapest
+from gangline.engine.state import EngineState
 from gangline.model import replace
-from gangline.model.decisions import QueueStatus
+from gangline.model.blockers import Deactivated
+from gangline.model.decisions import QueueStatus, ReservationStatus, SubmitterStatus
+from gangline.model.policy import Queue
+from gangline.model.queue_rules import ANY_USER, GpuBudget
 from gangline.model.quota import JOBS, Charge
 
 
-def statuses(ledger: Ledger, queues: Queues, capacity: Capacity, table: Table) -> list[QueueStatus]:
+def statuses(state: EngineState) -> list[QueueStatus]:
+    queues, table = state.queues, state.cluster.table
     waiting: defaultdict[Account, Counter[str]] = defaultdict(Counter)
-    jobs: defaultdict[Account, dict[str, tuple[int, int]]] = defaultdict(dict)
-    for gang in ledger.gangs.values():
+    submitters: defaultdict[Account, dict[str, SubmitterStatus]] = defaultdict(dict)
+    for gang in state.ledger.gangs.values():
+        if isinstance(gang.spec.terms.refusal, Deactivated) and not gang.run:
+            continue
         if name := gang.spec.terms.submitter:
-            runs, own = bool(gang.run), jobs[gang.terms.account]
-            running, queued = own.get(name, (0, 0))
-            own[name] = running + runs, queued + (gang.has_unplaced and not runs)
+            own = submitters[gang.terms.account].setdefault(name, SubmitterStatus())
+            _count(gang, state.charges.bill(gang.key), own)
         if gang.has_unplaced and not isinstance(gang.state, Stopping):
             keys = Counter(cheapest(table, pod.shape) for pod in gang.unplaced)
             waiting[gang.terms.account].update(charge_for(keys), **{JOBS: int(not gang.run)})
@@ -30,11 +35,76 @@ def statuses(ledger: Ledger, queues: Queues, capacity: Capacity, table: Table) -
     for account, amounts in waiting.items():
         for each in account.path:
             totals[each].update(amounts)
-    accounts = queues.accounts.values()
+    lendable = _lendable(queues)
     return [
-        as_shown(replace(_status(queues, capacity, each, totals[each]), submitters=jobs[each]))
-        for each in accounts
+        replace(
+            _with_rules(state, as_shown(_status(queues, state.capacity, each, totals[each]))),
+            submitters=submitters[each],
+            lendable=lendable[_top(each)],
+        )
+        for each in sorted(queues.accounts.values(), key=lambda each: _place(queues, each))
     ]
+
+
+def _place(queues: Queues, account: Account) -> tuple[bool, list[str]]:
+    """A queue comes after its parent, and by name among its siblings. Broken ones come last."""
+    return bool(queues.breakage(account.name)), [each.name for each in reversed(account.path)]
+
+
+def _with_rules(state: EngineState, status: QueueStatus) -> QueueStatus:
+    queue, now = state.queues.declared[status.name], state.clock.now
+    reservations = tuple(
+        ReservationStatus(each.asked, tuple(sorted(each.gpus)), each.problem)
+        for each in state.calendar.allotments
+        if each.owner.name == queue.name
+    )
+    tabs = state.queues.spending.of_queue(queue.name) if queue.budget or queue.per_user else []
+    budgets = tuple(
+        replace(each, budget=budget)
+        for each in (tab.status(now) for tab in tabs)
+        if (budget := _budget_of(queue, each.user)) and budget.period is each.budget.period
+        if each.used or not each.user
+    )
+    problem = "; ".join(filter(None, (status.problem, *(each.problem for each in reservations))))
+    return replace(
+        status, declared=queue, budgets=budgets, reservations=reservations, problem=problem
+    )
+
+
+def _budget_of(queue: Queue, user: str) -> GpuBudget | None:
+    if not user:
+        return queue.budget
+    limits = queue.per_user.get(user) or queue.per_user.get(ANY_USER)
+    return limits.budget if limits else None
+
+
+def _count(gang: GangState, bill: Bill | None, own: SubmitterStatus) -> None:
+    if not gang.run:
+        own.waiting += gang.has_unplaced
+        return
+    charge = bill.staying if bill and gang.terms.menu else {}
+    own.reserving += 1
+    own.reserved.update(charge)
+    if not gang.spec.quota_only:
+        own.admitted += 1
+        own.used.update(charge)
+
+
+def _top(account: Account) -> Account:
+    return account.path[-2]
+
+
+def _lendable(queues: Queues) -> dict[Account, Counter[str]]:
+    """For each top queue, its guarantee less what the queues below it never lend."""
+    found: defaultdict[Account, Counter[str]] = defaultdict(Counter)
+    for account in queues.accounts.values():
+        queue, amounts = queues.declared[account.name], found[_top(account)]
+        if account is _top(account):
+            amounts.update(queue.guarantee)
+        else:
+            for meter, most in queue.lending_limit.items():
+                amounts[meter] -= max(0, queue.guarantee.get(meter, 0) - most)
+    return found
 
 
 def _status(
@@ -63,6 +133,7 @@ def _status(
         problem=queues.problem(queue.name),
         is_broken=bool(queues.breakage(queue.name)),
         breakage=queues.breakage(queue.name),
+        meters=tuple(queue.guarantee),
     )
 
 

@@ -20,6 +20,7 @@ from gangline.engine.quota.account import fork
 from gangline.engine.quota.request import Request
 from gangline.model.explanation import Restraint
 from gangline.model.policy import Ground
+from gangline.model.queue_rules import AllowedProtection
 
 
 class _NothingProtects(PreemptionPolicy):
@@ -81,8 +82,10 @@ class Restraints:
         gang, now, request = victim.gang, self.planner.clock.now, self.request
         assert gang and gang.run
         terms = gang.terms
-        if terms.preemptible is False or (victim.whole and gang.is_protected):
-            return Restraint.NOT_PREEMPTIBLE
+        if gang.asks_protection(whole=victim.whole) and terms.protection is AllowedProtection.ANY:
+            replicas = (booking.pod.replica for booking in victim.bookings)
+            is_replica = any(each and each.is_protected for each in replicas)
+            return Restraint.PROTECTED_REPLICA if is_replica else Restraint.NOT_PREEMPTIBLE
         if not all(a.queue.reclaimable for a in fork(request.user_account, terms.user_account)[1]):
             return Restraint.NOT_RECLAIMABLE
         reach = request.terms.account.queue.reach

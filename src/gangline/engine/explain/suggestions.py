@@ -11,6 +11,7 @@ from gangline.engine.actions.alternatives import in_each_flavor
 from gangline.engine.actions.draining import gone_by
 from gangline.engine.cluster.table import Table
 from gangline.engine.gangs.gang import GangState
+from gangline.engine.gangs.states import Timer
 from gangline.engine.placement.batch import batches_of
 from gangline.engine.quota.fair_share import Step
 from gangline.engine.quota.request import Request
@@ -19,6 +20,7 @@ from gangline.model import replace
 from gangline.model.explanation import FewerPods, OtherModel, Preemptible, ShorterLimit, Suggestion
 from gangline.model.facts import Gang, Pod, Terms
 from gangline.model.quantity import GPU
+from gangline.model.reasons import Reason
 from gangline.model.shape import Shape
 
 _MINUTE = 60
@@ -35,6 +37,8 @@ class Suggester:
         cluster, now = self.admission.cluster, self.admission.clock.now
         missing = gang.missing(gang.placeable(now), now)
         if gang.run or gang.spec.blocker or gang.holds.on_nodes or not gang.can_start_with(missing):
+            return
+        if now < gang.timer(Timer.BEGIN):
             return
         pods, terms = missing.pods, gang.spec.terms
 
@@ -61,8 +65,7 @@ class Suggester:
             yield Preemptible()
 
     def most_that_start(self, spec: Gang, pod: Pod, most: int) -> int:
-        gang = GangState(spec.key, self.queues.terms_of(spec))
-        gang.declare(spec)
+        gang = self._new_gang(spec)
 
         def is_too_many(count: int) -> bool:
             return not self._starts(gang, [pod] * count, spec.terms)
@@ -70,6 +73,22 @@ class Suggester:
         if not most or not is_too_many(most):
             return most
         return bisect_left(range(1, most), True, key=is_too_many)
+
+    def lack_of_quota(self, spec: Gang, pod: Pod, count: int) -> Reason | None:
+        gang = self._new_gang(spec)
+        ways = in_each_flavor(self.admission.cluster, gang, [pod] * count)
+        verdicts = [
+            (r, r.verdict()) for r in (self._request(gang, way, spec.terms) for way in ways)
+        ]
+        if not verdicts or not all(verdict.shortfalls for _, verdict in verdicts):
+            return None
+        request, verdict = verdicts[0]
+        return verdict.shortfalls[0].reason(request.user_account)
+
+    def _new_gang(self, spec: Gang) -> GangState:
+        gang = GangState(spec.key, self.queues.terms_of(spec))
+        gang.declare(spec)
+        return gang
 
     def _starts(self, gang: GangState, pods: list[Pod], terms: Terms) -> bool:
         ways = in_each_flavor(self.admission.cluster, gang, pods)
@@ -80,15 +99,18 @@ class Suggester:
         admission, spec = self.admission, replace(gang.spec, terms=terms)
         effective = self.queues.terms_of(spec)
         pods = gone_by(admission.cluster, admission.clock.now + effective.time_limit, pods)
-        return admission.request_to_start(gang.position(Step.START), spec, effective, pods)
+        return admission.request_to_start(
+            gang.position(Step.START), spec, effective, pods, gang.outlook.likely_seconds
+        )
 
     def _shorter_limits(self, gang: GangState, request: Request) -> set[float]:
         """The limits that end just before a reservation or a drain is due, and the queue's most."""
         reservations, now = self.admission.reservations, self.admission.clock.now
         held = reservations.of_others(gang.key)
-        for account in request.user_account.path:
+        for account in request.user_account.bounds:
             held += reservations.of_limits.get(account, {}).values()
         times = [each.timing.horizon for each in held] + request.cluster.table.closings
+        times += [each.start for each in self.admission.calendar.allotments]
         gaps = [time - now - request.profile.grace for time in times]
         limits = {gap // _MINUTE * _MINUTE or gap // 1 for gap in gaps if gap >= 1}
         asked = gang.spec.terms.time_limit or request.terms.time_limit

@@ -2,14 +2,16 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from functools import cache
+from functools import cache, cached_property
 
 from gangline.engine.cluster.node import Booking, NodeState, tenant_of
+from gangline.engine.explain.estimates import likely_ends
+from gangline.engine.explain.moves import movable_jobs
 from gangline.engine.explain.positions import positions
 from gangline.engine.explain.restraints import Restraints
 from gangline.engine.explain.suggestions import Suggester
+from gangline.engine.explain.warnings import warning_of
 from gangline.engine.gangs.gang import GangState
-from gangline.engine.gangs.ledger import Ledger
 from gangline.engine.gangs.states import Nominated
 from gangline.engine.placement.pools import Pool
 from gangline.engine.quota.account import Account
@@ -22,15 +24,19 @@ from gangline.model.accelerators import all_milli
 from gangline.model.explanation import Explanation, Holder, QuotaUse
 from gangline.model.facts import GangKey
 from gangline.model.policy import Order
+from gangline.model.predictions import Estimate, Forecast
 from gangline.model.quantity import GPU
 from gangline.model.quota import counts_gpus, model_meter
-from gangline.model.reasons import GpusLost, NoArrangement, NoRoom, OverQuota
+from gangline.model.reasons import NoArrangement, NoRoom, OverQuota
+from gangline.model.rule_reasons import OverUserLimit
 
 _HOLDERS_SHOWN = 3
+# A search for moves is dear, so only the first few in each line get one.
+_FIRST_IN_LINE = 10
 
 
 def explain(
-    state: EngineState, keys: Iterable[GangKey], starts: Mapping[GangKey, float]
+    state: EngineState, keys: Iterable[GangKey], forecasts: Mapping[GangKey, Forecast]
 ) -> Iterator[Explanation]:
     explainer = _Explainer(state)
     for gang in filter(None, map(state.ledger.gangs.get, keys)):
@@ -41,18 +47,7 @@ def explain(
                 raise
             state.on_error(gang.key, error)
             explanation = Explanation(gang.key, gang.phase, gang.reason)
-        yield replace(explanation, estimated_start=starts.get(gang.key))
-
-
-def gpus_lost(ledger: Ledger, gang: GangState) -> GpusLost | None:
-    """The warning that a node of the gang's has fewer working GPUs than its pods hold."""
-    for booking in ledger.bookings_of(gang):
-        node = booking.node
-        if node.row >= 0 and node.overbooked(GPU) and booking.pod.shape.uses_gpus:
-            running = (each.pod for each in node.bookings if each.pod.node)  # Holds may overbook.
-            if sum(pod.shape.request(GPU) for pod in running) > node.cards:
-                return GpusLost(node.name)
-    return None
+        yield replace(explanation, forecast=forecasts.get(gang.key))
 
 
 class _Explainer:
@@ -63,14 +58,22 @@ class _Explainer:
         self._positions = positions(state)
         self._in_pool, self._in_account = cache(self._find_in_pool), cache(self._find_in_account)
 
+    @cached_property
+    def _likely_ends(self) -> dict[GangKey, Estimate]:
+        return likely_ends(self._state)
+
     def explain(self, gang: GangState) -> Explanation:
         state, key = self._state, gang.key
         plain = Explanation(key, gang.phase, gang.reason)
         if gang.run:
             mistake = gang.spec.blocker or gang.terms.refusal
-            risk, request = gpus_lost(state.ledger, gang), state.retries.requests.get(key)
+            risk, request = warning_of(state, gang), state.retries.requests.get(key)
             plain = replace(plain, ends=gang.ends, mistake=mistake, risk=risk)
+            plain = replace(plain, likely_end=self._likely_ends.get(key))
+            plain = replace(plain, protection=_protection_of_replica(gang))
             return self._with_restraints(plain, gang, request) if request else plain
+        if moved := state.transits.moved_for(gang):
+            return replace(plain, position=1, reserved=_names(hold.node for hold in moved.held))
         if isinstance(gang.state, Nominated):
             return replace(
                 plain, position=1, reserved=_names(hold.node for hold in gang.holds.on_nodes)
@@ -81,6 +84,12 @@ class _Explainer:
         if not (request := state.retries.requests.get(key)):
             return plain
         plain = replace(plain, position=self._positions[key], quota=_quota(request))
+        plain = replace(plain, predicted_seconds=gang.outlook.typical_seconds)
+        if isinstance(reason := gang.reason, OverUserLimit):
+            own = request.user_account.allowances
+            full = (each for each in own if (each.name, each.user) == (reason.queue, reason.user))
+            jobs = (job for each in full for job in self._in_account(each, reason.meter))
+            return replace(plain, holders=tuple(jobs))
         plain = self._with_restraints(plain, gang, request)
         if isinstance(gang.reason, OverQuota):
             account = state.queues.accounts.get(gang.reason.queue)
@@ -88,7 +97,11 @@ class _Explainer:
             return replace(plain, holders=holders)
         held = state.reservations.nodes_of(key)
         lacks_room = isinstance(gang.reason, NoRoom | NoArrangement)
+        is_near = lacks_room and self._positions[key] <= _FIRST_IN_LINE
+        if is_near and (moves := movable_jobs(state.move_planner, gang)):
+            plain = replace(plain, suggestions=(*plain.suggestions, moves))
         is_next = plain.position == 1 and gang.terms.order is not Order.GREEDY
+        is_next = is_next and state.starter.reserver.may_hold_up_others(gang, request)
         if not held and lacks_room and is_next:
             # On a full cluster, nodes are chosen only when the first room comes free.
             held, _ = state.reservation_planner.plan_nodes(request, request.pool) or (None, None)
@@ -124,7 +137,7 @@ class _Explainer:
             booking
             for booking in self._state.ledger.bookings.values()
             if (user_account := self._user_account(booking))
-            and account in user_account.path
+            and account in user_account.bounds
             and (not counts_gpus(meter) or meter in pod_charge(charge_key(booking)))
         )
 
@@ -147,6 +160,14 @@ class _Explainer:
             gpus[holder] += all_milli(pod_charge(charge_key(booking)))
         order = sorted(gpus, key=lambda each: (-gpus[each], each.ends, each.namespace, each.name))
         return tuple(replace(each, gpus=gpus[each]) for each in order[:_HOLDERS_SHOWN])
+
+
+def _protection_of_replica(gang: GangState) -> str:
+    replicas = (pod.replica for pod in gang.members.placed.values())
+    best = max(filter(None, replicas), key=lambda each: each.is_protected, default=None)
+    if not best or best.minimum is None:
+        return ""
+    return best.protection(gang.key.name, gang.terms.protection)
 
 
 def _has_gpus(booking: Booking) -> bool:

@@ -17,6 +17,7 @@ from gangline.engine.quota.usage import (
     charge_of,
     counted,
     floor_of,
+    less,
     pod_charge,
     unplaced,
 )
@@ -46,10 +47,10 @@ class Billing:
         staying = charge_for(keys) | ({JOBS: 1} if keys else {})
         if gang.spec.floor and keys:
             staying = at_least(staying, floor_of(gang.spec))
-        self._charges.set(
-            gang.key,
-            Bill(gang.terms.user_account, staying, charge_of(leaving) if leaving else NO_CHARGE),
-        )
+        going = charge_of(leaving) if leaving else NO_CHARGE
+        if gang.transit:  # A moved gang has two places, and pays for one.
+            going = less(going, staying)
+        self._charges.set(gang.key, Bill(gang.terms.user_account, staying, going))
 
     def bill_foreign(self, uids: Iterable[str]) -> None:
         """Bill anew the namespaces of these pods of other schedulers. Only GPU pods count."""

@@ -12,16 +12,19 @@ from numpy.typing import NDArray
 from gangline.engine.clock import Clock
 from gangline.engine.cluster.cluster import Cluster
 from gangline.engine.cluster.node import Booking, Tenant
-from gangline.engine.cluster.table import Ints, Mask, Table
+from gangline.engine.cluster.table import Floats, Ints, Mask, Table
 from gangline.engine.gangs.disruption_budgets import DisruptionBudgets
 from gangline.engine.gangs.gang import GangState
 from gangline.engine.gangs.ledger import Ledger
 from gangline.engine.gangs.members import likeness, may_be_spare
-from gangline.engine.quota.account import Account
+from gangline.engine.predictions.run_times import ANY_JOBS, RunTimes
+from gangline.engine.quota.account import Account, Allowance
+from gangline.engine.quota.request import Request
 from gangline.engine.quota.tree import Queues
 from gangline.engine.quota.usage import charge_key, pod_charge, room_of
 from gangline.model.facts import GangKey, Pod, Protection
 from gangline.model.quantity import GPU, is_accelerator
+from gangline.model.queue_rules import AllowedProtection
 from gangline.model.quota import MILLI, Charge
 
 TIE_STEPS = 1024
@@ -64,11 +67,14 @@ _COLUMNS = {
     "preemptible": np.bool_,
     "yields_share": np.bool_,
     "guest": np.bool_,
+    "forfeit": np.bool_,
+    "movable": np.bool_,
     "min_run_time": np.float64,  # -1 for the default
+    "lookalikes": np.int64,  # the number of the jobs that the gang is like
 }
 _FAR_BEHIND = 256
 _STEPS_PER_ENTRY = 3
-_NO_GANG = (0, 0, 0, 0, False, -1, -1, False, False, False, -1)
+_NO_GANG = (0, 0, 0, 0, False, -1, -1, False, False, False, False, False, -1, 0)
 
 
 class BookingTable:
@@ -84,6 +90,7 @@ class BookingTable:
         ledger: Ledger,
         queues: Queues,
         budgets: DisruptionBudgets,
+        run_times: RunTimes,
         clock: Clock,
     ) -> None:
         self.bookings: list[Booking] = []
@@ -98,6 +105,8 @@ class BookingTable:
         self._spans: dict[Tenant, range] = {}
         self._stale: dict[Tenant, None] = {}
         self._outdated = 0
+        self._run_times = run_times
+        self._lookalikes = {ANY_JOBS: 0}
         self._table: Table | None = None
 
     def touch(self, tenant: Tenant, *, exists: bool) -> None:
@@ -136,14 +145,21 @@ class BookingTable:
 
     def charged_to(self, account: Account, columns: Columns) -> Mask:
         """The entries that count against an account, of whatever level."""
-        if account.user:
-            own: Mask = (columns["user"] == account.number) & (columns["queue"] >= 0)
+        if isinstance(account, Allowance):
+            own: Mask = np.isin(columns["user"], [*account.users]) & (columns["queue"] >= 0)
             return own
         if account not in self._queues_below:
             is_below = [account in queue.path for queue in self._accounts.values()]
             self._queues_below[account] = np.array([*is_below, False])
         below: Mask = self._queues_below[account][columns["queue"]]
         return below
+
+    def likely_run_times(self, numbers: Ints, ages: Floats, chance: float) -> Floats:
+        """The times that entries with these `lookalikes` and ages stay within, by this chance."""
+        known = list(self._lookalikes)
+        present, members = np.unique(numbers, return_inverse=True)
+        groups = [(known[number], math.inf) for number in present.tolist()]
+        return self._run_times.quantiles(groups, members, ages, chance).round()
 
     def catch_up(self, *, in_part: bool = False) -> None:
         """Bring all stale entries up to date or, `in_part`, as many as make a short step."""
@@ -206,6 +222,10 @@ class BookingTable:
         for column in self._columns.values():
             column[: order.size] = column[order]
         self.bookings, self._outdated = [self.bookings[index] for index in kept], 0
+        numbers, known = self._columns["lookalikes"][: order.size], list(self._lookalikes)
+        present = np.union1d([0], numbers)
+        numbers[:] = present.searchsorted(numbers)
+        self._lookalikes = {known[old]: new for new, old in enumerate(present.tolist())}
 
     def _describe(self, tenant: Tenant) -> list[tuple[object, ...]]:
         if isinstance(tenant, GangKey):
@@ -226,23 +246,30 @@ class BookingTable:
         booked = sorted(self._ledger.bookings_of(gang), key=lambda booking: booking.pod.uid)
         bookings, terms, members = [*booked, *gang.held], gang.terms, gang.members
         self.bookings += bookings
+        run = self._run_times.running.get(gang.key)
         about_gang = (
             terms.account.number,
             terms.user_account.number,
             terms.preemptible is True,
             terms.account.queue.yields_share,
             terms.preemptible is True and bool(gang.run and gang.run.guest),
+            terms.forfeit is not None,
+            gang.is_movable,
             -1 if terms.min_run_time is None else terms.min_run_time,
+            self._lookalikes.setdefault(run.jobs if run else ANY_JOBS, len(self._lookalikes)),
         )
         elastic, started, ends = members.elastic(gang.spec), gang.started or 0.0, gang.ends
         spares = {likeness(members.placed[uid]) for uid in elastic}
-        may_shed = terms.preemptible is not False and gang.run is not None
+        may_shed = terms.may_be_evicted and gang.run is not None and not gang.transit
         core = [b for b in bookings if b.pod.uid not in elastic and not gang.is_leaving(b.pod)]
         spare_gpus = sum(_gpus(each) for each in booked if each.pod.uid in elastic)
         of_core = sum(map(_size, core)), sum(map(_gpus, core)), spare_gpus, gang.spec.priority
-        may_stop, priority_of = may_shed and not gang.is_protected, gang.priorities()
-        is_last = gang.spec.evicted_last
-        core_is_last = is_last or any(each.pod.protection is Protection.LAST for each in core)
+        is_protected, priority_of = gang.is_protected, gang.priorities()
+        may_stop = may_shed and not (is_protected and terms.protection is AllowedProtection.ANY)
+        is_last = gang.spec.evicted_last or terms.preemptible is False
+        core_is_last = (
+            is_last or is_protected or Protection.LAST in (b.pod.protection for b in core)
+        )
         described: list[tuple[object, ...]] = []
         own = set(booked) if self._budgets else ()
         for booking in bookings:
@@ -281,7 +308,13 @@ def amounts(columns: Columns, resource: str) -> Ints:
     return columns[_amounts(resource)]
 
 
-def size_of_charge(charge: Charge) -> int:
+def size_of_request(request: Request) -> int:
+    """The accelerators that the pods would take on their nodes, as the `size` column has them."""
+    mib = request.cluster.table.largest_card_mib
+    return sum(_size_of_charge(room_of(b.shape, mib)) * len(b.pods) for b in request.batches)
+
+
+def _size_of_charge(charge: Charge) -> int:
     """The accelerators in an unplaced pod's charge, in thousandths of a unit."""
     return charge.get(GPU) or MILLI * sum(n for each, n in charge.items() if is_accelerator(each))
 
@@ -296,7 +329,7 @@ def _room(booking: Booking) -> Charge:
 
 
 def _size(booking: Booking) -> int:
-    return size_of_charge(_room(booking))
+    return _size_of_charge(_room(booking))
 
 
 def _gpus(booking: Booking) -> int:

@@ -153,11 +153,16 @@ class Ledger:
             kept = {"priority": old.priority, "terms": old.terms, "localities": old.localities}
             gang.declare(replace(undeclared(key), **kept))
 
+    def set_idle(self, key: GangKey, since: float | None) -> None:
+        if key in self.gangs and self.gangs[key].last_busy != since:
+            self.changing(key).last_busy = since
+
     def refresh_flavors(self, gang: GangState) -> None:
         """Bring a gang's bookings in line with its queue's flavors, which may have changed."""
         for booking in self.bookings_of(gang):
             self._rebook(self._flavored(self.pods[booking.pod.uid]))
-        gang.keep_flavors(self.bookings_of(gang))
+        # The pods of an earlier run may still be leaving, with other flavors.
+        gang.keep_flavors(self.bookings[uid] for uid in gang.members.placed)
 
     def adopt(self, bookings: list[Booking]) -> None:
         """Record the bookings that a pass made for pods, ahead of their binds."""
@@ -176,7 +181,8 @@ class Ledger:
         gangs = [self.gangs[key] for key in sorted(self._changes.gangs)]
         self._changes.gangs = set()
         for gang in gangs:
-            if not gang.members.pods and gang.spec.blocker == undeclared(gang.key).blocker:
+            is_empty = not (gang.members.pods or gang.transit)
+            if is_empty and gang.spec.blocker == undeclared(gang.key).blocker:
                 del self.gangs[gang.key]
         return gangs
 
@@ -249,4 +255,6 @@ def _what_pods_notice(node: Node) -> object:
 
 def _takes_same_room(one: Pod, other: Pod) -> bool:
     is_alike = one.shape is other.shape or one.shape == other.shape
+    if (one.replica and one.replica.fate) != (other.replica and other.replica.fate):
+        return False
     return is_alike and one.labels == other.labels and one.terminating == other.terminating

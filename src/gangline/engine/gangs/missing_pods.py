@@ -36,6 +36,11 @@ class MissingPods:
     def rewrite(self, change: Callable[[list[Pod]], list[Pod]]) -> None:
         self.present, self.absent = change(self.present), change(self.absent)
 
+    def put_off(self) -> None:
+        """Have stand-ins take the place of the present pods, and let none be overdue."""
+        stand_ins = (replace(pod, uid="", name="") for pod in self.present)
+        self.present, self.absent, self.overdue = [], [*stand_ins, *self.absent], None
+
     def expect(self, stand_ins: list[Pod], short: int, reason: Reason) -> None:
         """Record that `short` pods are due and not there, of which the stand-ins are known."""
         self.absent += stand_ins
@@ -46,7 +51,12 @@ class MissingPods:
 
 
 def find_missing(
-    spec: Gang, goal: Gang, members: Members, candidates: list[Pod], now: float
+    spec: Gang,
+    goal: Gang,
+    members: Members,
+    candidates: list[Pod],
+    now: float,
+    is_admitted: bool = False,
 ) -> MissingPods:
     """Meet each role's minimum and then the gang's, with the earliest candidates of each role.
 
@@ -60,7 +70,9 @@ def find_missing(
     def absence(role: str | None, needed: int, short: int) -> Reason:
         return members.blocker(now, role) or PodsMissing(needed - short, needed, role or "")
 
-    expected = _expected(members, candidates, now)
+    # A pending gang keeps no losses.
+    has_started = is_admitted or members.placed or members.losses.shapes()
+    expected = _expected(members, candidates, now) if has_started else []
     counted = [*members.placed.values(), *done]
     by_role = Counter(pod.role for pod in counted) if goal.roles else {}
     for role in goal.roles:
@@ -100,8 +112,6 @@ def late_stand_ins(spec: Gang, role: Role, count: int, present: Iterable[Pod]) -
 
 def _expected(members: Members, candidates: list[Pod], now: float) -> list[Pod]:
     """Stand-ins for a started gang's blocked pods, and for the replacements of its lost ones."""
-    if not (members.placed or members.losses.shapes()):  # A pending gang keeps no losses.
-        return []
     blocked = members.blocked(now)
     lost = members.losses.unreplaced([*candidates, *blocked], members.placed.values())
     return [

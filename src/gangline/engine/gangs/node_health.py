@@ -9,7 +9,7 @@ from gangline.engine.cluster.cluster import Cluster
 from gangline.engine.gangs.ledger import Ledger
 from gangline.model import replace
 from gangline.model.decisions import Phase
-from gangline.model.facts import GangKey, Node, Pod, Stage
+from gangline.model.facts import Ending, GangKey, Node, Pod, Stage
 from gangline.model.memory import Suspicion
 from gangline.model.policy import FailingNodes
 from gangline.model.selectors import FAILING, Effect, Taint
@@ -17,6 +17,8 @@ from gangline.model.selectors import FAILING, Effect, Taint
 _JOBS_IN_A_ROW = 3
 _AVOIDED_SECONDS = 3600.0
 _OWN_FAULTS = ("OOMKilled", "DeadlineExceeded")
+# With these, a shell says that the command is not executable, or is missing.
+_BAD_COMMANDS = (126, 127)
 _FIRST_REST, _FIRST_REST_AFTER_REJECTION, _LONGEST_REST = 600.0, 10.0, 3600.0
 # Failing jobs must not be able to empty the cluster.
 _PART_THAT_MAY_REST = 0.1
@@ -82,7 +84,7 @@ class NodeHealth:
             self._records.setdefault(pod.node, _Record())
             self._news[pod.node] = True
         elif self._rule is not FailingNodes.IGNORE and not (
-            pod.terminating or gang.phase is Phase.STOPPING or pod.ending.cause in _OWN_FAULTS
+            pod.terminating or gang.phase is Phase.STOPPING or _is_own_fault(pod.ending)
         ):
             if any(each.stage is Stage.FAILED for each in gang.members.pods.values()):
                 return  # The pod may only have followed another rank.
@@ -149,3 +151,7 @@ class NodeHealth:
         if node := self._cluster.spec_of(name):
             own = tuple(taint for taint in node.taints if taint.key != FAILING)
             self._ledger.set_node(self.marked(replace(node, taints=own)))
+
+
+def _is_own_fault(ending: Ending) -> bool:
+    return ending.cause in _OWN_FAULTS or ending.exit_code in _BAD_COMMANDS

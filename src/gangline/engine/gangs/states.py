@@ -10,9 +10,10 @@ lost them all is pending, and one whose stop the API server refused runs on. A r
 preempts for a replacement or for elastic pods stays running, and has a `Nomination` besides.
 """
 
+import math
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +55,19 @@ class Stopping:
 State: TypeAlias = Pending | Nominated | Running | Stopping
 
 
+class Outlook(NamedTuple):
+    """What predictions say of a gang that waits in the order `Learned`. `runs.py` keeps it."""
+
+    likely_seconds: float = math.inf
+    """How long the gang is trusted to run at most, where no time limit holds others to a time."""
+    typical_seconds: float | None = None
+    """The run time that gives the gang its `handicap`."""
+    handicap: float = 0.0
+    """How much later than its submission it stands in line."""
+    is_large: bool = False
+    """Whether it needs more GPUs than any node has."""
+
+
 class Timer(Enum):
     """What a gang's timer is for."""
 
@@ -62,7 +76,9 @@ class Timer(Enum):
     VICTIMS = auto()
     """The victims have had their time to exit, and the gang must plan without them."""
     DRAIN = auto()
-    """A node of the gang's is about to close."""
+    """A node of the gang's is about to close, or to be another queue's."""
+    IDLE = auto()
+    """The gang's GPUs have been idle for as long as its queue allows."""
     DISRUPTION_BUDGET = auto()
     """A stop that a disruption budget forbade is to be tried again."""
     STOP_REFUSED = auto()
@@ -71,8 +87,12 @@ class Timer(Enum):
     """The gang has taken part in a cycle of evictions, and may evict nobody until then."""
     FAULT = auto()
     """The gang was set aside after an internal error, and is left so until then."""
+    PACKING = auto()
+    """Until then a nominated replica keeps to its held room, if other room would pack worse."""
     REST = auto()
     """An admitted job made no pods, and may not take room again until then."""
+    BEGIN = auto()
+    """The gang has asked not to start until then."""
 
 
 REVIEWS = (Timer.RESERVATION, Timer.VICTIMS, Timer.DRAIN, Timer.DISRUPTION_BUDGET)

@@ -96,7 +96,7 @@ class PreemptionRetries:
         self._tries += 1
 
     def has_work(self, now: float) -> bool:
-        """Whether `due` may have anything to say. If not, this call does all that it would."""
+        """Whether `due` may have anything to say. If not, calling it would change nothing."""
         return bool(self._round or self._is_due or now >= self._retry or now != self._counted_at)
 
     def due(

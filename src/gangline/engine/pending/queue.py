@@ -184,7 +184,7 @@ class PendingQueue:
         if not accounts:
             return
         for account, waiters in self._quota_waiters.items():
-            if any(each in accounts for each in account.path):
+            if any(each in accounts for each in account.bounds):
                 for condition, by_user in waiters.items():
                     self._push_if_met(condition, [positions[0] for positions in by_user.values()])
 

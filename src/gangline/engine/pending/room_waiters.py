@@ -18,7 +18,7 @@ from gangline.engine.quota.request import BackfillProfile
 # The rows of the array of numbers. A group is a top-level queue's waiters for one step.
 _FOOTPRINT, _PODS, _WITHIN, _GROUP, _USER = _NUMBERS = range(5)
 # The rows of the array of floats: a place in one user's line, and then a backfill profile.
-_IN_LINE, _PROFILE = range(3), 3
+_IN_LINE, _PROFILE = range(4), 4
 _VACANT = 0
 """The group of a place with no waiter."""
 _FEW = 256
@@ -56,7 +56,7 @@ class RoomWaiters:
         place = self._vacant.pop()
         self._sleepers[place] = position, condition
         self._numbers[:, place] = self._numbers_of(position, condition)
-        in_line = position.negative_priority, position.is_growth, position.created
+        in_line = position.negative_priority, position.is_growth, position.due, position.rank
         self._floats[:, place] = (*in_line, *condition.profile)
         return place
 

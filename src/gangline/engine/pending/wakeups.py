@@ -12,6 +12,7 @@ from gangline.engine.clock import Clock
 from gangline.engine.cluster.cluster import Cluster
 from gangline.engine.gangs.gang import GangState
 from gangline.engine.gangs.states import Timer
+from gangline.engine.moves.retries import MoveRetries
 from gangline.engine.pending.outcomes import Deferred, Outcome, Preempted, Refused, Whole, next_step
 from gangline.engine.pending.preemption_retries import PreemptionRetries
 from gangline.engine.pending.queue import NEVER, PendingQueue, RequeueWhen, Signal
@@ -39,6 +40,7 @@ class WakeUps:
     victim_planner: VictimPlanner
     pending: PendingQueue
     retries: PreemptionRetries
+    move_retries: MoveRetries
     timers: TimerHeap
     policy: Policy
     clock: Clock
@@ -56,6 +58,7 @@ class WakeUps:
             pending.remove(changes.stopped.pop())
         if changes.room or changes.victims:
             self.retries.schedule_round()
+            self.move_retries.schedule_round()
         if changes.room:
             pending.room_changed(changes.room)
         if changes.reservation_activated:
@@ -77,15 +80,20 @@ class WakeUps:
             self.pending.review(key)
 
     def wake_preemptors(self) -> bool:
-        """Wake the blocked gangs that may now be able to preempt. Returns whether there are any."""
+        """Wake the blocked gangs that could now evict or move others. Returns whether any could."""
+        by_moves = (
+            [*self.move_retries.due(self.retries.requests)] if self.move_retries.movable else []
+        )
+        for key in by_moves:
+            self.pending.requeue(key)
         if not self.retries.has_work(self.clock.now):
-            return False
+            return bool(by_moves)
         is_open = partial(could_preempt, self.victim_planner.census)
         nodes = self.cluster.table.size
         due = list(self.retries.due(self.clock.now, nodes, is_open, self._is_worth_a_try))
         for request in due:
             self.pending.requeue(request.key)
-        return bool(due)
+        return bool(due or by_moves)
 
     def after_refresh(self, gang: GangState, step: Step | None, *, has_new_terms: bool) -> None:
         """Queue a gang that facts have changed for a turn in this step. With None, it gets none."""
@@ -96,7 +104,7 @@ class WakeUps:
             self.pending.remove(gang.key)
         else:
             self.pending.activate(gang.position(step))
-        rests_until = gang.timer(Timer.REST)
+        rests_until = max(gang.timer(Timer.REST), gang.timer(Timer.BEGIN))
         is_resting = step is None and self.clock.now < rests_until
         self.timers.set(gang.key, rests_until if is_resting else math.inf)
 
@@ -114,6 +122,7 @@ class WakeUps:
             self._withdraw(gang.key)
         if refusal and refusal.request:
             self.retries.add(refusal.request)
+            self.move_retries.add(gang)
         if isinstance(outcome, Refused | Deferred | Preempted):
             self.retries.retry_at(outcome.retry_preemption_at)
         if isinstance(outcome, Preempted):
@@ -145,6 +154,7 @@ class WakeUps:
         self.reservations.withdraw(key)
         self.head_of_line.remove_head(key)
         self.retries.remove(key)
+        self.move_retries.remove(key)
 
     def _is_worth_a_try(self, request: Request) -> bool:
         is_holder = bool(self.reservations.nodes_of(request.key))

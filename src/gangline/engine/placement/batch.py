@@ -10,10 +10,12 @@ import numpy as np
 from gangline.engine.cluster.cluster import Cluster
 from gangline.engine.cluster.node import Need, NodeState
 from gangline.engine.cluster.pod_index import SelectorCounts, selectors_of
+from gangline.engine.cluster.services import gpu_size
 from gangline.engine.cluster.table import Ints, Mask, Table
 from gangline.model.devices import Claims
 from gangline.model.facts import MAX_GANG_PODS, Pod
 from gangline.model.quantity import CPU, GPU, MEMORY
+from gangline.model.replicas import Replica
 from gangline.model.selectors import PodSelector
 from gangline.model.shape import NodeRules, PodTerm, Shape
 
@@ -102,6 +104,12 @@ class Batch:
         if not (terms := self.shape.terms):
             return []
         return [term for term in terms if term.anti == anti and not term.weight]
+
+    @property
+    def replica(self) -> Replica | None:
+        """What the pods are to their service, if they are packed: they have GPUs, and will stay."""
+        replica = self.pods[0].replica if self.pods else None
+        return replica if replica and replica.stays and gpu_size(self.shape) else None
 
     @property
     def has_neighbour_rules(self) -> bool:

@@ -10,6 +10,7 @@ from gangline.engine.cluster.node_filters import Check
 from gangline.engine.cluster.table import Ints
 from gangline.engine.placement import affinity, scoring
 from gangline.engine.placement.batch import Batch
+from gangline.engine.placement.packing import Packing
 
 # How many more nodes than are needed get a full score before all of them have to.
 _SHORTLIST_MARGIN = 32
@@ -69,6 +70,8 @@ def unrepelled(cluster: Cluster, batch: Batch) -> Ints:
 def node_order(cluster: Cluster, batch: Batch, rows: Ints) -> Ints:
     """A distinct number for each row, the lowest best: by preference, then cost, then name."""
     cost = scoring.cost(cluster, batch.shape, rows)
+    if batch.replica:
+        cost = Packing(cluster, batch).ranks(rows, cost)
     if (liked := cluster.node_filters.preference(batch.shape.nodes)) is not None:
         cost -= (scoring.MAX_COST + 1) * liked[rows]
     if affinity.has_preference(batch):
@@ -104,7 +107,7 @@ def _best(cluster: Cluster, batch: Batch, rows: Ints, count: int) -> Ints:
         liked is None and not cluster.fragmentation and not affinity.has_preference(batch)
     )
     shortlist = count + _SHORTLIST_MARGIN
-    while by_cost_alone and 4 * shortlist < rows.size:
+    while by_cost_alone and 4 * shortlist < rows.size and not batch.replica:
         # The shortlist gives the same answer as all rows, if no other row could beat its best.
         bounds = scoring.base_cost(table, rows) * table.size + rows
         lowest = np.partition(bounds, shortlist)

@@ -69,11 +69,10 @@ def cheap_slots(table: Table, shape: Shape, rows: Ints, slots: Ints) -> Ints:
     return np.where(cheap > 0, np.minimum(cheap, slots), slots)
 
 
-def usable_cards(node: NodeState) -> int:
-    """How many GPUs the node has enough CPU and memory left for. Any more are stranded."""
+def usable_cards(node: NodeState, cards: int) -> int:
+    """For how many of its `cards` the node has CPU and memory left. Any more are stranded."""
     present = [each for each in (CPU, MEMORY) if node.capacity(each)]
-    cards = node.cards + node.other_cards
-    return min((node.free(each) // _kept_per_card(node, each) for each in present), default=cards)
+    return min((node.free(each) // _kept(node, each, cards) for each in present), default=cards)
 
 
 def _free_cards(node: NodeState) -> int:
@@ -94,5 +93,8 @@ def _per_card(table: Table, resource: str) -> Ints:
 
 
 def _kept_per_card(node: NodeState, resource: str) -> int:
-    cards = max(1, node.cards + node.other_cards)
-    return max(1, _KEPT_PERCENT * node.capacity(resource) // (100 * cards))
+    return _kept(node, resource, node.cards + node.other_cards)
+
+
+def _kept(node: NodeState, resource: str, cards: int) -> int:
+    return max(1, _KEPT_PERCENT * node.capacity(resource) // (100 * max(1, cards)))

@@ -11,7 +11,7 @@ from gangline.engine.cluster.node import Booking
 from gangline.engine.cluster.table import Domains, Ints, Mask
 from gangline.engine.placement.batch import Batch
 from gangline.engine.placement.fill import unrepelled
-from gangline.model.quantity import GPU
+from gangline.model.quantity import CPU, GPU
 from gangline.model.selectors import PodSelector
 
 Placer: TypeAlias = Callable[[Cluster, list[Batch]], list[Booking] | None]
@@ -89,6 +89,8 @@ def _options(cluster: Cluster, batches: list[Batch], levels: dict[str, bool]) ->
     lead = int((slots.sum(axis=1) / pods).argmin() if not gpus.any() else gpus.argmax())
     sizes = np.array([_size(batch, by_gpus=bool(gpus.any())) for batch in batches])
     wanted = -(-int(sizes @ pods) // int(sizes[lead]))
+    # Of domains that hold equally many pods, the fuller one is taken, to leave idle ones whole.
+    free = cluster.table.free(GPU if gpus.any() else CPU).clip(0) * (slots[lead] > 0)
 
     narrower: list[Domains] = []
     for key in _narrowest_first(cluster, levels):
@@ -96,7 +98,7 @@ def _options(cluster: Cluster, batches: list[Batch], levels: dict[str, bool]) ->
         room = np.array([_totals(domains, each) for each in slots])
         fitting = np.flatnonzero((room >= pods[:, None]).all(axis=0))
         surplus = room[lead][fitting] - wanted - batches[lead].more
-        order = np.lexsort((abs(surplus), surplus < 0))
+        order = np.lexsort((_totals(domains, free)[fitting], abs(surplus), surplus < 0))
         choices = [domains.ids == domain for domain in fitting[order][:_TRIES_PER_LEVEL].tolist()]
         if narrower:
             choices.sort(key=lambda nodes: _span(_totals(narrower[0], slots[lead] * nodes), wanted))

@@ -17,6 +17,8 @@ class Census:
         self._counted: dict[GangKey, tuple[int, Account | None]] = {}
         self._priorities: Counter[int] = Counter()
         self._preemptible: Counter[Account] = Counter()
+        self.forfeited: set[GangKey] = set()
+        """The running gangs that any other may evict."""
 
     @property
     def lowest_priority(self) -> float:
@@ -33,7 +35,10 @@ class Census:
         if old := self._counted.pop(gang.key, None):
             self._add(*old, -1)
         terms = gang.terms
-        if isinstance(gang.state, Running) and terms.preemptible is not False:
+        self.forfeited.discard(gang.key)
+        if isinstance(gang.state, Running) and terms.may_be_evicted:
+            if terms.forfeit:
+                self.forfeited.add(gang.key)
             lowest, placed = gang.spec.priority, gang.members.placed.values()
             if len(placed) > 1:
                 lowest = gang.priorities()(min(placed, key=attrgetter("priority")))

@@ -3,9 +3,10 @@
 import math
 from collections import Counter
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ from numpy.typing import NDArray
 
 from gangline.engine.cluster.node import Booking, NodeState
 from gangline.engine.cluster.table import Ints, Mask
-from gangline.engine.gangs.booking_table import TIE_STEPS, BookingTable, size_of_charge
+from gangline.engine.gangs.booking_table import TIE_STEPS, BookingTable, size_of_request
 from gangline.engine.gangs.disruption_budgets import DisruptionBudgets
 from gangline.engine.gangs.gang import GangState
 from gangline.engine.gangs.ledger import Ledger
@@ -27,7 +28,7 @@ from gangline.engine.preemption.reprieve import Fit
 from gangline.engine.preemption.search import clear
 from gangline.engine.quota.entitlement import resource_of
 from gangline.engine.quota.request import shortfalls
-from gangline.engine.quota.usage import charge_of, room_of, uncharged
+from gangline.engine.quota.usage import charge_of, uncharged
 from gangline.model import replace
 from gangline.model.facts import GangKey
 from gangline.model.policy import Ground
@@ -123,10 +124,8 @@ class Choice:
         self.put_back: list[Victim] = []
         """The victims that were chosen along with one that was then refused."""
         self._outstayed, self._fewest_jobs = outstayed, fewest_jobs
-        self._below_tier, self._evicts_in_turn = (
-            below_tier,
-            policy.would_evict_in_turn(self.columns),
-        )
+        self._below_tier = below_tier
+        self._evicts_in_turn = policy.would_evict_in_turn(self.columns)
         self._disruptions = Disruptions(budgets, table)
         is_late = overdue(self.columns, self._preemptor.policy, self._preemptor.now)
         self._open = (self.columns["row"] >= 0) & ~(self.columns["leaving"] & is_late)
@@ -150,7 +149,7 @@ class Choice:
                     return None
                 for booking in cleared.bookings:
                     cluster.release(booking)
-                charge = {**request.charge, **charge_of(cleared.bookings)}
+                charge = {**request.charge, **request.charge_with(cleared.bookings)}
                 if not self._make_quota(charge):
                     return None
                 at_hand = self._reprieve(cleared.bookings, charge)
@@ -161,7 +160,7 @@ class Choice:
                     for booking in final:
                         cluster.restore(booking)
                 # The pods may have gone to other GPU models this time.
-                if final is None or not self._make_quota(charge_of(final)):
+                if final is None or not self._make_quota(request.charge_with(final)):
                     return None
                 firsts = np.array([victim.entries[0] for victim in self.victims], np.int64)
                 tier = float(self._priced(firsts).tier.max(initial=0))
@@ -223,13 +222,13 @@ class Choice:
         tier = np.where(column("elastic"), _KEPT_IF_POSSIBLE * column("kept_if_possible"), of_whole)
         tier += _STAYING + _LAST_RESORT * column("last_resort") + _PRIORITY * column("priority")
         tier += _EVICTS_IN_TURN * self._evicts_in_turn[entries]
+        if self._preemptor.census.forfeited:
+            tier -= _STAYING / 2 * column("forfeit")
         return PricedEntries(entries, np.where(column("leaving"), 0, tier), cost)
 
     @cached_property
     def _size_wanted(self) -> int:
-        mib = self._cluster.table.largest_card_mib
-        charges = ((room_of(b.shape, mib), len(b.pods)) for b in self._request.batches)
-        return sum(size_of_charge(charge) * pods for charge, pods in charges)
+        return size_of_request(self._request)
 
     def _victims_at(self, entry: int) -> Iterator[Victim]:
         """The victims that go if this entry does. A gang's minimum goes after its elastic pods."""
@@ -308,24 +307,32 @@ class Choice:
     def _judge_before_another(self, victim: Victim) -> bool:
         """Judge the victim as if it had been chosen before the last one from its part of the tree.
 
-        Only a queue's last victim may take it below its guarantee, so the order matters.
+        Only a queue's last victim may take it below its guarantee, so the order matters. A gang's
+        minimum is also judged as if it went before all of its own elastic pods.
         """
         assert victim.gang
         top = victim.gang.terms.account.path[-2]
         earlier = (v for v in reversed(self.victims) if v.gang and v.ground)
         related = [v for v in earlier if v.gang and v.gang.terms.account.path[-2] is top]
-        for other in related[:_ORDERS_TRIED]:
-            with self._charged([other], 1):
-                verdict = other.ground, other.withheld
+        if any(self._judge_before(victim, [other]) for other in related[:_ORDERS_TRIED]):
+            return True
+        own = [each for each in reversed(related) if each.gang is victim.gang]
+        return victim.whole and len(own) > 1 and self._judge_before(victim, own)
+
+    def _judge_before(self, victim: Victim, others: list[Victim]) -> bool:
+        """Whether there is a ground for the victim, and after it for each of the others."""
+        with self._charged(others, 1), ExitStack() as gone:
+            if not self._judge(victim):
+                return False
+            for last, other in pairwise([victim, *others]):
+                gone.enter_context(self._charged([last], -1))
+                ground, withheld = other.ground, other.withheld
                 try:
-                    if is_allowed := self._judge(victim):
-                        with self._charged([victim], -1):
-                            is_allowed = self._judge(other) and other.withheld <= verdict[1]
+                    if not (self._judge(other) and other.withheld <= withheld):
+                        return False
                 finally:
-                    other.ground, other.withheld = verdict
-            if is_allowed:
-                return True
-        return False
+                    other.ground, other.withheld = ground, withheld
+        return True
 
     def _remove(self, victim: Victim) -> None:
         self.victims[victim] = None

@@ -2,7 +2,8 @@
 
 Each ground is one subclass of `Rule`, listed in `RULES`. A victim never has a ground to take its
 room back: priority and fair share leave every guarantee whole, and fair share neither evicts a
-higher priority nor leaves the preemptor's queue with the larger share.
+higher priority nor leaves the preemptor's queue with the larger share. A gang that has forfeited
+its room has no grounds at all.
 """
 
 import math
@@ -13,11 +14,11 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from gangline.engine.cluster.node import NodeState
-from gangline.engine.cluster.table import Mask
+from gangline.engine.cluster.table import Floats, Mask
 from gangline.engine.gangs.booking_table import Columns, amounts
 from gangline.engine.preemption.census import Census
 from gangline.engine.preemption.node_costs import needs_of
-from gangline.engine.preemption.parties import Floats, Preemptor, QueueBounds, Target
+from gangline.engine.preemption.parties import Preemptor, QueueBounds, Target
 from gangline.engine.quota.account import Account
 from gangline.engine.quota.entitlement import NOTHING, of_running, resource_of
 from gangline.engine.quota.request import Request
@@ -81,6 +82,41 @@ class Rule(ABC):
     def default_min_run_time(self, yields_share: Mask | bool) -> Floats | float:
         """How long a victim is safe from this ground, if its queue does not say."""
         return 0.0
+
+
+class ForfeitRule(Rule):
+    """Any gang evicts one that has forfeited its room, whatever their guarantees and priorities."""
+
+    heeds_reach = False
+
+    @staticmethod
+    def is_open_to(census: Census, queue: Account, priority: int) -> bool:
+        return bool(census.forfeited)
+
+    @classmethod
+    def is_plausible(cls, census: Census, request: Request) -> bool:
+        return bool(census.forfeited)
+
+    def has_candidates(self) -> bool:
+        return bool(self.preemptor.census.forfeited)
+
+    def candidates(self, columns: Columns, bounds: QueueBounds) -> Mask:
+        return columns["forfeit"]
+
+    def allows(self, target: Target) -> Permit | None:
+        return _OUTRIGHT if target.gang.terms.forfeit is self.ground else None
+
+
+class IdleGpusRule(ForfeitRule):
+    """The victim has left its GPUs idle for longer than its queue allows."""
+
+    ground = Ground.IDLE
+
+
+class SpentBudgetRule(ForfeitRule):
+    """The victim was started on idle GPUs after its budget had been spent."""
+
+    ground = Ground.BUDGET
 
 
 class ReservationRule(Rule):
@@ -289,7 +325,14 @@ class FairShareRule(Rule):
         return self._comes_before[theirs]
 
 
-RULES: list[type[Rule]] = [ReservationRule, GuaranteeRule, PriorityRule, FairShareRule]
+RULES: list[type[Rule]] = [
+    IdleGpusRule,
+    SpentBudgetRule,
+    ReservationRule,
+    GuaranteeRule,
+    PriorityRule,
+    FairShareRule,
+]
 """The grounds, strongest first. A victim is told the first that applies."""
 
 

@@ -6,11 +6,10 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gangline.engine.cluster.cluster import Cluster
 from gangline.engine.cluster.node import NodeState
-from gangline.engine.cluster.table import Ints, Mask
+from gangline.engine.cluster.table import Floats, Ints, Mask
 from gangline.engine.gangs.booking_table import Columns, amounts
 from gangline.engine.placement import affinity
 from gangline.engine.placement.batch import UNLIMITED, Batch, count_slots
@@ -27,7 +26,7 @@ class PricedEntries(NamedTuple):
     """Entries of the booking table. Any number of a lower tier cost less than one of a higher."""
 
     entries: Ints
-    tier: NDArray[np.float64]
+    tier: Floats
     cost: Ints
 
     def where(self, chosen: Mask | Ints) -> "PricedEntries":
@@ -40,7 +39,7 @@ class Clearings:
 
     rows: Ints
     slots: Ints
-    tier: NDArray[np.float64]
+    tier: Floats
     entries: Ints
     """The entries by node, cheapest first. A clearing takes those from `first` to `last`."""
     first: Ints

@@ -7,9 +7,8 @@ from functools import reduce
 from operator import and_
 
 import numpy as np
-from numpy.typing import NDArray
 
-from gangline.engine.cluster.table import Mask
+from gangline.engine.cluster.table import Floats, Mask
 from gangline.engine.gangs.booking_table import Columns
 from gangline.engine.gangs.gang import GangState
 from gangline.engine.preemption.census import Census
@@ -18,6 +17,7 @@ from gangline.engine.quota.entitlement import (
     NOTHING,
     Entitlement,
     needed_for_guarantee,
+    of_running,
     of_waiting,
     resource_of,
 )
@@ -25,8 +25,6 @@ from gangline.engine.quota.request import Request
 from gangline.engine.quota.tree import Queues
 from gangline.model.policy import Policy, Reach
 from gangline.model.quota import Charge
-
-Floats = NDArray[np.float64]
 
 
 @dataclass(slots=True)
@@ -113,6 +111,11 @@ class Target:
         return all(account.queue.reclaimable for account in self.theirs)
 
     @property
+    def is_borrowed(self) -> bool:
+        accounts = self.theirs or self.gang.terms.user_account.path
+        return not of_running(accounts, self.charge, NOTHING).is_within
+
+    @property
     def beyond_guarantee(self) -> frozenset[str] | None:
         """If the target's queue would keep its guarantee without it, what it must be left with."""
         return needed_for_guarantee(self.theirs, self.charge) if self.theirs else None
@@ -120,7 +123,7 @@ class Target:
     @property
     def could_reclaim(self) -> frozenset[str]:
         """The resources that the target, now evicted, could take back from the preemptor."""
-        if not self.ours:
+        if not self.ours or self.gang.terms.forfeit:
             return frozenset()
         ours = self._preemptor.entitlement(self.ours)
         theirs = of_waiting(self.theirs, self.charge)

@@ -8,12 +8,13 @@ from gangline.engine.cluster.table import Ints, Mask
 from gangline.engine.gangs.booking_table import Columns
 from gangline.engine.gangs.states import Timer
 from gangline.engine.preemption.census import Census
-from gangline.engine.preemption.grounds import RULES, Permit
+from gangline.engine.preemption.grounds import RULES, Permit, Rule
 from gangline.engine.preemption.parties import Preemptor, QueueBounds, Target
 from gangline.engine.quota.account import Account
 from gangline.engine.quota.request import Request
-from gangline.model.policy import Ground, Policy
+from gangline.model.policy import FORFEITS, Ground, Policy
 from gangline.model.quantity import GPU
+from gangline.model.queue_rules import AllowedProtection
 
 
 class PreemptionPolicy:
@@ -22,6 +23,8 @@ class PreemptionPolicy:
     def __init__(self, preemptor: Preemptor) -> None:
         self.preemptor = preemptor
         grounds = preemptor.request.terms.grounds
+        if not preemptor.census.forfeited:
+            grounds -= FORFEITS
         self._rules = [rule(preemptor) for rule in RULES if rule.ground in grounds]
         self._bounds = QueueBounds(preemptor)
 
@@ -90,13 +93,13 @@ class PreemptionPolicy:
     def judge(self, target: Target) -> tuple[Ground, Permit] | None:
         """The strongest ground on which the gang may evict the target."""
         preemptor, terms = self.preemptor, target.gang.terms
-        if terms.preemptible is False or (target.whole and target.gang.is_protected):
+        if not (rules := self._rules_against(target)):
             return None
         if preemptor.now < (left_alone_until := target.gang.timer(Timer.STOP_REFUSED)):
             preemptor.retry_at(left_alone_until)
             return None
         found = None
-        for rule in self._rules:
+        for rule in rules:
             least = terms.min_run_time
             if least is None:
                 least = float(rule.default_min_run_time(terms.account.queue.yields_share))
@@ -107,6 +110,17 @@ class PreemptionPolicy:
                     return rule.ground, permit
                 found = found or (rule.ground, permit)
         return found
+
+    def _rules_against(self, target: Target) -> list[Rule]:
+        """The grounds that the target's own protection leaves open."""
+        terms = target.gang.terms
+        asks_for_it = target.gang.asks_protection(whole=target.whole)
+        if not asks_for_it or terms.protection is AllowedProtection.NONE:
+            return self._rules
+        if terms.protection is AllowedProtection.ANY:
+            return []
+        # A guarantee takes back only what is borrowed, though that be one model or one resource.
+        return [r for r in self._rules if target.is_borrowed or r.ground is Ground.GUARANTEE]
 
 
 def could_preempt(census: Census, queue: Account, priority: int) -> bool:

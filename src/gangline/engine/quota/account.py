@@ -7,6 +7,7 @@ from operator import truediv
 from typing import NamedTuple
 
 from gangline.engine.clock import Clock
+from gangline.engine.quota.spending import Tab
 from gangline.model.policy import Queue
 from gangline.model.quantity import CPU, GPU, MEMORY, is_accelerator
 from gangline.model.quota import REQUESTED_GPUS, Charge, counts_gpus, model_of
@@ -65,7 +66,15 @@ class Account:
         self.limited: frozenset[str] = frozenset(self.limits).union(
             parent.limited if parent else ()
         )
-        """The meters that have a limit here or above."""
+        """The meters that have a limit here, above, or in one of the `allowances`."""
+        self.allowances: tuple[Allowance, ...] = ()
+        """A user's own limits, in this queue and in those above."""
+        self.bounds = self.path
+        """Every account whose limits bind this one: the `allowances`, and then the `path`."""
+        self.tabs: tuple[Tab, ...] = parent.tabs if parent else ()
+        """The budgets that the account's GPUs are charged to."""
+        self.keeps_order = False
+        """Whether the account is a user's in a queue where users' shares do not count."""
         self.used: defaultdict[str, int] = defaultdict(int)
         self.leaving: defaultdict[str, int] = defaultdict(int)
         """The part of `used` that is charged for pods on their way out."""
@@ -92,7 +101,15 @@ class Account:
     @property
     def lowest_limited(self) -> "Account":
         """The account at which to watch this one's limits. Users with none share their queue's."""
-        return self.path[1] if self.user and not self.limits else self
+        return self.path[1] if self.user and not self.allowances else self
+
+    def bind_by(self, allowances: "tuple[Allowance, ...]") -> None:
+        """Put a user's new account under these limits too."""
+        self.allowances, self.bounds = allowances, (*allowances, *self.path)
+        for each in allowances:
+            self.limited |= each.limited
+            self.tabs += each.tabs
+            each.users.add(self.number)
 
     def limits_with(self, guarantee: Charge) -> dict[str, int]:
         """The caps, and the limits on borrowing as they would be with this guarantee."""
@@ -119,6 +136,8 @@ class Account:
         for meter, amount in changes if kept else ():
             if meter in kept:
                 self._pass_up(meter, amount, 0)
+        for allowance in self.allowances:
+            allowance.add(charge, sign)
 
     def retire(self) -> None:
         """Leave the tree. The usage leaves the accounts above as each gang is billed again."""
@@ -151,6 +170,9 @@ class Account:
             room += max(0, account.kept.get(meter, 0) - load)
             if (own := max(0, account.limits.get(meter, math.inf) - load)) <= room:
                 room, tightest = own, account
+        for allowance in self.allowances:
+            if (own := allowance.headroom(meter, at_rest=at_rest)[0]) <= room and own < math.inf:
+                room, tightest = own, allowance
         return room, tightest
 
     def borrowed(self) -> Charge:
@@ -183,6 +205,8 @@ class Account:
 
     def share_key(self) -> ShareKey:
         """The account's place among its siblings. Present and past usage count alike."""
+        if self.keeps_order:
+            return self.path[1].share_key()
         moment = self._clock.now, self._scale.wholes
         if not self._share_key or self._share_key[0] != moment:
             past = self.past()
@@ -225,6 +249,26 @@ class Account:
     def _weigh(self, amounts: list[float]) -> int:
         share: float = max(map(truediv, amounts, self._scale.wholes))
         return round(_SHARE_STEPS * share / self.queue.weight)
+
+
+class Allowance(Account):
+    """What one user or group has in a queue and those below it, and may have.
+
+    It stands beside the tree, since a user has an account in each of those queues.
+    """
+
+    def __init__(self, queue: str, user: str, cap: Charge, scale: Scale) -> None:
+        super().__init__(Queue(queue, cap=cap), None, scale, {}, user)
+        self.users: set[int] = set()
+        """The numbers of the users' accounts that are charged here."""
+
+    def add(self, charge: Charge, sign: int = 1, *, leaving: bool = False) -> None:
+        for meter, amount in charge.items():
+            self.used[meter] += sign * amount
+
+    def headroom(self, meter: str, *, at_rest: bool = False) -> tuple[float, Account]:
+        used = 0 if at_rest else self.used[meter]
+        return max(0, self.limits.get(meter, math.inf) - used), self
 
 
 def fork(ours: Account, theirs: Account) -> tuple[Account, tuple[Account, ...]]:

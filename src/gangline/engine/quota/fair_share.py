@@ -24,6 +24,10 @@ class QueuePosition(NamedTuple):
     negative_priority: int
     is_growth: bool
     """Whether the turn is for elastic pods, which go after other gangs' minimums."""
+    due: float
+    """When the gang should have started, if it says."""
+    rank: float
+    """The time as of which the gang stands in line: its submission, but in the order `Learned`."""
     created: float
     gang: GangKey
     user_account: Account
@@ -73,7 +77,9 @@ def within_tie(position: QueuePosition) -> tuple[object, ...]:
     return (
         position.negative_priority,
         position.is_growth,
+        position.due,
         position.user_account.share_key(),
+        position.rank,
         position.created,
         position.gang,
     )

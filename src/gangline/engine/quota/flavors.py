@@ -11,9 +11,9 @@ from gangline.engine.cluster.table import Mask
 from gangline.model import replace
 from gangline.model.facts import Pod
 from gangline.model.flavors import Flavor, FlavorGroup, Menu
-from gangline.model.quantity import ATTACHMENTS, GPU, PODS
+from gangline.model.quantity import ATTACHMENTS, GPU, MAX_AMOUNT, PODS
 from gangline.model.selectors import Labels, NodeSelector, Operator, Requirement, tolerates
-from gangline.model.shape import Shape, intern
+from gangline.model.shape import Ask, Shape, intern
 
 Names: TypeAlias = tuple[str, ...]
 Choice: TypeAlias = Mapping[str, Names]
@@ -145,6 +145,11 @@ def _with(menu: Menu, shape: Shape, mix: _Mix) -> Shape:
         shape.nodes,
         selectors=(*shape.nodes.selectors, _selector(labels)) if labels else shape.nodes.selectors,
         tolerations=shape.nodes.tolerations + tuple(t for f in mix for t in f.tolerations),
+        offered=menu.nodes,
+        preferences=(
+            *shape.nodes.preferences,
+            *(each for each in menu.preferences if each not in shape.nodes.preferences),
+        ),
     )
     if nodes.gpus and any(flavor.slices for flavor in mix):
         nodes = replace(nodes, gpus=replace(nodes.gpus, slices=True))
@@ -154,7 +159,21 @@ def _with(menu: Menu, shape: Shape, mix: _Mix) -> Shape:
         for resource in _requested(menu, shape)
         if resource in group.resources
     )
-    return intern(replace(shape, nodes=nodes, flavors=sources))
+    converted = _converted(menu, shape)
+    asks = (*shape.asks, *(Ask(name, amount, amount) for name, amount in converted.items()))
+    return intern(replace(shape, nodes=nodes, flavors=sources, asks=asks))
+
+
+def _converted(menu: Menu, shape: Shape) -> dict[str, int]:
+    """The pod's whole amount of each resource that a conversion adds to."""
+    own, amounts = dict(shape.charged), dict[str, int]()
+    for each in menu.conversions:
+        if each.input in own and not each.input.startswith(menu.ignored):
+            amount = own[each.input] * own.get(each.times, 1) * each.numerator
+            kept = 0 if each.output in menu.replaced else own.get(each.output, 0)
+            amount = amounts.get(each.output, kept) - (-amount // each.denominator)
+            amounts[each.output] = min(amount, MAX_AMOUNT)
+    return amounts
 
 
 def _requested(menu: Menu, shape: Shape) -> list[str]:
@@ -162,7 +181,11 @@ def _requested(menu: Menu, shape: Shape) -> list[str]:
 
     GPUs that were asked for in sharing resources go by those, if the menu covers any of them.
     """
-    requested = [name for name, _ in shape.charged if not name.startswith(ATTACHMENTS)]
+    uncounted = ATTACHMENTS, *menu.ignored
+    requested = [name for name, _ in shape.charged if not name.startswith(uncounted)]
+    if menu.conversions or menu.replaced:
+        kept = (name for name in requested if name not in menu.replaced)
+        requested = [*dict.fromkeys((*kept, *_converted(menu, shape)))]
     asked = [ask.resource for ask in shape.asks if ask.requested]
     if covered := [name for name in asked if any(name in each.resources for each in menu.groups)]:
         return [*covered, *(name for name in requested if name != GPU)]

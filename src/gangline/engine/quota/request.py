@@ -7,16 +7,18 @@ from functools import cached_property
 from typing import NamedTuple
 
 from gangline.engine.cluster.cluster import Cluster
+from gangline.engine.cluster.node import Booking
 from gangline.engine.placement.batch import Batch, batches_of
 from gangline.engine.placement.pools import Pool, pool_of
-from gangline.engine.quota.account import Account
+from gangline.engine.quota.account import Account, Allowance
 from gangline.engine.quota.entitlement import NOTHING, Entitlement, of_waiting
 from gangline.engine.quota.fair_share import QueuePosition
-from gangline.engine.quota.tree import EffectiveTerms
+from gangline.engine.quota.terms import EffectiveTerms
 from gangline.engine.quota.usage import (
     ChargeKey,
     at_least,
     charge_for,
+    charge_of,
     cheapest,
     less,
     pod_charge,
@@ -26,6 +28,7 @@ from gangline.model.facts import GangKey, Pod
 from gangline.model.quantity import GPU
 from gangline.model.quota import JOBS, NO_CHARGE, REQUESTED_GPUS, Charge, model_meter, model_of
 from gangline.model.reasons import NeverInQuota, NotLent, OverQuota
+from gangline.model.rule_reasons import NeverInUserLimit, OverUserLimit
 
 
 class BackfillProfile(NamedTuple):
@@ -43,6 +46,8 @@ class BackfillProfile(NamedTuple):
     grace: float = 0.0
     guest: bool = False
     """Whether the gang may be evicted at any time."""
+    likely_seconds: float = math.inf
+    """How long the gang is predicted to run."""
 
     @property
     def precedence(self) -> tuple[bool, float]:
@@ -70,8 +75,13 @@ class Shortfall(NamedTuple):
     def reason(self, user_account: Account) -> OverQuota | NeverInQuota | NotLent:
         account, meter, amount = self
         most, tightest = user_account.headroom(meter, at_rest=True)
+        if amount > most and isinstance(tightest, Allowance):
+            return NeverInUserLimit(tightest.name, meter, amount, int(most), tightest.user)
         if amount > most:
             return NeverInQuota(tightest.name or user_account.name, meter, amount, int(most))
+        if isinstance(account, Allowance):
+            used, limit = account.used[meter], account.limits[meter]
+            return OverUserLimit(account.name, meter, amount, used, limit, account.user)
         if not account.parent:
             return NotLent(meter, amount, int(user_account.headroom(meter)[0]))
         return OverQuota(account.name, meter, amount, account.load(meter), account.limits[meter])
@@ -168,6 +178,16 @@ class Request:
                 most[model] = most.get(model, 0) + charge[GPU] * len(batch.pods)
         return most
 
+    def charge_with(self, bookings: Iterable[Booking]) -> Charge:
+        """What the pods would add to the gang's charge, with these nodes chosen for them."""
+        charge = charge_of(bookings)
+        return less(charge, self.prepaid) if self.prepaid else charge
+
+    def is_overdrawn_by(self, bookings: Iterable[Booking]) -> bool:
+        """Judge the quota again: the cost of a slice, or a share in MiB, depends on its card."""
+        account = self.user_account
+        return bool(account.limited and shortfalls(account, self.charge_with(bookings)))
+
     def models(self, batch: Batch) -> tuple[str, ...]:
         takes_gpus = GPU in pod_charge(cheapest(self.cluster.table, batch.shape))
         return self.cluster.node_filters.models(batch.shape.nodes) if takes_gpus else ()
@@ -199,7 +219,7 @@ class Request:
 
     @property
     def is_within_guarantee(self) -> bool:
-        return self.user_account.has_guarantee and self._standing()[1]
+        return self.user_account.has_guarantee and not self.terms.forfeit and self._standing()[1]
 
     def _standing(self) -> tuple[bool, bool]:
         path = self.user_account.path
@@ -238,13 +258,17 @@ class Request:
 def shortfalls(
     user_account: Account, charge: Charge, credit: Charge = NO_CHARGE
 ) -> tuple[Shortfall, ...]:
-    """The limits, from the user's account up, that have no room for the charge. GPUs come first."""
-    found = []
+    """The limits that have no room for the charge. The user's own come first, and then GPUs."""
+    own, found = [], []
     for meter in sorted(
         user_account.limited.intersection(charge),
         key=lambda meter: (meter not in (GPU, REQUESTED_GPUS), meter),
     ):
         room, tightest = user_account.headroom(meter)
-        if charge[meter] > room + credit.get(meter, 0):
+        if (needed := charge[meter] - credit.get(meter, 0)) <= room:
+            continue
+        short = [each for each in user_account.allowances if each.headroom(meter)[0] < needed]
+        own += [Shortfall(each, meter, charge[meter]) for each in short]
+        if not isinstance(tightest, Allowance):
             found.append(Shortfall(tightest, meter, charge[meter]))
-    return tuple(found)
+    return (*own, *found)

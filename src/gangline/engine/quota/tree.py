@@ -2,55 +2,37 @@
 
 import math
 from collections.abc import Container, Iterable, Iterator
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from gangline.engine.clock import Clock
 from gangline.engine.cluster.capacity import Capacity
 from gangline.engine.cluster.cluster import Cluster
-from gangline.engine.quota.account import SHARED, Account, Scale
+from gangline.engine.quota.account import SHARED, Account, Allowance, Scale
+from gangline.engine.quota.allowances import Allowances
+from gangline.engine.quota.spending import Spending
+from gangline.engine.quota.terms import EffectiveTerms
 from gangline.engine.quota.validation import ValidatedTree
-from gangline.model import reasons
+from gangline.model import blockers, reasons
 from gangline.model.facts import Gang, Namespace
-from gangline.model.flavors import Menu
 from gangline.model.memory import PastUsage, TimeLimits
 from gangline.model.policy import (
-    ALL_GROUNDS,
     DEFAULT_QUEUE,
+    FORFEITS,
     Breakage,
     Ground,
-    Order,
     Policy,
     Queue,
     State,
 )
+from gangline.model.queue_rules import AllowedProtection
 from gangline.model.reasons import Reason
+from gangline.model.rule_reasons import PriorityTooHigh
+from gangline.model.users import Person, user_in
 
 _Value = TypeVar("_Value")
 
 # Less than a thousandth of a GPU or a core, on average, is not worth remembering.
 _FORGOTTEN = 1.0
-
-
-class EffectiveTerms(NamedTuple):
-    """A gang's terms, with what it leaves open filled in from its queue and those above."""
-
-    user_account: Account
-    """The account that the gang is charged to: its user's, in its queue."""
-    refusal: Reason | None = None
-    """Why the gang may not start or grow, however much room there is."""
-    time_limit: float = math.inf
-    preemptible: bool | None = None
-    min_run_time: float | None = None
-    grounds: frozenset[Ground] = ALL_GROUNDS
-    order: Order = Order.BACKFILL
-    menu: Menu | None = None
-    is_in_cycle: bool = False
-    """Whether the gang has evicted and been evicted so often that it may only reclaim in full."""
-
-    @property
-    def account(self) -> Account:
-        """The account of the gang's queue."""
-        return self.user_account.path[1]
 
 
 class Queues:
@@ -65,7 +47,12 @@ class Queues:
         self.time_limits: dict[str, TimeLimits] = {}
         """The limits that each queue had when it was last sound. They outlive the queue."""
         self._namespaces: dict[str, Namespace] = {}
-        self._user_accounts: dict[tuple[str, str], Account] = {}
+        self.spending = Spending(clock)
+        self._allowances = Allowances(self.scale, self.spending)
+        self._user_accounts: dict[tuple[str, str, tuple[Allowance, ...]], Account] = {}
+        self._limits_priority = False
+        self.has_dated_rules = False
+        """Whether any queue has, or once had, a budget or a reservation."""
         self._terms: dict[object, EffectiveTerms] = {}
         self._users_seen = 0
         self._is_stale = False
@@ -115,9 +102,15 @@ class Queues:
         return problem.breakage if problem else None
 
     def terms_of(self, gang: Gang) -> EffectiveTerms:
+        """The terms on which a gang that uses GPUs would start now."""
+        terms = self.terms_before_budgets(gang)
+        return terms.within_budgets() if terms.user_account.tabs else terms
+
+    def terms_before_budgets(self, gang: Gang) -> EffectiveTerms:
         namespace, terms = gang.key.namespace, gang.terms
-        key = namespace, terms.queue, terms.submitter, terms.time_limit
-        key_in_full = key, terms.preemptible, terms.grounds, terms.refusal
+        priority = gang.priority if self._limits_priority else 0
+        key = namespace, terms.queue, terms.submitter, terms.groups, terms.time_limit, priority
+        key_in_full = key, terms.preemptible, terms.grounds, terms.refusal, terms.movable
         if key_in_full not in self._terms:
             if len(self._terms) > 4096:
                 self._terms.clear()
@@ -127,9 +120,8 @@ class Queues:
     def namespace_account(self, namespace: str) -> Account:
         """The account for a namespace's pods that name no queue, or one that they may not use."""
         account, refusal = self._find(self.home(namespace), namespace)
-        return self._user_account(
-            self.accounts[DEFAULT_QUEUE] if refusal else account, f"{namespace}/"
-        )
+        queue, nobody = self.accounts[DEFAULT_QUEUE] if refusal else account, f"{namespace}/"
+        return self._user_account(queue, nobody, self._allowances.of(queue, Person(nobody)))
 
     def past_usage(self) -> Iterator[PastUsage]:
         return _past_usage([*self.accounts.values(), *self._user_accounts.values()])
@@ -161,6 +153,9 @@ class Queues:
                 and max(*user_account.past().values(), *user_account.used.values()) < _FORGOTTEN
             ):
                 del self._user_accounts[key]
+        self._allowances.keep_only(
+            {a for each in self._user_accounts.values() for a in each.allowances}
+        )
 
     def _build(self) -> set[str]:
         """Make the accounts that differ from what they should be. Returns `refresh`'s answer."""
@@ -176,6 +171,8 @@ class Queues:
             account = old.get(name)
             if not account or (account.queue, account.parent, account.guarantee) != rules:
                 account = Account(rules[0], rules[1], self.scale, rules[2])
+                if queue.budget:
+                    account.tabs += (self.spending.tab(name, "", queue.budget),)
             account.number, self.accounts[name] = len(self.accounts), account
         changed = {n for n in (*old, *self.accounts) if old.get(n) is not self.accounts.get(n)}
         for name in changed & guarantees.keys():
@@ -183,6 +180,9 @@ class Queues:
             if (limits := _time_limits(self.accounts[name])) != TimeLimits(name):
                 self.time_limits[name] = limits
         self._retire([old[name] for name in old if name in changed], changed)
+        queues = self.declared.values()
+        self._limits_priority = any(queue.max_priority is not None for queue in queues)
+        self.has_dated_rules |= any(q.budget or q.per_user or q.reservations for q in queues)
         return changed
 
     def _as_broken(self, name: str) -> Queue:
@@ -193,6 +193,9 @@ class Queues:
             namespaces=was.namespaces,
             min_run_time=was.min_run_time,
             preemptible=was.preemptible,
+            protection=was.protection,
+            budget=was.budget,
+            reservations=was.reservations,
             problem=self.problem(name),
         )
 
@@ -208,7 +211,7 @@ class Queues:
         namespace, terms = gang.key.namespace, gang.terms
         name = terms.queue or self.home(namespace)
         account, refusal = self._find(name, namespace)
-        if isinstance(terms.refusal, reasons.QueueMissing):
+        if isinstance(terms.refusal, blockers.QueueMissing):
             refusal = terms.refusal
         limit = self.time_limits.get(name, TimeLimits(name)).applied_to(terms.time_limit)
         if refusal:  # A pod that runs anyway is still charged somewhere.
@@ -223,17 +226,30 @@ class Queues:
             refusal = reasons.QueueBroken(name, self.problem(name))
         elif closed := [queue for queue in lineage if queue.state is not State.OPEN]:
             queue = min(closed, key=lambda queue: queue.state is not State.DRAIN)
-            refusal = reasons.QueueClosed(queue.name, queue.state)
+            refusal = blockers.QueueClosed(queue.name, queue.state)
         elif terms.refusal:
             refusal = terms.refusal
         elif terms.time_limit and terms.time_limit > most:
             refusal = reasons.LimitTooLong(strictest.name, terms.time_limit, most)
-        keeps_order = order in (Order.STRICT, Order.SINGLE_FILE)
+        else:
+            refusal = _priority_refusal(lineage, gang.priority)
+        keeps_order = order.keeps_order
         grounds = terms.grounds.intersection(*(queue.grounds for queue in lineage))
         preemptible = _nearest([terms.preemptible, *(queue.preemptible for queue in lineage)])
+        if grounds - {Ground.RESERVATION}:
+            grounds |= FORFEITS
+        protection = max((queue.protection for queue in lineage), key=[*AllowedProtection].index)
+        if protection is AllowedProtection.NONE:
+            preemptible = preemptible or None
+        # The users of a queue that keeps order share one account, unless they have limits.
+        is_one_user = keeps_order and not any(queue.per_user for queue in lineage)
+        user = "*" if is_one_user else terms.submitter or f"{namespace}/"
+        person = Person(user_in(terms.submitter, namespace) or f"{namespace}/", terms.groups)
+        user_account = self._user_account(account, user, self._allowances.of(account, person))
+        user_account.keeps_order = keeps_order and not is_one_user
         menu = account.queue.menu
         return EffectiveTerms(
-            self._user_account(account, "*" if keeps_order else terms.submitter or f"{namespace}/"),
+            user_account,
             refusal,
             limit,
             preemptible,
@@ -241,6 +257,9 @@ class Queues:
             grounds if self._policy.eviction else frozenset(),
             order,
             None if menu and menu.protected_only and preemptible is not False else menu,
+            movable=bool(_nearest([terms.movable, *(queue.movable for queue in lineage)])),
+            idle_rule=_nearest(queue.idle for queue in lineage),
+            protection=protection,
         )
 
     def home(self, namespace: str) -> str:
@@ -250,18 +269,24 @@ class Queues:
 
     def _find(self, name: str, namespace: str) -> tuple[Account, Reason | None]:
         if not (account := self.accounts.get(name)):
-            return self.root, reasons.QueueMissing(name)
+            return self.root, blockers.QueueMissing(name)
         labels = self._namespaces[namespace].labels if namespace in self._namespaces else {}
         for each in account.path:
             if each.queue.namespaces and not each.queue.namespaces.includes(namespace, labels):
                 return account, reasons.QueueForbidden(name, namespace)
         return account, None
 
-    def _user_account(self, queue: Account, user: str) -> Account:
-        key = queue.name, user
+    def _user_account(
+        self, queue: Account, user: str, allowances: tuple[Allowance, ...] = ()
+    ) -> Account:
+        key = queue.name, user, allowances
         if key not in self._user_accounts:
-            account = Account(_rules_for_user(queue.queue), queue, self.scale, {}, user)
+            account = Account(Queue(queue.name), queue, self.scale, {}, user)
             account.number, self._users_seen = self._users_seen, self._users_seen + 1
+            account.bind_by(allowances)
+            # Past usage is recalled by name, before it is known what limits the user.
+            if allowances and (recalled := self._user_accounts.get((queue.name, user, ()))):
+                account.remember(recalled.past(), self.scale.clock.now)
             self._user_accounts[key] = account
         return self._user_accounts[key]
 
@@ -279,9 +304,10 @@ def _time_limits(account: Account) -> TimeLimits:
     return TimeLimits(account.name, default, most if most < math.inf else None)
 
 
-def _rules_for_user(queue: Queue) -> Queue:
-    """The rules of each user's account in a queue. A cap here would bind like any queue's."""
-    return Queue(queue.name)
+def _priority_refusal(lineage: list[Queue], priority: int) -> PriorityTooHigh | None:
+    limits = [(q.max_priority, q.name) for q in lineage if q.max_priority is not None]
+    most, name = min(limits, default=(priority, ""))
+    return PriorityTooHigh(name, priority, most) if priority > most else None
 
 
 def _nearest(values: Iterable[_Value | None]) -> _Value | None:

@@ -10,7 +10,9 @@ from gangline.engine.changes import Changes
 from gangline.engine.cluster.node import Booking
 from gangline.engine.cluster.table import Table
 from gangline.engine.quota.account import Account
+from gangline.engine.quota.spending import Spending
 from gangline.model import replace
+from gangline.model.accelerators import all_milli
 from gangline.model.facts import Gang
 from gangline.model.quantity import ATTACHMENTS, GPU
 from gangline.model.quota import MILLI, NO_CHARGE, REQUESTED_GPUS, Charge, flavor_meter, model_meter
@@ -33,9 +35,9 @@ class Bill(NamedTuple):
 class Charges:
     """The current bill of each payer, which is a gang or a namespace."""
 
-    def __init__(self, changes: Changes) -> None:
+    def __init__(self, changes: Changes, spending: Spending) -> None:
         self._bills: dict[object, Bill] = {}
-        self._changes = changes
+        self._changes, self._spending = changes, spending
 
     def bill(self, payer: object) -> Bill | None:
         return self._bills.get(payer)
@@ -61,7 +63,10 @@ class Charges:
         user_account.add(bill.staying, sign)
         if bill.leaving:
             user_account.add(bill.leaving, sign, leaving=True)
-        for account in user_account.path if user_account.limited else ():
+        if user_account.tabs:
+            gpus = all_milli(bill.staying) + all_milli(bill.leaving)
+            self._spending.post(user_account.tabs, sign * gpus)
+        for account in user_account.bounds if user_account.limited else ():
             if account.limits:
                 usage[account] = sign < 0 or usage.get(account, False)
 
@@ -149,6 +154,8 @@ def combined(*charges: Charge) -> dict[str, int]:
 @lru_cache(maxsize=8192)
 def pod_charge(key: ChargeKey) -> Charge:
     shape, model, card_mib, slices = key
+    if shape.quota_of:
+        return pod_charge(unplaced(shape.quota_of, card_mib))
     charge = {each: n for each, n in shape.charged if not each.startswith(ATTACHMENTS)}
     if share := shape.share:
         charge[GPU] = share.cards * share.part_of(card_mib)
@@ -169,6 +176,8 @@ def pod_charge(key: ChargeKey) -> Charge:
 
 def room_of(shape: Shape, card_mib: int) -> Charge:
     """What a pod takes of a node, in the units of a charge."""
+    if shape.quota_of:
+        return NO_CHARGE
     return pod_charge(
         unplaced(replace(shape, uncharged=()) if shape.uncharged else shape, card_mib)
     )

@@ -2,7 +2,7 @@
 
 import re
 from base64 import b64encode
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Self
 from urllib.parse import quote, unquote, urlencode, urlsplit
 
@@ -62,19 +62,21 @@ class Request(NamedTuple):
     params: Mapping[str, str] | None
     headers: Mapping[str, str]
     body: bytes = b""
+    identity: Sequence[tuple[str, str]] = ()
+    """The headers that say who calls. One of them may be repeated."""
 
-    def signed(self, authorization: str | None) -> "Request":
-        if not authorization:
-            return self
-        headers = {**self.headers, "Authorization": authorization}
-        return Request(self.method, self.path, self.params, headers, self.body)
+    def signed(self, identity: Sequence[tuple[str, str]]) -> "Request":
+        return Request(self.method, self.path, self.params, self.headers, self.body, identity)
 
     def encode(self, envelope: Envelope) -> bytes:
         target = envelope.prefix + _escaped(self.path)
         if self.params:
             target += ("&" if "?" in target else "?") + urlencode(self.params)
         lines = [f"{self.method} {target} HTTP/1.1"]
-        lines += map(": ".join, {**envelope.headers, **self.headers}.items())
+        headers = {**envelope.headers, **self.headers}
+        for name, _ in self.identity:
+            headers.pop(name, None)
+        lines += map(": ".join, (*headers.items(), *self.identity))
         if self.body or self.method not in ("GET", "CONNECT"):
             lines.append(f"Content-Length: {len(self.body)}")
         head = "\r\n".join(lines)

@@ -1,6 +1,7 @@
 """Reads one response from the bytes that a connection receives."""
 
 import zlib
+from functools import cached_property
 from http import HTTPStatus
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
@@ -20,11 +21,15 @@ class Response:
         self.is_complete = False
         self.keeps_alive = False
         """Whether the connection is fit for another request."""
-        self._parser = HttpResponseParser(self)
         self._headers: dict[bytes, bytes] = {}
         self._head_size = 0
         self._parts: list[bytes] = []
         self._unzipper: zlib._Decompress | None = None
+
+    @cached_property
+    def _parser(self) -> HttpResponseParser:
+        """It refers to us, and only the collector frees a cycle, so it exists only while needed."""
+        return HttpResponseParser(self)
 
     @property
     def headers(self) -> dict[str, str]:
@@ -39,7 +44,7 @@ class Response:
             if not self.is_complete:
                 raise OSError(f"the answer is not HTTP/1.1: {error}") from error
         if self.is_complete:
-            del self._parser  # It refers to us, and only the collector would free a cycle.
+            del self._parser
         elif not self.status:
             self._head_size += len(data)
             if self._head_size > _LONGEST_HEAD:

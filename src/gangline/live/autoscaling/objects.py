@@ -18,7 +18,8 @@ from gangline.dialects.autoscaling.requests import (
     Manifest,
     RequestObject,
 )
-from gangline.dialects.core.objects import POD, Kind
+from gangline.dialects.core.objects import Kind
+from gangline.dialects.core.pod_objects import POD
 from gangline.kube.client import STRATEGIC_PATCH, ApiError, Client
 from gangline.live.status.rate_limit import WriteLimiter
 from gangline.model.facts import GangKey

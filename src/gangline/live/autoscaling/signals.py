@@ -14,7 +14,8 @@ from gangline.dialects.autoscaling.templates import (
     sharers_of_a_card,
     speaks_for_itself,
 )
-from gangline.dialects.core.objects import POD, Kind
+from gangline.dialects.core.objects import Kind
+from gangline.dialects.core.pod_objects import POD
 from gangline.live.process.faults import contained
 from gangline.live.process.log import about
 from gangline.model.decisions import NodeRequest

@@ -8,7 +8,8 @@ from http import HTTPStatus
 
 import msgspec
 
-from gangline.dialects.core.objects import POD, Json, PodObject
+from gangline.dialects.core.objects import Json
+from gangline.dialects.core.pod_objects import POD, PodObject
 from gangline.dialects.pods.pod import binding
 from gangline.kube.client import ApiError, Client
 from gangline.kube.watch import decoded
@@ -75,9 +76,11 @@ class Binder:
             except Exception as error:  # If the pod was bound after all, the watch will say so.
                 refusal = self._set_aside("bind", bind.gang, error)
             if refusal:
-                extra = about(bind.gang, pods={pod.name: placement.node})
-                log.warning("cannot bind %s/%s: %s", pod.namespace, pod.name, refusal, extra=extra)
-                metrics.BIND_FAILURES.inc()
+                if not (isinstance(refusal, ApiError) and refusal.is_namespace_ending):
+                    extra = about(bind.gang, pods={pod.name: placement.node})
+                    name = pod.namespace, pod.name
+                    log.warning("cannot bind %s/%s: %s", *name, refusal, extra=extra)
+                    metrics.BIND_FAILURES.inc()
                 self._failed(BindFailed(pod.uid, str(refusal), time.time()))
             self._unfinished -= 1
             if self._unfinished == _FULL_BACKLOG - 1:

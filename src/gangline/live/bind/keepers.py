@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from http import HTTPStatus
 
-from gangline.dialects.core.objects import POD, PodObject
+from gangline.dialects.core.pod_objects import POD, PodObject
 from gangline.dialects.core.store import Store
 from gangline.dialects.gpus.keeper import Slot, keeper_pod, lacks_image, reported_card, slot_of
 from gangline.engine import Engine
@@ -65,13 +65,13 @@ class Keepers:
                     await asyncio.sleep(_POLL_SECONDS)
         raise GanglineError(f"{subject} has not started")
 
-    async def run(self, is_informed: Callable[[], bool]) -> None:
+    async def run(self, is_deciding: Callable[[], bool]) -> None:
         """Keep deleting the keepers whose cards have no sharers."""
         while True:
             await asyncio.sleep(_SWEEP_SECONDS)
             for slot, pod in list(self._pods.items()):
                 with contained("bind", f"the keeper pod {slot.keeper}"):
-                    is_due = is_informed() and self._is_staying(pod)
+                    is_due = is_deciding() and self._is_staying(pod)
                     if is_due and not self._engine.has_sharers(*slot):
                         await self._dismiss(pod)
 

@@ -3,7 +3,8 @@
 import asyncio
 from http import HTTPStatus
 
-from gangline.dialects.core.objects import POD, Json, PodObject
+from gangline.dialects.core.objects import Json
+from gangline.dialects.core.pod_objects import POD, PodObject
 from gangline.dialects.dra.objects import RESOURCE_CLAIM
 from gangline.dialects.dra.plain import PlainClaim, claim_for
 from gangline.dialects.reader.reader import Reader

@@ -10,6 +10,7 @@ from gangline.dialects.gpus.runtime import Runtime, sharing_runtime
 from gangline.dialects.reader.reader import Reader
 from gangline.errors import GanglineError, first_error
 from gangline.live.bind.binder import Binder
+from gangline.live.bind.gates import Ungater
 from gangline.live.bind.keepers import Keepers
 from gangline.live.bind.resource_claims import Allocator, Users
 from gangline.live.bind.volumes import Provisioner
@@ -22,7 +23,7 @@ log = logging.getLogger(__name__)
 
 
 class PreBinder:
-    """Prepares a gang's volumes, keepers and claims, and then hands its pods to the binder."""
+    """Prepares a gang's gates, volumes, keepers and claims, and hands its pods to the binder."""
 
     def __init__(
         self,
@@ -30,6 +31,7 @@ class PreBinder:
         keepers: Keepers,
         allocator: Allocator,
         provisioner: Provisioner,
+        ungater: Ungater,
         binder: Binder,
         tasks: asyncio.TaskGroup,
         failed: Callable[[BindFailed], None],
@@ -37,7 +39,7 @@ class PreBinder:
     ) -> None:
         self._reader, self._keepers, self._binder = reader, keepers, binder
         self._allocator, self._tasks, self._failed = allocator, tasks, failed
-        self._provisioner, self._set_aside = provisioner, set_aside
+        self._provisioner, self._ungater, self._set_aside = provisioner, ungater, set_aside
 
     def submit(self, bind: Bind) -> None:
         try:
@@ -53,9 +55,8 @@ class PreBinder:
             for each in bind.placements
             if each.pod.shape.share and not self._reader.nodes.is_fake(each.node)
         }
-        if slots or any(
-            self._allocator.is_needed(p) or self._provisioner.is_needed(p) for p in bind.placements
-        ):
+        steps = self._allocator, self._provisioner, self._ungater
+        if slots or any(step.is_needed(each) for each in bind.placements for step in steps):
             self._tasks.create_task(self._prepare(bind, slots))
         else:
             self._binder.submit(bind)
@@ -77,6 +78,7 @@ class PreBinder:
         try:
             runtime = sharing_runtime(self._reader.store)
             self._check_runtime_class(slots, runtime)
+            await self._ungater.lift(bind)
             await self._provisioner.provide(bind.placements)
             async with asyncio.TaskGroup() as group:
                 wanted = {slot for own in slots.values() for slot in own}

@@ -5,20 +5,20 @@ import logging
 import time
 from collections import defaultdict
 from collections.abc import Callable
-from http import HTTPStatus
 
 import msgspec
 from msgspec.structs import replace
 
 from gangline.dialects.core.amendments import Amendment, Question, SavedAmendments
-from gangline.dialects.core.objects import POD, Json, PodObject
+from gangline.dialects.core.pod_objects import POD, PodObject
 from gangline.dialects.pods.templates import amendment_between
 from gangline.dialects.reader.reader import Reader
 from gangline.dialects.registry import DIALECTS
 from gangline.dialects.webhook.dry_run import trial_pod
 from gangline.errors import GanglineError
-from gangline.kube.client import ApiError, Client
+from gangline.kube.client import Client
 from gangline.kube.nesting import at_any_depth
+from gangline.live.jobs.whole import whole_object
 from gangline.live.process import faults
 
 log = logging.getLogger(__name__)
@@ -123,14 +123,8 @@ class DryRuns:
         namespace, dialect = question.gang.namespace, DIALECTS[question.gang.kind]
         if not (dialect.kind and (owner := self._reader.owner(question.gang))):
             return None
-        # Our roles may list jobs, but not get them.
-        path = dialect.kind.path(namespace, "", owner.api_version)
-        listed = await self._client.get(
-            path, {"fieldSelector": f"metadata.name={owner.metadata.name}"}
-        )
-        if not (jobs := at_any_depth(msgspec.json.Decoder(_Listed).decode, listed).items):
-            raise ApiError(HTTPStatus.NOT_FOUND, f"{question.gang} is gone")
-        pod = trial_pod(question, dialect.kind, jobs[0])
+        whole = await whole_object(self._client, dialect.kind, owner)
+        pod = trial_pod(question, dialect.kind, whole)
         made = await self._client.request(
             "POST", POD.path(namespace), pod, params={"dryRun": "All"}
         )
@@ -139,9 +133,3 @@ class DryRuns:
         return amendment_between(
             expected, at_any_depth(msgspec.json.Decoder(PodObject).decode, made)
         )
-
-
-class _Listed(msgspec.Struct):
-    """A list of whole objects."""
-
-    items: list[Json] = []

@@ -5,26 +5,33 @@ import logging
 import math
 import time
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AbstractAsyncContextManager
 from http import HTTPStatus
 
 from gangline.dialects.core import keys
-from gangline.dialects.core.objects import POD, Json
+from gangline.dialects.core.objects import Json
+from gangline.dialects.core.pod_objects import POD
 from gangline.dialects.jobs.job import tracking
 from gangline.dialects.pods.pod import eviction
 from gangline.dialects.reader.reader import Reader
+from gangline.dialects.schedulers.kueue.pods import termination_target
+from gangline.dialects.schedulers.kueue.workload_status import eviction_message, eviction_reason
 from gangline.kube.client import STRATEGIC_PATCH, ApiError, Client
 from gangline.live.jobs.suspender import Suspender
 from gangline.live.process import metrics
 from gangline.live.process.faults import SetAside, contained
 from gangline.model.decisions import Evict, Stop
 from gangline.model.facts import GangKey, Pod, StopRefused
-from gangline.model.reasons import TimeUp
+from gangline.model.stops import TimeUp
 
 log = logging.getLogger(__name__)
 
 _CONCURRENCY = 32
 _FIRST_PAUSE = 0.5
 _LONGEST_PAUSE = 30.0
+
+Witness = Callable[[Sequence[Stop], bool], AbstractAsyncContextManager[Callable[[Stop], None]]]
+"""Is entered before stops are made, with whether a preemptor waits, and is told of each stop."""
 
 
 class Evictor:
@@ -39,6 +46,7 @@ class Evictor:
         refused: Callable[[StopRefused], None],
         stopped: Callable[[Stop, GangKey | None], None],
         set_aside: SetAside,
+        witness: Witness,
     ) -> None:
         self.idle = asyncio.Event()
         self.idle.set()
@@ -46,6 +54,7 @@ class Evictor:
         self._client, self._reader, self._tasks = client, reader, tasks
         self._suspender, self._set_aside = suspender, set_aside
         self._refused, self._stopped = refused, stopped
+        self._witness = witness
         self._slots = asyncio.Semaphore(_CONCURRENCY)
         self._restoring: dict[str, asyncio.Task[None]] = {}
         """The tasks that keep trying to undo a pod's marks, by its UID."""
@@ -76,7 +85,8 @@ class Evictor:
         """Carry out the stops only if all pass a dry run, so that none is made for nothing."""
         verdicts = await asyncio.gather(*map(self._may_stop, stops))
         if all(verdicts):
-            await asyncio.gather(*(self._stop(stop, preemptor) for stop in stops))
+            async with self._witness(stops, preemptor is not None) as report:
+                await asyncio.gather(*(self._stop(stop, preemptor, report) for stop in stops))
             return
         for stop, allowed in zip(stops, verdicts, strict=True):
             uids = tuple(pod.uid for pod in stop.pods)
@@ -93,14 +103,18 @@ class Evictor:
             self._set_aside("stop", stop.gang, error)
             return False
 
-    async def _stop(self, stop: Stop, preemptor: GangKey | None) -> None:
+    async def _stop(
+        self, stop: Stop, preemptor: GangKey | None, report: Callable[[Stop], None]
+    ) -> None:
         try:
-            await self._carry_out(stop, preemptor)
+            if await self._carry_out(stop, preemptor):
+                report(stop)
         except Exception as error:
             self._set_aside("stop", stop.gang, error)
             self._refused(StopRefused(tuple(pod.uid for pod in stop.pods), time.time(), stop.gang))
 
-    async def _carry_out(self, stop: Stop, preemptor: GangKey | None) -> None:
+    async def _carry_out(self, stop: Stop, preemptor: GangKey | None) -> bool:
+        """Returns whether anything was stopped."""
         is_final = isinstance(stop.reason, TimeUp)
         by_job: dict[GangKey, list[Pod]] = {}
         if stop.whole and self._suspender.can_suspend(stop.gang):
@@ -110,7 +124,7 @@ class Evictor:
             if job := self._job_to_suspend(stop, pod):
                 by_job.setdefault(job, []).append(pod)
             else:
-                removal = self._delete(pod) if is_final else self._remove(pod, preemptor)
+                removal = self._delete(pod) if is_final else self._remove(pod, stop, preemptor)
                 steps.append(([pod], removal))
         steps += [
             (pods, self._suspend(job, pods, preemptor, is_final)) for job, pods in by_job.items()
@@ -124,6 +138,7 @@ class Evictor:
         if any(outcomes):
             metrics.STOPS.labels(stop.reason.code).inc()
             self._stopped(stop, preemptor)
+        return any(outcomes)
 
     def _job_to_suspend(self, stop: Stop, pod: Pod) -> GangKey | None:
         """The job to suspend to stop this pod, or None if the pod must be stopped by itself.
@@ -140,12 +155,16 @@ class Evictor:
             await asyncio.gather(*(self._mark(pod, preemptor, {}) for pod in pods))
         return await self._suspender.suspend(job, for_good=for_good)
 
-    async def _remove(self, pod: Pod, preemptor: GangKey | None) -> bool:
+    async def _remove(self, pod: Pod, stop: Stop, preemptor: GangKey | None) -> bool:
         """Evict one pod without its Job counting a failure. A refusal undoes the marks."""
         has_job = bool(self._reader.job_of(pod))
         untracked = tracking(counted=False) if has_job else {}
         self._stop_restoring(pod)
         is_marked = not (preemptor or has_job) or await self._mark(pod, preemptor, untracked)
+        if is_marked and self._reader.queued(stop.gang):
+            why = eviction_reason(stop.reason), eviction_message(stop.reason)
+            patch = termination_target(*why, time.time()) | {"metadata": {"uid": pod.uid}}
+            await self._request(pod, "PATCH", "/status", patch, STRATEGIC_PATCH)
         if is_marked and await self._evict(pod):
             return True
         # A mark that got no answer may have been made all the same.
@@ -208,5 +227,5 @@ class Evictor:
 
 def _marks(pod: Pod, preemptor: GangKey | None, metadata: Json) -> Json:
     """A patch that names the pod's preemptor, so that a restart knows whom the room is for."""
-    annotations = {keys.EVICTED_FOR: str(preemptor) if preemptor else None}
+    annotations = {keys.EVICTED_FOR: preemptor.mark_in(pod.namespace) if preemptor else None}
     return {"metadata": {"uid": pod.uid, "annotations": annotations, **metadata}}

@@ -18,6 +18,8 @@ from gangline.dialects.reader.reader import Reader
 from gangline.dialects.registry import DIALECTS
 from gangline.engine import Engine
 from gangline.kube.client import ApiError, Client
+from gangline.kube.watch import decoded
+from gangline.live.jobs.marker import Marker
 from gangline.live.process.faults import SetAside
 from gangline.model.decisions import Progress
 from gangline.model.facts import GangKey
@@ -38,15 +40,21 @@ class Suspender:
         engine: Engine,
         tasks: asyncio.TaskGroup,
         set_aside: SetAside,
+        must_wait: Callable[[GangKey], bool],
     ) -> None:
-        self._client, self._reader, self._engine, self._tasks = client, reader, engine, tasks
+        """A job that `must_wait` is not resumed, until it is reviewed again."""
+        self._must_wait = must_wait
+        self._marker = Marker(client, reader, engine)
+        self._reader, self._engine, self._tasks = reader, engine, tasks
         self._set_aside = set_aside
         self._slots = asyncio.Semaphore(_CONCURRENCY)
         self._superseded: dict[GangKey, str] = {}
         """The resource version of each job for which a correction has been sent."""
+        self._cannot_suspend: set[GangKey] = set()
+        """The jobs whose CRD is too old to have the field, so that the API server drops it."""
 
     def can_suspend(self, key: GangKey) -> bool:
-        found = self._find(key)
+        found = None if key in self._cannot_suspend else self._find(key)
         return bool(found and found[0].can_suspend(found[1], self._reader.store))
 
     def review(self, key: GangKey) -> None:
@@ -54,7 +62,8 @@ class Suspender:
 
         Call this after a pass, for each changed or admitted job.
         """
-        found = self._find(key)
+        if not (found := self._find(key)):
+            self._cannot_suspend.discard(key)
         try:
             patch = found and self._correction(*found)
         except Exception as error:
@@ -90,13 +99,18 @@ class Suspender:
     def _correction(self, dialect: JobDialect[Any], job: Object) -> Json | None:
         """The patch, if any, that brings the job in line with the engine or retries its pods."""
         progress = self._engine.progress(dialect.key(job)) or Progress()
-        if progress.admitted and not self._reader.quota_gate.admit(dialect.key(job)):
+        if progress.admitted and not self._may_resume(dialect.key(job)):
             return None
         queued = is_queued(job, self._reader.store)
         patch = correction(dialect, job, progress, time.time(), is_queued=queued)
         if not patch and isinstance(job, JobObject) and keys.RETRIES in job.metadata.annotations:
             return retry(job, self._reader.pods_of(dialect.key(job)), time.time(), is_queued=queued)
+        if not patch and self._marker.has_stale_marks(dialect, job):
+            return {"metadata": {"resourceVersion": job.metadata.resource_version}}
         return patch
+
+    def _may_resume(self, key: GangKey) -> bool:
+        return not self._must_wait(key) and self._reader.quota_gate.admit(key)
 
     async def _patch(
         self,
@@ -113,8 +127,11 @@ class Suspender:
         while (found := self._find(key)) and (patch := change(*found)):
             try:
                 async with self._slots:
-                    await self._client.patch(found[0].kind.address(found[1]), patch)
-                break
+                    answer = await self._marker.send(*found, patch)
+                if insists or found[0].is_suspended(decoded(answer, found[0].kind.fields)):
+                    break
+                self._cannot_suspend.add(key)
+                return False
             except ApiError as error:
                 is_outdated = error.status in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND)
                 if is_outdated and insists:

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from gangline.errors import InputError
 from gangline.live.process import faults
+from gangline.model.predictions import Accuracy
 from gangline.records import history
 from gangline.records.snapshot import Snapshot
 from gangline.records.state import Record
@@ -25,7 +26,7 @@ _RETRY_SECONDS = 10.0
 # A disk that hangs must not fill the memory.
 _MOST_UNWRITTEN = 200_000
 
-_Line = tuple[float, Sequence[Record]]
+_Line = tuple[float, Sequence[Record] | Accuracy]
 
 
 class HistoryWriter:
@@ -44,9 +45,13 @@ class HistoryWriter:
         """The lines to append. None while not recording, so the next write begins a new file."""
         self._began = self._last = 0.0
         self._size = 0
+        self._accuracy = Accuracy()
         self._writing = asyncio.Lock()
 
-    def record(self, now: float, changes: Sequence[Record]) -> None:
+    def record(self, now: float, changes: Sequence[Record], accuracy: Accuracy) -> None:
+        if accuracy != self._accuracy and self._unwritten is not None:
+            self._unwritten.append((now, accuracy))
+        self._accuracy = accuracy
         if changes and self._unwritten is not None:
             self._unwritten.append((now, changes))
             if len(self._unwritten) > _MOST_UNWRITTEN:

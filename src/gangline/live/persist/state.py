@@ -11,9 +11,10 @@ from msgspec.structs import asdict
 
 from gangline.dialects.core.amendments import SavedAmendments
 from gangline.dialects.core.limits import LONGEST_NAME
+from gangline.dialects.reader.outcomes import SavedOutcome
 from gangline.kube.client import ApiError, Client
 from gangline.model import replace
-from gangline.model.facts import GangKey
+from gangline.model.facts import GangKey, GpusIdle
 from gangline.model.memory import Memory
 from gangline.model.quantity import GPU
 from gangline.records.settings import Settings
@@ -28,6 +29,8 @@ _KEY = "v1.json"
 # A ConfigMap holds 1 MiB.
 _MOST_BYTES = 900_000
 MOST_BYTES_OF_AMENDMENTS = 60_000
+_MOST_BYTES_OF_IDLE_GANGS = 60_000
+_MOST_BYTES_OF_OUTCOMES = 120_000
 _MOST_ACCOUNTS = 4000
 
 
@@ -38,6 +41,11 @@ class SavedState(Struct, frozen=True):
     memory: Memory = Memory()
     amendments: SavedAmendments = ()
     other_schedulers: tuple[str, ...] = ()
+    idle: tuple[GpusIdle, ...] = ()
+    """The idle gangs, for commands that run the engine. `serve` itself asks Prometheus again."""
+    idle_valid_until: float = 0.0
+    outcomes: tuple[SavedOutcome, ...] = ()
+    """How jobs ended, for the jobs that depend on them once their objects are deleted."""
 
 
 class _ConfigMap(Struct):
@@ -46,23 +54,22 @@ class _ConfigMap(Struct):
     data: dict[str, str] = {}
 
 
-def cut_to_fit(memory: Memory) -> Memory:
+def cut_to_fit(memory: Memory, room: int = _MOST_BYTES) -> Memory:
     """The memory without its least important parts, if a ConfigMap could not hold it all."""
     usage = (each for each in memory.usage if len(each.submitter) <= LONGEST_NAME)
     largest = sorted(usage, key=lambda each: (bool(each.submitter), -each.amounts.get(GPU, 0)))
     memory = replace(memory, usage=tuple(largest[:_MOST_ACCOUNTS]))
-    if len(msgspec.json.encode(memory)) <= _MOST_BYTES:
+    if len(msgspec.json.encode(memory)) <= room:
         return memory
     lists = {name: value for name, value in asdict(memory).items() if isinstance(value, tuple)}
     sizes = {name: len(msgspec.json.encode(value)) for name, value in lists.items()}
-    room = _MOST_BYTES
     for number, name in enumerate(sorted(lists, key=sizes.__getitem__)):
-        lists[name] = _within(lists[name], room // (len(lists) - number))
+        lists[name] = within(lists[name], room // (len(lists) - number))
         room -= len(msgspec.json.encode(lists[name]))
     return replace(memory, **lists)
 
 
-def _within(entries: tuple[Any, ...], room: int) -> tuple[Any, ...]:
+def within(entries: tuple[Any, ...], room: int) -> tuple[Any, ...]:
     """The first entries that fit. Namespaces take turns, so that none can crowd out another."""
     spent: Counter[str] = Counter()
     in_turn = []
@@ -100,8 +107,10 @@ class StateStore:
 
     async def save(self, state: SavedState) -> None:
         """Write the state unless only its time has changed. A failure is logged, not raised."""
-        memory = cut_to_fit(state.memory)
-        state = replace(state, memory=memory)
+        state = replace(state, outcomes=within(state.outcomes, _MOST_BYTES_OF_OUTCOMES))
+        memory = cut_to_fit(state.memory, _MOST_BYTES - len(msgspec.json.encode(state.outcomes)))
+        longest_idle = tuple(sorted(state.idle, key=lambda each: each.since or 0))
+        state = replace(state, memory=memory, idle=within(longest_idle, _MOST_BYTES_OF_IDLE_GANGS))
         if self._saved and state == replace(
             self._saved, memory=replace(self._saved.memory, at=memory.at)
         ):

@@ -9,8 +9,8 @@ from typing import NamedTuple, TypeAlias
 
 from gangline.live.process import metrics
 from gangline.live.process.log import about
+from gangline.model.blockers import InternalError
 from gangline.model.facts import GangKey
-from gangline.model.reasons import InternalError
 
 log = logging.getLogger(__name__)
 

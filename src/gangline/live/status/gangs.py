@@ -14,28 +14,23 @@ from typing import NamedTuple, TypeAlias
 from msgspec.structs import replace
 
 from gangline.dialects.core import keys
-from gangline.dialects.core.objects import POD, Json, Kind, Malformed, Object, PodObject
+from gangline.dialects.core.objects import Json, Kind, Malformed, Object
+from gangline.dialects.core.pod_objects import POD, PodObject
 from gangline.dialects.reader.notices import notices_on, notices_on_keys
-from gangline.dialects.reader.owners import ancestors, named_group
+from gangline.dialects.reader.owners import ancestors, is_busy, named_group
 from gangline.dialects.reader.reader import Reader
-from gangline.dialects.registry import DIALECTS
+from gangline.dialects.registry import DIALECTS, JOB_KINDS
 from gangline.dialects.status import conditions
 from gangline.dialects.status.why import annotations, answer_from, naming_unlisted
 from gangline.engine import Engine
 from gangline.kube.client import MERGE_PATCH, STRATEGIC_PATCH
+from gangline.model.blockers import Gated, InternalError, OwnerMissing, ResourceQuotaRefusal
 from gangline.model.decisions import Admit, Bind, Phase, Progress, Stop
 from gangline.model.explanation import Explanation
 from gangline.model.facts import GangKey, Pod
+from gangline.model.moves import Moved
 from gangline.model.quantity import counted
-from gangline.model.reasons import (
-    AwaitingExits,
-    Gated,
-    InternalError,
-    OwnerMissing,
-    PodsMissing,
-    Reason,
-    ResourceQuotaRefusal,
-)
+from gangline.model.reasons import AwaitingExits, PodsMissing, Reason
 
 _PODS_PER_TURN = 64
 _ADVISED_AT_ONCE = 100
@@ -104,7 +99,7 @@ class GangStatus:
         self._events_due: dict[GangKey, list[Write]] = {}
         self._annotated: dict[GangKey, tuple[Kind, Object]] = {}
         self._noticed: set[GangKey] = set()
-        self._warned: set[GangKey] = set()
+        self._warned: dict[GangKey, Reason] = {}
 
     def started(self, bind: Bind, now: float) -> None:
         nodes = sorted({placement.node for placement in bind.placements})
@@ -119,16 +114,18 @@ class GangStatus:
         self._announce(admit.gang, (), "Admitted", message, now)
 
     def stopped(self, stop: Stop, preemptor: GangKey | None) -> None:
-        """Queue events for the victim and for any preemptor, each naming the other."""
+        """Queue events for the victim and any preemptor. In one namespace, each names the other."""
         now = time.time()
         self._announce(stop.gang, stop.pods[:1], *conditions.stop_event(stop), now)
         if preemptor and len(self._events_due.get(preemptor, ())) < _EVICTIONS_NAMED:
             what = "" if stop.whole else f"{counted(len(stop.pods), 'pod')} of "
             member = self._reader.first_member(preemptor)
             pods = [member.pod] if member else []
-            self._announce(
-                preemptor, pods, "Evicting", f"{preemptor.name} evicts {what}{stop.gang}", now
-            )
+            is_move = isinstance(stop.reason, Moved)
+            word, verb = ("Moving", "moves") if is_move else ("Evicting", "evicts")
+            queue = next((pod.tenure.queue for pod in stop.pods), "")
+            victim = stop.gang.name_in(preemptor.namespace, queue)
+            self._announce(preemptor, pods, word, f"{preemptor.name} {verb} {what}{victim}", now)
 
     def waiting(self) -> list[GangKey]:
         """The waiting gangs that have gone longest without an estimate and suggestions."""
@@ -141,13 +138,13 @@ class GangStatus:
         advice = naming_unlisted(advice, self._reader.store)
         if record := self._records.get(advice.gang):
             record.advised = time.time()
-            if advice.reason and advice.reason.is_like(record.reason) and advice != record.advice:
+            if (
+                advice.reason
+                and advice.reason.is_like(record.reason)
+                and _is_news(advice, record.advice)
+            ):
                 record.advice = advice
                 self._review(advice.gang)
-
-    def estimates(self) -> dict[GangKey, float]:
-        advised = (record.advice for record in self._records.values() if record.advice)
-        return {each.gang: each.estimated_start for each in advised if each.estimated_start}
 
     def refresh(self, allowance: int, now: float) -> Iterator[tuple[GangKey, int]]:
         """The gangs whose numbers are next to be counted again, with how many pods each has."""
@@ -228,11 +225,11 @@ class GangStatus:
                     yield _event(subject, "Approximated", f"{key.name} {notice.message}", now)
 
     def _warning(self, key: GangKey, now: float) -> Iterator[Write]:
-        """An event, sent once, if the gang's hardware may have failed."""
+        """An event, sent once, if the gang's hardware may have failed or it may be stopped."""
         if not (risk := self._engine.risk(key)):
-            self._warned.discard(key)
-        elif key not in self._warned and (member := self._reader.first_member(key)):
-            self._warned.add(key)
+            self._warned.pop(key, None)
+        elif risk != self._warned.get(key) and (member := self._reader.first_member(key)):
+            self._warned[key] = risk
             yield _event(
                 self._subjects(key, [member.pod])[0], risk.code, f"{key.name}: {risk}", now
             )
@@ -317,7 +314,7 @@ class GangStatus:
         if answer:
             self._annotated[key] = found
         is_sent = record and record.annotated == (meta.uid, meta.resource_version)
-        if notes[keys.WHY] != meta.annotations.get(keys.WHY) and not is_sent:
+        if notes[keys.WHY] != meta.annotations.get(keys.WHY) and not (is_sent or is_busy(*found)):
             if record:
                 record.annotated = meta.uid, meta.resource_version
             yield _annotation(*found, notes)
@@ -352,9 +349,19 @@ def _sentence(key: GangKey, record: _WaitRecord, pod: Pod) -> str:
 
 def _annotation(kind: Kind, item: Object, notes: Json) -> Write:
     patch = {"metadata": {"uid": item.metadata.uid, "annotations": notes}}
+    if (job := JOB_KINDS.get((kind.group, kind.name))) and job.can_be_busy:
+        patch["metadata"]["resourceVersion"] = item.metadata.resource_version
     return Write("PATCH", kind.address(item), patch, MERGE_PATCH)
 
 
 def _event(subject: conditions.Subject, reason: str, message: str, now: float) -> Write:
     path = f"/api/v1/namespaces/{subject.namespace}/events"
     return Write("POST", path, conditions.event(subject, reason, message, now))
+
+
+def _is_news(new: Explanation, old: Explanation | None) -> bool:
+    """Predictions drift all the time, which is worth a write only once they have drifted far."""
+    if not (old and old.forecast and new.forecast):
+        return new != old
+    is_same = replace(new, forecast=old.forecast) == old
+    return not (is_same and new.forecast.is_near(old.forecast))

@@ -3,6 +3,8 @@
 import asyncio
 import logging
 import time
+from collections.abc import Hashable
+from contextlib import suppress
 from http import HTTPStatus
 
 from gangline.data import difference
@@ -13,12 +15,14 @@ from gangline.dialects.registry import QUEUES
 from gangline.engine import Engine
 from gangline.kube.client import ApiError, Client
 from gangline.live.process.faults import contained
+from gangline.live.status import queue_events
 from gangline.live.status.rate_limit import WriteLimiter
 
 log = logging.getLogger(__name__)
 
 _LEAST_PAUSE = 0.5
 _RETRY_SECONDS = 2.0
+_BUDGET_SECONDS = 5.0
 _PAUSE_PER_SECOND_OF_WORK = 100
 
 
@@ -32,10 +36,18 @@ class QueueWriter:
         self._client, self._limiter, self._reader, self._engine = client, limiter, reader, engine
         self._failing: dict[str, int] = {}
         """The paths whose last write failed, each with the status that was logged."""
+        self._sent: dict[str, Json] = {}
+        """The last patch to each path. If it is due again, the CRD has dropped its fields."""
+        self._events: dict[Hashable, Json] = {}
+        self._announced: set[Hashable] = set()
+        self._has_budgets = False
 
     async def run(self) -> None:
         while True:
-            await self.stale.wait()
+            with suppress(TimeoutError):  # A budget is used up though nothing changes.
+                await asyncio.wait_for(
+                    self.stale.wait(), _BUDGET_SECONDS if self._has_budgets else None
+                )
             self.stale.clear()
             began = time.monotonic()
             patches = {}
@@ -43,10 +55,14 @@ class QueueWriter:
                 patches = self._patches()
             self._failing = {path: each for path, each in self._failing.items() if path in patches}
             pause = _PAUSE_PER_SECOND_OF_WORK * (time.monotonic() - began)
+            self._sent = {path: each for path, each in self._sent.items() if path in patches}
             for path, patch in patches.items():
+                if self._sent.get(path) == patch:
+                    continue
                 await self._limiter.spend()
                 with contained("report", path):
                     await self._send(path, patch)
+            await self._announce()
             await asyncio.sleep(max(pause, _RETRY_SECONDS if self._failing else _LEAST_PAUSE))
 
     def _patches(self) -> dict[str, Json]:
@@ -61,13 +77,15 @@ class QueueWriter:
             if isinstance(item, WithStatus)
         ]
         statuses = {status.name: status for status in self._engine.queues()} if items else {}
-        patches = {}
+        patches, self._events = {}, {}
+        self._has_budgets = any(status.budgets for status in statuses.values())
         for dialect, item in items:
             status = statuses.get(dialect.queue_name(item))
             patch = None
             with contained("report", named(dialect.kind, item.metadata)):
                 new = dialect.status(item, status, now) if status else dialect.orphaned(item, now)
                 patch = difference(item.status, new, clear=False)
+                self._events |= queue_events.due(dialect.kind, item, status, now) if status else {}
             if patch:
                 # Without the version, the patch could reopen a queue that was closed just now.
                 meta = {"resourceVersion": item.metadata.resource_version}
@@ -76,6 +94,19 @@ class QueueWriter:
                     "status": patch,
                 }
         return patches
+
+    async def _announce(self) -> None:
+        self._announced &= self._events.keys()
+        for key in [key for key in self._events if key not in self._announced]:
+            await self._limiter.spend()
+            try:
+                await self._client.request("POST", queue_events.PATH, self._events[key])
+            except ApiError as error:
+                if error.transient:
+                    self.stale.set()
+                    return
+                log.warning("cannot write to %s: %s", queue_events.PATH, error)
+            self._announced.add(key)
 
     async def _send(self, path: str, patch: Json) -> None:
         try:
@@ -89,3 +120,4 @@ class QueueWriter:
                 self._failing[path] = error.status
         else:
             self._failing.pop(path, None)
+            self._sent[path] = patch

@@ -5,6 +5,8 @@ from contextlib import suppress
 
 _WRITES_PER_SECOND = 250
 _WRITES_PER_SECOND_WHILE_BUSY = 10
+_LULL_SECONDS = 0.2
+_LONGEST_WAIT_FOR_LULL = 1.0
 
 
 class WriteLimiter:
@@ -13,11 +15,24 @@ class WriteLimiter:
     def __init__(self, *urgent_done: asyncio.Event) -> None:
         self._urgent_done = urgent_done
         self._turn = asyncio.Lock()
-        self._next = 0.0
+        self._next = self._urgent_at = 0.0
 
     @property
     def _is_calm(self) -> bool:
         return all(done.is_set() for done in self._urgent_done)
+
+    async def lull(self) -> None:
+        """Wait until nothing urgent has been under way for a moment, but not for long.
+
+        The pods of admitted jobs come in a trickle, and making them is as urgent as binding them.
+        """
+        loop = asyncio.get_running_loop()
+        deadline = loop.time() + _LONGEST_WAIT_FOR_LULL
+        while (now := loop.time()) < deadline and now < self._urgent_at + _LULL_SECONDS:
+            await asyncio.sleep(min(deadline, self._urgent_at + _LULL_SECONDS) - now + 0.001)
+
+    def note_urgent(self) -> None:
+        self._urgent_at = asyncio.get_running_loop().time()
 
     async def spend(self) -> None:
         """Wait for the right to make one write."""

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import time
-from collections import OrderedDict
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from http import HTTPStatus
@@ -15,13 +14,12 @@ from gangline.live.process import metrics
 from gangline.live.process.faults import SetAside
 from gangline.live.status.gangs import GangStatus, Unschedulable, Write
 from gangline.live.status.rate_limit import WriteLimiter
+from gangline.live.status.work_queue import WorkQueue
 from gangline.model.facts import GangKey
 
 log = logging.getLogger(__name__)
 
-_WRITERS = 4
 _MOST_FAILING = 10_000
-_SETTLE_SECONDS = 0.1
 _RETRY_SECONDS = 5.0
 _REFRESHED_PODS_PER_SECOND = 20
 
@@ -43,48 +41,27 @@ class StatusWriter:
         self._limiter = limiter
         self.gang_status = GangStatus(reader, engine, self.review, unschedulable)
         self._reconsider, self._set_aside = reconsider, set_aside
-        self._due: OrderedDict[GangKey, float] = OrderedDict()
-        self._busy: set[GangKey] = set()
-        self._more = asyncio.Event()
+        self._queue = WorkQueue(self._write)
         self._failing: dict[str, int] = {}
         """The paths whose last write failed, each with the status that was logged."""
-        metrics.REPORTS_DUE.set_function(lambda: len(self._due) + len(self._busy))
+        metrics.REPORTS_DUE.set_function(lambda: len(self._queue))
 
     def review(self, key: GangKey) -> None:
-        """Queue the gang, after a short delay in which further changes cost nothing more."""
-        if key not in self._due:
-            self._due[key] = time.monotonic() + _SETTLE_SECONDS
-            self._more.set()
+        self._queue.add(key)
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
             group.create_task(self._refresh())
-            for _ in range(_WRITERS):
-                group.create_task(self._work())
+            group.create_task(self._queue.run())
 
-    async def _work(self) -> None:
-        while True:
-            if not self._due:
-                self._more.clear()
-                await self._more.wait()
-                continue
-            key, due = next(iter(self._due.items()))
-            if (early := due - time.monotonic()) > 0:
-                await asyncio.sleep(max(early, 0.001))
-                continue
-            del self._due[key]
-            if key in self._busy:
-                self.review(key)
-                continue
-            self._busy.add(key)
-            try:
-                await self._send_all(key, self.gang_status.writes(key, time.time()))
-            except Exception as error:
-                metrics.REPORT_ERRORS.inc()
-                reason = self._set_aside("report", key, error)
-                with suppress(Exception):
-                    await self._send_all(key, self.gang_status.fault_writes(key, reason))
-            self._busy.remove(key)
+    async def _write(self, key: GangKey) -> None:
+        try:
+            await self._send_all(key, self.gang_status.writes(key, time.time()))
+        except Exception as error:
+            metrics.REPORT_ERRORS.inc()
+            reason = self._set_aside("report", key, error)
+            with suppress(Exception):
+                await self._send_all(key, self.gang_status.fault_writes(key, reason))
 
     async def _send_all(self, key: GangKey, writes: Iterable[Write]) -> None:
         for write in list(writes):  # All are worked out at one moment.
@@ -98,11 +75,12 @@ class StatusWriter:
             await self._client.request(*write)
         except ApiError as error:
             # A conflict means a newer version, and the watch will bring the gang back here.
-            if error.status not in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT):
+            is_outdated = error.status in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT)
+            if not (is_outdated or error.is_namespace_ending):
                 self._complain(write.path, error)
             if error.transient:
                 self.gang_status.start_over(key)
-                asyncio.get_running_loop().call_later(_RETRY_SECONDS, self.review, key)
+                self._queue.add_after(key, _RETRY_SECONDS)
                 return False
         else:
             self._failing.pop(write.path, None)

@@ -40,7 +40,7 @@ async def keep_auditing(
 
 
 def _audit(cache: ClusterCache, engine: Engine) -> list[str]:
-    return engine.audit(each for each in cache.state if isinstance(each, Pod))
+    return engine.audit(cache.state.of_kind(Pod).values())
 
 
 def _report(what: str, findings: list[str]) -> bool:

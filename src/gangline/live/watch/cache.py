@@ -9,9 +9,10 @@ from typing import Protocol
 
 import msgspec
 
-from gangline.dialects.core.objects import POD, Json, Kind, Metadata, Object, named
+from gangline.dialects.core.objects import Json, Kind, Metadata, Object, named
+from gangline.dialects.core.pod_objects import POD, PodObject
 from gangline.dialects.framework.job import JobDialect
-from gangline.dialects.reader.job_list import submission_of
+from gangline.dialects.reader.job_list import stray_submission, submission_of
 from gangline.dialects.reader.reader import Reader
 from gangline.dialects.registry import KINDS, OWNER_KINDS
 from gangline.kube.client import Client
@@ -19,9 +20,9 @@ from gangline.kube.discovery import Discovery
 from gangline.kube.watch import Identity
 from gangline.live.process import faults, metrics
 from gangline.live.watch.lists import VITAL, undecoded, watch_of
+from gangline.model.blockers import InternalError
 from gangline.model.facts import Fact, GangKey
-from gangline.model.reasons import InternalError
-from gangline.model.submission import SubmissionGone
+from gangline.model.submission import Submission, SubmissionGone
 from gangline.records.state import Record, State, as_records
 
 log = logging.getLogger(__name__)
@@ -53,12 +54,18 @@ class ClusterCache:
         """`adapt` may change each object, or hide it with None, before anything else sees it."""
         self.reader = reader
         self.state = State()
+        self.is_loaded = False
+        """Whether `state` has had the whole cluster, and not just the first pages of a list."""
         self.changed = asyncio.Event()
         self._listener, self._adapt = listener, adapt
-        self._discovery = Discovery(client)
-        self.watches = {k: watch_of(client, k, _Feed(k, self), self._discovery) for k in kinds}
+        self.discovery = Discovery(client)
+        self.watches = {k: watch_of(client, k, _Feed(k, self), self.discovery) for k in kinds}
         self._jobs_seen: dict[GangKey, JobDialect[Object]] = {}
+        self._strays: dict[str, Submission] = {}
+        """The pods that wait for a misspelt scheduler, by UID. The reader keeps none of them."""
+        self._stray_news: list[Record] = []
         self._unlisted: dict[Kind, bool] = {}
+        self._told: list[Fact] = []
 
     @property
     def is_current(self) -> bool:
@@ -79,7 +86,7 @@ class ClusterCache:
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._discovery.run())
+            tasks.create_task(self.discovery.run())
             tasks.create_task(self._look_for_broken_kinds())
             for watch in self.watches.values():
                 tasks.create_task(watch.run())
@@ -121,9 +128,16 @@ class ClusterCache:
         self.changed.set()
         return reason
 
+    def tell(self, facts: Iterable[Fact]) -> None:
+        """Add facts that no watch gives to those of the next `take`."""
+        self._told += facts
+        if self._told:
+            self.changed.set()
+
     def take(self) -> tuple[list[Fact], list[Record]]:
         """The facts since the last call, and the records that changed `state`, jobs included."""
-        facts = self.reader.take()
+        facts, self._told = self.reader.take() + self._told, []
+        self.is_loaded = self.is_loaded or self.is_current
         records = as_records(facts)
         for key, dialect in self._jobs_seen.items():
             job = self.reader.owner(key)
@@ -131,6 +145,7 @@ class ClusterCache:
                 (job and submission_of(dialect, job, self.reader)) or SubmissionGone(key)
             )
         self._jobs_seen.clear()
+        records, self._stray_news = records + self._stray_news, []
         return facts, self.state.apply(records)
 
     def update(self, kind: Kind, item: Object) -> None:
@@ -163,6 +178,11 @@ class ClusterCache:
         """Remember that a job has changed, so that `take` reads its submission again."""
         if (dialect := OWNER_KINDS.get(kind)) and isinstance(dialect, JobDialect):
             self._jobs_seen[dialect.key(item)] = dialect
+        elif isinstance(item, PodObject) and (own := stray_submission(item, self.reader)):
+            self._strays[item.metadata.uid] = own
+            self._stray_news.append(own)
+        elif kind is POD and (own := self._strays.pop(item.metadata.uid, None)):
+            self._stray_news.append(SubmissionGone(own.key))
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,13 +7,14 @@ from http import HTTPStatus
 
 import msgspec
 
-from gangline.dialects.core.objects import NODE, POD, Json, Kind, Object
+from gangline.dialects.core.objects import NODE, Json, Kind, Object
+from gangline.dialects.core.pod_objects import POD
 from gangline.dialects.core.salvage import stand_in
 from gangline.errors import first_error
 from gangline.kube.client import ApiError, Client
 from gangline.kube.discovery import Discovery
 from gangline.kube.watch import Consumer, Identity, Watch
-from gangline.model.reasons import InternalError
+from gangline.model.blockers import InternalError
 
 Listing = dict[Kind, list[Object]]
 VITAL = (NODE, POD)
@@ -95,6 +96,11 @@ def watch_of(
         if discovery and kind.optional
         else None,
     )
+
+
+def served_version(kind: Kind, watch: Watch[Object]) -> str:
+    """The API version in which the watch reads its kind, and so in which it can be written."""
+    return kind.versions[_paths(kind, "").index(watch.path)]
 
 
 def _paths(kind: Kind, namespace: str) -> list[str]:

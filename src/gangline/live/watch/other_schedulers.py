@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 
 from gangline.dialects.core.keys import SCHEDULER_NAME
-from gangline.dialects.core.objects import PodObject
+from gangline.dialects.core.pod_objects import PodObject
 from gangline.dialects.reader.other_schedulers import (
     CONTROLLERS,
     KUEUE_CONTROLLER,

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from gangline.model import replace
 from gangline.model.facts import GangKey
-from gangline.model.quantity import format_duration
+from gangline.model.quantity import counted, format_duration
 from gangline.sim.compare.what_if import Changes
 from gangline.sim.report import SIZES, size_class, summarise
 from gangline.sim.scenario import Progress, Scenario
@@ -21,6 +21,7 @@ from gangline.sim.simulation import Job, Simulation, qualified
 
 _POINTS = 160
 _JOBS_NAMED = 10
+_UNTRIED = "it was still waiting when the period ended"
 # A wait counts as changed only if it differs by more than these seconds and this fraction.
 _SAME_SECONDS, _SAME_PART = 1.0, 0.05
 
@@ -77,6 +78,9 @@ class Totals(Struct, frozen=True):
     seconds: float
     allocated: list[float]
     """GPUs in use, as means over equal steps of the longer of the two runs."""
+    moves: int = 0
+    idle_gpu_hours: float = 0.0
+    started: int = 0
 
 
 class Loser(Struct, frozen=True):
@@ -88,6 +92,17 @@ class Loser(Struct, frozen=True):
     before: float
     after: float
     never_starts: bool
+
+
+class Obstacle(Struct, frozen=True):
+    """One reason why jobs never ran, and for how many it held without and with the changes."""
+
+    reason: str
+    message: str
+    job: str
+    """The first of those jobs."""
+    before: int
+    after: int
 
 
 class Period(Struct, frozen=True, tag="period", tag_field="of"):
@@ -104,6 +119,26 @@ class Period(Struct, frozen=True, tag="period", tag_field="of"):
     sizes: list[Group]
     losers: list[Loser]
     notes: list[str]
+    never_ran: list[Obstacle] = []
+    """The commonest reason comes first."""
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether no job ran either way, so that there are no waits to compare."""
+        sides = self.before, self.after
+        return all(side.never_started and not side.started for side in sides)
+
+    def warning(self) -> str:
+        """A sentence on the jobs that never ran, or nothing if all did."""
+        before, after = self.before.never_started, self.after.never_started
+        if self.is_empty:
+            return "No job ever ran, with or without the change, so there is nothing to compare."
+        if not (before or after):
+            return ""
+        return (
+            f"{counted(before, 'job')} never ran without the change, and {after:,} with it. "
+            "Such a job counts as waiting until the end, which raises the waits."
+        )
 
     def headlines(self) -> list[tuple[str, str, str]]:
         """The main figures, each as its title, its value before and its value after."""
@@ -117,6 +152,7 @@ class Period(Struct, frozen=True, tag="period", tag_field="of"):
                 "GPU-hours": f"{totals.gpu_hours:,.1f}",
                 "Lost GPU-hours": f"{totals.lost_gpu_hours:,.1f}",
                 "Evictions": f"{totals.evictions:,}",
+                **({"Moves": f"{totals.moves:,}"} if self.before.moves or self.after.moves else {}),
                 "Jobs that never start": f"{totals.never_started:,}",
             }
             for totals, waits in (
@@ -124,6 +160,9 @@ class Period(Struct, frozen=True, tag="period", tag_field="of"):
                 (self.after, self.overall.after),
             )
         )
+        if self.before.idle_gpu_hours or self.after.idle_gpu_hours:
+            for figures, totals in ((before, self.before), (after, self.after)):
+                figures["Idle GPU-hours"] = f"{totals.idle_gpu_hours:,.1f}"
         return [(title, before[title], after[title]) for title in before]
 
 
@@ -143,6 +182,8 @@ def compare_moment(make: Callable[[], Scenario], changes: Changes, *, foreign: b
         elif job.evictions > was.evictions:
             then = "starts again elsewhere" if _runs(job) else "waits"
             evicted.append(Effect(*who, f"is evicted{_for(job)}, and {then}"))
+        elif job.moves > was.moves:
+            evicted.append(Effect(*who, f"is moved{_for(job)}"))
         elif _runs(job) and not _runs(was):
             start.append(Effect(*who, "is no longer evicted" if was.evictions else "starts"))
         elif _runs(was) and not _runs(job):
@@ -182,6 +223,8 @@ class _Fate(NamedTuple):
     runs: bool
     waited_until: float | None
     """None if the job was still waiting at the end."""
+    obstacle: tuple[str, str] | None
+    """If the job never ran and was not deleted, the code and the sentence of its reason."""
 
 
 def compare_period(
@@ -189,9 +232,9 @@ def compare_period(
 ) -> Period:
     """Play both at once, on two cores. `make` must be a function that can be pickled."""
     changed = make()
-    notes, descriptions = [*changed.notes], changes.apply(changed)
+    descriptions, epoch = changes.apply(changed), changed.settle_epoch()
     with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as other_core:
-        unchanged = other_core.submit(_play_anew, make)
+        unchanged = other_core.submit(_play_anew, make, epoch)
         after, before = _summary(changed.play(progress)), unchanged.result()
     end = max(before.end, after.end)
     origin = min((job.submitted for job in before.jobs.values()), default=end)
@@ -221,12 +264,32 @@ def compare_period(
             for key in losers[:_JOBS_NAMED]
             for job in [pairs[key][1]]
         ],
-        list(dict.fromkeys([*notes, *after.notes])),
+        list(dict.fromkeys([*changed.notes, *after.notes])),
+        _obstacles(before, after),
     )
 
 
-def _play_anew(make: Callable[[], Scenario]) -> _Played:
-    return _summary(make().play())
+def _obstacles(before: _Played, after: _Played) -> list[Obstacle]:
+    stuck: defaultdict[tuple[str, str], tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))
+    for side, played in enumerate((before, after)):
+        for key, job in played.jobs.items():
+            if not job.obstacle:
+                continue
+            # A reason's numbers change with the cluster. If it remains, it is told as it is after.
+            later = after.jobs.get(key, job).obstacle
+            obstacle = later if later and later[0] == job.obstacle[0] else job.obstacle
+            stuck[obstacle][side].append(job.name)
+    found = (
+        Obstacle(*obstacle, (old or new)[0], len(old), len(new))
+        for obstacle, (old, new) in stuck.items()
+    )
+    return sorted(found, key=lambda each: -each.before - each.after)
+
+
+def _play_anew(make: Callable[[], Scenario], epoch: float) -> _Played:
+    scenario = make()
+    scenario.epoch = epoch
+    return _summary(scenario.play())
 
 
 def _summary(simulation: Simulation) -> _Played:
@@ -241,6 +304,9 @@ def _summary(simulation: Simulation) -> _Played:
         sum(job.started is None and not job.withdrawn for job in jobs.values()),
         report.seconds,
         allocated=[],
+        moves=sum(job.moves for job in report.jobs),
+        idle_gpu_hours=report.idle_gpu_hours,
+        started=sum(job.started is not None for job in jobs.values()),
     )
     runs = [(r.start, math.inf if r.end is None else r.end, r.gpus) for r in simulation.runs]
     fates = {key: _fate(job) for key, job in jobs.items()}
@@ -248,8 +314,14 @@ def _summary(simulation: Simulation) -> _Played:
 
 
 def _fate(job: Job) -> _Fate:
-    until = job.last_started if _runs(job) else job.withdrawn or None
-    return _Fate(job.name, job.team, job.gpus, job.submitted, job.has_queued, _runs(job), until)
+    until = job.withdrawn or None
+    if job.last_started is not None and _runs(job):
+        until = job.last_started - job.head_start
+    obstacle = None
+    if job.started is None and not job.withdrawn:
+        obstacle = (job.reason.code, str(job.reason)) if job.reason else ("", _UNTRIED)
+    who = job.name, job.team, job.gpus
+    return _Fate(*who, job.submitted, job.has_queued, _runs(job), until, obstacle)
 
 
 def _wait(job: _Fate, end: float) -> float:

@@ -16,6 +16,7 @@ from gangline.inputs.cluster import POOL, FakeCluster, pool_nodes, read_cluster
 from gangline.inputs.documents import read_documents
 from gangline.inputs.pools import MAX_NODES, Pool, product_of
 from gangline.model import replace
+from gangline.model.cards import cards_on
 from gangline.model.explanation import listed
 from gangline.model.facts import HOSTNAME, Fact, Node, Pod, QueueGone
 from gangline.model.policy import DEFAULT_QUEUE, Policy, Queue
@@ -40,6 +41,7 @@ class Changes:
     caps: Sequence[str] = ()
     policy: dict[str, object] = field(default_factory=dict)
     preemptible: bool = False
+    movable: bool = False
 
     def apply(self, scenario: Scenario) -> list[str]:
         """Change the scenario in place. Returns a phrase for each change."""
@@ -56,6 +58,9 @@ class Changes:
         if self.preemptible:
             scenario.preemptible = True
             descriptions.append("every job preemptible")
+        if self.movable:
+            scenario.movable = True
+            descriptions.append("every job movable")
         if not descriptions:
             raise InputError("say what to change, such as --add 16:H100 or --cap team=8")
         return descriptions
@@ -123,7 +128,7 @@ def _add(scenario: Scenario, text: str) -> str:
         raise InputError(f"--add is {text!r}; write it like 16:H100, or name a cluster file")
     scenario.recording.setting[0][1].extend(nodes)
     nodes += spare
-    gpus = counted(sum(node.allocatable.get(GPU, 0) for node in nodes), "more GPU")
+    gpus = counted(sum(cards_on(node).total for node in nodes), "more GPU")
     models = listed(sorted({node.gpu_model for node in nodes}))
     return f"{'up to ' if spare else ''}{gpus} on {counted(len(nodes), 'node')} ({models})"
 
@@ -141,7 +146,8 @@ def _add_pools(scenario: Scenario, cluster: FakeCluster, nodes: dict[str, Node])
 def _nodes_for(asked: re.Match[str], present: dict[str, Node]) -> Iterator[Node]:
     """Enough nodes for GPUS:MODEL, like those that have the model if the cluster has any."""
     choice = GpuChoice((f"-{'-'.join(asked[2].upper().split())}-",))
-    alike = [n for n in present.values() if choice.accepts(n.gpu_model) and n.allocatable.get(GPU)]
+    offering = (n for n in present.values() if n.allocatable.get(GPU) and GPU not in dict(n.slices))
+    alike = [node for node in offering if choice.accepts(node.gpu_model)]
     alike = alike or _read(pool_nodes(Pool(1, gpu_model=product_of(asked[2]))))
     like = max(
         alike,
@@ -154,7 +160,7 @@ def _nodes_for(asked: re.Match[str], present: dict[str, Node]) -> Iterator[Node]
     for number in range(len(present), len(present) + count):
         rack = {keys.RACK: f"new-rack-{(number - len(present)) // 8}"}
         node = _renamed(replace(like, labels=labels | rack), f"new-{number}")
-        yield replace(node, cordoned=False)
+        yield replace(node, cordoned=False, cards=0, unhealthy=())
 
 
 def _read(manifests: Iterable[dict[str, object]]) -> list[Node]:
@@ -182,8 +188,10 @@ def _set_bound(scenario: Scenario, bound: str, text: str) -> str:
         scenario.recording.setting[0][1].append(Queue(name))
     if name not in (known := _present(scenario, Queue)):
         choices = listed(sorted({*known, DEFAULT_QUEUE}))
-        raise InputError(f"--{bound} is {text!r}; write QUEUE=GPUS, for one of {choices}")
-    if known[name].menu or any(
+        fix = f"there is no queue {name}" if name else "write it as QUEUE=GPUS"
+        raise InputError(f"--{bound} is {text!r}; {fix}. The queues are {choices}")
+    menu = known[name].menu
+    if (menu and menu.groups) or any(
         resource_and_flavor(m)[1] for m in (*known[name].guarantee, *known[name].cap)
     ):
         raise InputError(

@@ -1,4 +1,4 @@
-"""What a set of manifests would put in a cluster, once admission has had its say."""
+"""What a set of manifests would put in a cluster, after the API server's admission."""
 
 import json
 from collections import deque
@@ -16,21 +16,20 @@ from gangline.dialects.core.keys import SCHEDULER_NAME
 from gangline.dialects.core.limit_range import LimitRangeObject
 from gangline.dialects.core.objects import (
     NODE,
-    POD,
     PRIORITY_CLASS,
     Fields,
     Json,
     Kind,
     Metadata,
     Object,
-    PodObject,
     PriorityClassObject,
-    Template,
 )
 from gangline.dialects.core.parsing import checked_size
+from gangline.dialects.core.pod_objects import POD, PodObject, Template
 from gangline.dialects.core.resource_quota import QuotaObject, QuotaStatus
 from gangline.dialects.core.store import Store
 from gangline.dialects.dra.objects import TEMPLATE, TemplateObject
+from gangline.dialects.fake.activity import idle_after
 from gangline.dialects.fake.domains import DOMAIN, DomainObject, claim_template
 from gangline.dialects.fake.pods import lifetime
 from gangline.dialects.framework.job import JobDialect, Outline, PodSet
@@ -41,11 +40,15 @@ from gangline.dialects.pods.templates import tolerating_its_resources
 from gangline.dialects.reader.notices import notices_on, notices_on_template
 from gangline.dialects.reader.owners import is_queued
 from gangline.dialects.registry import OWNER_KINDS, QUEUES, kind_of
+from gangline.dialects.schedulers.kueue.configuration import CONFIGURATION
+from gangline.dialects.schedulers.kueue.configuration import KEY as CONFIGURATION_KEY
+from gangline.dialects.schedulers.kueue.workload import WORKLOAD
 from gangline.dialects.schedulers.yunikorn import config as yunikorn
 from gangline.dialects.webhook.mutation import mutated
 from gangline.errors import InputError
 from gangline.inputs.documents import Document, FileError
-from gangline.sim.manifests.lint import likely_mistakes, queue_mistakes, unread
+from gangline.sim.manifests.flows import with_jobs_for_flows
+from gangline.sim.manifests.lint import is_pod_fragment, likely_mistakes, queue_mistakes, unread
 from gangline.sim.manifests.operator import FakeOperator
 
 MAX_PODS = 1_000_000
@@ -98,7 +101,7 @@ class LoadedManifests:
             )
         # Jobs are read last, so that the order of the files does not matter.
         jobs: deque[tuple[Document, Callable[[], None]]] = deque()
-        for document in documents:
+        for document in with_jobs_for_flows(documents, self.blaming, self.note):
             with self.blaming(document):
                 jobs += self._classify(_as_object(document))
         for domain in self.domains:  # A dump of a cluster has the template too.
@@ -132,7 +135,7 @@ class LoadedManifests:
         """Take in one document. For a job, yield a function that adds it later instead."""
         version, name = (str(document.data.get(key, "")) for key in ("apiVersion", "kind"))
         if not version and not name and self._goes_on:
-            self.note(document, Notice("this is no Kubernetes object", level=Level.NOTE))
+            self.note(document, Notice("this is not a Kubernetes object", level=Level.NOTE))
             return
         if not version or not name:
             raise InputError("it needs an apiVersion and a kind")
@@ -140,6 +143,9 @@ class LoadedManifests:
         kind = None if (version, name) in _REPLICATED else kind  # No file scales or edits these.
         if (version, name) == (DOMAIN.api_version, DOMAIN.name):
             self.domains.append(self._identified(document, DOMAIN).convert(DomainObject))
+        elif is_pod_fragment(document.data):
+            fragment = "is left out: with no name and no containers, it is only part of a pod"
+            self.note(document, Notice(fragment, level=Level.NOTE))
         elif kind is NODE:
             if not self._goes_on:
                 self.note(document, Notice("is left out: nodes come from --cluster"))
@@ -169,6 +175,10 @@ class LoadedManifests:
             item = replace(item, status=QuotaStatus())  # The pods that it counts are not here.
             held = "holds back only Volcano Jobs and queued jobs here, and not plain pods"
             self.note(document, Notice(held, kind.name, Level.NOTE))
+        if kind is WORKLOAD:
+            self.note(
+                document, Notice("is left out: a gang is read from its job", kind.name, Level.NOTE)
+            )
         if dialect := _QUEUE_KINDS.get(kind):
             list(dialect.read(item, self.store))
         for notice in (*queue_mistakes(kind, document.data), *notices_on(kind, item)):
@@ -241,6 +251,7 @@ class LoadedManifests:
                 raise InputError(f"its pods pass {MAX_LABELS:,} labels in all; use fewer")
             self._pods, self._labels = self._pods + in_all, labels
             lifetime(PodObject(metadata=pods.template.metadata, spec=spec))
+            idle_after(pods.template.metadata.annotations)
             sets.append(replace(pods, template=replace(pods.template, spec=spec)))
         return replace(outline, sets=tuple(sets))
 
@@ -286,24 +297,20 @@ class LoadedManifests:
 def _as_object(document: Document) -> Document:
     """The object that a document stands for.
 
-    A wrapper stands for the job that it makes, and a bare queues.yaml for its ConfigMap.
+    A wrapper stands for the job that it makes, and a scheduler's bare settings for their ConfigMap.
     """
     data = document.data
     if job := unwrapped(data):
         return document.standing_for(*job)
-    if "kind" in data or not ("partitions" in data or yunikorn.KEY in data):
+    if str(data.get("apiVersion")).startswith("config.kueue.x-k8s.io/"):
+        name, key = CONFIGURATION.only, CONFIGURATION_KEY
+    elif "kind" not in data and ("partitions" in data or yunikorn.KEY in data):
+        name, key = yunikorn.CONFIGS.only, yunikorn.KEY
+    else:
         return document
-    text = data.get(yunikorn.KEY) or json.dumps(data, ensure_ascii=False)
-    meta = {"name": yunikorn.CONFIGS.only}
-    return amended(
-        document,
-        data={
-            "apiVersion": "v1",
-            "kind": "ConfigMap",
-            "metadata": meta,
-            "data": {yunikorn.KEY: text},
-        },
-    )
+    text = data.get(key) or json.dumps(data, ensure_ascii=False)
+    config_map = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}}
+    return amended(document, data=config_map | {"data": {key: text}})
 
 
 def _has_containers(data: object) -> bool:

@@ -1,5 +1,6 @@
 """A document that makes pods, with a stand-in for the controller that would make them."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from datetime import timedelta
@@ -11,7 +12,9 @@ from msgspec.structs import replace
 
 from gangline.data import merged
 from gangline.dialects.core import keys
-from gangline.dialects.core.objects import Json, Object, OwnerReference, PodObject
+from gangline.dialects.core.objects import Json, Object, OwnerReference
+from gangline.dialects.core.pod_objects import PodObject
+from gangline.dialects.fake.pods import annotated_lifetime, lifetime
 from gangline.dialects.framework.job import JobDialect, Outline, PodSet
 from gangline.dialects.jobs.job import JobObject
 from gangline.dialects.schedulers.kueue.labels import QUEUE_NAME
@@ -28,6 +31,8 @@ class FakeOperator:
         """`dialect` is None if no dialect reads the pods' owner, as for a Deployment."""
         self.document, self.owner, self.dialect = document, owner, dialect
         self.is_over = False
+        self.has_failed = False
+        """Whether a pod has run out of time, or has exited with an error."""
         self.live: dict[str, str] = {}
         """The role of each pod that has not ended, by UID."""
         self._data, self._outline = document.data, outline
@@ -37,7 +42,8 @@ class FakeOperator:
         self._succeeded: Counter[str] = Counter()
         self._given_up: Counter[str] = Counter()
         self._ranks: dict[str, int] = {}
-        self._spare_ranks: dict[str, list[int]] = {}
+        self._spare_ranks: dict[str, list[tuple[bool, int]]] = {}
+        """The ranks to give out again. A stopped pod's comes before that of one that succeeded."""
 
     @property
     def is_suspended(self) -> bool:
@@ -63,6 +69,14 @@ class FakeOperator:
             pods = replace(self._outline.sets[0], count=spec.at_once, in_all=spec.in_all)
             self._outline = replace(self._outline, sets=(pods,))
 
+    def lifetime(self, pod: PodObject) -> float:
+        """How long one of the job's pods runs, unless something stops it."""
+        role = self.live[pod.metadata.uid]
+        is_server = any(each.is_server and each.role == role for each in self._outline.sets)
+        if is_server and not annotated_lifetime(pod):
+            return math.inf
+        return lifetime(pod).seconds
+
     def start(self, uid: str) -> None:
         self._running[self.live[uid]] += 1
 
@@ -70,7 +84,7 @@ class FakeOperator:
         role = self.live.pop(uid)
         self._counts[role] -= 1
         if uid in self._ranks:
-            heappush(self._spare_ranks[role], self._ranks.pop(uid))
+            heappush(self._spare_ranks[role], (succeeded, self._ranks.pop(uid)))
         if ran:
             self._running[role] -= 1
         if succeeded:
@@ -131,9 +145,12 @@ class FakeOperator:
             labels = {"job-name": owner.name, "controller-uid": owner.uid}
             labels |= {f"batch.kubernetes.io/{key}": value for key, value in labels.items()}
             meta = replace(meta, labels=meta.labels | labels)
+        if not self.dialect and keys.PROTECTED_REPLICAS in owner.annotations:
+            protected = {keys.PROTECTED_REPLICAS: owner.annotations[keys.PROTECTED_REPLICAS]}
+            meta = replace(meta, annotations=meta.annotations | protected)  # No reader sees owners.
         if not isinstance(self.owner, PodObject):
             spare = self._spare_ranks.setdefault(role, [])
-            rank = self._ranks[meta.uid] = heappop(spare) if spare else self._counts[role]
+            rank = self._ranks[meta.uid] = heappop(spare)[1] if spare else self._counts[role]
             meta = replace(meta, labels=meta.labels | {keys.RANK: str(rank)})
         self._made[role] += 1
         self._counts[role] += 1
@@ -142,10 +159,10 @@ class FakeOperator:
 
     def _references(self) -> Iterator[OwnerReference]:
         owner, kind = self.owner, self._data["kind"]
-        if self.dialect or kind == "Deployment":
+        if self.dialect or kind in ("Deployment", "ReplicaSet", "StatefulSet"):
             yield OwnerReference(
                 api_version=owner.api_version,
-                kind=kind if self.dialect else "ReplicaSet",
+                kind="ReplicaSet" if kind == "Deployment" else kind,
                 name=owner.metadata.name,
                 uid=owner.metadata.uid,
                 controller=True,

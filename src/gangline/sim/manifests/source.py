@@ -1,6 +1,7 @@
 """Manifests in a simulation: their objects go through the same dialects as in `serve`."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable
 
 import msgspec
@@ -11,7 +12,6 @@ from gangline.dialects.core.objects import (
     CLAIM,
     NAMESPACE,
     NODE,
-    POD,
     VOLUME,
     ClaimObject,
     ClaimStatus,
@@ -20,13 +20,13 @@ from gangline.dialects.core.objects import (
     Metadata,
     NodeObject,
     Object,
-    PodObject,
-    PodStatus,
     VolumeObject,
     timestamp,
 )
+from gangline.dialects.core.pod_objects import POD, PodObject, PodStatus
 from gangline.dialects.dra.objects import DEVICE_CLASS, SLICE, SliceObject
 from gangline.dialects.fake import domains
+from gangline.dialects.fake.activity import idle_after
 from gangline.dialects.fake.gpus import FakeGpus, device_classes
 from gangline.dialects.fake.pods import lifetime
 from gangline.dialects.framework.suspend import correction, suspension
@@ -36,10 +36,14 @@ from gangline.dialects.reader.reader import Reader
 from gangline.dialects.schedulers.volcano.job import VolcanoJob
 from gangline.errors import InputError
 from gangline.inputs.documents import Document
+from gangline.model.blockers import Invalid
 from gangline.model.decisions import Admit, Placement, Progress, Stop
 from gangline.model.facts import Fact, Gang, GangKey, Node, Pod
 from gangline.model.policy import Queue
-from gangline.model.reasons import Invalid, TimeUp
+from gangline.model.start_conditions import JobEnding
+from gangline.model.stops import TimeUp
+from gangline.sim.idle import Spells, idle_from
+from gangline.sim.manifests.flows import FlowOrder
 from gangline.sim.manifests.load import LoadedManifests
 from gangline.sim.manifests.operator import FakeOperator
 from gangline.sim.simulation import Outcome, qualified
@@ -52,6 +56,7 @@ class Manifests:
     """One source for all the loaded manifests, which are applied at time 0."""
 
     submitted = 0.0
+    checkpoint = None
 
     def __init__(
         self, loaded: LoadedManifests, nodes: Iterable[Json] = (), *, at_once: bool = False
@@ -62,6 +67,9 @@ class Manifests:
         self._now = 0.0
         self._pods: dict[str, tuple[PodObject, FakeOperator]] = {}
         self._facts: dict[str, Pod] = {}
+        self._members: defaultdict[GangKey, set[str]] = defaultdict(set)
+        self._failing: set[GangKey] = set()
+        """The gangs with no job object in which a pod has failed."""
         self._jobs = {each.owner.metadata.uid: each for each in loaded.operators if each.dialect}
         for namespace in {operator.owner.metadata.namespace for operator in loaded.operators}:
             self._add_namespace(Object(metadata=Metadata(name=namespace)))
@@ -80,6 +88,7 @@ class Manifests:
                 self._add_namespace(item)
             else:
                 self._reader.update(kind, item)
+        self._flows = FlowOrder(loaded.operators)
         for operator in loaded.operators:
             self._make_pods(operator, 0.0, at_once=at_once)
         self._deadlines: dict[FakeOperator, float] = {}
@@ -100,9 +109,18 @@ class Manifests:
         self._unsent = [each for each in self._unsent if not isinstance(each, Node | Queue)]
         return setting
 
+    @property
+    def begin_dates(self) -> list[float]:
+        """The dates before which jobs may not start. Ask before the first `changes`."""
+        begins = (each.begin for each in self._unsent if isinstance(each, Gang))
+        return [each.seconds for each in begins if each and each.is_date]
+
     def changes(self) -> list[Fact]:
         facts, self._unsent = self._unsent + self._take(), []
-        self._facts |= {fact.uid: fact for fact in facts if isinstance(fact, Pod)}
+        for pod in (fact for fact in facts if isinstance(fact, Pod)):
+            self._facts[pod.uid] = pod
+            if pod.gang:
+                self._members[pod.gang].add(pod.uid)
         return facts
 
     def admit(self, admit: Admit, now: float) -> None:
@@ -132,28 +150,37 @@ class Manifests:
         self._put(replace(pod, spec=spec, status=_READY), operator)
         operator.start(pod.metadata.uid)
         self._make_pods(operator, now)
-        return min(lifetime(pod).seconds, spec.active_deadline_seconds or math.inf)
+        return min(operator.lifetime(pod), spec.active_deadline_seconds or math.inf)
+
+    def idle_spells(self, pod: Pod) -> Spells:
+        return idle_from(idle_after(self._pods[pod.uid][0].metadata.annotations))
 
     def end(self, pod: Pod, now: float, outcome: Outcome) -> list[Pod]:
         item, operator = self._pods[pod.uid]
         self._now = now
         succeeded = outcome is Outcome.FINISHED
         is_late = outcome is Outcome.OUT_OF_TIME
+        operator.has_failed |= is_late or bool(succeeded and lifetime(item).exit_code)
         operator.end(pod.uid, ran=item.status is _READY, succeeded=succeeded, for_good=is_late)
         if succeeded:
             self._put(replace(item, status=PodStatus(phase="Succeeded")), operator)
         else:
             self._reader.delete(POD, (pod.namespace, pod.name), pod.uid)
         if operator.is_over:
+            self._tell_ending(operator, pod)
             return []
         self._patch(operator, {})
         # A job that runs out of time stays suspended, but a sweep loses just that pod.
         operator.is_over = is_late and bool(pod.gang and pod.gang.uid != pod.uid)
         if not operator.has_succeeded:
             self._make_pods(operator, now)
+            self._tell_ending(operator, pod)
             return []
+        self._tell_ending(operator, pod)
         operator.is_over = True
         self._deadlines.pop(operator, None)
+        for follower in () if operator.has_failed else self._flows.completed(operator):
+            self._make_pods(follower, now)
         if operator.dialect and not isinstance(operator.owner, JobObject):
             meta = operator.owner.metadata
             self._reader.delete(operator.dialect.kind, (meta.namespace, meta.name), meta.uid)
@@ -205,6 +232,19 @@ class Manifests:
                     self._make_pods(self._jobs[key.uid], self._now)
         return facts
 
+    def _tell_ending(self, operator: FakeOperator, last: Pod) -> None:
+        """If the job has ended with this pod, say how, for the jobs that depend on it."""
+        if not (operator.has_succeeded or (operator.has_failed and not operator.live)):
+            return
+        outcomes, meta = self._reader.dependencies.outcomes, operator.owner.metadata
+        if operator.dialect:
+            ending = JobEnding.FAILED if operator.has_failed else JobEnding.SUCCEEDED
+            outcomes.simulate((meta.namespace, meta.name), ending)
+        elif last.gang and (operator.has_failed or last.gang in self._failing):
+            self._failing.add(last.gang)
+            if not any(uid in self._pods[uid][1].live for uid in self._members[last.gang]):
+                outcomes.simulate(last.gang[:2], JobEnding.FAILED)
+
     def _left_of(self, operator: FakeOperator) -> list[Pod]:
         """The operator's pods that have not ended, as facts."""
         self._unsent = self.changes()
@@ -224,6 +264,8 @@ class Manifests:
                 self._patch(operator, {"status": {"startTime": timestamp(now)}})
 
     def _make_pods(self, operator: FakeOperator, now: float, *, at_once: bool = False) -> None:
+        if self._flows.holds_back(operator) and not at_once:
+            return
         self._now, allowance = now, None
         if isinstance(operator.dialect, VolcanoJob) and not at_once:
             allowance = self._reader.quota_gate.allowance(operator.dialect.key(operator.owner))

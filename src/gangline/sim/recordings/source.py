@@ -2,11 +2,12 @@
 
 import math
 from collections import Counter, deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 
 from gangline.model import replace
 from gangline.model.decisions import Admit, Placement, Stop
 from gangline.model.facts import Admission, Fact, GangGone, GangKey, Pod, PodGone, Stage
+from gangline.sim.idle import Spells
 from gangline.sim.recordings.split import RecordedGang, Task
 from gangline.sim.simulation import Outcome, qualified
 
@@ -33,16 +34,41 @@ class Setting:
         return facts
 
 
+def recorded_jobs(gangs: Sequence[RecordedGang]) -> list["RecordedJob"]:
+    """A source for each gang, linked to those of the jobs that it waited for."""
+    prerequisites = {job: _Prerequisite() for each in gangs for job in each.after}
+    return [RecordedJob(each, prerequisites) for each in gangs]
+
+
+class _Prerequisite:
+    """A job that others wait for: its gangs that have yet to end, and those others."""
+
+    def __init__(self) -> None:
+        self.unfinished: set[RecordedJob] = set()
+        self.followers: list[RecordedJob] = []
+
+
 class RecordedJob:
     """A source that replays one recorded gang.
 
     Each pod comes as long after the gang's submission or start as it did, and runs as long.
     """
 
-    def __init__(self, recorded: RecordedGang) -> None:
+    checkpoint = None
+
+    def __init__(
+        self, recorded: RecordedGang, prerequisites: Mapping[GangKey, _Prerequisite]
+    ) -> None:
         self.submitted = recorded.submitted
         self._recorded, self._gang = recorded, recorded.gang
         self._is_queued = bool(recorded.gang.admission)
+        self._awaited = dict(recorded.after)
+        for job in self._awaited:
+            prerequisites[job].followers.append(self)
+        self._prerequisite = prerequisites.get(recorded.job)
+        if self._prerequisite:
+            self._prerequisite.unfinished.add(self)
+        self._is_submitted = self._is_closed = False
         tasks = [*recorded.tasks, *_unmade(recorded)]
         self._sequels = [task for task in tasks if task.is_sequel]
         self._held_back = [t for t in tasks if not t.is_sequel and self._waits_for_start(t)]
@@ -64,7 +90,7 @@ class RecordedJob:
         return min(self._withdrawn, min((time for time, _ in self._due), default=math.inf))
 
     def changes(self) -> list[Fact]:
-        facts, self._facts = self._facts, []
+        facts, self._facts, self._is_submitted = self._facts, [], True
         return facts
 
     def expire(self, now: float) -> list[str]:
@@ -103,6 +129,11 @@ class RecordedJob:
             self._begin(now)
         lifetime = (pod.tenure.started or now) + pod.tenure.deadline - now
         return max(0, min(task.duration, lifetime))
+
+    def idle_spells(self, pod: Pod) -> Spells:
+        if (bound := self._live[pod.uid][1].bound) is None:
+            return ()
+        return [(start - bound, end - bound) for start, end in self._recorded.idle if end > bound]
 
     def stop(self, stop: Stop, now: float) -> list[Pod]:
         if not (stop.whole and self._is_queued):
@@ -156,7 +187,18 @@ class RecordedJob:
         self.expire(now)
 
     def _declare(self, admission: Admission) -> None:
-        self._facts.append(replace(self._gang, admission=admission if self._is_queued else None))
+        blocker = self._gang.blocker or next(iter(self._awaited.values()), None)
+        self._facts.append(
+            replace(self._gang, admission=admission if self._is_queued else None, blocker=blocker)
+        )
+
+    def _release(self, job: GangKey) -> list[Fact]:
+        """Stop waiting for the job. If the gang is submitted, returns its new declaration."""
+        del self._awaited[job]
+        if self._is_closed:
+            return []
+        self._declare(Admission.WANTED)
+        return [self._facts.pop()] if self._is_submitted else []
 
     def _make(self, pod: Pod, task: Task) -> None:
         if pod.uid in self._made:
@@ -168,7 +210,12 @@ class RecordedJob:
     def _close(self) -> None:
         self._facts += (*map(PodGone, self._done), GangGone(self._gang.key))
         self._done, self._due, self._held_back = [], [], []
-        self._withdrawn = math.inf
+        self._withdrawn, self._is_closed = math.inf, True
+        if (own := self._prerequisite) and self in own.unfinished:
+            own.unfinished.remove(self)
+            # The simulation asks only this source for its changes now, so it passes theirs on.
+            for follower in () if own.unfinished else own.followers:
+                self._facts += follower._release(self._recorded.job)
 
 
 def _unmade(recorded: RecordedGang) -> Iterator[Task]:

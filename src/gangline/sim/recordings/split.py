@@ -1,26 +1,31 @@
 """Takes a recording apart into the jobs that were submitted, and all that went on around them."""
 
 import math
-from collections import Counter
+from bisect import bisect_right
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from gangline.model import replace
+from gangline.model.blockers import DependencyMissing, Inactive, OwnerMissing
 from gangline.model.facts import (
     Admission,
     Fact,
     Gang,
     GangGone,
     GangKey,
+    GpusIdle,
     Pod,
     PodGone,
     Stage,
     undeclared,
 )
-from gangline.model.reasons import Inactive, OwnerMissing
+from gangline.model.start_conditions import IMPOSSIBLE, Begin, Dependency, Held
 from gangline.model.submission import Submission, SubmissionGone
 from gangline.records.history import Step
 from gangline.records.state import Record
+
+_CONDITIONS = Held, Dependency, DependencyMissing, *IMPOSSIBLE
 
 
 @dataclass(slots=True)
@@ -53,9 +58,19 @@ class RecordedGang:
     withdrawn: float = math.inf
     """When the gang was deleted, if it had never started."""
     has_lost_nodes: bool = False
+    idle: list[tuple[float, float]] = field(default_factory=list)
+    """The start and the end of each time that its GPUs were idle."""
+    after: dict[GangKey, Dependency] = field(default_factory=dict)
+    """The recorded jobs that it waited for, each with the reason to give meanwhile."""
+    _waits: list[tuple[float, Dependency | None]] = field(default_factory=list)
+    """When each of its start conditions was met or removed, and the job that it named, if any."""
     _unfinished: dict[str, Task] = field(default_factory=dict)
     _vacant: dict[str, list[Task]] = field(default_factory=dict)
     _successes: Counter[str] = field(default_factory=Counter)
+
+    @property
+    def job(self) -> GangKey:
+        return self.gang.sweep or self.gang.key
 
     def declare(self, gang: Gang, at: float) -> None:
         if gang.admission is Admission.GRANTED and self.started is None:
@@ -63,10 +78,35 @@ class RecordedGang:
         # The last declaration stands for the gang's whole life, unless it says only that it ends.
         old = self.gang
         is_ending = isinstance(gang.blocker, Inactive | OwnerMissing)
+        if not is_ending and isinstance(old.blocker, _CONDITIONS) and gang.blocker != old.blocker:
+            self._waits.append((at, old.blocker if isinstance(old.blocker, Dependency) else None))
+        if not is_ending and old.begin and gang.begin != old.begin:
+            self._waits.append((min(at, _earliest_start(old)), None))
         if old.blocker and not is_ending:
             self.gang = replace(gang, key=old.key, admission=old.admission or gang.admission)
         elif not is_ending and not (gang.admission and gang.minimum < old.minimum):
             self.gang = replace(gang, key=old.key, admission=old.admission, succeeded=old.succeeded)
+
+    def settle_conditions(self, endings: "_Endings") -> None:
+        """Make the gang wait for the jobs that it saw end, and for the time of any other condition.
+
+        A condition that outlasted the gang's start did not delay it, and is dropped.
+        """
+        gang = self.gang
+        if not (self._waits or gang.begin or gang.blocker):
+            return
+        bound = min((t.bound for t in self.tasks if t.bound is not None), default=math.inf)
+        own = [(_earliest_start(gang), None)] if gang.begin else []
+        times = []
+        for at, dependency in (each for each in (*self._waits, *own) if each[0] <= bound):
+            job = dependency and endings.ended_by(gang.key.namespace, dependency.job, at)
+            if dependency and job and job != self.job:
+                self.after[job] = replace(dependency, others=0)
+            else:
+                times.append(at)
+        is_past = bound < math.inf and isinstance(gang.blocker, _CONDITIONS)
+        begin = Begin(max(times)) if times else None
+        self.gang = replace(gang, begin=begin, blocker=None if is_past else gang.blocker)
 
     def see(self, pod: Pod, at: float, *, is_first: bool) -> None:
         """Take in one version of a pod. `is_first` is true in the recording's first step."""
@@ -84,6 +124,12 @@ class RecordedGang:
             self.end(pod.uid, at, succeeded=pod.stage is Stage.SUCCEEDED)
         elif pod.terminating:
             self.end(pod.uid, max(at, pod.tenure.due_out or at))
+
+    def see_idle(self, since: float | None, at: float) -> None:
+        if self.idle and self.idle[-1][1] == math.inf:
+            self.idle[-1] = self.idle[-1][0], at
+        if since is not None:
+            self.idle.append((since, math.inf))
 
     def end(self, uid: str, at: float, *, succeeded: bool = False) -> None:
         if task := self._unfinished.pop(uid, None):
@@ -137,7 +183,36 @@ def take_apart(steps: Iterable[Step]) -> Recording:
         if setting or is_first:
             recording.setting.append((at, setting))
     recording.gangs = [each for each in splitter.gangs if each.tasks or each.gang.admission]
+    endings = _Endings(recording.gangs)
+    for each in recording.gangs:
+        each.settle_conditions(endings)
     return recording
+
+
+def _earliest_start(gang: Gang) -> float:
+    assert gang.begin
+    return gang.begin.seconds + (0 if gang.begin.is_date else math.floor(gang.created))
+
+
+class _Endings:
+    """When each recorded job's last pod ended. All of a sweep's tasks are one job."""
+
+    def __init__(self, gangs: Iterable[RecordedGang]) -> None:
+        """The gangs are in the order of their submission."""
+        self._named: defaultdict[tuple[str, str], list[RecordedGang]] = defaultdict(list)
+        self._ends: dict[GangKey, float] = {}
+        for each in gangs:
+            self._named[each.job[:2]].append(each)
+            ends = [math.inf if task.ended is None else task.ended for task in each.tasks]
+            end = math.inf if each.started is None else max(ends, default=math.inf)
+            self._ends[each.job] = max(end, self._ends.get(each.job, end))
+
+    def ended_by(self, namespace: str, name: str, at: float) -> GangKey | None:
+        """The newest job of this name at that time, if it had run and ended by then."""
+        named = self._named.get((namespace, name), [])
+        earlier = bisect_right(named, at, key=lambda each: each.submitted)
+        job = named[earlier - 1].job if earlier else None
+        return job if job and self._ends[job] <= at else None
 
 
 class _Splitter:
@@ -165,6 +240,9 @@ class _Splitter:
                 self._gone.add(key)
                 if (last := self._latest.get(key)) and last.started is None:
                     last.withdrawn = min(last.withdrawn, at)
+            case GpusIdle(key, since):
+                if key in self._latest:
+                    self._latest[key].see_idle(since, at)
             case Submission() | SubmissionGone():
                 pass
             case _:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from gangline.dialects.core.parsing import parse_size
 from gangline.dialects.core.store import Store
 from gangline.dialects.framework.convention import Convention, JobMetadata
+from gangline.dialects.framework.job import KAI_QUEUE
 from gangline.dialects.framework.terms import in_queue
 from gangline.dialects.framework.topology import for_roles, located
 from gangline.dialects.schedulers.kai.group import KaiGroup
@@ -15,7 +16,7 @@ from gangline.model.facts import Gang, Locality
 from gangline.model.policy import Queue
 
 _PREFIX = "kai.scheduler/"
-_QUEUE, _SEGMENT = _PREFIX + "queue", _PREFIX + "segment-"
+_SEGMENT = _PREFIX + "segment-"
 
 # KAI installs this queue, so its users' jobs expect it to exist.
 _DEFAULT_QUEUE = "default-queue"
@@ -35,7 +36,7 @@ class KaiLabels(Convention):
         if not _applies(metadata):
             return gang
         labels = metadata.labels
-        queue = labels.get(_QUEUE) or labels.get("runai/queue") or labels.get("project")
+        queue = labels.get(KAI_QUEUE) or labels.get("runai/queue") or labels.get("project")
         gang = in_queue(gang, queue or _DEFAULT_QUEUE)
         if gang.key.kind == KaiGroup.name:
             return gang
@@ -64,4 +65,4 @@ def _localities(metadata: JobMetadata, store: Store) -> Iterator[Locality]:
 
 
 def _applies(metadata: JobMetadata) -> bool:
-    return metadata.scheduler == SCHEDULER or _QUEUE in metadata.labels
+    return metadata.scheduler == SCHEDULER or KAI_QUEUE in metadata.labels

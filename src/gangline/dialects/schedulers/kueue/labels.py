@@ -4,13 +4,14 @@ from collections.abc import Collection
 
 from msgspec.structs import replace
 
-from gangline.dialects.core.objects import Kind, Metadata, Object
+from gangline.dialects.core.objects import Kind, Metadata, Object, OwnerReference
 from gangline.dialects.core.parsing import parse_size
 from gangline.dialects.core.store import Store
 from gangline.dialects.framework.convention import Convention, JobMetadata
 from gangline.dialects.framework.group import Dialect, Member, current, eldest
 from gangline.dialects.framework.terms import parse_time_limit, seconds_used
 from gangline.dialects.framework.topology import located
+from gangline.dialects.schedulers.kueue.configuration import CONFIGURATION
 from gangline.dialects.schedulers.kueue.objects import (
     CONTROLLER,
     LOCAL_QUEUE,
@@ -23,16 +24,16 @@ from gangline.dialects.schedulers.kueue.queues import state_of
 from gangline.dialects.schedulers.kueue.status import submitter
 from gangline.dialects.schedulers.kueue.topology import TOPOLOGY, localities
 from gangline.errors import InputError
+from gangline.model.blockers import OwnerMissing, QueueClosed, QueueMissing
 from gangline.model.facts import Gang, GangKey, Late, Role, Terms
 from gangline.model.policy import State
-from gangline.model.reasons import OwnerMissing, QueueClosed, QueueMissing
 
 QUEUE_NAME = PREFIX + "queue-name"
 PRIORITY_CLASS = PREFIX + "priority-class"
 PARENT_WORKLOAD = PREFIX + "parent-workload"
 DEFAULT_LOCAL_QUEUE = "default"
 
-_SECONDS = PREFIX + "max-exec-time-seconds"
+MOST_SECONDS = PREFIX + "max-exec-time-seconds"
 GROUP, SIZE = PREFIX + "pod-group-name", PREFIX + "pod-group-total-count"
 FAST = PREFIX + "pod-group-fast-admission"
 
@@ -51,23 +52,28 @@ def parent_names(child: Metadata, kind: Kind) -> list[str]:
     return [workload, hashed] if workload.startswith(prefix) else [workload]
 
 
+def stateful_set_of(pod: Metadata) -> OwnerReference | None:
+    """The StatefulSet whose pods are one group with this one."""
+    owner = pod.controller
+    is_of_set = owner and owner.type == ("apps", "StatefulSet") and FAST in pod.annotations
+    return owner if is_of_set else None
+
+
 class KueueLabels(Convention):
     """Reads a job's LocalQueue, time limit, priority and topology from Kueue's keys."""
 
-    kinds = (LOCAL_QUEUE, PRIORITY, TOPOLOGY)
+    kinds = (LOCAL_QUEUE, PRIORITY, TOPOLOGY, CONFIGURATION)
     approximated = {
         PREFIX + "podset-group-name": "each set of pods gets its own flavor",
         PREFIX + "elastic-job": "pods that are added wait unbound, behind other jobs",
-        PREFIX + "prebuilt-workload-name": "Workloads are not read",
-        f"provreq.{PREFIX}maxRunDurationSeconds": "no ProvisioningRequest is made",
     }
 
     def amend(self, gang: Gang, metadata: JobMetadata, store: Store) -> Gang:
         gang = located(gang, localities(metadata, store))
         if not (name := metadata.labels.get(QUEUE_NAME)) or CONTROLLER in store.other_schedulers:
             return gang
-        terms = _in_queue(gang.terms, metadata.namespace, name, store)
-        if seconds := metadata.labels.get(_SECONDS):
+        terms = in_local_queue(gang.terms, metadata.namespace, name, store)
+        if seconds := metadata.labels.get(MOST_SECONDS):
             left = max(1, parse_time_limit(seconds) - seconds_used(metadata.annotations))
             terms = replace(terms, time_limit=min(left, terms.time_limit or left))
         if not (class_name := metadata.labels.get(PRIORITY_CLASS)):
@@ -86,6 +92,8 @@ class KueueGroup(Dialect[Object]):
 
     def join(self, pod: Metadata) -> tuple[GangKey, str] | None:
         group = pod.labels.get(GROUP) or pod.annotations.get(GROUP)
+        if group and (owner := stateful_set_of(pod)):
+            group = owner.name  # Kueue names such a group for its Workload.
         return (GangKey(pod.namespace, group, self.name), "") if group else None
 
     def declare(self, gang: Gang, owner: Object, members: Collection[Member], store: Store) -> Gang:
@@ -105,7 +113,7 @@ class KueueGroup(Dialect[Object]):
         return replace(gang, minimum=size, roles=(Role("", size, like_first),))
 
 
-def _in_queue(terms: Terms, namespace: str, name: str, store: Store) -> Terms:
+def in_local_queue(terms: Terms, namespace: str, name: str, store: Store) -> Terms:
     local = store.get(LOCAL_QUEUE, (namespace, name), LocalQueueObject)
     if not local or not local.spec.cluster_queue:
         return replace(terms, queue=name, refusal=QueueMissing(name, LOCAL_QUEUE.name))

@@ -1,19 +1,22 @@
 """Kueue's objects. Both served versions are read alike."""
 
+import dataclasses
 from typing import TypeAlias
 
 from msgspec import field
 
 from gangline.dialects.core.limits import Few
 from gangline.dialects.core.objects import (
+    Conditions,
     Fields,
     Kind,
     LabelSelector,
+    Named,
     Object,
     TaintSpec,
-    TolerationSpec,
 )
 from gangline.dialects.framework.queue import WithStatus
+from gangline.dialects.pods.marks import Toleration
 
 PREFIX = "kueue.x-k8s.io/"
 CONTROLLER = "kueue"
@@ -72,10 +75,17 @@ class Fungibility(Fields):
     when_can_preempt: str = ""
 
 
+class CheckRule(Fields):
+    """One of the `admissionChecks` of a strategy. With no flavors, it is for all."""
+
+    name: str
+    on_flavors: Few[str] = ()
+
+
 class Checks(Fields):
     """A ClusterQueue's `spec.admissionChecksStrategy`."""
 
-    admission_checks: tuple[Fields, ...] = ()
+    admission_checks: Few[CheckRule] = ()
 
 
 class QuotaSpec(Fields):
@@ -95,13 +105,18 @@ class ClusterQueueSpec(QuotaSpec):
     preemption: Preemption = field(default_factory=Preemption)
     flavor_fungibility: Fungibility = field(default_factory=Fungibility)
     stop_policy: str = "None"
-    admission_checks: tuple[str, ...] = ()
+    admission_checks: Few[str] = ()
     admission_checks_strategy: Checks = field(default_factory=Checks)
     concurrent_admission_policy: Fields | None = None
 
     @property
     def parent(self) -> str:
         return self.cohort_name or self.cohort
+
+    @property
+    def checks(self) -> tuple[CheckRule, ...]:
+        for_all = (CheckRule(name=name) for name in self.admission_checks)
+        return *for_all, *self.admission_checks_strategy.admission_checks
 
 
 class ClusterQueueObject(WithStatus):
@@ -142,7 +157,8 @@ class FlavorSpec(Fields):
 
     node_labels: dict[str, str] = {}
     node_taints: Few[TaintSpec] = ()
-    tolerations: Few[TolerationSpec] = ()
+    tolerations: Few[Toleration] = ()
+    topology_name: str = ""
 
 
 class FlavorObject(Object):
@@ -157,15 +173,32 @@ class PriorityObject(Object):
     value: int
 
 
-def _kind(
+class CheckSpec(Fields):
+    """An AdmissionCheck's `spec`."""
+
+    controller_name: str = ""
+    parameters: Named | None = None
+
+
+class CheckObject(Object):
+    """An AdmissionCheck."""
+
+    spec: CheckSpec = field(default_factory=CheckSpec)
+    status: Conditions = field(default_factory=Conditions)
+
+
+def kueue_kind(
     name: str, plural: str, fields: type[Object], *also: str, namespaced: bool = False
 ) -> Kind:
     version = f"{PREFIX}v1beta2"
     return Kind(version, name, plural, fields, namespaced, optional=True, also=("v1beta1", *also))
 
 
-CLUSTER_QUEUE = _kind("ClusterQueue", "clusterqueues", ClusterQueueObject)
-LOCAL_QUEUE = _kind("LocalQueue", "localqueues", LocalQueueObject, namespaced=True)
-COHORT = _kind("Cohort", "cohorts", CohortObject, "v1alpha1")
-FLAVOR = _kind("ResourceFlavor", "resourceflavors", FlavorObject)
-PRIORITY = _kind("WorkloadPriorityClass", "workloadpriorityclasses", PriorityObject)
+CLUSTER_QUEUE = kueue_kind("ClusterQueue", "clusterqueues", ClusterQueueObject)
+LOCAL_QUEUE = kueue_kind("LocalQueue", "localqueues", LocalQueueObject, namespaced=True)
+COHORT = kueue_kind("Cohort", "cohorts", CohortObject, "v1alpha1")
+FLAVOR = kueue_kind("ResourceFlavor", "resourceflavors", FlavorObject)
+PRIORITY = kueue_kind("WorkloadPriorityClass", "workloadpriorityclasses", PriorityObject)
+CHECK = dataclasses.replace(
+    kueue_kind("AdmissionCheck", "admissionchecks", CheckObject), is_extra=True
+)

@@ -9,20 +9,25 @@ from msgspec.structs import replace
 
 from gangline.dialects.core.constraints import label_selector, node_rules
 from gangline.dialects.core.nodes import read_taint
-from gangline.dialects.core.objects import Json, Metadata, Object, PodSpec
+from gangline.dialects.core.objects import Json, Metadata, Object
 from gangline.dialects.core.parsing import one_of
+from gangline.dialects.core.pod_objects import PodSpec
 from gangline.dialects.core.store import Store
-from gangline.dialects.framework.notice import Notice, approximated
+from gangline.dialects.framework.notice import Level, Notice, approximated
 from gangline.dialects.framework.queue import QueueDialect, read_amounts
 from gangline.dialects.gpus.models import names_slices
 from gangline.dialects.schedulers.kueue import status as shown
+from gangline.dialects.schedulers.kueue.configuration import Configuration, read_configuration
 from gangline.dialects.schedulers.kueue.objects import (
+    CHECK,
     CLUSTER_QUEUE,
     COHORT,
     CONTROLLER,
     FLAVOR,
     LOCAL_QUEUE,
+    CheckObject,
     ClusterQueueObject,
+    ClusterQueueSpec,
     CohortObject,
     CohortSpec,
     FlavorObject,
@@ -32,7 +37,7 @@ from gangline.dialects.schedulers.kueue.objects import (
 )
 from gangline.errors import InputError
 from gangline.model.decisions import QueueStatus
-from gangline.model.flavors import Flavor, FlavorGroup, Menu
+from gangline.model.flavors import Flavor, FlavorGroup
 from gangline.model.policy import Breakage, Ground, Order, Queue, Reach, State
 from gangline.model.quantity import parse_milli
 from gangline.model.quota import Charge, flavor_meter
@@ -52,15 +57,12 @@ class ClusterQueues(QueueDialect[ClusterQueueObject]):
     def read(self, item: ClusterQueueObject, store: Store) -> Iterator[Queue]:
         spec = item.spec
         queue = _with_quota(item.metadata.name, item.metadata, spec)
-        if spec.admission_checks or spec.admission_checks_strategy.admission_checks:
-            problem = "it needs admission checks, which Gangline does not run"
-            raise InputError(problem, value="admissionChecks")
         if not spec.parent and (queue.borrowing_limit or queue.lending_limit):
             raise InputError("it limits borrowing or lending, and so needs a cohort")
         top = _cohort(_ancestry(spec.parent, store)[-1]) if spec.parent else queue.name
-        grounds, reach = _rights(spec.preemption, top)
-        names = [flavor.name for group in spec.resource_groups for flavor in group.flavors]
-        missing = [name for name in names if not store.get(FLAVOR, ("", name), FlavorObject)]
+        settings = read_configuration(store)
+        grounds, reach = _rights(spec.preemption, top, settings)
+        breakage, problem = next(_missing(spec, store), (Breakage.INVALID, ""))
         yield replace(
             queue,
             parent=_cohort(spec.parent),
@@ -70,9 +72,10 @@ class ClusterQueues(QueueDialect[ClusterQueueObject]):
             state=state_of(spec.stop_policy),
             grounds=grounds,
             reach=reach,
-            menu=_menu(spec, store),
-            problem=f"its {FLAVOR.name} {missing[0]} does not exist" if missing else "",
-            breakage=Breakage.FLAVOR_MISSING if missing else Breakage.INVALID,
+            menu=settings.menu(_flavor_groups(spec, store)),
+            yields_share=settings.evicts_for_share,
+            problem=problem,
+            breakage=breakage,
         )
 
     def status(self, item: ClusterQueueObject, status: QueueStatus, now: float) -> Json:
@@ -89,6 +92,9 @@ class ClusterQueues(QueueDialect[ClusterQueueObject]):
             )
         if spec.flavor_fungibility.when_can_preempt in ("Preempt", "MayStopSearch"):
             yield approximated("whenCanPreempt", "every flavor is tried before any job is evicted")
+        if spec.checks:
+            passes = "has admission checks, which `serve` waits for and a simulation passes at once"
+            yield Notice(passes, "admissionChecks", Level.NOTE)
         if spec.concurrent_admission_policy:
             yield approximated("concurrentAdmissionPolicy", "a running job keeps its flavor")
 
@@ -130,6 +136,9 @@ class Cohorts(QueueDialect[CohortObject]):
 
     def queue_name(self, item: Object) -> str:
         return _cohort(item.metadata.name)
+
+    def status(self, item: CohortObject, status: QueueStatus, now: float) -> Json:
+        return shown.fair_sharing(item.spec, status)
 
     def notices(self, item: CohortObject) -> Iterator[Notice]:
         return _weight_notices(item.spec)
@@ -211,7 +220,9 @@ def _with_quota(name: str, meta: Metadata, spec: QuotaSpec, *, lends_own: bool =
     )
 
 
-def _rights(preemption: Preemption, top: str) -> tuple[frozenset[Ground], Reach]:
+def _rights(
+    preemption: Preemption, top: str, settings: Configuration
+) -> tuple[frozenset[Ground], Reach]:
     """On which grounds a ClusterQueue's jobs may evict, and whom. `top` is the root of its tree."""
     own = one_of(_PREEMPTS_OWN, preemption.within_cluster_queue)
     margin = one_of(_RECLAIM_MARGINS, preemption.reclaim_within_cohort)
@@ -223,20 +234,32 @@ def _rights(preemption: Preemption, top: str) -> tuple[frozenset[Ground], Reach]
     allowed = {
         Ground.RESERVATION: True,  # A reservation's guests agreed to be evicted.
         Ground.GUARANTEE: bool(margin),
+        Ground.FAIR_SHARE: bool(margin) and settings.evicts_for_share,
         Ground.PRIORITY: own or highest > -math.inf,
     }
     return frozenset(filter(allowed.get, allowed)), Reach(top, own, highest, margin)
 
 
-def _menu(spec: QuotaSpec, store: Store) -> Menu:
-    return Menu(
-        tuple(
-            FlavorGroup(
-                frozenset(group.covered_resources),
-                tuple(_flavor(each.name, store) for each in group.flavors),
-            )
-            for group in spec.resource_groups
+def _missing(spec: ClusterQueueSpec, store: Store) -> Iterator[tuple[Breakage, str]]:
+    """What the queue names and cannot use. A simulation runs no checks, and so needs none."""
+    for name in (flavor.name for group in spec.resource_groups for flavor in group.flavors):
+        if not store.get(FLAVOR, ("", name), FlavorObject):
+            yield Breakage.FLAVOR_MISSING, f"its {FLAVOR.name} {name} does not exist"
+    for name in (rule.name for rule in spec.checks if store.has_workloads):
+        if not (check := store.get(CHECK, ("", name), CheckObject)):
+            yield Breakage.CHECK_MISSING, f"its {CHECK.name} {name} does not exist"
+        elif not check.status.is_("Active"):
+            problem = f"its {CHECK.name} {name} is not active"
+            yield Breakage.CHECK_INACTIVE, f"{problem}; see to {check.spec.controller_name}"
+
+
+def _flavor_groups(spec: QuotaSpec, store: Store) -> tuple[FlavorGroup, ...]:
+    return tuple(
+        FlavorGroup(
+            frozenset(group.covered_resources),
+            tuple(_flavor(each.name, store) for each in group.flavors),
         )
+        for group in spec.resource_groups
     )
 
 
@@ -244,7 +267,7 @@ def _flavor(name: str, store: Store) -> Flavor:
     if not (item := store.get(FLAVOR, ("", name), FlavorObject)):
         return Flavor(name)
     taints = map(read_taint, item.spec.node_taints)
-    # The pod's own spec gains no toleration, so Kubernetes would take it off a NoExecute node.
+    # Not every kind of pod gains the toleration, and Kubernetes takes others off a NoExecute node.
     tolerations = (
         replace(each, effect=Effect.NO_SCHEDULE)
         for each in node_rules(PodSpec(tolerations=item.spec.tolerations)).tolerations

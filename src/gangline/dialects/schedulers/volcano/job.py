@@ -12,11 +12,19 @@ from gangline.dialects.framework.job import JobDialect, Outcome, Outline, PodSet
 from gangline.dialects.framework.notice import Notice, approximated
 from gangline.dialects.framework.terms import unless_default
 from gangline.dialects.framework.topology import for_roles
-from gangline.dialects.schedulers.volcano.group import TASK
 from gangline.dialects.schedulers.volcano.lifecycle import ENDED, ENDING
 from gangline.dialects.schedulers.volcano.plugins import Plugins
 from gangline.dialects.schedulers.volcano.pods import task_labels
-from gangline.dialects.schedulers.volcano.spec import CONTROLLER, JOB, JobObject, Task, validate
+from gangline.dialects.schedulers.volcano.queue import check_not_root
+from gangline.dialects.schedulers.volcano.spec import (
+    CONTROLLER,
+    JOB,
+    JobObject,
+    Task,
+    task_named_by,
+    validate,
+)
+from gangline.model.facts import Bundle
 
 
 class VolcanoJob(JobDialect[JobObject]):
@@ -33,6 +41,7 @@ class VolcanoJob(JobDialect[JobObject]):
         validate(job)
         Plugins(job)
         spec = job.spec
+        check_not_root(spec.queue, store)
         # Volcano ignores the tasks' minimums when the job's own is below their sum.
         counts_tasks = spec.min_available >= spec.task_minimums
         localities = list(in_network(spec.network_topology, store))
@@ -48,12 +57,17 @@ class VolcanoJob(JobDialect[JobObject]):
             spec.priority_class_name,
             deciding,
             localities=tuple(localities),
+            bundles=tuple(
+                Bundle(task.name, parts.partition_size, by_rank=True)
+                for task in spec.tasks
+                if (parts := task.partition_policy) and parts.partition_size > 1
+            ),
             ends_with_any=bool(deciding),
             enough_successes=spec.min_success or 0,
         )
 
     def role(self, pod: Metadata) -> str:
-        return pod.annotations.get(TASK) or pod.labels.get(TASK, "")
+        return task_named_by(pod)
 
     def is_suspended(self, job: JobObject) -> bool:
         return keys.SUSPENDED in job.metadata.annotations and job.phase not in ENDED
@@ -91,8 +105,9 @@ class VolcanoJob(JobDialect[JobObject]):
         for task in spec.tasks:
             if task.topology_policy not in ("", "none"):
                 yield approximated("topologyPolicy", "NUMA is left to the kubelet")
-            if task.partition_policy and task.minimum < task.replicas:
-                yield approximated("partitionPolicy", "pods past the minimum are placed one by one")
+        for plugin, flag in Plugins(owner).unread.items():
+            message = f"gives its {plugin} plugin the unknown flag {flag[:64]!r}"
+            yield Notice(f"{message}, so that and all later flags are ignored", flag)
 
 
 def _pod_set(job: JobObject, task: Task, minimum: int) -> PodSet:

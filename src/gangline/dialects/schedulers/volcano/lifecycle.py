@@ -6,11 +6,12 @@ changes the phase is safe to take only once the status has been written.
 
 import math
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from gangline.dialects.core import keys
-from gangline.dialects.core.objects import Json, PodObject, parse_timestamp, timestamp
+from gangline.dialects.core.objects import Json, parse_timestamp, timestamp
+from gangline.dialects.core.pod_objects import PodObject
 from gangline.dialects.pods.pod import stage_of
 from gangline.dialects.schedulers.volcano.plugins import Plugins
 from gangline.dialects.schedulers.volcano.pods import pod_name
@@ -28,8 +29,7 @@ from gangline.model.facts import Stage
 ENDING = {"Aborting": "Aborted", "Terminating": "Terminated", "Completing": "Completed"}
 ENDED = frozenset({"Aborted", "Terminated", "Completed", "Failed"})
 
-# TorchX 0.7 cannot read the phase Completing, so a job goes straight past it.
-_ENDS = {"AbortJob": "Aborting", "TerminateJob": "Terminating", "CompleteJob": "Completed"}
+_ENDS = {"AbortJob": "Aborting", "TerminateJob": "Terminating", "CompleteJob": "Completing"}
 _PARTS = {
     "RestartTask": "task-spec",
     "RestartPartition": "partition-id",
@@ -46,6 +46,10 @@ class Step:
     create: list[tuple[Task, int]] = field(default_factory=list)
     """The pods to create, each as its task and index."""
     delete: list[PodObject] = field(default_factory=list)
+    action: Action | None = None
+    """The action of a policy or a Command that this step takes."""
+    is_live: bool = False
+    """Whether the job is to have its pods, and so needs its PodGroup and its plugins' objects."""
     alarm: float = math.inf
     """When to take another step, even if nothing changes."""
     has_expired: bool = False
@@ -70,6 +74,8 @@ class News:
 def next_step(job: JobObject, pods: Collection[PodObject], news: News, now: float) -> Step:
     turn = _Turn(job, pods, now)
     turn.take(news)
+    leaving = {pod.metadata.uid for pod in turn.step.delete}
+    turn.step.status = _with_counts(job, turn.step.status, pods, leaving)
     return turn.step
 
 
@@ -89,7 +95,7 @@ class _Turn:
         self._job, self._pods, self._now = job, pods, now
         self._live = [pod for pod in pods if stage_of(pod) < Stage.SUCCEEDED]
         self._counts = Counter(_state(pod) for pod in pods)
-        self.step = Step(_with_counts(job, pods))
+        self.step = Step({**job.status})
 
     def take(self, news: News) -> None:
         job, phase = self._job, self._job.phase
@@ -138,6 +144,7 @@ class _Turn:
             self._enter(outcome)
             self._delete(self._live)
             return
+        self.step.is_live = True
         is_running |= started >= max(1, spec.min_available)
         self._enter("Running" if is_running else "Pending", trouble and "FailedCreate", trouble)
         self._delete(
@@ -186,12 +193,15 @@ class _Turn:
                 yield task.name
 
     def _act(self, action: Action) -> None:
-        status = self.step.status
+        status, self.step.action = self.step.status, action
         retries = self._job.count("retryCount") + 1
         if action.name not in _PARTS:
             status["version"] = self._job.count("version") + 1
         if action.name in _ENDS:
-            self._enter(_ENDS[action.name], action.name, action.message)
+            phase = _ENDS[action.name]
+            if phase == "Completing" and not self._live:
+                phase = ENDING[phase]
+            self._enter(phase, action.name, action.message)
             self._delete(self._live)
             return
         status["retryCount"] = retries
@@ -232,7 +242,8 @@ class _Turn:
         resume = next((each for each in news.commands if each.name == "ResumeJob"), None)
         if resume and ENDING.get(phase, phase) == "Aborted":
             self._act(resume)
-        elif phase in ENDING and not self._live:
+        # TorchX 0.7 cannot read the phase Completing, so that lasts for only one write.
+        elif phase == "Completing" or (phase in ENDING and not self._live):
             self._enter(ENDING[phase], job.state.get("reason", ""), job.state.get("message", ""))
         elif phase in ENDED - {"Aborted"} and job.spec.ttl_seconds_after_finished is not None:
             ended = (
@@ -264,19 +275,23 @@ def _state(pod: PodObject) -> str:
     return "Terminating" if pod.metadata.deletion_timestamp else pod.status.phase
 
 
-def _with_counts(job: JobObject, pods: Collection[PodObject]) -> Json:
-    """The job's status with fresh counts of its pods.
+def _with_counts(
+    job: JobObject, status: Json, pods: Collection[PodObject], leaving: Container[str]
+) -> Json:
+    """The status with fresh counts of the pods. `leaving` has the UIDs of those to be deleted.
 
     Clients take the first phase of a task for its state, so a count of 0 is left out.
     """
     by_task: dict[str, Counter[str]] = {}
+    totals: Counter[str] = Counter()
     for pod in pods:
-        if not pod.metadata.deletion_timestamp:
-            by_task.setdefault(task_of(pod), Counter())[pod.status.phase] += 1
-    totals = Counter(_state(pod).lower() for pod in pods)
+        state = "Terminating" if pod.metadata.uid in leaving else _state(pod)
+        totals[state.lower()] += 1
+        if state != "Terminating":
+            by_task.setdefault(task_of(pod), Counter())[state] += 1
     names = ("pending", "running", "succeeded", "failed", "terminating", "unknown")
     counts: Json = {name: totals[name] for name in names}
     counts["minAvailable"] = max(0, job.spec.min_available)
     counts["taskStatusCount"] = {task: {"phase": dict(phases)} for task, phases in by_task.items()}
-    kept = {name: value for name, value in job.status.items() if name not in counts}
+    kept = {name: value for name, value in status.items() if name not in counts}
     return kept | {name: value for name, value in counts.items() if value}

@@ -8,7 +8,7 @@ from typing import ClassVar, TypeAlias
 
 from gangline.dialects.core.objects import Json
 from gangline.dialects.schedulers.volcano.pods import bare_pod, job_labels, mount, owned, pod_name
-from gangline.dialects.schedulers.volcano.spec import JobObject, Task
+from gangline.dialects.schedulers.volcano.spec import TASK, JobObject, Task
 from gangline.errors import InputError
 
 KeyMaker: TypeAlias = Callable[[], tuple[str, str]]
@@ -23,7 +23,7 @@ class _Plugin:
 
     def __init__(self, job: JobObject, name: str) -> None:
         self.job, self.name = job, job.metadata.name
-        self.flags = _flags(name, job.spec.plugins.get(name) or (), self.defaults)
+        self.flags, self.unread = _flags(name, job.spec.plugins.get(name) or (), self.defaults)
 
     def amend(self, spec: Json, task: Task, index: int) -> None:
         """Change a pod's spec."""
@@ -70,13 +70,7 @@ class _Svc(_Plugin):
         spec.setdefault("hostname", pod_name(self.job, task, index))
         spec.setdefault("subdomain", self.name)
         source = f"{self.name}-svc"
-        mount(
-            spec,
-            "volcano-svc",
-            {"configMap": {"name": source}},
-            _all(spec),
-            mountPath="/etc/volcano",
-        )
+        mount(spec, source, {"configMap": {"name": source}}, _all(spec), mountPath="/etc/volcano")
         names = [name for name in self._data if name.startswith("VC_")]
         if not self.is_on("inject-hosts-env"):
             return
@@ -127,7 +121,8 @@ class _Ssh(_Plugin):
             # The files are root's, so any other user needs the right to read them.
             "defaultMode": 0o600 if path == self.defaults["ssh-key-file-path"] else 0o644,
         }
-        mount(spec, "volcano-ssh", {"secret": secret}, _all(spec), mountPath=path, subPath=".ssh")
+        volume = f"{self.name}-ssh".replace(".", "-")  # Unlike a job's, its name may have no dot.
+        mount(spec, volume, {"secret": secret}, _all(spec), mountPath=path, subPath=".ssh")
 
     def objects(self, make_keys: KeyMaker) -> Iterator[Json]:
         given = self.flags["ssh-private-key"], self.flags["ssh-public-key"]
@@ -247,7 +242,7 @@ class _Ray(_Plugin):
                 container["command"] = ["sh", "-c", " ".join(["ray start --block", *options])]
 
     def objects(self, make_keys: KeyMaker) -> Iterator[Json]:
-        selector = job_labels(self.job) | {"volcano.sh/task-spec": self.flags["head"]}
+        selector = job_labels(self.job) | {TASK: self.flags["head"]}
         ports = [
             {"name": name, "port": int(self.flags[flag])} for name, flag in self._PORTS.items()
         ]
@@ -287,6 +282,11 @@ class Plugins:
     def names(self) -> list[str]:
         return list(self._plugins)
 
+    @property
+    def unread(self) -> dict[str, str]:
+        """For each plugin that was given a flag that it does not have, the first such flag."""
+        return {name: each.unread for name, each in self._plugins.items() if each.unread}
+
     def pod(self, task: Task, index: int) -> Json:
         pod = bare_pod(self._job, task, index)
         for plugin in self._plugins.values():
@@ -297,20 +297,25 @@ class Plugins:
         return [each for plugin in self._plugins.values() for each in plugin.objects(make_keys)]
 
 
-def _flags(plugin: str, arguments: tuple[str, ...], defaults: dict[str, str]) -> dict[str, str]:
-    """A plugin's flags, as Go reads them: `--name=value`, `--name value`, or `--name` alone."""
+def _flags(
+    plugin: str, arguments: tuple[str, ...], defaults: dict[str, str]
+) -> tuple[dict[str, str], str]:
+    """A plugin's flags, as Go reads them: `--name=value`, `--name value`, or `--name` alone.
+
+    Go stops at an unknown flag, and Volcano goes on with those before it. That flag is returned.
+    """
     flags, words = dict(defaults), iter(arguments)
     for word in filter(None, words):
         name, equals, value = word.lstrip("-").partition("=")
         if name not in defaults:
-            raise InputError(f"its {plugin} plugin has no flag {word!r}", value=word)
+            return flags, word
         is_switch = defaults[name] in ("true", "false")
         if not equals:
             value = "true" if is_switch else next(words, "")
         flags[name] = value
         if defaults[name].isdecimal() and not re.fullmatch("[0-9]{1,9}", flags[name]):
             raise InputError(f"the flag {name} of its {plugin} plugin needs a number", value=word)
-    return flags
+    return flags, ""
 
 
 def _all(spec: Json) -> list[Json]:

@@ -1,11 +1,11 @@
 """The pods of a Volcano Job, and the objects that they need."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from gangline.data import without_nulls
 from gangline.dialects.core.objects import Json, Kind, Object
-from gangline.dialects.schedulers.volcano.group import GROUP, TASK
-from gangline.dialects.schedulers.volcano.spec import JOB, PREFIX, JobObject, Task, Volume
+from gangline.dialects.schedulers.volcano.group import GROUP
+from gangline.dialects.schedulers.volcano.spec import JOB, PREFIX, TASK, JobObject, Task, Volume
 
 VERSION, INDEX = PREFIX + "job-version", PREFIX + "task-index"
 
@@ -60,7 +60,7 @@ def bare_pod(job: JobObject, task: Task, index: int) -> Json:
         VERSION: str(job.count("version")),
         PREFIX + "job-retry-count": str(job.count("retryCount")),
         PREFIX + "template-uid": f"{job.metadata.name}-{task.name}",
-        GROUP: _group_name(job),
+        GROUP: group_name(job),
     }
     if task.partition_policy:
         labels[PREFIX + "partition-id"] = str(index // task.partition_policy.partition_size)
@@ -76,17 +76,6 @@ def mount(spec: Json, name: str, source: Json, containers: list[Json], **where: 
         container.setdefault("volumeMounts", []).append({"name": name, **where})
 
 
-def pod_group(job: JobObject) -> Json:
-    """The job's PodGroup, made only for those who look at it. The gang is read from the job."""
-    spec = {
-        "minMember": job.spec.min_available,
-        "minTaskMember": {task.name: task.minimum for task in job.spec.tasks},
-        "queue": job.spec.queue or "default",
-        "priorityClassName": job.spec.priority_class_name,
-    }
-    return owned(job, "scheduling.volcano.sh/v1beta1", "PodGroup", _group_name(job), spec=spec)
-
-
 def claims(job: JobObject) -> Iterator[Json]:
     for number, volume in enumerate(job.spec.volumes):
         if volume.volume_claim and not volume.volume_claim_name:
@@ -94,7 +83,28 @@ def claims(job: JobObject) -> Iterator[Json]:
             yield owned(job, "v1", "PersistentVolumeClaim", name, spec=volume.volume_claim)
 
 
-def _group_name(job: JobObject) -> str:
+def unstored(job: JobObject, plugins: Iterable[str]) -> list[Json]:
+    """A JSON patch that stores the names of the job's claims, and those that no webhook gave it.
+
+    Without them, Volcano would take the job back with new claims, and pods that never start.
+    Minimums are left out, so that they still follow an edit of the replicas.
+    """
+    spec = job.spec
+    fields: Json = {
+        f"volumes/{number}/volumeClaimName": _claim_name(job, number, volume)
+        for number, volume in enumerate(spec.volumes)
+        if not volume.volume_claim_name
+    }
+    for number, task in enumerate(spec.tasks):
+        if task.min_available is None:  # No webhook has seen the job.
+            fields[f"tasks/{number}/name"] = task.name
+            fields["schedulerName"] = spec.scheduler_name
+    fields |= {f"plugins/{name}": [] for name in plugins if name not in spec.plugins}
+    steps = [{"op": "add", "path": f"/spec/{path}", "value": v} for path, v in fields.items()]
+    return steps and [{"op": "test", "path": "/metadata/uid", "value": job.metadata.uid}, *steps]
+
+
+def group_name(job: JobObject) -> str:
     return f"{job.metadata.name}-{job.metadata.uid}"
 
 

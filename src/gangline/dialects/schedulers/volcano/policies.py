@@ -3,11 +3,10 @@
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-from gangline.dialects.core.objects import PodObject
+from gangline.dialects.core.pod_objects import PodObject
 from gangline.dialects.pods.pod import ending_of
-from gangline.dialects.schedulers.volcano.group import TASK
 from gangline.dialects.schedulers.volcano.pods import VERSION
-from gangline.dialects.schedulers.volcano.spec import JobObject, Policy, Task
+from gangline.dialects.schedulers.volcano.spec import TASK, JobObject, Policy, Task
 from gangline.model.quantity import parse_duration
 
 

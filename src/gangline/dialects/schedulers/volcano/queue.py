@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from msgspec import field
 
-from gangline.dialects.core.objects import Fields, Json, Kind, Quantities
+from gangline.dialects.core.objects import Fields, Json, Kind, Object, Quantities
 from gangline.dialects.core.store import Store
 from gangline.dialects.framework.notice import Notice, approximated
 from gangline.dialects.framework.queue import (
@@ -15,6 +15,8 @@ from gangline.dialects.framework.queue import (
     quantities,
     read_amounts,
 )
+from gangline.dialects.native.queue import NativeQueue
+from gangline.dialects.schedulers.volcano.affinity import Affinity, menu_of
 from gangline.dialects.schedulers.volcano.settings import (
     allowed_grounds,
     divides_by_weight,
@@ -22,26 +24,18 @@ from gangline.dialects.schedulers.volcano.settings import (
 )
 from gangline.errors import InputError
 from gangline.model.decisions import QueueStatus
-from gangline.model.policy import Order, Queue, Reach, State
+from gangline.model.policy import DEFAULT_QUEUE, Order, Queue, Reach, State
 from gangline.model.quantity import CPU, GPU, MEMORY
 from gangline.model.quota import REQUESTED_GPUS, by_request
 
-_ROOT = "root"
-_HIERARCHY = "volcano.sh/hierarchy"
+ROOT = "root"
+HIERARCHY = "volcano.sh/hierarchy"
 
 
 class Guarantee(Fields):
     """A Volcano Queue's `spec.guarantee`."""
 
     resource: Quantities = {}
-
-
-class NodeGroups(Fields):
-    """The `nodeGroupAffinity` or `nodeGroupAntiAffinity` in a Volcano Queue's `spec.affinity`."""
-
-    required: tuple[str, ...] = field(
-        default=(), name="requiredDuringSchedulingIgnoredDuringExecution"
-    )
 
 
 class QueueSpec(Fields):
@@ -55,13 +49,17 @@ class QueueSpec(Fields):
     guarantee: Guarantee = field(default_factory=Guarantee)
     reclaimable: bool = True
     dequeue_strategy: str = ""
-    affinity: dict[str, NodeGroups] = {}
+    affinity: Affinity | None = None
 
 
 class QueueObject(WithStatus):
     """A Queue of scheduling.volcano.sh."""
 
     spec: QueueSpec = field(default_factory=QueueSpec)
+
+    @property
+    def is_closed(self) -> bool:
+        return self.status.get("state") in ("Closed", "Closing")
 
 
 class VolcanoQueue(QueueDialect[QueueObject]):
@@ -74,10 +72,8 @@ class VolcanoQueue(QueueDialect[QueueObject]):
 
     def read(self, item: QueueObject, store: Store) -> Iterator[Queue]:
         spec = item.spec
-        if item.metadata.name == _ROOT:
+        if item.metadata.name == ROOT:
             return
-        if any(groups.required for groups in spec.affinity.values()):
-            raise InputError("it requires node groups, which Gangline cannot honour")
         # What Volcano calls deserved can be reclaimed. What it calls a guarantee is never lent.
         kept, deserved, cap = (
             by_request(read_amounts(each))
@@ -86,42 +82,58 @@ class VolcanoQueue(QueueDialect[QueueObject]):
         if divides_by_weight(store):
             deserved = {}
         guarantee = deserved | {meter: max(n, deserved.get(meter, 0)) for meter, n in kept.items()}
+        # All APIs' jobs share `default`, which keeps their rules while it is Volcano's only one.
+        is_alone = item.metadata.name == DEFAULT_QUEUE and all(
+            each.metadata.name in (ROOT, DEFAULT_QUEUE) for each in store.all(self.kind)
+        )
         yield Queue(
             item.metadata.name,
-            "" if spec.parent == _ROOT else spec.parent,
+            "" if spec.parent == ROOT else spec.parent,
             at_least(1, "weight", spec.weight or 1),
             spec.priority,
             guarantee,
             cap={meter: n for meter, n in cap.items() if n or meter not in (CPU, MEMORY)},
             lending_limit={meter: guarantee[meter] - n for meter, n in kept.items() if n},
             order=Order.SINGLE_FILE if spec.dequeue_strategy == "fifo" else None,
-            state=State.HOLD if _is_closed(item) else State.OPEN,
+            state=State.HOLD if item.is_closed else State.OPEN,
             reclaimable=spec.reclaimable,
             grounds=allowed_grounds(store),
-            reach=Reach(highest_elsewhere=-math.inf),
+            reach=Reach() if is_alone else Reach(highest_elsewhere=-math.inf),
+            menu=menu_of(spec, lambda name: _spec_of(name, store), store),
             created=item.metadata.created,
             yields_share=spec.reclaimable and reclaims_by_weight(store),
         )
 
     def notices(self, item: QueueObject) -> Iterator[Notice]:
-        if item.spec.affinity and not any(each.required for each in item.spec.affinity.values()):
-            yield approximated("affinity", "no node group is preferred")
-        if _HIERARCHY in item.metadata.annotations:
-            yield approximated(_HIERARCHY, "only spec.parent and spec.weight shape the tree")
+        if HIERARCHY in item.metadata.annotations:
+            yield approximated(HIERARCHY, "only spec.parent and spec.weight shape the tree")
 
     def status(self, item: QueueObject, status: QueueStatus, now: float) -> Json:
         # Volcano's status has no field for the problem itself.
         state = "Unknown" if status.is_broken else "Open"
+        if item.is_closed:
+            state = "Closing" if status.running_jobs or status.waiting_jobs else "Closed"
         used = dict(status.used)
         if REQUESTED_GPUS in used:
             used[GPU] = used.pop(REQUESTED_GPUS)
         return {
-            "state": item.status["state"] if _is_closed(item) else state,
+            "state": state,
             "allocated": quantities(used),
             "running": status.running_jobs,
             "inqueue": status.waiting_jobs,
         }
 
+    def orphaned(self, item: QueueObject, now: float) -> Json:
+        return {"state": "Open"} if item.metadata.name == ROOT else {}
 
-def _is_closed(item: QueueObject) -> bool:
-    return item.status.get("state") in ("Closed", "Closing")
+
+def check_not_root(queue: str, store: Store) -> None:
+    """Refuse a job in Volcano's `root`, unless a queue of our own has that name."""
+    if queue == ROOT and not store.get(NativeQueue.kind, ("", ROOT), Object):
+        problem = "its queue is root, which only holds the other queues; name one of those"
+        raise InputError(problem, value=ROOT)
+
+
+def _spec_of(name: str, store: Store) -> QueueSpec | None:
+    item = store.get(VolcanoQueue.kind, ("", name), QueueObject)
+    return item.spec if item else None

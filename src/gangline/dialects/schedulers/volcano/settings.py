@@ -1,20 +1,21 @@
 """Volcano's scheduler ConfigMap. Where there is one, it says what may be evicted."""
 
+import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import lru_cache
 
-import msgspec
-
-from gangline.data import without_nulls
-from gangline.dialects.core.objects import ConfigMapObject, Fields, Kind, is_home
+from gangline.dialects.core.objects import ConfigMapObject, Fields, Json, Kind, is_home
+from gangline.dialects.core.parsing import read_as
 from gangline.dialects.core.store import Store
 from gangline.errors import InputError
 from gangline.model.policy import ALL_GROUNDS, Ground
+from gangline.model.quantity import parse_duration
 from gangline.yaml_text import parse_yaml
 
 _SUFFIX = "-scheduler-configmap"
-_ACTIONS = re.compile(r"^actions:([^#\n]*)", re.MULTILINE)
+_WAITING_TIME = "sla-waiting-time"
 _GROUNDS = {
     "preempt": {Ground.PRIORITY},
     "reclaim": {Ground.GUARANTEE, Ground.FAIR_SHARE},
@@ -33,6 +34,10 @@ class Plugin(Fields):
 
     name: str = ""
     enable_reclaimable: bool = True
+    enable_job_starving: bool = True
+    enable_job_order: bool = True
+    enable_hierarchy: bool = False
+    arguments: Json = {}
 
 
 class Tier(Fields):
@@ -44,6 +49,7 @@ class Tier(Fields):
 class File(Fields):
     """The scheduler's settings."""
 
+    actions: str = ""
     tiers: tuple[Tier, ...] = ()
 
 
@@ -52,11 +58,9 @@ def allowed_grounds(store: Store) -> frozenset[Ground]:
 
     A reservation's guests agreed to their eviction, so that ground needs no action.
     """
-    if not (maps := list(_maps(store))):
+    if not has_settings(store):
         return ALL_GROUNDS
-    text = " ".join(
-        found for each in maps for v in each.data.values() for found in _ACTIONS.findall(v)
-    )
+    text = " ".join(each.actions for each in _files(store))
     actions = {word.removeprefix("gang") for word in re.findall("[a-z]+", text)}
     return frozenset({Ground.RESERVATION}).union(*(_GROUNDS.get(each, ()) for each in actions))
 
@@ -76,6 +80,36 @@ def reclaims_by_weight(store: Store) -> bool:
     )
 
 
+def has_settings(store: Store) -> bool:
+    return any(_maps(store))
+
+
+def grows_by_priority(store: Store) -> bool:
+    """Whether pods past a job's minimum may preempt. The plugin `gang` keeps them from it."""
+    return not any(each.name == "gang" and each.enable_job_starving for each in _plugins(store))
+
+
+def waiting_time(annotations: Mapping[str, str], store: Store) -> float:
+    """How long a job should wait at most: by its own annotation, or else by the plugin `sla`.
+
+    As in Volcano, a ConfigMap without that plugin turns both off, and a bad value counts as none.
+    """
+    plugin = plugin_named("sla", store)
+    is_on = plugin.enable_job_order if plugin else not has_settings(store)
+    if not is_on:
+        return math.inf
+    own = map(annotations.get, (f"volcano.sh/{_WAITING_TIME}", _WAITING_TIME))
+    for text in filter(None, (*own, plugin and plugin.arguments.get(_WAITING_TIME))):
+        with suppress(InputError):
+            if seconds := parse_duration(str(text)):
+                return seconds
+    return math.inf
+
+
+def plugin_named(name: str, store: Store) -> Plugin | None:
+    return next((each for each in _plugins(store) if each.name == name), None)
+
+
 def _maps(store: Store) -> Iterator[ConfigMapObject]:
     for kind in SETTINGS:
         for each in store.all(kind):
@@ -85,15 +119,18 @@ def _maps(store: Store) -> Iterator[ConfigMapObject]:
                 yield each
 
 
+def _files(store: Store) -> Iterator[File]:
+    return (_read(text) for each in _maps(store) for text in each.data.values())
+
+
 def _plugins(store: Store) -> Iterator[Plugin]:
-    texts = (text for each in _maps(store) for text in each.data.values())
-    return (plugin for text in texts for tier in _read(text).tiers for plugin in tier.plugins)
+    return (plugin for each in _files(store) for tier in each.tiers for plugin in tier.plugins)
 
 
 @lru_cache(maxsize=8)
 def _read(text: str) -> File:
-    """The settings in the text. Text that cannot be read names no plugin."""
+    """The settings in the text. Text that cannot be read names no action and no plugin."""
     try:
-        return msgspec.convert(without_nulls(next(parse_yaml(_SUFFIX, text), [None])[0]), File)
-    except (InputError, msgspec.ValidationError):
+        return read_as(next(parse_yaml(_SUFFIX, text), [None])[0], File)
+    except InputError:
         return File()

@@ -9,13 +9,15 @@ from msgspec import field
 
 from gangline.data import without_nulls
 from gangline.dialects.core.limits import Few, Roles, check_depth
-from gangline.dialects.core.objects import Fields, Json, Kind, Object, Template
+from gangline.dialects.core.objects import Fields, Json, Kind, Metadata, Object
 from gangline.dialects.core.parsing import checked_size
+from gangline.dialects.core.pod_objects import Template
 from gangline.dialects.framework.hypernodes import NetworkTopology
 from gangline.errors import InputError
 from gangline.model.quantity import parse_duration
 
 PREFIX = "volcano.sh/"
+TASK = PREFIX + "task-spec"
 CONTROLLER = "volcano-controller"
 
 _EVENTS = {
@@ -190,6 +192,10 @@ JOB = Kind("batch.volcano.sh/v1alpha1", "Job", "jobs", JobObject, optional=True)
 COMMAND = Kind(
     "bus.volcano.sh/v1alpha1", "Command", "commands", CommandObject, optional=True, is_extra=True
 )
+
+
+def task_named_by(pod: Metadata) -> str:
+    return pod.annotations.get(TASK) or pod.labels.get(TASK, "")
 
 
 def validate(job: JobObject) -> None:

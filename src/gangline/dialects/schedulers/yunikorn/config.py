@@ -7,10 +7,12 @@ from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from gangline.data import without_nulls
 from gangline.dialects.core.limits import LONGEST_NAME, Few, at_most
 from gangline.dialects.core.objects import ConfigMapObject, Kind, Quantities, is_home
+from gangline.dialects.core.parsing import read_as
 from gangline.dialects.core.store import Store
 from gangline.dialects.framework.queue import read_amounts
 from gangline.errors import InputError
@@ -52,6 +54,17 @@ class Terms(Strict, kw_only=True):
     properties: dict[str, Any] = {}
 
 
+class Limit(Strict):
+    """One of a queue's `limits`: what each of its users may have, and each of its groups in all."""
+
+    limit: Any = None
+    """A description."""
+    users: tuple[str, ...] = ()
+    groups: tuple[str, ...] = ()
+    maxresources: Quantities = {}
+    maxapplications: int = 0
+
+
 class Node(Terms):
     """One queue in the tree of queues.yaml."""
 
@@ -60,7 +73,7 @@ class Node(Terms):
     submitacl: str = ""
     adminacl: str = ""
     childtemplate: Terms | None = None
-    limits: tuple[Any, ...] = ()
+    limits: tuple[Limit, ...] = ()
     queues: tuple["Node", ...] = ()
 
 
@@ -95,7 +108,7 @@ class Partition(Strict):
     name: str = "default"
     queues: tuple[Node, ...] = ()
     placementrules: Few[Rule] = ()
-    limits: tuple[Any, ...] = ()
+    limits: tuple[Limit, ...] = ()
     nodesortpolicy: dict[str, Any] = {}
     preemption: Preemption = field(default_factory=Preemption)
     usergroupresolver: dict[str, Any] = {}
@@ -117,6 +130,8 @@ class Config(NamedTuple):
     """The partition's queues by their full names, parents first."""
     others: int
     """How many other partitions there are."""
+    has_acls: bool
+    """Whether any queue has an ACL. A file with none was never in use: it would let nobody in."""
 
 
 def text_in(store: Store) -> str | None:
@@ -145,10 +160,7 @@ def _config_or_error(text: str) -> Config | InputError:
 
 
 def _parsed(text: str) -> Config:
-    try:
-        partitions = msgspec.convert(next(parse_yaml(KEY, text), [None])[0], File).partitions
-    except msgspec.ValidationError as error:
-        raise InputError(f"{KEY}: {error}".replace("`", "")) from error
+    partitions = read_as(next(parse_yaml(KEY, text), [None])[0], File, f"{KEY}: ").partitions
     if not partitions:
         raise InputError(f"{KEY} has no partition")
     partition = next((each for each in partitions if each.name.lower() == "default"), partitions[0])
@@ -158,7 +170,12 @@ def _parsed(text: str) -> Config:
     )
     for rule in partition.placementrules:
         _check(rule)
-    return Config(partition, dict(_walk(ROOT, root)), len(partitions) - 1)
+    nodes = dict(_walk(ROOT, replace(root, limits=root.limits or partition.limits)))
+    acls = [acl for node in nodes.values() for acl in (node.submitacl, node.adminacl) if acl]
+    if wrong := [acl for acl in acls if acl.count(" ") > 1]:
+        problem = f"{KEY}: the ACL {wrong[0]!r} has several spaces; write it like 'ann,bo admins'"
+        raise InputError(problem, value=wrong[0])
+    return Config(partition, nodes, len(partitions) - 1, bool(acls))
 
 
 def amounts(quantities: Quantities) -> dict[str, int]:

@@ -2,20 +2,22 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from typing import Annotated
+from contextlib import suppress
 
-from msgspec import Meta
 from msgspec.structs import replace
 
-from gangline.dialects.core.limits import LONGEST_NAME, at_most
-from gangline.dialects.core.objects import NAMESPACE, Fields, Object
+from gangline.dialects.core import keys
+from gangline.dialects.core.limits import LONGEST_NAME, at_most, shortened
+from gangline.dialects.core.objects import NAMESPACE, Metadata, Object
 from gangline.dialects.core.patterns import is_found
 from gangline.dialects.core.store import Store
+from gangline.dialects.core.users import YUNIKORN_USER, groups_of
 from gangline.dialects.framework.convention import Convention, JobMetadata
 from gangline.dialects.framework.queue import read_amounts
 from gangline.dialects.framework.terms import in_queue, queue_of
 from gangline.dialects.native.queue import NativeQueue
 from gangline.dialects.pods.standing import ALLOW_PREEMPTION, asks_to_go_last
+from gangline.dialects.schedulers.yunikorn.access import NOBODY, User, may_submit
 from gangline.dialects.schedulers.yunikorn.config import (
     CONFIGS,
     DEFAULTS,
@@ -31,10 +33,12 @@ from gangline.dialects.schedulers.yunikorn.config import (
     text_in,
 )
 from gangline.dialects.schedulers.yunikorn.queues import queue_from
+from gangline.errors import InputError
+from gangline.model.blockers import QueueMissing, UserForbidden
 from gangline.model.facts import Gang
 from gangline.model.policy import DEFAULT_QUEUE, Queue
 from gangline.model.quota import JOBS, by_request
-from gangline.model.reasons import QueueMissing
+from gangline.model.users import user_in
 
 LABELS = ("applicationId", PREFIX + "app-id", PREFIX + "queue")
 ANNOTATIONS = (
@@ -50,13 +54,6 @@ _MOST_LEVELS = 32
 _QUOTAS = ("namespace.quota", "namespace.guaranteed", "namespace.maxApps")
 
 
-class User(Fields):
-    """The JSON of the `user.info` annotation."""
-
-    user: str = "nobody"
-    groups: Annotated[tuple[str, ...], Meta(max_length=1024)] = ()
-
-
 class YuniKornLabels(Convention):
     """Puts a YuniKorn job in the queue that the placement rules choose."""
 
@@ -66,27 +63,60 @@ class YuniKornLabels(Convention):
         priority_class = store.priority_class(metadata.priority_class)
         if priority_class and asks_to_go_last(priority_class.metadata):
             gang = replace(gang, evicted_last=ALLOW_PREEMPTION not in metadata.annotations)
+        if not gang.terms.submitter and YUNIKORN_USER in metadata.annotations:
+            with suppress(InputError):  # That is an error only in a job of YuniKorn's, below.
+                if (name := _user_of(metadata).user) != NOBODY:
+                    gang = replace(gang, terms=replace(gang.terms, submitter=name))
         if not _applies(metadata) or gang.terms.queue:
             return gang
         application = _Application(metadata, store)
-        terms = gang.terms
-        if not terms.submitter and application.user != User():
-            terms = replace(terms, submitter=application.user.user)
-        if (queue := application.queue()) is None:
-            queue = application.provided or _FALLBACK
-            terms = replace(terms, refusal=QueueMissing(queue, "leaf queue"))
-        return in_queue(replace(gang, terms=terms), queue)
+        if (queue := application.queue()) is not None:
+            return in_queue(gang, queue)
+        if denied := application.denied_queue():
+            return in_queue(gang, denied)  # `YuniKornAccess` refuses it there.
+        queue = application.provided or _FALLBACK
+        refusal = QueueMissing(queue, "leaf queue")
+        return replace(gang, terms=replace(gang.terms, queue=queue, refusal=refusal))
 
     def implied_queues(self, metadata: JobMetadata, store: Store) -> Iterator[Queue]:
         if _applies(metadata):
             yield from _Application(metadata, store).new_queues()
 
 
+class YuniKornAccess(Convention):
+    """Holds a job in a queue of queues.yaml to its ACLs and limits, by whatever key it names it."""
+
+    def amend(self, gang: Gang, metadata: JobMetadata, store: Store) -> Gang:
+        terms, queue = gang.terms, gang.terms.queue or _home_queue(metadata.namespace, store)
+        if queue.partition(".")[0] != ROOT or not (text := text_in(store)):
+            return gang
+        user = _user_of(metadata, user_in(terms.submitter, metadata.namespace))
+        terms = replace(terms, groups=tuple(map(shortened, user.all_groups)))
+        if not terms.refusal and not may_submit(user, queue, read_config(text)):
+            terms = replace(terms, refusal=UserForbidden(queue, shortened(user.user)))
+        return replace(gang, terms=terms)
+
+
+def _home_queue(namespace: str, store: Store) -> str:
+    home = store.get(NAMESPACE, ("", namespace), Object)
+    return queue_of(home.metadata) if home else ""
+
+
+def _user_of(metadata: JobMetadata, name: str = "") -> User:
+    """The user of YuniKorn's own annotation, or else the job's. May raise InputError."""
+    name = name or metadata.get(keys.USER) or NOBODY
+    stamped = User(user=name, groups=groups_of(name, metadata.annotations))
+    given = decoded(metadata.annotations, "user.info", User)
+    return stamped if not given or (given.user == name and stamped.groups) else given
+
+
+def has_its_keys(meta: Metadata | JobMetadata) -> bool:
+    has_label = any(key in meta.labels for key in LABELS)
+    return has_label or any(key in meta.annotations for key in ANNOTATIONS)
+
+
 def _applies(metadata: JobMetadata) -> bool:
-    has_keys = any(key in metadata.labels for key in LABELS) or any(
-        k in metadata.annotations for k in ANNOTATIONS
-    )
-    return metadata.scheduler == SCHEDULER or has_keys
+    return metadata.scheduler == SCHEDULER or has_its_keys(metadata)
 
 
 class _Application:
@@ -99,7 +129,7 @@ class _Application:
         self._store = store
         self._home = self._annotations_of(metadata.namespace)
         self.provided = (metadata.get(PREFIX + "queue") or metadata.labels.get("queue", "")).lower()
-        self.user = decoded(metadata.annotations, "user.info", User) or User()
+        self.user = _user_of(metadata)
 
     def _may_name(self, queue: str) -> bool:
         """Whether the job may use the queue that it names, where there is no queues.yaml.
@@ -119,11 +149,25 @@ class _Application:
             own = f"{ROOT}.{self._metadata.namespace}" if has_quota else ""
             named = self._place(Rule(name="provided", create=True))
             return named if named and self._may_name(named) else own
+        config = self._config
+        return next((name for name in self._choices() if may_submit(self.user, name, config)), None)
+
+    def denied_queue(self) -> str:
+        """The first queue that a rule chose for a rejected job, or the nearest that exists."""
+        name = next(self._choices(), "")
+        while name and name not in self._nodes:
+            name = name.rpartition(".")[0]
+        return name
+
+    def _choices(self) -> Iterator[str]:
+        """The leaf queues that the rules choose, in their order."""
+        assert self._config
         for rule in self._config.partition.placementrules or (Rule(name="provided"),):
             name = self._place(rule)
             if name and not ((node := self._nodes.get(name)) and (node.parent or node.queues)):
-                return name
-        return _FALLBACK if _FALLBACK in self._nodes else None
+                yield name
+        if _FALLBACK in self._nodes:
+            yield _FALLBACK
 
     def new_queues(self) -> Iterator[Queue]:
         name = self.queue() or ""

@@ -7,11 +7,13 @@ from gangline.dialects.core.objects import ConfigMapObject, Object
 from gangline.dialects.core.store import Store
 from gangline.dialects.framework.notice import Notice, approximated
 from gangline.dialects.framework.queue import QueueDialect
+from gangline.dialects.schedulers.yunikorn.access import per_user
 from gangline.dialects.schedulers.yunikorn.config import (
     CONFIGS,
     KEY,
     ROOT,
     Config,
+    Node,
     Terms,
     amounts,
     read_config,
@@ -55,11 +57,6 @@ class YuniKornQueues(QueueDialect[ConfigMapObject]):
         nodes, partition = config.nodes.values(), config.partition
         if config.others:
             yield approximated("partitions", f"only {partition.name} is read")
-        if partition.limits or any(node.limits for node in nodes):
-            yield approximated("limits", "users and groups are not limited")
-        for acl in ("submitacl", "adminacl"):
-            if any(getattr(node, acl).strip() not in ("", "*") for node in nodes):
-                yield approximated(acl, "anyone may submit")
         if partition.nodesortpolicy.get("type", "binpacking") != "binpacking":
             yield approximated("nodesortpolicy", "nodes are always packed")
         for key, value in sorted(
@@ -93,6 +90,7 @@ def queue_from(name: str, terms: Terms, config: Config | None) -> Queue:
         reclaimable="disabled" not in policies.values(),
         grounds=frozenset(grounds),
         reach=Reach(fence, highest_elsewhere=-math.inf, reclaim_margin=0),
+        per_user=per_user(terms.limits) if isinstance(terms, Node) else {},
     )
 
 

@@ -6,19 +6,16 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gangline.dialects.core.limits import MOST_ROLES, at_most
-from gangline.dialects.core.objects import (
+from gangline.dialects.core.objects import Metadata, Object, Quantities, ResourceRequirements
+from gangline.dialects.core.parsing import one_of
+from gangline.dialects.core.pod_objects import (
     Affinity,
     Container,
-    Metadata,
-    Object,
     PodSpec,
-    Quantities,
-    ResourceRequirements,
     SpreadConstraint,
     Template,
     TolerationSpec,
 )
-from gangline.dialects.core.parsing import one_of
 from gangline.dialects.core.store import Store
 from gangline.dialects.framework.group import Dialect, Member, current, eldest
 from gangline.dialects.framework.job import Outline, PodSet, outlined

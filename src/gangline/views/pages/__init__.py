@@ -1,0 +1,1 @@
+"""What the dashboard's pages show. Each list is searched and cut into pages here."""
