@@ -10,6 +10,7 @@ from gangline.errors import GanglineError
 from gangline.live.process import metrics
 from gangline.live.process.faults import SetAside
 from gangline.live.process.fork import in_child
+from gangline.model.decisions import Phase
 from gangline.model.explanation import Explanation
 from gangline.model.facts import GangKey
 from gangline.model.predictions import Forecast
@@ -48,6 +49,8 @@ class Forecaster:
         while True:
             await asyncio.sleep(_LEAST_PAUSE)
             metrics.show_accuracy(self._engine.accuracy)
+            if all(map(self._has_started, self._unknown)):  # A brief wait is worth no fork.
+                self._unknown.clear()
             rate = _SHORT_PAUSE_PER_SECOND_OF_WORK if self._unknown else _PAUSE_PER_SECOND_OF_WORK
             is_due = (began := time.monotonic()) >= ended + rate * self._seconds
             if is_due and (self._unknown or self.latest) and self._is_ready():
@@ -63,6 +66,10 @@ class Forecaster:
                 self._unknown.difference_update(self.latest)
                 ended = time.monotonic()
                 self._seconds = ended - began
+
+    def _has_started(self, key: GangKey) -> bool:
+        progress = self._engine.progress(key)
+        return bool(progress and progress.phase is not Phase.WAITING)
 
     def _forecast(self) -> dict[GangKey, Forecast]:
         self._engine.decide(time.time())
