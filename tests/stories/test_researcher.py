@@ -31,6 +31,7 @@ def test_from_the_first_look_to_the_failed_rank(box, lab, ann, tmp_path):
 
     refusal = ann("run", "--pods", "2", "--gpus", "16", "--", "torchrun", "train.py", code=1)
     assert "would fit as --pods 4 --gpus 8" in refusal
+    assert "only because of --force" in ann("run", "--dry-run", "--force", "--gpus=16", "true")
     size = "--pods", "2", "--gpus", "8", "--time", "12h"
     outlook = ann("run", "--dry-run", *size, "--", "torchrun", "train.py")
     assert "It should start by" in outlook

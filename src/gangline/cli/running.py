@@ -213,7 +213,7 @@ def run(
     if output is Form.YAML:
         _print_manifests(spec, connection)
     elif dry_run:
-        connection.run(lambda session: _try(session, spec, output))
+        connection.run(lambda session: _try(session, spec, output, force=force))
     else:
         name = connection.run(lambda session: _submit(session, spec, output, force=force))
         if wait:
@@ -301,15 +301,17 @@ def _how_to_reach(session: "Session", spec: "JobSpec", name: str) -> str:
     return f"Once it runs, reach it at http://localhost:{local[spec.ports[0]]} with: {command}"
 
 
-async def _try(session: "Session", spec: "JobSpec", output: Form) -> None:
+async def _try(session: "Session", spec: "JobSpec", output: Form, *, force: bool) -> None:
     from gangline.cli import printing
     from gangline.client import submitting
 
     made = await submitting.draft(session, spec)
-    found, replaces, unchecked = await submitting.rehearse(session, made)
+    found, replaces, unchecked = await submitting.rehearse(session, made, force=force)
     assert found
     if found.refusals:
         raise ImpossibleError(f"Kubernetes would refuse its pods: {'; '.join(found.refusals)}.")
+    if found.impossible:
+        printing.notice("It would be submitted only because of --force.")
     if replaces:
         printing.notice(f"It would replace your earlier {made.bundle.name}, which has ended.")
     for name in unchecked:

@@ -71,12 +71,12 @@ async def draft(session: Session, spec: JobSpec, *, is_own: bool = True) -> Draf
     return Draft(spec, made, models, blind, lacks)
 
 
-async def rehearse(session: Session, made: Draft) -> Submitted:
+async def rehearse(session: Session, made: Draft, *, force: bool = False) -> Submitted:
     """Raise whatever `submit` would, and create nothing."""
     namesake = await _ended_namesake(session, made.bundle)
-    unchecked = await _check_secrets(session, made)
+    unchecked = () if force else await _check_secrets(session, made)
     expected = await judge(session, made, brief=False)
-    if expected.impossible:
+    if expected.impossible and not force:
         raise ImpossibleError(expected.answer.message)
     await creating.rehearse(session, made.bundle, replacing=namesake)
     return Submitted(expected, bool(namesake), unchecked)
