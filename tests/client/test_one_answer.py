@@ -18,6 +18,8 @@ from gangline.model.start_conditions import JobEnding
 from gangline.model.story import Story
 from gangline.model.submission import JobState
 from gangline.views.lookups import Outcome
+from gangline.views.story import kind_of
+from gangline.views.why import details
 from tests.support.jobs import job_set, labelled, pytorch_job, replicated_job, task, volcano_job
 from tests.support.manifests import GPU, gang, job, node, pod, volcano_group
 from tests.support.world import World, _kind
@@ -158,6 +160,38 @@ def test_wait_tells_jobs_of_one_name_apart(cluster):
         "Job",
         "PyTorchJob",
     ]
+
+
+@pytest.mark.parametrize(
+    ("word", "kind"),
+    {
+        "job": "Job",
+        "jobs": "Job",
+        "job.batch": "Job",
+        "jobset": "JobSet",
+        "JobSets.jobset.x-k8s.io": "JobSet",
+        "vcjob": "VolcanoJob",
+        "VolcanoJob": "VolcanoJob",
+        "job.batch.volcano.sh": "VolcanoJob",
+    }.items(),
+)
+def test_a_word_for_a_kind_means_the_same_to_a_command_and_to_serve(cluster, word, kind):
+    volcanic = volcano_job("j", task("w", 2, 1), schedulerName="gangline")
+    manifests = [job_set("j", replicated_job("w", 2, 1)), volcanic, job("j", 1, 1)]
+    listed = defaultdict(list)
+    for each in manifests:
+        each["metadata"] |= {"namespace": "default", "uid": each["apiVersion"]}
+        listed[_kind(each)].append(msgspec.convert(each, _kind(each).fields))
+    cluster.listing = lambda: listed
+    found = asyncio.run(finding.find(None, "default", f"{word}/j"))
+    assert kind_of(found.dialect.key(found.objects[0])) == kind
+    assert details(surveyed(listed, SavedState()).view(), "default", f"{word}/j").job.kind == kind
+
+
+def test_a_job_whose_pods_are_yet_to_be_made_has_its_size(cluster):
+    cluster.apply(job("j", 2, 4), pytorch_job("torch", 2, 1))
+    sizes = {row.name: (row.reason, row.pods, row.gpus) for row in cluster.rows()}
+    assert sizes == {"j": ("PodsMissing", 2, 8), "torch": ("PodsMissing", 3, 3)}
 
 
 def test_wait_gives_up_on_a_job_in_a_pod_group_whose_dependency_has_failed(cluster, monkeypatch):

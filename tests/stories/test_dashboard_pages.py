@@ -23,7 +23,8 @@ from gangline.views.overview import Missed
 from tests.support import claims, showcase
 from tests.support.browser import click, errors_of, hurry, set_scheme, set_width, shows, text_of
 from tests.support.commands import eventually
-from tests.support.manifests import GPU, container, queue
+from tests.support.jobs import pytorch_job
+from tests.support.manifests import GPU, container, job, queue
 from tests.support.prepared import A100, H100, KEY, lone_job, machine, prepared_site, view_of
 from tests.support.showcase import HOUR, LONG_NAME, LONG_NAMESPACE, LONG_NODE, LONG_QUEUE, MARKUP
 
@@ -154,6 +155,18 @@ def test_a_page_updates_around_selected_text_and_its_links_still_work(visit, bro
     assert browser.execute_script("return getSelection().toString()") == "lab/a"
     click(browser, "#pods a")
     shows(browser, "No job runs here")
+
+
+def test_jobs_of_one_name_and_two_kinds_have_a_page_each(visit, browser):
+    namesakes = job("same", 1, 1), pytorch_job("same", 1, 1)
+    for each in namesakes:
+        each["metadata"]["namespace"] = "lab"
+    view = view_of(machine("n"), *namesakes)
+    for kind in ("Job", "PyTorchJob"):
+        visit(view, "view=jobs")
+        click(browser, f"#waiting a[href*='kind={kind}&']")
+        shows(browser, "Why it waits")
+        assert re.search(rf"lab/same\s*{kind}\b", text_of(browser))
 
 
 def test_the_focus_and_selection_follow_a_row_that_moves(visit, browser, site):

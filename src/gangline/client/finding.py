@@ -4,6 +4,7 @@ import dataclasses
 from dataclasses import dataclass, field
 from typing import Any
 
+from gangline.dialects.core.kind_names import is_called
 from gangline.dialects.core.objects import Kind, Malformed, Object
 from gangline.dialects.core.pod_objects import POD, PodObject
 from gangline.dialects.core.resource_quota import RESOURCE_QUOTA
@@ -23,12 +24,6 @@ from gangline.model.start_conditions import JobEnding
 _OWNERS = tuple(OWNER_KINDS)
 _REPLICATED = dict.fromkeys(("deploy", "deployment", "replicaset", "rs"), "ReplicaSet")
 _REPLICATED |= dict.fromkeys(("statefulset", "sts"), "StatefulSet")
-_KIND_NAMES = {
-    "vcjob": "job.batch.volcano.sh",
-    "vj": "job.batch.volcano.sh",
-    "pg": "podgroup",
-    "lws": "leaderworkerset",
-}
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,8 +84,8 @@ async def find(client: Client, namespace: str, text: str) -> Found:
     sort, _, name = text.rpartition("/")
     if not name.strip():
         raise InputError("the name of the job is empty")
-    sort = _KIND_NAMES.get(sort.lower(), sort.lower())
-    kinds = [kind for kind in (*_OWNERS, POD) if _is_called(kind, sort)]
+    sort = sort.lower()
+    kinds = [kind for kind in (*_OWNERS, POD) if is_called(kind, sort)]
     if not kinds and sort not in ("gang", *_REPLICATED):
         raise InputError(
             f"{sort!r} is not a kind of job; use job, rayjob, pod or the like, or just the name"
@@ -173,8 +168,3 @@ def _controller_name(pod: PodObject) -> str:
 def _is_made_by(pod: PodObject, sort: str) -> bool:
     owner = pod.metadata.controller
     return not sort or bool(owner and owner.kind == _REPLICATED.get(sort))
-
-
-def _is_called(kind: Kind, sort: str) -> bool:
-    name, _, group = sort.partition(".")
-    return name in ("", kind.name.lower(), kind.plural) and group in ("", kind.group)

@@ -26,7 +26,7 @@ from gangline.model.quantity import counted
 from gangline.model.start_conditions import Held
 from gangline.model.submission import JobState
 from gangline.views.jobs import BETWEEN_PODS, Job, keyed_jobs, row_of_gone
-from gangline.views.story import events_of, with_story
+from gangline.views.story import events_of, kind_of, with_story
 from gangline.views.why import Details, details, summary, waiting_answer
 
 # What `serve` has failed on, or may not list, cannot be worked out afresh.
@@ -164,8 +164,9 @@ async def _from_serve(session: Session, namespace: str, name: str) -> Details | 
 
 def _asked_name(job: Found) -> str:
     """A pod's name leads to its job, even if jobs of several kinds share a name."""
-    pods = job.waiting or job.named
-    return pods[0].metadata.name if pods else job.name
+    if pods := job.waiting or job.named:
+        return pods[0].metadata.name
+    return f"{kind_of(job.dialect.key(job.objects[0]))}/{job.name}" if job.dialect else job.name
 
 
 def _not_waiting(job: Found) -> Answer:

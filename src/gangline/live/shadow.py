@@ -28,6 +28,7 @@ from gangline.model.quota import MILLI
 from gangline.records.settings import Settings
 from gangline.records.snapshot import Snapshot
 from gangline.views.overview import Missed
+from gangline.views.story import kind_of
 from gangline.views.view import View
 
 log = logging.getLogger(__name__)
@@ -152,7 +153,8 @@ class Shadow:
         """Update the missed starts, their metrics and the log from the latest pass."""
         before, self._startable = self._startable, {}
         for key, gpus in startable.items():
-            old = before.pop(key, None) or Missed(key.namespace, key.name, gpus, now)
+            first = Missed(key.namespace, key.name, gpus, now, kind=kind_of(key))
+            old = before.pop(key, first)
             new = self._startable[key] = replace(old, seconds=now - old.since)
             if new.seconds >= _GRACE_SECONDS:
                 is_news = old.seconds < _GRACE_SECONDS

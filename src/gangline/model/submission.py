@@ -44,7 +44,7 @@ class Submission(Struct, frozen=True):
     submitter: str = ""
     """The user that the object or its templates name."""
     gpus: int = 0
-    """The thousandths of a GPU that its templates ask for, if it is over or suspended."""
+    """The thousandths of a GPU that its templates ask for, if it may have no live pods."""
     scheduler: str = ""
     """The misspelt name that its pods give for their scheduler, so that none will place them."""
 

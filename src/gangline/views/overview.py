@@ -22,6 +22,7 @@ from gangline.views.pages.job_lists import Row, grouped, paged
 from gangline.views.pages.nodes import ModelRow, model_rows, natural_order, rack_of
 from gangline.views.pages.paging import FIRST_PAGES, Extent, Search
 from gangline.views.pages.queues import QueueRow, queue_rows
+from gangline.views.story import kind_of
 from gangline.views.view import View
 
 _OUT_OF_SERVICE = (CardState.DRAINING, CardState.CORDONED, CardState.FAILED, CardState.NOT_READY)
@@ -63,6 +64,7 @@ class Bar(Struct, frozen=True):
     """The earliest, likely and latest start of a planned job, or end of a running one."""
     time_limit: float | None = None
     """The seconds that a planned job may run."""
+    kind: str = ""
 
 
 class Missed(Struct, frozen=True):
@@ -74,6 +76,7 @@ class Missed(Struct, frozen=True):
     since: float
     seconds: float = 0.0
     is_over: bool = False
+    kind: str = ""
 
 
 class Overview(Struct, frozen=True):
@@ -192,6 +195,7 @@ def _timeline(view: View) -> list[Bar]:
                 _range(forecast.estimate),
                 _finite(limit),
             )
+    bars = {job: replace(bar, kind=kind_of(job)) for job, bar in bars.items()}
     running = sorted((b for b in bars.values() if not b.planned), key=lambda b: -b.gpus)[:_BARS]
     planned = [bar for bar in bars.values() if bar.planned][:_BARS]
     running.sort(key=lambda bar: bar.likely[1] if bar.likely else bar.end or math.inf)

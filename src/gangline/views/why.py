@@ -7,7 +7,9 @@ from functools import partial
 
 from msgspec import Struct
 
+from gangline.dialects.core.kind_names import is_called
 from gangline.dialects.core.objects import timestamp
+from gangline.dialects.registry import DIALECTS
 from gangline.dialects.status.why import (
     Answer,
     EndEstimate,
@@ -25,7 +27,7 @@ from gangline.model.quantity import counted
 from gangline.model.story import WARNINGS
 from gangline.model.submission import JobState
 from gangline.views.jobs import BETWEEN_PODS, Job, keyed_jobs
-from gangline.views.story import with_story
+from gangline.views.story import kind_of, with_story
 from gangline.views.view import View
 
 NO_SUCH_JOB_HEADER = "X-Gangline-No-Such-Job"
@@ -145,7 +147,7 @@ def _find(view: View, namespace: str, text: str) -> tuple[GangKey, Job]:
     jobs = dict(keyed_jobs(view, namespace, math.inf))
     named = [key for key in jobs if key.name == name]
     if sort:
-        named.sort(key=lambda key: not jobs[key].kind.lower().startswith(sort.lower().rstrip("s")))
+        named.sort(key=lambda key: _likeness(key, sort), reverse=True)
     if not named:  # The name may be a pod's.
         for pod in (r for r in view.records if isinstance(r, Pod) and r.name == name):
             if namespace in ("", pod.namespace) and pod.gang:
@@ -158,6 +160,13 @@ def _find(view: View, namespace: str, text: str) -> tuple[GangKey, Job]:
     if len(homes := sorted({key.namespace for key in named})) > 1:
         raise InputError(f"there is a job {name} in {listed(homes)}; choose one with -n")
     return named[0], jobs[named[0]]
+
+
+def _likeness(key: GangKey, sort: str) -> tuple[bool, bool]:
+    """How well a gang's kind fits the word for it. `job` can mean Volcano's, but only second."""
+    dialect = DIALECTS.get(key.kind)
+    is_meant = bool(dialect and dialect.kind and is_called(dialect.kind, sort))
+    return kind_of(key).lower() == sort.lower().removesuffix("s"), is_meant
 
 
 def summary(job: Job) -> str:

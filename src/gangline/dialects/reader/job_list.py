@@ -65,7 +65,8 @@ def _submission_of(dialect: JobDialect[Any], job: Object, reader: Reader) -> Sub
         scheduler=misspelt,
     )
     is_off = dialect.is_suspended(job) and not queued
-    if misspelt or is_off or dialect.is_over(job) or is_out_of_time(job):
+    has_no_pods = not reader.members_of(plain.key)
+    if has_no_pods or is_off or dialect.is_over(job) or is_out_of_time(job):
         plain = replace(plain, gpus=min(sum(map(_gpus_of, sets)), MAX_AMOUNT))
     if dialect.is_over(job):
         succeeded, ended, cause = dialect.outcome(job)
@@ -94,6 +95,6 @@ def stray_submission(pod: PodObject, reader: Reader) -> Submission | None:
 
 
 def _gpus_of(pods: PodSet) -> int:
-    """Only a job with no gang needs this, since a gang's size comes from the engine."""
+    """Only a job with no live pods needs this, since the engine counts those of the others."""
     pod = read_pod(PodObject(metadata=pods.template.metadata, spec=pods.template.spec))
     return milli_of(pod.shape) * max(0, pods.in_all or pods.count)

@@ -30,7 +30,8 @@ export function route() {
   const [job, node, queue, view] = ["job", "node", "queue", "view"].map((name) => given.get(name));
   if (job && namespace) {
     const utcOffset = -60 * new Date().getTimezoneOffset();
-    return page("jobs", `${within}jobs/${escaped(job)}?utcOffset=${utcOffset}`, jobPage, job);
+    const name = [given.get("kind"), job].filter(Boolean).map(escaped).join("/");
+    return page("jobs", `${within}jobs/${name}?utcOffset=${utcOffset}`, jobPage, job);
   }
   if (node) return page("nodes", `nodes/${escaped(node)}`, nodePage, node);
   if (queue) return page("queues", `queues/${escaped(queue)}?${listQuery(ROWS)}`, queuePage, queue);

@@ -23,10 +23,10 @@ export const podName = (name) => make("span", { title: name }, cutInside(name));
 
 export const jobKey = ({ namespace, name, kind = "" }) => `${namespace}/${kind}/${name}`;
 
-export function jobLink({ namespace, name }) {
+export function jobLink({ namespace, name, kind = "" }) {
   const home = make("span", { class: "dim" }, make("span", { class: "cut home" }, namespace), "/");
-  const attributes = { href: linkTo({ namespace, job: name }), title: `${namespace}/${name}` };
-  return make("a", attributes, cutInside(name, home));
+  const href = linkTo({ namespace, kind, job: name });
+  return make("a", { href, title: `${namespace}/${name}` }, cutInside(name, home));
 }
 
 // Whoever looks at one namespace may have no right to the pages of nodes and queues.
