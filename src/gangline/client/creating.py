@@ -2,11 +2,13 @@
 
 import asyncio
 import time
+from collections.abc import Set
 from contextlib import suppress
 from http import HTTPStatus
 
 import msgspec
 
+from gangline.client.finding import list_namespace
 from gangline.client.manifest import Bundle
 from gangline.client.session import Session
 from gangline.dialects.core.objects import Json, Kind, Object
@@ -21,6 +23,7 @@ _BACKGROUND = {"propagationPolicy": "Background"}
 # How long the garbage collector has to delete the objects of a job that is replaced.
 _PATIENCE_SECONDS = 60.0
 _PAUSE = 0.1
+_PAUSE_BETWEEN_LISTINGS = 0.5
 
 
 class _Taken(GanglineError):
@@ -49,17 +52,26 @@ async def rehearse(
 
 
 async def create(
-    session: Session, made: Bundle, kind: Kind = JOB, *, replacing: Object | None = None
+    session: Session,
+    made: Bundle,
+    kind: Kind = JOB,
+    *,
+    replacing: Object | None = None,
+    old_parts: Set[str] = frozenset(),
 ) -> None:
     """Create the job and then its dependents. If one of those fails, delete the job again.
 
     The job that it is `replacing` is deleted only once the new one is known to be acceptable.
+    `old_parts` are the UIDs of that job's objects which should be gone before the new one is made.
     """
     client, deadline = session.client, 0.0
     if replacing:
         await rehearse(session, made, kind, replacing=replacing)
         only_that = {"preconditions": {"uid": replacing.metadata.uid}}
         await client.request("DELETE", kind.address(replacing), _BACKGROUND | only_that)
+        # Only this process has the manifest now, so an interrupt or an error just ends the wait.
+        with suppress(asyncio.CancelledError, TimeoutError, GanglineError):
+            await asyncio.wait_for(_await_gone(session, old_parts), _PATIENCE_SECONDS)
         deadline = time.monotonic() + _PATIENCE_SECONDS
 
     async def post(item: Json) -> bytes:
@@ -79,6 +91,13 @@ async def create(
         with suppress(ApiError):
             await client.request("DELETE", kind.address(created), _BACKGROUND)
         raise
+
+
+async def _await_gone(session: Session, uids: Set[str]) -> None:
+    while uids:
+        await asyncio.sleep(_PAUSE_BETWEEN_LISTINGS)
+        listed = await list_namespace(session.client, session.namespace)
+        uids = uids & {each.metadata.uid for items in listed.values() for each in items}
 
 
 def _path(session: Session, made: Bundle, kind: Kind, item: Json) -> str:

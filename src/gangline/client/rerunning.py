@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from gangline.client.creating import create, own_stamp
-from gangline.client.finding import find_one
+from gangline.client.finding import Found, find_one
 from gangline.client.manifest import Bundle
 from gangline.client.session import Session
 from gangline.data import merged
@@ -18,6 +18,7 @@ from gangline.dialects.framework.job import JobDialect
 from gangline.dialects.jobs.job import JOB
 from gangline.dialects.pods.marks import set_marks
 from gangline.dialects.reader.owners import ancestors, is_queued
+from gangline.dialects.registry import OWNER_KINDS
 from gangline.dialects.webhook.mutation import templates_in
 from gangline.errors import GanglineError
 from gangline.kube.client import ApiError
@@ -47,8 +48,25 @@ async def rerun(session: Session, name: str) -> str:
     new = as_new(data, job.dialect, old, job.store)
     new["metadata"]["annotations"] |= await own_stamp(session)
     dependents = await _dependents(session, data) if job.kind is JOB else []
-    await create(session, Bundle(new, dependents), job.kind, replacing=old)
+    made = Bundle(new, dependents)
+    await create(session, made, job.kind, replacing=old, old_parts=_mistakable_parts(job))
     return job.name
+
+
+def _mistakable_parts(job: Found) -> set[str]:
+    """The UIDs of the child jobs and pods that an operator could take for the next run's.
+
+    Operators find them by name, so a new TrainJob would succeed at once by the old one's JobSet.
+    """
+    if job.kind is JOB:  # A Job selects its pods by its UID.
+        return set()
+    owners = (each for kind in OWNER_KINDS for each in job.store.all(kind))
+    uid = job.objects[0].metadata.uid
+    return {
+        each.metadata.uid
+        for each in (*owners, *job.named)
+        if any(above.key.uid == uid for above in ancestors(each.metadata, job.store))
+    }
 
 
 def as_new(data: Json, dialect: JobDialect[Any], old: Object, store: Store) -> Json:
