@@ -58,7 +58,7 @@ class Operators:
             "JAVA_TOOL_OPTIONS": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",
         }
 
-    def run(self, name, *flags):
+    def _run(self, name, *flags):
         with (self._scratch / f"{Path(name).name}-{len(self._started)}.log").open("wb") as log:
             process = subprocess.Popen(
                 [Path(FOLDER, name), *flags],
@@ -84,11 +84,30 @@ class Operators:
                     os.killpg(process.pid, signal.SIGKILL)
                 process.wait()
 
-    def write_certificate(self):
+    def _write_certificate(self):
         _CERTIFICATES.mkdir(parents=True, exist_ok=True)
         pair = self._authority.server(f"webhook.{self._cluster.namespace}.svc")
         for name, content in zip(("tls.crt", "tls.key"), pair, strict=True):
             (_CERTIFICATES / name).write_bytes(content)
+
+    def deploy_mpi(self, *flags):
+        self._install("mpi-operator/kubeflow.org_mpijobs.yaml")
+        namespace = self._cluster.namespace
+        self._run("mpi-operator", f"--lock-namespace={namespace}", "--kube-api-qps=99", *flags)
+
+    def deploy_pytorch(self, *flags):
+        self._install("trainer/kubeflow.org_pytorchjobs.yaml")
+        # It starts only once its own webhook has a certificate, at a path that cannot be changed.
+        self._write_certificate()
+        self._cluster.create(resource("v1", "Secret", "training-operator-webhook-cert"))
+        quiet = "--metrics-bind-address=0", "--health-probe-bind-address=0"
+        self._run("training-operator", "--enable-scheme=pytorchjob", *quiet, *flags)
+
+    def deploy_ray(self, *flags):
+        for plural in ("rayclusters", "rayjobs", "rayservices"):
+            self._install(f"kuberay/ray.io_{plural}.yaml")
+        quiet = "--metrics-addr=0", "--health-probe-bind-address=0"
+        self._run("kuberay-operator", "--enable-leader-election=false", *quiet, *flags)
 
     def deploy(self, name):
         """Install the operator's CRDs, start it, and have the API server call its webhooks."""
@@ -155,7 +174,7 @@ class Operators:
             "spark.driver.blockManager.port": reserve_port(),
             "spark.ui.enabled": "false",
         }
-        return self.run(
+        return self._run(
             "spark/bin/spark-submit",
             "--deploy-mode=client",
             f"--properties-file={folder}/spark.properties",
@@ -176,15 +195,15 @@ class Operators:
             certificates: {"enable": False},
         }
         path.write_text(json.dumps(config))
-        self.write_certificate()
-        self.run(name, f"--config={path}")
+        self._write_certificate()
+        self._run(name, f"--config={path}")
         self._register(name, port, self._authority.certificate)
 
     def _start_spark(self):
         port, namespace = reserve_port(), self._cluster.namespace
         quiet = f"--namespaces={namespace}", "--health-probe-bind-address=0"
-        self.run("spark-operator", "controller", "start", "--enable-batch-scheduler", *quiet)
-        self.run(
+        self._run("spark-operator", "controller", "start", "--enable-batch-scheduler", *quiet)
+        self._run(
             "spark-operator",
             "webhook",
             "start",
@@ -204,7 +223,7 @@ class Operators:
         config = {"webhooksEnabled": False, "controllerManager": quiet | {"leaderElection": False}}
         data = {"config.yaml": json.dumps(config)}
         self._cluster.create(resource("v1", "ConfigMap", "appwrapper-operator-config", data=data))
-        self.run("appwrapper")
+        self._run("appwrapper")
 
     def _register(self, name, port, authority):
         cluster = self._cluster

@@ -1,9 +1,13 @@
 """The real operators, under their own CRDs. Two jobs each need the whole cluster."""
 
 import socket
+from datetime import timedelta
+from functools import partial
 
 import pytest
 
+import gangline
+from gangline.sandbox.children import reserve_port
 from tests.support.commands import eventually
 from tests.support.family import (
     app_wrapper,
@@ -32,7 +36,8 @@ from tests.support.recordings import record
 
 NAMES = ("gangline", "volcano", "yunikorn", "scheduler-plugins-scheduler")
 VOLCANO = "volcano/scheduling.volcano.sh_podgroups.yaml"
-RAY = [f"kuberay/ray.io_{name}.yaml" for name in ("rayclusters", "rayjobs", "rayservices")]
+TIME_LIMIT = "gangline.dev/time-limit"
+LASTING = {"annotations": {"gangline.dev/fake-duration": "1h"}}
 IMAGE = "/spec/leaderWorkerTemplate/workerTemplate/spec/containers/0/image"
 
 pytestmark = [
@@ -53,11 +58,16 @@ def operators(cluster, install, tmp_path):
 
 
 @pytest.fixture
-def start(cluster, serve, request):
+def address():
+    return f"127.0.0.1:{reserve_port()}"
+
+
+@pytest.fixture
+def start(cluster, serve, address, request):
     def start(kueue, **queue):
         """Start `serve` on two nodes. Returns a function that records all that follows."""
         since = cluster.call("GET", "/api/v1/nodes")["metadata"]["resourceVersion"]
-        serve(*(f"--scheduler-name={name}" for name in NAMES))
+        serve(*(f"--scheduler-name={name}" for name in NAMES), address=address)
         cluster.create(
             *(node(name, labels={"gangline.dev/fake": "true"}) for name in ("n-1", "n-2"))
         )
@@ -149,12 +159,8 @@ def has_succeeded(cluster, job, condition="Succeeded"):
 def test_mpi_jobs_whose_launchers_wait_for_their_workers(
     cluster, install, operators, take_turns, mode
 ):
-    install("mpi-operator/kubeflow.org_mpijobs.yaml")
     install(VOLCANO)
-    gangs = ["--gang-scheduling=volcano"] if mode == "mpi-volcano" else []
-    operators.run(
-        "mpi-operator", f"--lock-namespace={cluster.namespace}", "--kube-api-qps=99", *gangs
-    )
+    operators.deploy_mpi(*(["--gang-scheduling=volcano"] if mode == "mpi-volcano" else []))
 
     def make(name):
         scheduler = "gangline" if mode == "mpi-alone" else None
@@ -171,17 +177,10 @@ def test_mpi_jobs_whose_launchers_wait_for_their_workers(
     "mode", ["pytorch-alone", "pytorch-volcano", "pytorch-plugins", "pytorch-kueue"]
 )
 def test_pytorch_jobs(cluster, install, operators, take_turns, mode):
-    install("trainer/kubeflow.org_pytorchjobs.yaml")
     install(VOLCANO)
     install("scheduler-plugins/scheduling.x-k8s.io_podgroups.yaml")
-    # It starts only once its own webhook has a certificate, at a path that cannot be changed.
-    operators.write_certificate()
-    cluster.create(resource("v1", "Secret", "training-operator-webhook-cert"))
     gangs = {"pytorch-volcano": "volcano", "pytorch-plugins": NAMES[-1]}.get(mode, "")
-    quiet = "--metrics-bind-address=0", "--health-probe-bind-address=0"
-    operators.run(
-        "training-operator", "--enable-scheme=pytorchjob", f"--gang-scheduler-name={gangs}", *quiet
-    )
+    operators.deploy_pytorch(f"--gang-scheduler-name={gangs}")
 
     def make(name):
         return pytorch_job(name, 1, scheduler="gangline" if mode == "pytorch-alone" else None)
@@ -194,20 +193,21 @@ def test_pytorch_jobs(cluster, install, operators, take_turns, mode):
     take_turns(make, 2, end, kueue=mode == "pytorch-kueue")
 
 
+def submitted_ray_job(name, scheduler):
+    made = ray_job(name, 2, scheduler=scheduler)
+    submitter = template(0, 1, scheduler=scheduler, restartPolicy="Never")
+    made["spec"]["submitterPodTemplate"] = submitter
+    return made
+
+
 @pytest.mark.parametrize("mode", ["ray-alone", "ray-yunikorn", "ray-volcano", "ray-kueue"])
 def test_ray_jobs_with_their_submitters(cluster, install, operators, take_turns, mode):
-    for crd in (*RAY, VOLCANO):
-        install(crd)
+    install(VOLCANO)
     scheduler = mode.removeprefix("ray-")
-    gangs = [f"--batch-scheduler={scheduler}"] if scheduler in NAMES else []
-    quiet = "--metrics-addr=0", "--health-probe-bind-address=0", "--enable-leader-election=false"
-    operators.run("kuberay-operator", *quiet, *gangs)
+    operators.deploy_ray(*([f"--batch-scheduler={scheduler}"] if scheduler in NAMES else []))
 
     def make(name):
-        job = ray_job(name, 2, scheduler="gangline" if mode == "ray-alone" else None)
-        job["spec"]["submitterPodTemplate"] = template(
-            0, 1, scheduler="gangline" if mode == "ray-alone" else None, restartPolicy="Never"
-        )
+        job = submitted_ray_job(name, "gangline" if mode == "ray-alone" else None)
         if mode == "ray-kueue":  # Its submitter is then made from no template of the job's.
             del job["spec"]["submitterPodTemplate"]
         labels = {"ray.io/gang-scheduling-enabled": "true", "yunikorn.apache.org/app-id": name}
@@ -235,32 +235,32 @@ def finishing(cluster, condition):
     return end
 
 
+def led_job_set(name, scheduler):
+    parts = replicated_job("a", 1, 8), replicated_job("b", 2, 4, after={"a": "Ready"})
+    del parts[0]["dependsOn"]
+    for each in parts:
+        each["template"]["spec"]["template"]["spec"]["schedulerName"] = scheduler
+    return job_set(name, *parts)
+
+
 @pytest.mark.parametrize("mode", ["jobset-alone", "jobset-kueue"])
 def test_job_sets_whose_workers_depend_on_a_leader(cluster, operators, survive, mode):
     operators.deploy("jobset")
+    survive(led_job_set, 3, finishing(cluster, "Completed"), mode)
 
-    def make(name, scheduler):
-        parts = replicated_job("a", 1, 8), replicated_job("b", 2, 4, after={"a": "Ready"})
-        del parts[0]["dependsOn"]
-        for each in parts:
-            each["template"]["spec"]["template"]["spec"]["schedulerName"] = scheduler
-        return job_set(name, *parts)
 
-    survive(make, 3, finishing(cluster, "Completed"), mode)
+def admitted_train_job(cluster, name, scheduler):
+    cluster.create(training_runtime(name, scheduler))
+    made = train_job(name, name, 2)
+    eventually(lambda: cluster.admits(made))  # The operator's webhook looks for the runtime.
+    return made
 
 
 @pytest.mark.parametrize("mode", ["trainer-alone", "trainer-kueue"])
 def test_train_jobs(cluster, operators, survive, mode):
     operators.deploy("jobset")
     operators.deploy("trainer")
-
-    def make(name, scheduler):
-        cluster.create(training_runtime(name, scheduler))
-        made = train_job(name, name, 2)
-        eventually(lambda: cluster.admits(made))  # The operator's webhook looks for the runtime.
-        return made
-
-    survive(make, 2, finishing(cluster, "Complete"), mode)
+    survive(partial(admitted_train_job, cluster), 2, finishing(cluster, "Complete"), mode)
 
 
 @pytest.mark.parametrize("mode", ["lws-alone", "lws-kueue"])
@@ -308,8 +308,7 @@ def test_spark_applications_whose_drivers_make_their_executors(
     batch = {"batchScheduler": name} if (name := mode.removeprefix("spark-")) in NAMES else {}
 
     def make(name, scheduler=None):
-        lasting = {"annotations": {"gangline.dev/fake-duration": "1h"}}
-        return spark_application(name, scheduler=scheduler, executor=lasting, **batch)
+        return spark_application(name, scheduler=scheduler, executor=LASTING, **batch)
 
     def end(job, pods):
         sizes = {name: cluster.list("pods")[name]["spec"]["containers"][0] for name in pods}
@@ -338,3 +337,90 @@ def test_app_wrappers_of_a_job_and_a_pod(cluster, operators, survive, mode):
         cluster.await_status(job, phase="Succeeded")
 
     survive(make, 3, end, mode)
+
+
+def deploy_for(kind, cluster, operators, scheduler):
+    """Start a kind's operators. Returns a job of that kind, and how many pods it runs."""
+    match kind:
+        case "pytorch":
+            operators.deploy_pytorch()
+            return pytorch_job("one", 1, scheduler=scheduler), 2
+        case "mpi":
+            operators.deploy_mpi()
+            policy = {"cleanPodPolicy": "Running"}
+            return mpi_job("one", 2, scheduler=scheduler, runPolicy=policy), 3
+        case "jobset":
+            operators.deploy("jobset")
+            return led_job_set("one", scheduler), 3
+        case "trainer":
+            operators.deploy("jobset")
+            operators.deploy("trainer")
+            return admitted_train_job(cluster, "one", scheduler), 2
+        case "appwrapper":
+            operators.deploy("appwrapper")
+            return app_wrapper("one", job("one", 2, 8, template={"schedulerName": scheduler})), 2
+        case "ray":
+            operators.deploy_ray()
+            return submitted_ray_job("one", scheduler), 4
+        case "spark":
+            operators.deploy("spark-operator")
+            return spark_application("one", scheduler=scheduler, executor=LASTING), 3
+
+
+@pytest.mark.parametrize("mode", ["alone", "kueue"])
+@pytest.mark.parametrize(
+    "kind", ["pytorch", "mpi", "jobset", "trainer", "appwrapper", "ray", "spark"]
+)
+def test_the_everyday_commands_steer_each_kind(cluster, operators, start, address, kind, mode):
+    kueue = mode == "kueue"
+    made, pods = deploy_for(kind, cluster, operators, None if kueue else "gangline")
+    start(kueue)
+    client = gangline.Client(
+        kubeconfig=cluster.folder.kubeconfig,
+        namespace=cluster.namespace,
+        server=f"http://{address}",
+    )
+
+    def await_run():
+        return await_turn(cluster, ["one"], pods, operators.run_spark_drivers)[1]
+
+    def pods_that_logged():
+        return len({line.split()[0] for line in client.logs("one").splitlines()})
+
+    cluster.create(job("filler", 2, 8))
+    await_turn(cluster, ["fil"], 2)
+    cluster.create(labelled(queued(made) if kueue else made, {}, {TIME_LIMIT: "1h"}))
+    client.hold("one")
+    client.cancel("filler")
+    eventually(lambda: not cluster.bound() and client.explain("one").reason == "Held")
+    assert client.extend("one", "30m") == timedelta(minutes=90)
+    assert not cluster.bound()
+
+    client.release("one")
+    first = await_run()
+    assert pods_that_logged() == pods
+
+    limit = {"metadata": {"annotations": {TIME_LIMIT: "1s"}}}
+    cluster.call("PATCH", cluster.address(made), limit, "application/merge-patch+json")
+    assert client.wait("one", timeout=60).state is gangline.JobState.FAILED
+    eventually(lambda: operators.run_spark_drivers() or not running(cluster))
+    assert "time limit" in client.explain("one").message
+    eventually(lambda: pods_that_logged() == pods)
+
+    client.extend("one", "1h")
+    client.rerun("one")
+    second = await_run()
+    assert not set(second.values()) & set(first.values())
+
+    if kind != "ray":  # Nothing on a fake node answers for Ray, so its job never succeeds.
+        decisive = {"mpi": "launcher", "spark": "driver"}.get(kind, "")
+        cluster.each(cluster.finish, [pod for pod in second if decisive in pod])
+        assert client.wait("one", timeout=60).state is gangline.JobState.SUCCEEDED
+        client.rerun("one")
+        with pytest.raises(TimeoutError):
+            client.wait("one", timeout=0)
+        assert not set(await_run().values()) & set(second.values())
+        assert pods_that_logged() == pods
+
+    client.cancel("one")
+    eventually(lambda: operators.run_spark_drivers() or not cluster.bound())
