@@ -2,6 +2,8 @@
 
 import pytest
 
+from gangline.dialects.core.objects import Metadata
+from gangline.dialects.core.resource_quota import QuotaObject, QuotaSpec, charge_for
 from gangline.dialects.schedulers.volcano.group import Volcano
 from gangline.dialects.schedulers.volcano.job import VolcanoJob
 from gangline.dialects.schedulers.volcano.lifecycle import News, next_step
@@ -214,3 +216,16 @@ def test_an_operators_job_is_told_why_its_pod_group_waits():
     world.decide()
     assert world.reason("mpi") == NeverInResourceQuota("limits", GPUS, 8, 4)
     assert phase(world, "g") == "Pending"
+
+
+def test_a_pod_is_charged_without_going_through_all_of_a_quotas_keys():
+    class Unlistable(dict):
+        def __iter__(self):
+            pytest.fail("every pod set would pay for the quota's size")
+
+    counted = {"cpu": 2, "limits.cpu": 3, GPUS: 4, "hugepages-2Mi": 5, "pods": 1, "count/pods": 1}
+    hard = Unlistable.fromkeys([*counted, GPU, f"limits.{GPU}", "memory", "services"], "9")
+    limits = QuotaObject(metadata=Metadata(name="q"), spec=QuotaSpec(hard=hard))
+    requests = {"cpu": 2, GPU: 4, "hugepages-2Mi": 5, "pods": 1}
+    charge = charge_for(requests, {"cpu": 3, GPU: 4}, [limits])
+    assert charge == {("q", key): amount for key, amount in counted.items()}

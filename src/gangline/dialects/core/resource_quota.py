@@ -107,23 +107,27 @@ def limits_of(pod: PodSpec) -> Counter[str]:
 def charge_for(
     requests: Mapping[str, int], limits: Mapping[str, int], quotas: Iterable[QuotaObject]
 ) -> Amounts:
+    # The loop is over the pod's keys, since a quota may have thousands and is asked of every pod.
+    amounts = _by_quota_key(requests, limits)
     found = {
-        (quota.metadata.name, key): _amount(key, requests, limits)
+        (quota.metadata.name, key): amount
         for quota in quotas
-        for key in quota.spec.hard
+        for key, amount in amounts.items()
+        if key in quota.spec.hard
     }
     return +Counter(found)
 
 
-def _amount(key: str, requests: Mapping[str, int], limits: Mapping[str, int]) -> int:
-    name = resource_of(key)
-    if key in (PODS, "count/pods"):
-        return requests.get(PODS, 0)
-    if key.startswith(_LIMITS):
-        return limits.get(name, 0) if name in _STANDARD else 0
-    # Kubernetes limits an extended resource only under `requests.`.
-    is_counted = key != name or name in _STANDARD or name.startswith("hugepages-")
-    return requests.get(name, 0) if is_counted else 0
+def _by_quota_key(requests: Mapping[str, int], limits: Mapping[str, int]) -> dict[str, int]:
+    """The pod's amounts, under every key by which a quota can limit them."""
+    amounts = {_LIMITS + name: limits.get(name, 0) for name in _STANDARD}
+    amounts |= dict.fromkeys((PODS, "count/pods"), requests.get(PODS, 0))
+    for name, amount in requests.items():
+        amounts[_REQUESTS + name] = amount
+        # Kubernetes limits an extended resource only under `requests.`.
+        if name in _STANDARD or name.startswith("hugepages-"):
+            amounts[name] = amount
+    return amounts
 
 
 def _by_limits(pod: PodSpec) -> PodSpec:
