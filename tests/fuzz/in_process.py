@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from contextlib import suppress
 from itertools import count
 from types import SimpleNamespace
 
@@ -20,7 +21,9 @@ from gangline.dialects.schedulers.volcano.lifecycle import News, next_step
 from gangline.dialects.schedulers.volcano.plugins import Plugins
 from gangline.dialects.webhook.mutation import mutated
 from gangline.engine import Engine
+from gangline.errors import InputError
 from gangline.live.jobs.suspender import Suspender
+from gangline.live.kueue.mirror import Mirrored
 from gangline.live.process import metrics
 from gangline.live.status.gangs import GangStatus
 from gangline.live.status.queues import QueueWriter
@@ -113,6 +116,7 @@ class InProcess:
 
     def run_pass(self):
         self.now += 0.5
+        self._mirror()
         facts, news = self.cache.take()
         for record in news:  # History and snapshots must be able to hold it.
             check(codec.decode(codec.encode(record), type(record)))
@@ -128,6 +132,12 @@ class InProcess:
             del self._due[key]
             msgspec.json.encode(list(self._status.writes(key, self.now)))
             self._correct(key)
+
+    def _mirror(self):
+        """Workloads are written between passes, when objects may be newer than their gangs."""
+        for key in self.reader.queued_jobs():
+            with suppress(InputError):
+                assert Mirrored.of(key, self.reader, self.engine).layout.digest
 
     def _carry_out(self, decision):
         match decision:

@@ -9,7 +9,7 @@ import msgspec
 
 from gangline.dialects.core import keys
 from gangline.dialects.core.apps import STATEFUL_SET
-from gangline.dialects.core.objects import Kind, Metadata, Object
+from gangline.dialects.core.objects import Kind, Malformed, Metadata, Object
 from gangline.dialects.core.pod_objects import POD, PodObject, Template
 from gangline.dialects.core.store import Store
 from gangline.dialects.framework.convention import JobMetadata
@@ -34,6 +34,7 @@ from gangline.dialects.schedulers.kueue.workload import (
 )
 from gangline.dialects.schedulers.kueue.workload_spec import Part, pod_set_name
 from gangline.dialects.schedulers.kueue.workload_status import Ending
+from gangline.errors import InputError
 from gangline.model.facts import Gang, GangKey, Stage
 
 # The other owners whose pods we place, or whose Workload is a variant of another.
@@ -119,6 +120,8 @@ def layout_of(
     dialect: Dialect[Any], key: GangKey, owner: Object | None, members: list[Member], store: Store
 ) -> Layout:
     """May raise InputError, for a job that has a blocker which says the same."""
+    if isinstance(owner, Malformed):
+        raise InputError(owner.problem)
     if isinstance(owner, WorkloadObject):
         return Layout([Part(e.name, e.count, (e.name,)) for e in owner.spec.pod_sets], ())
     if owner and isinstance(dialect, JobDialect):
@@ -178,6 +181,8 @@ def _last_word(job: Object) -> str:
 
 def _of_pods(key: GangKey, members: list[Member]) -> Layout:
     """The sets of a lone pod, a StatefulSet or a group. A failed pod is in none."""
+    if not members:
+        return Layout((), (), is_complete=False)
     counted = [m for m in members if m.pod.stage is not Stage.FAILED and not m.pod.terminating]
     first = eldest(counted or members)
     notes = first.meta.annotations

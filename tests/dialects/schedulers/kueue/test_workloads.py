@@ -5,13 +5,15 @@ from copy import deepcopy
 import msgspec
 import pytest
 
-from gangline.dialects.core.objects import timestamp
+from gangline.dialects.core.objects import Malformed, timestamp
 from gangline.dialects.core.pod_objects import Template
 from gangline.dialects.jobs.job import JOB
 from gangline.dialects.pods.marks import Marks, Toleration, as_submitted, set_marks
 from gangline.dialects.schedulers.kueue.objects import ClusterQueueObject
 from gangline.dialects.schedulers.kueue.status import fair_sharing
 from gangline.dialects.schedulers.kueue.workload import workload_name
+from gangline.errors import InputError
+from gangline.live.kueue.mirror import Mirrored
 from gangline.model.blockers import AwaitingChecks, OwnerMissing
 from gangline.model.reasons import OverQuota
 from gangline.model.stops import TimeUp
@@ -25,7 +27,7 @@ from tests.support.jobs import (
     quota,
     template,
 )
-from tests.support.manifests import GPU, node, pod
+from tests.support.manifests import GPU, node, pod, volcano_group, volcano_pod
 from tests.support.world import World
 
 SUSPENDED = {"suspend": True}
@@ -56,6 +58,26 @@ def give_workload(world, kind, name, flavor=None, state="Pending", **spec):
 def test_a_workload_has_the_name_that_kueue_gives_it():
     assert workload_name(JOB, "train", "1234") == "job-train-199b9"
     assert len(workload_name(JOB, "x" * 253, "1234")) == 253
+
+
+def test_a_job_that_cannot_be_read_has_no_pod_sets_and_that_is_its_own_fault():
+    world = checked(kueue_job("x", 2, 4, spec=SUSPENDED))
+    world.decide()
+    (key,) = world.reader.queued_jobs()
+    meta = world.reader.owner(key).metadata
+    world.reader.update(JOB, Malformed(metadata=meta, problem="parallelism is not a number"))
+    with pytest.raises(InputError, match="parallelism"):
+        Mirrored.of(key, world.reader, world.engine)
+
+
+def test_the_pod_sets_of_a_group_whose_last_pod_has_gone_are_not_known():
+    world = checked(queued(volcano_group("g", minMember=1)), queued(volcano_pod("p", "g")))
+    world.decide()
+    (key,) = world.reader.queued_jobs()
+    assert Mirrored.of(key, world.reader, world.engine).layout.is_complete
+    world.delete("Pod", "p")
+    layout = Mirrored.of(key, world.reader, world.engine).layout
+    assert (layout.parts, layout.is_complete) == ((), False)
 
 
 @pytest.mark.parametrize("nodes", [0, 1])
