@@ -7,10 +7,11 @@ import pytest
 
 from gangline.dialects.core.objects import timestamp
 from gangline.dialects.core.pod_objects import PodObject
+from gangline.dialects.reader.notices import notices_on
 from gangline.dialects.schedulers.volcano.lifecycle import News, next_step
 from gangline.dialects.schedulers.volcano.plugins import Plugins
 from gangline.dialects.schedulers.volcano.pods import claims
-from gangline.dialects.schedulers.volcano.spec import JobObject
+from gangline.dialects.schedulers.volcano.spec import JOB, JobObject
 from tests.support.jobs import task, volcano_job
 
 
@@ -238,3 +239,13 @@ def test_an_invalid_job_fails_at_once_and_check_refuses_it(files, tasks, spec, w
     run = Run(*tasks, **spec)
     assert (run.job.phase, run.pods) == ("Failed", {}) and words in run.job.state["message"]
     assert words in files.said("refused", volcano_job("j", *tasks, **spec))
+
+
+@pytest.mark.parametrize("template", [{}, {"spec": []}])
+def test_a_job_with_a_broken_task_and_plugins_still_gets_its_other_notices(template):
+    broken = {"name": "worker", "replicas": 1, "template": template}
+    manifest = volcano_job(
+        "j", task("master", 1), broken, plugins={"mpi": []}, runningEstimate="1h"
+    )
+    (notice,) = notices_on(JOB, msgspec.convert(manifest, JobObject))
+    assert "runningEstimate" in str(notice)

@@ -105,6 +105,7 @@ class VolcanoJob(JobDialect[JobObject]):
         for task in spec.tasks:
             if task.topology_policy not in ("", "none"):
                 yield approximated("topologyPolicy", "NUMA is left to the kubelet")
+        validate(owner)  # Plugins take the tasks' templates to be sound.
         for plugin, flag in Plugins(owner).unread.items():
             message = f"gives its {plugin} plugin the unknown flag {flag[:64]!r}"
             yield Notice(f"{message}, so that and all later flags are ignored", flag)
