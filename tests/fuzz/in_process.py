@@ -137,7 +137,8 @@ class InProcess:
         """Workloads are written between passes, when objects may be newer than their gangs."""
         for key in self.reader.queued_jobs():
             with suppress(InputError):
-                assert Mirrored.of(key, self.reader, self.engine).layout.digest
+                layout = Mirrored.of(key, self.reader, self.engine).layout
+                assert layout.digest and (layout.parts or not layout.is_complete)
 
     def _carry_out(self, decision):
         match decision:

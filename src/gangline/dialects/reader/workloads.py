@@ -57,7 +57,7 @@ class Layout(NamedTuple):
     sources: Sequence[Source]
     ending: Ending | None = None
     is_complete: bool = True
-    """False for a group that lacks pods, so that its sets are not known."""
+    """False if the sets are not known, as when a group lacks pods or a job declares none."""
 
     @property
     def digest(self) -> str:
@@ -170,7 +170,8 @@ def _of_job(dialect: JobDialect[Any], job: Object, members: list[Member], store:
         ending = Ending(
             word, _last_word(job) or dialect.trouble(job) or f"The job has {word.lower()}"
         )
-    return Layout(parts, [Source(dialect.kind, job, [each.template for each in sets])], ending)
+    source = Source(dialect.kind, job, [each.template for each in sets])
+    return Layout(parts, [source], ending, is_complete=bool(sets))
 
 
 def _last_word(job: Object) -> str:

@@ -27,7 +27,7 @@ from tests.support.jobs import (
     quota,
     template,
 )
-from tests.support.manifests import GPU, node, pod, volcano_group, volcano_pod
+from tests.support.manifests import GPU, node, pod, resource, volcano_group, volcano_pod
 from tests.support.world import World
 
 SUSPENDED = {"suspend": True}
@@ -68,6 +68,15 @@ def test_a_job_that_cannot_be_read_has_no_pod_sets_and_that_is_its_own_fault():
     world.reader.update(JOB, Malformed(metadata=meta, problem="parallelism is not a number"))
     with pytest.raises(InputError, match="parallelism"):
         Mirrored.of(key, world.reader, world.engine)
+
+
+def test_the_pod_sets_of_a_job_whose_runtime_has_no_pods_are_not_known():
+    api, spec = "trainer.kubeflow.org/v1alpha1", {"runtimeRef": {"name": "empty"}, **SUSPENDED}
+    runtime = resource(api, "ClusterTrainingRuntime", "empty", spec={})
+    world = checked(runtime, queued(resource(api, "TrainJob", "x", spec=spec)))
+    world.decide()
+    (key,) = world.reader.queued_jobs()
+    assert not Mirrored.of(key, world.reader, world.engine).layout.is_complete
 
 
 def test_the_pod_sets_of_a_group_whose_last_pod_has_gone_are_not_known():
