@@ -16,7 +16,7 @@ from gangline.dialects.reader.reader import Reader
 from gangline.dialects.registry import DIALECTS
 from gangline.dialects.webhook.dry_run import trial_pod
 from gangline.errors import GanglineError
-from gangline.kube.client import Client
+from gangline.kube.client import ApiError, Client
 from gangline.kube.nesting import at_any_depth
 from gangline.live.jobs.whole import whole_object
 from gangline.live.process import faults
@@ -112,7 +112,8 @@ class DryRuns:
             try:
                 return await self._dry_run(question)
             except (GanglineError, msgspec.DecodeError) as error:
-                if namespace not in self._refused_in:
+                is_ending = isinstance(error, ApiError) and error.is_namespace_ending
+                if not (is_ending or namespace in self._refused_in):
                     self._refused_in.add(namespace)
                     log.info("a dry run in %s failed, so the template counts: %s", namespace, error)
             except Exception as error:
