@@ -1,7 +1,7 @@
 """Keeps a Workload for each queued job: makes or adopts it, and writes where the job stands."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 from gangline.dialects.core.objects import Json, Object
 from gangline.dialects.core.pod_objects import POD
@@ -113,8 +113,15 @@ class WorkloadWriter:
         if CONTROLLER in self._store.other_schedulers or not self._version():
             self._records.clear()
             return
-        work = self._mirror(key) if isinstance(key, GangKey) else self._upkeep.see_to(key)
-        if pause := await self._sender.attempt(f"the Workload of {key[0]}/{key[1]}", work):
+        if isinstance(key, GangKey):
+            await self._attempt(key, "Workload", self._mirror(key))
+            # A Workload that cannot be written must not keep the pods from being deleted.
+            await self._attempt(key, "ended pods", self._release_pods(key))
+        else:
+            await self._attempt(key, "Workload", self._upkeep.see_to(key))
+
+    async def _attempt(self, key: GangKey | Name, what: str, work: Awaitable[None]) -> None:
+        if pause := await self._sender.attempt(f"the {what} of {key[0]}/{key[1]}", work):
             self._queue.add_after(key, pause)
 
     async def _mirror(self, key: GangKey) -> None:
@@ -135,7 +142,6 @@ class WorkloadWriter:
             await self._update(gang, job, workloads, record)
         elif self._is_due(gang, job, record):
             await self._create(gang, job, {})
-        await self._release_pods(gang)
 
     def _is_due(self, gang: Mirrored, job: QueuedJob, record: Record) -> bool:
         """Whether a job that has no Workload should get one."""
@@ -233,9 +239,9 @@ class WorkloadWriter:
             for event in transitions(gang.job, gang.members, stopped_pods, workload, editor.status):
                 await self._sender.announce(event)
 
-    async def _release_pods(self, gang: Mirrored) -> None:
+    async def _release_pods(self, key: GangKey) -> None:
         """Take Kueue's finalizer off the pods that have ended, or they would never go."""
-        for member in gang.members:
+        for member in self._reader.members_of(key):
             pod = member.pod
             if MANAGED in member.meta.finalizers and (pod.finished or pod.terminating):
                 patch = {"metadata": {"$deleteFromPrimitiveList/finalizers": [MANAGED]}}
