@@ -4,6 +4,7 @@ import json
 import os
 import re
 import subprocess
+import time
 from base64 import b64encode
 from contextlib import ExitStack
 from pathlib import Path
@@ -242,7 +243,9 @@ def test_kueue_is_replaced_and_brought_back(
     end("old", then="first")
     end("oldpods", then="second")
     end("first", then="third")
-    submit([kueue_job("new", 2, 4)], group("newpods"), [kueue_job("next", 2, 4)], group("nextpods"))
+    submit([kueue_job("new", 2, 4)], group("newpods"), [kueue_job("next", 2, 4)])
+    time.sleep(1)  # Kueue orders the Workloads of one second by their UIDs.
+    submit(group("nextpods"))
     end("second", then="new")
     end("third", then="newpods")
     await_workload(cluster, "newpods", Admitted=True)
