@@ -183,6 +183,7 @@ def test_like_jobs_wait_for_one_dry_run_and_others_for_none():
     assert world.reason("a") == world.reason("b") == AwaitingDryRun()
     (digest,) = amendments.unasked
     world.reader.amended(amendments.settle(digest, Amendment({"cpu": 40_000})))
+    world.reader.amended(amendments.end_round(amendments.begin_round()))
     world.decide()
     assert world.admitted == {"a": 1}
 

@@ -229,10 +229,10 @@ class Unsupported(Reason, frozen=True):
 
 
 class AwaitingDryRun(Reason, frozen=True):
-    """The API server has yet to say what admission will make of the gang's templates."""
+    """The API server has yet to say what admission will make of this or an earlier gang's pods."""
 
     def __str__(self) -> str:
-        return "the API server has not yet answered a dry run of its pods"
+        return "the API server has not yet answered a dry run of its pods, or of an earlier job's"
 
 
 class KindUnlisted(Reason, frozen=True):

@@ -64,15 +64,23 @@ class Amendments:
         self._questions: dict[GangKey, dict[str, Question]] = {}
         self._askers: dict[str, dict[GangKey, Question]] = {}
         self._gangs_kept = 0
+        self._round = 0
+        self._behind: dict[int, set[GangKey]] = {}
+        """For each round of dry runs, the gangs that came later and so must not start first."""
 
     def of(self, gang: GangKey, role: str, template: Template) -> Amendment | None:
         """The amendment to a role's pods, if it is known. A new template is noted for a dry run."""
         question = Question(gang, template, _digest(gang.namespace, _essence(template, gang)))
+        if gang not in self._questions:
+            for behind in self._behind.values():
+                behind.add(gang)
         digest, own = question.digest, self._questions.setdefault(gang, {})
         if digest not in self._askers:
             self.unasked[digest] = question
             if digest not in self._known:
                 self._awaited.add(digest)
+                if self.is_asking:
+                    self._behind.setdefault(self._round, set())
         own[role] = self._askers.setdefault(digest, {})[gang] = question
         return self.answer_to(question)
 
@@ -88,8 +96,26 @@ class Amendments:
         return [next(reversed(askers.values())) for askers in self._askers.values()]
 
     def awaits(self, gang: GangKey) -> bool:
+        """Whether the gang waits for a dry run: its own, or that of a gang which came earlier."""
         own = self.questions_of(gang).values()
-        return self.is_asking and any(each.digest in self._awaited for each in own)
+        return self.is_asking and (
+            any(each.digest in self._awaited for each in own)
+            or any(gang in behind for behind in self._behind.values())
+        )
+
+    def begin_round(self) -> int | None:
+        """A number for the templates that are new since the last call, if there are any.
+
+        Gangs that come after those templates wait until `end_round` is called with it.
+        """
+        if self._round not in self._behind:
+            return None
+        self._round += 1
+        return self._round - 1
+
+    def end_round(self, number: int) -> set[GangKey]:
+        """Let later gangs go ahead of this round, if they still wait for it. Returns them."""
+        return self._behind.pop(number, set())
 
     def settle(self, digest: str, amendment: Amendment | None) -> list[GangKey]:
         """Take a dry run's answer or, with None, do without. Returns the gangs that it changes."""

@@ -27,7 +27,7 @@ _AT_ONCE, _AT_ONCE_IN_A_NAMESPACE = 32, 4
 _PATIENCE_SECONDS = 3.0
 """How long a job waits for its answer. One that comes later still counts."""
 _TOGETHER_SECONDS = 0.5
-"""How long answers wait for those that were asked with them, so that jobs keep their order."""
+"""How long a slow answer holds up the jobs that came with or after it, to keep their order."""
 _RELOAD_SECONDS = 1.0
 """How long the API server may take to follow a change to what admission does."""
 _SWEEP_SECONDS = 60.0
@@ -61,11 +61,13 @@ class DryRuns:
 
     def review(self) -> asyncio.Task[None] | None:
         """Ask about the templates that the reader has met. Call this after taking its facts."""
-        unasked = self._amendments.unasked
-        if not (due := [digest for digest in unasked if digest not in self._under_way]):
+        unasked, number = self._amendments.unasked, self._amendments.begin_round()
+        due = [digest for digest in unasked if digest not in self._under_way]
+        if not due:
+            self._end_round(number)
             return None
         self._under_way.update(due)
-        return self._tasks.create_task(self._ask_all([*map(unasked.pop, due)]))
+        return self._tasks.create_task(self._ask_all([*map(unasked.pop, due)], number))
 
     def doubt(self, namespace: str = "") -> None:
         """Ask again soon, since admission has changed in this namespace or, with none, in all."""
@@ -91,7 +93,7 @@ class DryRuns:
                 self._amendments.unasked[digest] = questions[digest]
             self._wake()
 
-    async def _ask_all(self, questions: list[Question]) -> None:
+    async def _ask_all(self, questions: list[Question], number: int | None) -> None:
         asking = {self._tasks.create_task(self._ask(each)): each.digest for each in questions}
         deadline = time.monotonic() + _PATIENCE_SECONDS
         while asking:
@@ -102,6 +104,12 @@ class DryRuns:
                 answers |= dict.fromkeys(asking.values())
             for digest, answer in answers.items():
                 self._reader.amended(self._amendments.settle(digest, answer))
+            self._end_round(number)
+            self._wake()
+
+    def _end_round(self, number: int | None) -> None:
+        if number is not None and (behind := self._amendments.end_round(number)):
+            self._reader.amended(behind)
             self._wake()
 
     async def _ask(self, question: Question) -> Amendment | None:
