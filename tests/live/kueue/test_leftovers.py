@@ -2,6 +2,8 @@
 
 import pytest
 
+from gangline.client.doctor.examine import examine
+from gangline.client.session import Access, run_in
 from tests.support.commands import eventually
 from tests.support.jobs import KUEUE, cluster_queue, flavor, queued, quota
 from tests.support.kueue import FAKE, await_workload
@@ -35,3 +37,24 @@ def test_an_ended_pod_is_released_though_its_workload_cannot_be_written(cluster,
 
     cluster.finish("held")
     eventually(lambda: "finalizers" not in cluster.get(held)["metadata"])
+
+
+def test_the_doctor_reports_only_the_finalizers_that_serve_will_not_remove(cluster, as_installed):
+    as_installed()
+    kept = flavor("any")
+    kept["metadata"]["finalizers"] = [KUEUE + "resource-in-use"]
+    cluster.create(node("n", labels=FAKE), kept, *cluster_queue("team", quota({"any": 8})))
+    held = queued(pod("held", 1, schedulerName="default-scheduler", restartPolicy="Never"))
+    held["metadata"]["finalizers"] = [KUEUE + "managed"]
+    cluster.create(held)
+    workload = await_workload(cluster, "held", Admitted=True)
+    cluster.patch(workload, {"metadata": {"finalizers": [KUEUE + "resource-in-use"]}})
+
+    findings = run_in(Access(cluster.folder.kubeconfig, namespace=cluster.namespace), examine)
+    cluster.patch(kept, {"metadata": {"finalizers": None}})
+    cluster.finish("held")
+    eventually(lambda: "finalizers" not in cluster.get(held)["metadata"])
+    eventually(lambda: not (left := cluster.get(workload)) or "finalizers" not in left["metadata"])
+
+    (message,) = (each.message for each in findings if each.topic == "finalizers")
+    assert "resource-in-use is on ResourceFlavor any, and its controller" in message

@@ -15,6 +15,8 @@ from gangline.dialects.core.store import Store
 from gangline.dialects.reader.owners import ancestors, named_group
 from gangline.dialects.registry import OWNER_KINDS
 from gangline.dialects.schedulers.kueue.objects import CONTROLLER as KUEUE
+from gangline.dialects.schedulers.kueue.pods import MANAGED
+from gangline.dialects.schedulers.kueue.workload import IN_USE, WORKLOAD
 from gangline.dialects.schedulers.volcano.group import FOR_PLAIN_PODS
 from gangline.dialects.schedulers.volcano.spec import CONTROLLER as VOLCANO
 from gangline.kube.client import ApiError
@@ -28,6 +30,7 @@ _AWAIT_GANGLINE = (
 )
 _OLD_ENOUGH = 600.0
 _FINALIZERS = {"kueue.x-k8s.io/": KUEUE, "volcano.sh/": VOLCANO, "kai.scheduler/": "kai-scheduler"}
+_REMOVED_BY_SERVE = (POD.name, MANAGED), (WORKLOAD.name, IN_USE)
 
 
 async def groups(cluster: Cluster) -> AsyncIterator[Verdict]:
@@ -41,7 +44,8 @@ async def finalizers(cluster: Cluster) -> AsyncIterator[Verdict]:
         for _, service in await kueues_webhooks(cluster):
             if await is_answered(cluster, service):
                 running.add(KUEUE)
-    for each in _verdicts(_stuck(await cluster.listing(), running)):
+    removed = _REMOVED_BY_SERVE if await is_led(cluster) else ()
+    for each in _verdicts(_stuck(await cluster.listing(), running, removed)):
         yield each
 
 
@@ -95,12 +99,20 @@ def _leaked(listing: Listing) -> Iterator[str]:
         yield f"PodGroups with no pods, and no job to make any: {listed(leaked)}; delete them"
 
 
-def _stuck(listing: Listing, running: Container[str]) -> Iterator[str]:
-    """Report the finalizers of other schedulers that are not `running` to remove them."""
+def _stuck(
+    listing: Listing, running: Container[str], removed: Container[tuple[str, str]]
+) -> Iterator[str]:
+    """Report the finalizers of other schedulers that are not `running` to remove them.
+
+    `removed` has the kinds and finalizers that `serve` sees to. One of those is stuck only if it
+    is still on an object that is being deleted.
+    """
     holders: defaultdict[str, list[str]] = defaultdict(list)
     for kind, items in listing.items():
         for meta in (item.metadata for item in items):
             for finalizer in meta.finalizers:
+                if (kind.name, finalizer) in removed and not meta.deletion_timestamp:
+                    continue
                 owners = (name for part, name in _FINALIZERS.items() if part in finalizer)
                 if any(owner not in running for owner in owners):
                     name = "/".join(filter(None, (meta.namespace, meta.name)))
