@@ -147,6 +147,12 @@ def test_limits_are_shown_only_to_those_who_may_read_queues(served, lab, person)
         assert (code, set(re.findall(r'"guarantee":([^,]*)', shown))) == (200, {"null"})
 
 
+def test_the_key_is_told_that_it_cannot_read_logs(served):
+    key = served.dashboard.partition("=")[2]
+    code, text = status_of(f"{served.scheduler}/api/v1/namespaces/default/logs/any", key)
+    assert code == 403 and "key cannot read logs" in text
+
+
 def test_a_jobs_page_tells_of_its_eviction_and_keeps_its_queue_and_size(
     box, served, browser, person, researchers_role
 ):

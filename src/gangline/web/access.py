@@ -26,7 +26,7 @@ class Authorizer:
     """Checks what the sender of a request may list, and caches each verdict for a few seconds."""
 
     def __init__(self, client: Client, key: str | None) -> None:
-        """`key` is the dashboard's key, if it has one. Whoever shows it may see everything."""
+        """`key` is the dashboard's key, if it has one. Whoever shows it may see all but logs."""
         self._client, self._key = client, key
         self._verdicts: dict[object, tuple[float, bool]] = {}
 
@@ -44,7 +44,12 @@ class Authorizer:
 
     async def admit_to_logs(self, request: web.Request, namespace: str) -> None:
         """Raise 403 unless the caller may read the namespace's logs. The key does not open them."""
-        if not await self._ask(_token_of(request), "get", [("", "pods/log")], namespace):
+        token = _token_of(request)
+        if self._is_key(token):
+            raise web.HTTPForbidden(
+                text="the dashboard's key cannot read logs; send a Kubernetes token"
+            )
+        if not await self._ask(token, "get", [("", "pods/log")], namespace):
             raise web.HTTPForbidden(text=f"you may not read the logs of namespace {namespace}")
 
     async def sees_all_jobs(self, request: web.Request) -> bool:
@@ -54,12 +59,15 @@ class Authorizer:
         kinds = [each.kind for each in QUEUES if not each.kind.namespaced]
         return await self._may_list(request, kinds)
 
+    def _is_key(self, token: str) -> bool:
+        return bool(self._key and hmac.compare_digest(token, self._key))
+
     async def _may_list(
         self, request: web.Request, kinds: Sequence[Kind], namespace: str = ""
     ) -> bool:
         """Whether the caller may list at least one of the kinds. Raises 401 for a bad token."""
         token = _token_of(request)
-        if self._key and hmac.compare_digest(token, self._key):
+        if self._is_key(token):
             return True
         question = sha256(token.encode()).digest(), tuple(kinds), namespace
         now = time.monotonic()
