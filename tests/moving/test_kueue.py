@@ -230,14 +230,16 @@ def test_kueue_is_replaced_and_brought_back(
     submit([kueue_job("first", 2, 4)], group("second"), [kueue_job("third", 2, 4)])
     before = running()
 
-    see_versions, rewrite, scale, delete_webhooks, *_ = commands_under("Leaving Kueue")
+    see_versions, rewrite, scale, *handover = commands_under("Leaving Kueue")
     assert "v1beta2" in shell(see_versions) and "--replicas=0" in scale
     shell(rewrite)
     scheduler = serve()
+    eventually(lambda: "kueue is alive" in scheduler.log.read_text())
     kueue.stop()
-    shell(delete_webhooks)
-    eventually(lambda: "kueue is gone" in scheduler.log.read_text())
+    for command in handover:
+        shell(f"cd {tmp_path} && {command}")
     await_webhook(cluster, kueue_job("probe", 1), lambda made: made["spec"]["suspend"])
+    assert "kueue is gone" in scheduler.log.read_text()
     assert running() == before
 
     end("old", then="first")
@@ -253,8 +255,9 @@ def test_kueue_is_replaced_and_brought_back(
     assert not any(cluster.list("pods")[f"oldpods-{i}"]["metadata"].get("finalizers") for i in "ab")
     before = running()
 
-    for each in kueue.webhooks:
-        cluster.call("POST", cluster.path(each), each)
+    restore, list_ours = commands_under("Going back to Kueue")
+    assert "gangline" in shell(list_ours)
+    shell(f"cd {tmp_path} && {restore}")
     eventually(lambda: scheduler.log.read_text().count("kueue is alive") == 2)
     kueue.start()
     cluster.create(kueue_job("proof", 1, 0))  # Once this runs, Kueue has seen all the others.

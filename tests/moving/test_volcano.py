@@ -182,7 +182,7 @@ class Work:
         return facts
 
 
-def test_volcano_is_replaced_and_brought_back(cluster, volcano, serve, binaries):
+def test_volcano_is_replaced_and_brought_back(cluster, volcano, serve, binaries, tmp_path):
     def kubectl(start):
         """Run the manual's command that starts so."""
         command = shlex.split(re.search(rf"(?m)(?:^|`)kubectl ({start}[^`\n]*)", MANUAL)[1])
@@ -201,7 +201,13 @@ def test_volcano_is_replaced_and_brought_back(cluster, volcano, serve, binaries)
     assert volcano.webhooks[0]["metadata"]["name"] in kubectl("get mutating")
     volcano.stop()
     assert not volcano.admits_jobs()
-    cluster.each(cluster.delete, volcano.webhooks)
+    save_and_delete = re.search(r"(?s)hooks=.*?(?=```)", MANUAL)[0]
+    variables = {
+        "KUBECONFIG": cluster.folder.kubeconfig,
+        "PATH": f"{binaries}:{os.environ['PATH']}",
+    }
+    subprocess.run(save_and_delete, shell=True, check=True, cwd=tmp_path, env=variables)
+    assert (tmp_path / "volcano-webhooks.yaml").read_text().count("clientConfig:") == 2
     eventually(volcano.admits_jobs)
     cluster.create(job("new", 8))  # While Volcano's lease lasts, no webhook gives it its defaults.
     eventually(lambda: "volcano-controller is gone" in scheduler.log.read_text())
