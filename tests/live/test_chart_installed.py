@@ -212,7 +212,9 @@ def test_the_usual_values_reach_a_pod_that_is_restricted(cluster, release):
     restricted = {"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}}
     cluster.patch(resource("v1", "Namespace", cluster.namespace), restricted)
     eventually(lambda: not cluster.admits(pod("lax")))
-    assert cluster.admits(pod("own") | {"spec": spec})
+    # The API server reloads policies every second, and until then may keep the chart's
+    # PriorityClass for the namespace of an earlier test's release.
+    eventually(lambda: cluster.admits(pod("own") | {"spec": spec}))
     assert release(hostNetwork=True)["spec"]["dnsPolicy"] == "ClusterFirstWithHostNet"
 
 
