@@ -201,7 +201,7 @@ def test_volcano_is_replaced_and_brought_back(cluster, volcano, serve, binaries,
     assert volcano.webhooks[0]["metadata"]["name"] in kubectl("get mutating")
     volcano.stop()
     assert not volcano.admits_jobs()
-    save_and_delete = re.search(r"(?s)hooks=.*?(?=```)", MANUAL)[0]
+    save_and_delete = " && ".join(re.findall(r"`(kubectl [^`]*volcano-webhooks.yaml)`", MANUAL))
     variables = {
         "KUBECONFIG": cluster.folder.kubeconfig,
         "PATH": f"{binaries}:{os.environ['PATH']}",
