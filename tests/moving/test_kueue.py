@@ -238,6 +238,8 @@ def test_kueue_is_replaced_and_brought_back(
     kueue.stop()
     for command in handover:
         shell(f"cd {tmp_path} && {command}")
+    # While Kueue's lease lasts, no webhook would queue a new job.
+    assert "kueue.x-k8s.io" not in shell("kubectl get leases -n kueue-system -o name")
     await_webhook(cluster, kueue_job("probe", 1), lambda made: made["spec"]["suspend"])
     assert "kueue is gone" in scheduler.log.read_text()
     assert running() == before
